@@ -9,6 +9,7 @@
 #include "bindings/c/module.h"
 #include "mx/runtime.h"
 #include "vm/cli/options.h"
+#include "vm/cli/tools.h"
 #include "vm/repl/interrupt.h"
 #include "vm/repl/repl.h"
 #include "vm/repl/run.h"
@@ -28,7 +29,7 @@ static command survey(int count, char **words) {
         c.wants_version |= option.letter == 'v';
         c.ignores_environment |= option.letter == 'E';
     }
-    c.has_script = c.rest.next < count;
+    c.has_script = c.rest.next < count || c.rest.after_m;
     return c;
 }
 
@@ -127,7 +128,7 @@ static int carry_out(lua_State *L) {
 
     int status = c->ignores_environment ? LUA_OK : run_init(L);
     if (status == LUA_OK) status = run_options(L, c);
-    if (status == LUA_OK && c->has_script) status = run_script(L, c);
+    if (status == LUA_OK && c->has_script) status = c->rest.after_m ? mxlua_run_tool(L) : run_script(L, c);
     if (status == LUA_OK && idle && !prompt) status = run_loaded(L, luaL_loadfile(L, NULL));
     if (status != LUA_OK) return lua_error(L);
     if (prompt) mxlua_repl(L);

@@ -11,6 +11,7 @@ static const char usage[] = "Runs Lua 5.4 with the deep-learning library in the 
                             "  -v             print the version\n"
                             "  -E             ignore LUA_INIT, LUA_PATH and LUA_CPATH\n"
                             "  -W             print warnings\n"
+                            "  -m tool        end the options, and run a built-in tool; -m alone lists them\n"
                             "  --             end the options\n"
                             "  -              end the options, and run standard input as the script\n";
 
@@ -30,10 +31,9 @@ bool mxlua_options_next(mxlua_options *options, mxlua_option *option) {
     const char *word = options->words[options->next];
     if (word[0] != '-' || word[1] == '\0') return false;
     options->next++;
-    if (strcmp(word, "--") == 0) {
-        options->after_dashes = true;
-        return false;
-    }
+    options->after_dashes = strcmp(word, "--") == 0;
+    options->after_m = strcmp(word, "-m") == 0;
+    if (options->after_dashes || options->after_m) return false;
 
     *option = (mxlua_option){.letter = word[1], .value = word + 2};
     if (strchr("ivEW", option->letter) && *option->value == '\0') return true;

@@ -1,4 +1,4 @@
-/* The command line, which is lua5.4's. */
+/* The command line, which is lua5.4's, with -m added. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,6 +13,7 @@ typedef struct mxlua_options {
     int count, next;
     char **words;
     bool after_dashes; /* "--" ended the options, so a script named "-" is a file. */
+    bool after_m;      /* "-m" ended the options, so the script is a tool. */
     bool failed;
 } mxlua_options;
 

@@ -8,6 +8,10 @@ local flags = {}
 ---integer, a float or a string.
 ---@alias mx.Flag {[1]: string, [2]: boolean|number|string, [3]: string, min?: number}
 
+---Flags, and maybe the names of the words that are not flags, as in "MODEL INPUT...": one word for each name, or one or
+---more for a last name that ends in dots.
+---@alias mx.Flags {[integer]: mx.Flag, operands?: string}
+
 local function spelling(flag) return "--" .. flag[1]:gsub("_", "-") end
 
 local function usage(program, description, declared)
@@ -18,13 +22,15 @@ local function usage(program, description, declared)
     if type(default) == "boolean" then
       rows[i] = { form, flag[3] }
     else
-      rows[i] = { form .. (math.type(default) and " N" or " TEXT"), ("%s (default: %s)"):format(flag[3], default) }
+      local help = default == "" and flag[3] or ("%s (default: %s)"):format(flag[3], default)
+      rows[i] = { form .. (math.type(default) and " N" or " TEXT"), help }
     end
   end
   rows[#rows + 1] = { "--help", "show this and exit" }
   for _, row in ipairs(rows) do width = math.max(width, #row[1]) end
   for i, row in ipairs(rows) do rows[i] = ("  %s%s  %s\n"):format(row[1], (" "):rep(width - #row[1]), row[2]) end
-  return ("usage: mxlua %s [flags]\n\n%s\n\n%s"):format(program, description, table.concat(rows))
+  local operands = declared.operands and " " .. declared.operands or ""
+  return ("usage: mxlua %s [flags]%s\n\n%s\n\n%s"):format(program, operands, description, table.concat(rows))
 end
 
 ---@return any value
@@ -40,16 +46,16 @@ local function convert(flag, text)
 end
 
 ---Reads `--name value`, `--name=value`, and for booleans `--name` and `--no-name`. `--help` prints the flags and exits;
----a mistake is reported, and exits with status 2.
+---a mistake is reported, and exits with status 2. Operands may come among the flags, and all after `--` are operands.
 ---@param description string
----@param declared mx.Flag[]
+---@param declared mx.Flags
 ---@param words? string[] By default the script's arguments.
----@return table<string, any> values By name. An underscore in a name is a hyphen on the command line.
+---@return table values The operands in order, and the flags by name, where an underscore stands for a hyphen.
 function flags.parse(description, declared, words)
   words = words or arg
   local program, values, by_spelling, spellings = words[0] or "script", {}, {}, { "--help" }
   local function refuse(format, ...)
-    io.stderr:write(("%s: %s\nTry --help.\n"):format(program, format:format(...)))
+    io.stderr:write(("%s: %s\nTry --help.\n"):format(program:gsub("^%-m ", "mxlua %0"), format:format(...)))
     os.exit(2, true)
   end
   for _, flag in ipairs(declared) do
@@ -64,7 +70,12 @@ function flags.parse(description, declared, words)
     end
     local name, text = (word:match("^[^=]*"):gsub("_", "-")), word:match("=(.*)")
     local flag, negated = by_spelling[name], by_spelling[name:gsub("^%-%-no%-", "--")]
-    if negated and type(negated[2]) == "boolean" then
+    if declared.operands and word == "--" then
+      table.move(words, position + 1, #words, #values + 1, values)
+      break
+    elseif declared.operands and not word:find "^%-." then
+      values[#values + 1] = word
+    elseif negated and type(negated[2]) == "boolean" then
       if text then refuse("%s takes no value", name) end
       values[negated[1]] = flag ~= nil
     elseif flag then
@@ -76,6 +87,12 @@ function flags.parse(description, declared, words)
       refuse("unknown flag %s%s", errors.show(word), errors.hint(name, spellings))
     end
     position = position + 1
+  end
+  local names = {}
+  for name in (declared.operands or ""):gmatch "%S+" do names[#names + 1] = name end
+  if #values < #names then refuse("%s is missing", names[#values + 1]:match "[^.]*") end
+  if #values > #names and not names[#names]:find "%.$" then
+    refuse("expected only %s, but %s follows", declared.operands, errors.show(values[#names + 1]))
   end
   return values
 end

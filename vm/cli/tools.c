@@ -1,0 +1,23 @@
+#include "vm/cli/tools.h"
+
+#include <lauxlib.h>
+
+#include "bindings/c/sources.h"
+#include "vm/repl/run.h"
+
+extern const mxlua_source mxlua_tool_sources[];
+
+int mxlua_run_tool(lua_State *L) {
+    static const char launcher[] = "vm.tools.support.launch";
+    lua_newtable(L);
+    for (const mxlua_source *source = mxlua_tool_sources; source->module; source++) {
+        lua_pushlstring(L, source->text, source->length);
+        lua_setfield(L, -2, source->module);
+    }
+    lua_getfield(L, -1, launcher);
+    const int status = luaL_loadbufferx(L, lua_tostring(L, -1), lua_rawlen(L, -1), "@vm/tools/support/launch.lua", "t");
+    if (status != LUA_OK) return status;
+    lua_remove(L, -2);
+    lua_insert(L, -2);
+    return mxlua_run(L, 1, 0);
+}
