@@ -2,7 +2,7 @@
 
 The worker does its work three times and prints the three results on one line, for the driver to compare. Then, for
 each count that it reads, it does the work that many times and prints the seconds taken. Ours starts first and leaves
-weights.params and batch.params in the folder, so that every side starts from the same numbers.
+its inputs in the folder, so that every side starts from the same numbers.
 """
 
 from __future__ import annotations

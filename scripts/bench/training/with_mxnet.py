@@ -1,4 +1,4 @@
-"""MXNet 1.9.1's side of one benchmark: hybridized Gluon for training, and a bound executor for inference."""
+"""MXNet 1.9.1's side of a training step: hybridized Gluon."""
 
 from __future__ import annotations
 
@@ -77,21 +77,5 @@ def training_step(workload: str, folder: Path) -> Callable[[], NDArray]:
     return step
 
 
-def inference(graph: str, folder: Path) -> Callable[[], NDArray]:
-    saved = mx.nd.load(str(folder / "weights.params"))
-    args, aux = ({key[4:]: value for key, value in saved.items() if key.startswith(kind)} for kind in ("arg", "aux"))
-    executor = mx.sym.load(graph).simple_bind(mx.cpu(), grad_req="null", data=args["data"].shape)
-    executor.copy_params_from(args, aux)
-
-    def run() -> NDArray:
-        result = executor.forward()[0].max()
-        result.wait_to_read()
-        return result
-
-    return run
-
-
 if __name__ == "__main__":
-    name, how, where = sys.argv[1:]
-    work = training_step(name, Path(where)) if name in NETWORKS else inference(how, Path(where))
-    serve(work, lambda x: float(x.mean().asscalar()))
+    serve(training_step(sys.argv[1], Path(sys.argv[3])), lambda x: float(x.mean().asscalar()))

@@ -1,4 +1,4 @@
-"""PyTorch's side of one benchmark. Its networks mirror scripts/models, down to the parameters' names."""
+"""PyTorch's side of a training step. Its networks mirror scripts/models, down to the parameters' names."""
 
 from __future__ import annotations
 
@@ -191,30 +191,6 @@ def training_step(workload: str, variant: str, folder: Path) -> Callable[[], Ten
     return step
 
 
-def add() -> Callable[[], Tensor]:
-    a = torch.ones(4)
-    return lambda: a + a
-
-
-def chain() -> Callable[[], Tensor]:
-    x, w = torch.ones(4), torch.full((4,), 1.5, requires_grad=True)
-
-    def run() -> Tensor:
-        y, w.grad = x, None
-        for _ in range(250):
-            y = torch.tanh(y * w)
-        y.backward(x)
-        return w.grad
-
-    return run
-
-
-def product() -> Callable[[], Tensor]:
-    a = torch.full((2048, 2048), 0.5)
-    return lambda: a @ a
-
-
 if __name__ == "__main__":
     name, how, where = sys.argv[1:]
-    others = {"add": add, "chain": chain, "product": product}
-    serve(others[name]() if name in others else training_step(name, how, Path(where)), lambda x: x.mean().item())
+    serve(training_step(name, how, Path(where)), lambda x: x.mean().item())

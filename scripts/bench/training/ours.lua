@@ -1,0 +1,48 @@
+-- Our side of a training step. It saves the first weights and the batch for the peers.
+local serve = require "bench.protocol"
+local workload, variant, folder = ...
+local autograd, nd = mx.autograd, mx.nd
+local ctx = os.getenv "MXLUA_BENCH_GPU" and mx.gpu(0) or mx.cpu()
+mx.cuda.set { tune = true }
+
+local function images(shape) return nd.random.uniform { shape = shape }, nd.random.randint(0, 10, { shape[1] }) end
+local function tokens(shape) return nd.random.randint(0, 256, shape), nd.random.randint(0, 256, shape) end
+
+local ADAM, MOMENTUM = { "adam", { learning_rate = 1e-3 } }, { "sgd", { learning_rate = 0.01, momentum = 0.9 } }
+
+---Each gives a network, its optimizer, and a batch.
+local training = {
+  mlp = function() return require "models.mlp" (10), ADAM, images { 128, 784 } end,
+  cnn = function() return require "models.cnn" (10), ADAM, images { 128, 1, 28, 28 } end,
+  resnet = function() return require "models.resnet" (10), MOMENTUM, images { 64, 3, 32, 32 } end,
+  lstm = function() return require "models.lstm" (256, 256), ADAM, tokens { 35, 32 } end,
+  transformer = function()
+    local size = { tokens = 256, context = 128, width = 256, heads = 4, layers = 4 }
+    return require "models.transformer" (size), ADAM, tokens { 16, 128 }
+  end,
+  resnet50 = function() return require "models.resnet" (1000, 50), MOMENTUM, images { 128, 3, 224, 224 } end,
+  gpt2 = function()
+    local size = { tokens = 50304, context = 1024, width = 768, heads = 12, layers = 12 }
+    return require "models.transformer" (size), ADAM, tokens { 8, 1024 }
+  end,
+}
+
+local net, optimizer, x, y = training[workload]()
+net:initialize { init = mx.init.Xavier(), ctx = ctx }
+x, y = x:as_in_context(ctx), y:as_in_context(ctx)
+net:hybridize(variant ~= "eager")
+net(x)
+net:hybridize(false)
+net:save_parameters(folder .. "/weights.params")
+nd.save(folder .. "/batch.params", { x = x, y = y })
+
+local loss_of, trainer = mx.loss.SoftmaxCrossEntropyLoss(), mx.Trainer(net:collect_params(), table.unpack(optimizer))
+local function step(data, labels)
+  local loss = autograd.record(function() return loss_of(net(data), labels) end)
+  loss:backward()
+  trainer:step(data.shape[1])
+  return loss:mean()
+end
+if variant == "bfloat16" then mx.amp.init "bfloat16" end
+local run = variant == "eager" and step or mx.compile(step)
+serve(function() return run(x, y) end)
