@@ -24,3 +24,46 @@ void mx_rule_apply(const mx_rule *rule, const mx_update *update, int64_t begin, 
     _mm_setcsr(saved);
 #endif
 }
+
+typedef struct job {
+    const mx_rule *rule;
+    const mx_update *update;
+} job;
+
+static void apply_to_range(const void *context, int64_t begin, int64_t end) {
+    const job *j = context;
+    mx_rule_apply(j->rule, j->update, begin, end);
+}
+
+void mx_rule_run(const mx_rule *rule, const mx_update *update) {
+    mx_parallel_ranges(mx_tensor_size(&update->in[0]), MX_UPDATE_COST, 64, apply_to_range, &(job){rule, update});
+}
+
+void mx_rule_run_mixed(const mx_rule *rule, const mx_hyper *hyper, const mx_tensor *in, const mx_tensor *out) {
+    mx_tensor group[2 + MX_MAX_STATES] = {in[2 + rule->num_states]};
+    for (int i = 1; i < 2 + rule->num_states; i++) group[i] = in[i];
+    mx_rule_run(rule, &(mx_update){*hyper, group, group[0].data});
+    mx_tensor_assign(out, &group[0]);
+}
+
+mx_status mx_infer_mixed_group(const mx_types *t, int first, int count, int output) {
+    const mx_dtype dtype = t->in[first];
+    if (dtype == MX_DTYPE_UNKNOWN) return MX_OK;
+    if (!mx_dtype_is_float(dtype))
+        return mx_fail(MX_ERR_DTYPE, "expected floating-point weights, got %s", mx_dtype_name(dtype));
+    for (int i = 1; i < count; i++)
+        MX_TRY(mx_expect_input_dtype(t, first + i, i == 1 || dtype == MX_FLOAT64 ? dtype : MX_FLOAT32));
+    return output < 0 ? MX_OK : mx_expect_output_dtype(t, output, dtype);
+}
+
+mx_status mx_infer_group_shape(const mx_shapes *s, int first, int count) {
+    for (int i = 1; i < count; i++) {
+        MX_TRY(mx_expect_input(s, first + i, s->in[first]));
+        MX_TRY(mx_expect_input(s, first, s->in[first + i]));
+    }
+    return MX_OK;
+}
+
+mx_status mx_expect_one_element(const mx_shapes *s, int position) {
+    return mx_shape_size(&s->in[position]) == 1 ? MX_OK : mx_expect_input(s, position, MX_SHAPE(1));
+}

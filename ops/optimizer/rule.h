@@ -24,6 +24,21 @@ typedef struct mx_rule {
 /* Updates the elements from `begin` up to `end`, on the calling thread. */
 void mx_rule_apply(const mx_rule *rule, const mx_update *update, int64_t begin, int64_t end);
 
+/* Updates every element, on as many threads as repay it. */
+void mx_rule_run(const mx_rule *rule, const mx_update *update);
+
+/* The same where the states in `in` are followed by a master copy of the weight: updates that, and copies it out. */
+void mx_rule_run_mixed(const mx_rule *rule, const mx_hyper *hyper, const mx_tensor *in, const mx_tensor *out);
+
+/* The `count` inputs from `first` on are a weight, its gradient, and arrays that are never narrower than float32. An
+ * output has the weight's dtype, unless `output` is negative. */
+mx_status mx_infer_mixed_group(const mx_types *t, int first, int count, int output);
+
+/* The `count` inputs from `first` on have one shape. */
+mx_status mx_infer_group_shape(const mx_shapes *s, int first, int count);
+
+mx_status mx_expect_one_element(const mx_shapes *s, int position);
+
 /* The GPU kernels of the operators for one parameter, and for many. */
 mx_status mx_update_gpu(const mx_call *call);
 mx_status mx_update_many_gpu(const mx_call *call);

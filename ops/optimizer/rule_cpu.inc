@@ -4,6 +4,8 @@
         __attribute__((unused)) const T lr = (T)h->lr, wd = (T)h->wd, rescale_grad = (T)h->rescale_grad,            \
                                         eta = (T)h->eta, decay1 = (T)h->decay1, rest1 = (T)(1 - h->decay1),         \
                                         decay2 = (T)h->decay2, rest2 = (T)(1 - h->decay2), epsilon = (T)h->epsilon, \
+                                        correction1 = (T)correction_of(h->decay1, h->t),                            \
+                                        correction2 = (T)correction_of(h->decay2, h->t),                            \
                                         clip_gradient = (T)limit_of(h->clip_gradient),                              \
                                         clip_weights = (T)limit_of(h->clip_weights);                                \
         const T *weight = update->in[0].data, *grad = update->in[1].data;                                           \

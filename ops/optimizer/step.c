@@ -21,11 +21,7 @@ static mx_status step_shape(const mx_shapes *s) {
     const int group = group_size(s->op);
     const size_t bytes = sizeof(mx_step_settings) + (size_t)(s->num_in - 1) / group * sizeof(mx_own_settings);
     MX_TRY(mx_expect_input(s, 0, MX_SHAPE((int64_t)(bytes / sizeof(double)))));
-    for (int weight = 1; weight < s->num_in; weight += group)
-        for (int i = 1; i < group; i++) {
-            MX_TRY(mx_expect_input(s, weight + i, s->in[weight]));
-            MX_TRY(mx_expect_input(s, weight, s->in[weight + i]));
-        }
+    for (int weight = 1; weight < s->num_in; weight += group) MX_TRY(mx_infer_group_shape(s, weight, group));
     return mx_expect_output(s, 0, MX_SHAPE(1));
 }
 
@@ -33,14 +29,8 @@ static mx_status step_shape(const mx_shapes *s) {
 static mx_status step_dtype(const mx_types *t) {
     MX_TRY(check_count(t->op, t->num_in));
     MX_TRY(mx_expect_input_dtype(t, 0, MX_FLOAT64));
-    for (int weight = 1; weight < t->num_in; weight += group_size(t->op)) {
-        const mx_dtype dtype = t->in[weight];
-        if (dtype == MX_DTYPE_UNKNOWN) continue;
-        if (!mx_dtype_is_float(dtype))
-            return mx_fail(MX_ERR_DTYPE, "expected floating-point weights, got %s", mx_dtype_name(dtype));
-        for (int i = 1; i < group_size(t->op); i++)
-            MX_TRY(mx_expect_input_dtype(t, weight + i, i == 1 || dtype == MX_FLOAT64 ? dtype : MX_FLOAT32));
-    }
+    for (int weight = 1; weight < t->num_in; weight += group_size(t->op))
+        MX_TRY(mx_infer_mixed_group(t, weight, group_size(t->op), -1));
     return mx_expect_output_dtype(t, 0, MX_FLOAT32);
 }
 

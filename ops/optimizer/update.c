@@ -1,46 +1,10 @@
 /* MXNet's updates of one parameter. Each changes its states and gives the new weight, so callers pass out = weight. */
-#include "ops/optimizer/rule.h"
+#include "ops/optimizer/schema.h"
 
-#define REAL_AS(label, field, value) \
-    .name = #label, .offset = offsetof(mx_hyper, field), .kind = MX_ATTR_REAL, .preset = (value)
-
-#define LR REAL_AS(lr, lr, NULL), .doc = "The learning rate."
-#define WD REAL_AS(wd, wd, "0"), .doc = "Weight decay: this multiple of the weight joins the gradient."
-#define RESCALE REAL_AS(rescale_grad, rescale_grad, "1"), .doc = "Multiplies the gradient first."
-#define CLIP_GRADIENT \
-    REAL_AS(clip_gradient, clip_gradient, "-1"), .doc = "Limits each element of the gradient, unless negative."
-#define CLIP_WEIGHTS REAL_AS(clip_weights, clip_weights, "-1"), .doc = "Limits each new weight, unless negative."
-#define MOMENTUM REAL_AS(momentum, decay1, "0"), .doc = "The share of the last step that is kept."
-#define BETA1 REAL_AS(beta1, decay1, "0.9"), .doc = "The decay of the gradient's running mean."
-#define BETA2 REAL_AS(beta2, decay2, "0.999"), .doc = "The decay of the squared gradient's running mean."
-#define GAMMA1 REAL_AS(gamma1, decay1, "0.95"), .doc = "The decay of the running means."
-#define GAMMA2 REAL_AS(gamma2, decay2, "0.9"), .doc = "The share of the last step that is kept."
-#define EPSILON REAL_AS(epsilon, epsilon, "1e-08"), .doc = "Keeps the divisor above zero."
-#define ETA REAL_AS(eta, eta, NULL), .doc = "Multiplies the whole step, decay included."
-#define DECOUPLED_WD REAL_AS(wd, wd, "0"), .doc = "Weight decay: this multiple of the weight joins the step."
-#define LAZY                                                 \
-    MX_FIELD(mx_hyper, lazy_update, BOOL), .preset = "True", \
-                                           .doc = "Leaves alone the rows that a sparse gradient lacks."
-
-#define SCHEMA(...) .schema = (const mx_attr[]){__VA_ARGS__, {0}}, .attrs_size = sizeof(mx_hyper)
-
-typedef struct job {
-    const mx_rule *rule;
-    mx_update update;
-} job;
-
-static void update_range(const void *context, int64_t begin, int64_t end) {
-    const job *j = context;
-    mx_rule_apply(j->rule, &j->update, begin, end);
-}
-
-static mx_status update_with(const mx_call *call, const mx_hyper *hyper) {
-    const job j = {call->op->variant, {*hyper, call->in, call->out[0].data}};
-    mx_parallel_ranges(mx_tensor_size(&call->out[0]), MX_UPDATE_COST, 64, update_range, &j);
+static mx_status update_cpu(const mx_call *call) {
+    mx_rule_run(call->op->variant, &(mx_update){*(const mx_hyper *)call->attrs, call->in, call->out[0].data});
     return MX_OK;
 }
-
-static mx_status update_cpu(const mx_call *call) { return update_with(call, call->attrs); }
 
 #define UPDATE(id, states)                                                                                            \
     .family = "optimizer", .variant = &mx_rule_##id, .mutates = MX_AT(2 + (states)) - MX_AT(2), .in_place = MX_AT(0), \
@@ -103,27 +67,142 @@ MX_OP(rmspropalex_update) = {
     .cpu = update_cpu,
 };
 
-enum { RESCALE_INPUT = 4 };
+MX_OP(ftrl_update) = {
+    .name = "ftrl_update",
+    .aliases = {"_sparse_ftrl_update"},
+    .doc = "A step of FTRL-proximal, which sets a weight to exactly 0 while its sum z is within lamda1 of 0.",
+    SCHEMA({LR}, {REAL_AS(lamda1, decay1, "0.01"), .doc = "The strength of the L1 penalty."},
+           {REAL_AS(beta, decay2, "1"), .doc = "Joins the root of n in the divisor of each weight's rate."},
+           {REAL_AS(wd, wd, "0"), .doc = "The strength of the L2 penalty."}, {RESCALE}, {CLIP_GRADIENT}),
+    .inputs = {"weight", "grad", "z", "n"},
+    UPDATE(ftrl, 2),
+    .cpu = update_cpu,
+};
+
+MX_OP(sparse_adagrad_update) = {
+    .name = "_sparse_adagrad_update",
+    .doc = "A step of AdaGrad: weight - lr * (grad / sqrt(history + epsilon) + wd * weight), where history sums the "
+           "squared gradients.",
+    SCHEMA({LR}, {EPSILON_OF("1e-07")}, {DECOUPLED_WD}, {RESCALE}, {CLIP_GRADIENT}),
+    .inputs = {"weight", "grad", "history"},
+    UPDATE(adagrad, 1),
+    .cpu = update_cpu,
+};
+
+MX_OP(ftml_update) = {
+    .name = "ftml_update",
+    .doc = "A step of FTML (follow the moving leader).",
+    SCHEMA({LR}, {REAL_AS(beta1, decay1, "0.6"), .doc = "The decay of past gradients."}, {BETA2}, {EPSILON},
+           {STEP_NUMBER, .bound = MX_POSITIVE}, {WD}, {RESCALE}, {CLIP_GRADIENT_AS(clip_grad)}),
+    .inputs = {"weight", "grad", "d", "v", "z"},
+    UPDATE(ftml, 3),
+    .cpu = update_cpu,
+};
+
+MX_OP(signsgd_update) = {
+    .name = "signsgd_update",
+    .doc = "A step along the gradient's sign: weight - lr * (sign(grad) + wd * weight).",
+    SCHEMA({LR}, {DECOUPLED_WD}, {RESCALE}, {CLIP_GRADIENT}),
+    .inputs = {"weight", "grad"},
+    UPDATE(signsgd, 0),
+    .cpu = update_cpu,
+};
+
+MX_OP(signum_update) = {
+    .name = "signum_update",
+    .doc = "A step along the sign of the gradient's running mean.",
+    SCHEMA({LR}, {MOMENTUM}, {WD}, {RESCALE}, {CLIP_GRADIENT},
+           {REAL_AS(wd_lh, decay2, "0"), .doc = "Decoupled weight decay: this multiple of the weight joins the step."}),
+    .inputs = {"weight", "grad", "mom"},
+    UPDATE(signum, 1),
+    .cpu = update_cpu,
+};
+
+/* Their forms with a master copy of the weight. */
+
+static mx_status mixed_cpu(const mx_call *call) {
+    mx_rule_run_mixed(call->op->variant, call->attrs, call->in, &call->out[0]);
+    return MX_OK;
+}
+
+static mx_status mixed_dtype(const mx_types *t) { return mx_infer_mixed_group(t, 0, t->num_in, 0); }
+
+#define MIXED(id, states)                                                                       \
+    .family = "optimizer", .variant = &mx_rule_##id, .mutates = MX_AT(3 + (states)) - MX_AT(2), \
+    .shape_inputs = MX_AT(0), .infer_dtype = mixed_dtype, .cpu = mixed_cpu
+
+MX_OP(mp_sgd_update) = {
+    .name = "mp_sgd_update",
+    .doc = "sgd_update" ON_A_MASTER_COPY,
+    SCHEMA({LR}, {WD}, {RESCALE}, {CLIP_GRADIENT}, {LAZY}),
+    .inputs = {"weight", "grad", "weight32"},
+    MIXED(sgd, 0),
+};
+
+MX_OP(mp_sgd_mom_update) = {
+    .name = "mp_sgd_mom_update",
+    .doc = "sgd_mom_update" ON_A_MASTER_COPY,
+    SCHEMA({LR}, {MOMENTUM}, {WD}, {RESCALE}, {CLIP_GRADIENT}, {LAZY}),
+    .inputs = {"weight", "grad", "mom", "weight32"},
+    MIXED(sgd_mom, 1),
+};
+
+MX_OP(mp_nag_mom_update) = {
+    .name = "mp_nag_mom_update",
+    .doc = "nag_mom_update" ON_A_MASTER_COPY,
+    SCHEMA({LR}, {MOMENTUM}, {WD}, {RESCALE}, {CLIP_GRADIENT}),
+    .inputs = {"weight", "grad", "mom", "weight32"},
+    MIXED(nag_mom, 1),
+};
+
+/* AdamW takes rescale_grad as its last input. */
 
 static mx_status adamw_shape(const mx_shapes *s) {
-    MX_TRY(mx_infer_same_shape(&(mx_shapes){s->op, s->attrs, RESCALE_INPUT, 1, s->in, s->out}));
-    return mx_shape_size(&s->in[RESCALE_INPUT]) == 1 ? MX_OK : mx_expect_input(s, RESCALE_INPUT, MX_SHAPE(1));
+    MX_TRY(mx_infer_same_shape(&(mx_shapes){s->op, s->attrs, s->num_in - 1, 1, s->in, s->out}));
+    return mx_expect_one_element(s, s->num_in - 1);
+}
+
+static mx_status mixed_adamw_dtype(const mx_types *t) {
+    MX_TRY(mx_infer_mixed_group(t, 0, t->num_in - 1, 0));
+    return t->in[t->num_in - 1] == MX_DTYPE_UNKNOWN ? mx_expect_input_dtype(t, t->num_in - 1, MX_FLOAT32) : MX_OK;
 }
 
 static mx_status adamw_cpu(const mx_call *call) {
+    const mx_tensor *rescale = &call->in[call->num_in - 1];
     mx_hyper hyper = *(const mx_hyper *)call->attrs;
-    mx_convert(&hyper.rescale_grad, MX_FLOAT64, call->in[RESCALE_INPUT].data, call->in[RESCALE_INPUT].dtype, 1);
-    return mx_rescale_skips(hyper.rescale_grad) ? mx_copy_kernel(call) : update_with(call, &hyper);
+    mx_convert(&hyper.rescale_grad, MX_FLOAT64, rescale->data, rescale->dtype, 1);
+    if (mx_rescale_skips(hyper.rescale_grad)) return mx_copy_kernel(call);
+    if (call->num_in == 5)
+        mx_rule_run(&mx_rule_adamw, &(mx_update){hyper, call->in, call->out[0].data});
+    else
+        mx_rule_run_mixed(&mx_rule_adamw, &hyper, call->in, &call->out[0]);
+    return MX_OK;
 }
+
+#define ADAMW_SCHEMA SCHEMA({LR}, {BETA1}, {BETA2}, {EPSILON}, {DECOUPLED_WD}, {ETA}, {CLIP_GRADIENT})
 
 MX_OP(adamw_update) = {
     .name = "_adamw_update",
     .doc = "A step of Adam with decoupled decay: weight - eta * (lr * mean / (sqrt(var) + epsilon) + wd * weight). "
            "Nothing changes when rescale_grad is 0 or not finite.",
-    SCHEMA({LR}, {BETA1}, {BETA2}, {EPSILON}, {DECOUPLED_WD}, {ETA}, {CLIP_GRADIENT}),
+    ADAMW_SCHEMA,
     .inputs = {"weight", "grad", "mean", "var", "rescale_grad"},
-    .raw_inputs = MX_AT(RESCALE_INPUT),
+    .raw_inputs = MX_AT(4),
     UPDATE(adamw, 2),
     .infer_shape = adamw_shape,
+    .cpu = adamw_cpu,
+};
+
+MX_OP(mp_adamw_update) = {
+    .name = "_mp_adamw_update",
+    .family = "optimizer",
+    .doc = "_adamw_update" ON_A_MASTER_COPY,
+    ADAMW_SCHEMA,
+    .inputs = {"weight", "grad", "mean", "var", "weight32", "rescale_grad"},
+    .mutates = MX_AT(2) | MX_AT(3) | MX_AT(4),
+    .in_place = MX_AT(0),
+    .raw_inputs = MX_AT(5),
+    .infer_shape = adamw_shape,
+    .infer_dtype = mixed_adamw_dtype,
     .cpu = adamw_cpu,
 };

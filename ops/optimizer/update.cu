@@ -3,6 +3,7 @@
 
 struct Factors {
     A lr, wd, rescale_grad, eta, decay1, rest1, decay2, rest2, epsilon, clip_gradient, clip_weights;
+    A correction1, correction2;
 };
 
 #define RULE(id, states, statements)                                                \
@@ -49,8 +50,8 @@ MX_KERNEL update(const mx_update_arguments a) {
                                                          mx_same<Rule, rule_adamw>)
                                           : a.hyper;
             shared_rule = {{(A)h.lr, (A)h.wd, (A)rescale, (A)h.eta, (A)h.decay1, (A)(1 - h.decay1), (A)h.decay2,
-                            (A)(1 - h.decay2), (A)h.epsilon, (A)limit_of(h.clip_gradient),
-                            (A)limit_of(h.clip_weights)}};
+                            (A)(1 - h.decay2), (A)h.epsilon, (A)limit_of(h.clip_gradient), (A)limit_of(h.clip_weights),
+                            (A)correction_of(h.decay1, h.t), (A)correction_of(h.decay2, h.t)}};
         }
         __syncthreads();
         const Rule rule = shared_rule;
