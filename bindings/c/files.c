@@ -4,7 +4,9 @@
 #include <strings.h>
 
 #include "bindings/c/glue.h"
+#include "ndarray/core/alloc.h"
 #include "ndarray/io/list.h"
+#include "ndarray/io/reader.h"
 #include "ndarray/io/writer.h"
 
 #define LIST "mx.ArrayList"
@@ -117,6 +119,25 @@ static int l_save_text(lua_State *L) {
     return 0;
 }
 
+static int push_bytes(lua_State *L) {
+    const mx_bytes *bytes = lua_touserdata(L, 1);
+    lua_pushlstring(L, bytes->data, bytes->size);
+    return 1;
+}
+
+/* read_text(path): the bytes of a file, plain or gzipped. */
+static int l_read_text(lua_State *L) {
+    const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ);
+    mx_bytes bytes = {0};
+    const mx_status status = mx_parse_file(path, MX_MAY_BE_GZIPPED, mx_read_rest, &bytes);
+    lua_pushcfunction(L, push_bytes);
+    lua_pushlightuserdata(L, &bytes);
+    const bool is_pushed = status == MX_OK && lua_pcall(L, 1, 1, 0) == LUA_OK;
+    mx_free(bytes.data);
+    mxlua_check(L, status);
+    return is_pushed ? 1 : lua_error(L);
+}
+
 /* read_idx(path) */
 static int l_read_idx(lua_State *L) {
     const char *path = mxlua_check_path(L, 1, "read_idx", MXLUA_READ);
@@ -130,7 +151,7 @@ static int l_read_idx(lua_State *L) {
 
 void mxlua_open_files(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"load", l_load}, {"save", l_save}, {"save_text", l_save_text}, {"read_idx", l_read_idx}, {NULL, NULL}};
+        {"load", l_load}, {"save", l_save}, {"save_text", l_save_text}, {"read_text", l_read_text}, {"read_idx", l_read_idx}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     luaL_newmetatable(L, LIST);
     lua_pushcfunction(L, collect_list);

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "ndarray/core/alloc.h"
 #include "ndarray/core/cpu.h"
 #include "ndarray/core/error.h"
 #include "ndarray/io/system.h"
@@ -55,6 +56,17 @@ mx_status mx_reader_read(mx_reader *reader, void *to, size_t bytes) {
     if (got == bytes) return MX_OK;
     return mx_fail(MX_ERR_FORMAT, "it is cut short: expected %zu more bytes after the first %" PRIu64, bytes - got,
                    reader->position);
+}
+
+mx_status mx_read_rest(mx_reader *reader, void *result) {
+    mx_bytes *bytes = result;
+    const size_t step = reader->compressed ? GZIP_BUFFER_BYTES : (size_t)(reader->limit - reader->position) + 1;
+    for (size_t capacity = 0, got = step; got == step; bytes->size += got) {
+        if (!mx_reserve(&bytes->data, &capacity, bytes->size + step, 1)) return MX_ERR_MEMORY;
+        MX_TRY(read_some(reader, bytes->data + bytes->size, step, &got));
+    }
+    bytes->data[bytes->size] = '\0';
+    return MX_OK;
 }
 
 mx_status mx_reader_array(mx_reader *reader, const mx_shape *shape, mx_dtype dtype, size_t stored_size,

@@ -31,6 +31,13 @@ mx_status mx_reader_expect(const mx_reader *reader, uint64_t count, size_t size)
 
 mx_status mx_reader_read(mx_reader *reader, void *to, size_t bytes);
 
+/* A parser for whole files: the result is an mx_bytes, whose data the caller frees. A zero byte follows the data. */
+typedef struct mx_bytes {
+    char *data;
+    size_t size;
+} mx_bytes;
+mx_parser mx_read_rest;
+
 /* Makes a host array and fills its start with `stored_size` bytes an element, which is at most the dtype's size. */
 mx_status mx_reader_array(mx_reader *reader, const mx_shape *shape, mx_dtype dtype, size_t stored_size,
                           mx_ndarray **out);

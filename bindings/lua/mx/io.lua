@@ -11,4 +11,14 @@ function readers.read_idx(path)
   return core.read_idx(path)
 end
 
+---Reads a table of numbers as spreadsheets save it, plain or gzipped.
+---@param path string
+---@param options mx.io.CsvOptions?
+---@return mx.NDArray values Shape (rows, columns).
+---@return string[]? names Of those columns, if the file has a header.
+---@return table<string|integer, string[]>? levels For each of `categories`, the texts that 0, 1, ... stand for.
+function readers.read_csv(path, options)
+  return require "mx.io.csv" (path, options)
+end
+
 return readers
