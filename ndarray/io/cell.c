@@ -61,7 +61,8 @@ mx_cell mx_cell_read(const char *text, char decimal) {
     if (strnlen(text, LONGEST_NUMBER) == LONGEST_NUMBER) return not_a_number;
     char plain[LONGEST_NUMBER], *end = plain; /* The number as C spells it, which is never longer. */
 
-    while (SKIP(&text, SPACES)) {}
+    while (SKIP(&text, SPACES)) {
+    }
     const bool is_negative = !SKIP(&text, "+") && SKIP(&text, "-", "\u2212");
     if (is_negative) *end++ = '-';
     const char *const unsigned_part = text;
@@ -79,7 +80,8 @@ mx_cell mx_cell_read(const char *text, char decimal) {
         if (copy_digits(&text, &end) == 0) return not_a_number;
     }
     *end = '\0';
-    while (SKIP(&text, SPACES)) {}
+    while (SKIP(&text, SPACES)) {
+    }
     const bool is_percentage = SKIP(&text, "%");
     if (*text) return not_a_number;
 
