@@ -68,7 +68,9 @@ end
 local function names_of(layout)
   if not layout.header then return nil end
   local names = {}
-  for column = 1, layout.width do names[column] = ((layout.header[column] or ""):match "%S.*" or ""):match ".*%S" or "" end
+  for column = 1, layout.width do
+    names[column] = ((layout.header[column] or ""):match "%S.*" or ""):match ".*%S" or ""
+  end
   names[1] = names[1]:gsub("^# ", "") -- As NumPy's savetxt writes it.
   return names
 end
