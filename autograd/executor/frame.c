@@ -1,12 +1,14 @@
 /* Running a program. */
 #include "autograd/executor/program.h"
 #include "ndarray/core/watch.h"
+#include "ops/core/dynamic.h"
 
 static mx_status equip(mx_frame *frame, mx_arena *shared) {
     const mx_program *program = frame->program;
     frame->arrays = mx_alloc_zeroed((size_t)program->num_arrays, sizeof *frame->arrays);
     frame->draws = mx_alloc_zeroed((size_t)program->num_draws, sizeof *frame->draws);
-    if (!frame->arrays || !frame->draws) return MX_ERR_MEMORY;
+    frame->states = mx_alloc_zeroed((size_t)program->num_steps, sizeof(mx_state *));
+    if (!frame->arrays || !frame->draws || !frame->states) return MX_ERR_MEMORY;
     if (program->plan.cached_bytes) MX_TRY(mx_pool_acquire(MX_HOST, program->plan.cached_bytes, &frame->cache));
     if (shared)
         frame->arena = mx_arena_retain(shared);
@@ -32,11 +34,13 @@ mx_status mx_frame_create(mx_program *program, mx_arena *shared, mx_frame **out)
 void mx_frame_free(mx_frame *frame) {
     if (!frame) return;
     for (int i = 0; frame->arrays && i < frame->program->num_arrays; i++) mx_ndarray_release(frame->arrays[i]);
+    for (int i = 0; frame->states && i < frame->program->num_steps; i++) mx_state_free(frame->states[i]);
     if (frame->arena && frame->arena->holder == frame) frame->arena->holder = NULL;
     mx_arena_release(frame->arena);
     mx_pool_release(frame->cache);
     mx_free(frame->arrays);
     mx_free(frame->draws);
+    mx_free(frame->states);
     mx_free(frame);
 }
 
@@ -138,6 +142,7 @@ static mx_status run_step(mx_frame *frame, mx_program_step *s, const mx_run *run
     const mx_program *program = frame->program;
     const mx_traits *traits = &program->graph->nodes[s->node].traits;
     mx_call *call = &s->step.call;
+    call->state = &frame->states[s - program->steps];
     call->is_repeat = run->is_repeat || traits->is_repeat;
     call->is_train = traits->mode == MX_FOLLOWS_RUN ? run->is_train : traits->mode == MX_ALWAYS_TRAINS;
     if (s->draw >= 0 && !call->is_repeat) frame->draws[s->draw] = mx_random_next_draw();

@@ -55,6 +55,7 @@ typedef struct mx_frame {
     mx_arena *arena;
     mx_ndarray **arrays;
     mx_draw *draws;
+    struct mx_state **states; /* For each step, what a stateful kernel keeps. */
     mx_block *cache;
     mx_mask cached_phases; /* Those whose cached nodes need not run. */
     uint64_t watched_sum;  /* Of the watched arrays' versions, which only rise, when the cache was filled. */

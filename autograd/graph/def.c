@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "ndarray/core/storage.h"
+#include "ops/core/dynamic.h"
 
 static const char *append_text(char **end, const char *text) {
     const char *copy = *end;
@@ -36,7 +36,7 @@ mx_status mx_def_create(const mx_def *draft, mx_def **out) {
     char *attrs = (char *)(def + 1);
     mx_tag *tags = (mx_tag *)(attrs + attrs_room);
     char *text = (char *)(tags + draft->num_tags);
-    *def = (mx_def){op, attrs_size ? attrs : NULL, append_text(&text, name), draft->given, 0, tags, 1};
+    *def = (mx_def){mx_op_retain(op), attrs_size ? attrs : NULL, append_text(&text, name), draft->given, 0, tags, 1};
     if (attrs_size && draft->attrs) memcpy(attrs, draft->attrs, attrs_size);
     if (attrs_size && !draft->attrs) mx_op_default_attrs(op, attrs);
     for (int i = 0; i < draft->num_tags; i++) {
@@ -62,7 +62,9 @@ mx_def *mx_def_retain(mx_def *def) {
 }
 
 void mx_def_release(mx_def *def) {
-    if (def && mx_drop_reference(&def->references)) mx_free(def);
+    if (!def || !mx_drop_reference(&def->references)) return;
+    mx_op_release(def->op);
+    mx_free(def);
 }
 
 const char *mx_def_tag(const mx_def *def, const char *key) {

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "ops/core/dynamic.h"
+
 /* Inputs whose last reference this was join the `doomed` list: a long tape must not become a deep recursion. */
 static void let_go(mx_tape_node *node, mx_tape_node **doomed) {
     if (node->function) node->function->release(node->function);
@@ -24,6 +26,7 @@ static void destroy_all(mx_tape_node *doomed) {
         doomed = node->next_doomed;
         let_go(node, &doomed);
         mx_ndarray_release(node->grad);
+        mx_op_release(node->op);
         mx_free(node);
     }
 }
@@ -43,7 +46,7 @@ mx_tape_node *mx_tape_node_new(const mx_op *op, const void *attrs, int num_in, i
     mx_tape_node *node = mx_alloc(sizeof *node + saved_bytes + attrs_size);
     if (!node) return NULL;
     *node = (mx_tape_node){
-        .history = {.references = 1, .destroy = destroy}, .op = op, .num_in = num_in, .num_out = num_out};
+        .history = {.references = 1, .destroy = destroy}, .op = mx_op_retain(op), .num_in = num_in, .num_out = num_out};
     node->is_traced = mx_current_interceptor() != NULL;
     memset(node->saved, 0, saved_bytes);
     if (attrs_size) node->attrs = memcpy((char *)node->saved + saved_bytes, attrs, attrs_size);

@@ -1,6 +1,7 @@
 #include "ops/core/invoke.h"
 
 #include "ndarray/core/watch.h"
+#include "ops/core/dynamic.h"
 #include "ops/core/profile.h"
 #include "ops/core/registry.h"
 #include "ops/core/tiny.h"
@@ -153,9 +154,12 @@ static mx_status run(frame *f) {
         if (mx_op_writes_input(call->op, call->attrs, i, call->is_train)) mx_array_touch(call->in[i]);
     for (int i = 0; i < call->num_out; i++)
         if (call->out[i] && mx_invocation_req(call, i) != MX_REQ_NULL) mx_array_touch(call->out[i]);
+    mx_state *state = NULL;
+    step.call.state = &state;
     const mx_status status = mx_step_run(&step, workspace ? workspace->data : NULL);
     mx_pool_release(workspace);
-    return status;
+    const mx_status attached = state ? mx_state_attach(state, f->made[call->num_out - 1]) : MX_OK;
+    return status == MX_OK ? attached : status;
 }
 
 static mx_status copy_across(const mx_invocation *call) {

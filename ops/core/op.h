@@ -37,6 +37,7 @@ typedef struct mx_call {
     mx_draw draw;            /* For MX_OP_RANDOM. */
     char *workspace;         /* Aligned to MX_ALIGNMENT. */
     const void *device_draw; /* During a capture, where the GPU finds the draw instead. */
+    struct mx_state **state; /* For MX_OP_STATEFUL: see dynamic.h. */
 } mx_call;
 
 typedef enum mx_op_flag {
@@ -49,6 +50,7 @@ typedef enum mx_op_flag {
      * The copy is the devices' business, so there is no kernel to run. */
     MX_OP_CROSSES_CONTEXTS = 1 << 3,
     MX_OP_MUTATES_IN_TRAINING = 1 << 4, /* Otherwise it only reads the inputs that it is said to mutate. */
+    MX_OP_STATEFUL = 1 << 5,            /* It keeps an mx_state, for which its last output stands. */
 } mx_op_flag;
 
 /* What a purely elementwise operator computes: a formula of ops/elementwise, on its inputs in order, which broadcast.
@@ -116,6 +118,8 @@ struct mx_op {
 
     mx_grad_rule *grad;  /* Default: none, and backward through the operator is an error. */
     const void *variant; /* For hooks that several operators share: which one this is. */
+
+    struct mx_dynamic *dynamic; /* Set if the descriptor was made at run time, and is counted: see dynamic.h. */
 };
 
 static inline bool mx_op_mutates(const mx_op *op, const void *attrs, int position) {

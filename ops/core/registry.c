@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ops/core/dynamic.h"
+
 /* The linker gathers the entries that MX_OP makes, and marks their two ends. */
 extern const mx_op *const first_entry[] __asm__("__start_mx_ops") __attribute__((visibility("hidden")));
 extern const mx_op *const end_of_entries[] __asm__("__stop_mx_ops") __attribute__((visibility("hidden")));
@@ -82,16 +84,26 @@ static mx_port_name port_name(const char *const *names, bool numbered, const cha
     return name;
 }
 
+static mx_port_name described_port_name(const char *const *names, const char *stem, int position) {
+    return port_name((const char *[]){NULL}, !names, names ? names[position] : stem, position);
+}
+
 mx_port_name mx_op_input_name(const mx_op *op, const void *attrs, int position) {
+    if (op->dynamic) {
+        const bool is_named = mx_op_description(op) && position < mx_op_num_inputs(op, attrs);
+        return described_port_name(is_named ? op->dynamic->inputs : NULL, "arg", position);
+    }
     return port_name(op->inputs, mx_op_num_inputs(op, attrs) == MX_ANY_COUNT, "arg", position);
 }
 
 mx_port_name mx_op_output_name(const mx_op *op, const void *attrs, int position) {
+    if (mx_op_description(op)) return described_port_name(op->dynamic->outputs, "output", position);
     return port_name(op->outputs, !op->outputs[0] && mx_op_num_outputs(op, attrs) > 1, "output", position);
 }
 
 void mx_op_default_attrs(const mx_op *op, void *attrs) {
     memset(attrs, 0, op->attrs_size);
+    if (op->dynamic) *(mx_dynamic **)attrs = op->dynamic;
     for (const mx_attr *attr = op->schema; attr && attr->name; attr++)
         if (attr->preset) (void)mx_attr_set_text(attr, attrs, attr->preset); /* A C test parses every preset. */
 }
