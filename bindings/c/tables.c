@@ -76,6 +76,21 @@ static int l_from_table(lua_State *L) {
     return 1;
 }
 
+/* overwrite(array, numbers): from a flat list of as many, with no new array. */
+static int l_overwrite(lua_State *L) {
+    enum { USUAL = 512 };
+    luaL_checktype(L, 2, LUA_TTABLE);
+    const size_t count = lua_rawlen(L, 2);
+    double usual[USUAL], *numbers = count <= USUAL ? usual : mxlua_new_room(L, count, sizeof *numbers);
+    for (size_t i = 0; i < count; i++, lua_pop(L, 1)) {
+        if (lua_rawgeti(L, 2, (lua_Integer)i + 1) != LUA_TNUMBER)
+            mxlua_raise(L, "expected a number, got %s", mxlua_type_name(L, -1));
+        numbers[i] = lua_tonumber(L, -1);
+    }
+    mxlua_check(L, mx_ndarray_write(mxlua_check_array(L, 1, "overwrite"), numbers, MX_FLOAT64, (int64_t)count));
+    return 0;
+}
+
 /* Floats become Lua floats, and all other dtypes, bool too, Lua integers. */
 static void push_element(lua_State *L, const void *element, mx_dtype dtype) {
     double real;
@@ -164,6 +179,6 @@ static int l_item(lua_State *L) {
 
 void mxlua_open_tables(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"from_table", l_from_table}, {"totable", l_totable}, {"item", l_item}, {NULL, NULL}};
+        {"from_table", l_from_table}, {"overwrite", l_overwrite}, {"totable", l_totable}, {"item", l_item}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

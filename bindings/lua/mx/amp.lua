@@ -80,7 +80,7 @@ end
 local Scaler = {}
 Scaler.__index = Scaler
 
-local RESCALE_GRAD = 3 -- Its place among an optimizer's settings.
+local RESCALE_GRAD = require("mx.optimizer.layout").RESCALE_GRAD
 
 ---@param ctx mx.Context
 ---@return { scale: mx.NDArray, clean_steps: mx.NDArray }

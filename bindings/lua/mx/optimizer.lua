@@ -1,159 +1,46 @@
--- Optimizers, with MXNet's names, options and defaults. One operator call updates all parameters, and reads every
--- setting from an array, so the fields below may change between steps even when the step is compiled.
-local LRScheduler = require("mx.lr_scheduler").LRScheduler
-local Object = require "mx.class"
+-- Optimizers, with MXNet's names, options and defaults. The options are fields, which may change between steps.
+local Fused = require "mx.optimizer.fused"
+local Optimizer = require "mx.optimizer.base"
 local arguments = require "mx.arguments"
-local autograd = require "mx.autograd"
 local errors = require "mx.errors"
+local layout = require "mx.optimizer.layout"
 local nd = require "mx.nd"
-local trace = require "mx.trace"
 
 ---@class mx.optimizer
-local optimizer = {}
-
----What an optimizer remembers of one parameter: the rule's arrays, and how often it has been updated.
----@class mx.OptimizerState
----@field [integer] mx.NDArray
----@field count integer
----@field weight? mx.NDArray The array that the others were made for.
-
----@class mx.Optimizer: mx.Object
----@field learning_rate number Used when there is no `lr_scheduler`.
----@field num_update integer The most updates that any parameter has had.
----@field _states table<nn.Parameter, mx.OptimizerState>
----@field _rule fun(self: mx.Optimizer): string, integer The operator, and how many arrays it keeps for a parameter.
----@field [string] any
-local Optimizer = Object:extend "Optimizer"
-optimizer.Optimizer = Optimizer
-
-local COMMON = {
-  { "wd", arguments.amount, 0 },
-  { "rescale_grad", arguments.number, 1 },
-  { "clip_gradient", arguments.amount, false },
-  { "lr_scheduler", arguments.callable, false },
-  { "begin_num_update", arguments.size, 0 },
-}
-
-function Optimizer:init(...)
-  local given = arguments.assign(self, arguments.join(self._signature, COMMON), ...)
-  if given.learning_rate and LRScheduler:has_instance(self.lr_scheduler) then
-    self.lr_scheduler.base_lr = given.learning_rate
-  end
-  self.num_update, self._states = self.begin_num_update, {}
-end
-
----The rate of the latest update.
----@return number
-function Optimizer:current_rate()
-  if not self.lr_scheduler then return self.learning_rate end
-  local rate = self.lr_scheduler(self.num_update)
-  if arguments.number.accepts(rate) then return rate end
-  return errors.raise("lr_scheduler: expected a number for update %d, got %s", self.num_update, errors.show(rate))
-end
-
----@param rate number
-function Optimizer:set_learning_rate(rate)
-  if self.lr_scheduler then errors.raise("set_learning_rate: the optimizer's lr_scheduler decides the rate") end
-  self.learning_rate = arguments.read("set_learning_rate", { { "rate", arguments.amount } }, rate).rate
-end
-
--- States follow their weight when it is cast or moved, and are never narrower than float32.
-local function prepare_state(self, parameter, size)
-  local weight, state = parameter._data, self._states[parameter] or { count = self.begin_num_update }
-  local dtype = weight.dtype == "float64" and "float64" or "float32"
-  trace.once(function()
-    for i = 1, size do
-      local old = state[i]
-      if old and old.dtype ~= dtype then old = old:astype(dtype) end
-      state[i] = old and old:as_in_context(weight.ctx) or nd.zeros(weight.shape, { dtype = dtype, ctx = weight.ctx })
-    end
-  end)
-  state.weight, self._states[parameter] = weight, state
-  return state
-end
-
--- The host's part of a step: counts it, and lists the settings in the order of ops/optimizer/step.c.
-local function advance(self, parameters, batch_size)
-  local values = {
-    0,
-    self.wd,
-    self.rescale_grad / batch_size,
-    self.clip_gradient or -1,
-    self.momentum or self.beta1 or self.gamma1,
-    self.beta2 or self.gamma2 or 0,
-    self.epsilon or 0,
-    self.clip_weights or -1,
-  }
-  local at, states, most = #values, self._states, self.num_update
-  for i = 1, #parameters do
-    local parameter = parameters[i]
-    local state = states[parameter]
-    local count = state.count + 1
-    state.count, most = count, count > most and count or most
-    values[at + 1], values[at + 2], values[at + 3], at = parameter.lr_mult, parameter.wd_mult, count, at + 3
-  end
-  self.num_update = most
-  values[1] = self:current_rate()
-  return values
-end
-
----Updates parameters from their gradients divided by `batch_size`.
----@param parameters nn.Parameter[] At least one, all with gradients and in one context.
----@param batch_size number
-function Optimizer:_update(parameters, batch_size)
-  local operator, size = self:_rule()
-  local _ <close> = autograd.is_recording() and autograd.pause()
-  local inputs, at = { false }, 1 ---@type any[], integer
-  for i = 1, #parameters do
-    local parameter = parameters[i]
-    local state = self._states[parameter]
-    if not state or state.weight ~= parameter._data or #state < size then
-      state = prepare_state(self, parameter, size)
-    end
-    inputs[at + 1], inputs[at + 2] = parameter._data, parameter._grad
-    for k = 1, size do inputs[at + 2 + k] = state[k] end
-    at = at + 2 + size
-  end
-  trace.on_every_call(function()
-    local settings = nd.array(advance(self, parameters, batch_size), { dtype = "float64", ctx = inputs[2].ctx })
-    if inputs[1] then settings:copyto(inputs[1]) else inputs[1] = settings end
-  end)
-  local scaler = rawget(self, "_scaler")
-  nd[operator](scaler and table.move(inputs, 2, #inputs, 2, { scaler:adjust(inputs[1], parameters) }) or inputs)
-end
-
----Takes over saved states. Arrays that exist are written in place, as compiled steps hold them.
----@param saved table<nn.Parameter, mx.OptimizerState>
----@param num_update integer
-function Optimizer:_restore(saved, num_update)
-  for parameter, state in pairs(self._states) do
-    local source = saved[parameter] or { count = self.begin_num_update }
-    for k, array in ipairs(state) do array[{}] = source[k] and source[k]:as_in_context(array.ctx) or 0 end
-    state.count = source.count
-  end
-  for parameter, state in pairs(saved) do self._states[parameter] = self._states[parameter] or state end
-  self.num_update = num_update
-end
+local optimizer = { Optimizer = Optimizer }
 
 local by_name = {}
+
+---Lets `create`, and so a trainer, find a subclass of `Optimizer` by its name, in any case.
+---@generic C
+---@param class C
+---@return C
+function optimizer.register(class)
+  if type(class) ~= "table" or not Optimizer:has_instance(setmetatable({}, class)) then
+    errors.raise("register: expected a subclass of mx.optimizer.Optimizer, got %s", errors.show(class))
+  end
+  by_name[class.__name:lower()] = class
+  return class
+end
 
 ---@param name string
 ---@param signature mx.Argument[]
 ---@param rule fun(self: mx.Optimizer): string, integer
----@return fun(options?: table): mx.Optimizer
+---@return any
 local function define(name, signature, rule)
-  by_name[name:lower()] = Optimizer:extend(name, { _signature = signature, _rule = rule })
-  return by_name[name:lower()]
+  return optimizer.register(Fused:extend(name, { _signature = signature, _rule = rule }))
 end
 
 local DECAY = arguments.kind("a number from 0 to below 1", function(x) return arguments.amount.accepts(x) and x < 1 end)
 local MOMENTUM = { "momentum", arguments.fraction, 0 }
-local EPSILON = { "epsilon", arguments.amount, 1e-8 }
+local BETA1, BETA2 = { "beta1", DECAY, 0.9 }, { "beta2", DECAY, 0.999 }
 local LAZY_UPDATE = { "lazy_update", arguments.boolean, true }
 
 local function rate(default) return { "learning_rate", arguments.amount, default } end
+local function epsilon(default) return { "epsilon", arguments.amount, default } end
 
-local ADAM = { rate(0.001), { "beta1", DECAY, 0.9 }, { "beta2", DECAY, 0.999 }, EPSILON, LAZY_UPDATE }
+local EPSILON = epsilon(1e-8)
+local ADAM = { rate(0.001), BETA1, BETA2, EPSILON, LAZY_UPDATE }
 
 local function with_momentum(operator)
   return function(self)
@@ -181,9 +68,128 @@ optimizer.RMSProp = define("RMSProp", {
   return "_step_rmsprop", 1
 end)
 
----@param name "sgd"|"nag"|"adam"|"adamw"|"rmsprop"
+optimizer.AdaGrad = define("AdaGrad", { { "eps", arguments.amount, 1e-7 }, rate(0.01) }, function()
+  return "_step_adagrad", 1
+end)
+
+---MXNet's has no use for a rate. Here it multiplies the step, as in PyTorch.
+optimizer.AdaDelta = define("AdaDelta", { { "rho", DECAY, 0.9 }, epsilon(1e-5), rate(1) }, function()
+  return "_step_adadelta", 2
+end)
+
+optimizer.Adamax = define("Adamax", { rate(0.002), BETA1, BETA2, EPSILON }, function() return "_step_adamax", 2 end)
+
+optimizer.Ftrl = define("Ftrl", {
+  { "lamda1", arguments.amount, 0.01 },
+  rate(0.1),
+  { "beta", arguments.amount, 1 },
+}, function() return "_step_ftrl", 2 end)
+
+optimizer.FTML = define("FTML", { { "beta1", DECAY, 0.6 }, BETA2, EPSILON, rate(0.01) }, function()
+  return "_step_ftml", 3
+end)
+
+optimizer.Signum = define("Signum", {
+  rate(0.01),
+  { "momentum", arguments.fraction, 0.9 },
+  { "wd_lh", arguments.amount, 0 },
+}, function(self)
+  if self.momentum == 0 then return "_step_signsgd", 0 end
+  return "_step_signum", 1
+end)
+
+---Adam's direction, scaled for each parameter so that the step's norm is the rate times the weight's.
+optimizer.LAMB = define("LAMB", {
+  rate(0.001),
+  BETA1,
+  BETA2,
+  epsilon(1e-6),
+  { "lower_bound", arguments.amount, false },
+  { "upper_bound", arguments.amount, false },
+  { "bias_correction", arguments.boolean, true },
+}, function() return "_step_lamb", 2 end)
+
+function optimizer.LAMB:_apply(settings, weights, grads, states)
+  local directions, wide_grads = {}, {}
+  for i, weight in ipairs(weights) do
+    directions[i] = nd.Cast(weight, states[i][1].dtype):copy()
+    wide_grads[i] = grads[i].dtype == directions[i].dtype and grads[i] or grads[i]:astype(directions[i].dtype)
+  end
+  local rates = layout.rates(settings)
+  if not self.bias_correction then settings = layout.without_counts(settings) end
+  local applied = Fused._apply(self, settings, directions, wide_grads, states)
+  local norms = nd.multi_sum_sq(weights, { num_arrays = #weights }):sqrt()
+  local lengths = nd.multi_sum_sq(directions, { num_arrays = #weights }):sqrt()
+  norms = norms:clip(self.lower_bound or 0, self.upper_bound or math.huge)
+  rates = rates * applied * nd.where(norms:ne(0) * lengths:ne(0) * applied, norms / lengths, nd.ones_like(norms))
+  for i, weight in ipairs(weights) do
+    (weight - directions[i] * rates[i]:astype(directions[i].dtype)):reshape_like(weight):copyto(weight)
+  end
+end
+
+-- The rest are written as a user's would be.
+
+---@param name string
+---@param signature mx.Argument[]
+---@return any
+local function compose(name, signature) return optimizer.register(Optimizer:extend(name, { _signature = signature })) end
+
+---Adam with Nesterov's momentum, which warms up.
+optimizer.Nadam = compose("Nadam", { rate(0.001), BETA1, BETA2, EPSILON, { "schedule_decay", arguments.amount, 0.004 } })
+
+---The two moments, and the product of the momenta so far.
+function optimizer.Nadam.create_state(_, _, weight)
+  return { nd.zeros_like(weight), nd.zeros_like(weight), nd.ones(1, { dtype = "float64", ctx = weight.ctx }) }
+end
+
+function optimizer.Nadam:update(index, weight, grad, state)
+  local mean, var, product = table.unpack(state)
+  local t = self:get_count(index):astype "float64"
+  local function momentum(at) return self.beta1 * (1 - 0.5 * 0.96 ^ (at * self.schedule_decay)) end
+  local function narrow(factor) return factor:astype(weight.dtype) end
+  local now, ahead = momentum(t), momentum(t + 1)
+  grad = grad + self:get_wd(index) * weight
+  product[{}] = product * now
+  mean[{}] = self.beta1 * mean + (1 - self.beta1) * grad
+  var[{}] = self.beta2 * var + (1 - self.beta2) * grad:square()
+  local direction = narrow((1 - now) / (1 - product)) * grad + narrow(ahead / (1 - product * ahead)) * mean
+  weight[{}] = weight - self:get_lr(index) * direction / ((var / narrow(1 - self.beta2 ^ t)):sqrt() + self.epsilon)
+end
+
+---Langevin dynamics: half a step of descent, and noise whose variance is the rate.
+optimizer.SGLD = compose("SGLD", { rate(0.01) })
+
+function optimizer.SGLD:update(index, weight, grad)
+  local lr, noise = self:get_lr(index), nd.random.normal { shape = weight.shape, dtype = weight.dtype, ctx = weight.ctx }
+  weight[{}] = weight - lr / 2 * (grad + self:get_wd(index) * weight) + lr:sqrt() * noise
+end
+
+---Gradient descent that makes up for gradients which come a step late.
+optimizer.DCASGD = compose("DCASGD", { MOMENTUM, { "lamda", arguments.amount, 0.04 }, rate(0.01) })
+
+function optimizer.DCASGD.create_state(_, _, weight) return { nd.zeros_like(weight), weight:copy() } end
+
+function optimizer.DCASGD:update(index, weight, grad, state)
+  local velocity, previous = table.unpack(state)
+  grad = grad + self:get_wd(index) * weight + self.lamda * grad:square() * (weight - previous)
+  velocity[{}] = self.momentum * velocity - self:get_lr(index) * grad
+  previous[{}] = weight
+  weight[{}] = weight + velocity
+end
+
+---@param name string Such as "sgd" or "adamw".
 ---@param options? table
 ---@return mx.Optimizer
 function optimizer.create(name, options) return arguments.find_class("optimizer", by_name, name)(options) end
+
+---A function that updates bare arrays, such as an executor's, and keeps a state for each `index`.
+---@param instance mx.Optimizer
+---@return fun(index: any, grad: mx.NDArray, weight: mx.NDArray)
+function optimizer.get_updater(instance)
+  if not Optimizer:has_instance(instance) then
+    errors.raise("get_updater: expected an optimizer, got %s", errors.show(instance))
+  end
+  return function(index, grad, weight) instance:_update_array(index, weight, grad) end
+end
 
 return optimizer

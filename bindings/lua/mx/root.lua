@@ -52,6 +52,7 @@ local modules = {
   progress = "mx.progress",
   sym = "mx.sym",
   symbol = "mx.sym",
+  utils = "mx.utils",
   viz = "mx.viz",
   AttrScope = "mx.symbol.attr_scope",
   Trainer = "mx.trainer",

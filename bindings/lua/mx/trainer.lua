@@ -6,6 +6,7 @@ local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local optimizers = require "mx.optimizer"
+local states = require "mx.optimizer.states"
 
 local is_fresh, set_fresh = core.grad_is_fresh, core.set_grad_fresh
 
@@ -89,56 +90,17 @@ function Trainer:step(batch_size, options)
   for i = 1, #due do set_fresh(due[i]._data, false) end
 end
 
--- A file of states holds "version", "rule:OPERATOR", and for each parameter "count:NAME", "1:NAME", "2:NAME"...
-local STATES_VERSION = 1
-
-local function integer_array(value) return nd.full(1, value, { dtype = "int64" }) end
-
 ---Saves the optimizer's moments and counts.
 ---@param path string
-function Trainer:save_states(path)
-  local arrays = { version = integer_array(STATES_VERSION) }
-  for i, name in ipairs(self._names) do
-    local state = self.optimizer._states[self._parameters[i]]
-    if state then arrays["count:" .. name] = integer_array(state.count) end
-    for k, array in ipairs(state or {}) do arrays[k .. ":" .. name] = array end
-  end
-  arrays["rule:" .. self.optimizer:_rule()] = integer_array(0)
-  nd.save(path, arrays)
-end
+function Trainer:save_states(path) nd.save(path, states.pack(self)) end
 
 ---Loads what `save_states` wrote with the same optimizer and parameters. Nothing changes unless the whole file fits.
 ---@param path string
 function Trainer:load_states(path)
-  local arrays, optimizer = nd.load(path), self.optimizer
-  local function expect(condition, problem, ...)
+  local restore = states.unpack(self, nd.load(path), function(condition, problem, ...)
     if not condition then errors.raise("load_states: '%s' " .. problem, path, ...) end
-  end
-  ---@return any
-  local function take(key)
-    local array = arrays[key]
-    arrays[key] = nil
-    return array
-  end
-  local version = type(arrays) == "table" and take "version" --[[@as any]]
-  expect(version and version.size == 1, "is not a file of optimizer states")
-  expect(version:item() == STATES_VERSION, "has version %s, but only %d can be read", version:item(), STATES_VERSION)
-  local operator, size = optimizer:_rule()
-  expect(take("rule:" .. operator), "holds the states of another optimizer than this %s", optimizer.__name)
-  local states, most = {}, optimizer.begin_num_update
-  for i, name in ipairs(self._names) do
-    local parameter, count = self._parameters[i], take("count:" .. name)
-    if count then
-      states[parameter], most = { count = count:item() }, math.max(most, count:item())
-      for k = 1, size do
-        local array = take(k .. ":" .. name)
-        expect(array and parameter:_fits(array.shape), "has no states of the shape of '%s'", name)
-        states[parameter][k] = array
-      end
-    end
-  end
-  expect(not next(arrays), "has '%s', which belongs to none of the parameters", next(arrays))
-  optimizer:_restore(states, most)
+  end)
+  restore()
 end
 
 return Trainer

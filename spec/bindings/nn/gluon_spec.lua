@@ -52,7 +52,7 @@ end)
 
 describe("as in Gluon, the optimizer", function()
   each_case("optimizers", function(case, recorded)
-    local params = { a = nn.Parameter(), b = nn.Parameter { lr_mult = 0.5, wd_mult = 2 } }
+    local params = { a = nn.Parameter(), b = nn.Parameter { lr_mult = case.lr_mult, wd_mult = 2 } }
     for name, parameter in pairs(params) do parameter:set_data(recorded("before:" .. name)) end
     local trainer = mx.Trainer(params, case.name, setmetatable(case.options, nil))
     for _ = 1, 5 do

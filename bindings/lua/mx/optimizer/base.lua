@@ -1,0 +1,269 @@
+-- What every optimizer does around its formula: states, counts, the rate, loss scaling, clipping and master copies.
+-- Whatever changes between steps reaches the formula in an array, so it keeps changing when the step is compiled.
+local LRScheduler = require("mx.lr_scheduler").LRScheduler
+local Object = require "mx.class"
+local arguments = require "mx.arguments"
+local autograd = require "mx.autograd"
+local core = require "mx.core"
+local errors = require "mx.errors"
+local layout = require "mx.optimizer.layout"
+local nd = require "mx.nd"
+local options = require "mx.options"
+local trace = require "mx.trace"
+local utils = require "mx.utils"
+
+---What an optimizer remembers of one parameter: the formula's arrays, and how often it has been updated.
+---@class mx.OptimizerState
+---@field [integer] mx.NDArray
+---@field count integer
+---@field index? integer
+---@field weight? mx.NDArray The array that the others were made for.
+---@field master? mx.NDArray The float32 copy of a 16-bit weight.
+---@field made? any The arrays as `create_state` gave them.
+
+---@class mx.Optimizer: mx.Object
+---@field learning_rate number Used when there is no `lr_scheduler`.
+---@field num_update integer The most updates that any parameter has had.
+---@field defaults? table<string, any> The options that a subclass adds, with their defaults.
+---@field _states table<nn.Parameter, mx.OptimizerState>
+---@field [string] any
+local Optimizer = Object:extend "Optimizer"
+
+local RATE, RESCALE_GRAD, FOR_ALL = layout.RATE, layout.RESCALE_GRAD, layout.FOR_ALL
+
+local COMMON = {
+  { "wd", arguments.amount, 0 },
+  { "rescale_grad", arguments.number, 1 },
+  { "clip_gradient", arguments.amount, false },
+  { "lr_scheduler", arguments.callable, false },
+  { "begin_num_update", arguments.size, 0 },
+  { "multi_precision", arguments.boolean, false },
+  { "clip_global_norm", arguments.positive, false },
+}
+
+local function signature_of(defaults)
+  local signature = { { "learning_rate", arguments.amount, defaults.learning_rate or 0.01 } }
+  for _, name in ipairs(options.sorted_keys(defaults)) do
+    local kind = type(defaults[name]) == "number" and arguments.number or arguments.any
+    if name ~= "learning_rate" then signature[#signature + 1] = { name, kind, defaults[name] } end
+  end
+  return signature
+end
+
+function Optimizer:init(...)
+  local given = arguments.assign(self, arguments.join(self._signature or signature_of(self.defaults or {}), COMMON), ...)
+  if given.learning_rate and LRScheduler:has_instance(self.lr_scheduler) then
+    self.lr_scheduler.base_lr = given.learning_rate
+  end
+  self.num_update, self._states, self._num_states = self.begin_num_update, {}, 0
+end
+
+---The rate of the latest update.
+---@return number
+function Optimizer:current_rate()
+  if not self.lr_scheduler then return self.learning_rate end
+  local rate = self.lr_scheduler(self.num_update)
+  if arguments.number.accepts(rate) then return rate end
+  return errors.raise("lr_scheduler: expected a number for update %d, got %s", self.num_update, errors.show(rate))
+end
+
+---@param rate number
+function Optimizer:set_learning_rate(rate)
+  if self.lr_scheduler then errors.raise("set_learning_rate: the optimizer's lr_scheduler decides the rate") end
+  self.learning_rate = arguments.read("set_learning_rate", { { "rate", arguments.amount } }, rate).rate
+end
+
+---What `update` needs to remember of a weight. A subclass overrides it.
+---@param index integer
+---@param weight mx.NDArray
+---@return mx.NDArray|mx.NDArray[]|nil
+function Optimizer:create_state(index, weight) end -- luacheck: no unused args
+
+---Changes a weight and its state in place. A subclass overrides it. The gradient is already rescaled and clipped.
+---@param index integer For `get_lr`, `get_wd` and `get_count`.
+---@param weight mx.NDArray
+---@param grad mx.NDArray
+---@param state any
+function Optimizer:update(index, weight, grad, state) -- luacheck: no unused args
+  errors.raise("%s has no update method", self.__name)
+end
+
+local function own_setting(self, who, index, list)
+  local current = self._current
+  if not current or current.index ~= index then errors.raise("%s: call it inside update, with its index", who) end
+  return current[list][current.position]:astype(current.dtype)
+end
+
+---The weight's rate in this step, multiplier included, as an array of one element.
+---@param index integer
+---@return mx.NDArray
+function Optimizer:get_lr(index) return own_setting(self, "get_lr", index, "rates") end
+
+---Its weight decay, likewise.
+---@param index integer
+---@return mx.NDArray
+function Optimizer:get_wd(index) return own_setting(self, "get_wd", index, "decays") end
+
+---How often it has been updated, this time included, likewise.
+---@param index integer
+---@return mx.NDArray
+function Optimizer:get_count(index) return own_setting(self, "get_count", index, "counts") end
+
+---Names the formula, in a file of states.
+---@return string
+function Optimizer:_formula() return self.__name end
+
+---@return boolean
+function Optimizer:_wants_master() return true end -- luacheck: no self
+
+---@param _ mx.OptimizerState
+---@return boolean
+function Optimizer:_has_outgrown(_) return false end -- luacheck: no self
+
+-- The settings that only fused formulas read: decay1, decay2, epsilon and clip_weights.
+function Optimizer:_coefficients() return 0, 0, 0, -1 end -- luacheck: no self
+
+local function is_narrow(weight) return weight.dtype == "float16" or weight.dtype == "bfloat16" end
+
+-- States follow their weight when it is cast or moved, and take over the values of those that were loaded.
+local function prepare_state(self, parameter)
+  local weight, state = parameter._data, self._states[parameter] or { count = self.begin_num_update }
+  if not state.index then state.index, self._num_states = self._num_states + 1, self._num_states + 1 end
+  trace.once(function()
+    local master = is_narrow(weight) and self:_wants_master() and weight:astype "float32" or nil
+    local made = self:create_state(state.index, master or weight)
+    for k, array in ipairs(type(made) == "table" and made or { made }) do
+      if not core.is_array(array) then errors.raise("create_state: expected arrays, got %s", errors.show(array)) end
+      if state[k] then state[k]:copyto(array) end
+      state[k] = array
+    end
+    if master and state.master then state.master:copyto(master) end
+    state.master, state.made = master, made
+  end)
+  state.weight, self._states[parameter] = weight, state
+  return state
+end
+
+-- The host's part of a step: counts it, and lists the settings.
+local function advance(self, parameters, states, batch_size)
+  local values = { 0, self.wd, self.rescale_grad / batch_size, self.clip_gradient or -1, self:_coefficients() }
+  local at, most = FOR_ALL, self.num_update
+  for i = 1, #parameters do
+    local parameter, state = parameters[i], states[i]
+    local count = state.count + 1
+    state.count, most = count, count > most and count or most
+    values[at + 1], values[at + 2], values[at + 3], at = parameter.lr_mult, parameter.wd_mult, count, at + 3
+  end
+  self.num_update = most
+  values[RATE] = self:current_rate()
+  return values
+end
+
+-- Eager steps share one array. A traced one has its own, as a plan may hold several.
+local function settings_for(self, parameters, states, batch_size)
+  local size, ctx, is_traced = FOR_ALL + layout.FOR_EACH * #parameters, parameters[1]._data.ctx, core.is_tracing()
+  local settings = self._settings
+  if is_traced or not settings or settings.size ~= size or settings.ctx ~= ctx then
+    trace.once(function() settings = nd.empty(size, { dtype = "float64", ctx = ctx }) end)
+    if not is_traced then self._settings = settings end
+  end
+  trace.on_every_call(function() core.overwrite(settings, advance(self, parameters, states, batch_size)) end)
+  return settings
+end
+
+-- Folds the clipping into rescale_grad, which saves a pass over the gradients. A norm that is not finite skips the step.
+local function clip_by_norm(self, settings, parameters)
+  local grads, rescale = {}, settings[RESCALE_GRAD]
+  for i, parameter in ipairs(parameters) do grads[i] = parameter._grad end
+  local norm, clipped = utils.global_norm(grads):astype "float64" * rescale:abs(), settings:copy()
+  clipped[RESCALE_GRAD] = rescale * (self.clip_global_norm / norm):minimum(1)
+  return clipped
+end
+
+local function write_where(condition, array, values)
+  nd.where(nd.zeros_like(array) + condition:astype(array.dtype), values, array, { out = array })
+end
+
+---Runs the formula.
+---@param settings mx.NDArray
+---@param weights mx.NDArray[]
+---@param grads mx.NDArray[]
+---@param states mx.OptimizerState[]
+function Optimizer:_apply(settings, weights, grads, states)
+  local rescale, limit = settings[RESCALE_GRAD], settings[layout.CLIP_GRADIENT]
+  local is_skipped = (self._scaler or self.clip_global_norm) and 1 - rescale:ne(0) * rescale:abs():lt(math.huge)
+  local current = { rates = layout.rates(settings), decays = layout.decays(settings), counts = layout.counts(settings) }
+  self._current = current
+  for position, weight in ipairs(weights) do
+    local state, dtype, before = states[position], weight.dtype, {}
+    local grad, written = grads[position] * rescale:astype(dtype), { weight, table.unpack(state) }
+    if self.clip_gradient then grad = grad:minimum(limit:astype(dtype)):maximum(-limit:astype(dtype)) end
+    for k, array in ipairs(is_skipped and written or {}) do before[k] = array:copy() end
+    current.position, current.index, current.dtype = position, state.index, dtype
+    self:update(state.index, weight, grad:reshape_like(weight), state.made)
+    for k, values in ipairs(before) do write_where(is_skipped, written[k], values) end
+  end
+  self._current = nil
+end
+
+---Updates parameters from their gradients divided by `batch_size`.
+---@param parameters nn.Parameter[] At least one, all with gradients and in one context.
+---@param batch_size number
+function Optimizer:_update(parameters, batch_size)
+  local _ <close> = autograd.is_recording() and autograd.pause()
+  local weights, grads, states = {}, {}, {}
+  for i = 1, #parameters do
+    local parameter = parameters[i]
+    local state, weight, grad = self._states[parameter], parameter._data, parameter._grad
+    if not state or state.weight ~= weight or self:_has_outgrown(state) then state = prepare_state(self, parameter) end
+    local master = state.master
+    if master then -- Where somebody else has changed the weight, that wins.
+      write_where(master:astype(weight.dtype):ne(weight), master, weight:astype "float32")
+      weight, grad = master, grad:astype "float32"
+    end
+    weights[i], grads[i], states[i] = weight, grad, state
+  end
+  local settings = settings_for(self, parameters, states, batch_size)
+  if self._scaler then settings = self._scaler:adjust(settings, parameters) end
+  if self.clip_global_norm then settings = clip_by_norm(self, settings, parameters) end
+  self:_apply(settings, weights, grads, states)
+  for i = 1, #states do
+    if states[i].master then states[i].master:copyto(states[i].weight) end
+  end
+end
+
+---Updates a bare array, which `index` tells apart from others.
+---@param index any
+---@param weight mx.NDArray
+---@param grad mx.NDArray
+---@param arrays? mx.NDArray[] States that the caller keeps.
+function Optimizer:_update_array(index, weight, grad, arrays)
+  self._bare = self._bare or {}
+  local parameter = self._bare[index] or { lr_mult = 1, wd_mult = 1 }
+  parameter._data, parameter._grad, self._bare[index] = weight, grad, parameter
+  if arrays then
+    local state = self._states[parameter] or { count = self.begin_num_update }
+    state.weight, self._states[parameter] = weight, table.move(arrays, 1, #arrays, 1, state)
+  end
+  self:_update({ parameter }, 1)
+end
+
+---Takes over saved states. Arrays that exist are written in place, as compiled steps hold them.
+---@param saved table<nn.Parameter, mx.OptimizerState>
+---@param num_update integer
+function Optimizer:_restore(saved, num_update)
+  for parameter, state in pairs(self._states) do
+    local source = saved[parameter]
+    if not source then
+      local made = self:create_state(state.index, state.master or parameter._data)
+      source = type(made) == "table" and table.move(made, 1, #made, 1, {}) or { made }
+    end
+    for k, array in ipairs(state) do array[{}] = source[k] and source[k]:as_in_context(array.ctx) or 0 end
+    if state.master and source.master then source.master:copyto(state.master) end
+    state.count = source.count or self.begin_num_update
+  end
+  for parameter, state in pairs(saved) do self._states[parameter] = self._states[parameter] or state end
+  self.num_update = num_update
+end
+
+return Optimizer
