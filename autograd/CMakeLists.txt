@@ -1,1 +1,1 @@
-mx_add_layer(autograd ROOMS * USES mx_ops PkgConfig::JANSSON)
+mx_add_layer(autograd ROOMS * USES mx_ops)

@@ -1,10 +1,9 @@
-/* jansson's allocator is one for the whole process, so it stays the host's; MX_MAX_JSON_BYTES bounds our use of it. */
-#include <jansson.h>
 #include <string.h>
 
 #include "autograd/graph/json.h"
 #include "autograd/graph/map.h"
 #include "autograd/graph/symbol.h"
+#include "ndarray/io/json.h"
 #include "ndarray/io/reader.h"
 
 enum {
@@ -273,15 +272,6 @@ static mx_status read_graph(loader *l, const json_t *root) {
     return MX_OK;
 }
 
-static mx_status refuse_json(const json_error_t *error) {
-    switch (json_error_code(error)) {
-    case json_error_out_of_memory: return mx_fail(MX_ERR_MEMORY, "out of memory");
-    case json_error_premature_end_of_input:
-        return mx_fail(MX_ERR_FORMAT, "it is cut short: the JSON ends early, at line %d", error->line);
-    default: return mx_fail(MX_ERR_FORMAT, "it is not valid JSON: line %d: %s", error->line, error->text);
-    }
-}
-
 static mx_status parse(mx_reader *reader, void *graph) {
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     const size_t size = reader->limit,
@@ -292,11 +282,10 @@ static mx_status parse(mx_reader *reader, void *graph) {
         return mx_fail(MX_ERR_FORMAT, "a graph takes at most %d bytes, got %zu", MX_MAX_JSON_BYTES, size);
     char *text = mx_alloc(size);
     mx_status status = text ? mx_reader_read(reader, text, size) : MX_ERR_MEMORY;
-    json_error_t error;
-    json_t *root = status == MX_OK ? json_loadb(text + start, size - start, 0, &error) : NULL;
+    json_t *root = NULL;
+    if (status == MX_OK) status = mx_json_parse(text, size, 0, &root);
     mx_free(text);
     MX_TRY(status);
-    if (!root) return refuse_json(&error);
     loader l = {.graph = graph};
     status = read_graph(&l, root);
     mx_free(l.file_nodes);

@@ -17,6 +17,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_executors(L);
     mxlua_open_files(L);
     mxlua_open_csv(L);
+    mxlua_open_json(L);
     mxlua_open_viz(L);
     mxlua_open_profiler(L);
     mxlua_open_compile(L);

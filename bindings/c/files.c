@@ -1,8 +1,4 @@
 /* Arrays to and from files. */
-#include <stdlib.h>
-#include <string.h>
-#include <strings.h>
-
 #include "bindings/c/glue.h"
 #include "ndarray/core/alloc.h"
 #include "ndarray/io/list.h"
@@ -24,18 +20,10 @@ static int collect_list(lua_State *L) {
 /* Pushes a value that frees the list in its slot, should an error come first. */
 static mx_array_list **new_list_slot(lua_State *L) { return mxlua_new_slot(L, LIST); }
 
-/* load(path): a table by name, or a list. */
-static int l_load(lua_State *L) {
-    const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ);
-    mx_array_list **slot = new_list_slot(L);
-    mxlua_pace_collector(L);
-    mx_status status = mx_params_load(path, slot);
-    if (mxlua_collect_for_retry(L, status)) status = mx_params_load(path, slot);
-    mxlua_check(L, status);
-
+static void push_entries(lua_State *L, const mx_array_list *list) {
     lua_newtable(L);
-    for (size_t i = 0; i < (*slot)->count; i++) {
-        const mx_array_entry entry = (*slot)->entries[i];
+    for (size_t i = 0; i < list->count; i++) {
+        const mx_array_entry entry = list->entries[i];
         if (entry.array || entry.name)
             mxlua_push_array(L, entry.array);
         else
@@ -45,8 +33,27 @@ static int l_load(lua_State *L) {
         else
             lua_rawseti(L, -2, (lua_Integer)i + 1);
     }
+}
+
+/* load(path): a table by name, a list or one array; then the metadata, if there is any. */
+static int l_load(lua_State *L) {
+    const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ);
+    mx_array_list **slot = new_list_slot(L);
+    mxlua_pace_collector(L);
+    mx_status status = mx_arrays_load(path, slot);
+    if (mxlua_collect_for_retry(L, status)) status = mx_arrays_load(path, slot);
+    mxlua_check(L, status);
+
+    const mx_array_list *list = *slot;
+    if (list->is_one_array)
+        mxlua_push_array(L, list->entries[0].array);
+    else
+        push_entries(L, list);
+    const bool has_metadata = list->metadata_count > 0;
+    if (has_metadata) lua_newtable(L);
+    for (size_t i = 0; i < list->metadata_count; i++) mxlua_set_text(L, list->metadata[i].key, list->metadata[i].value);
     free_list(slot);
-    return 1;
+    return 1 + has_metadata;
 }
 
 /* Appends the value on top of the stack, and pops it. Its key lies under it. */
@@ -56,11 +63,6 @@ static void append_entry(lua_State *L, mx_array_list *list, const char *name) {
     const char *who = lua_pushfstring(L, "save: entry %s", luaL_tolstring(L, value - 1, NULL));
     mxlua_check(L, mx_array_list_append(list, name, absent ? NULL : mxlua_check_array(L, value, who)));
     lua_settop(L, value - 1);
-}
-
-/* By bytes, where Lua's own comparison would follow the locale. */
-static int compare_names(const void *a, const void *b) {
-    return strcmp(((const mx_array_entry *)a)->name, ((const mx_array_entry *)b)->name);
 }
 
 static void append_table(lua_State *L, int table, mx_array_list *list) {
@@ -80,32 +82,32 @@ static void append_table(lua_State *L, int table, mx_array_list *list) {
     }
     if (names == 0) return;
     for (lua_pushnil(L); lua_next(L, table);) append_entry(L, list, mxlua_check_text(L, -2, "save", "name"));
-    qsort(list->entries, list->count, sizeof *list->entries, compare_names);
 }
 
-/* Other programs would take a file with one of these extensions for that format. */
-static void check_extension(lua_State *L, const char *path) {
-    static const char *const reserved[] = {".safetensors", ".npy", ".npz"};
-    const char *extension = strrchr(path, '.');
-    for (int i = 0; extension && i < MX_COUNT(reserved); i++)
-        if (strcasecmp(extension, reserved[i]) == 0)
-            mxlua_raise(L, "cannot save '%s': the %s format is not supported; use .params", path, reserved[i]);
+static void append_metadata(lua_State *L, int table, mx_array_list *list) {
+    if (!lua_istable(L, table)) mxlua_raise(L, "save: expected a table as metadata, got %s", mxlua_type_name(L, table));
+    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 2)) {
+        const char *key = mxlua_check_text(L, -2, "save: metadata", "string as key");
+        const char *who = lua_pushfstring(L, "save: metadata '%s'", key);
+        mxlua_check(L, mx_array_list_add_metadata(list, key, mxlua_check_text(L, -2, who, "string")));
+    }
 }
 
-/* save(path, array | list | table by name) */
+/* save(path, array | list | table by name, metadata | nil) */
 static int l_save(lua_State *L) {
     const char *path = mxlua_check_path(L, 1, "save", MXLUA_WRITE);
-    check_extension(L, path);
-    lua_settop(L, 2);
+    lua_settop(L, 3);
     mx_array_list **slot = new_list_slot(L);
     mxlua_check(L, mx_array_list_create(slot));
     if (lua_istable(L, 2))
         append_table(L, 2, *slot);
     else
         mxlua_check(L, mx_array_list_append(*slot, NULL, mxlua_check_array(L, 2, "save")));
+    if (!lua_isnil(L, 3)) append_metadata(L, 3, *slot);
+    mx_array_list_sort(*slot);
 
-    mx_status status = mx_params_save(path, *slot);
-    if (mxlua_collect_for_retry(L, status)) status = mx_params_save(path, *slot);
+    mx_status status = mx_arrays_save(path, *slot);
+    if (mxlua_collect_for_retry(L, status)) status = mx_arrays_save(path, *slot);
     free_list(slot);
     mxlua_check(L, status);
     return 0;

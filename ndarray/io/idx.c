@@ -3,28 +3,13 @@
 
 #include "mx/io.h"
 #include "ndarray/core/error.h"
-#include "ndarray/io/reader.h"
+#include "ndarray/io/elements.h"
 
-static const struct element_type {
-    size_t stored_size; /* 0 for a code that means nothing. */
-    mx_dtype dtype;
-} element_types[] = {
-    [0x08] = {1, MX_UINT8}, [0x09] = {1, MX_INT8},    [0x0B] = {2, MX_INT32},
-    [0x0C] = {4, MX_INT32}, [0x0D] = {4, MX_FLOAT32}, [0x0E] = {8, MX_FLOAT64},
+/* The size is 0 for a code that means nothing. */
+static const mx_stored_type element_types[] = {
+    [0x08] = {MX_UINT8, .size = 1}, [0x09] = {MX_INT8, .size = 1},    [0x0B] = {MX_INT32, .size = 2},
+    [0x0C] = {MX_INT32, .size = 4}, [0x0D] = {MX_FLOAT32, .size = 4}, [0x0E] = {MX_FLOAT64, .size = 8},
 };
-
-/* In place, and from the end, so that 16-bit elements can widen. */
-static void decode(void *data, int64_t count, size_t stored_size) {
-    const uint8_t *bytes = data;
-    uint32_t *words = data;
-    uint64_t *longs = data;
-    if (stored_size == 2)
-        for (int64_t i = count; i-- > 0;) words[i] = (uint32_t)(int16_t)(bytes[2 * i] << 8 | bytes[2 * i + 1]);
-    if (stored_size == 4)
-        for (int64_t i = 0; i < count; i++) words[i] = be32toh(words[i]);
-    if (stored_size == 8)
-        for (int64_t i = 0; i < count; i++) longs[i] = be64toh(longs[i]);
-}
 
 static mx_status read_idx(mx_reader *reader, void *result) {
     struct {
@@ -32,9 +17,10 @@ static mx_status read_idx(mx_reader *reader, void *result) {
     } header = {0};
     if (reader->head_size > 0) MX_TRY(mx_reader_read(reader, &header, sizeof header));
     if (header.zeros[0] || header.zeros[1] || header.type >= MX_COUNT(element_types) ||
-        !element_types[header.type].stored_size)
+        !element_types[header.type].size)
         return mx_refuse_kind("an IDX file", reader->head, reader->head_size);
-    const struct element_type type = element_types[header.type];
+    mx_stored_type type = element_types[header.type];
+    type.is_big_endian = true;
 
     int64_t dims[UINT8_MAX];
     for (int axis = 0; axis < header.rank; axis++) {
@@ -44,11 +30,7 @@ static mx_status read_idx(mx_reader *reader, void *result) {
     }
     mx_shape shape;
     if (mx_shape_make(dims, header.rank, &shape) != MX_OK) return MX_ERR_FORMAT;
-
-    mx_ndarray **array = result;
-    MX_TRY(mx_reader_array(reader, &shape, type.dtype, type.stored_size, array));
-    decode(mx_array_data(*array), mx_shape_size(&shape), type.stored_size);
-    return MX_OK;
+    return mx_read_elements(reader, &shape, type, MX_ROW_MAJOR, result);
 }
 
 mx_status mx_idx_load(const char *path, mx_ndarray **out) {

@@ -1,5 +1,6 @@
 #include "ndarray/io/list.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "ndarray/core/alloc.h"
@@ -18,6 +19,11 @@ void mx_array_list_free(mx_array_list *list) {
         mx_free(list->entries[i].name);
         mx_ndarray_release(list->entries[i].array);
     }
+    for (size_t i = 0; i < list->metadata_count; i++) {
+        mx_free(list->metadata[i].key);
+        mx_free(list->metadata[i].value);
+    }
+    mx_free(list->metadata);
     mx_free(list->entries);
     mx_free(list);
 }
@@ -47,4 +53,36 @@ mx_ndarray *mx_array_list_find(const mx_array_list *list, const char *name) {
     for (size_t i = list->count; i-- > 0;)
         if (list->entries[i].name && strcmp(list->entries[i].name, name) == 0) return list->entries[i].array;
     return NULL;
+}
+
+mx_status mx_array_list_add_metadata(mx_array_list *list, const char *key, const char *value) {
+    if (!key || !value) return mx_fail(MX_ERR_ARGUMENT, "metadata needs a key and a value");
+    if (!mx_reserve(&list->metadata, &list->metadata_capacity, list->metadata_count + 1, sizeof *list->metadata))
+        return MX_ERR_MEMORY;
+    const mx_metadata copy = {mx_strdup(key), mx_strdup(value)};
+    if (!copy.key || !copy.value) {
+        mx_free(copy.key);
+        mx_free(copy.value);
+        return MX_ERR_MEMORY;
+    }
+    list->metadata[list->metadata_count++] = copy;
+    return MX_OK;
+}
+
+const char *mx_array_list_metadata_key(const mx_array_list *list, size_t index) {
+    return index < list->metadata_count ? list->metadata[index].key : NULL;
+}
+
+const char *mx_array_list_metadata(const mx_array_list *list, const char *key) {
+    for (size_t i = list->metadata_count; i-- > 0;)
+        if (strcmp(list->metadata[i].key, key) == 0) return list->metadata[i].value;
+    return NULL;
+}
+
+/* Entries and metadata both start with their text. */
+static int compare_texts(const void *a, const void *b) { return strcmp(*(char *const *)a, *(char *const *)b); }
+
+void mx_array_list_sort(mx_array_list *list) {
+    if (mx_array_list_name(list, 0)) qsort(list->entries, list->count, sizeof *list->entries, compare_texts);
+    if (list->metadata_count) qsort(list->metadata, list->metadata_count, sizeof *list->metadata, compare_texts);
 }

@@ -1,6 +1,8 @@
 /* The inside of a list of arrays, for the formats that fill one. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "mx/io.h"
 
 typedef struct mx_array_entry {
@@ -8,7 +10,17 @@ typedef struct mx_array_entry {
     mx_ndarray *array;
 } mx_array_entry;
 
+typedef struct mx_metadata {
+    char *key, *value; /* From mx_alloc. */
+} mx_metadata;
+
 struct mx_array_list {
     mx_array_entry *entries;
     size_t count, capacity;
+    mx_metadata *metadata;
+    size_t metadata_count, metadata_capacity;
+    bool is_one_array; /* It came from a format that holds an array, and not a list. */
 };
+
+/* Puts the metadata, and arrays that have names, in byte order. */
+void mx_array_list_sort(mx_array_list *list);

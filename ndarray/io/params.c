@@ -5,9 +5,7 @@
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/cpu.h"
 #include "ndarray/core/error.h"
-#include "ndarray/io/list.h"
-#include "ndarray/io/reader.h"
-#include "ndarray/io/writer.h"
+#include "ndarray/io/formats.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are read and written as they lie in memory");
 
@@ -100,7 +98,7 @@ static mx_status blame(mx_status status, const char *part, uint64_t index, uint6
     return status;
 }
 
-static mx_status read_list(mx_reader *reader, void *result) {
+mx_status mx_params_read(mx_reader *reader, void *result) {
     const size_t known = (size_t)mx_min((int64_t)reader->head_size, sizeof list_magic);
     if (known == 0 || memcmp(reader->head, &list_magic, known) != 0)
         return mx_refuse_kind("an MXNet .params file", reader->head, reader->head_size);
@@ -108,8 +106,7 @@ static mx_status read_list(mx_reader *reader, void *result) {
     MX_TRY(READ(reader, header));
     MX_TRY(mx_reader_expect(reader, header.count, sizeof v2_magic));
 
-    MX_TRY(mx_array_list_create(result));
-    mx_array_list *list = *(mx_array_list **)result;
+    mx_array_list *list = result;
     for (uint64_t i = 0; i < header.count; i++) {
         MX_TRY(mx_array_list_append(list, NULL, NULL));
         MX_TRY(blame(read_array(reader, &list->entries[i].array), "array", i, header.count));
@@ -123,24 +120,12 @@ static mx_status read_list(mx_reader *reader, void *result) {
     return MX_OK;
 }
 
-static mx_status hand_over(mx_status status, mx_array_list *list, mx_array_list **out) {
-    if (status == MX_OK)
-        *out = list;
-    else
-        mx_array_list_free(list);
-    return status;
-}
-
 mx_status mx_params_load(const char *path, mx_array_list **out) {
-    mx_array_list *list = NULL;
-    const mx_status status = mx_parse_file(path, MX_AS_IT_IS, read_list, &list);
-    return hand_over(status, list, out);
+    return mx_load_list(path, NULL, 0, mx_params_read, out);
 }
 
 mx_status mx_params_load_memory(const void *bytes, size_t size, mx_array_list **out) {
-    mx_array_list *list = NULL;
-    const mx_status status = mx_parse_memory(bytes, size, read_list, &list);
-    return hand_over(status, list, out);
+    return mx_load_list(NULL, bytes, size, mx_params_read, out);
 }
 
 /* Version 2 has no scalars or empty arrays. MXNet reads version 3 only in NumPy mode, and then no other version, so one

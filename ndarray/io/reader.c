@@ -11,7 +11,7 @@
 #include "ndarray/core/error.h"
 #include "ndarray/io/system.h"
 
-enum { DEFLATE_BEST_RATIO = 1032, GZIP_BUFFER_BYTES = 128 * 1024 };
+enum { GZIP_BUFFER_BYTES = 128 * 1024 };
 
 static mx_status gzip_status(gzFile file) {
     int code;
@@ -25,11 +25,22 @@ static mx_status gzip_status(gzFile file) {
     }
 }
 
+/* A stream cannot go back, so its first bytes come from the head. */
+static mx_status read_stream(mx_reader *reader, unsigned char *to, size_t bytes, size_t *got) {
+    const size_t known = (size_t)mx_min((int64_t)bytes, mx_max((int64_t)(reader->head_size - reader->position), 0));
+    if (known) memcpy(to, reader->head + reader->position, known);
+    MX_TRY(reader->stream.pull(reader->stream.source, to + known, bytes - known, got));
+    *got += known;
+    return MX_OK;
+}
+
 /* Gets fewer than `bytes` only at the end. */
 static mx_status read_some(mx_reader *reader, void *to, size_t bytes, size_t *got) {
     if (reader->compressed) {
         *got = gzfread(to, 1, bytes, reader->compressed);
         if (*got < bytes) MX_TRY(gzip_status(reader->compressed));
+    } else if (reader->stream.pull) {
+        MX_TRY(read_stream(reader, to, bytes, got));
     } else if (reader->file) {
         *got = fread(to, 1, bytes, reader->file);
         if (ferror(reader->file)) return mx_system_failure();
@@ -67,6 +78,11 @@ mx_status mx_read_rest(mx_reader *reader, void *result) {
     }
     bytes->data[bytes->size] = '\0';
     return MX_OK;
+}
+
+mx_status mx_reader_skip_rest(mx_reader *reader) {
+    reader->position = reader->limit;
+    return !reader->file || fseek(reader->file, 0, SEEK_END) == 0 ? MX_OK : mx_system_failure();
 }
 
 mx_status mx_reader_array(mx_reader *reader, const mx_shape *shape, mx_dtype dtype, size_t stored_size,
@@ -118,7 +134,7 @@ static mx_status attach(mx_reader *reader, int descriptor, mx_compression compre
     reader->compressed = gzdopen(descriptor, "rb");
     if (!reader->compressed) return mx_system_failure();
     gzbuffer(reader->compressed, GZIP_BUFFER_BYTES);
-    reader->limit *= DEFLATE_BEST_RATIO;
+    reader->limit *= MX_DEFLATE_BEST_RATIO;
     return MX_OK;
 }
 
@@ -143,4 +159,8 @@ mx_status mx_parse_memory(const void *bytes, size_t size, mx_parser *parse, void
     const mx_status status = parse_all(&(mx_reader){.memory = bytes, .limit = size}, parse, result);
     if (status != MX_OK) mx_error_prepend("cannot load the file in memory: ");
     return status;
+}
+
+mx_status mx_parse_stream(mx_byte_stream stream, uint64_t limit, mx_parser *parse, void *result) {
+    return parse_all(&(mx_reader){.stream = stream, .limit = limit}, parse, result);
 }

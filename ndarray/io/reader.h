@@ -7,14 +7,23 @@
 #include "ndarray/core/array.h"
 #include "ndarray/io/identify.h"
 
+enum { MX_DEFLATE_BEST_RATIO = 1032 };
+
+/* Bytes that can be read only once. `pull` gets fewer than it is asked for only at their end. */
+typedef struct mx_byte_stream {
+    mx_status (*pull)(void *source, void *to, size_t bytes, size_t *got);
+    void *source;
+} mx_byte_stream;
+
 typedef struct mx_reader {
     unsigned char head[MX_HEAD_BYTES]; /* The first bytes, of which there are `head_size`. */
     size_t head_size;
-    /* The rest is the reader's. One of the three sources is in use. */
+    /* The rest is the reader's. One of the four sources is in use. */
     uint64_t position, limit;
     const unsigned char *memory;
     FILE *file;
     gzFile compressed;
+    mx_byte_stream stream;
 } mx_reader;
 
 /* A format's parser. On failure it leaves a reason, to which the functions below add the file's name. */
@@ -25,6 +34,9 @@ typedef enum mx_compression { MX_AS_IT_IS, MX_MAY_BE_GZIPPED } mx_compression;
 /* These also fail if the parser leaves bytes unread. Whatever it has put in `result` is then the caller's to free. */
 mx_status mx_parse_file(const char *path, mx_compression compression, mx_parser *parse, void *result);
 mx_status mx_parse_memory(const void *bytes, size_t size, mx_parser *parse, void *result);
+
+/* For part of another file, which holds at most `limit` bytes. This adds no name to a failure. */
+mx_status mx_parse_stream(mx_byte_stream stream, uint64_t limit, mx_parser *parse, void *result);
 
 /* Fails unless `count` items of `size` bytes can follow. Call it before allocating what a file claims. */
 mx_status mx_reader_expect(const mx_reader *reader, uint64_t count, size_t size);
@@ -37,6 +49,9 @@ typedef struct mx_bytes {
     size_t size;
 } mx_bytes;
 mx_parser mx_read_rest;
+
+/* For a parser that has had a library read the plain file, or the memory. */
+mx_status mx_reader_skip_rest(mx_reader *reader);
 
 /* Makes a host array and fills its start with `stored_size` bytes an element, which is at most the dtype's size. */
 mx_status mx_reader_array(mx_reader *reader, const mx_shape *shape, mx_dtype dtype, size_t stored_size,

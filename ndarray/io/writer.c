@@ -31,6 +31,21 @@ void mx_writer_bytes(mx_writer *writer, const void *bytes, size_t size) {
     if (writer->status == MX_OK) check(writer, fwrite(bytes, 1, size, writer->file) == size);
 }
 
+void mx_writer_seek(mx_writer *writer, int64_t offset, int whence) {
+    if (writer->status == MX_OK) check(writer, fseeko(writer->file, offset, whence) == 0);
+}
+
+int64_t mx_writer_tell(mx_writer *writer) {
+    const int64_t offset = ftello(writer->file);
+    return check(writer, offset >= 0) ? offset : 0;
+}
+
+void mx_writer_report(mx_writer *writer, mx_status status) {
+    if (writer->status == MX_OK) writer->status = status;
+}
+
+mx_status mx_writer_status(const mx_writer *writer) { return writer->status; }
+
 void mx_writer_elements(mx_writer *writer, const mx_ndarray *array) {
     if (writer->status != MX_OK) return;
     const size_t bytes = mx_array_bytes(array);

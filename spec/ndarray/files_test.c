@@ -29,15 +29,19 @@ static mx_array_list *sample(void) {
     return list;
 }
 
-static size_t save_sample(unsigned char bytes[ROOM]) {
-    mx_array_list *list = sample();
-    CHECK_OK(mx_params_save("sample.params", list));
-    mx_array_list_free(list);
-    FILE *file = fopen("sample.params", "rb");
+static size_t read_back(const char *path, unsigned char bytes[ROOM]) {
+    FILE *file = fopen(path, "rb");
     CHECK(file);
     const size_t size = fread(bytes, 1, ROOM, file);
     fclose(file);
     return size;
+}
+
+static size_t save_sample(unsigned char bytes[ROOM]) {
+    mx_array_list *list = sample();
+    CHECK_OK(mx_params_save("sample.params", list));
+    mx_array_list_free(list);
+    return read_back("sample.params", bytes);
 }
 
 TEST(loads_from_memory_what_it_saved_from_any_layout) {
@@ -66,21 +70,25 @@ TEST(refuses_memory_cut_at_every_length) {
     CHECK(!list);
 }
 
-TEST(never_allocates_more_than_a_damaged_file_holds) {
-    unsigned char whole[ROOM], damaged[ROOM];
-    const size_t size = save_sample(whole);
-    mx_memory_set_limit(size);
-    for (uint64_t trial = 0; trial < 20000; trial++) {
+static void load_damaged(const unsigned char whole[ROOM], size_t size, uint64_t trials) {
+    unsigned char damaged[ROOM];
+    mx_memory_set_limit(2 * size); /* Some integers are widened. */
+    for (uint64_t trial = 0; trial < trials; trial++) {
         const philox4x32_ctr_t bits = mx_random_block((mx_draw){.seed = 1}, trial);
         memcpy(damaged, whole, size);
         for (int i = 0; i < 3; i++) damaged[bits.v[i] % size] = (unsigned char)(bits.v[3] >> 8 * i);
         mx_array_list *list = NULL;
-        const mx_status status = mx_params_load_memory(damaged, size, &list);
+        const mx_status status = mx_arrays_load_memory(damaged, size, &list);
         CHECK_THAT(status == MX_OK || status == MX_ERR_FORMAT || status == MX_ERR_UNSUPPORTED, "%s", mx_last_error());
         mx_array_list_free(list);
     }
     mx_memory_set_limit(0);
     CHECK_EQUAL(mx_memory_live(), 0);
+}
+
+TEST(never_allocates_more_than_a_damaged_file_holds) {
+    unsigned char whole[ROOM];
+    load_damaged(whole, save_sample(whole), 20000);
 }
 
 static mx_status save_and_load(void *list) {
@@ -103,4 +111,51 @@ TEST(survives_every_allocation_failing) {
     mx_array_list_free(list);
     glob_t temporaries;
     CHECK_EQUAL(glob(".*.tmp", 0, NULL, &temporaries), GLOB_NOMATCH);
+}
+
+static const char *const other_formats[] = {"sample.safetensors", "sample.npy", "sample.npz"};
+
+/* The sample's images alone, with metadata where the format can hold it. */
+static mx_status save_images(const char *path, const mx_array_list *sampled) {
+    mx_array_list *list;
+    MX_TRY(mx_array_list_create(&list));
+    mx_status status = mx_array_list_append(list, "images", mx_array_list_array(sampled, 0));
+    if (status == MX_OK && path == other_formats[0]) status = mx_array_list_add_metadata(list, "epoch", "3");
+    if (status == MX_OK) status = mx_arrays_save(path, list);
+    mx_array_list_free(list);
+    return status;
+}
+
+static mx_status save_and_load_other_formats(void *sampled) {
+    for (int format = 0; format < MX_COUNT(other_formats); format++) {
+        mx_array_list *list;
+        MX_TRY(save_images(other_formats[format], sampled));
+        MX_TRY(mx_arrays_load(other_formats[format], &list));
+        const float *values = mx_array_data(mx_array_list_array(list, 0));
+        for (int i = 0; i < ELEMENTS; i++) CHECK_NEAR(values[i], i, 0);
+        const char *key = mx_array_list_metadata_key(list, 0);
+        CHECK(format == 0 ? strcmp(mx_array_list_metadata(list, key), "3") == 0 : !key);
+        mx_array_list_free(list);
+    }
+    return MX_OK;
+}
+
+TEST(survives_every_allocation_failing_in_the_other_formats) {
+    mx_array_list *list = sample();
+    check_allocation_failures(save_and_load_other_formats, list);
+    mx_array_list_free(list);
+}
+
+TEST(refuses_the_other_formats_cut_or_damaged) {
+    for (int format = 0; format < MX_COUNT(other_formats); format++) {
+        unsigned char whole[ROOM];
+        mx_array_list *list = sample();
+        CHECK_OK(save_images(other_formats[format], list));
+        mx_array_list_free(list);
+        const size_t size = read_back(other_formats[format], whole);
+        CHECK_OK(mx_arrays_load_memory(whole, size, &list));
+        mx_array_list_free(list);
+        for (size_t cut = 0; cut < size; cut++) CHECK_EQUAL(mx_arrays_load_memory(whole, cut, &list), MX_ERR_FORMAT);
+        load_damaged(whole, size, 5000);
+    }
 }

@@ -141,7 +141,6 @@ describe("nd.load", function()
 
   it("says what a file of another kind is", function()
     refuses("", "an empty file")
-    refuses("PK\3\4archive/data.pkl", "PyTorch")
     refuses("DJL@\0\0\0\1", "DJL")
     refuses("version https://git-lfs.github.com/spec/v1\noid sha256:", "git lfs pull")
     refuses("\0\5\22\7\0\2\0\0Mac OS X", "macOS")
@@ -225,9 +224,6 @@ describe("nd.save", function()
     assert.fails_with(function() nd.save(path, { array, weight = array }) end, "a list or a table by name")
     assert.fails_with(function() nd.save(path, { [1] = array, [3] = array }) end, "a list or a table by name")
     assert.fails_with(function() nd.save(path, { ["a\0b"] = array }) end, "zero byte")
-    for _, extension in ipairs { ".safetensors", ".npy", ".NPZ" } do
-      assert.fails_with(function() nd.save(scratch "model" .. extension, array) end, extension, "not supported")
-    end
     assert.fails_with(function() nd.save(scratch "missing/model.params", array) end, "missing", "No such file")
     assert.fails_with(function() nd.save(scratch.path, array) end, "a folder")
     assert.are.equal("", shell.run { "ls", "-A", scratch.path }.out)

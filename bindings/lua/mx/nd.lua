@@ -84,18 +84,28 @@ function nd.full(shape, value, placement)
   return fill(allocate("full", shape, placement), value)
 end
 
----Writes MXNet's .params format, with names in order. If it fails, the old file is left whole.
+local loaded_metadata = setmetatable({}, { __mode = "k" })
+
+---Writes .safetensors, .npy or .npz by the extension, and otherwise MXNet's .params. A failure leaves the old file whole.
 ---@param path string
 ---@param arrays mx.NDArray|mx.NDArray[]|table<string, mx.NDArray>
-function nd.save(path, arrays)
-  core.save(path, arrays)
+---@param settings? { metadata?: table<string, string> } Only a .safetensors file holds metadata.
+function nd.save(path, arrays, settings)
+  if loaded_metadata[settings] then -- As in nd.save(to, nd.load(from)), which keeps it where it can.
+    settings = tostring(path):lower():find "%.safetensors$" and { metadata = settings } or nil
+  end
+  core.save(path, arrays, options.check("save", settings, { "metadata" }).metadata)
 end
 
----Reads a .params file of any version of MXNet, onto cpu(0).
+---Reads a .params, .safetensors, .npy or .npz file onto cpu(0), going by its content.
 ---@param path string
----@return table<string|integer, mx.NDArray> arrays By name if the file has names, and otherwise a list.
+---@return any arrays A table by name if the file has names, and otherwise a list; from an .npy file, one array.
+---@return table<string, string>? metadata If the file has any.
 function nd.load(path)
-  return core.load(path)
+  local arrays, metadata = core.load(path)
+  if not metadata then return arrays end
+  loaded_metadata[metadata] = true
+  return arrays, metadata
 end
 
 nd.arange, nd.eye, nd.linspace = operators._arange, operators._eye, operators._linspace

@@ -39,6 +39,7 @@ local modules = {
   graph = "mx.graph",
   init = "mx.init",
   io = "mx.io",
+  json = "mx.json",
   loss = "mx.loss",
   lr_scheduler = "mx.lr_scheduler",
   metric = "mx.metric",

@@ -19,6 +19,18 @@ MX_API const char *mx_array_list_name(const mx_array_list *list, size_t index);
 MX_API mx_ndarray *mx_array_list_array(const mx_array_list *list, size_t index);
 MX_API mx_ndarray *mx_array_list_find(const mx_array_list *list, const char *name);
 
+/* Text by key, which only safetensors files hold. Both are copied, and of two values with one key the later counts. */
+MX_API mx_status mx_array_list_add_metadata(mx_array_list *list, const char *key, const char *value);
+MX_API const char *mx_array_list_metadata_key(const mx_array_list *list, size_t index); /* NULL past the end. */
+MX_API const char *mx_array_list_metadata(const mx_array_list *list, const char *key);  /* NULL if it lacks the key. */
+
+/* A .params, .safetensors, .npy or .npz file, recognised by its content. */
+MX_API mx_status mx_arrays_load(const char *path, mx_array_list **out);
+MX_API mx_status mx_arrays_load_memory(const void *bytes, size_t size, mx_array_list **out);
+
+/* In the format that the extension names, and otherwise as .params. The old file is replaced in one step. */
+MX_API mx_status mx_arrays_save(const char *path, const mx_array_list *list);
+
 /* MXNet's .params format, as any of its versions wrote it. */
 MX_API mx_status mx_params_load(const char *path, mx_array_list **out);
 MX_API mx_status mx_params_load_memory(const void *bytes, size_t size, mx_array_list **out);

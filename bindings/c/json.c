@@ -1,0 +1,105 @@
+/* JSON text to Lua values, and the scalars of the way back. */
+#include "ndarray/io/json.h"
+
+#include <string.h>
+
+#include "autograd/graph/json.h"
+#include "bindings/c/glue.h"
+#include "ndarray/core/number.h"
+
+#define VALUE "mx.JsonValue"
+
+enum { TEXT = 1, NULL_VALUE, LIST_METATABLE, MAX_DEPTH }; /* The arguments of decode_json. */
+
+static int collect_value(lua_State *L) {
+    json_t **slot = luaL_checkudata(L, 1, VALUE);
+    json_decref(*slot);
+    *slot = NULL;
+    return 0;
+}
+
+/* NOLINTBEGIN(misc-no-recursion): the depth is bounded. */
+static void push_value(lua_State *L, json_t *value, lua_Integer depth);
+
+static void push_container(lua_State *L, json_t *container, lua_Integer depth) {
+    if (depth > lua_tointeger(L, MAX_DEPTH))
+        mxlua_raise(L, "json.decode: values are nested more than %I deep", lua_tointeger(L, MAX_DEPTH));
+    luaL_checkstack(L, 3, NULL);
+    lua_createtable(L, (int)json_array_size(container), (int)json_object_size(container));
+    size_t index;
+    const char *key;
+    json_t *item;
+    json_array_foreach(container, index, item) {
+        push_value(L, item, depth);
+        lua_rawseti(L, -2, (lua_Integer)index + 1);
+    }
+    json_object_foreach(container, key, item) {
+        push_value(L, item, depth);
+        lua_setfield(L, -2, key);
+    }
+    if (!json_is_array(container) || json_array_size(container) > 0) return;
+    lua_pushvalue(L, LIST_METATABLE);
+    lua_setmetatable(L, -2);
+}
+
+static void push_value(lua_State *L, json_t *value, lua_Integer depth) {
+    switch (json_typeof(value)) {
+    case JSON_STRING: lua_pushlstring(L, json_string_value(value), json_string_length(value)); break;
+    case JSON_INTEGER: lua_pushinteger(L, json_integer_value(value)); break;
+    case JSON_REAL: lua_pushnumber(L, json_real_value(value)); break;
+    case JSON_TRUE:
+    case JSON_FALSE: lua_pushboolean(L, json_is_true(value)); break;
+    case JSON_NULL: lua_pushvalue(L, NULL_VALUE); break;
+    default: push_container(L, value, depth + 1);
+    }
+}
+/* NOLINTEND(misc-no-recursion) */
+
+/* decode_json(text, null, metatable of empty lists, greatest depth) */
+static int l_decode_json(lua_State *L) {
+    size_t size;
+    const char *text = luaL_checklstring(L, TEXT, &size);
+    luaL_checktype(L, LIST_METATABLE, LUA_TTABLE);
+    if (size > MX_MAX_JSON_BYTES)
+        mxlua_raise(L, "json.decode: expected at most %d bytes, got %I", MX_MAX_JSON_BYTES, (lua_Integer)size);
+    json_t **slot = mxlua_new_slot(L, VALUE);
+    if (mx_json_parse(text, size, JSON_DECODE_ANY | JSON_ALLOW_NUL, slot) != MX_OK)
+        mxlua_raise_last_error(L, "json.decode");
+    push_value(L, *slot, 0);
+    json_decref(*slot);
+    *slot = NULL;
+    return 1;
+}
+
+/* encode_json_text(text): nil unless it is UTF-8. */
+static int l_encode_json_text(lua_State *L) {
+    size_t size;
+    const char *text = luaL_checklstring(L, 1, &size);
+    const size_t room = size * strlen("\\u0000") + strlen("\"\"");
+    luaL_Buffer buffer;
+    char *quoted = luaL_buffinitsize(L, &buffer, room);
+    json_t *value = json_stringn(text, size);
+    size = value ? json_dumpb(value, quoted, room, JSON_ENCODE_ANY) : 0;
+    json_decref(value);
+    luaL_pushresultsize(&buffer, size);
+    return size > 0;
+}
+
+/* encode_json_float(number) */
+static int l_encode_json_float(lua_State *L) {
+    const mx_number_name name = mx_number_format(luaL_checknumber(L, 1));
+    lua_pushfstring(L, "%s%s", name.text, strpbrk(name.text, ".e") ? "" : ".0");
+    return 1;
+}
+
+void mxlua_open_json(lua_State *L) {
+    static const luaL_Reg functions[] = {{"decode_json", l_decode_json},
+                                         {"encode_json_text", l_encode_json_text},
+                                         {"encode_json_float", l_encode_json_float},
+                                         {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
+    luaL_newmetatable(L, VALUE);
+    lua_pushcfunction(L, collect_value);
+    lua_setfield(L, -2, "__gc");
+    lua_pop(L, 1);
+}

@@ -1,0 +1,95 @@
+-- mx.json: JSON text to and from Lua values.
+local core = require "mx.core"
+local errors = require "mx.errors"
+local options = require "mx.options"
+
+local MAX_DEPTH = 100
+local LIST = {} -- The metatable that tells an empty list from an empty object.
+
+---@class mx.json
+---@field null table Stands for null, which as nil would leave a gap in a list.
+local json = { null = setmetatable({}, { __tostring = function() return "null" end }) }
+
+---Marks a table to be encoded as a list even when it is empty.
+---@param items? any[]
+---@return any[] items
+function json.list(items) return setmetatable(items or {}, LIST) end
+
+---Integers stay integers, and null becomes `json.null`.
+---@param text string
+---@return any
+function json.decode(text)
+  if type(text) ~= "string" then errors.raise("json.decode: expected a string, got %s", type(text)) end
+  return core.decode_json(text, json.null, LIST, MAX_DEPTH)
+end
+
+---@param value any
+---@return string
+local function encode_scalar(value)
+  if value == nil or value == json.null then return "null" end
+  if type(value) == "boolean" or math.type(value) == "integer" then return tostring(value) end
+  if type(value) == "string" then
+    return core.encode_json_text(value) or errors.raise("json.encode: expected UTF-8 text, got other bytes")
+  end
+  if type(value) ~= "number" or value - value ~= 0 then
+    errors.raise("json.encode: JSON has no %s", type(value) == "number" and "NaN or infinity" or type(value))
+  end
+  return core.encode_json_float(value)
+end
+
+---By bytes, where Lua's own comparison would follow the locale.
+---@param a string
+---@param b string
+local function precedes(a, b)
+  local i = 1
+  while i <= #a and a:byte(i) == b:byte(i) do i = i + 1 end
+  return (a:byte(i) or -1) < (b:byte(i) or -1)
+end
+
+---@param container table
+---@return string[]? keys In order; nil for a list.
+local function keys_of(container)
+  local keys, count, length = {}, 0, 0
+  for key in pairs(container) do
+    count = count + 1
+    if type(key) == "string" then keys[#keys + 1] = key end
+  end
+  while container[length + 1] ~= nil do length = length + 1 end
+  if length == count and (count > 0 or getmetatable(container) == LIST) then return nil end
+  if #keys < count then errors.raise "json.encode: expected a list or a table by name, got gaps or mixed keys" end
+  table.sort(keys, precedes)
+  return keys
+end
+
+---@param value any
+---@param indent? string
+---@param depth integer
+---@return string
+local function encode(value, indent, depth)
+  if type(value) ~= "table" or value == json.null then return encode_scalar(value) end
+  if depth > MAX_DEPTH then
+    errors.raise("json.encode: tables are nested more than %d deep, or one holds itself", MAX_DEPTH)
+  end
+  local keys, items = keys_of(value), {}
+  for i, item in ipairs(keys or value) do
+    local label = keys and encode_scalar(item) .. (indent and ": " or ":") or ""
+    items[i] = label .. encode(value[keys and item or i], indent, depth + 1)
+  end
+  local inner, outer = "", ""
+  if indent and #items > 0 then inner, outer = "\n" .. indent:rep(depth), "\n" .. indent:rep(depth - 1) end
+  return (keys and "{" or "[") .. inner .. table.concat(items, "," .. inner) .. outer .. (keys and "}" or "]")
+end
+
+---Keys are written in byte order, and numbers read back exactly. An empty table is an object: see `json.list`.
+---@param value any
+---@param settings? { indent?: integer } With `indent`, each item has a line, indented by that many spaces a level.
+---@return string
+function json.encode(value, settings)
+  local indent = options.check("json.encode", settings, { "indent" }).indent
+  if indent ~= nil and (math.type(indent) ~= "integer" or indent < 0) then
+    errors.raise("json.encode: expected a count of spaces as 'indent', got %s", tostring(indent))
+  end
+  return encode(value, indent and (" "):rep(indent), 1)
+end
+
+return json

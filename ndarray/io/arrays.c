@@ -1,0 +1,134 @@
+/* Arrays in a file of any format: chosen by its content to load, and by its extension to save. */
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "ndarray/core/alloc.h"
+#include "ndarray/io/formats.h"
+
+/* Arrays without names get those that NumPy gives them. */
+#define POSITIONAL_PREFIX "arr_"
+
+typedef struct positional_name {
+    char text[32];
+} positional_name;
+
+static positional_name name_position(size_t position) {
+    positional_name name;
+    snprintf(name.text, sizeof name.text, POSITIONAL_PREFIX "%zu", position);
+    return name;
+}
+
+/* SIZE_MAX for any other name. */
+static size_t position_named(const char *name) {
+    if (strncmp(name, POSITIONAL_PREFIX, strlen(POSITIONAL_PREFIX)) != 0) return SIZE_MAX;
+    const size_t position = strtoul(name + strlen(POSITIONAL_PREFIX), NULL, 10);
+    return strcmp(name, name_position(position).text) == 0 ? position : SIZE_MAX;
+}
+
+static int compare_positions(const void *left, const void *right) {
+    const size_t a = position_named(((const mx_array_entry *)left)->name);
+    const size_t b = position_named(((const mx_array_entry *)right)->name);
+    return (a > b) - (a < b);
+}
+
+static void drop_positional_names(mx_array_list *list) {
+    for (size_t i = 0; i < list->count; i++)
+        if (position_named(list->entries[i].name) >= list->count) return;
+    if (list->count) qsort(list->entries, list->count, sizeof *list->entries, compare_positions);
+    for (size_t i = 0; i < list->count; i++) {
+        mx_free(list->entries[i].name);
+        list->entries[i].name = NULL;
+    }
+}
+
+static bool holds(const mx_reader *reader, size_t offset, const char *bytes, size_t size) {
+    return reader->head_size >= offset + size && memcmp(reader->head + offset, bytes, size) == 0;
+}
+
+static mx_status read_any(mx_reader *reader, void *result) {
+    mx_array_list *list = result;
+    /* First, since the length that starts such a file could be taken for another's magic number. */
+    if (holds(reader, 4, "\0\0\0\0{", 5)) {
+        MX_TRY(mx_safetensors_read(reader, list));
+    } else if (holds(reader, 0, "PK\x03\x04", 4) || holds(reader, 0, "PK\x05\x06", 4)) {
+        MX_TRY(mx_npz_read(reader, list));
+    } else {
+        list->is_one_array = holds(reader, 0, "\x93NUMPY", 6);
+        if (list->is_one_array) return mx_npy_read(reader, list);
+        if (holds(reader, 0, "\x12", 1)) return mx_params_read(reader, list);
+        return mx_refuse_kind("a .params, .safetensors, .npy or .npz file", reader->head, reader->head_size);
+    }
+    drop_positional_names(list);
+    return MX_OK;
+}
+
+mx_status mx_load_list(const char *path, const void *bytes, size_t size, mx_parser *parse, mx_array_list **out) {
+    mx_array_list *list;
+    MX_TRY(mx_array_list_create(&list));
+    const mx_status status =
+        path ? mx_parse_file(path, MX_AS_IT_IS, parse, list) : mx_parse_memory(bytes, size, parse, list);
+    if (status == MX_OK)
+        *out = list;
+    else
+        mx_array_list_free(list);
+    return status;
+}
+
+mx_status mx_arrays_load(const char *path, mx_array_list **out) { return mx_load_list(path, NULL, 0, read_any, out); }
+
+mx_status mx_arrays_load_memory(const void *bytes, size_t size, mx_array_list **out) {
+    return mx_load_list(NULL, bytes, size, read_any, out);
+}
+
+static const struct format {
+    const char *extension;
+    mx_status (*write)(mx_writer *writer, const mx_array_list *list);
+    bool holds_metadata;
+} formats[] = {
+    {".safetensors", mx_safetensors_write, true},
+    {".npy", mx_npy_write, false},
+    {".npz", mx_npz_write, false},
+};
+
+typedef struct job {
+    const struct format *format;
+    const mx_array_list *list;
+} job;
+
+/* Fills an empty list, in order of name. */
+static mx_status name_entries(const mx_array_list *list, mx_array_list *named) {
+    for (size_t i = 0; i < list->count; i++) {
+        const mx_array_entry entry = list->entries[i];
+        if (!entry.array) return mx_fail(MX_ERR_ARGUMENT, "only a .params file can hold an absent array");
+        MX_TRY(mx_array_check_real(entry.array));
+        MX_TRY(mx_array_list_append(named, entry.name ? entry.name : name_position(i).text, entry.array));
+    }
+    mx_array_list_sort(named);
+    for (size_t i = 1; i < named->count; i++)
+        if (strcmp(named->entries[i - 1].name, named->entries[i].name) == 0)
+            return mx_fail(MX_ERR_ARGUMENT, "two arrays are named '%.200s'", named->entries[i].name);
+    for (size_t i = 0; i < list->metadata_count; i++)
+        MX_TRY(mx_array_list_add_metadata(named, list->metadata[i].key, list->metadata[i].value));
+    return MX_OK;
+}
+
+static void write_job(mx_writer *writer, const void *context) {
+    const job *j = context;
+    mx_array_list *named = NULL;
+    mx_status status = mx_array_list_create(&named);
+    if (status == MX_OK) status = name_entries(j->list, named);
+    if (status == MX_OK) status = j->format->write(writer, named);
+    mx_array_list_free(named);
+    mx_writer_report(writer, status);
+}
+
+mx_status mx_arrays_save(const char *path, const mx_array_list *list) {
+    const char *extension = strrchr(path, '.');
+    const struct format *format = NULL;
+    for (int i = 0; extension && i < MX_COUNT(formats); i++)
+        if (strcasecmp(extension, formats[i].extension) == 0) format = &formats[i];
+    if (list->metadata_count && !(format && format->holds_metadata))
+        return mx_fail(MX_ERR_ARGUMENT, "cannot save '%s': only a .safetensors file can hold metadata", path);
+    return format ? mx_write_file(path, write_job, &(job){format, list}) : mx_params_save(path, list);
+}

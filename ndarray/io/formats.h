@@ -1,0 +1,33 @@
+/* The formats of arrays, between which arrays.c chooses. */
+#pragma once
+
+#include "ndarray/io/list.h"
+#include "ndarray/io/reader.h"
+#include "ndarray/io/writer.h"
+
+/* Has `parse` fill a new list: from the file at `path`, or if that is NULL from memory. The caller owns *out. */
+mx_status mx_load_list(const char *path, const void *bytes, size_t size, mx_parser *parse, mx_array_list **out);
+
+static inline mx_status mx_blame_array(mx_status status, const char *name) {
+    if (status != MX_OK) mx_error_prepend("array '%.200s': ", name);
+    return status;
+}
+
+/* These append to `list`, which on failure may hold part of the file. */
+mx_status mx_params_read(mx_reader *reader, void *list);
+mx_status mx_safetensors_read(mx_reader *reader, mx_array_list *list);
+mx_status mx_npy_read(mx_reader *reader, void *list);
+mx_status mx_npz_read(mx_reader *reader, mx_array_list *list);
+
+/* Every entry has an array, and a name of its own. */
+mx_status mx_safetensors_write(mx_writer *writer, const mx_array_list *list);
+mx_status mx_npy_write(mx_writer *writer, const mx_array_list *list);
+mx_status mx_npz_write(mx_writer *writer, const mx_array_list *list);
+
+/* What comes before the elements in an .npy file. */
+typedef struct mx_npy_header {
+    size_t size;
+    char bytes[320];
+} mx_npy_header;
+
+mx_status mx_npy_header_of(const mx_ndarray *array, mx_npy_header *header);

@@ -1,0 +1,169 @@
+/* NumPy's .npz: a zip archive of .npy files. */
+#include <fcntl.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "ndarray/core/alloc.h"
+#include "ndarray/core/cpu.h"
+#include "ndarray/io/formats.h"
+#include "ndarray/io/libzip.h"
+#include "ndarray/io/system.h"
+
+enum { LARGEST_READ = 1 << 30, FIRST_DOS_DATE = 1 << 5 | 1 };
+
+static const char suffix[] = ".npy";
+
+static mx_status open_for_reading(const mx_reader *reader, zip_t **archive) {
+    zip_error_t error = {0};
+    if (reader->file) {
+        const int descriptor = fcntl(fileno(reader->file), F_DUPFD_CLOEXEC, 0);
+        if (descriptor < 0) return mx_system_failure();
+        if (!(*archive = mx_zip.fdopen(descriptor, 0, &error.zip_err))) close(descriptor);
+    } else {
+        zip_source_t *source = mx_zip.source_buffer_create(reader->memory, reader->limit, 0, &error);
+        if (!(*archive = source ? mx_zip.open_from_source(source, ZIP_RDONLY, &error) : NULL))
+            mx_zip.source_free(source);
+    }
+    const mx_status status = *archive ? MX_OK : mx_zip_failure(&error);
+    mx_zip.error_fini(&error);
+    return status;
+}
+
+/* libzip verifies the checksum when it meets the end. */
+static mx_status pull(void *file, void *to, size_t bytes, size_t *got) {
+    zip_int64_t count = 1;
+    for (*got = 0; *got < bytes && count > 0; *got += (size_t)count) {
+        count = mx_zip.fread(file, (char *)to + *got, (zip_uint64_t)mx_min((int64_t)(bytes - *got), LARGEST_READ));
+        if (count < 0) return mx_zip_failure(mx_zip.file_get_error(file));
+    }
+    return MX_OK;
+}
+
+/* Members could share their compressed bytes, so together they may claim only those of the file. */
+static mx_status read_member(zip_t *archive, const zip_stat_t *member, uint64_t *unclaimed, mx_array_list *list) {
+    if (member->comp_method != ZIP_CM_STORE && member->comp_method != ZIP_CM_DEFLATE)
+        return mx_fail(MX_ERR_UNSUPPORTED, "expected it stored or deflated, got zip's method %d", member->comp_method);
+    const uint64_t ratio = member->comp_method == ZIP_CM_STORE ? 1 : MX_DEFLATE_BEST_RATIO;
+    if (member->comp_size > *unclaimed || member->size > member->comp_size * ratio)
+        return mx_fail(MX_ERR_FORMAT, "it is damaged: it claims more bytes than the archive can hold");
+    *unclaimed -= member->comp_size;
+
+    zip_file_t *file = mx_zip.fopen_index(archive, member->index, 0);
+    if (!file) return mx_zip_failure(mx_zip.get_error(archive));
+    const mx_status status = mx_parse_stream((mx_byte_stream){pull, file}, member->size, mx_npy_read, list);
+    mx_zip.fclose(file);
+    return status;
+}
+
+static mx_status read_members(zip_t *archive, uint64_t file_size, mx_array_list *list) {
+    const zip_uint64_t count = (zip_uint64_t)mx_zip.get_num_entries(archive, 0);
+    zip_stat_t member;
+    for (zip_uint64_t i = 0; i < count; i++) {
+        if (mx_zip.stat_index(archive, i, 0, &member) != 0) return mx_zip_failure(mx_zip.get_error(archive));
+        const char *extension = strrchr(member.name, '.');
+        if (!extension || strcmp(extension, suffix) != 0)
+            return mx_fail(MX_ERR_FORMAT, "expected an .npz file, got a zip archive that holds '%.200s'%s", member.name,
+                           extension && strcmp(extension, ".pkl") == 0 ? ": a PyTorch checkpoint" : "");
+        MX_TRY(mx_blame_array(read_member(archive, &member, &file_size, list), member.name));
+    }
+    for (zip_uint64_t i = 0; i < count; i++) {
+        mx_zip.stat_index(archive, i, 0, &member);
+        if (!(list->entries[i].name = mx_strdup(member.name))) return MX_ERR_MEMORY;
+        *strrchr(list->entries[i].name, '.') = '\0';
+    }
+    return MX_OK;
+}
+
+mx_status mx_npz_read(mx_reader *reader, mx_array_list *list) {
+    zip_t *archive;
+    MX_TRY(mx_zip_load());
+    MX_TRY(open_for_reading(reader, &archive));
+    const mx_status status = read_members(archive, reader->limit, list);
+    mx_zip.discard(archive);
+    return status == MX_OK ? mx_reader_skip_rest(reader) : status;
+}
+
+/* To libzip, a file that does not exist yet. The writer keeps any failure to itself until the end. */
+static zip_int64_t serve_archive(void *writer, void *data, zip_uint64_t size, zip_source_cmd_t command) {
+    const zip_source_args_seek_t *seek = data;
+    switch (command) {
+    case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_WRITABLE;
+    case ZIP_SOURCE_STAT: return -1;
+    case ZIP_SOURCE_ERROR: memcpy(data, (int[]){ZIP_ER_READ, ENOENT}, 2 * sizeof(int)); return 2 * sizeof(int);
+    case ZIP_SOURCE_WRITE: mx_writer_bytes(writer, data, size); return (zip_int64_t)size;
+    case ZIP_SOURCE_SEEK_WRITE: mx_writer_seek(writer, seek->offset, seek->whence); return 0;
+    case ZIP_SOURCE_TELL_WRITE: return mx_writer_tell(writer);
+    default: return 0;
+    }
+}
+
+/* What libzip reads when the archive is closed. */
+typedef struct member {
+    mx_npy_header header;
+    mx_ndarray *plain; /* Row-major, on the host. */
+} member;
+
+static mx_status prepare_member(mx_ndarray *array, member *m) {
+    MX_TRY(mx_npy_header_of(array, &m->header));
+    if (array->ctx.type == MX_CPU && array->storage->layout == MX_PLAIN) {
+        m->plain = mx_ndarray_retain(array);
+        return MX_OK;
+    }
+    MX_TRY(mx_array_new(&array->shape, array->dtype, MX_HOST, &m->plain));
+    return mx_array_assign(m->plain, array);
+}
+
+static mx_status add_member(zip_t *archive, const mx_array_entry *entry, member *m) {
+    MX_TRY(prepare_member(entry->array, m));
+    const size_t name_size = strlen(entry->name) + sizeof suffix;
+    if (name_size > UINT16_MAX) return mx_fail(MX_ERR_ARGUMENT, "its name is too long for a zip archive");
+    char *name = mx_alloc(name_size);
+    if (!name) return MX_ERR_MEMORY;
+    snprintf(name, name_size, "%s%s", entry->name, suffix);
+
+    const zip_buffer_fragment_t parts[] = {{(zip_uint8_t *)m->header.bytes, m->header.size},
+                                           {mx_array_data(m->plain), mx_array_bytes(m->plain)}};
+    zip_source_t *source = mx_zip.source_buffer_fragment(archive, parts, parts[1].length ? 2 : 1, 0);
+    const zip_int64_t index = source ? mx_zip.file_add(archive, name, source, ZIP_FL_ENC_UTF_8) : -1;
+    mx_free(name);
+    if (index < 0) {
+        mx_zip.source_free(source);
+        return mx_fail(MX_ERR_ARGUMENT, "its name is not UTF-8 text, or memory ran out");
+    }
+    /* With a fixed date, the same arrays give the same file. */
+    if (mx_zip.set_file_compression(archive, (zip_uint64_t)index, ZIP_CM_STORE, 0) == 0 &&
+        mx_zip.file_set_dostime(archive, (zip_uint64_t)index, 0, FIRST_DOS_DATE, 0) == 0)
+        return MX_OK;
+    return mx_zip_failure(mx_zip.get_error(archive));
+}
+
+static mx_status write_members(mx_writer *writer, const mx_array_list *list, member *members) {
+    zip_source_t *source = mx_zip.source_function_create(serve_archive, writer, NULL);
+    zip_t *archive = source ? mx_zip.open_from_source(source, ZIP_CREATE, NULL) : NULL;
+    if (!archive) {
+        mx_zip.source_free(source);
+        return mx_fail(MX_ERR_MEMORY, "out of memory");
+    }
+    mx_status status = MX_OK;
+    for (size_t i = 0; i < list->count && status == MX_OK; i++)
+        status = mx_blame_array(add_member(archive, &list->entries[i], &members[i]), list->entries[i].name);
+    if (status == MX_OK && mx_zip.close(archive) != 0)
+        status = mx_writer_status(writer) != MX_OK ? MX_ERR_IO : mx_zip_failure(mx_zip.get_error(archive));
+    if (status != MX_OK) mx_zip.discard(archive);
+    return status;
+}
+
+mx_status mx_npz_write(mx_writer *writer, const mx_array_list *list) {
+    static const char empty_archive[22] = "PK\x05\x06"; /* libzip would write no file at all. */
+    if (list->count == 0) {
+        mx_writer_bytes(writer, empty_archive, sizeof empty_archive);
+        return MX_OK;
+    }
+    MX_TRY(mx_zip_load());
+    member *members = mx_alloc_zeroed(list->count, sizeof *members);
+    if (!members) return MX_ERR_MEMORY;
+    const mx_status status = write_members(writer, list, members);
+    for (size_t i = 0; i < list->count; i++) mx_ndarray_release(members[i].plain);
+    mx_free(members);
+    return status;
+}

@@ -1,0 +1,198 @@
+/* safetensors: a u64 length, a JSON header of that length, and the elements of each array with no gap between them. */
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "ndarray/core/alloc.h"
+#include "ndarray/io/elements.h"
+#include "ndarray/io/formats.h"
+#include "ndarray/io/json.h"
+
+enum { MAX_HEADER_BYTES = 100000000, HEADER_ALIGNMENT = 8 };
+
+static const char metadata_key[] = "__metadata__";
+
+/* Arrays are written in this order, as by the format's own library. It keeps each one aligned. */
+static const struct element_type {
+    const char *name;
+    mx_stored_type stored;
+} element_types[] = {
+    {"U64", {MX_INT64, .size = 8, .is_unsigned = true}},
+    {"I64", {MX_INT64, .size = 8}},
+    {"F64", {MX_FLOAT64, .size = 8}},
+    {"F32", {MX_FLOAT32, .size = 4}},
+    {"U32", {MX_INT64, .size = 4, .is_unsigned = true}},
+    {"I32", {MX_INT32, .size = 4}},
+    {"BF16", {MX_BFLOAT16, .size = 2}},
+    {"F16", {MX_FLOAT16, .size = 2}},
+    {"U16", {MX_INT32, .size = 2, .is_unsigned = true}},
+    {"I16", {MX_INT32, .size = 2}},
+    {"I8", {MX_INT8, .size = 1}},
+    {"U8", {MX_UINT8, .size = 1}},
+    {"BOOL", {MX_BOOL, .size = 1}},
+};
+
+typedef struct description {
+    const char *name;
+    const struct element_type *type;
+    mx_shape shape;
+    json_int_t begin, end; /* In bytes from the end of the header. */
+} description;
+
+static mx_status read_shape(const json_t *list, mx_shape *shape) {
+    int64_t dims[MX_MAX_RANK];
+    const size_t rank = json_array_size(list);
+    bool is_valid = json_is_array(list);
+    for (size_t axis = 0; axis < rank && axis < MX_MAX_RANK; axis++) {
+        is_valid = is_valid && json_is_integer(json_array_get(list, axis));
+        dims[axis] = json_integer_value(json_array_get(list, axis));
+    }
+    if (!is_valid) return mx_fail(MX_ERR_FORMAT, "expected a list of integers as its shape");
+    return mx_shape_make(dims, (int64_t)rank, shape) == MX_OK ? MX_OK : MX_ERR_FORMAT;
+}
+
+static mx_status read_description(json_t *entry, description *d) {
+    const char *dtype;
+    json_t *shape;
+    json_error_t error;
+    if (json_unpack_ex(entry, &error, 0, "{ss so s[II!]}", "dtype", &dtype, "shape", &shape, "data_offsets", &d->begin,
+                       &d->end) != 0)
+        return mx_fail(MX_ERR_FORMAT, "expected a dtype, a shape and two data_offsets: %s", error.text);
+    for (int i = 0; i < MX_COUNT(element_types); i++)
+        if (strcmp(dtype, element_types[i].name) == 0) d->type = &element_types[i];
+    if (!d->type) return mx_fail(MX_ERR_UNSUPPORTED, "the dtype %.20s is not supported", dtype);
+    MX_TRY(read_shape(shape, &d->shape));
+    const int64_t bytes = mx_shape_size(&d->shape) * (int64_t)d->type->stored.size;
+    if (d->begin >= 0 && d->end >= d->begin && d->end - d->begin == bytes) return MX_OK;
+    return mx_fail(MX_ERR_FORMAT, "%s of shape %s takes %" PRId64 " bytes, but its offsets are %lld and %lld", dtype,
+                   MX_SHAPE_TEXT(&d->shape), bytes, d->begin, d->end);
+}
+
+static mx_status read_metadata(json_t *metadata, mx_array_list *list) {
+    if (!json_is_object(metadata) && !json_is_null(metadata))
+        return mx_fail(MX_ERR_FORMAT, "expected an object as its metadata");
+    const char *key;
+    json_t *value;
+    json_object_foreach(metadata, key, value) {
+        if (!json_is_string(value)) return mx_fail(MX_ERR_FORMAT, "expected text as its metadata '%.200s'", key);
+        MX_TRY(mx_array_list_add_metadata(list, key, json_string_value(value)));
+    }
+    return MX_OK;
+}
+
+static int compare_places(const void *left, const void *right) {
+    const description *a = left, *b = right;
+    if (a->begin != b->begin) return a->begin < b->begin ? -1 : 1;
+    return a->end != b->end ? (a->end < b->end ? -1 : 1) : strcmp(a->name, b->name);
+}
+
+static mx_status read_array(mx_reader *reader, const description *d, json_int_t begin, mx_array_list *list) {
+    if (d->begin != begin)
+        return mx_fail(MX_ERR_FORMAT, "expected it at offset %lld, after the one before, got %lld", begin, d->begin);
+    MX_TRY(mx_array_list_append(list, d->name, NULL));
+    return mx_read_elements(reader, &d->shape, d->type->stored, MX_ROW_MAJOR, &list->entries[list->count - 1].array);
+}
+
+static mx_status read_arrays(mx_reader *reader, json_t *header, description *descriptions, mx_array_list *list) {
+    size_t count = 0;
+    const char *name;
+    json_t *entry;
+    json_object_foreach(header, name, entry) {
+        if (strcmp(name, metadata_key) == 0) {
+            MX_TRY(read_metadata(entry, list));
+        } else {
+            descriptions[count].name = name;
+            MX_TRY(mx_blame_array(read_description(entry, &descriptions[count++]), name));
+        }
+    }
+    qsort(descriptions, count, sizeof *descriptions, compare_places);
+    if (count) MX_TRY(mx_reader_expect(reader, (uint64_t)descriptions[count - 1].end, 1));
+    for (const description *d = descriptions; d < descriptions + count; d++)
+        MX_TRY(mx_blame_array(read_array(reader, d, d == descriptions ? 0 : d[-1].end, list), d->name));
+    return MX_OK;
+}
+
+static mx_status read_header(mx_reader *reader, json_t **header) {
+    uint64_t length;
+    MX_TRY(mx_reader_read(reader, &length, sizeof length));
+    MX_TRY(mx_reader_expect(reader, length, 1));
+    if (length > MAX_HEADER_BYTES)
+        return mx_fail(MX_ERR_FORMAT, "a header takes at most %d bytes, got %" PRIu64, MAX_HEADER_BYTES, length);
+    char *text = mx_alloc(length);
+    mx_status status = text ? mx_reader_read(reader, text, length) : MX_ERR_MEMORY;
+    if (status == MX_OK) status = mx_json_parse(text, length, JSON_REJECT_DUPLICATES, header);
+    mx_free(text);
+    return status;
+}
+
+mx_status mx_safetensors_read(mx_reader *reader, mx_array_list *list) {
+    json_t *header;
+    MX_TRY(read_header(reader, &header));
+    description *descriptions = mx_alloc_zeroed(json_object_size(header), sizeof *descriptions);
+    const mx_status status = descriptions ? read_arrays(reader, header, descriptions, list) : MX_ERR_MEMORY;
+    mx_free(descriptions);
+    json_decref(header);
+    return status;
+}
+
+static bool is_written_as(const mx_ndarray *array, const struct element_type *type) {
+    return type->stored.dtype == array->dtype && mx_stored_type_is_ours(type->stored);
+}
+
+/* Takes over `value`, which may be NULL. */
+static mx_status set(json_t *object, const char *key, json_t *value) {
+    if (json_object_set_new(object, key, value) == 0) return MX_OK;
+    return mx_fail(MX_ERR_ARGUMENT, "a name or some metadata is not UTF-8 text, or memory ran out");
+}
+
+static mx_status describe_array(json_t *header, const mx_array_entry *entry, const char *dtype, json_int_t *offset) {
+    if (strcmp(entry->name, metadata_key) == 0)
+        return mx_fail(MX_ERR_ARGUMENT, "the format keeps the name %s for itself", metadata_key);
+    const json_int_t begin = *offset;
+    *offset += (json_int_t)mx_array_bytes(entry->array);
+    json_t *shape = json_array();
+    MX_TRY(set(header, entry->name,
+               json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape, "data_offsets", begin, *offset)));
+    for (int axis = 0; axis < entry->array->shape.rank; axis++)
+        if (json_array_append_new(shape, json_integer(entry->array->shape.dims[axis])) != 0)
+            return mx_fail(MX_ERR_MEMORY, "out of memory");
+    return MX_OK;
+}
+
+static mx_status describe(json_t *header, const mx_array_list *list) {
+    if (list->metadata_count) MX_TRY(set(header, metadata_key, json_object()));
+    for (const mx_metadata *m = list->metadata; m != list->metadata + list->metadata_count; m++)
+        MX_TRY(set(json_object_get(header, metadata_key), m->key, json_string(m->value)));
+    json_int_t offset = 0;
+    for (const struct element_type *type = element_types; type < element_types + MX_COUNT(element_types); type++)
+        for (size_t i = 0; i < list->count; i++)
+            if (is_written_as(list->entries[i].array, type))
+                MX_TRY(describe_array(header, &list->entries[i], type->name, &offset));
+    return MX_OK;
+}
+
+static mx_status write_header(mx_writer *writer, const json_t *header) {
+    const size_t size = json_dumpb(header, NULL, 0, JSON_COMPACT);
+    const uint64_t length = (size + HEADER_ALIGNMENT - 1) / HEADER_ALIGNMENT * HEADER_ALIGNMENT;
+    if (length > MAX_HEADER_BYTES)
+        return mx_fail(MX_ERR_ARGUMENT, "names and metadata take at most %d bytes, got %zu", MAX_HEADER_BYTES, size);
+    char *text = mx_alloc(length);
+    if (!text) return MX_ERR_MEMORY;
+    const bool is_whole = size && json_dumpb(header, memset(text, ' ', length), length, JSON_COMPACT) == size;
+    mx_writer_bytes(writer, &length, sizeof length);
+    mx_writer_bytes(writer, text, length);
+    mx_free(text);
+    return is_whole ? MX_OK : mx_fail(MX_ERR_MEMORY, "out of memory");
+}
+
+mx_status mx_safetensors_write(mx_writer *writer, const mx_array_list *list) {
+    json_t *header = json_object();
+    mx_status status = describe(header, list);
+    if (status == MX_OK) status = write_header(writer, header);
+    json_decref(header);
+    MX_TRY(status);
+    for (const struct element_type *type = element_types; type < element_types + MX_COUNT(element_types); type++)
+        for (size_t i = 0; i < list->count; i++)
+            if (is_written_as(list->entries[i].array, type)) mx_writer_elements(writer, list->entries[i].array);
+    return MX_OK;
+}

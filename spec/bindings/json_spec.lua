@@ -1,0 +1,41 @@
+require "spec.support.assertions"
+local json = require "mx".json
+
+describe("mx.json", function()
+  it("decodes every kind of value", function()
+    local value = json.decode '\xef\xbb\xbf{"a": [1, 2.0, -1e-5, true, false, null], "\\u00e9": "\\ud83d\\ude00\\u0000"}'
+    assert.are.same({ a = { 1, 2, -1e-5, true, false, json.null }, ["é"] = "😀\0" }, value)
+    assert.are.same({ "integer", "float" }, { math.type(value.a[1]), math.type(value.a[2]) })
+    assert.are.equal(json.null, value.a[6])
+    assert.are.equal(math.maxinteger, json.decode "9223372036854775807")
+  end)
+
+  it("encodes with keys in order, and keeps text as text", function()
+    local value = { b = { 1, 2.0, 0.1, false, json.null }, a = '"\n\0é', B = {}, ab = json.list() }
+    local text = '{"B":{},"a":"\\"\\n\\u0000é","ab":[],"b":[1,2.0,0.1,false,null]}'
+    assert.are.equal(text, json.encode(value))
+    assert.are.equal(text, json.encode(json.decode(text)))
+    assert.are.equal('{\n  "a": [\n    1\n  ],\n  "b": {}\n}', json.encode({ a = { 1 }, b = {} }, { indent = 2 }))
+  end)
+
+  it("gives back every number exactly", function()
+    for _, number in ipairs { 1 / 3, 1e300, 5e-324, 2.0 ^ 53, 1e15, math.mininteger } do
+      local back = json.decode(json.encode(number))
+      assert.are.same({ number, math.type(number) }, { back, math.type(back) })
+    end
+  end)
+
+  it("says what is wrong", function()
+    local loop = {}
+    loop[1] = loop
+    assert.fails_with(function() json.decode '{\n"a": }' end, "json_spec.lua", "not valid JSON: line 2")
+    assert.fails_with(function() json.decode(("["):rep(101) .. ("]"):rep(101)) end, "more than 100 deep")
+    assert.fails_with(function() json.decode(("["):rep(1000000)) end, "depth")
+    assert.fails_with(function() json.decode(5) end, "got number")
+    assert.fails_with(function() json.encode(loop) end, "holds itself")
+    assert.fails_with(function() json.encode { 0 / 0 } end, "NaN")
+    assert.fails_with(function() json.encode { print } end, "function")
+    assert.fails_with(function() json.encode "\xff" end, "UTF-8")
+    assert.fails_with(function() json.encode { 1, a = 2 } end, "mixed keys")
+  end)
+end)
