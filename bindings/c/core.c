@@ -1,4 +1,5 @@
 #include "bindings/c/glue.h"
+#include "bindings/c/images.h"
 #include "bindings/c/module.h"
 
 int mxlua_open_core(lua_State *L) {
@@ -18,6 +19,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_files(L);
     mxlua_open_csv(L);
     mxlua_open_json(L);
+    mxlua_open_images(L);
     mxlua_open_viz(L);
     mxlua_open_profiler(L);
     mxlua_open_compile(L);

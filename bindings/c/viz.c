@@ -1,28 +1,22 @@
 /* What mx.viz needs of C: PNG files, and the arithmetic in a graph. */
-#include <png.h>
-
 #include "autograd/trace/trace.h"
 #include "bindings/c/graphs.h"
+#include "bindings/c/images.h"
 
 enum { MOST_PNG_BYTES = 1 << 30 }; /* libpng sizes its buffers in 32 bits. */
 
 /* encode_png(pixels): the bytes of a file, from an array of (height, width, channels). */
 static int l_encode_png(lua_State *L) {
-    static const png_uint_32 formats[] = {PNG_FORMAT_GRAY, PNG_FORMAT_GA, PNG_FORMAT_RGB, PNG_FORMAT_RGBA};
     const mx_shape shape = mxlua_check_array(L, 1, "save")->shape;
     const int64_t size = mx_shape_size(&shape), *dims = shape.dims;
-    if (shape.rank != 3 || size == 0 || size > MOST_PNG_BYTES || dims[2] > MX_COUNT(formats))
+    if (shape.rank != 3 || size == 0 || size > MOST_PNG_BYTES || dims[2] > 4)
         mxlua_raise(L, "save: expected (height, width, channels) of at most 1 GiB, got %s", MX_SHAPE_TEXT(&shape));
-    png_image image = {.version = PNG_IMAGE_VERSION,
-                       .height = (png_uint_32)dims[0],
-                       .width = (png_uint_32)dims[1],
-                       .format = formats[dims[2] - 1]};
-    png_alloc_size_t length = PNG_IMAGE_PNG_SIZE_MAX(image);
-    char *pixels = lua_newuserdatauv(L, (size_t)size, 0), *file = lua_newuserdatauv(L, length, 0);
-    mxlua_check(L, mx_ndarray_read(mxlua_check_array(L, 1, "save"), pixels, MX_UINT8, size));
-    if (!png_image_write_to_memory(&image, file, &length, false, pixels, 0, NULL))
-        mxlua_raise(L, "save: %s", image.message);
-    lua_pushlstring(L, file, length);
+    mx_buffer *file = mxlua_new_buffer(L);
+    const mx_image image =
+        mx_image_over(lua_newuserdatauv(L, (size_t)size, 0), (int)dims[1], (int)dims[0], (int)dims[2]);
+    mxlua_check(L, mx_ndarray_read(mxlua_check_array(L, 1, "save"), image.pixels, MX_UINT8, size));
+    if (mx_png_encode(&image, file) != MX_OK) mxlua_raise_last_error(L, "save");
+    mxlua_push_buffer(L, file);
     return 1;
 }
 

@@ -37,6 +37,7 @@ local modules = {
   data = "mx.data",
   flags = "mx.flags",
   graph = "mx.graph",
+  image = "mx.image",
   init = "mx.init",
   io = "mx.io",
   json = "mx.json",

@@ -1,0 +1,151 @@
+/* JPEG, through libjpeg. Its errors jump back to the function here that called it, and no further. */
+#include <setjmp.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <jpeglib.h> /* After <stdio.h>, which it needs. */
+
+#include <jerror.h>
+
+#include "ndarray/core/watch.h"
+#include "ndarray/image/codec.h"
+
+enum { MOST_SCANS = 500, EXIF_MARKER = JPEG_APP0 + 1, OUTPUT_STEP = 1 << 16 };
+
+typedef struct guard {
+    struct jpeg_error_mgr errors; /* First, so that libjpeg's pointer to it leads here. */
+    jmp_buf escape;
+    mx_status status;
+} guard;
+
+static void require(j_common_ptr codec, mx_status status) {
+    guard *g = (guard *)codec->err;
+    g->status = status;
+    if (status != MX_OK) longjmp(g->escape, 1);
+}
+
+static void on_error(j_common_ptr codec) {
+    char reason[JMSG_LENGTH_MAX];
+    codec->err->format_message(codec, reason);
+    if (codec->err->msg_code == JERR_OUT_OF_MEMORY) require(codec, mx_fail(MX_ERR_MEMORY, "out of memory"));
+    if (codec->err->msg_code == JWRN_JPEG_EOF) require(codec, mx_fail(MX_ERR_FORMAT, "the JPEG data is cut short"));
+    const char *context = codec->is_decompressor ? "the JPEG data is damaged or unsupported: " : "";
+    require(codec, mx_fail(MX_ERR_FORMAT, "%s%s", context, reason));
+}
+
+/* After these warnings libjpeg would make pixels up. The others are about harmless oddities that cameras write. */
+static void on_message(j_common_ptr codec, int level) {
+    const int code = codec->err->msg_code;
+    if (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC)
+        on_error(codec);
+}
+
+static struct jpeg_error_mgr *arm(guard *g) {
+    jpeg_std_error(&g->errors);
+    g->errors.error_exit = on_error;
+    g->errors.emit_message = on_message;
+    g->status = MX_OK;
+    return &g->errors;
+}
+
+/* Each scan of a progressive file costs a pass over the whole image, and takes only a few bytes. */
+static void on_progress(j_common_ptr codec) {
+    if (((j_decompress_ptr)codec)->input_scan_number > MOST_SCANS)
+        require(codec, mx_fail(MX_ERR_FORMAT, "expected a JPEG image of at most %d scans, got more", MOST_SCANS));
+    require(codec, mx_check_interrupt());
+}
+
+/* In place. Inks are stored inverted, as Adobe's programs write them. */
+static void inks_to_rgb(mx_image *image) {
+    uint8_t *end = mx_image_row(image, image->height);
+    for (uint8_t *inks = image->pixels; inks < end; inks += 4)
+        for (int c = 0; c < 3; c++) inks[c] = (uint8_t)((inks[c] * inks[3] + 127) / 255);
+    image->channels = 3;
+}
+
+static J_COLOR_SPACE output_space(J_COLOR_SPACE stored, mx_colors wanted) {
+    if (stored == JCS_CMYK || stored == JCS_YCCK) return JCS_CMYK;
+    const bool is_grey = wanted == MX_COLORS_GREY || (wanted == MX_COLORS_AS_STORED && stored == JCS_GRAYSCALE);
+    return is_grey ? JCS_GRAYSCALE : JCS_RGB;
+}
+
+static void read_image(j_decompress_ptr codec, mx_decoding how, mx_image *image) {
+    static const char exif_name[] = "Exif\0";
+    if (how.is_oriented) jpeg_save_markers(codec, EXIF_MARKER, UINT16_MAX);
+    jpeg_read_header(codec, TRUE);
+    codec->out_color_space = output_space(codec->jpeg_color_space, how.colors);
+    jpeg_calc_output_dimensions(codec);
+    /* Ours comes first, so that a limit on memory also holds back libjpeg's buffers, which are in proportion. */
+    require((j_common_ptr)codec,
+            mx_image_create(codec->output_width, codec->output_height, codec->output_components, image));
+    jpeg_start_decompress(codec);
+    while (codec->output_scanline < codec->output_height)
+        jpeg_read_scanlines(codec, &(JSAMPROW){mx_image_row(image, (int)codec->output_scanline)}, 1);
+    if (codec->out_color_space == JCS_CMYK) inks_to_rgb(image);
+    for (jpeg_saved_marker_ptr marker = codec->marker_list; marker; marker = marker->next)
+        if (marker->data_length > sizeof exif_name && memcmp(marker->data, exif_name, sizeof exif_name) == 0) {
+            mx_image_orient(image, marker->data + sizeof exif_name, marker->data_length - sizeof exif_name);
+            break;
+        }
+    jpeg_finish_decompress(codec);
+}
+
+/* What changes after setjmp lives in the caller, where a jump leaves it intact. */
+static void try_reading(j_decompress_ptr codec, const uint8_t *bytes, size_t size, mx_decoding how, mx_image *image) {
+    if (setjmp(((guard *)codec->err)->escape)) return;
+    struct jpeg_progress_mgr progress = {.progress_monitor = on_progress};
+    jpeg_create_decompress(codec);
+    codec->progress = &progress;
+    jpeg_mem_src(codec, bytes, size);
+    read_image(codec, how, image);
+    codec->progress = NULL;
+}
+
+mx_status mx_jpeg_decode(const uint8_t *bytes, size_t size, mx_decoding how, mx_image *image) {
+    guard g;
+    struct jpeg_decompress_struct codec = {.err = arm(&g)};
+    try_reading(&codec, bytes, size, how, image);
+    jpeg_destroy_decompress(&codec);
+    return g.status;
+}
+
+static void grow_output(j_compress_ptr codec) {
+    mx_buffer *file = codec->client_data;
+    require((j_common_ptr)codec, mx_buffer_extend(file, OUTPUT_STEP));
+    codec->dest->next_output_byte = file->data + file->size - OUTPUT_STEP;
+    codec->dest->free_in_buffer = OUTPUT_STEP;
+}
+
+static boolean on_full_output(j_compress_ptr codec) {
+    grow_output(codec);
+    return TRUE;
+}
+
+static void trim_output(j_compress_ptr codec) { ((mx_buffer *)codec->client_data)->size -= codec->dest->free_in_buffer; }
+
+static void try_writing(j_compress_ptr codec, struct jpeg_destination_mgr *output, const mx_image *image, int quality) {
+    if (setjmp(((guard *)codec->err)->escape)) return;
+    jpeg_create_compress(codec);
+    codec->dest = output;
+    codec->image_width = image->width;
+    codec->image_height = image->height;
+    codec->input_components = image->channels;
+    codec->in_color_space = image->channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
+    jpeg_set_defaults(codec);
+    jpeg_set_quality(codec, quality, TRUE);
+    jpeg_start_compress(codec, TRUE);
+    for (int y = 0; y < image->height; y++) jpeg_write_scanlines(codec, &(JSAMPROW){mx_image_row(image, y)}, 1);
+    jpeg_finish_compress(codec);
+}
+
+mx_status mx_jpeg_encode(const mx_image *image, int quality, mx_buffer *file) {
+    if (image->channels != 1 && image->channels != 3)
+        return mx_fail(MX_ERR_SHAPE, "expected 1 or 3 channels for JPEG, got %d", image->channels);
+    guard g;
+    struct jpeg_destination_mgr output = {
+        .init_destination = grow_output, .empty_output_buffer = on_full_output, .term_destination = trim_output};
+    struct jpeg_compress_struct codec = {.err = arm(&g), .client_data = file};
+    try_writing(&codec, &output, image, quality);
+    jpeg_destroy_compress(&codec);
+    return g.status;
+}

@@ -1,0 +1,225 @@
+/* Every filter is separable: a row is resampled once, into a ring, and each output row is a sum over that ring. */
+#include "ndarray/image/resize.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "ndarray/image/simd.h"
+
+enum { LANES = 4, WEIGHT_BITS = 22, SPARE_BITS = 6, SHORT_WEIGHT_BITS = 15 };
+typedef int32_t pixel_lanes __attribute__((vector_size(LANES * sizeof(int32_t)), aligned(4), may_alias));
+
+/* Output i is the sum over k < count[i] of weights[i * most + k] times input first[i] + k. */
+typedef struct axis {
+    int from, to, most;
+    int32_t *first, *count, *weights;
+} axis;
+
+typedef struct plan {
+    mx_filter filter;
+    axis across, down;
+    size_t length; /* Of a row of the ring, with room for the lanes that pass its last pixel. */
+    int32_t *source, *ring, *sums;
+} plan;
+
+static bool is_smooth(mx_filter filter) { return filter >= MX_FILTER_SMOOTH_BOX; }
+
+static double sinc(double x) { return x == 0 ? 1 : sin(x * M_PI) / (x * M_PI); }
+
+static double cubic(double x, double a) {
+    return x < 1 ? ((a + 2) * x - (a + 3)) * x * x + 1 : x < 2 ? (((x - 5) * x + 8) * x - 4) * a : 0;
+}
+
+static const double radii[MX_FILTERS] = {0.5, 1, 2, 1, 4, 0.5, 1, 2, 3};
+
+static double kernel_at(mx_filter filter, double x) {
+    switch (filter) {
+    case MX_FILTER_SMOOTH_BOX: return x > -0.5 && x <= 0.5;
+    case MX_FILTER_CUBIC: return cubic(fabs(x), -0.75);
+    case MX_FILTER_SMOOTH_CUBIC: return cubic(fabs(x), -0.5);
+    case MX_FILTER_LANCZOS:
+    case MX_FILTER_SMOOTH_LANCZOS: return fabs(x) < radii[filter] ? sinc(x) * sinc(x / radii[filter]) : 0;
+    default: return fmax(1 - fabs(x), 0);
+    }
+}
+
+static axis axis_of(int from, int to, mx_filter filter) {
+    const double stretch = is_smooth(filter) || filter == MX_FILTER_AREA ? fmax((double)from / to, 1) : 1;
+    return (axis){.from = from, .to = to, .most = (int)mx_min(2 * (int64_t)ceil(radii[filter] * stretch) + 1, from)};
+}
+
+/* Pillow drops the taps that fall outside, and rounds each weight by itself. */
+static void weigh_smoothly(const axis *a, mx_filter filter, int position, int i) {
+    const double scale = (double)a->from / a->to, stretch = fmax(scale, 1), shrink = 1 / stretch;
+    const double center = (position + 0.5) * scale, radius = radii[filter] * stretch;
+    const int first = (int)fmax(center - radius + 0.5, 0), count = (int)fmin(center + radius + 0.5, a->from) - first;
+    double total = 0;
+    for (int k = 0; k < count; k++) total += kernel_at(filter, (first + k - center + 0.5) * shrink);
+    for (int k = 0; k < count; k++) {
+        const double weight = kernel_at(filter, (first + k - center + 0.5) * shrink) / (total == 0 ? 1 : total);
+        a->weights[(size_t)i * a->most + k] = (int32_t)round(weight * (1 << WEIGHT_BITS));
+    }
+    a->first[i] = first;
+    a->count[i] = count;
+}
+
+/* The weight of input `tap` for the output that covers [begin, end). */
+static double plain_weight(mx_filter filter, double begin, double end, int tap) {
+    if (filter == MX_FILTER_AREA) return fmax(fmin(end, tap + 1) - fmax(begin, tap), 0);
+    return filter == MX_FILTER_NEAREST ? 1 : kernel_at(filter, tap + 0.5 - (begin + end) / 2);
+}
+
+/* OpenCV repeats the edge. Rounding the running total keeps the sum of many small weights at one. */
+static void weigh_plainly(const axis *a, mx_filter filter, bool shrinks, int bits, int position, int i) {
+    const double scale = 1 / ((double)a->to / a->from), begin = position * scale;
+    /* Unless both axes shrink, its area filter reaches no further than the next pixel. */
+    int low = (int)begin, high = low;
+    const double end = begin + scale;
+    if (filter == MX_FILTER_AREA) {
+        high = shrinks ? (int)ceil(end) - 1 : low + 1;
+    } else if (filter != MX_FILTER_NEAREST) {
+        low = (int)floor((begin + end) / 2 - 0.5) + 1 - (int)radii[filter];
+        high = low + 2 * (int)radii[filter] - 1;
+    }
+    const int first = (int)mx_min(mx_max(low, 0), a->from - 1), last = (int)mx_min(high, a->from - 1);
+    int32_t *weights = memset(a->weights + (size_t)i * a->most, 0, a->most * sizeof *weights), given = 0;
+    double total = filter == MX_FILTER_AREA ? scale : 0, so_far = 0;
+    for (int tap = low; tap <= high && filter != MX_FILTER_AREA; tap++) total += plain_weight(filter, begin, end, tap);
+    for (int tap = low; tap <= high; tap++) {
+        so_far += plain_weight(filter, begin, end, tap);
+        const int32_t due = tap == high ? 1 << bits : (int32_t)round(so_far / total * (1 << bits));
+        weights[mx_min(mx_max(tap, first), last) - first] += due - given;
+        given = due;
+    }
+    a->first[i] = first;
+    a->count[i] = last - first + 1;
+}
+
+static int32_t *claim(int32_t *workspace, size_t *used, size_t count) {
+    *used += count;
+    return workspace ? workspace + *used - count : NULL;
+}
+
+/* Gives the bytes that the plan needs. With a workspace, it also points into that. */
+static size_t lay_out(plan *p, const mx_resize *resize, const mx_image *from, int32_t *workspace) {
+    *p = (plan){.filter = resize->filter,
+                .across = axis_of(from->width, resize->width, resize->filter),
+                .down = axis_of(from->height, resize->height, resize->filter),
+                .length = (size_t)resize->window.width * from->channels + LANES};
+    size_t used = 0;
+    for (int i = 0; i < 2; i++) {
+        axis *a = i ? &p->down : &p->across;
+        const size_t outputs = i ? resize->window.height : resize->window.width;
+        a->first = claim(workspace, &used, outputs);
+        a->count = claim(workspace, &used, outputs);
+        a->weights = claim(workspace, &used, outputs * a->most);
+    }
+    p->source = claim(workspace, &used, (size_t)from->width * from->channels + LANES);
+    p->ring = claim(workspace, &used, p->down.most * p->length);
+    p->sums = claim(workspace, &used, p->length);
+    return used * sizeof *workspace;
+}
+
+MX_IMAGE_INLINE int32_t to_byte(int32_t value) { return value < 0 ? 0 : value > UINT8_MAX ? UINT8_MAX : value; }
+
+MX_IMAGE_INLINE void widen_row(int32_t *restrict to, const mx_image *from, int y, int begin, int end) {
+    const uint8_t *restrict row = mx_image_row(from, y);
+    const ptrdiff_t channels = from->channels, stride = from->column_stride;
+    if (stride == channels)
+        for (ptrdiff_t i = begin * channels; i < end * channels; i++) to[i] = row[i];
+    else
+        for (ptrdiff_t x = begin; x < end; x++)
+            for (ptrdiff_t c = 0; c < channels; c++) to[x * channels + c] = row[x * stride + c];
+}
+
+/* Channels go in lanes. Those that pass a pixel's end compute rubbish, which the next pixel overwrites. Pillow rounds
+ * to bytes between the passes, and OpenCV does not. */
+MX_IMAGE_INLINE void resample_row(int32_t *restrict to, const plan *p, ptrdiff_t width, ptrdiff_t channels) {
+    const axis a = p->across;
+    const int32_t *source = p->source;
+    const int shift = is_smooth(p->filter) ? WEIGHT_BITS : WEIGHT_BITS - SPARE_BITS;
+    for (ptrdiff_t x = 0; x < width; x++)
+        for (ptrdiff_t c = 0; c < channels; c += LANES) {
+            const int32_t *weights = a.weights + x * a.most, *taps = source + a.first[x] * channels + c;
+            pixel_lanes sum = (pixel_lanes){0} + (1 << (shift - 1));
+            for (ptrdiff_t k = 0; k < a.count[x]; k++) sum += *(const pixel_lanes *)(taps + k * channels) * weights[k];
+            *(pixel_lanes *)(to + x * channels + c) = sum >> shift;
+        }
+    if (is_smooth(p->filter))
+        for (ptrdiff_t i = 0; i < width * channels; i++) to[i] = to_byte(to[i]);
+}
+
+MX_IMAGE_INLINE void sum_rows(uint8_t *restrict to, const plan *p, int y) {
+    const int shift = is_smooth(p->filter) ? WEIGHT_BITS : SPARE_BITS + SHORT_WEIGHT_BITS;
+    const size_t length = p->length - LANES;
+    int32_t *restrict sums = p->sums;
+    for (size_t i = 0; i < length; i++) sums[i] = 1 << (shift - 1);
+    for (int k = 0; k < p->down.count[y]; k++) {
+        const int32_t *restrict row = p->ring + (p->down.first[y] + k) % p->down.most * p->length;
+        const int32_t weight = p->down.weights[(size_t)y * p->down.most + k];
+        for (size_t i = 0; i < length; i++) sums[i] += row[i] * weight;
+    }
+    for (size_t i = 0; i < length; i++) to[i] = (uint8_t)to_byte(sums[i] >> shift);
+}
+
+MX_IMAGE_INLINE void resample(const mx_image *to, const plan *p, const mx_image *from) {
+    const int last = to->width - 1, begin = p->across.first[0], end = p->across.first[last] + p->across.count[last];
+    for (int y = 0, next = 0; y < to->height; y++) {
+        for (next = (int)mx_max(next, p->down.first[y]); next < p->down.first[y] + p->down.count[y]; next++) {
+            int32_t *row = p->ring + next % p->down.most * p->length;
+            widen_row(p->source, from, next, begin, end);
+            if (from->channels == 3)
+                resample_row(row, p, to->width, 3);
+            else
+                resample_row(row, p, to->width, from->channels);
+        }
+        sum_rows(mx_image_row(to, y), p, y);
+    }
+}
+
+MX_IMAGE_AVX2 static void resample_avx2(const mx_image *to, const plan *p, const mx_image *from) {
+    resample(to, p, from);
+}
+
+size_t mx_resize_workspace(const mx_resize *resize, const mx_image *from) {
+    return lay_out(&(plan){0}, resize, from, NULL);
+}
+
+void mx_resize_into(const mx_image *to, const mx_resize *resize, const mx_image *from, void *workspace) {
+    plan p;
+    lay_out(&p, resize, from, workspace);
+    const bool shrinks = resize->width <= from->width && resize->height <= from->height;
+    for (int x = 0; x < to->width; x++)
+        if (is_smooth(p.filter))
+            weigh_smoothly(&p.across, p.filter, resize->window.left + x, x);
+        else
+            weigh_plainly(&p.across, p.filter, shrinks, WEIGHT_BITS, resize->window.left + x, x);
+    for (int y = 0; y < to->height; y++)
+        if (is_smooth(p.filter))
+            weigh_smoothly(&p.down, p.filter, resize->window.top + y, y);
+        else
+            weigh_plainly(&p.down, p.filter, shrinks, SHORT_WEIGHT_BITS, resize->window.top + y, y);
+    if (mx_simd_level() >= MX_SIMD_AVX2)
+        resample_avx2(to, &p, from);
+    else
+        resample(to, &p, from);
+}
+
+mx_status mx_image_resize(mx_image *image, const mx_resize *resize) {
+    if (resize->width == image->width && resize->height == image->height) {
+        mx_image_crop(image, resize->window);
+        return MX_OK;
+    }
+    mx_image resized;
+    MX_TRY(mx_image_create(resize->window.width, resize->window.height, image->channels, &resized));
+    void *workspace = mx_alloc(mx_resize_workspace(resize, image));
+    if (!workspace) {
+        mx_image_free(&resized);
+        return MX_ERR_MEMORY;
+    }
+    mx_resize_into(&resized, resize, image, workspace);
+    mx_free(workspace);
+    mx_image_free(image);
+    *image = resized;
+    return MX_OK;
+}

@@ -1,0 +1,18 @@
+/* A run of bytes that grows. */
+#pragma once
+
+#include "ndarray/core/alloc.h"
+#include "ndarray/core/error.h"
+
+/* Zeroed, it is empty. Its owner frees `data` with mx_free, also after a failure. */
+typedef struct mx_buffer {
+    uint8_t *data;
+    size_t size, capacity;
+} mx_buffer;
+
+/* Adds `count` unspecified bytes at the end. */
+static inline mx_status mx_buffer_extend(mx_buffer *bytes, size_t count) {
+    if (!mx_reserve(&bytes->data, &bytes->capacity, bytes->size + count, 1)) return MX_ERR_MEMORY;
+    bytes->size += count;
+    return MX_OK;
+}
