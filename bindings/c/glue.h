@@ -43,6 +43,9 @@ mx_ndarray **mxlua_array_slot(lua_State *L, int index);
 /* Borrowed. Any Lua allocation may run a finalizer that frees the array, so fetch it after the last of those. */
 mx_ndarray *mxlua_check_array(lua_State *L, int index, const char *who);
 
+/* That one refuses a sparse array. This one is for code that copes with them, as mx_array_assign does. */
+mx_ndarray *mxlua_check_any_storage(lua_State *L, int index, const char *who);
+
 /* The same, for code that only hands the array to operators or looks at its type. Unlike mxlua_check_array, this lets
  * stand-ins pass, and any array while tracing. */
 mx_ndarray *mxlua_check_operand(lua_State *L, int index, const char *who);
@@ -53,6 +56,7 @@ void mxlua_fetch_operands(lua_State *L, int list, int count, bool may_be_absent,
 void mxlua_push_context(lua_State *L, mx_context ctx);
 mx_context mxlua_opt_context(lua_State *L, int index, const char *who); /* nil is cpu(0). */
 mx_dtype mxlua_opt_dtype(lua_State *L, int index, mx_dtype preset, const char *who);
+mx_layout mxlua_opt_stype(lua_State *L, int index, const char *who); /* nil is "default". */
 void mxlua_push_shape(lua_State *L, const mx_shape *shape);
 mx_shape mxlua_check_shape(lua_State *L, int index, const char *who);         /* A list, or one number. */
 mx_shape mxlua_check_partial_shape(lua_State *L, int index, const char *who); /* It may hold -1. */
@@ -117,6 +121,7 @@ void mxlua_open_values(lua_State *L);
 void mxlua_open_collector(lua_State *L);
 void mxlua_open_arrays(lua_State *L);
 void mxlua_open_tables(lua_State *L);
+void mxlua_open_sparse(lua_State *L);
 void mxlua_open_operators(lua_State *L);
 void mxlua_open_dispatch(lua_State *L);
 void mxlua_open_arithmetic(lua_State *L);

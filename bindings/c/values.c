@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "bindings/c/glue.h"
+#include "ndarray/core/sparse.h"
 #include "ops/core/invoke.h"
 
 #define CONTEXT "mx.Context"
@@ -112,7 +113,7 @@ mx_ndarray *mxlua_check_operand(lua_State *L, int index, const char *who) {
     return *slot;
 }
 
-mx_ndarray *mxlua_check_array(lua_State *L, int index, const char *who) {
+mx_ndarray *mxlua_check_any_storage(lua_State *L, int index, const char *who) {
     mx_ndarray *array = mxlua_check_operand(L, index, who);
     if (mx_current_interceptor())
         mxlua_raise(L,
@@ -120,6 +121,12 @@ mx_ndarray *mxlua_check_array(lua_State *L, int index, const char *who) {
                     "into its plan; return the array, and read it outside",
                     who);
     if (mx_array_check_real(array) != MX_OK) mxlua_raise_last_error(L, who);
+    return array;
+}
+
+mx_ndarray *mxlua_check_array(lua_State *L, int index, const char *who) {
+    mx_ndarray *array = mxlua_check_any_storage(L, index, who);
+    if (mx_array_check_dense(array) != MX_OK) mxlua_raise_last_error(L, who);
     return array;
 }
 
@@ -157,6 +164,13 @@ mx_dtype mxlua_opt_dtype(lua_State *L, int index, mx_dtype preset, const char *w
         mxlua_raise(L, "%s: expected a dtype such as \"float32\", got %s", who, mxlua_type_name(L, index));
     if (mx_dtype_parse(lua_tostring(L, index), &preset) != MX_OK) mxlua_raise_last_error(L, who);
     return preset;
+}
+
+mx_layout mxlua_opt_stype(lua_State *L, int index, const char *who) {
+    mx_layout stype = MX_PLAIN;
+    if (!lua_isnoneornil(L, index) && mx_stype_parse(mxlua_check_text(L, index, who, "storage type"), &stype) != MX_OK)
+        mxlua_raise_last_error(L, who);
+    return stype;
 }
 
 void mxlua_push_shape(lua_State *L, const mx_shape *shape) {

@@ -4,6 +4,7 @@
 
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/error.h"
+#include "ndarray/core/sparse.h"
 
 mx_status mx_array_over(mx_storage *storage, size_t offset, const mx_shape *shape, mx_dtype dtype, mx_context ctx,
                         mx_ndarray **out) {
@@ -78,10 +79,16 @@ mx_status mx_array_check_real(const mx_ndarray *array) {
                    MX_SHAPE_TEXT(&array->shape));
 }
 
+mx_status mx_array_check_dense(const mx_ndarray *array) {
+    if (!mx_array_is_sparse(array)) return MX_OK;
+    return mx_fail(MX_ERR_UNSUPPORTED, "expected a dense array, got a %s one of shape %s; convert it with tostype",
+                   mx_stype_name(array->storage->layout), MX_SHAPE_TEXT(&array->shape));
+}
+
 /* Between two contexts, the host does the rearranging and converting. */
 static mx_status transfer(const mx_tensor *to, mx_context to_ctx, const mx_tensor *from, mx_context from_ctx) {
-    if (to_ctx.type == from_ctx.type && (to_ctx.type == MX_CPU || to_ctx.id == from_ctx.id))
-        return mx_device_assign(to_ctx, to, from);
+    if (to_ctx.type == MX_CPU && from_ctx.type == MX_CPU) return mx_sparse_assign(to, from);
+    if (mx_context_equal(to_ctx, from_ctx)) return mx_device_assign(to_ctx, to, from);
     if (to->dtype == from->dtype && to->layout == from->layout)
         return mx_device_copy(to->data, to_ctx, from->data, from_ctx, mx_tensor_bytes(to));
     mx_tensor on_host = from_ctx.type == MX_CPU ? *to : *from;
@@ -109,6 +116,7 @@ static mx_status transfer_through_copy(const mx_tensor *to, mx_context to_ctx, c
 
 mx_status mx_array_make_plain(mx_ndarray *array) {
     if (!array->storage || array->storage->layout == MX_PLAIN) return MX_OK;
+    MX_TRY(mx_array_check_dense(array));
     const mx_tensor stored = mx_array_tensor(array);
     mx_tensor plain = stored;
     plain.layout = MX_PLAIN;
@@ -135,14 +143,16 @@ mx_status mx_array_assign(mx_ndarray *to, const mx_ndarray *from) {
     const mx_tensor target = mx_array_tensor(to), source = mx_array_tensor(from);
     MX_TRY(mx_array_check_writable(to));
     mx_array_touch(to);
-    return (mx_arrays_overlap(to, from) ? transfer_through_copy : transfer)(&target, to->ctx, &source, from->ctx);
+    const bool needs_copy = !mx_array_is_sparse(to) && mx_arrays_overlap(to, from);
+    return (needs_copy ? transfer_through_copy : transfer)(&target, to->ctx, &source, from->ctx);
 }
 
 mx_status mx_array_fill(mx_ndarray *array, double value) {
     const mx_tensor target = mx_array_tensor(array);
     MX_TRY(mx_array_check_writable(array));
+    if (value != 0) MX_TRY(mx_array_check_dense(array));
     mx_array_touch(array);
-    return mx_device_fill(&target, array->ctx, value);
+    return mx_array_is_sparse(array) ? mx_sparse_clear(&target) : mx_device_fill(&target, array->ctx, value);
 }
 
 static mx_status check_buffer(const mx_ndarray *array, mx_dtype dtype, int64_t count) {

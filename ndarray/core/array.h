@@ -26,6 +26,8 @@ struct mx_ndarray {
 /* The caller owns every *out below. Contents are unspecified unless the name says otherwise. */
 mx_status mx_array_new(const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_ndarray **out);
 mx_status mx_array_zeros(const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_ndarray **out);
+/* In any layout. A sparse array starts as zeros. */
+mx_status mx_array_new_as(const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_layout layout, mx_ndarray **out);
 
 /* An array over `storage`, which it retains and which may be NULL. */
 mx_status mx_array_over(mx_storage *storage, size_t offset, const mx_shape *shape, mx_dtype dtype, mx_context ctx,
@@ -34,7 +36,7 @@ mx_status mx_array_over(mx_storage *storage, size_t offset, const mx_shape *shap
 /* Shares the elements of `array` from the `first` on, in row-major order, under another shape. It has no history. */
 mx_status mx_array_view(mx_ndarray *array, int64_t first, const mx_shape *shape, mx_ndarray **out);
 
-/* Rearranges channels-last storage, so that the data may be read as row-major. */
+/* Rearranges channels-last storage, so that the data may be read as row-major. Refuses a sparse array. */
 mx_status mx_array_make_plain(mx_ndarray *array);
 
 /* Copies between arrays of one shape, across contexts, dtypes and layouts. They may overlap. */
@@ -45,10 +47,16 @@ static inline size_t mx_array_bytes(const mx_ndarray *a) {
     return (size_t)mx_shape_size(&a->shape) * mx_dtype_size(a->dtype);
 }
 
+static inline mx_layout mx_array_layout(const mx_ndarray *a) { return a->storage ? a->storage->layout : MX_PLAIN; }
+static inline mx_layout mx_array_stype(const mx_ndarray *a) { return mx_stype_of(mx_array_layout(a)); }
+static inline bool mx_array_is_sparse(const mx_ndarray *a) { return mx_is_sparse(mx_array_layout(a)); }
+mx_status mx_array_check_dense(const mx_ndarray *array);
+
+/* These are row-major elements only if the layout is plain. */
 static inline void *mx_array_data(const mx_ndarray *a) { return a->storage ? a->storage->data + a->offset : NULL; }
 
 static inline mx_tensor mx_array_tensor(const mx_ndarray *a) {
-    return (mx_tensor){mx_array_data(a), a->shape, a->dtype, a->storage ? a->storage->layout : MX_PLAIN};
+    return (mx_tensor){mx_array_data(a), a->shape, a->dtype, mx_array_layout(a)};
 }
 
 /* A stand-in is made while tracing. It has a shape, a dtype and a storage that its views share, but no elements. */
@@ -70,6 +78,7 @@ static inline bool mx_array_is_private(const mx_ndarray *a) {
 }
 
 static inline bool mx_arrays_overlap(const mx_ndarray *a, const mx_ndarray *b) {
+    if (mx_array_is_sparse(a) || mx_array_is_sparse(b)) return a->storage == b->storage;
     const uintptr_t a_begin = (uintptr_t)mx_array_data(a), b_begin = (uintptr_t)mx_array_data(b);
     return a_begin && b_begin && a_begin < b_begin + mx_array_bytes(b) && b_begin < a_begin + mx_array_bytes(a);
 }

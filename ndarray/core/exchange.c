@@ -38,7 +38,7 @@ mx_status mx_ndarray_data(mx_ndarray *array, void **data) {
 
 mx_status mx_ndarray_freeze(mx_ndarray *array) {
     if (mx_ndarray_is_frozen(array)) return MX_OK;
-    MX_TRY(mx_array_make_plain(array));
+    if (!mx_array_is_sparse(array)) MX_TRY(mx_array_make_plain(array));
     array->storage->is_frozen = true;
     return MX_OK;
 }

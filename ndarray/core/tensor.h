@@ -4,8 +4,14 @@
 #include "ndarray/core/dtype.h"
 #include "ndarray/core/shape.h"
 
-/* A shape is always (N, C, H, W) to the user. Channels-last stores it in the order N, H, W, C. */
-typedef enum mx_layout { MX_PLAIN, MX_CHANNELS_LAST } mx_layout;
+/* A shape is always (N, C, H, W) to the user. Channels-last stores it in the order N, H, W, C. The data of a sparse
+ * tensor is not its elements: see sparse.h. Only the kernels of ops/sparse ever meet one. */
+typedef enum mx_layout { MX_PLAIN, MX_CHANNELS_LAST, MX_ROW_SPARSE, MX_CSR } mx_layout;
+
+static inline bool mx_is_sparse(mx_layout layout) { return layout >= MX_ROW_SPARSE; }
+
+/* A storage type is as much of a layout as users see. */
+static inline mx_layout mx_stype_of(mx_layout layout) { return mx_is_sparse(layout) ? layout : MX_PLAIN; }
 
 typedef struct mx_tensor {
     void *data;
@@ -35,7 +41,7 @@ static inline mx_axis_split mx_tensor_split(const mx_tensor *t, int64_t axis) {
     return mx_shape_split(&stored, t->layout == MX_CHANNELS_LAST ? stored_at[axis & 3] : axis);
 }
 
-/* The functions below work on host memory, on as many threads as repay it. */
+/* The functions below work on dense host memory, on as many threads as repay it. */
 
 /* to = from, and to += from. The sizes are equal; dtypes may differ, and so may the layouts if the shapes are equal.
  * The two are the same bytes or share none. */

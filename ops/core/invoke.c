@@ -181,7 +181,7 @@ static mx_status copy_across(const mx_invocation *call) {
 
 static mx_status produce(frame *f) {
     const mx_invocation *call = f->call;
-    const mx_inferred inferred = {f->ctx, f->shapes + call->num_in, f->dtypes + call->num_in, is_view(f)};
+    const mx_inferred inferred = {f->ctx, f->shapes + call->num_in, f->dtypes + call->num_in, is_view(f), MX_PLAIN};
     if (thread_interceptor) return thread_interceptor->take(thread_interceptor, call, &inferred, f->made);
     if (inferred.is_view) return mx_array_view(call->in[0], 0, &inferred.shapes[0], &f->made[0]);
     return call->op->flags & MX_OP_CROSSES_CONTEXTS ? copy_across(call) : run(f);

@@ -33,7 +33,8 @@ typedef struct mx_inferred {
     mx_context ctx;
     const mx_shape *shapes;
     const mx_dtype *dtypes;
-    bool is_view; /* Output 0 is to be a view of input 0. */
+    bool is_view;    /* Output 0 is to be a view of input 0. */
+    mx_layout stype; /* Of output 0, unless it is supplied. The others are dense. */
 } mx_inferred;
 
 /* Takes the calls that have passed inference, instead of their kernels. It puts new outputs in `made`. */

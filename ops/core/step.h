@@ -24,6 +24,7 @@ typedef struct mx_step {
     /* Set by preparing. The size holds until the number of threads changes. */
     size_t workspace_bytes, kernel_workspace_at;
     bool has_work;
+    bool is_sparse;    /* An operand is. Such a step allocates as it runs: see ops/sparse/storage.h. */
     bool visits_host;  /* It is on a GPU, which has no kernel for it. Such a step cannot be captured. */
     size_t host_bytes; /* What it then needs on the host instead of a workspace. */
 } mx_step;
