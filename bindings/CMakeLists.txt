@@ -4,3 +4,13 @@ mx_add_layer(bindings ROOMS c USES ${runtime} ${CSV_LIBRARY})
 target_include_directories(mx_bindings SYSTEM PUBLIC ${LUA_INCLUDE_DIRS})
 
 mx_embed_lua(mx_bindings mxlua_sources ${CMAKE_CURRENT_SOURCE_DIR}/lua mx)
+
+# ONNX's messages, for c/onnx.c.
+cmake_path(GET ONNX_SCHEMA PARENT_PATH schema_folder)
+add_custom_command(
+  OUTPUT onnx.pb-c.c onnx.pb-c.h
+  COMMAND ${PROTOC_C} --proto_path=${schema_folder} --c_out=. onnx.proto
+  DEPENDS ${ONNX_SCHEMA}
+  VERBATIM)
+target_sources(mx_bindings PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/onnx.pb-c.c)
+target_link_libraries(mx_bindings PUBLIC PkgConfig::PROTOBUF_C)

@@ -20,6 +20,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_csv(L);
     mxlua_open_json(L);
     mxlua_open_images(L);
+    mxlua_open_onnx(L);
     mxlua_open_viz(L);
     mxlua_open_profiler(L);
     mxlua_open_compile(L);

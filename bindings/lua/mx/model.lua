@@ -105,4 +105,13 @@ function model.init_params(symbol, input_shapes, initializer)
   return arg_params, aux_params
 end
 
+---The graph for inference. Loss heads become their predictions, under the same names; a CTCLoss or
+---softmax_cross_entropy at the end becomes the softmax of its scores; and other outputs that need a label are dropped.
+---@param symbol mx.Symbol
+---@param given? table<string, any> By name, the labels that will be supplied after all.
+---@return mx.Symbol
+function model.predictions(symbol, given)
+  return require "mx.symbol.predictions" (symbol, given or {})
+end
+
 return model

@@ -47,6 +47,7 @@ local modules = {
   model = "mx.model",
   name = "mx.name",
   nn = "mx.nn",
+  onnx = "mx.onnx",
   ops = "mx.ops",
   optimizer = "mx.optimizer",
   cuda = "mx.cuda",

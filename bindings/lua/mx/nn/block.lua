@@ -118,7 +118,7 @@ end
 ---@param ... any path, epoch
 function Block:export(...)
   local o = arguments.read("export", { { "path", arguments.string }, { "epoch", arguments.size, 0 } }, ...)
-  require "mx.nn.export" (self, o.path, o.epoch)
+  require("mx.nn.export").save(self, o.path, o.epoch)
 end
 
 ---What a call computes. It may read its inputs' shapes but not their values, so that it can be traced.

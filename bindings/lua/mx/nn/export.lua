@@ -28,12 +28,12 @@ local function trace_inference(block, inputs)
   end)
 end
 
+local export = {}
+
 ---@param block nn.Block
----@param prefix string
----@param epoch integer
-return function(block, prefix, epoch)
-  local inputs = rawget(block, "_last_inputs")
-      or errors.raise("export: call the block once first, so that the shapes of its inputs are known")
+---@param inputs table As for `trace_inference`.
+---@return mx.Symbol symbol, table<string, mx.NDArray> arrays Its parameters and constants.
+function export.trace(block, inputs)
   local traced, ports = trace_inference(block, inputs)
 
   local names = {}
@@ -55,8 +55,18 @@ return function(block, prefix, epoch)
       arrays[name] = port.array
     end
   end
+  return traced(variables), arrays
+end
 
-  local symbol, states = traced(variables), {}
+---@param block nn.Block
+---@param prefix string
+---@param epoch integer
+function export.save(block, prefix, epoch)
+  local inputs = rawget(block, "_last_inputs")
+      or errors.raise("export: call the block once first, so that the shapes of its inputs are known")
+  local states, symbol, arrays = {}, export.trace(block, inputs)
   for _, name in ipairs(symbol:list_auxiliary_states()) do states[name], arrays[name] = arrays[name], nil end
   model.save_checkpoint(prefix, epoch, symbol, arrays, states)
 end
+
+return export

@@ -1,0 +1,185 @@
+-- Turns a symbol into ONNX's nodes. What depends only on parameters is computed now, and the rest goes to converters.
+local Builder = require "mx.onnx.builder"
+local core = require "mx.core"
+local errors = require "mx.errors"
+local ops = require "mx.ops"
+local typing = require "mx.onnx.typing"
+
+---Is given a node's attributes and inputs, and returns its outputs, which are then cast to their dtypes.
+---@alias mx.onnx.Converter fun(g: mx.onnx.Builder, attrs: table<string, any>, ...: mx.onnx.Value): ...
+
+local converters = {} ---@type table<string, mx.onnx.Converter>
+for family in ("attention detection elementwise index layers random reduce sequence shape windows"):gmatch "%a+" do
+  for name, converter in pairs(require("mx.onnx.operators." .. family)) do converters[name] = converter end
+end
+
+local MOST_NAMED = 3
+local SMALL = 4096 -- A constant of this many elements is saved even if it is made from fewer.
+local NOT_FINITE = { inf = math.huge, ["-inf"] = -math.huge, nan = 0 / 0 }
+
+local function parse_number(text) return tonumber(text) or NOT_FINITE[text] or false end
+
+local function parse_list(text)
+  local list = {}
+  for item in text:gmatch "[^(), ]+" do list[#list + 1] = parse_number(item) end
+  return list
+end
+
+local PARSERS = {
+  boolean = function(text) return text == "True" end,
+  integer = parse_number,
+  number = parse_number,
+  integers = parse_list,
+  numbers = parse_list,
+}
+
+---With the defaults filled in. None is nil, or an empty list, or false as an item.
+local function attributes_of(node, info)
+  local attrs = {}
+  for _, attribute in ipairs(info.attributes) do
+    local text, parse = node.attrs[attribute.name] or attribute.default, PARSERS[attribute.type] or tostring
+    if text and text ~= "None" then
+      attrs[attribute.name] = parse(text)
+    elseif parse == parse_list then
+      attrs[attribute.name] = {}
+    end
+  end
+  return attrs
+end
+
+---@return number size Infinite if a length is free.
+local function size_of(shape)
+  local size = 1
+  for _, length in ipairs(shape) do
+    if type(length) == "string" then return math.huge end
+    size = size * length
+  end
+  return size
+end
+
+local function is_worth_computing(node, info, inputs)
+  local size, available = size_of(node.outputs[1].shape), 0
+  for _, input in ipairs(inputs) do
+    if not input.array or (input.readers or 0) > 1 and input.array.size > SMALL and size > SMALL then
+      if not input.array or converters[node.op] then return false end -- A shared weight is saved once.
+    end
+    available = available + input.array.size
+  end
+  if info.random or info.mutates[1] or size == math.huge then return false end
+  return size <= math.max(available, SMALL) or not converters[node.op]
+end
+
+local function compute(g, flat, number, inputs)
+  local arrays = {}
+  for i, input in ipairs(inputs) do arrays[i] = input.array end
+  local made, results = flat:call(number, nil, arrays), {}
+  for i, array in ipairs(core.is_array(made) and { made } or made) do results[i] = g:constant(array) end
+  return table.unpack(results)
+end
+
+local function convert_node(g, flat, number, node, inputs)
+  local info, is_typed = ops.info(node.op), node.outputs[1].shape
+  for _, input in ipairs(inputs) do is_typed = is_typed and input.shape end
+  g.name, g.outputs, g.shape, g.dtype = node.name, node.outputs, node.outputs[1].shape, node.outputs[1].dtype
+  if is_typed and is_worth_computing(node, info, inputs) then return compute(g, flat, number, inputs) end
+  if not converters[node.op] then g:refuse "it has no converter" end
+  if is_typed then return converters[node.op](g, attributes_of(node, info), table.unpack(inputs)) end
+end
+
+---Problems, each with the names of the nodes that have it.
+local Problems = {}
+Problems.__index = Problems
+
+function Problems:add(text, name)
+  if not self[text] then self[#self + 1], self[text] = text, {} end
+  table.insert(self[text], errors.show(name))
+end
+
+function Problems:raise()
+  local lines = {}
+  for i, text in ipairs(self) do
+    local names = self[text]
+    local more = #names > MOST_NAMED and (" and %d more"):format(#names - MOST_NAMED) or ""
+    lines[i] = ("\n  %s (%s%s)"):format(text, table.concat(names, ", ", 1, math.min(#names, MOST_NAMED)), more)
+  end
+  errors.raise("export_model: the graph cannot be exported:%s", table.concat(lines))
+end
+
+local function count_readers(nodes, heads)
+  local readers = {}
+  for _, node in ipairs(nodes) do
+    for _, input in ipairs(node.inputs) do readers[input] = (readers[input] or 0) + 1 end
+  end
+  for _, head in ipairs(heads) do readers[head] = (readers[head] or 0) + 1 end
+  return readers
+end
+
+---@class mx.onnx.Graph
+---@field nodes mx.onnx.Node[]
+---@field inputs mx.onnx.Value[]
+---@field outputs mx.onnx.Value[] Each is the result of a node, and is there once.
+
+---@param symbol mx.Symbol
+---@param arrays table<string, mx.NDArray>
+---@param inputs mx.onnx.Inputs
+---@return mx.onnx.Graph
+return function(symbol, arrays, inputs)
+  local nodes, flat = typing.infer(symbol, arrays, inputs)
+  local g, problems, values, by_name, heads = Builder.new(), setmetatable({}, Problems), {}, {}, {}
+  local graph = { nodes = g.nodes, inputs = {}, outputs = {} }
+  for i, head in ipairs(flat:heads()) do heads[i] = nodes[head.node].outputs[head.output] end
+  local readers = count_readers(nodes, heads)
+
+  for _, node in ipairs(nodes) do
+    local name, output = node.name, node.outputs[1]
+    if node.op == "null" and not by_name[name] then
+      by_name[name] = g:value { name = name, dtype = output.dtype, shape = output.shape, readers = readers[output] }
+      if inputs.shapes[name] then
+        g:set_shape(by_name[name], output.shape)
+        table.insert(graph.inputs, by_name[name])
+      elseif arrays[name] then
+        local array = arrays[name].stype == "default" and arrays[name] or arrays[name]:tostype "default"
+        by_name[name].array = array:as_in_context(core.cpu())
+      else
+        problems:add("a variable is neither among the parameters nor given a shape as an input", name)
+      end
+    end
+    values[output] = node.op == "null" and by_name[name] or nil
+  end
+
+  local explained = problems[1] ~= nil -- Whether an unknown shape has a cause that is listed already.
+  for number, node in ipairs(nodes) do
+    if node.op ~= "null" then
+      local operands = {}
+      for i, input in ipairs(node.inputs) do operands[i] = values[input] end
+      local results = { pcall(convert_node, g, flat, number, node, operands) }
+      local failure = not table.remove(results, 1) and table.remove(results)
+      if failure and not failure.reason then error(failure, 0) end
+      if failure then problems:add(("%s: %s"):format(node.op, failure.reason), node.name) end
+      for i, output in ipairs(node.outputs) do
+        local value = results[i] and g:cast(results[i], output.dtype) or g:value { dtype = output.dtype }
+        if readers[output] and not results[i] and not failure and not explained then
+          local reason = output.shape and "its output %d has no converter" or "the shape of its output %d is unknown"
+          problems:add(("%s: %s"):format(node.op, reason:format(i - 1)), node.name)
+          explained = not output.shape
+        end
+        if not value.readers then value.name = output.name end
+        if output.shape and (results[i] or readers[output]) then g:set_shape(value, output.shape) end
+        values[output], value.readers = value, (value.readers or 1) + (readers[output] or 1) - 1
+      end
+    end
+  end
+  if problems[1] then problems:raise() end
+
+  local is_taken = {}
+  for _, value in ipairs(graph.inputs) do is_taken[value] = true end
+  for i, head in ipairs(heads) do
+    local value = values[head]
+    if is_taken[value] or value.array then
+      g.name = head.name
+      value = g:Identity(value)
+    end
+    graph.outputs[i], is_taken[value], value.name, value.shape = value, true, head.name, head.shape
+  end
+  return graph
+end

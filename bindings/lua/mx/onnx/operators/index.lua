@@ -1,0 +1,56 @@
+-- Converters for operators that take indices, which in MXNet may be floats and may be out of range.
+local converters = {} ---@type table<string, mx.onnx.Converter>
+
+---@param mode "clip"|"wrap"|"raise"
+local function positions(g, indices, length, mode)
+  indices = g:cast(indices, "int64")
+  if mode == "raise" then return indices end
+  if type(length) == "string" then length = g:Squeeze(g:ints { length }) end
+  return mode == "wrap" and g:Mod(indices, length) or g:Clip(indices, 0, length - 1)
+end
+
+function converters.Embedding(g, a, indices, weight)
+  return g:Gather(weight, positions(g, indices, a.input_dim, a.strict and "raise" or "clip"))
+end
+
+function converters.take(g, a, x, indices)
+  return g:Gather(x, positions(g, indices, x.shape[g:axis(x, a.axis) + 1], a.mode), { axis = a.axis })
+end
+
+local function pick(g, x, indices, axis, mode)
+  local shape = g:part(x.shape, 1)
+  shape[axis + 1] = 1
+  return g:GatherElements(x, g:reshape(positions(g, indices, x.shape[axis + 1], mode), shape), { axis = axis })
+end
+
+function converters.pick(g, a, x, indices)
+  return g:reshape(pick(g, x, indices, g:axis(x, a.axis or -1), a.strict and "raise" or a.mode), g.shape)
+end
+
+function converters.batch_take(g, _, x, indices)
+  return g:reshape(pick(g, x, indices, #x.shape - 1, "clip"), g.shape)
+end
+
+function converters.gather_nd(g, _, x, indices)
+  local last = #indices.shape - 1
+  return g:reshape(g:GatherND(x, g:move_axis(g:cast(indices, "int64"), last + 1, 0, last)), g.shape)
+end
+
+function converters.one_hot(g, a, indices)
+  local is_on = g:Equal(g:Unsqueeze(g:cast(indices, "int64"), { -1 }), g:range(a.depth))
+  return g:Where(is_on, g:number(g:literal(a.on_value, g.dtype)), a.off_value)
+end
+
+function converters.softmax_cross_entropy(g, _, x, labels)
+  local chances = g:Softmax(x)
+  chances.shape = x.shape
+  return g:reshape(g:Neg(g:ReduceSum(g:Log(g:Max(pick(g, chances, labels, 1, "clip"), 1e-8)))), g.shape)
+end
+
+function converters._contrib_softmax_cross_entropy_with_logits(g, a, x, labels)
+  local logs = g:LogSoftmax(x, { axis = a.axis })
+  logs.shape = x.shape
+  return g:reshape(g:Neg(pick(g, logs, labels, g:axis(x, a.axis), "raise")), g.shape)
+end
+
+return converters

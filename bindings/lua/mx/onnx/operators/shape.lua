@@ -1,0 +1,142 @@
+-- Converters for operators that move elements or make them from a shape. Inference has resolved every reshape code.
+local converters = {} ---@type table<string, mx.onnx.Converter>
+
+for name in ("Reshape _np_reshape _np_squeeze expand_dims reshape_like squeeze"):gmatch "%S+" do
+  converters[name] = function(g, _, x) return g:reshape(x, g.shape) end
+end
+
+function converters.Flatten(g, _, x) return #x.shape > 2 and g:Flatten(x) or g:reshape(x, g.shape) end
+
+local function broadcast(g, _, x)
+  local stretched = {}
+  for axis, length in ipairs(g.shape) do stretched[axis] = length == x.shape[axis] and 1 or length end
+  return g:Expand(x, stretched)
+end
+
+converters.broadcast_to, converters.broadcast_axis, converters.broadcast_like = broadcast, broadcast, broadcast
+
+for name, number in pairs { _zeros = 0, _zeros_without_dtype = 0, zeros_like = 0, _ones = 1, ones_like = 1 } do
+  converters[name] = function(g) return g:full(number, g.shape) end
+end
+
+function converters._full(g, a) return g:full(a.value, g.shape) end
+
+function converters._contrib_arange_like(g, a, x)
+  local steps = g:range(a.axis and g.shape[1] or g:Size(x))
+  if a["repeat"] > 1 then steps = steps / a["repeat"] end
+  local values = g:cast(steps, g.dtype == "float32" and "float32" or "float64") * a.step + a.start
+  return a.axis and values or g:reshape(values, g.shape)
+end
+
+function converters.shape_array(g, _, x) return g:Shape(x) end
+
+function converters.size_array(g, _, x) return g:reshape(g:Size(x), g.shape) end
+
+function converters.transpose(g, a, x)
+  local order = {}
+  for i = 1, #x.shape do order[i] = a.axes[i] and g:axis(x, a.axes[i]) or #x.shape - i end
+  return order[2] and g:Transpose(x, { perm = order }) or x
+end
+
+function converters.SwapAxis(g, a, x)
+  local order, first, second = {}, g:axis(x, a.dim1), g:axis(x, a.dim2)
+  for i = 1, #x.shape do order[i] = i - 1 end
+  order[first + 1], order[second + 1] = second, first
+  return g:Transpose(x, { perm = order })
+end
+
+function converters.Concat(g, a, ...) return g:concat({ ... }, a.dim) end
+
+converters._rnn_param_concat = converters.Concat
+
+function converters.stack(g, a, ...)
+  local parts = { ... }
+  for i, x in ipairs(parts) do parts[i] = g:Unsqueeze(x, { a.axis }) end
+  return g:concat(parts, a.axis)
+end
+
+local function squeezed(g, a, parts)
+  for i, part in ipairs(a.squeeze_axis and parts or {}) do parts[i] = g:reshape(part, g.outputs[i].shape) end
+  return table.unpack(parts)
+end
+
+function converters.SliceChannel(g, a, x)
+  return squeezed(g, a, { g:Split(x, { axis = a.axis, outputs = #g.outputs }) })
+end
+
+function converters._split_v2(g, a, x)
+  if a.sections > 0 then return converters.SliceChannel(g, a, x) end
+  local parts = {}
+  for i, start in ipairs(a.indices) do
+    parts[i] = g:Slice(x, { start }, { a.indices[i + 1] or math.maxinteger }, { a.axis })
+  end
+  return squeezed(g, a, parts)
+end
+
+local function slice(g, a, x)
+  local starts, ends, axes, steps = {}, {}, {}, {}
+  for i = 1, #a.begin do
+    axes[i], steps[i] = i - 1, a.step[i] or 1
+    starts[i] = a.begin[i] or steps[i] > 0 and 0 or -1
+    ends[i] = a["end"][i] or steps[i] > 0 and math.maxinteger or math.mininteger
+  end
+  return axes[1] and g:Slice(x, starts, ends, axes, steps) or x
+end
+
+converters.slice = slice
+
+function converters.slice_axis(g, a, x) return g:Slice(x, { a.begin }, { a["end"] or math.maxinteger }, { a.axis }) end
+
+function converters.slice_like(g, _, x)
+  local starts, ends = {}, {}
+  for axis, length in ipairs(g.shape) do
+    starts[axis], ends[axis] = 0, length == x.shape[axis] and math.maxinteger or length
+  end
+  return g:Slice(x, starts, ends)
+end
+
+function converters.Crop(g, a, x)
+  local size = g:ints(g:part(g.shape, 3))
+  local starts = a.center_crop and (g:ints(g:part(x.shape, 3)) - size) / 2 or g:ints(a.offset)
+  return g:Slice(x, starts, starts + size, { 2, 3 })
+end
+
+function converters.reverse(g, a, x)
+  local minus_ones, ends = {}, {}
+  for i in ipairs(a.axis) do minus_ones[i], ends[i] = -1, math.mininteger end
+  return g:Slice(x, minus_ones, ends, a.axis, minus_ones)
+end
+
+---Slices the elements' positions, and scatters to those.
+function converters._slice_assign(g, a, x, values)
+  local places = g:Reshape(slice(g, a, g:reshape(g:range(g:Size(x)), x.shape)), { -1 })
+  local updates = values and g:Reshape(values, { -1 }) or g:full(a.scalar, g:Shape(places))
+  return g:reshape(g:ScatterElements(g:Reshape(x, { -1 }), places, updates), g.shape)
+end
+
+converters._slice_assign_scalar = converters._slice_assign
+
+function converters.tile(g, a, x)
+  local added, repeats = {}, {}
+  for i = 1, #g.shape - #x.shape do added[i] = i - 1 end
+  for i = 1, #g.shape do repeats[i] = a.reps[i - #g.shape + #a.reps] or 1 end
+  return g:Tile(added[1] and g:Unsqueeze(x, added) or x, repeats)
+end
+
+converters["repeat"] = function(g, a, x)
+  local position, stretched = a.axis and g:axis(x, a.axis) + 1 or #x.shape, { a.repeats }
+  for i = 1, #x.shape - position do stretched[i + 1] = 1 end
+  return g:reshape(g:Expand(g:Unsqueeze(x, { position }), stretched), g.shape)
+end
+
+function converters.Pad(g, a, x)
+  local pads, rank = {}, #x.shape
+  for axis = 1, rank do pads[axis], pads[rank + axis] = a.pad_width[2 * axis - 1], a.pad_width[2 * axis] end
+  return g:Pad(x, pads, a.mode == "constant" and a.constant_value, { mode = a.mode })
+end
+
+function converters.depth_to_space(g, a, x) return g:DepthToSpace(x, { blocksize = a.block_size }) end
+
+function converters.space_to_depth(g, a, x) return g:SpaceToDepth(x, { blocksize = a.block_size }) end
+
+return converters
