@@ -45,7 +45,8 @@ static mx_status prepare_step(preparation *p, int n, mx_step *step) {
         operand->tensor = (mx_tensor){NULL, type->shape, type->dtype, is_input ? type->layout : MX_PLAIN};
         if (is_input) continue;
         operand->req = head ? head->req : p->is_used[value] ? MX_REQ_WRITE : MX_REQ_NULL;
-        operand->picks_layout = !head || head->picks_layout;
+        operand->picks_layout =
+            (!head || head->picks_layout) && mx_carries_channels_last(p->program->options.skipped_optimizers);
     }
     MX_TRY(mx_step_prepare(step));
     for (int i = 0; i < node->num_out; i++) {

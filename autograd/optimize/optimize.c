@@ -13,11 +13,14 @@ const mx_optimizer mx_optimizers[] = {
     {"PackWeights", mx_pack_weights},
     {"FusePointwise", mx_fuse_pointwise},
     {"RemoveDeadNodes", mx_remove_dead_nodes},
+    {"CarryChannelsLast", NULL},
     {0},
 };
 
 mx_status mx_optimize(mx_graph **graph, mx_mask skipped) {
     for (int i = 0; mx_optimizers[i].name; i++)
-        if (!mx_mask_has(skipped, i)) MX_TRY(mx_optimizers[i].run(graph));
+        if (mx_optimizers[i].run && !mx_mask_has(skipped, i)) MX_TRY(mx_optimizers[i].run(graph));
     return MX_OK;
 }
+
+bool mx_carries_channels_last(mx_mask skipped) { return !mx_mask_has(skipped, MX_COUNT(mx_optimizers) - 2); }

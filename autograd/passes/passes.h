@@ -52,3 +52,6 @@ extern const mx_optimizer mx_optimizers[]; /* Ends with {0}. */
 
 /* Runs all but those whose positions are in `skipped`. */
 mx_status mx_optimize(mx_graph **graph, mx_mask skipped);
+
+/* The last of them has no `run`: it lets kernels pick the layouts of their outputs as a program is prepared. */
+bool mx_carries_channels_last(mx_mask skipped);
