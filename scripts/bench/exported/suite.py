@@ -11,8 +11,8 @@ from harness import Race, Workload
 def beside_onnx_runtime(title: str, graph: str = "") -> Workload:
     def enter(race: Race) -> None:
         path = graph and str(Path(os.environ["MXLUA_CORPUS"], graph))
-        race.ours.append(race.lua("mxlua", "onnx/ours.lua", path))
-        race.peers.append(race.python("ONNX Runtime", "onnx/with_onnxruntime.py"))
+        race.ours.append(race.lua("mxlua", "exported/ours.lua", path))
+        race.peers.append(race.python("ONNX Runtime", "exported/with_onnxruntime.py"))
 
     return Workload(f"{title} inference, batch 1", enter, needs=("MXLUA_CORPUS",) if graph else ())
 
