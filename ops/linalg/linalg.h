@@ -1,0 +1,37 @@
+/* Linear algebra on stacks of matrices, which lie in the last two axes. */
+#pragma once
+
+#include "ops/elementwise/rules.h"
+
+/* An operator's schema lists the fields that apply to it. */
+typedef struct mx_linalg_attrs {
+    bool transpose, rightside, lower;
+    double alpha;
+    int64_t offset;
+} mx_linalg_attrs;
+
+#define MX_LOWER_FIELD \
+    MX_FIELD(mx_linalg_attrs, lower, BOOL), .preset = "True", .doc = "The lower triangle, or else the upper."
+
+extern const mx_op mx_op_linalg_trmm, mx_op_linalg_trsm, mx_op_linalg_extractdiag, mx_op_linalg_makediag;
+
+/* The part of a descriptor that the whole family shares. */
+#define MX_LINALG(id) .name = "_linalg_" #id, .aliases = {"linalg_" #id}, .family = "linalg"
+
+/* Both fill in the last two axes of input 0 where they can. The second gives each output a number for each matrix. */
+mx_status mx_expect_square(const mx_shapes *s);
+mx_status mx_infer_square_to_number(const mx_shapes *s);
+
+/* Input 0 is square, and output 0 has its shape. */
+mx_status mx_infer_square_to_square(const mx_shapes *s);
+
+/* The words of gradient rules. */
+mx_value mx_b_product(mx_builder *builder, mx_value a, bool transpose_a, mx_value b, bool transpose_b, double alpha);
+mx_value mx_b_transposed(mx_builder *builder, mx_value a);
+mx_value mx_b_plus_transposed(mx_builder *builder, mx_value a);
+/* Zeros the other triangle, and scales the diagonal. */
+mx_value mx_b_triangle(mx_builder *builder, mx_value a, bool lower, double diagonal);
+/* The symmetric matrix that has this one's lower triangle. */
+mx_value mx_b_mirrored(mx_builder *builder, mx_value a);
+/* A number for each matrix of `like`, shaped to broadcast against it. */
+mx_value mx_b_each_matrix(mx_builder *builder, mx_value numbers, mx_value like);

@@ -1,0 +1,138 @@
+#include "ops/linalg/matrix.h"
+
+#include <limits.h>
+#include <math.h>
+#include <string.h>
+
+enum { PRODUCTS_PER_WORK = 8, CALL_COST = 64 };
+
+static size_t bytes_of(const mx_matrix *a) { return (size_t)a->rows * (size_t)a->columns * mx_dtype_size(a->dtype); }
+
+void mx_matrix_copy(const mx_matrix *to, const mx_matrix *from) {
+    if (to->data != from->data && bytes_of(from)) memcpy(to->data, from->data, bytes_of(from));
+}
+
+void mx_matrix_fill(const mx_matrix *a, double value) {
+    mx_tensor_fill(&(mx_tensor){a->data, MX_SHAPE(a->rows, a->columns), a->dtype, MX_PLAIN}, value);
+}
+
+void mx_matrix_keep_triangle(const mx_matrix *a, bool lower) {
+    const size_t size = mx_dtype_size(a->dtype), n = (size_t)a->rows;
+    for (size_t i = 0; i < n; i++)
+        memset((char *)a->data + (i * n + (lower ? i + 1 : 0)) * size, 0, (lower ? n - i - 1 : i) * size);
+}
+
+void mx_matrix_mirror(const mx_matrix *a, bool lower) {
+    for (int i = 0; i < a->rows; i++)
+        for (int j = 0; j < i; j++)
+            mx_matrix_set(a, lower ? j : i, lower ? i : j, mx_matrix_get(a, lower ? i : j, lower ? j : i));
+}
+
+bool mx_matrix_has_zero_on_diagonal(const mx_matrix *a) {
+    for (int i = 0; i < a->rows; i++)
+        if (mx_matrix_get(a, i, i) == 0) return true;
+    return false;
+}
+
+typedef struct failure {
+    int64_t matrix;
+    const char *reason;
+} failure;
+
+/* Each thread has a share of the scratch, and a place for its first failure. */
+typedef struct job {
+    const mx_call *call;
+    int batch_axes;
+    int64_t count, num_reals, num_ints;
+    size_t share_bytes;
+    char *shares;
+    failure *failures;
+} job;
+
+static int64_t scratch_for(struct mx_matrix_scratch terms, int64_t n) {
+    return (int64_t)fmin(terms.constant + (double)n * (terms.linear + (double)n * terms.square), 0x1p56);
+}
+
+static size_t carve_share(const job *j, char *base, mx_matrix_call *m) {
+    mx_carver carver = {base, 0};
+    m->reals = mx_carve(&carver, j->num_reals, mx_dtype_size(j->call->in[0].dtype));
+    m->ints = mx_carve(&carver, j->num_ints, sizeof *m->ints);
+    return carver.used;
+}
+
+static job plan(const mx_call *call, mx_carver *carver) {
+    const mx_matrix_routine *routine = call->op->variant;
+    const mx_shape *a = &call->in[0].shape;
+    job j = {.call = call,
+             .batch_axes = a->rank - 2,
+             .count = mx_shape_span(a, 0, a->rank - 2),
+             .num_reals = scratch_for(routine->reals, a->dims[a->rank - 2]),
+             .num_ints = scratch_for(routine->ints, a->dims[a->rank - 2])};
+    j.share_bytes = carve_share(&j, NULL, &(mx_matrix_call){0});
+    j.failures = mx_carve(carver, mx_num_threads(), sizeof *j.failures);
+    j.shares = mx_carve(carver, j.count < mx_num_threads() ? 1 : mx_num_threads(), j.share_bytes);
+    return j;
+}
+
+size_t mx_matrix_workspace(const mx_call *call) {
+    mx_carver carver = {0};
+    plan(call, &carver);
+    return carver.used;
+}
+
+static mx_matrix matrix_at(const job *j, const mx_tensor *t, int64_t index) {
+    const int rank = t->shape.rank, own_axes = rank - j->batch_axes;
+    mx_matrix a = {NULL, t->dtype, own_axes > 1 ? (int)t->shape.dims[rank - 2] : 1,
+                   own_axes > 0 ? (int)t->shape.dims[rank - 1] : 1};
+    if (t->data) a.data = (char *)t->data + (size_t)index * bytes_of(&a);
+    return a;
+}
+
+static void run_share(const job *j, int thread, int64_t begin, int64_t end) {
+    const mx_call *call = j->call;
+    const mx_matrix_routine *routine = call->op->variant;
+    mx_matrix_call m = {.attrs = call->attrs, .num_reals = (int)j->num_reals, .num_ints = (int)j->num_ints};
+    carve_share(j, j->shares + (size_t)thread * j->share_bytes, &m);
+    for (int64_t index = begin; index < end && !j->failures[thread].reason; index++) {
+        for (int i = 0; i < call->num_in; i++) m.in[i] = matrix_at(j, &call->in[i], index);
+        for (int i = 0; i < call->num_out; i++) m.out[i] = matrix_at(j, &call->out[i], index);
+        j->failures[thread] = (failure){index, routine->run(&m)};
+    }
+}
+
+static void run_range(const void *context, int64_t begin, int64_t end) {
+    const job *j = context;
+    run_share(j, end - begin == j->count ? 0 : mx_thread_index(), begin, end);
+}
+
+static mx_status check_limits(const job *j) {
+    int64_t largest = mx_max(j->num_reals, j->num_ints);
+    for (const mx_tensor *t = j->call->in; t < j->call->in + j->call->num_in; t++)
+        largest = mx_max(largest, mx_max(t->shape.dims[j->batch_axes], t->shape.dims[j->batch_axes + 1]));
+    if (largest <= INT_MAX) return MX_OK;
+    return mx_fail(MX_ERR_UNSUPPORTED, "the matrices need a count of %" PRId64 ", past LAPACK's limit of %d", largest,
+                   INT_MAX);
+}
+
+/* Many matrices are shared among the threads. A few go one by one, and OpenBLAS shares out each. */
+mx_status mx_matrix_cpu(const mx_call *call) {
+    const job j = plan(call, &(mx_carver){call->workspace, 0});
+    MX_TRY(check_limits(&j));
+    const int team = mx_num_threads();
+    memset(j.failures, 0, (size_t)team * sizeof *j.failures);
+    const mx_matrix a = matrix_at(&j, &call->in[0], 0), last = matrix_at(&j, &call->in[call->num_in - 1], 0);
+    const int64_t cost = CALL_COST + (int64_t)fmin((double)a.rows * last.rows * last.columns / PRODUCTS_PER_WORK, 1e9);
+    const int saved = mx_threads_lend(mx_threads_for(cost));
+    if (j.count < team)
+        run_share(&j, 0, 0, j.count);
+    else
+        mx_parallel_ranges(j.count, cost, 1, run_range, &j);
+    mx_threads_lend(saved);
+
+    for (const failure *f = j.failures; f < j.failures + team; f++) {
+        if (!f->reason) continue;
+        if (j.batch_axes == 0) return mx_fail(MX_ERR_ARGUMENT, "the matrix %s", f->reason);
+        return mx_fail(MX_ERR_ARGUMENT, "matrix %" PRId64 " of the stack, counting from 0, %s", f->matrix, f->reason);
+    }
+    return MX_OK;
+}
