@@ -6,6 +6,7 @@
 #include "ops/core/registry.h"
 #include "ops/core/tiny.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/index/boolean_mask.h"
 
 enum { USUAL_OPERANDS = 12, DESCRIBED_INPUTS = 6 };
 
@@ -71,6 +72,11 @@ static mx_status infer(frame *f) {
         mx_op_infer_shape(&(mx_shapes){call->op, call->attrs, n, call->num_out, f->shapes, f->shapes + n});
     if (status != MX_OK) return with_input_shapes(call, status);
     MX_TRY(mx_op_infer_dtype(&(mx_types){call->op, call->attrs, n, call->num_out, f->dtypes, f->dtypes + n}));
+    if (call->op == &mx_op_boolean_mask) {
+        if (thread_interceptor)
+            return mx_fail(MX_ERR_UNSUPPORTED, "its shape depends on the data, so it cannot be compiled; use `where`");
+        MX_TRY(mx_boolean_mask_measure(call->attrs, call->in[1], &f->shapes[n]));
+    }
 
     for (int i = 0; i < call->num_out; i++) {
         const mx_shape *shape = &f->shapes[n + i];

@@ -1,5 +1,6 @@
 /* Reading and writing at coordinates, which run along the first axis of the indices. */
 #include "ops/index/gather.h"
+#include "ops/init/like.h"
 #include "ops/shape/axes.h"
 
 static mx_status gathered_shape(const mx_shape *source, const mx_shape *indices, mx_shape *gathered) {
@@ -62,8 +63,9 @@ static mx_status scatter_shape(const mx_shapes *s) {
     const mx_ints *dims = s->attrs;
     mx_shape target, gathered;
     MX_TRY(mx_shape_make(dims->at, dims->count, &target));
-    MX_TRY(gathered_shape(&target, &s->in[1], &gathered));
-    MX_TRY(mx_expect_input(s, 0, gathered));
+    MX_TRY(gathered_shape(&target, &s->in[s->num_in - 1], &gathered));
+    MX_TRY(mx_expect_input(s, s->num_in - 2, gathered));
+    if (s->num_in == 3) MX_TRY(mx_expect_input(s, 0, target));
     return mx_expect_output(s, 0, target);
 }
 
@@ -83,5 +85,23 @@ MX_OP(scatter_nd) = {
     .workspace = mx_scatter_workspace,
     .cpu = mx_scatter_set_cpu,
     .grad = scatter_grad,
+    .variant = &gather_nd_gather,
+};
+
+static void set_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    const mx_value zeros = MX_APPLY(builder, zeros_like, NULL, g->in[1]);
+    dx[0] = mx_b_apply(builder, g->op, g->attrs, (mx_value[]){g->dy[0], zeros, g->in[2]}, 3);
+    dx[1] = MX_APPLY(builder, gather_nd, NULL, g->dy[0], g->in[2]);
+}
+
+MX_OP(scatter_set_nd) = {
+    .name = "_scatter_set_nd",
+    .family = "index",
+    .doc = "Like scatter_nd, into a copy of lhs. With lhs as `out`, it touches only those coordinates.",
+    MX_SCHEMA(mx_ints, scatter_schema),
+    .inputs = {"lhs", "rhs", "indices"},
+    .infer_shape = scatter_shape,
+    MX_OVERWRITES(2),
+    .grad = set_grad,
     .variant = &gather_nd_gather,
 };

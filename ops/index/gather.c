@@ -120,7 +120,12 @@ mx_status mx_scatter_add_cpu(const mx_call *call) {
 mx_status mx_scatter_set_cpu(const mx_call *call) {
     job j;
     MX_TRY(plan(call, true, call->workspace, &j));
-    mx_tensor_fill(&call->out[0], 0);
+    if (call->num_in == 3) {
+        j.picked = call->in[mx_gather_indices(call) == &call->in[1] ? 2 : 1].data;
+        if (j.whole != call->in[0].data) mx_tensor_assign(&call->out[0], &call->in[0]);
+    } else {
+        mx_tensor_fill(&call->out[0], 0);
+    }
     for (int64_t batch = 0; batch < j.rows.batches; batch++)
         for (int64_t i = 0; i < j.rows.count; i++)
             memcpy(j.whole + (batch * j.rows.length + j.rows.numbers[i]) * j.row_bytes,

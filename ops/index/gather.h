@@ -31,7 +31,9 @@ mx_status mx_expect_gathered(const mx_shapes *s, mx_shape target);
 
 size_t mx_gather_workspace(const mx_call *call), mx_scatter_workspace(const mx_call *call);
 mx_status mx_gather_cpu(const mx_call *call), mx_scatter_add_cpu(const mx_call *call);
-mx_status mx_scatter_set_cpu(const mx_call *call); /* For every dtype. The last of equal indices wins. */
+/* For every dtype, and the last of equal indices wins. It writes into zeros or, given three inputs, a copy of the
+ * first. */
+mx_status mx_scatter_set_cpu(const mx_call *call);
 mx_status mx_scatter_shape(const mx_shapes *s);
 mx_grad_rule mx_gather_grad, mx_scatter_grad;
 
@@ -72,3 +74,7 @@ static inline mx_row_rule mx_rule_along(int64_t picks, int64_t length, int64_t i
 #define MX_GATHERS(id, index_input)                                                                \
     .dtypes = MX_ALL_DTYPES, .index_inputs = MX_AT(index_input), .workspace = mx_gather_workspace, \
     .cpu = mx_gather_cpu, .gpu = mx_gather_gpu, .grad = mx_gather_grad, .variant = &id##_gather
+
+#define MX_OVERWRITES(index_input)                                                     \
+    .in_place = MX_AT(0), .dtypes = MX_ALL_DTYPES, .index_inputs = MX_AT(index_input), \
+    .workspace = mx_scatter_workspace, .cpu = mx_scatter_set_cpu

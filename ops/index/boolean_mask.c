@@ -1,0 +1,97 @@
+#include "ops/index/boolean_mask.h"
+
+#include <string.h>
+
+#include "ops/shape/reshape.h"
+
+extern const mx_op mx_op_backward_boolean_mask;
+
+static const mx_attr mask_schema[] = {
+    {MX_FIELD(mx_axis_attrs, axis, INT), .preset = "0", .doc = "The axis that the mask runs along."},
+    {0},
+};
+
+static int64_t axis_of(const void *attrs) { return ((const mx_axis_attrs *)attrs)->axis; }
+
+static mx_status mask_shape(const mx_shapes *s) {
+    mx_shape kept = s->in[0];
+    int axis;
+    if (!mx_shape_has_rank(&kept)) return MX_OK;
+    MX_TRY(mx_axis_resolve(axis_of(s->attrs), kept.rank, &axis));
+    MX_TRY(mx_expect_input(s, 1, MX_SHAPE(kept.dims[axis])));
+    kept.dims[axis] = MX_UNKNOWN;
+    return mx_expect_output(s, 0, kept);
+}
+
+static int64_t count_kept(const mx_tensor *flags) {
+    const int64_t size = mx_tensor_size(flags);
+    int64_t count = 0;
+    for (int64_t i = 0; i < size; i++) count += ((const double *)flags->data)[i] != 0;
+    return count;
+}
+
+mx_status mx_boolean_mask_measure(const void *attrs, const mx_ndarray *mask, mx_shape *shape) {
+    int axis;
+    mx_ndarray *copy;
+    MX_TRY(mx_axis_resolve(axis_of(attrs), shape->rank, &axis));
+    MX_TRY(mx_array_new(&mask->shape, MX_FLOAT64, MX_HOST, &copy));
+    const mx_status status = mx_array_assign(copy, mask);
+    const mx_tensor flags = mx_array_tensor(copy);
+    if (status == MX_OK) shape->dims[axis] = count_kept(&flags);
+    mx_ndarray_release(copy);
+    return status;
+}
+
+static size_t mask_workspace(const mx_call *call) { return (size_t)mx_tensor_size(&call->in[1]) * sizeof(double); }
+
+/* Gathers the kept slices or, for the gradient, puts them back among zeros. */
+static mx_status mask_cpu(const mx_call *call) {
+    const bool gathers = call->op == &mx_op_boolean_mask;
+    const mx_tensor *whole = gathers ? call->in : call->out, *kept = gathers ? call->out : call->in;
+    const mx_tensor flags = {call->workspace, call->in[1].shape, MX_FLOAT64, MX_PLAIN};
+    const mx_axis_split split = mx_shape_split(&whole->shape, axis_of(call->attrs));
+    const int64_t room = mx_shape_split(&kept->shape, axis_of(call->attrs)).length;
+    mx_tensor_assign(&flags, &call->in[1]);
+    if (count_kept(&flags) != room)
+        return mx_fail(MX_ERR_SHAPE, "the mask keeps %" PRId64 " slices, but the graph has room for %" PRId64,
+                       count_kept(&flags), room);
+    if (!gathers) mx_tensor_fill(whole, 0);
+    const size_t bytes = (size_t)split.inner * mx_dtype_size(whole->dtype);
+    char *slice = whole->data, *next = kept->data;
+    for (int64_t outer = 0; outer < split.outer; outer++) {
+        for (int64_t i = 0; i < split.length; i++, slice += bytes) {
+            if (((const double *)flags.data)[i] == 0) continue;
+            memcpy(gathers ? next : slice, gathers ? slice : next, bytes);
+            next += bytes;
+        }
+    }
+    return MX_OK;
+}
+
+static void mask_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    dx[0] = g->op == &mx_op_boolean_mask
+                ? MX_APPLY(builder, backward_boolean_mask, g->attrs, g->dy[0], g->in[1], g->in[0])
+                : MX_APPLY(builder, boolean_mask, g->attrs, g->dy[0], g->in[1]);
+}
+
+#define MASKS                                                                                                  \
+    .family = "index", MX_SCHEMA(mx_axis_attrs, mask_schema), .dtypes = MX_ALL_DTYPES, .raw_inputs = MX_AT(1), \
+    .workspace = mask_workspace, .cpu = mask_cpu, .grad = mask_grad
+
+MX_OP(boolean_mask) = {
+    .name = "_contrib_boolean_mask",
+    .doc = "The slices where the mask is not 0. The shape depends on the data, so this cannot be compiled or bound.",
+    .inputs = {"data", "index"},
+    .infer_shape = mask_shape,
+    MASKS,
+};
+
+MX_OP(backward_boolean_mask) = {
+    .name = "_backward_contrib_boolean_mask",
+    .doc = "Puts slices back where the mask is not 0.",
+    .flags = MX_OP_INTERNAL,
+    .inputs = {"grad", "index", "like"},
+    .shape_inputs = MX_AT(2),
+    .infer_shape = mx_infer_shape_of_last,
+    MASKS,
+};

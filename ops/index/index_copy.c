@@ -1,0 +1,36 @@
+#include "ops/index/take.h"
+#include "ops/init/like.h"
+
+static mx_status index_copy_shape(const mx_shapes *s) {
+    MX_TRY(mx_infer_same_shape_as_first(s));
+    MX_TRY(mx_expect_rank_from(s, 0, 1));
+    MX_TRY(mx_expect_input(s, 1, mx_shape_of_rank(1)));
+    mx_shape rows = s->in[0];
+    if (!mx_shape_has_rank(&rows)) return MX_OK;
+    rows.dims[0] = s->in[1].dims[0];
+    MX_TRY(mx_expect_input(s, 2, rows));
+    return mx_expect_input(s, 1, MX_SHAPE(s->in[2].dims[0]));
+}
+
+static const mx_take_attrs ROWS = {0, MX_RAISE};
+
+static mx_status locate_rows(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_rows *rows) {
+    return ((const mx_gather *)mx_op_take.variant)->locate(&ROWS, source, indices, rows);
+}
+
+static void index_copy_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    const mx_value zeros = MX_APPLY(builder, zeros_like, NULL, g->in[2]);
+    dx[0] = mx_b_apply(builder, g->op, NULL, (mx_value[]){g->dy[0], g->in[1], zeros}, 3);
+    dx[2] = MX_APPLY(builder, take, &ROWS, g->dy[0], g->in[1]);
+}
+
+MX_OP(index_copy) = {
+    .name = "_contrib_index_copy",
+    .family = "index",
+    .doc = "A copy of old_tensor with the rows that the indices name replaced. The last of equal indices wins.",
+    .inputs = {"old_tensor", "index_vector", "new_tensor"},
+    .infer_shape = index_copy_shape,
+    MX_OVERWRITES(1),
+    .grad = index_copy_grad,
+    .variant = &(const mx_gather){.locate = locate_rows},
+};
