@@ -50,6 +50,8 @@ static void set_operator_attrs(saver *s, json_t *attrs, const mx_node *node) {
         mx_attr_text text;
         if (strcmp(attr->name, "num_args") == 0 && attr->kind == MX_ATTR_IGNORED)
             set(s, attrs, attr->name, json_sprintf("%d", node->num_in));
+        else if (strcmp(attr->name, "key") == 0 && attr->kind == MX_ATTR_IGNORED) /* SyncBatchNorm requires one. */
+            set(s, attrs, attr->name, json_string(node->def->name));
         else if (!mx_def_attr_text(node->def, attr, &text))
             continue;
         else if (attr->extension)

@@ -22,8 +22,8 @@
     {FIELD(layout, CHOICE), MX_CHOICES("None", "NCW", "NCHW", "NCDHW", "NWC", "NHWC", "NDHWC"), .preset = "None", \
      .doc = "The order of the axes in data, weight and output; by default channels are second."}
 
-#define CONVOLUTION \
-    WINDOW, \
-    {FIELD(pad, INTS), .preset = "()", .bound = MX_NON_NEGATIVE, .doc = "Zeros added at both ends of each axis."}, \
-    FILTERS("False")
+#define PADDING \
+    {FIELD(pad, INTS), .preset = "()", .bound = MX_NON_NEGATIVE, .doc = "Zeros added at both ends of each axis."}
+
+#define CONVOLUTION WINDOW, PADDING, FILTERS("False")
 // clang-format on

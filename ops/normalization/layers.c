@@ -27,6 +27,7 @@ static const mx_attr batch_schema[] = {
 };
 
 static const mx_attr batch_v1_schema[] = {BATCH_ATTRS, {0}};
+static const mx_attr sync_schema[] = {BATCH_ATTRS, {MX_IGNORED(ndev)}, {MX_IGNORED(key)}, {0}};
 
 static const mx_attr layer_schema[] = {
     {MX_FIELD(mx_norm_attrs, axis, INT), .preset = "-1", .doc = "The axis to normalise along."},
@@ -89,6 +90,13 @@ MX_OP(batch_norm_v1) = {
     .doc = "BatchNorm along axis 1, whose output 'var' is the variance.",
     WITH_RUNNING_STATISTICS,
     NORMALISES(batch_v1_schema, MX_PER_CHANNEL, MX_VARIANCE, false),
+};
+
+MX_OP(sync_batch_norm) = {
+    .name = "_contrib_SyncBatchNorm",
+    .doc = "BatchNorm_v1. The statistics are those of this call's batch: they are not shared between devices.",
+    WITH_RUNNING_STATISTICS,
+    NORMALISES(sync_schema, MX_PER_CHANNEL, MX_VARIANCE, false),
 };
 
 MX_OP(batch_norm_relu) = {

@@ -24,7 +24,7 @@ typedef struct mx_norm_attrs {
 } mx_norm_attrs;
 
 extern const mx_op mx_op_batch_norm, mx_op_batch_norm_v1, mx_op_cudnn_batch_norm, mx_op_batch_norm_relu;
-extern const mx_op mx_op_layer_norm;
+extern const mx_op mx_op_sync_batch_norm, mx_op_layer_norm;
 
 /* (dy, data, gamma, beta, mean, spread) to the gradients of (data, gamma, beta). */
 extern const mx_op mx_op_backward_norm;
