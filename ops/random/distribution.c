@@ -3,49 +3,33 @@
 
 #include "ops/cpu/kernel.h"
 #include "ops/random/draw.h"
+#include "ops/random/sampler.h"
 
 enum { TILE = MX_DRAW_TILE };
 
-typedef struct sampler_attrs {
-    union {
-        struct {
-            double low, high;
-        };
-        struct {
-            double loc, scale;
-        };
-        struct {
-            int64_t first, limit;
-        };
-    };
-    mx_ints shape;
-    mx_dtype dtype;
-} sampler_attrs;
-
-#define LOW MX_FIELD(sampler_attrs, low, REAL), .preset = "0", .doc = "The lowest value."
-#define HIGH MX_FIELD(sampler_attrs, high, REAL), .preset = "1", .doc = "Every value is below this."
-#define LOC MX_FIELD(sampler_attrs, loc, REAL), .preset = "0", .doc = "The mean."
+#define LOW MX_FIELD(mx_sampler_attrs, low, REAL), .preset = "0", .doc = "The lowest value."
+#define HIGH MX_FIELD(mx_sampler_attrs, high, REAL), .preset = "1", .doc = "Every value is below this."
+#define LOC MX_FIELD(mx_sampler_attrs, loc, REAL), .preset = "0", .doc = "The mean."
 #define SCALE \
-    MX_FIELD(sampler_attrs, scale, REAL), .preset = "1", .bound = MX_NON_NEGATIVE, .doc = "The standard deviation."
-#define SHAPE MX_FIELD(sampler_attrs, shape, INTS), .preset = "None", .doc = "By default that of `out`, or else (1,)."
-#define DTYPE(usual) \
-    MX_FIELD(sampler_attrs, dtype, DTYPE), .preset = "None", .doc = "By default that of `out`, or else " usual "."
+    MX_FIELD(mx_sampler_attrs, scale, REAL), .preset = "1", .bound = MX_NON_NEGATIVE, .doc = "The standard deviation."
 
-static const mx_attr uniform_schema[] = {{LOW}, {HIGH}, {SHAPE}, {MX_IGNORED(ctx)}, {DTYPE("float32")}, {0}};
-static const mx_attr normal_schema[] = {{LOC}, {SCALE}, {SHAPE}, {MX_IGNORED(ctx)}, {DTYPE("float32")}, {0}};
+static const mx_attr uniform_schema[] = {
+    {LOW}, {HIGH}, {MX_SAMPLER_SHAPE}, {MX_IGNORED(ctx)}, {MX_SAMPLER_DTYPE("float32")}, {0}};
+static const mx_attr normal_schema[] = {
+    {LOC}, {SCALE}, {MX_SAMPLER_SHAPE}, {MX_IGNORED(ctx)}, {MX_SAMPLER_DTYPE("float32")}, {0}};
 static const mx_attr uniform_like_schema[] = {{LOW}, {HIGH}, {0}};
 static const mx_attr normal_like_schema[] = {{LOC}, {SCALE}, {0}};
 static const mx_attr randint_schema[] = {
-    {.name = "low", .offset = offsetof(sampler_attrs, first), .kind = MX_ATTR_INT, .doc = "The lowest value."},
-    {.name = "high", .offset = offsetof(sampler_attrs, limit), .kind = MX_ATTR_INT, .doc = "One past the highest."},
-    {SHAPE},
+    {.name = "low", .offset = offsetof(mx_sampler_attrs, first), .kind = MX_ATTR_INT, .doc = "The lowest value."},
+    {.name = "high", .offset = offsetof(mx_sampler_attrs, limit), .kind = MX_ATTR_INT, .doc = "One past the highest."},
+    {MX_SAMPLER_SHAPE},
     {MX_IGNORED(ctx)},
-    {DTYPE("int32")},
+    {MX_SAMPLER_DTYPE("int32")},
     {0},
 };
 
-static mx_status sampler_shape(const mx_shapes *s) {
-    const mx_ints *dims = &((const sampler_attrs *)s->attrs)->shape;
+mx_status mx_sampler_shape(const mx_shapes *s) {
+    const mx_ints *dims = &((const mx_sampler_attrs *)s->attrs)->shape;
     if (dims->count == 0) return mx_shape_has_rank(&s->out[0]) ? MX_OK : mx_expect_output(s, 0, MX_SHAPE(1));
     mx_shape shape;
     MX_TRY(mx_shape_make(dims->at, dims->count, &shape));
@@ -53,24 +37,24 @@ static mx_status sampler_shape(const mx_shapes *s) {
 }
 
 static mx_status choose_dtype(const mx_types *t, mx_dtype usual) {
-    MX_TRY(mx_expect_output_dtype(t, 0, ((const sampler_attrs *)t->attrs)->dtype));
+    MX_TRY(mx_expect_output_dtype(t, 0, ((const mx_sampler_attrs *)t->attrs)->dtype));
     if (t->out[0] == MX_DTYPE_UNKNOWN) t->out[0] = usual;
     return MX_OK;
 }
 
-static mx_status real_dtype(const mx_types *t) {
+mx_status mx_sampler_dtype(const mx_types *t) {
     MX_TRY(choose_dtype(t, MX_FLOAT32));
     return mx_infer_same_float(t);
 }
 
-static mx_status like_dtype(const mx_types *t) {
+mx_status mx_sampler_like_dtype(const mx_types *t) {
     MX_TRY(mx_expect_output_dtype(t, 0, t->in[0]));
     MX_TRY(mx_expect_input_dtype(t, 0, t->out[0]));
     return mx_infer_same_float(t);
 }
 
 static mx_status randint_dtype(const mx_types *t) {
-    const sampler_attrs *a = t->attrs;
+    const mx_sampler_attrs *a = t->attrs;
     if (a->first >= a->limit)
         return mx_fail(MX_ERR_ARGUMENT, "expected low below high, got %" PRId64 " and %" PRId64, a->first, a->limit);
     MX_TRY(choose_dtype(t, MX_INT32));
@@ -82,10 +66,8 @@ static mx_status randint_dtype(const mx_types *t) {
                    mx_dtype_name(dtype), a->first, a->limit - 1);
 }
 
-/* A ceiling that stays below `high` when it is rounded to the dtype. */
-static double uniform_top(const sampler_attrs *a, mx_dtype dtype) {
-    if (a->high <= a->low) return INFINITY;
-    return fmax(a->low, a->high - 2 * fabs(a->high) / (double)mx_dtypes[dtype].largest_exact);
+double mx_uniform_top(double low, double high, mx_dtype dtype) {
+    return high <= low ? INFINITY : fmax(low, high - 2 * fabs(high) / (double)mx_dtypes[dtype].largest_exact);
 }
 
 #define MX_TEMPLATE "ops/random/distribution_cpu.inc"
@@ -93,7 +75,7 @@ static double uniform_top(const sampler_attrs *a, mx_dtype dtype) {
 
 static void randint_range(const void *context, int64_t begin, int64_t end) {
     const mx_call *call = context;
-    const sampler_attrs *a = call->attrs;
+    const mx_sampler_attrs *a = call->attrs;
     int64_t *out = call->out[0].data;
     const uint64_t first = (uint64_t)a->first, count = (uint64_t)a->limit - first;
     for (int64_t i = begin; i < end; i++) out[i] = (int64_t)(first + mx_random_below(call->draw, i, count));
@@ -118,33 +100,31 @@ static mx_status fill_gpu(const mx_call *call, const char *kernel, int per_threa
 }
 
 static mx_status uniform_gpu(const mx_call *call) {
-    const sampler_attrs *a = call->attrs;
-    return fill_gpu(
-        call, "uniform", 4,
-        (mx_draw_arguments){.offset = a->low, .scale = a->high - a->low, .top = uniform_top(a, call->declared_dtype)});
+    const mx_sampler_attrs *a = call->attrs;
+    return fill_gpu(call, "uniform", 4,
+                    (mx_draw_arguments){.offset = a->low,
+                                        .scale = a->high - a->low,
+                                        .top = mx_uniform_top(a->low, a->high, call->declared_dtype)});
 }
 
 static mx_status normal_gpu(const mx_call *call) {
-    const sampler_attrs *a = call->attrs;
+    const mx_sampler_attrs *a = call->attrs;
     return fill_gpu(call, "normal", 4, (mx_draw_arguments){.offset = a->loc, .scale = a->scale});
 }
 
 static mx_status randint_gpu(const mx_call *call) {
-    const sampler_attrs *a = call->attrs;
+    const mx_sampler_attrs *a = call->attrs;
     return fill_gpu(call, "whole", 1,
                     (mx_draw_arguments){.first = (uint64_t)a->first, .bound = (uint64_t)a->limit - (uint64_t)a->first});
 }
-
-#define SAMPLER(table) .family = "random", .flags = MX_OP_RANDOM, MX_SCHEMA(sampler_attrs, table)
-#define LIKE .inputs = {"data"}, .shape_inputs = MX_AT(0), .infer_dtype = like_dtype, .grad = mx_zero_grad
 
 MX_OP(random_uniform) = {
     .name = "_random_uniform",
     .aliases = {"uniform", "random_uniform"},
     .doc = "Numbers drawn evenly from [low, high).",
-    SAMPLER(uniform_schema),
-    .infer_shape = sampler_shape,
-    .infer_dtype = real_dtype,
+    MX_SAMPLER(uniform_schema),
+    .infer_shape = mx_sampler_shape,
+    .infer_dtype = mx_sampler_dtype,
     .cpu = uniform_cpu,
     .gpu = uniform_gpu,
 };
@@ -153,9 +133,9 @@ MX_OP(random_normal) = {
     .name = "_random_normal",
     .aliases = {"normal", "random_normal"},
     .doc = "Numbers drawn from a normal distribution.",
-    SAMPLER(normal_schema),
-    .infer_shape = sampler_shape,
-    .infer_dtype = real_dtype,
+    MX_SAMPLER(normal_schema),
+    .infer_shape = mx_sampler_shape,
+    .infer_dtype = mx_sampler_dtype,
     .cpu = normal_cpu,
     .gpu = normal_gpu,
 };
@@ -164,8 +144,8 @@ MX_OP(random_randint) = {
     .name = "_random_randint",
     .aliases = {"random_randint"},
     .doc = "Whole numbers drawn evenly from [low, high).",
-    SAMPLER(randint_schema),
-    .infer_shape = sampler_shape,
+    MX_SAMPLER(randint_schema),
+    .infer_shape = mx_sampler_shape,
     .infer_dtype = randint_dtype,
     .index_outputs = MX_AT(0),
     .cpu = randint_cpu,
@@ -175,8 +155,8 @@ MX_OP(random_randint) = {
 MX_OP(random_uniform_like) = {
     .name = "_random_uniform_like",
     .doc = "Numbers drawn evenly from [low, high), in the shape and dtype of the input.",
-    SAMPLER(uniform_like_schema),
-    LIKE,
+    MX_SAMPLER(uniform_like_schema),
+    MX_SAMPLES_LIKE,
     .cpu = uniform_cpu,
     .gpu = uniform_gpu,
 };
@@ -184,8 +164,8 @@ MX_OP(random_uniform_like) = {
 MX_OP(random_normal_like) = {
     .name = "_random_normal_like",
     .doc = "Numbers drawn from a normal distribution, in the shape and dtype of the input.",
-    SAMPLER(normal_like_schema),
-    LIKE,
+    MX_SAMPLER(normal_like_schema),
+    MX_SAMPLES_LIKE,
     .cpu = normal_cpu,
     .gpu = normal_gpu,
 };

@@ -12,8 +12,9 @@ static void TYPED(fill_units)(mx_draw draw, int64_t first, T *units) {
 
 static void TYPED(uniform_range)(const void *context, int64_t begin, int64_t end) {
     const mx_call *call = context;
-    const sampler_attrs *a = call->attrs;
-    const T low = (T)a->low, width = (T)(a->high - a->low), top = (T)uniform_top(a, call->declared_dtype);
+    const mx_sampler_attrs *a = call->attrs;
+    const T low = (T)a->low, width = (T)(a->high - a->low),
+            top = (T)mx_uniform_top(a->low, a->high, call->declared_dtype);
     for (int64_t at = begin; at < end; at += TILE) {
         T units[TILE], *out = (T *)call->out[0].data + at;
         const int64_t count = mx_min(TILE, end - at);
@@ -29,7 +30,7 @@ static void TYPED(uniform_range)(const void *context, int64_t begin, int64_t end
 /* Box and Muller's method, pairing the two halves of a tile. */
 static void TYPED(normal_range)(const void *context, int64_t begin, int64_t end) {
     const mx_call *call = context;
-    const sampler_attrs *a = call->attrs;
+    const mx_sampler_attrs *a = call->attrs;
     const T loc = (T)a->loc, scale = (T)a->scale;
     for (int64_t at = begin; at < end; at += TILE) {
         T tile[TILE], angles[TILE / 2], radii[TILE / 2];

@@ -32,11 +32,72 @@ describe("samplers", function()
     end)
   end
 
+  -- The parameters, and then the mean, the variance and the excess kurtosis.
+  for _, example in ipairs {
+    { "exponential", { 2 }, 2, 4, 6 },
+    { "gamma", { 0.3, 2 }, 0.6, 1.2, 20 },
+    { "gamma", { 9, 0.5 }, 4.5, 2.25, 6 / 9 },
+    { "poisson", { 0.7 }, 0.7, 0.7, 1 / 0.7 },
+    { "poisson", { 11 }, 11, 11, 1 / 11 },
+    { "poisson", { 4e6 }, 4e6, 4e6, 0 },
+    { "poisson", { 1e12 }, 1e12, 1e12, 0 },
+    { "negative_binomial", { 3, 0.4 }, 4.5, 11.25, 2 + 1 / 11.25 },
+    { "generalized_negative_binomial", { 2, 0.5 }, 2, 4, 3.25 },
+    { "generalized_negative_binomial", { 2, 0 }, 2, 2, 0.5 },
+    { "uniform", { 2, 5 }, 3.5, 0.75, -1.2 },
+    { "normal", { 1, 3 }, 1, 9, 0 },
+  } do
+    local name, parameters, mean, variance, kurtosis = table.unpack(example)
+    it(("have the moments of %s(%s), in each form"):format(name, table.concat(parameters, ", ")), function()
+      local function check(x)
+        assert_mean(mean, variance, x)
+        assert_mean(variance, (kurtosis + 2) * variance ^ 2, (x - mean):square())
+      end
+      local named, numbers, arrays = { shape = { COUNT // 2 }, dtype = "float64" }, {}, {}
+      for i, x in ipairs(parameters) do numbers[i], arrays[i] = x, nd.array({ 1, x }, { dtype = "float64" }) end
+      numbers[#numbers + 1], arrays[#arrays + 1] = named, named
+      check(random[name](table.unpack(numbers)))
+      check(random[name](table.unpack(arrays))[2])
+      local first = name == "exponential" and 1 / parameters[1] or parameters[1]
+      check(random[name .. "_like"](nd.zeros(named), first, parameters[2]))
+    end)
+  end
+
+  it("give each count its Poisson probability, on both sides of the change of method", function()
+    for _, mean in ipairs { 9.5, 10 } do
+      local shares, share = {}, math.exp(-mean)
+      for count = 0, 20 do
+        shares[count] = count > 2 and share or nil
+        share = share * mean / (count + 1)
+      end
+      assert_shares(shares, random.poisson(mean, { shape = { COUNT } }))
+    end
+  end)
+
+  it("take MXNet's names for arrays of parameters, and compose", function()
+    local zero, where = nd.zeros { 2 }, nd.array { 5, 7 }
+    assert.close({ { 5, 5, 5 }, { 7, 7, 7 } }, random.normal { loc = where, scale = zero, shape = 3 })
+    assert.close({ 5, 7 }, random.normal(where, { scale = zero }))
+    assert.close({ { 4, 4, 4 }, { 4, 4, 4 } }, random.randn(2, 3, { loc = 4, scale = 0 }))
+    assert_mean(3, 9, random.exponential { scale = 3, shape = COUNT })
+    local drawn = mx.sym.random.gamma(mx.sym.var "a", mx.sym.var "b", { shape = 4 })
+    assert.same({ { 2, 4 } }, (select(2, drawn:infer_shape { a = { 2 } })))
+    assert.same({ { 3 } }, (select(2, mx.sym.random.poisson(2, { shape = 3 }):infer_shape {})))
+  end)
+
+  it("name a parameter that is out of range", function()
+    assert.fails_with(function() random.gamma(1, -2) end, "_random_gamma", "alpha and beta above 0, got 1 and -2")
+    assert.fails_with(function() random.poisson(nd.array { 1, 0 / 0 }) end, "_sample_poisson", "at position 1")
+    assert.fails_with(function() random.exponential(0) end, "exponential: expected a scale above 0, got 0")
+  end)
+
   it("never round up to the upper bound", function()
     for dtype, low in pairs { float32 = 1e6, float16 = 0, bfloat16 = -2 } do
       local x = random.uniform(low, low + 1, { shape = { COUNT }, dtype = dtype })
       assert.is_true(x:min():item() >= low and x:max():item() < low + 1)
     end
+    local ones = nd.ones { 1 }
+    assert.is_true(random.uniform(ones * 0, ones, { shape = { COUNT }, dtype = "float16" }):max():item() < 1)
   end)
 
   it("draw every integer of a range alike, and reach the ends of int64", function()
@@ -51,7 +112,7 @@ describe("samplers", function()
   it("give one stream for a seed, whatever the length, the dtype or the threads", function()
     local threads = mx.num_threads()
     finally(function() mx.set_num_threads(threads) end)
-    for _, sampler in ipairs { random.uniform, random.normal } do
+    for _, sampler in ipairs { random.uniform, random.normal, random.gamma, random.exponential } do
       local function draw(team, length, dtype)
         mx.set_num_threads(team)
         mx.random.seed(11)

@@ -1,6 +1,7 @@
 -- Lays a table of operator functions out as MXNet does: `_contrib_X` is also `contrib.X`, and so on.
 local core = require "mx.core"
 local options = require "mx.options"
+local statistics = require "mx.statistics"
 
 local ROOMS = { _contrib_ = "contrib", _linalg_ = "linalg", _image_ = "image", _random_ = "random" }
 
@@ -32,7 +33,7 @@ return function(title, functions)
       space[ROOMS[prefix]][rest] = operator
     end
   end
-  space.random.multinomial, space.random.shuffle = functions._sample_multinomial, functions._shuffle
+  statistics(space)
   for _, name in ipairs { "maximum", "minimum" } do
     space[name] = core.arithmetic[name]
   end

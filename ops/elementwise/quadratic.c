@@ -1,0 +1,39 @@
+#include "ops/elementwise/rules.h"
+
+typedef struct quadratic_attrs {
+    double a, b, c;
+} quadratic_attrs;
+
+static const mx_attr quadratic_schema[] = {
+    {MX_FIELD(quadratic_attrs, a, REAL), .preset = "0", .doc = "The factor of x * x."},
+    {MX_FIELD(quadratic_attrs, b, REAL), .preset = "0", .doc = "The factor of x."},
+    {MX_FIELD(quadratic_attrs, c, REAL), .preset = "0", .doc = "The value at 0."},
+    {0},
+};
+
+static mx_status quadratic_cpu(const mx_call *call) {
+    const quadratic_attrs *q = call->attrs;
+    const mx_tensor *x = &call->in[0], *y = &call->out[0];
+    mx_formula_apply_real(&mx_formula_mul, y, x, q->a);
+    mx_formula_apply_real(&mx_formula_add, y, y, q->b);
+    mx_formula_apply(&mx_formula_mul, y, y, x);
+    mx_formula_apply_real(&mx_formula_add, y, y, q->c);
+    return MX_OK;
+}
+
+static void quadratic_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    const quadratic_attrs *q = g->attrs;
+    dx[0] = MUL(g->dy[0], PLUS(TIMES(g->in[0], 2 * q->a), q->b));
+}
+
+MX_OP(quadratic) = {
+    .name = "_contrib_quadratic",
+    .family = "elementwise",
+    .doc = "a * x * x + b * x + c.",
+    MX_SCHEMA(quadratic_attrs, quadratic_schema),
+    .inputs = {"data"},
+    .layout_inputs = MX_EVERY,
+    .layout_outputs = MX_EVERY,
+    .cpu = quadratic_cpu,
+    .grad = quadratic_grad,
+};

@@ -1,0 +1,146 @@
+/* Special functions. They have no vector form, and are all computed in float64. */
+#include "ops/elementwise/special.h"
+
+#include "ops/elementwise/rules.h"
+
+enum { MOST_ORDER = 16, ASYMPTOTIC_FROM = 20, COST = 8 * MX_TRANSCENDENTAL };
+
+typedef struct polygamma_attrs {
+    int64_t order;
+} polygamma_attrs;
+
+typedef struct special {
+    double (*of)(double x, const void *attrs);
+} special;
+
+double mx_log_gamma(double x) {
+    int sign;
+    return lgamma_r(x, &sign);
+}
+
+static double log_gamma_of(double x, const void *attrs) { return mx_log_gamma(x); }
+static double gamma_of(double x, const void *attrs) { return tgamma(x); }
+
+/* Winitzki's approximation, good to three digits, and then Halley's method. */
+static double erfinv_of(double x, const void *attrs) {
+    const double size = fabs(x), shape = 0.147;
+    if (!(size < 1)) return size == 1 ? x * INFINITY : NAN;
+    const double tail = -log1p(-size * size), middle = M_2_PI / shape - tail / 2;
+    double y = sqrt(tail / shape / (sqrt(middle * middle + tail / shape) + middle));
+    for (int round = 0; round < 3; round++) {
+        const double excess = size < 0.5 ? erf(y) - size : (1 - size) - erfc(y);
+        y -= excess / (M_2_SQRTPI * exp(-y * y) + y * excess);
+    }
+    return copysign(y, x);
+}
+
+/* The nth derivative of pi * cot(pi * x), which is a polynomial in the cotangent. */
+static double cotangent_derivative(int n, double x) {
+    double terms[MOST_ORDER + 3] = {0, M_PI}, sum = 0;
+    for (int order = 0; order < n; order++) {
+        double below = 0;
+        for (int k = 0; k <= order + 2; k++) {
+            const double slope = (k - 1) * below + (k + 1) * terms[k + 1];
+            below = terms[k];
+            terms[k] = -M_PI * slope;
+        }
+    }
+    const double cotangent = 1 / tan(M_PI * (x - round(x)));
+    for (int k = n + 1; k >= 0; k--) sum = sum * cotangent + terms[k];
+    return sum;
+}
+
+/* Steps x up to where the asymptotic series holds. */
+static double polygamma_of_positive(int n, double x) {
+    static const double bernoulli[] = {1. / 6, -1. / 30, 1. / 42, -1. / 30, 5. / 66, -691. / 2730, 7. / 6};
+    double sum = 0, factorial = 1;
+    for (int k = 2; k <= n; k++) factorial *= k;
+    while (x < ASYMPTOTIC_FROM + n) sum += __builtin_powi(x++, -n - 1);
+    const double power = __builtin_powi(x, -n);
+    sum += (n ? power / n : -log(x)) + power / (2 * x);
+    double term = power * (n + 1) / (2 * x * x);
+    for (int k = 1; k <= MX_COUNT(bernoulli); k++) {
+        sum += bernoulli[k - 1] * term;
+        term *= (2. * k + n) * (2 * k + n + 1) / ((2 * k + 1) * (2 * k + 2) * x * x);
+    }
+    return (n % 2 ? factorial : -factorial) * sum;
+}
+
+static double polygamma_of(double x, const void *attrs) {
+    const int n = (int)((const polygamma_attrs *)attrs)->order;
+    if (!(x < 0)) return polygamma_of_positive(n, x);
+    if (x == round(x)) return n % 2 ? INFINITY : NAN;
+    return (n % 2 ? -1 : 1) * polygamma_of_positive(n, 1 - x) - cotangent_derivative(n, x);
+}
+
+static void special_range(const void *context, int64_t begin, int64_t end) {
+    const mx_call *call = context;
+    const special *function = call->op->variant;
+    const double *in = call->in[0].data;
+    double *out = call->out[0].data;
+    for (int64_t i = begin; i < end; i++) out[i] = function->of(in[i], call->attrs);
+}
+
+static mx_status special_cpu(const mx_call *call) {
+    mx_parallel_ranges(mx_tensor_size(&call->out[0]), COST, 1, special_range, call);
+    return MX_OK;
+}
+
+static void erfinv_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    dx[0] = CHAIN(g->dy[0], TIMES(OF(exp, SQUARE(g->out[0])), 1 / M_2_SQRTPI));
+}
+
+static void gamma_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    dx[0] = CHAIN(g->dy[0], MUL(g->out[0], OF(polygamma, g->in[0])));
+}
+
+static void gammaln_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    dx[0] = CHAIN(g->dy[0], OF(polygamma, g->in[0]));
+}
+
+static void polygamma_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    const polygamma_attrs next = {((const polygamma_attrs *)g->attrs)->order + 1};
+    if (next.order > MOST_ORDER) mx_b_refuse(builder, "the order is too high");
+    dx[0] = CHAIN(g->dy[0], MX_APPLY(builder, polygamma, &next, g->in[0]));
+}
+
+#define SPECIAL(function)                                                                            \
+    .family = "elementwise", .inputs = {"data"}, MX_ELEMENTWISE, .dtypes = MX_DTYPE_BIT(MX_FLOAT64), \
+    .cpu = special_cpu, .variant = (&(const special){function})
+
+MX_OP(erfinv) = {
+    .name = "erfinv",
+    .doc = "The inverse of the error function.",
+    SPECIAL(erfinv_of),
+    .grad = erfinv_grad,
+};
+
+MX_OP(gamma) = {
+    .name = "gamma",
+    .aliases = {"_sparse_gamma"},
+    .doc = "The gamma function, which is (x - 1)! for whole x.",
+    SPECIAL(gamma_of),
+    .grad = gamma_grad,
+};
+
+MX_OP(gammaln) = {
+    .name = "gammaln",
+    .aliases = {"_sparse_gammaln"},
+    .doc = "The logarithm of the size of the gamma function.",
+    SPECIAL(log_gamma_of),
+    .grad = gammaln_grad,
+};
+
+static const mx_attr polygamma_schema[] = {
+    {MX_FIELD(polygamma_attrs, order, INT), .preset = "0", .doc = "Which derivative of the digamma function."},
+    {0},
+};
+
+MX_OP(polygamma) = {
+    .name = "_backward_gammaln",
+    .doc = "A derivative of gammaln.",
+    .flags = MX_OP_INTERNAL,
+    MX_SCHEMA(polygamma_attrs, polygamma_schema),
+    SPECIAL(polygamma_of),
+    .grad = polygamma_grad,
+};
