@@ -1,5 +1,5 @@
 #include "ops/order/ranking.h"
-#include "ops/vision/box.h"
+#include "ops/vision/suppress.h"
 
 enum { SCORES, OFFSETS, ANCHORS };
 
@@ -46,6 +46,7 @@ typedef struct job {
     int64_t anchors;
     detection *unsorted;
     mx_ranked *ranks;
+    mx_survivor_block *blocks;
 } job;
 
 static job plan(const mx_call *call, mx_carver *carver) {
@@ -53,6 +54,7 @@ static job plan(const mx_call *call, mx_carver *carver) {
     const int64_t rows = mx_shape_span(&call->out[0].shape, 0, 2);
     j.unsorted = mx_carve(carver, rows, sizeof *j.unsorted);
     j.ranks = mx_carve(carver, 2 * rows, sizeof *j.ranks);
+    j.blocks = mx_carve(carver, call->out[0].shape.dims[0] * mx_survivor_blocks(j.anchors), sizeof *j.blocks);
     return j;
 }
 
@@ -63,11 +65,9 @@ static size_t detection_workspace(const mx_call *call) {
 }
 
 static mx_box decode(const detection_attrs *a, mx_box anchor, const float *offsets) {
-    const double *unit = a->variances.at;
-    const float width = mx_box_width(anchor), height = mx_box_height(anchor);
-    const mx_box box = mx_box_around(
-        offsets[0] * (float)unit[0] * width + mx_box_x(anchor), offsets[1] * (float)unit[1] * height + mx_box_y(anchor),
-        expf(offsets[2] * (float)unit[2]) * width, expf(offsets[3] * (float)unit[3]) * height);
+    mx_box_offsets plain;
+    for (int k = 0; k < 4; k++) plain.at[k] = offsets[k] * (float)a->variances.at[k];
+    const mx_box box = mx_box_decode(anchor, plain);
     return a->clip ? mx_box_in_unit_square(box) : box;
 }
 
@@ -90,14 +90,11 @@ static int64_t find_candidates(const job *j, int64_t image, detection *found) {
     return count;
 }
 
-static void suppress(const detection_attrs *a, detection *sorted, int64_t count) {
-    for (const detection *best = sorted; best < sorted + count; best++) {
-        if (best->class_id == DROPPED) continue;
-        for (int64_t i = best - sorted + 1; i < count; i++)
-            if ((a->force_suppress || sorted[i].class_id == best->class_id) &&
-                mx_box_overlap(best->box, sorted[i].box) >= (float)a->nms_threshold)
-                sorted[i].class_id = DROPPED;
-    }
+static void suppress(const detection_attrs *a, detection *sorted, int64_t count, mx_survivor_block *room) {
+    /* Here an overlap that equals the threshold is enough. */
+    mx_survivors survivors = {room, .threshold = nextafterf((float)a->nms_threshold, 0)};
+    for (detection *d = sorted; d < sorted + count; d++)
+        if (!mx_admit(&survivors, d->box, a->force_suppress ? 0 : d->class_id)) d->class_id = DROPPED;
 }
 
 static void detect_range(const void *context, int64_t begin, int64_t end) {
@@ -115,7 +112,7 @@ static void detect_range(const void *context, int64_t begin, int64_t end) {
         mx_select_ranked(ranks, ranks + count, count, kept);
         for (int64_t i = 0; i < kept; i++) rows[i] = unsorted[ranks[i].index];
         for (int64_t i = kept; i < count; i++) rows[i].class_id = DROPPED;
-        suppress(a, rows, kept);
+        suppress(a, rows, kept, j->blocks + image * mx_survivor_blocks(j->anchors));
     }
 }
 

@@ -1,6 +1,7 @@
 #include "ndarray/core/scalar.h"
 #include "ops/order/ranking.h"
 #include "ops/vision/box.h"
+#include "ops/vision/scratch.h"
 
 enum { ANCHORS, LABELS, SCORES };
 enum { OFFSETS, MASK, CLASSES };
@@ -50,25 +51,15 @@ typedef struct image {
     mx_ranked *ranks;
 } image;
 
-static image carve_image(const mx_call *call, mx_carver *carver) {
-    image im = {.call = call, .num_anchors = call->in[ANCHORS].shape.dims[1], .anchors = call->in[ANCHORS].data};
-    im.by_anchor = mx_carve(carver, im.num_anchors, sizeof *im.by_anchor);
-    im.by_object = mx_carve(carver, call->in[LABELS].shape.dims[1], sizeof *im.by_object);
-    im.ranks = mx_carve(carver, 2 * im.num_anchors, sizeof *im.ranks);
-    return im;
+static void carve_image(const mx_call *call, mx_carver *carver, void *scratch) {
+    image *im = scratch;
+    *im = (image){.call = call, .num_anchors = call->in[ANCHORS].shape.dims[1], .anchors = call->in[ANCHORS].data};
+    im->by_anchor = mx_carve(carver, im->num_anchors, sizeof *im->by_anchor);
+    im->by_object = mx_carve(carver, call->in[LABELS].shape.dims[1], sizeof *im->by_object);
+    im->ranks = mx_carve(carver, 2 * im->num_anchors, sizeof *im->ranks);
 }
 
-static size_t bytes_per_thread(const mx_call *call) {
-    mx_carver carver = {0};
-    carve_image(call, &carver);
-    return carver.used;
-}
-
-static size_t target_workspace(const mx_call *call) {
-    mx_carver carver = {0};
-    mx_carve(&carver, mx_num_threads(), bytes_per_thread(call));
-    return carver.used;
-}
+static size_t target_workspace(const mx_call *call) { return mx_scratch_bytes(call, carve_image, &(image){0}); }
 
 static const float *label_of(const image *im, int64_t object) {
     const mx_tensor *labels = &im->call->in[LABELS];
@@ -147,11 +138,8 @@ static void mark_background(const image *im, int64_t matched, float *classes) {
 }
 
 static void encode(const target_attrs *a, mx_box anchor, mx_box object, float *offsets) {
-    const double *unit = a->variances.at;
-    offsets[0] = (mx_box_x(object) - mx_box_x(anchor)) / mx_box_width(anchor) / (float)unit[0];
-    offsets[1] = (mx_box_y(object) - mx_box_y(anchor)) / mx_box_height(anchor) / (float)unit[1];
-    offsets[2] = logf(mx_box_width(object) / mx_box_width(anchor)) / (float)unit[2];
-    offsets[3] = logf(mx_box_height(object) / mx_box_height(anchor)) / (float)unit[3];
+    const mx_box_offsets plain = mx_box_encode(anchor, object);
+    for (int k = 0; k < 4; k++) offsets[k] = plain.at[k] / (float)a->variances.at[k];
 }
 
 static void write_targets(const image *im) {
@@ -172,7 +160,8 @@ static void write_targets(const image *im) {
 
 static void target_range(const void *context, int64_t begin, int64_t end) {
     const mx_call *call = context;
-    image im = carve_image(call, &(mx_carver){.base = call->workspace + mx_thread_index() * bytes_per_thread(call)});
+    image im;
+    mx_scratch_take(call, carve_image, &im);
     for (im.number = begin; im.number < end; im.number++) {
         im.num_objects = 0;
         while (im.num_objects < call->in[LABELS].shape.dims[1] && label_of(&im, im.num_objects)[0] != -1)

@@ -1,0 +1,101 @@
+/* Between boxes and their offsets from anchors. */
+#include "ops/vision/box.h"
+
+enum { SAMPLES, MATCHES, ANCHORS, REFS, MEANS, STDS };
+enum { TARGETS, MASKS };
+
+static mx_status encode_shape(const mx_shapes *s) {
+    MX_TRY(mx_expect_input(s, ANCHORS, MX_SHAPE(MX_UNKNOWN, MX_UNKNOWN, 4)));
+    const int64_t *anchors = s->in[ANCHORS].dims;
+    for (int i = SAMPLES; i <= MATCHES; i++) MX_TRY(mx_expect_input(s, i, MX_SHAPE(anchors[0], anchors[1])));
+    MX_TRY(mx_expect_input(s, REFS, MX_SHAPE(anchors[0], MX_UNKNOWN, 4)));
+    for (int i = MEANS; i <= STDS; i++) MX_TRY(mx_expect_input(s, i, MX_SHAPE(4)));
+    MX_TRY(mx_expect_output(s, TARGETS, s->in[ANCHORS]));
+    return mx_expect_output(s, MASKS, s->in[ANCHORS]);
+}
+
+static mx_status encode_cpu(const mx_call *call) {
+    const float *samples = call->in[SAMPLES].data, *means = call->in[MEANS].data, *stds = call->in[STDS].data;
+    const int64_t *matches = call->in[MATCHES].data, objects = call->in[REFS].shape.dims[1];
+    const int64_t count = mx_tensor_size(&call->in[SAMPLES]), per_image = call->in[SAMPLES].shape.dims[1];
+    const mx_box *anchors = call->in[ANCHORS].data, *refs = call->in[REFS].data;
+    float *targets = call->out[TARGETS].data, *masks = call->out[MASKS].data;
+    for (int64_t i = 0; i < count; i++)
+        if (samples[i] > 0.5F && (matches[i] < 0 || matches[i] >= objects))
+            return mx_fail(MX_ERR_ARGUMENT, "expected matches in [0, %" PRId64 "), got %" PRId64, objects, matches[i]);
+    mx_tensor_fill(&call->out[TARGETS], 0);
+    mx_tensor_fill(&call->out[MASKS], 0);
+    for (int64_t i = 0; i < count; i++) {
+        if (!(samples[i] > 0.5F)) continue;
+        const mx_box_offsets offsets = mx_box_encode(anchors[i], refs[i / per_image * objects + matches[i]]);
+        for (int k = 0; k < 4; k++) {
+            targets[4 * i + k] = (offsets.at[k] - means[k]) / stds[k];
+            masks[4 * i + k] = 1;
+        }
+    }
+    return MX_OK;
+}
+
+MX_OP(box_encode) = {
+    .name = "_contrib_box_encode",
+    .doc = "For each anchor whose sample is positive, the offsets of the box of `refs` that it matches, less `means` "
+           "and over `stds`, and a mask of ones; zeros for the rest. Boxes are left, top, right and bottom.",
+    .inputs = {"samples", "matches", "anchors", "refs", "means", "stds"},
+    .outputs = {"output0", "output1"},
+    .index_inputs = MX_AT(MATCHES),
+    .infer_shape = encode_shape,
+    .infer_dtype = mx_infer_same_float,
+    .cpu = encode_cpu,
+    MX_ON_BOXES,
+};
+
+typedef struct decode_attrs {
+    double std0, std1, std2, std3, clip;
+    mx_box_format format;
+} decode_attrs;
+
+static const mx_attr decode_schema[] = {
+    {MX_FIELD(decode_attrs, std0, REAL), .preset = "1", .doc = "The unit of the offset in x."},
+    {MX_FIELD(decode_attrs, std1, REAL), .preset = "1", .doc = "Of the offset in y."},
+    {MX_FIELD(decode_attrs, std2, REAL), .preset = "1", .doc = "Of the logarithm of the width."},
+    {MX_FIELD(decode_attrs, std3, REAL), .preset = "1", .doc = "Of the logarithm of the height."},
+    {MX_FIELD(decode_attrs, clip, REAL), .preset = "-1", .doc = "If positive, the most that those logarithms may be."},
+    {MX_BOX_FORMAT_FIELD(decode_attrs, format, "center", "the anchors")},
+    {0},
+};
+
+static mx_status decode_shape(const mx_shapes *s) {
+    MX_TRY(mx_expect_input(s, 0, MX_SHAPE(MX_UNKNOWN, MX_UNKNOWN, 4)));
+    MX_TRY(mx_expect_input(s, 1, MX_SHAPE(1, s->in[0].dims[1], 4)));
+    return mx_infer_same_shape_as_first(s);
+}
+
+static void decode_range(const void *context, int64_t begin, int64_t end) {
+    const mx_call *call = context;
+    const decode_attrs *a = call->attrs;
+    const float units[] = {(float)a->std0, (float)a->std1, (float)a->std2, (float)a->std3};
+    const float *data = call->in[0].data, *anchors = call->in[1].data, most = a->clip > 0 ? (float)a->clip : INFINITY;
+    for (int64_t i = begin; i < end; i++) {
+        mx_box_offsets offsets;
+        for (int k = 0; k < 4; k++)
+            offsets.at[k] = mx_within(data[4 * i + k] * units[k], -INFINITY, k < 2 ? INFINITY : most);
+        const mx_box anchor = mx_box_read(anchors + i % call->in[1].shape.dims[1] * 4, a->format);
+        ((mx_box *)call->out->data)[i] = mx_box_decode(anchor, offsets);
+    }
+}
+
+static mx_status decode_cpu(const mx_call *call) {
+    mx_parallel_ranges(mx_tensor_size(call->out) / 4, 32, 1, decode_range, call);
+    return MX_OK;
+}
+
+MX_OP(box_decode) = {
+    .name = "_contrib_box_decode",
+    .doc = "Applies offsets of shape (batch, n, 4) to anchors of shape (1, n, 4), giving left, top, right and bottom.",
+    MX_SCHEMA(decode_attrs, decode_schema),
+    .inputs = {"data", "anchors"},
+    .infer_shape = decode_shape,
+    .infer_dtype = mx_infer_same_float,
+    .cpu = decode_cpu,
+    MX_ON_BOXES,
+};
