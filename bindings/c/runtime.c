@@ -67,6 +67,17 @@ static int l_with_seed(lua_State *L) {
     return outcome == LUA_OK ? 0 : lua_error(L);
 }
 
+/* random_position(seed?, number?): where the stream is, as those two integers; given them, it moves there. */
+static int l_random_position(lua_State *L) {
+    const bool moves = !lua_isnone(L, 1);
+    const mx_draw wanted = {(uint64_t)luaL_optinteger(L, 1, 0), (uint64_t)luaL_optinteger(L, 2, 0)};
+    const mx_draw present = mx_random_swap(wanted);
+    if (!moves) mx_random_swap(present);
+    lua_pushinteger(L, (lua_Integer)present.seed);
+    lua_pushinteger(L, (lua_Integer)present.number);
+    return 2;
+}
+
 static int l_waitall(lua_State *L) {
     mxlua_check(L, mx_wait_all());
     return 0;
@@ -124,6 +135,7 @@ void mxlua_open_runtime(lua_State *L) {
         {"seed", l_seed},
         {"draw_seed", l_draw_seed},
         {"with_seed", l_with_seed},
+        {"random_position", l_random_position},
         {"waitall", l_waitall},
         {"num_gpus", l_num_gpus},
         {"time", l_time},

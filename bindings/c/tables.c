@@ -178,7 +178,10 @@ static int l_item(lua_State *L) {
 }
 
 void mxlua_open_tables(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"from_table", l_from_table}, {"overwrite", l_overwrite}, {"totable", l_totable}, {"item", l_item}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"from_table", l_from_table},
+                                         {"overwrite", l_overwrite},
+                                         {"totable", l_totable},
+                                         {"item", l_item},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

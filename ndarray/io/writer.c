@@ -7,8 +7,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <zlib.h>
 
 #include "ndarray/core/array.h"
 #include "ndarray/core/error.h"
@@ -18,6 +20,7 @@ struct mx_writer {
     mx_status status;
     FILE *file;
     int folder;         /* The descriptor of the target's folder, or -1. */
+    int lock;           /* One of the temporary file, which stays open until that has been renamed; or -1. */
     char temporary[48]; /* A file of ours in that folder, or empty. */
 };
 
@@ -61,16 +64,39 @@ void mx_writer_elements(mx_writer *writer, const mx_ndarray *array) {
     mx_pool_release(copy);
 }
 
-/* Unlike mkstemp, this gives the permissions that the umask asks for. */
-static int create_temporary(mx_writer *writer) {
-    static atomic_uint serial;
-    int descriptor;
-    do {
-        snprintf(writer->temporary, sizeof writer->temporary, ".mx-%d-%u.tmp", (int)getpid(), serial++);
-        descriptor = openat(writer->folder, writer->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    } while (descriptor < 0 && errno == EEXIST);
-    if (descriptor < 0) writer->temporary[0] = '\0';
-    return descriptor;
+static bool is_temporary(const mx_writer *writer, int descriptor) {
+    struct stat held, named;
+    return fstat(descriptor, &held) == 0 &&
+           fstatat(writer->folder, writer->temporary, &named, AT_SYMLINK_NOFOLLOW) == 0 &&
+           held.st_dev == named.st_dev && held.st_ino == named.st_ino;
+}
+
+/* A writer holds a lock on its temporary file, so one that can be locked was left by a process that died. */
+static void remove_if_abandoned(const mx_writer *writer) {
+    const int descriptor = openat(writer->folder, writer->temporary, O_RDWR | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    if (descriptor < 0) return;
+    if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 && is_temporary(writer, descriptor))
+        unlinkat(writer->folder, writer->temporary, 0);
+    close(descriptor);
+}
+
+/* The name follows from the target's, so the next save there finds what a killed one left. Unlike mkstemp, this gives
+ * the permissions that the umask asks for. */
+static int create_temporary(mx_writer *writer, const char *name) {
+    const unsigned long hash = crc32(0, (const Bytef *)name, (uInt)strlen(name));
+    for (unsigned serial = 0;; serial++) {
+        snprintf(writer->temporary, sizeof writer->temporary, ".mx-%08lx-%u.tmp", hash, serial);
+        remove_if_abandoned(writer);
+        const int descriptor = openat(writer->folder, writer->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        if (descriptor < 0 && errno == EEXIST) continue;
+        if (descriptor < 0) break;
+        /* Some file systems have no locks. Until it is locked, another writer may take the file for abandoned. */
+        if ((flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK) && is_temporary(writer, descriptor))
+            return descriptor;
+        close(descriptor);
+    }
+    writer->temporary[0] = '\0';
+    return -1;
 }
 
 /* `old` describes the file that is being replaced, if there is one. */
@@ -79,7 +105,9 @@ static void open_beside(mx_writer *writer, const char *target, const struct stat
     snprintf(copy, sizeof copy, "%s", target);
     writer->folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (!check(writer, writer->folder >= 0)) return;
-    const int descriptor = create_temporary(writer);
+    const char *slash = strrchr(target, '/');
+    writer->lock = create_temporary(writer, slash ? slash + 1 : target);
+    const int descriptor = writer->lock < 0 ? -1 : fcntl(writer->lock, F_DUPFD_CLOEXEC, 0);
     if (!check(writer, descriptor >= 0)) return;
     if (old) fchmod(descriptor, old->st_mode & ACCESSPERMS); /* Some file systems have no permissions to keep. */
     writer->file = fdopen(descriptor, "wb");
@@ -115,13 +143,14 @@ static void finish(mx_writer *writer, const char *target) {
         else
             unlinkat(writer->folder, writer->temporary, 0);
     }
+    if (writer->lock >= 0) close(writer->lock);
     if (writer->folder >= 0) close(writer->folder);
 }
 
 mx_status mx_write_file(const char *path, void (*write)(mx_writer *writer, const void *context), const void *context) {
     char resolved[PATH_MAX];
     const char *target = realpath(path, resolved) ? resolved : path; /* A link keeps pointing at the file. */
-    mx_writer writer = {.status = MX_OK, .folder = -1};
+    mx_writer writer = {.status = MX_OK, .folder = -1, .lock = -1};
     begin(&writer, target);
     if (writer.status == MX_OK) write(&writer, context);
     finish(&writer, target);

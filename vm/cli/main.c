@@ -10,6 +10,7 @@
 #include "mx/runtime.h"
 #include "vm/cli/options.h"
 #include "vm/cli/tools.h"
+#include "vm/repl/deferral.h"
 #include "vm/repl/interrupt.h"
 #include "vm/repl/repl.h"
 #include "vm/repl/run.h"
@@ -113,6 +114,7 @@ static void open_libraries(lua_State *L, const command *c) {
     lua_pushcfunction(L, mxlua_repl_here);
     lua_setfield(L, -2, "repl");
     lua_pop(L, 1);
+    mxlua_offer_deferral(L);
     /* Minor collections are cheap enough to run whenever large arrays may have become garbage. */
     lua_gc(L, LUA_GCGEN, 0, 0);
 }

@@ -1,6 +1,7 @@
 -- Running averages over batches, with MXNet's names: `metric:update(labels, preds)`, then `name, value = metric:get()`.
 local Object = require "mx.class"
 local arguments = require "mx.arguments"
+local autograd = require "mx.autograd"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 
@@ -11,6 +12,7 @@ local metric = {}
 ---@field name string
 ---@field sum_metric number
 ---@field num_inst integer
+---@field higher_is_better? boolean
 ---@field score fun(self: mx.Metric, label: mx.NDArray, pred: mx.NDArray): mx.NDArray The values that are averaged.
 ---@field [string] any
 local EvalMetric = Object:extend "EvalMetric"
@@ -24,7 +26,31 @@ end
 
 function EvalMetric:reset() self.sum_metric, self.num_inst = 0, 0 end
 
+---What has been counted so far, for a checkpoint: the numbers among the fields that are not options.
+---@return table<string, number>
+function EvalMetric:state()
+  local state = {}
+  for name, value in pairs(self) do state[name] = type(value) == "number" and value or nil end
+  for _, option in ipairs(self._signature) do state[option[1]] = nil end
+  return state
+end
+
+---@param state table<string, number>
+function EvalMetric:load_state(state)
+  for name in pairs(self:state()) do self[name] = state[name] or self[name] end
+end
+
 local function as_list(arrays) return type(arrays) == "table" and arrays or { arrays } end
+
+local function total(array) return array:astype("float64"):sum():item() end
+
+---Counts one batch.
+---@param label mx.NDArray
+---@param pred mx.NDArray
+function EvalMetric:_add(label, pred)
+  local scores = self:score(label, pred)
+  self.sum_metric, self.num_inst = self.sum_metric + total(scores), self.num_inst + scores.size
+end
 
 ---@param labels mx.NDArray|mx.NDArray[]|nil
 ---@param preds mx.NDArray|mx.NDArray[]
@@ -33,25 +59,33 @@ function EvalMetric:update(labels, preds)
   if #preds == 0 or #labels ~= #preds and self.__name ~= "Loss" then
     errors.raise("%s: expected labels and predictions, got %d and %d arrays", self.__name, #labels, #preds)
   end
-  for i, pred in ipairs(preds) do
-    local scores = self:score(labels[i], pred)
-    self.sum_metric = self.sum_metric + scores:astype("float64"):sum():item()
-    self.num_inst = self.num_inst + scores.size
-  end
+  local _ <close> = autograd.is_recording() and autograd.pause()
+  for i, pred in ipairs(preds) do self:_add(labels[i], pred) end
 end
 
 ---@return string name
 ---@return number value NaN before the first update.
 function EvalMetric:get() return self.name, self.sum_metric / self.num_inst end
 
-function EvalMetric:__tostring() return ("%s %.4f"):format(self:get()) end
+---@return {[1]: string, [2]: number}[]
+function EvalMetric:get_name_value() return { { self:get() } } end
+
+function EvalMetric:__tostring()
+  local parts = {}
+  for i, pair in ipairs(self:get_name_value()) do parts[i] = ("%s %.4f"):format(table.unpack(pair)) end
+  return table.concat(parts, "  ")
+end
+
+local by_name = {}
 
 ---@param name string
 ---@param signature mx.Argument[]
----@param score fun(self: mx.Metric, label: mx.NDArray, pred: mx.NDArray): mx.NDArray
+---@param score? fun(self: mx.Metric, label: mx.NDArray, pred: mx.NDArray): mx.NDArray
 ---@return any
 local function define(name, signature, score)
-  return EvalMetric:extend(name, { _signature = signature, score = score })
+  local class = EvalMetric:extend(name, { _signature = signature, score = score })
+  by_name[name:lower()] = class
+  return class
 end
 
 local function named(name) return { "name", arguments.string, name } end
@@ -89,5 +123,161 @@ metric.MSE = define("MSE", { named "mse" }, function(...) return difference(...)
 metric.RMSE = define("RMSE", { named "rmse" }, metric.MSE.score)
 
 function metric.RMSE:get() return self.name, math.sqrt(self.sum_metric / self.num_inst) end
+
+-- The probability that each prediction, along `axis`, gives its label.
+local function likelihood(self, label, pred, axis)
+  return nd.pick(pred, one_for_each(self, label, pred:slice_axis(axis, 0, 1), pred), { axis = axis, strict = true })
+      :astype "float64"
+end
+
+local function surprise(self, label, pred) return -(likelihood(self, label, pred, -1) + self.eps):log() end
+
+local EPS = { "eps", arguments.amount, 1e-12 }
+
+---Predictions are probabilities, here and in the next two.
+metric.CrossEntropy = define("CrossEntropy", { EPS, named "cross-entropy" }, surprise)
+metric.NegativeLogLikelihood = define("NegativeLogLikelihood", { EPS, named "nll-loss" }, surprise)
+
+metric.Perplexity = define("Perplexity", {
+  { "ignore_label", arguments.integer, false },
+  { "axis", arguments.integer, -1 },
+  named "perplexity",
+})
+
+function metric.Perplexity:_add(label, pred)
+  local counts = self.ignore_label and label:ne(self.ignore_label) or nd.ones_like(label)
+  local each = likelihood(self, label * counts, pred, self.axis):maximum(1e-10):log()
+  self.sum_metric = self.sum_metric - total(each * counts:reshape(each.shape))
+  self.num_inst = self.num_inst + math.tointeger(total(counts))
+end
+
+function metric.Perplexity:get() return self.name, math.exp(self.sum_metric / self.num_inst) end
+
+---A metric of the sums of two series x and y, and of their products. As in MXNet, "macro" averages its values on the
+---batches, and "micro" takes it over all samples.
+---@param series fun(self: mx.Metric, label: mx.NDArray, pred: mx.NDArray): mx.NDArray, mx.NDArray
+---@param formula fun(sums: table<string, number>): number
+local function of_sums(class_name, name, series, formula)
+  local class = define(class_name, { named(name), { "average", arguments.one_of("macro", "micro"), "macro" } })
+  class.higher_is_better = true
+
+  function class:reset()
+    EvalMetric.reset(self)
+    self.n, self.x, self.y, self.xx, self.yy, self.xy, self.x0, self.y0 = 0, 0, 0, 0, 0, 0, 0, 0
+  end
+
+  function class:_add(label, pred)
+    local x, y = series(self, label, pred)
+    local sums = { n = x.size, x = total(x), y = total(y), xx = total(x * x), yy = total(y * y), xy = total(x * y) }
+    for key, value in pairs(sums) do self[key] = self[key] + value end
+    self.sum_metric, self.num_inst = self.sum_metric + formula(sums), self.num_inst + 1
+  end
+
+  function class:get()
+    if self.average == "micro" and self.n > 0 then return self.name, formula(self) end
+    return EvalMetric.get(self)
+  end
+
+  return class
+end
+
+local function correlation(s)
+  local spread = (s.n * s.xx - s.x ^ 2) * (s.n * s.yy - s.y ^ 2)
+  return spread > 0 and (s.n * s.xy - s.x * s.y) / math.sqrt(spread) or 0
+end
+
+-- Predictions are the scores of both classes, or the probability of class 1.
+local function yes_or_no(self, label, pred)
+  local has_scores = pred.size == 2 * label.size and pred.shape[pred.ndim] == 2
+  local classes = (has_scores and pred:argmax { axis = -1 } or pred:gt(0.5)):astype "float64"
+  label = one_for_each(self, label, classes, pred):astype "float64"
+  if total(label:ne(0) * label:ne(1)) > 0 then errors.raise("%s: expected labels of 0 and 1", self.__name) end
+  return label, classes
+end
+
+-- Both are measured from their first means, or the sums would cancel when they lie far from 0.
+local function shifted(self, label, pred)
+  label, pred = one_for_each(self, label, pred, pred):astype "float64", pred:astype "float64"
+  if self.n == 0 and pred.size > 0 then self.x0, self.y0 = label:mean():item(), pred:mean():item() end
+  return label - self.x0, pred - self.y0
+end
+
+metric.F1 = of_sums("F1", "f1", yes_or_no, function(s) return s.xy > 0 and 2 * s.xy / (s.x + s.y) or 0 end)
+metric.MCC = of_sums("MCC", "mcc", yes_or_no, correlation)
+metric.PearsonCorrelation = of_sums("PearsonCorrelation", "pearsonr", shifted, correlation)
+
+metric.Accuracy.higher_is_better, metric.TopKAccuracy.higher_is_better = true, true
+
+---From `feval(label, pred)`, which returns an array of scores, a number for the batch, or a sum and a count.
+metric.CustomMetric = define("CustomMetric", { { "feval", arguments.callable }, named "custom" })
+
+function metric.CustomMetric:_add(label, pred)
+  local value, count = self.feval(label, pred)
+  if type(value) ~= "number" then value, count = total(value), count or value.size end
+  self.sum_metric, self.num_inst = self.sum_metric + value, self.num_inst + (count or 1)
+end
+
+---Several metrics that are updated together.
+---@class mx.CompositeMetric: mx.Metric
+---@field metrics mx.Metric[]
+---@overload fun(metrics?: any[]): mx.CompositeMetric
+local Composite = EvalMetric:extend "CompositeEvalMetric"
+metric.CompositeEvalMetric = Composite
+
+function Composite:init(metrics)
+  self.name, self.metrics = "composite", {}
+  for _, each in ipairs(metrics or {}) do self:add(each) end
+end
+
+---@param each any What `create` takes. Of a list, each item is added.
+function Composite:add(each)
+  each = metric.create(each)
+  for _, member in ipairs(each.metrics or { each }) do table.insert(self.metrics, member) end
+end
+
+---Calls a method of each metric, and lists the first results.
+local function of_each(self, method, ...)
+  local results = {}
+  for i, each in ipairs(self.metrics) do results[i] = each[method](each, ...) end
+  return results
+end
+
+function Composite:reset() of_each(self, "reset") end
+
+function Composite:update(labels, preds) of_each(self, "update", labels, preds) end
+
+function Composite:state() return of_each(self, "state") end
+
+function Composite:load_state(states)
+  for i, each in ipairs(self.metrics) do each:load_state(states[i] or {}) end
+end
+
+function Composite:get_name_value()
+  local list = {}
+  for i, each in ipairs(self.metrics) do list[i] = { each:get() } end
+  return list
+end
+
+---@return any names
+---@return any values
+function Composite:get()
+  local names, values = {}, {}
+  for i, each in ipairs(self.metrics) do names[i], values[i] = each:get() end
+  return names, values
+end
+
+by_name.acc, by_name.ce, by_name.nll_loss = metric.Accuracy, metric.CrossEntropy, metric.NegativeLogLikelihood
+by_name.top_k_accuracy, by_name.top_k_acc = metric.TopKAccuracy, metric.TopKAccuracy
+by_name.pearsonr = metric.PearsonCorrelation
+
+---@param what any A name such as "accuracy", a function for CustomMetric, a metric, or a list of these.
+---@param ... any For the constructor.
+---@return mx.Metric
+function metric.create(what, ...)
+  if EvalMetric:has_instance(what) then return what end
+  if type(what) == "function" then return metric.CustomMetric(what, ...) end
+  if type(what) == "table" and what[1] then return Composite(what) end
+  return arguments.find_class("metric", by_name, what)(...)
+end
 
 return metric

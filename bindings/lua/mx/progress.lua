@@ -13,7 +13,7 @@ local CLEAR_LINE = "\r\27[K"
 ---@field label string
 ---@field unit string
 ---@field interval number Seconds between reports.
----@field done integer
+---@field done integer As an option, what was done before the bar began.
 ---@field [string] any
 ---@overload fun(total: integer, label?: string, options?: table): mx.ProgressBar
 local Bar = Object:extend "Bar"
@@ -25,8 +25,9 @@ function Bar:init(...)
     { "label", arguments.string, "" },
     { "unit", arguments.string, "samples" },
     { "interval", arguments.amount, self._redraws and 0.1 or 10 },
+    { "done", arguments.size, 0 },
   }, ...)
-  self.done, self._started = 0, now()
+  self._done_before, self._started = self.done, now()
   self._reported, self._advanced = self._started, self._started
 end
 
@@ -43,7 +44,7 @@ local function show(self, text, ending)
 end
 
 local function speed(self, elapsed)
-  local rate = self.done / math.max(elapsed, 1e-9)
+  local rate = (self.done - self._done_before) / math.max(elapsed, 1e-9)
   return (rate < 100 and "%.1f %s/s" or "%.0f %s/s"):format(rate, self.unit)
 end
 
@@ -52,12 +53,12 @@ end
 function Bar:advance(amount, note)
   local time = now()
   self.done, self._advanced = self.done + (amount or 1), time
-  if time - self._reported < self.interval or self.done <= 0 then return end
+  if time - self._reported < self.interval or self.done <= self._done_before then return end
   self._reported = time
   local elapsed, share = time - self._started, math.min(self.done / self.total, 1)
   local filled = math.floor(share * BAR_WIDTH)
   local bar = self._redraws and ("[%s%s] "):format(("="):rep(filled), (" "):rep(BAR_WIDTH - filled)) or ""
-  local left = clock(elapsed / share - elapsed)
+  local left = clock(elapsed * math.max(self.total - self.done, 0) / (self.done - self._done_before))
   local figures = ("%s%3.0f%%  %s  %s left"):format(bar, 100 * share, speed(self, elapsed), left)
   show(self, note and ("%s  %s"):format(figures, note) or figures, self._redraws and "" or "\n")
 end

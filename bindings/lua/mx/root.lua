@@ -34,6 +34,7 @@ local mx = {
 local modules = {
   amp = "mx.amp",
   autograd = "mx.autograd",
+  checkpoint = "mx.checkpoint",
   data = "mx.data",
   flags = "mx.flags",
   graph = "mx.graph",
@@ -60,6 +61,14 @@ local modules = {
   AttrScope = "mx.symbol.attr_scope",
   Trainer = "mx.trainer",
 }
+
+---Trains a network: `mx.fit(net, loader, {epochs = 5, validation = other, metrics = "accuracy"})`. Other options are
+---loss, optimizer, learning_rate, patience, log, plot and checkpoint, from which a run that was stopped goes on.
+---@param ... any net, data, options
+---@return mx.History
+function mx.fit(...)
+  return require "mx.fit" (...)
+end
 
 local collect_on_exit = setmetatable({}, {
   __close = function()

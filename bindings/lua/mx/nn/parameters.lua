@@ -1,6 +1,7 @@
 -- A table of parameters by name, which `pairs` walks in the order of the network, and its file.
 local arguments = require "mx.arguments"
 local autograd = require "mx.autograd"
+local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 
@@ -64,6 +65,16 @@ local function name_in_file(name, parameter)
   return parameter._saved_as and name:match("^(.-)[^.]*$") .. parameter._saved_as or name
 end
 
+---@param by_name nn.Parameters
+---@return table<string, mx.NDArray> arrays A shared one under its first name only.
+function parameters.arrays(by_name)
+  local arrays, seen = {}, {}
+  for name, parameter in pairs(by_name) do
+    if not seen[parameter] then arrays[name], seen[parameter] = parameter:data(), true end
+  end
+  return arrays
+end
+
 local SAVE = { { "filename", arguments.string }, { "deduplicate", arguments.boolean, false } }
 
 ---@param by_name nn.Parameters
@@ -105,19 +116,26 @@ local function read_by_name(path, by_name)
   return arrays
 end
 
+---@param by_name nn.Parameters
+---@param arrays table<string, mx.NDArray>
+---@param options? table Those of `load_parameters`, which a message may then recommend.
 ---@return string? problem
-local function find_problem(by_name, arrays, options)
+function parameters.find_problem(by_name, arrays, options)
+  local function advice(option, purpose) return options and ("; pass %s = true to %s"):format(option, purpose) or "" end
+  local allowed = options or {}
   local extra, missing, supplied = {}, {}, {}
   for _, name in ipairs(parameters.names(arrays)) do
     local parameter, array = rawget(by_name, name), arrays[name]
     if not parameter then
       extra[#extra + 1] = name
+    elseif not core.is_array(array) then
+      return ("has no array as '%s'"):format(name)
     elseif not parameter:_fits(array.shape) then
       local shapes = { errors.shape(array.shape), errors.shape(parameter.shape) }
       return ("has '%s' of shape %s, but the network's is %s"):format(name, table.unpack(shapes))
-    elseif parameter.dtype ~= array.dtype and not options.cast_dtype then
-      local message = "has '%s' as %s, but the network's is %s; pass cast_dtype = true to convert it"
-      return message:format(name, array.dtype, parameter.dtype)
+    elseif parameter.dtype ~= array.dtype and not allowed.cast_dtype then
+      local message = "has '%s' as %s, but the network's is %s%s"
+      return message:format(name, array.dtype, parameter.dtype, advice("cast_dtype", "convert it"))
     else
       supplied[parameter] = true
     end
@@ -125,11 +143,27 @@ local function find_problem(by_name, arrays, options)
   for name, parameter in pairs(by_name) do
     if not supplied[parameter] then missing[#missing + 1] = name end
   end
-  if #missing > 0 and not options.allow_missing then
+  if #missing > 0 and not allowed.allow_missing then
     local instead = #extra > 0 and ", and has " .. some_of(extra) or ""
-    return ("lacks %s%s; pass allow_missing = true to load the rest"):format(some_of(missing), instead)
-  elseif #extra > 0 and not options.ignore_extra then
-    return ("has %s, which the network lacks; pass ignore_extra = true to load the rest"):format(some_of(extra))
+    return ("lacks %s%s%s"):format(some_of(missing), instead, advice("allow_missing", "load the rest"))
+  elseif #extra > 0 and not allowed.ignore_extra then
+    return ("has %s, which the network lacks%s"):format(some_of(extra), advice("ignore_extra", "load the rest"))
+  end
+end
+
+---@param by_name nn.Parameters
+---@param arrays table<string, mx.NDArray> With no problem, and nobody else's.
+---@param options? table Those of `load_parameters`.
+function parameters.take(by_name, arrays, options)
+  local _ <close> = autograd.pause()
+  for name, parameter in pairs(by_name) do
+    local array, ctx = arrays[name], options and options.ctx or parameter:_context()
+    if array then
+      if options and options.dtype_source == "current" and array.dtype ~= parameter.dtype then
+        array = array:astype(parameter.dtype)
+      end
+      parameter:_take(ctx and array:as_in_context(ctx) or array)
+    end
   end
 end
 
@@ -138,18 +172,9 @@ end
 function parameters.load(by_name, ...)
   local options = arguments.read("load_parameters", LOAD, ...)
   local arrays = read_by_name(options.filename, by_name)
-  local problem = find_problem(by_name, arrays, options)
+  local problem = parameters.find_problem(by_name, arrays, options)
   if problem then errors.raise("load_parameters: '%s' %s", options.filename, problem) end
-  local _ <close> = autograd.pause()
-  for name, parameter in pairs(by_name) do
-    local array, ctx = arrays[name], options.ctx or parameter:_context()
-    if array then
-      if options.dtype_source == "current" and array.dtype ~= parameter.dtype then
-        array = array:astype(parameter.dtype)
-      end
-      parameter:_take(ctx and array:as_in_context(ctx) or array)
-    end
-  end
+  parameters.take(by_name, arrays, options)
 end
 
 return parameters

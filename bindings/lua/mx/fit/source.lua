@@ -1,0 +1,80 @@
+-- The batches of mx.fit, whatever they come from, with a position that a checkpoint can hold.
+local Object = require "mx.class"
+local core = require "mx.core"
+local errors = require "mx.errors"
+
+---@class mx.fit.Source: mx.Object
+---@field length integer Batches in this epoch.
+---@field done integer How many of them have been given out.
+---@field [string] any
+---@overload fun(name: string, data: any, settings: table): mx.fit.Source
+local Source = Object:extend "Source"
+
+local KINDS = "a loader, a data set, a list of batches or a function"
+
+---@param name "data"|"validation"
+---@param data any
+---@param settings table mx.fit's.
+function Source:init(name, data, settings)
+  if type(data) == "table" and not data.batches and data.get then
+    data = require "mx.data".DataLoader(data, { batch_size = settings.batch_size, shuffle = name == "data" })
+  elseif type(data) == "function" then
+    local option = name == "data" and "steps_per_epoch" or "validation_steps"
+    self._fixed_length = settings[option] or errors.raise("fit: as '%s' is a function, '%s' is required", name, option)
+  elseif type(data) ~= "table" or not data.batches and type(data[1]) ~= "table" then
+    errors.raise("fit: '%s' expects %s, got %s", name, KINDS, errors.show(data))
+  end
+  self._name, self._data, self._is_loader = name, data, type(data) == "table" and data.batches ~= nil
+  self._keeps_state = self._is_loader and data.load_state ~= nil
+  self.length, self.done = 0, 0
+end
+
+-- A loader that keeps no state is started as it was the first time, and read up to where it stopped.
+local function replay(self)
+  local seed, number = core.random_position(table.unpack(self._began_at))
+  local iterate = self._data:batches()
+  for _ = 1, self.done do iterate() end
+  core.random_position(seed, number)
+  return iterate
+end
+
+---Begins an epoch, or goes on with the one that `load_state` left unfinished.
+function Source:open()
+  local data = self._data
+  if self.done == 0 then
+    self.length, self._began_at = self._fixed_length or #data, { core.random_position() }
+    if self.length == 0 then errors.raise("fit: '%s' has no batches", self._name) end
+  end
+  if self._is_loader then self._next = (self._keeps_state or self.done == 0) and data:batches() or replay(self) end
+end
+
+---@return any[]? parts Packed; nil at the end of the epoch.
+function Source:next()
+  local data, parts = self._data, { n = 0 }
+  if self._is_loader then
+    parts = table.pack(self._next())
+  elseif self.done < self.length then
+    local batch = type(data) == "table" and data[self.done + 1]
+    parts = batch and table.pack(table.unpack(batch)) or table.pack(data(self.done + 1))
+  end
+  self.done = parts[1] ~= nil and self.done + 1 or 0
+  return parts[1] ~= nil and parts or nil
+end
+
+---@return table
+function Source:state()
+  local loader = self._keeps_state and self._data:state() or nil
+  return { length = self.length, done = self.done, began_at = self._began_at, loader = loader }
+end
+
+---@param state table
+function Source:load_state(state)
+  if self._keeps_state and state.loader then self._data:load_state(state.loader) end
+  if state.done > 0 and (self._keeps_state ~= (state.loader ~= nil) or not self._is_loader
+        and state.length ~= (self._fixed_length or #self._data)) then
+    errors.raise("fit: the checkpoint stopped within an epoch of other data")
+  end
+  self.length, self.done, self._began_at = state.length, state.done, state.began_at
+end
+
+return Source
