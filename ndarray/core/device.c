@@ -2,13 +2,23 @@
 
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/error.h"
 #include "ndarray/core/gpu.h"
 
+enum { HUGE_PAGE_BYTES = 2 << 20 };
+
+/* They spare a large array most of its page faults and TLB misses. Where they are refused, small pages serve. */
+static void ask_for_huge_pages(char *data, size_t bytes) {
+    const size_t lead = -(uintptr_t)data % HUGE_PAGE_BYTES;
+    madvise(data + lead, (bytes - lead) / HUGE_PAGE_BYTES * HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+}
+
 static mx_status cpu_allocate(int id, size_t bytes, void **data) {
     *data = mx_alloc_aligned(bytes);
+    if (*data && bytes >= 2 * (size_t)HUGE_PAGE_BYTES) ask_for_huge_pages(*data, bytes);
     return *data ? MX_OK : MX_ERR_MEMORY;
 }
 
