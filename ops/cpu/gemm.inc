@@ -1,13 +1,13 @@
-/* The dot products of one row of a with `count` rows of a transposed b. */
-MX_INLINE void TYPED(dot_rows)(const mx_block *p, int64_t row, int64_t column, int count) {
+/* The dot products of one row of a with `count` rows of a transposed b, which are `step` rows apart. */
+MX_INLINE void TYPED(dot_rows)(const mx_block *p, int64_t row, int64_t column, int count, int64_t step) {
     const float *a = p->a + row * p->lda, *b = p->b + column * p->ldb;
-    const int64_t whole = p->depth / LANES * LANES;
+    const int64_t whole = p->depth / LANES * LANES, ldb = step * p->ldb;
     vec sums[ROWS_AT_ONCE] = {0};
     for (int64_t first = 0; first < whole; first += SUMMED_APART) {
         vec parts[ROWS_AT_ONCE] = {0};
         for (int64_t k = first; k < mx_min(first + SUMMED_APART, whole); k += LANES) {
             MX_UNROLL
-            for (int i = 0; i < count; i++) parts[i] += AT(a + k) * AT(b + i * p->ldb + k);
+            for (int i = 0; i < count; i++) parts[i] += AT(a + k) * AT(b + i * ldb + k);
         }
         MX_UNROLL
         for (int i = 0; i < count; i++) sums[i] += parts[i];
@@ -17,8 +17,8 @@ MX_INLINE void TYPED(dot_rows)(const mx_block *p, int64_t row, int64_t column, i
     for (int i = 0; i < count; i++) {
         float sum = 0;
         for (int lane = 0; lane < LANES; lane++) sum += sums[i][lane];
-        for (int64_t k = whole; k < p->depth; k++) sum += a[k] * b[i * p->ldb + k];
-        c[i] = p->beta != 0 ? p->alpha * sum + p->beta * c[i] : p->alpha * sum;
+        for (int64_t k = whole; k < p->depth; k++) sum += a[k] * b[i * ldb + k];
+        c[i * step] = p->beta != 0 ? p->alpha * sum + p->beta * c[i * step] : p->alpha * sum;
     }
 }
 
@@ -37,14 +37,16 @@ MX_INLINE void TYPED(add_rows)(const mx_block *p, int64_t row, int64_t k, int co
     }
 }
 
-/* For so few rows of a that the time goes into reading b, which is therefore read once, in the order it is stored. */
+/* For so few rows of a that the time goes into reading b, which is therefore read once, along its rows. */
 static void TYPED(multiply_rows)(const mx_block *p) {
     int64_t at = 0;
     if (p->b_form == MX_BLOCK_TRANSPOSED) {
-        for (; at + ROWS_AT_ONCE <= p->columns; at += ROWS_AT_ONCE)
-            for (int64_t row = 0; row < p->rows; row++) TYPED(dot_rows)(p, row, at, ROWS_AT_ONCE);
-        for (; at < p->columns; at++)
-            for (int64_t row = 0; row < p->rows; row++) TYPED(dot_rows)(p, row, at, 1);
+        /* Rows far apart make long streams, which the processor fetches ahead half as fast again as short ones. */
+        const int64_t step = p->columns / ROWS_AT_ONCE;
+        for (; at < step; at++)
+            for (int64_t row = 0; row < p->rows; row++) TYPED(dot_rows)(p, row, at, ROWS_AT_ONCE, step);
+        for (at = step * ROWS_AT_ONCE; at < p->columns; at++)
+            for (int64_t row = 0; row < p->rows; row++) TYPED(dot_rows)(p, row, at, 1, 1);
     } else {
         const float beta = p->beta;
         for (float *c = p->c; c < p->c + p->rows * p->ldc; c += p->ldc)
