@@ -167,6 +167,12 @@ static void run_workers(const void *context, int64_t begin, int64_t end) {
             for (int part = MX_KEY; part <= MX_VALUE; part++)
                 mx_rows_copy(part_in(&b, j->call->out, part, 0), (mx_rows){0}, j->keys, j->widths[part]);
             for (int64_t i = 0; i < j->blocks; i++) MX_PICK_REAL(block_backward, dtype)(&b, i);
+        } else if (j->queries == 1) {
+            b.sample = task / j->heads;
+            b.head = task % j->heads;
+            const int64_t heads = mx_min(mx_min(last - task, j->heads - b.head), j->widths[MX_VALUE]);
+            MX_PICK_REAL(lone_query_forward, dtype)(&b, heads);
+            task += heads - 1;
         } else {
             if (task == first || task % j->blocks == 0) start_head(&b, task / j->blocks, MX_VALUE);
             MX_PICK_REAL(block_forward, dtype)(&b, task % j->blocks);

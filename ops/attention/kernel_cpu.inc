@@ -50,6 +50,43 @@ static void TYPED(block_forward)(block *b, int64_t number) {
     for (int64_t q = 0; log_sums && q < b->count; q++) log_sums[q] = sums[q] == 0 ? 0 : peaks[q] + log(sums[q]);
 }
 
+/* Generation asks one query at a time. That would leave a tile nearly empty, and its time goes into reading the keys
+ * and values, so several neighbouring heads read them together. Each has a row of `turned` for its scores. */
+static void TYPED(lone_query_forward)(const block *b, int64_t heads) {
+    const job *j = b->job;
+    const int64_t horizon = mx_mask_horizon(&j->mask, b->sample, 0), ld = b->turned.ld;
+    const int64_t key_width = j->widths[MX_KEY], width = j->widths[MX_VALUE];
+    const mx_rows keys = part_in(b, j->parts, MX_KEY, 0), values = part_in(b, j->parts, MX_VALUE, 0);
+    const T *query = (const T *)part_in(b, j->parts, MX_QUERY, 0).data;
+    T *scores = (T *)b->turned.data, *result = (T *)outputs_in(b, &j->call->out[0]).data, peak, sum;
+    for (int64_t k = 0; k < horizon; k++) {
+        const T *key = (const T *)keys.data + k * keys.ld;
+        uint8_t is_shown = 1;
+        if (j->mask.attrs->masking == MX_BY_MASK) mx_mask_read(&j->mask, b->sample, 0, k, 1, &is_shown);
+        for (int64_t h = 0; h < heads; h++) {
+            MX_FOLD_ROW(sum, 0, MX_PLUS, i, h * key_width, (h + 1) * key_width, query[i] * key[i]);
+            scores[h * ld + k] = is_shown ? sum * (T)j->scale : -INFINITY;
+        }
+    }
+    T *log_sums = log_sums_in(b, &j->call->out[1]);
+    for (int64_t h = 0; h < heads; h++) {
+        T *row = scores + h * ld;
+        MX_FOLD_ROW(peak, _Generic(peak, float : -FLT_MAX, default : -DBL_MAX), MX_GREATER, k, 0, horizon, row[k]);
+        MX_FOLD_ROW(sum, 0, MX_PLUS, k, 0, horizon, row[k] = MX_EXP(row[k] - peak));
+        for (int64_t k = 0; sum != 0 && k < horizon; k++) row[k] /= sum;
+        if (log_sums) log_sums[h] = sum == 0 ? 0 : peak + log(sum);
+    }
+    memset(result, 0, heads * width * sizeof(T));
+    for (int64_t k = 0; k < horizon; k++) {
+        const T *value = (const T *)values.data + k * values.ld;
+        for (int64_t h = 0; h < heads; h++) {
+            const T weight = scores[h * ld + k];
+            MX_SIMD
+            for (int64_t i = h * width; i < (h + 1) * width; i++) result[i] += weight * value[i];
+        }
+    }
+}
+
 static void TYPED(block_backward)(block *b, int64_t number) {
     const job *j = b->job;
     const mx_tensor *in = j->call->in, *grads = j->call->out;
