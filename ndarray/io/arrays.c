@@ -102,6 +102,7 @@ static mx_status name_entries(const mx_array_list *list, mx_array_list *named) {
         const mx_array_entry entry = list->entries[i];
         if (!entry.array) return mx_fail(MX_ERR_ARGUMENT, "only a .params file can hold an absent array");
         MX_TRY(mx_array_check_real(entry.array));
+        MX_TRY(mx_array_check_dense(entry.array));
         MX_TRY(mx_array_list_append(named, entry.name ? entry.name : name_position(i).text, entry.array));
     }
     mx_array_list_sort(named);
