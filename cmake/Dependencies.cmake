@@ -25,6 +25,7 @@ pkg_check_modules(PNG REQUIRED IMPORTED_TARGET libpng>=1.6.32)
 pkg_check_modules(PROTOBUF_C REQUIRED IMPORTED_TARGET libprotobuf-c)
 find_program(PROTOC_C protoc-c REQUIRED)
 find_file(ONNX_SCHEMA onnx/onnx.proto REQUIRED)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(READLINE REQUIRED IMPORTED_TARGET readline)
 pkg_search_module(LUA REQUIRED IMPORTED_TARGET lua5.4>=5.4.4 lua-5.4>=5.4.4 lua>=5.4.4)
 

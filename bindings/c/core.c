@@ -19,6 +19,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_files(L);
     mxlua_open_csv(L);
     mxlua_open_json(L);
+    mxlua_open_words(L);
     mxlua_open_images(L);
     mxlua_open_onnx(L);
     mxlua_open_viz(L);

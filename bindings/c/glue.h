@@ -132,6 +132,7 @@ void mxlua_open_executors(lua_State *L);
 void mxlua_open_files(lua_State *L);
 void mxlua_open_csv(lua_State *L);
 void mxlua_open_json(lua_State *L);
+void mxlua_open_words(lua_State *L);
 void mxlua_open_onnx(lua_State *L);
 void mxlua_open_viz(lua_State *L);
 void mxlua_open_profiler(lua_State *L);

@@ -57,6 +57,7 @@ local modules = {
   sym = "mx.sym",
   symbol = "mx.sym",
   utils = "mx.utils",
+  text = "mx.text",
   viz = "mx.viz",
   AttrScope = "mx.symbol.attr_scope",
   Trainer = "mx.trainer",
