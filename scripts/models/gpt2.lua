@@ -9,8 +9,8 @@ local nd, nn = mx.nd, mx.nn
 ---@field layers integer
 ---@field dropout? number Of the embeddings, and of what each layer adds.
 
----The keys and values of the `length` tokens so far: for each layer, two arrays shaped (context, width).
----@alias GPT2Cache { length: integer, [integer]: { keys: mx.NDArray, values: mx.NDArray } }
+---For each layer, the keys and values of the tokens so far, shaped (batch, context, width).
+---@alias GPT2Cache { keys: mx.NDArray, values: mx.NDArray }[]
 
 local Layer = nn.Block:extend "Layer"
 
@@ -24,25 +24,22 @@ function Layer:init(size)
   self.dropout = nn.Dropout(size.dropout or 0)
 end
 
----Attention for the tokens that follow `past` others. Several come together only at the start.
+---Attention that adds its keys and values to the cache, and reads the earlier ones from it.
 ---@param x mx.NDArray
 ---@param cache { keys: mx.NDArray, values: mx.NDArray }
----@param past integer
+---@param past mx.NDArray
 ---@return mx.NDArray
 function Layer:recall(x, cache, past)
   local query, key, value = table.unpack(self.attention.qkv(x):split { num_outputs = 3, axis = 2 })
-  local length = past + x.shape[2]
-  local function extend(kept, new)
-    kept[{ { past + 1, length } }] = new[1]
-    return kept[{ { 1, length } }]:reshape { 1, length, -1 }
-  end
-  local keys, values = extend(cache.keys, key), extend(cache.values, value)
-  return self.attention.out(nd.contrib.attention(query, keys, values, self.attention.heads, { causal = past == 0 }))
+  nd.contrib.cache_append(key, past, cache.keys)
+  local lengths = nd.contrib.cache_append(value, past, cache.values)
+  local how = { heads = self.attention.heads, causal = x.shape[2] > 1, masking = "length" }
+  return self.attention.out(nd.contrib.attention(query, cache.keys, cache.values, lengths, how))
 end
 
 ---@param x mx.NDArray
 ---@param cache? table
----@param past integer
+---@param past mx.NDArray
 ---@return mx.NDArray
 function Layer:forward(x, cache, past)
   local normal = self.first_norm(x)
@@ -64,24 +61,25 @@ function GPT2:init(size)
   self.norm = nn.LayerNorm { in_channels = size.width }
 end
 
----With a cache, this takes a batch of one: first a prompt, then a token at a time. It scores only the last token.
+---With a cache, this takes the prompts and then a token at a time, and scores only the last token.
 ---@param tokens mx.NDArray
 ---@param cache? GPT2Cache
+---@param past? mx.NDArray How many tokens each sample has in the cache.
 ---@return mx.NDArray
-function GPT2:forward(tokens, cache)
-  local past, time = cache and cache.length or 0, tokens.shape[2]
-  assert(past == 0 or time == 1, "after the prompt, a cache takes one token at a time")
-  local x = self.dropout(self.tokens(tokens) + self.positions(nd.arange(past, past + time, { ctx = tokens.ctx })))
+function GPT2:forward(tokens, cache, past)
+  local positions = nd.arange(tokens.shape[2], { ctx = tokens.ctx })
+  local x = self.dropout(self.tokens(tokens) + self.positions(past and past:expand_dims(1) + positions or positions))
   for i, layer in ipairs(self.layers) do x = layer(x, cache and cache[i], past) end
-  if cache then x, cache.length = x[{ {}, { time, time } }], past + time end
+  if cache then x = x[{ {}, { -1 } }] end
   local weight = self.tokens.weight:data() -- The same weights turn tokens into vectors, and back.
   return nd.FullyConnected(self.norm(x), weight, { num_hidden = self.size.tokens, flatten = false, no_bias = true })
 end
 
+---@param batch integer
 ---@return GPT2Cache
-function GPT2:new_cache()
-  local cache, like = { length = 0 }, self.positions.weight:data()
-  local function room() return nd.empty(like.shape, { dtype = like.dtype, ctx = like.ctx }) end
+function GPT2:new_cache(batch)
+  local cache, like = {}, self.positions.weight:data()
+  local function room() return nd.empty({ batch, table.unpack(like.shape) }, { dtype = like.dtype, ctx = like.ctx }) end
   for i = 1, #self.layers do cache[i] = { keys = room(), values = room() } end
   return cache
 end

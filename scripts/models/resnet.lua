@@ -1,4 +1,4 @@
--- ResNet-18 (He et al., 2015), with the single 3 x 3 stem that suits 32 x 32 images; or ResNet-50 for 224 x 224.
+-- ResNet-18 and ResNet-50 (He et al., 2015).
 local nn = mx.nn
 
 ---@param channels integer
@@ -43,27 +43,18 @@ function Bottleneck:init(channels, stride, widens)
 end
 
 ---@param classes integer
+---@param depth? 18|50 By default 18.
+---@param images? "small"|"large" Whether the stem suits 32 x 32, as by default at depth 18, or 224 x 224.
 ---@return nn.Block
-local function resnet50(classes)
-  local net = nn.Sequential {
-    normalized_convolution(64, 7, 2), nn.Activation "relu", nn.MaxPool2D(3, { strides = 2, padding = 1 }),
-  }
-  for stage, count in ipairs { 3, 4, 6, 3 } do
-    for i = 1, count do net:add(Bottleneck(32 << stage, i == 1 and stage > 1 and 2 or 1, i == 1)) end
+return function(classes, depth, images)
+  local is_large = images == "large" or not images and depth == 50
+  local net = nn.Sequential { normalized_convolution(64, is_large and 7 or 3, is_large and 2 or 1), nn.Activation "relu" }
+  if is_large then net:add(nn.MaxPool2D(3, { strides = 2, padding = 1 })) end
+  for stage, count in ipairs(depth == 50 and { 3, 4, 6, 3 } or { 2, 2, 2, 2 }) do
+    for i = 1, count do
+      local channels, stride = 32 << stage, i == 1 and stage > 1 and 2 or 1
+      net:add(depth == 50 and Bottleneck(channels, stride, i == 1) or Residual(channels, stride))
+    end
   end
-  net:add(nn.GlobalAvgPool2D(), nn.Dense(classes))
-  return net
-end
-
----@param classes integer
----@param depth? 18|50
----@return nn.Block
-return function(classes, depth)
-  if depth == 50 then return resnet50(classes) end
-  local net = nn.Sequential { normalized_convolution(64, 3, 1), nn.Activation "relu" }
-  for stage, channels in ipairs { 64, 128, 256, 512 } do
-    net:add(Residual(channels, stage > 1 and 2 or 1), Residual(channels, 1))
-  end
-  net:add(nn.GlobalAvgPool2D(), nn.Dense(classes))
-  return net
+  return net:add(nn.GlobalAvgPool2D(), nn.Dense(classes))
 end

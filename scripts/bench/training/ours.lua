@@ -23,7 +23,7 @@ local training = {
   resnet50 = function() return require "models.resnet" (1000, 50), MOMENTUM, images { 128, 3, 224, 224 } end,
   gpt2 = function()
     local size = { tokens = 50304, context = 1024, width = 768, heads = 12, layers = 12 }
-    return require "models.transformer" (size), ADAM, tokens { 8, 1024 }
+    return require "models.gpt2" (size), ADAM, tokens { 8, 1024 }
   end,
 }
 

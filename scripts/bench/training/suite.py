@@ -41,5 +41,5 @@ WORKLOADS = {
     "lstm": training("2-layer LSTM of 256, 35 x 32, Adam", DENSE, 35 * 32, 0, 17 * 256**2),
     "transformer": training("4-layer transformer, 16 x 128, Adam", DENSE, 2048, 0, 53 * 256**2, mxnet=False),
     "resnet50": large("ResNet-50, 224 x 224, batch 128, SGD", "fused+channels-last"),
-    "gpt2": large("GPT-2 small, untied, 8 x 1024, Adam", "fused"),
+    "gpt2": large("GPT-2 small, 8 x 1024, Adam", "fused"),
 }

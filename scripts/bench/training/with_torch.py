@@ -111,9 +111,13 @@ class Attention(nn.Module):
         super().__init__()
         self.heads, self.qkv, self.out = heads, nn.Linear(width, 3 * width), nn.Linear(width, width)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, cache: tuple[Tensor, Tensor] | None = None, past: int = 0) -> Tensor:
         query, key, value = self.qkv(x).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        if cache:
+            length = past + x.shape[1]
+            cache[0][:, :, past:length], cache[1][:, :, past:length] = key, value
+            key, value = cache[0][:, :, :length], cache[1][:, :, :length]
+        mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=x.shape[1] > 1)
         return self.out(mixed.transpose(1, 2).flatten(2))
 
 
@@ -140,6 +144,31 @@ class Transformer(nn.Module):
         return self.body(self.tokens(tokens) + self.positions(torch.arange(tokens.shape[1], device=tokens.device)))
 
 
+class GPT2Layer(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.first_norm, self.attention = nn.LayerNorm(width), Attention(width, heads)
+        self.second_norm = nn.LayerNorm(width)
+        self.expand, self.contract = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor, cache: tuple[Tensor, Tensor] | None, past: int) -> Tensor:
+        x = x + self.attention(self.first_norm(x), cache, past)
+        return x + self.contract(functional.gelu(self.expand(self.second_norm(x)), approximate="tanh"))
+
+
+class GPT2(nn.Module):
+    def __init__(self, tokens: int, context: int, width: int, heads: int, layers: int) -> None:
+        super().__init__()
+        self.tokens, self.positions = nn.Embedding(tokens, width), nn.Embedding(context, width)
+        self.layers, self.norm = nn.ModuleList(GPT2Layer(width, heads) for _ in range(layers)), nn.LayerNorm(width)
+
+    def forward(self, tokens: Tensor, cache: list[tuple[Tensor, Tensor]] | None = None, past: int = 0) -> Tensor:
+        x = self.tokens(tokens) + self.positions(torch.arange(past, past + tokens.shape[1], device=tokens.device))
+        for i, layer in enumerate(self.layers):
+            x = layer(x, cache[i] if cache else None, past)
+        return functional.linear(self.norm(x[:, -1:] if cache else x), self.tokens.weight)
+
+
 NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "mlp": lambda: nn.Sequential(Dense(784, 256), Dense(256, 128), nn.Linear(128, 10)),
     "cnn": lambda: nn.Sequential(
@@ -154,7 +183,7 @@ NETWORKS: dict[str, Callable[[], nn.Module]] = {
     "lstm": lambda: nn.Sequential(nn.Embedding(256, 256), Recurrent(256, 2), nn.Linear(256, 256)),
     "transformer": lambda: Transformer(256, 128, 256, 4, 4),
     "resnet50": resnet50,
-    "gpt2": lambda: Transformer(50304, 1024, 768, 12, 12),
+    "gpt2": lambda: GPT2(50304, 1024, 768, 12, 12),
 }
 
 

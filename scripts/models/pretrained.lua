@@ -1,0 +1,147 @@
+-- Published weights, in and out: GPT-2 as the transformers library keeps it, and ResNet as timm does.
+local GPT2, hub, resnet = require "models.gpt2", require "models.hub", require "models.resnet"
+local json, nd = mx.json, mx.nd
+
+local pretrained = {}
+
+---@alias Published table<string, nn.Parameter> A network's parameters, under their published names.
+
+---@param published Published
+---@param name string
+---@param layer nn.Block
+local function publish(published, name, layer)
+  published[name .. ".weight"], published[name .. ".bias"] = layer.weight or layer.gamma, layer.bias or layer.beta
+  published[name .. ".running_mean"], published[name .. ".running_var"] = layer.running_mean, layer.running_var
+end
+
+---GPT-2's dense weights are published as (inputs, outputs).
+---@param name string
+---@param array mx.NDArray
+---@return mx.NDArray
+local function turned(name, array) return name:find "%.c_%l+%.weight$" and array.T or array end
+
+---@param published Published
+---@param model string
+local function load_weights(published, model)
+  local path = hub.path(model, "model.safetensors")
+  local arrays = nd.load(path)
+  for name, parameter in pairs(published) do
+    local array <close> = arrays[name] or arrays[name:gsub("^transformer%.", "")]
+    if not array then error(("'%s' lacks the array '%s'"):format(path, name), 0) end
+    local values <close> = turned(name, array)
+    parameter.name = name
+    parameter:set_data(values)
+  end
+end
+
+---@param published Published
+---@param config table
+---@param folder string
+local function save(published, config, folder)
+  local arrays = {}
+  for name, parameter in pairs(published) do arrays[name] = turned(name, parameter:data()) end
+  hub.make_folder(folder)
+  nd.save(folder .. "/model.safetensors", arrays, { metadata = { format = "pt" } })
+  hub.write(folder .. "/config.json", json.encode(config, { indent = 2 }) .. "\n")
+end
+
+---@param model string
+---@return table
+function pretrained.config(model) return json.decode(hub.read(hub.path(model, "config.json"))) end
+
+---@param net nn.Block
+---@return Published
+local function publish_gpt2(net)
+  local published, layers = {}, { wte = net.tokens, wpe = net.positions, ln_f = net.norm }
+  for i, layer in ipairs(net.layers) do
+    local h = ("h.%d."):format(i - 1)
+    layers[h .. "ln_1"], layers[h .. "ln_2"] = layer.first_norm, layer.second_norm
+    layers[h .. "attn.c_attn"], layers[h .. "attn.c_proj"] = layer.attention.qkv, layer.attention.out
+    layers[h .. "mlp.c_fc"], layers[h .. "mlp.c_proj"] = layer.expand, layer.contract
+  end
+  for name, layer in pairs(layers) do publish(published, "transformer." .. name, layer) end
+  return published
+end
+
+---What models/gpt2.lua takes for granted.
+local GPT2_CONFIG = {
+  model_type = "gpt2",
+  activation_function = "gelu_new",
+  layer_norm_epsilon = 1e-5,
+  scale_attn_weights = true,
+  scale_attn_by_inverse_layer_idx = false,
+  tie_word_embeddings = true,
+}
+
+---@param model string A folder, or a name on huggingface.co.
+---@param settings? { frozen?: boolean, dropout?: number } A frozen network has no gradients, and half the size.
+---@return nn.Block net
+---@return table config
+function pretrained.gpt2(model, settings)
+  local config = pretrained.config(model)
+  for key, expected in pairs(GPT2_CONFIG) do
+    if config[key] ~= expected and (config[key] ~= nil or key == "model_type") then
+      error(("expected a model whose %s is %s, but that of '%s' is %s"):format(key, expected, model, config[key]), 0)
+    end
+  end
+  local net = GPT2 {
+    tokens = config.vocab_size, context = config.n_positions, width = config.n_embd, heads = config.n_head,
+    layers = config.n_layer, dropout = settings and settings.dropout,
+  }
+  if settings and settings.frozen then net:collect_params():setattr("grad_req", "null") end
+  load_weights(publish_gpt2(net), model)
+  return net, config
+end
+
+---@param net nn.Block
+---@param config table
+---@param folder string
+function pretrained.save_gpt2(net, config, folder) save(publish_gpt2(net), config, folder) end
+
+---@param net nn.Block
+---@return Published
+local function publish_resnet(net)
+  local published, stage, position = {}, 0, 0
+  local function add(pair, convolution, norm)
+    publish(published, convolution, pair[1])
+    publish(published, norm, pair[2])
+  end
+  add(net[1], "conv1", "bn1")
+  for i = 4, #net - 2 do
+    local block = net[i]
+    if block.shortcut or stage == 0 then stage, position = stage + 1, 0 end
+    local name = ("layer%d.%d."):format(stage, position)
+    local path = block.first[3] and { block.first[1], block.first[3], block.second } or { block.first, block.second }
+    for step, pair in ipairs(path) do add(pair, name .. "conv" .. step, name .. "bn" .. step) end
+    if block.shortcut then add(block.shortcut, name .. "downsample.0", name .. "downsample.1") end
+    position = position + 1
+  end
+  publish(published, "fc", net[#net])
+  return published
+end
+
+---@param model string A folder, or a name on huggingface.co.
+---@param classes? integer Gives the network a new head, of zeros, with so many outputs.
+---@return nn.Block net
+---@return table config
+function pretrained.resnet(model, classes)
+  local config = pretrained.config(model)
+  local depth = ({ resnet18 = 18, resnet50 = 50 })[config.architecture or false]
+  if not depth then error(("expected timm's resnet18 or resnet50, but '%s' is neither"):format(model), 0) end
+  config.num_classes = classes or config.num_classes
+  local net = resnet(config.num_classes, depth, "large")
+  local published = publish_resnet(net)
+  if classes then
+    published["fc.weight"], published["fc.bias"] = nil, nil
+    net[#net]:initialize "zeros"
+  end
+  load_weights(published, model)
+  return net, config
+end
+
+---@param net nn.Block
+---@param config table
+---@param folder string
+function pretrained.save_resnet(net, config, folder) save(publish_resnet(net), config, folder) end
+
+return pretrained
