@@ -4,3 +4,4 @@ target_include_directories(mx_ndarray SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR} ${D
 set_source_files_properties(core/cpu.c PROPERTIES COMPILE_DEFINITIONS MX_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(io/libzip.c PROPERTIES COMPILE_DEFINITIONS MX_LIBZIP="${LIBZIP_SONAME}")
 add_subdirectory(cuda)
+add_subdirectory(mpi)

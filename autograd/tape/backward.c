@@ -3,6 +3,7 @@
 
 #include "autograd/tape/node.h"
 #include "autograd/trace/trace.h"
+#include "ops/cluster/cluster.h"
 #include "ops/core/recipe.h"
 #include "ops/core/registry.h"
 #include "ops/elementwise/elementwise.h"
@@ -315,6 +316,7 @@ static mx_status finish_variable(const pass *p, mx_tape_node *variable, entry *e
     variable->is_fresh = true;
     mx_ndarray_release(e->grad);
     e->grad = NULL;
+    if (variable->reducer) MX_TRY(mx_reducer_offer(variable->reducer, variable->reducer_position, variable->grad));
     return mx_trace_current() ? mx_trace_note_reached(mx_trace_current(), &variable->history) : MX_OK;
 }
 

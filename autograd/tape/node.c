@@ -26,6 +26,7 @@ static void destroy_all(mx_tape_node *doomed) {
         doomed = node->next_doomed;
         let_go(node, &doomed);
         mx_ndarray_release(node->grad);
+        mx_ndarray_release(node->reducer);
         mx_op_release(node->op);
         mx_free(node);
     }

@@ -34,6 +34,8 @@ typedef struct mx_tape_node {
     bool is_fresh;
     mx_ndarray *grad;
     mx_ndarray *recorded_grad; /* The same bytes with a history. That history leads here: see `disown`. */
+    mx_ndarray *reducer;       /* If set, it is offered the gradient as soon as backward has made it. */
+    int64_t reducer_position;
 
     struct mx_tape_node *next_doomed;
     mx_saved saved[]; /* The inputs, then the outputs. */

@@ -18,6 +18,9 @@ mx_ndarray *mx_tape_grad(const mx_ndarray *array);
 bool mx_tape_grad_is_fresh(const mx_ndarray *array);
 void mx_tape_set_grad_fresh(mx_ndarray *array, bool is_fresh);
 
+/* For a marked array: see ops/cluster/cluster.h. The reducer is retained. */
+void mx_tape_offer_grad_to(mx_ndarray *array, mx_ndarray *reducer, int64_t position);
+
 /* True if the array is marked or recorded. As in MXNet, a result whose graph backward has freed goes on as a constant.
  */
 bool mx_tape_holds(const mx_ndarray *array);

@@ -51,6 +51,15 @@ void mx_tape_set_grad_fresh(mx_ndarray *array, bool is_fresh) {
     if (variable_of(array)) variable_of(array)->is_fresh = is_fresh;
 }
 
+void mx_tape_offer_grad_to(mx_ndarray *array, mx_ndarray *reducer, int64_t position) {
+    mx_tape_node *node = variable_of(array);
+    if (!node) return;
+    mx_ndarray *former = node->reducer;
+    node->reducer = mx_ndarray_retain(reducer);
+    node->reducer_position = position;
+    mx_ndarray_release(former);
+}
+
 bool mx_tape_holds(const mx_ndarray *array) { return array->history && !mx_tape_node_of(array)->is_freed; }
 
 bool mx_tape_needs_grad(const mx_ndarray *array) {

@@ -22,6 +22,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_words(L);
     mxlua_open_images(L);
     mxlua_open_onnx(L);
+    mxlua_open_cluster(L);
     mxlua_open_viz(L);
     mxlua_open_profiler(L);
     mxlua_open_compile(L);

@@ -2,19 +2,15 @@
 
 #include <dlfcn.h>
 #include <inttypes.h>
-#include <limits.h>
-#include <link.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/error.h"
-
-#define MODULE_NAME "libmx_cuda.so"
+#include "ndarray/core/module.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static void *module;
@@ -22,19 +18,9 @@ static const mx_gpu *table;
 static atomic_int devices;
 static char missing[512]; /* Why there is no table, or no device. */
 
-/* Beside the program or library that holds this code; failing that, wherever the dynamic loader finds it. */
 static void *open_module(void) {
     const char *chosen = secure_getenv("MXLUA_GPU_MODULE");
-    if (chosen && *chosen) return dlopen(chosen, RTLD_NOW);
-    Dl_info info;
-    struct link_map *self;
-    char own[PATH_MAX], beside[PATH_MAX + sizeof MODULE_NAME];
-    if (dladdr1(&once, &info, (void **)&self, RTLD_DL_LINKMAP) &&
-        realpath(*self->l_name ? self->l_name : "/proc/self/exe", own)) {
-        snprintf(beside, sizeof beside, "%.*s/" MODULE_NAME, (int)(strrchr(own, '/') - own), own);
-        if (access(beside, F_OK) == 0) return dlopen(beside, RTLD_NOW);
-    }
-    return dlopen(MODULE_NAME, RTLD_NOW);
+    return chosen && *chosen ? dlopen(chosen, RTLD_NOW) : mx_module_open("libmx_cuda.so");
 }
 
 static void disown_after_fork(void) {

@@ -9,7 +9,7 @@
 #include "ndarray/core/gpu_fault.h"
 
 /* Rises with any change to this header or to those it includes. */
-enum { MX_GPU_TABLE_VERSION = 2 };
+enum { MX_GPU_TABLE_VERSION = 3 };
 
 typedef struct mx_gpu_kernel mx_gpu_kernel;
 typedef struct mx_gpu_event mx_gpu_event;
@@ -91,6 +91,9 @@ typedef struct mx_gpu {
     mx_status (*end_capture)(int id, mx_gpu_graph **graph);
     mx_status (*replay)(mx_gpu_graph *graph);
     void (*free_graph)(mx_gpu_graph *graph); /* Accepts NULL, and a graph that is still running. */
+
+    /* Calls `use` with the device current and its cudaStream_t, for a library to queue work. NULL if emulated. */
+    mx_status (*lend_queue)(int id, mx_status (*use)(const void *context, void *queue), const void *context);
 } mx_gpu;
 
 /* What the runtime lends a module, which cannot link to its hidden functions. */

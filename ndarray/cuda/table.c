@@ -105,6 +105,10 @@ static void free_graph(mx_gpu_graph *graph) {
     mx_cuda_leave(device);
 }
 
+static mx_status lend_queue(int id, mx_status (*use)(const void *context, void *queue), const void *context) {
+    RETURN_ON(id, use(context, device->stream));
+}
+
 MX_API mx_gpu_module_entry mx_gpu_module_open;
 
 const mx_gpu *mx_gpu_module_open(int version, const mx_gpu_host *host) {
@@ -130,6 +134,7 @@ const mx_gpu *mx_gpu_module_open(int version, const mx_gpu_host *host) {
         .end_capture = end_capture,
         .replay = replay,
         .free_graph = free_graph,
+        .lend_queue = lend_queue,
     };
     return version == MX_GPU_TABLE_VERSION && mx_cuda_serve(host) ? &table : NULL;
 }

@@ -78,6 +78,8 @@ for space, names in pairs { [mx] = { "set_num_threads" }, [mx.memory] = { "set_l
     space[name] = function() core.raise(name .. ": a sandbox cannot change the whole process") end
   end
 end
+function core.cluster_join() core.raise "kv.create: a sandbox cannot reach other processes" end
+
 mx.nd.empty = mx.nd.zeros -- Recycled memory would show what others had in it.
 
 local modules = { mx = mx, os = clocks }

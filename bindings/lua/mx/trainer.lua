@@ -2,10 +2,12 @@
 local Object = require "mx.class"
 local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.arguments"
+local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local optimizers = require "mx.optimizer"
+local replicas = require "mx.nn.replicas"
 local states = require "mx.optimizer.states"
 
 local is_fresh, set_fresh = core.grad_is_fresh, core.set_grad_fresh
@@ -15,6 +17,7 @@ local is_fresh, set_fresh = core.grad_is_fresh, core.set_grad_fresh
 ---@field learning_rate number The rate of the latest step. Assigning it is `set_learning_rate`.
 ---@field _parameters nn.Parameter[] Each once, in the order of their names.
 ---@field _names string[]
+---@field _ranks mx.kv.Ranks|false
 ---@overload fun(params: table, optimizer: string|mx.Optimizer, options?: table): mx.Trainer
 local Trainer = Object:extend "Trainer"
 
@@ -40,10 +43,32 @@ local function list_once(params)
   return parameters, first_names
 end
 
+-- A table from `collect_params` and a list have the order of the network; any other has none that all ranks share.
+local function in_network_order(self, params)
+  if not getmetatable(params) and #params ~= #self._parameters then return self._parameters end
+  local ordered, seen = {}, {}
+  for _, parameter in (getmetatable(params) and pairs or ipairs)(params) do
+    ordered[#ordered + 1], seen[parameter] = not seen[parameter] and parameter or nil, true
+  end
+  return ordered
+end
+
+local function without_kvstore(options)
+  if type(options) ~= "table" or options.kvstore == nil then return options end
+  local rest = {}
+  for key, value in pairs(options) do rest[key] = value end
+  rest.kvstore = nil
+  return rest, options.kvstore
+end
+
 ---@param params table Parameters by name, or a list of them.
 ---@param optimizer string|mx.Optimizer
----@param options? table For the optimizer, if it is given by name.
-function Trainer:init(params, optimizer, options)
+---@param options? table For the optimizer, if it is given by name; and `kvstore`.
+---@param more? {kvstore: mx.KVStore|string} Gluon's place for that.
+function Trainer:init(params, optimizer, options, more)
+  local kvstore
+  options, kvstore = without_kvstore(options)
+  kvstore = require("mx.options").check("Trainer", more, { "kvstore" }).kvstore or kvstore
   self._parameters, self._names = list_once(params)
   if not optimizers.Optimizer:has_instance(optimizer) then
     optimizer = optimizers.create(optimizer --[[@as any]], options)
@@ -51,6 +76,8 @@ function Trainer:init(params, optimizer, options)
     errors.raise("Trainer: options go to the optimizer's own constructor, unless it is given by name")
   end
   self.optimizer = optimizer --[[@as mx.Optimizer]]
+  local is_shared = kvstore and require("mx.kv")._read("Trainer", kvstore).num_workers > 1
+  self._ranks = is_shared and require "mx.kv.ranks" (in_network_order(self, params)) or false
 end
 
 function Trainer:__index(key)
@@ -70,24 +97,56 @@ local STEP = { { "batch_size", arguments.positive }, { "ignore_stale_grad", argu
 local STALE = "Trainer: no backward pass has reached '%s' since the last step. Compute the loss inside autograd.record "
     .. "and call backward; or, if only part of the network is in use, pass ignore_stale_grad = true"
 
----Updates the parameters from their gradients, divided by `batch_size`. A stale gradient, which no backward pass has
----written since the last step, is an error; with `ignore_stale_grad` its parameter is left alone.
----@param batch_size number
----@param options? {ignore_stale_grad: boolean}|boolean
-function Trainer:step(batch_size, options)
+local function ignores_stale(who, batch_size, options)
   local is_usual = options == nil and math.type(batch_size) == "integer" and batch_size > 0
-  local ignores_stale = not is_usual and arguments.read("Trainer:step", STEP, batch_size, options).ignore_stale_grad
+  return not is_usual and arguments.read(who, STEP, batch_size, options).ignore_stale_grad
+end
+
+---@return nn.Parameter[] due Those with fresh gradients, into which those of other contexts have been added.
+local function find_due(self, may_be_stale)
   local due, parameters = {}, self._parameters
   for i = 1, #parameters do
     local parameter = parameters[i]
+    if parameter._copies and parameter._grad then autograd.pause(function() replicas.gather(parameter) end) end
     if parameter._grad and is_fresh(parameter._data) then
       due[#due + 1] = parameter
-    elseif parameter._grad_req ~= "null" and not ignores_stale then
+    elseif parameter._grad_req ~= "null" and not may_be_stale then
       errors.raise(STALE, self._names[i])
     end
   end
+  return due
+end
+
+local function update(self, due, batch_size)
   if #due > 0 then self.optimizer:_update(due, batch_size) end
-  for i = 1, #due do set_fresh(due[i]._data, false) end
+  for i = 1, #due do
+    set_fresh(due[i]._data, false)
+    if due[i]._copies then autograd.pause(function() replicas.spread(due[i]) end) end
+  end
+end
+
+---Updates the parameters from their gradients, summed over contexts and ranks and divided by `batch_size`. A stale
+---gradient, which no backward pass has written since the last step, is an error; with `ignore_stale_grad` its parameter
+---is left alone.
+---@param batch_size number Over all contexts and ranks.
+---@param options? {ignore_stale_grad: boolean}|boolean
+function Trainer:step(batch_size, options)
+  local due = find_due(self, ignores_stale("Trainer:step", batch_size, options))
+  if self._ranks and #due > 0 then self._ranks:sum_gradients(due) end
+  update(self, due, batch_size)
+end
+
+---The first half of `step`, after which `parameter:grad()` is the sum and may be changed.
+function Trainer:allreduce_grads()
+  local due = find_due(self, true)
+  if self._ranks and #due > 0 then self._ranks:sum_gradients(due) end
+end
+
+---The second half of `step`.
+---@param batch_size number
+---@param options? {ignore_stale_grad: boolean}|boolean
+function Trainer:update(batch_size, options)
+  update(self, find_due(self, ignores_stale("Trainer:update", batch_size, options)), batch_size)
 end
 
 ---Saves the optimizer's moments and counts.

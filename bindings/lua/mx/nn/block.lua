@@ -6,6 +6,7 @@ local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local parameters = require "mx.nn.parameters"
+local replicas = require "mx.nn.replicas"
 
 ---@class nn.Block: mx.Object
 ---@field _fields? (string|integer)[]
@@ -87,6 +88,7 @@ end
 
 function Block:__call(...)
   rawset(self, "_last_inputs", describe(...))
+  local _ <close> = replicas.are_in_use and replicas.follow((...))
   local compiled = rawget(self, "_compiled")
   if compiled and not core.symbols.is_symbol((...)) then return finish_call(self, pcall(compiled, ...)) end
   return finish_call(self, pcall(self.forward, self, ...))

@@ -6,6 +6,7 @@ local core = require "mx.core"
 local errors = require "mx.errors"
 local init = require "mx.init"
 local nd = require "mx.nd"
+local replicas = require "mx.nn.replicas"
 local trace = require "mx.trace"
 
 ---@class nn.Parameter: mx.Object
@@ -21,6 +22,8 @@ local trace = require "mx.trace"
 ---@field _grad_req string
 ---@field _differentiable boolean
 ---@field _initializer any
+---@field _copies false|{contexts: mx.Context[], [integer]: mx.NDArray} On its other contexts.
+---@field _ranks? mx.kv.Ranks
 ---@field _saved_as? string What takes the place of the last part of its name in a file.
 ---@field _pending? {init: any, ctx: any, seed: integer} What `initialize` asked for, until the shape is known.
 ---@overload fun(...): nn.Parameter
@@ -60,7 +63,7 @@ function Parameter:init(...)
   self.shape = o.shape and table.move(o.shape, 1, #o.shape, 1, {})
   self.deferred = is_incomplete(self.shape)
   self._initializer, self._differentiable = o.init and init.create(o.init), o.differentiable
-  self.grad_req = o.grad_req
+  self._copies, self.grad_req = false, o.grad_req
 end
 
 function Parameter:_label() return self.name and ("parameter '%s'"):format(self.name) or "a parameter" end
@@ -72,6 +75,8 @@ function Parameter:_adopt(array)
   if self._grad_req ~= "null" then array:attach_grad(self._grad_req) end
   self._data, self._grad, self._pending = array, array.grad, nil
   self.shape, self.dtype, self.deferred = array.shape, array.dtype, false
+  if self._copies then replicas.rebuild(self) end
+  if self._ranks then self._ranks:note_change(self) end
 end
 
 function Parameter:__index(key)
@@ -102,6 +107,7 @@ function Parameter:_fill(shape, initializer, ctx)
     local array = nd.zeros(shape, { dtype = self.dtype, ctx = ctx or self:_context() or nil })
     if array.size > 0 then initializer(array) end
     self:_take(array)
+    if self._ranks then self._ranks:share_values(self) end
   end)
 end
 
@@ -109,8 +115,9 @@ end
 ---@param array mx.NDArray Nobody else's.
 function Parameter:_take(array)
   local own = self._data
-  if own and own.dtype == array.dtype and own.ctx == array.ctx then
+  if own and own.dtype == array.dtype and own.ctx == array.ctx and replicas.are_made(self) then
     array:copyto(own)
+    replicas.spread(self)
   else
     self:_adopt(array)
   end
@@ -131,12 +138,12 @@ end
 function Parameter:initialize(...)
   local options = Parameter._read_initialize(...)
   if self._data and not options.force_reinit then return self end
-  local initializer = self._initializer or options.init
+  local initializer, ctx = self._initializer or options.init, replicas.place(self, options.ctx)
   if self.deferred then
     -- The seed is drawn now, so that the values do not depend on what the first call draws, or on whether it is traced.
-    self._pending = { init = initializer, ctx = options.ctx, seed = core.draw_seed() }
+    self._pending = { init = initializer, ctx = ctx, seed = core.draw_seed() }
   else
-    self:_fill(self.shape, initializer, options.ctx)
+    self:_fill(self.shape, initializer, ctx)
   end
   return self
 end
@@ -165,16 +172,36 @@ function Parameter:set_shape(shape)
   self.shape, self.deferred = shape, false
 end
 
+---@param ctx? mx.Context Among several: by default that of the running block's input, or else the first.
 ---@return mx.NDArray
-function Parameter:data()
-  if self._data then return self._data end
+function Parameter:data(ctx)
+  if self._data then return (ctx or self._copies) and replicas.on(self, ctx) or self._data end
   local advice = self._pending and "pass the network a batch" or "call initialize or load_parameters"
   return errors.raise("%s has no values yet: %s first", self:_label(), advice)
 end
 
+---@param ctx? mx.Context
 ---@return mx.NDArray
-function Parameter:grad()
+function Parameter:grad(ctx)
+  if self._grad and (ctx or self._copies) then return self:data(ctx).grad end
   return self._grad or self:data() and errors.raise("%s has no gradient, as its grad_req is 'null'", self:_label())
+end
+
+---@return mx.NDArray[] arrays One for each context.
+function Parameter:list_data()
+  return { self:data() and self._data, table.unpack(self._copies or {}) }
+end
+
+---@return mx.Context[]
+function Parameter:list_ctx()
+  return { self:_context() or self:data().ctx, table.unpack(self._copies and self._copies.contexts or {}) }
+end
+
+---@return mx.NDArray[] gradients One for each context.
+function Parameter:list_grad()
+  local grads = self:list_ctx() --[[@as any]]
+  for i, ctx in ipairs(grads) do grads[i] = self:grad(ctx) end
+  return grads
 end
 
 ---Copies values in, converting them to the parameter's dtype. This also initializes it.
@@ -186,7 +213,7 @@ function Parameter:set_data(values)
     self:_expect_shape(values.shape)
     local array = self._data or nd.empty(values.shape, { dtype = self.dtype, ctx = self:_context() or values.ctx })
     values:copyto(array)
-    if not self._data then self:_adopt(array) end
+    if self._data then replicas.spread(self) else self:_adopt(array) end
   end)
 end
 
@@ -194,8 +221,9 @@ end
 function Parameter:_context() return self._data and self._data.ctx or self._pending and self._pending.ctx end
 
 function Parameter:zero_grad()
-  local grad = self._grad
-  if grad then autograd.pause(function() nd.zeros_like(grad, { out = grad }) end) end
+  if not self._grad then return end
+  local _ <close> = autograd.pause()
+  for _, grad in ipairs(self:list_grad()) do nd.zeros_like(grad, { out = grad }) end
 end
 
 ---@param dtype string
@@ -204,11 +232,13 @@ function Parameter:cast(dtype)
   self.dtype = dtype
 end
 
----Moves the values to another context.
----@param ctx any
-function Parameter:reset_ctx(ctx)
+---Moves the values to another context, or to several.
+---@param contexts mx.Context|mx.Context[]
+function Parameter:reset_ctx(contexts)
+  local ctx = replicas.place(self, contexts)
   if self._pending then self._pending.ctx = ctx end
-  if self._data and self._data.ctx ~= ctx then aside(function() self:_adopt(self._data:as_in_context(ctx)) end) end
+  if not self._data or self._data.ctx == ctx and replicas.are_made(self) then return end
+  aside(function() self:_adopt(self._data:as_in_context(ctx)) end)
 end
 
 return Parameter

@@ -4,6 +4,7 @@ local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local replicas = require "mx.nn.replicas"
 
 local parameters = {}
 
@@ -157,8 +158,9 @@ end
 function parameters.take(by_name, arrays, options)
   local _ <close> = autograd.pause()
   for name, parameter in pairs(by_name) do
-    local array, ctx = arrays[name], options and options.ctx or parameter:_context()
+    local array = arrays[name]
     if array then
+      local ctx = replicas.place(parameter, options and options.ctx) or parameter:_context()
       if options and options.dtype_source == "current" and array.dtype ~= parameter.dtype then
         array = array:astype(parameter.dtype)
       end

@@ -1,0 +1,87 @@
+-- A parameter on several contexts. Its own array, on the first, is the one that is updated and saved; the others follow.
+local core = require "mx.core"
+local errors = require "mx.errors"
+local trace = require "mx.trace"
+
+local replicas = {
+  are_in_use = false,
+  current = false, ---@type mx.Context|false That of the input of the block that is being called.
+}
+
+---Notes where a parameter's copies belong, and gives the context of the parameter itself.
+---@param parameter nn.Parameter
+---@param ctx mx.Context|mx.Context[]|false
+---@return mx.Context|false
+function replicas.place(parameter, ctx)
+  if not ctx then return false end
+  local contexts = type(ctx) == "table" and ctx or { ctx }
+  for i, one in ipairs(contexts) do
+    for k = 1, i - 1 do
+      if contexts[k] == one then errors.raise("%s: the context %s is listed twice", parameter:_label(), tostring(one)) end
+    end
+  end
+  if parameter._copies then trace.invalidate() end
+  parameter._copies = #contexts > 1 and { contexts = { table.unpack(contexts, 2) } }
+  replicas.are_in_use = replicas.are_in_use or #contexts > 1
+  return contexts[1]
+end
+
+---Makes the copies anew, for a parameter that has a new array.
+---@param parameter nn.Parameter
+function replicas.rebuild(parameter)
+  local copies = parameter._copies
+  for i, ctx in ipairs(copies.contexts) do
+    copies[i] = parameter._data:detach():copyto(ctx)
+    if parameter._grad then copies[i]:attach_grad(parameter._grad_req) end
+  end
+end
+
+---@param parameter nn.Parameter
+---@return boolean
+function replicas.are_made(parameter) return not parameter._copies or parameter._copies[1] ~= nil end
+
+---Gives the copies the parameter's values.
+---@param parameter nn.Parameter
+function replicas.spread(parameter)
+  for _, copy in ipairs(parameter._copies or {}) do parameter._data:copyto(copy) end
+end
+
+---@param parameter nn.Parameter With values.
+---@param ctx? mx.Context
+---@return mx.NDArray
+function replicas.on(parameter, ctx)
+  local wanted = ctx or replicas.current
+  for _, copy in ipairs(parameter._copies or {}) do
+    if copy.ctx == wanted then return copy end
+  end
+  if ctx and ctx ~= parameter._data.ctx then
+    errors.raise("%s was not initialized on %s", parameter:_label(), tostring(ctx))
+  end
+  return parameter._data
+end
+
+---Adds the copies' fresh gradients to the parameter's own, which is then fresh if any was.
+---@param parameter nn.Parameter
+function replicas.gather(parameter)
+  local own, total = parameter._data, parameter._grad
+  for _, copy in ipairs(parameter._copies) do
+    if core.grad_is_fresh(copy) then
+      local req = core.grad_is_fresh(own) and "add" or "write"
+      core.operators._copy(copy.grad:as_in_context(own.ctx), { out = total, req = req })
+      core.set_grad_fresh(copy, false)
+      core.set_grad_fresh(own, true)
+    end
+  end
+end
+
+---Has `data()` choose the copies beside `x`, until the result is closed.
+---@param x any
+---@return table?
+function replicas.follow(x)
+  if not core.is_array(x) then return nil end
+  local outer = replicas.current
+  replicas.current = x.ctx
+  return setmetatable({}, { __close = function() replicas.current = outer end })
+end
+
+return replicas

@@ -1,0 +1,107 @@
+-- mpirun -n N mxlua ranks.lua SCENARIO...: each scenario is what every rank does, and raises if it sees a fault.
+local autograd, nd, nn = mx.autograd, mx.nd, mx.nn
+local kv = mx.kv.create "mpi"
+
+local BATCH, STEPS = 12, 4
+local SHARE = BATCH // kv.num_workers
+
+-- The wide layers fill several buckets. Deferred shapes have their values broadcast during the first call.
+local function network(seed)
+  mx.random.seed(seed)
+  return nn.Sequential {
+    nn.Conv2D(4, 3, { activation = "tanh", in_channels = 2 }), nn.Dense(600, { activation = "tanh" }),
+    nn.Dense(500, { activation = "tanh" }), nn.Dense(600, { activation = "tanh" }), nn.Dense(3),
+  }:initialize "xavier"
+end
+
+local function train(net, kvstore, style)
+  local params, loss_of = net:collect_params(), mx.loss.SoftmaxCrossEntropyLoss()
+  local trainer = mx.Trainer(params, "sgd", { learning_rate = 0.1, momentum = 0.9, kvstore = kvstore })
+  local function backward(x, y) autograd.record(function() return loss_of(net(x), y) end):backward() end
+  local function step(x, y)
+    backward(x, y)
+    if style.after_backward then style.after_backward(params, function() backward(x, y) end) end
+    trainer:step(BATCH)
+  end
+  step = kvstore and style.compiles and mx.compile(step) or step
+  net:hybridize(kvstore ~= nil and style.hybridizes == true)
+  mx.random.seed(7)
+  for i = 1, STEPS do
+    local x, y = nd.random.normal { shape = { BATCH, 2, 5, 5 } }, nd.random.randint(0, 3, { BATCH })
+    local own = { kvstore and { kv.rank * SHARE + 1, (kv.rank + 1) * SHARE } or {} }
+    if style.before_step then style.before_step(params, i, function() backward(x, y) end) end
+    step(x[own], y[own])
+  end
+  return params
+end
+
+local function matches_one_process(style)
+  return function()
+    local alone = train(network(1), nil, style)
+    for name, parameter in pairs(train(network(1 + kv.rank), kv, style)) do
+      local gap = (parameter:data() - alone[name]:data()):abs():max():item()
+      assert(gap < 1e-5, ("%s is %g away"):format(name, gap))
+    end
+  end
+end
+
+local function halve_gradients(params)
+  for _, parameter in pairs(params) do nd._mul_scalar(parameter:grad(), 0.5, { out = parameter:grad() }) end
+end
+
+local scenarios = {
+  eager = matches_one_process {},
+  compiled = matches_one_process { compiles = true },
+  hybridized = matches_one_process { hybridizes = true },
+  changed = matches_one_process { after_backward = halve_gradients },
+  changed_compiled = matches_one_process { after_backward = halve_gradients, compiles = true },
+  stray_backward = matches_one_process {
+    before_step = function(_, _, backward) return kv.rank == 0 and backward() end,
+  },
+  frozen = matches_one_process {
+    before_step = function(params, i) params["2.weight"].grad_req = i == 3 and "null" or "write" end,
+  },
+  accumulated = matches_one_process {
+    before_step = function(params)
+      params:setattr("grad_req", "add")
+      params:zero_grad()
+    end,
+    after_backward = function(_, backward) backward() end,
+  },
+}
+
+function scenarios.store()
+  local n, out = kv.num_workers, nd.zeros { 2 }
+  kv:broadcast("w", nd.full({ 2 }, kv.rank + 5), out)
+  assert(out:item(1) == 5)
+  kv:pushpull("w", { nd.full({ 2 }, kv.rank), nd.ones({ 2 }, { ctx = mx.cpu(1) }) }, out)
+  assert(out:item(2) == n * (n - 1) / 2 + n)
+  for _, dtype in ipairs { "float64", "float16", "int32", "int64" } do
+    assert(kv:allreduce(nd.full({ 1 }, 3, { dtype = dtype })):item() == 3 * n)
+  end
+  assert(kv:allreduce(nd.zeros { 0 }).size == 0)
+  local ok, message = pcall(kv.allreduce, kv, nd.ones { kv.rank + 1 })
+  assert(not ok and message:find "the ranks disagree", message)
+  kv:barrier()
+  assert(mx.num_threads() == 1 or mx.num_threads() * n <= tonumber(io.popen "getconf _NPROCESSORS_ONLN":read "l"))
+end
+
+-- Buckets are still on their way when the program ends.
+function scenarios.unfinished()
+  local net = network(1)
+  train(net, kv, {})
+  autograd.record(function() return net(nd.ones { 1, 2, 5, 5 }) end):backward()
+end
+
+function scenarios.raising()
+  train(network(1), kv, { before_step = function(_, i) assert(i < 3 or kv.rank ~= 1, "the disk is on fire") end })
+end
+
+function scenarios.leaving()
+  train(network(1), kv, { before_step = function(_, i) return i == 3 and kv.rank == 1 and os.exit(0) end })
+end
+
+for _, name in ipairs { ... } do
+  scenarios[name]()
+  print(("%s passed on rank %d of %d"):format(name, kv.rank, kv.num_workers))
+end
