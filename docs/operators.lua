@@ -34,7 +34,7 @@ accepted and have no effect are left out, as are the `_sparse_` and `_np` aliase
 local GAPS = {
   { "Quantisation", "quantize", "calibrate", "intgemm" },
   { "Graph sampling for DGL", "_dgl_", "edge_id" },
-  { "MXNet's own machinery", "^_sg_", "^_Cached", "^_Fused", "^_Native", "^_NDArray", "^_NoGradient", "^_CustomFunction" },
+  { "MXNet's own machinery", "^_sg_", "^_Cached", "^_Fused", "^_N%a+$", "^_CustomFunction" },
   { "Others", "" },
 }
 
@@ -118,7 +118,8 @@ for _, family in ipairs(family_names) do
   for _, name in ipairs(sort_names(families[family])) do print_operator(registered[name], in_mxnet[name]) end
 end
 
-print "\n## Missing\n\nThe CPU build of MXNet 1.9.1 has these operators, and mxlua does not.\n\n| Kind | Operators |\n|---|---|"
+print "\n## Missing\n\nThe CPU build of MXNet 1.9.1 has these operators, and mxlua does not."
+print "\n| Kind | Operators |\n|---|---|"
 for _, gap in ipairs(GAPS) do
   local names, rest = {}, {}
   for _, name in ipairs(missing) do

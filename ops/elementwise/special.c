@@ -1,4 +1,4 @@
-/* Special functions. They have no vector form, and are all computed in float64. */
+/* The gamma function and its relatives. They have no vector form, and are all computed in float64. */
 #include "ops/elementwise/special.h"
 
 #include "ops/elementwise/rules.h"
@@ -20,19 +20,6 @@ double mx_log_gamma(double x) {
 
 static double log_gamma_of(double x, const void *attrs) { return mx_log_gamma(x); }
 static double gamma_of(double x, const void *attrs) { return tgamma(x); }
-
-/* Winitzki's approximation, good to three digits, and then Halley's method. */
-static double erfinv_of(double x, const void *attrs) {
-    const double size = fabs(x), shape = 0.147;
-    if (!(size < 1)) return size == 1 ? x * INFINITY : NAN;
-    const double tail = -log1p(-size * size), middle = M_2_PI / shape - tail / 2;
-    double y = sqrt(tail / shape / (sqrt(middle * middle + tail / shape) + middle));
-    for (int round = 0; round < 3; round++) {
-        const double excess = size < 0.5 ? erf(y) - size : (1 - size) - erfc(y);
-        y -= excess / (M_2_SQRTPI * exp(-y * y) + y * excess);
-    }
-    return copysign(y, x);
-}
 
 /* The nth derivative of pi * cot(pi * x), which is a polynomial in the cotangent. */
 static double cotangent_derivative(int n, double x) {
@@ -86,10 +73,6 @@ static mx_status special_cpu(const mx_call *call) {
     return MX_OK;
 }
 
-static void erfinv_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = CHAIN(g->dy[0], TIMES(OF(exp, SQUARE(g->out[0])), 1 / M_2_SQRTPI));
-}
-
 static void gamma_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = CHAIN(g->dy[0], MUL(g->out[0], OF(polygamma, g->in[0])));
 }
@@ -107,13 +90,6 @@ static void polygamma_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) 
 #define SPECIAL(function)                                                                            \
     .family = "elementwise", .inputs = {"data"}, MX_ELEMENTWISE, .dtypes = MX_DTYPE_BIT(MX_FLOAT64), \
     .cpu = special_cpu, .variant = (&(const special){function})
-
-MX_OP(erfinv) = {
-    .name = "erfinv",
-    .doc = "The inverse of the error function.",
-    SPECIAL(erfinv_of),
-    .grad = erfinv_grad,
-};
 
 MX_OP(gamma) = {
     .name = "gamma",

@@ -3,6 +3,8 @@
 
 extern const mx_op mx_op_backward_khatri_rao;
 
+enum { MOST_FACTORS = 64 }; /* For a second derivative. */
+
 typedef struct factor_attrs {
     int64_t factor;
 } factor_attrs;
@@ -74,6 +76,20 @@ static mx_status backward_shape(const mx_shapes *s) {
     return mx_expect_output(s, 0, s->in[((const factor_attrs *)s->attrs)->factor]);
 }
 
+/* The products are linear in each factor, so the gradient takes the place of the one that was left out. */
+static void backward_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    const int64_t left_out = ((const factor_attrs *)g->attrs)->factor;
+    mx_value in[1 + MOST_FACTORS];
+    if (g->num_in > MX_COUNT(in)) {
+        mx_b_refuse(builder, "there are too many factors");
+        return;
+    }
+    for (int i = 0; i < g->num_in; i++) in[i] = i == left_out ? g->dy[0] : g->in[i];
+    dx[0] = mx_b_apply(builder, &mx_op_khatri_rao, NULL, in + 1, g->num_in - 1);
+    for (int i = 1; i < g->num_in; i++)
+        if (i != left_out) dx[i] = mx_b_apply(builder, g->op, &(factor_attrs){i}, in, g->num_in);
+}
+
 MX_OP(backward_khatri_rao) = {
     .name = "_backward_khatri_rao",
     .doc = "The gradient of one factor.",
@@ -81,4 +97,5 @@ MX_OP(backward_khatri_rao) = {
     MX_SCHEMA(factor_attrs, backward_schema),
     .infer_shape = backward_shape,
     PRODUCTS,
+    .grad = backward_grad,
 };

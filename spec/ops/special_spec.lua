@@ -9,6 +9,8 @@ describe("special functions", function()
     local x = doubles { 1e-300, -1e-9, 0.3, 0.5, -0.9, 1 - 1e-9 }
     assert.close(x:ones_like(), x:erfinv():erf() / x, 1e-14)
     assert.close({ 5.8635847487551676 }, doubles { 1 - 2 ^ -53 }:erfinv(), 1e-14) -- From mpmath.
+    local single = nd.array { 1e-30, -0.3, 0.9, 0.9966, -0.9967, 1 - 1e-5, 1 - 2 ^ -24 }
+    assert.close(single:ones_like(), single:erfinv() / single:astype "float64":erfinv(), 5e-7)
   end)
 
   it("give gammaln its derivatives at 1/2 and at -1/2", function()
