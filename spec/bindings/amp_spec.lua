@@ -13,6 +13,7 @@ describe("mx.amp", function()
     local product = compiled(a)
     assert.same({ "bfloat16", "bfloat16" }, { product.dtype, product:relu().dtype })
     assert.same({ "float32", "float32" }, { product:sum().dtype, nd.concat(product, a).dtype })
+    assert.equal("float32", nd.linalg.trsm(a, product).dtype)
   end)
 
   it("gives float32 parameters gradients near the float32 ones", function()

@@ -21,13 +21,13 @@ local NARROW = set_of [[
 local WIDE = set_of [[
   exp expm1 log log2 log10 log1p square reciprocal rsqrt _power broadcast_power _power_scalar _rpower_scalar
   sum mean prod nansum nanprod norm moments cumsum softmax softmin log_softmax SoftmaxActivation
-  LayerNorm InstanceNorm GroupNorm L2Normalization RNN
+  LayerNorm InstanceNorm GroupNorm L2Normalization RNN erfinv gamma gammaln
 ]]
 
 -- They take one dtype, so a mixture is widened.
 local JOINS = set_of "Concat stack add_n where LeakyReLU _slice_assign"
 
-local FAMILY_RULES = { loss = "wide", elementwise = "joins", broadcast = "joins" }
+local FAMILY_RULES = { loss = "wide", linalg = "wide", elementwise = "joins", broadcast = "joins" }
 
 local rules = setmetatable({}, {
   __index = function(self, name)
