@@ -6,6 +6,7 @@ local errors = require "mx.errors"
 local mx = require "mx"
 local options = require "mx.options"
 local sources = require "vm.repl.sources"
+local statistics = require "mx.statistics"
 
 local inspect = {}
 
@@ -109,7 +110,7 @@ end
 ---@return mx.OperatorInfo? info If the value is an operator, of arrays or of symbols.
 function inspect.operator(value)
   if type(value) ~= "function" then return nil end
-  local _, descriptor = debug.getupvalue(value, 1)
+  local _, descriptor = debug.getupvalue(statistics.operator_behind[value] or value, 1)
   for name, operator in pairs(type(descriptor) == "userdata" and core.operators or {}) do
     if rawequal(select(2, debug.getupvalue(operator, 1)), descriptor) then return core.op_info(name) end
   end

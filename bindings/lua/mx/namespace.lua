@@ -33,7 +33,7 @@ return function(title, functions)
       space[ROOMS[prefix]][rest] = operator
     end
   end
-  statistics(space)
+  statistics.equip(space)
   for _, name in ipairs { "maximum", "minimum" } do
     space[name] = core.arithmetic[name]
   end

@@ -2,6 +2,11 @@
 local core = require "mx.core"
 local options = require "mx.options"
 
+local statistics = {}
+
+---@type table<function, function> For the prompt's help.
+statistics.operator_behind = {}
+
 -- The parameters of each distribution, and where it differs what _sample_X calls them.
 local PARAMETERS = {
   uniform = { "low", "high" },
@@ -36,35 +41,37 @@ local function sampler(of_numbers, of_arrays, names)
   end
 end
 
----The operators take a rate, and `random.exponential` its reciprocal.
----@param by_rate function
----@return function
-local function by_scale(by_rate)
-  local function rate(scale)
-    if type(scale) == "userdata" or type(scale) == "number" and scale > 0 then return 1 / scale end
-    core.raise(("exponential: expected a scale above 0, got %s"):format(tostring(scale)))
-  end
-  return function(...)
-    local given = table.pack(...)
-    local named = given[given.n]
-    if given[1] ~= nil and type(given[1]) ~= "table" then
-      given[1] = rate(given[1])
-    elseif type(named) == "table" and named.scale then
-      given[given.n] = renamed(named, { scale = "lam" })
-      given[given.n].lam = rate(named.scale)
-    end
-    return by_rate(table.unpack(given, 1, given.n))
-  end
+---@param scale any
+---@return any rate
+local function rate_of(scale)
+  if type(scale) == "userdata" or type(scale) == "number" and scale > 0 then return 1 / scale end
+  core.raise(("exponential: expected a scale above 0, got %s"):format(tostring(scale)))
 end
 
 ---@param space table mx.nd or mx.sym, with its operators in place.
-return function(space)
+function statistics.equip(space)
   local random = space.random
   for name, names in pairs(PARAMETERS) do
     random[name] = sampler(space["_random_" .. name], space["_sample_" .. name], names)
+    statistics.operator_behind[random[name]] = space["_random_" .. name]
   end
-  random.exponential = by_scale(random.exponential)
   random.multinomial, random.shuffle = space._sample_multinomial, space._shuffle
+  local by_rate = random.exponential
+
+  ---Numbers drawn from an exponential distribution. Unlike the operators, which take a rate, it takes the mean.
+  ---@param ... any `scale`, a number or an array, which is 1 by default; then as for `_random_exponential`.
+  ---@return any
+  function random.exponential(...)
+    local given = table.pack(...)
+    local named = given[given.n]
+    if given[1] ~= nil and type(given[1]) ~= "table" then
+      given[1] = rate_of(given[1])
+    elseif type(named) == "table" and named.scale then
+      given[given.n] = renamed(named, { scale = "lam" })
+      given[given.n].lam = rate_of(named.scale)
+    end
+    return by_rate(table.unpack(given, 1, given.n))
+  end
 
   ---`normal`, with the dimensions one by one and then any named arguments.
   ---@param ... integer|table
@@ -77,6 +84,7 @@ return function(space)
     return random.normal(named)
   end
 
+  ---Counts the elements in each bin. Only the last bin includes its upper edge.
   ---@param data mx.NDArray|mx.Symbol
   ---@param bins? any How many equal bins, 10 by default, or an array of their edges. Or a table of `bins` and `range`.
   ---@param range? table The outer edges of equal bins; by default an array's least and greatest elements.
@@ -94,3 +102,5 @@ return function(space)
     return space._histogram(data, { bin_cnt = bins or 10, range = range })
   end
 end
+
+return statistics
