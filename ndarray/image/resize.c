@@ -63,31 +63,38 @@ static void weigh_smoothly(const axis *a, mx_filter filter, int position, int i)
     a->count[i] = count;
 }
 
-/* The weight of input `tap` for the output that covers [begin, end). */
-static double plain_weight(mx_filter filter, double begin, double end, int tap) {
-    if (filter == MX_FILTER_AREA) return fmax(fmin(end, tap + 1) - fmax(begin, tap), 0);
-    return filter == MX_FILTER_NEAREST ? 1 : kernel_at(filter, tap + 0.5 - (begin + end) / 2);
+double mx_footprint_weight(const mx_footprint *f, int64_t tap) {
+    const double at = (double)tap;
+    if (f->filter == MX_FILTER_AREA)
+        return fmax((tap == f->high ? f->end : fmin(f->end, at + 1)) - fmax(f->begin, at), 0) / f->total;
+    return f->filter == MX_FILTER_NEAREST ? 1 : kernel_at(f->filter, at + 0.5 - (f->begin + f->end) / 2) / f->total;
 }
 
-/* OpenCV repeats the edge. Rounding the running total keeps the sum of many small weights at one. */
-static void weigh_plainly(const axis *a, mx_filter filter, bool shrinks, int bits, int position, int i) {
-    const double scale = 1 / ((double)a->to / a->from), begin = position * scale;
-    /* Unless both axes shrink, its area filter reaches no further than the next pixel. */
-    int low = (int)begin, high = low;
-    const double end = begin + scale;
+mx_footprint mx_footprint_of(mx_filter filter, int64_t from, int64_t to, bool shrinks, int64_t position) {
+    const double scale = 1 / ((double)to / (double)from), begin = (double)position * scale;
+    mx_footprint f = {filter, (int64_t)begin, (int64_t)begin, begin, begin + scale, .total = 1};
+    /* Unless both axes shrink, the area filter reaches no further than the next pixel. */
     if (filter == MX_FILTER_AREA) {
-        high = shrinks ? (int)ceil(end) - 1 : low + 1;
+        f.high = shrinks ? (int64_t)ceil(f.end) - 1 : f.low + 1;
     } else if (filter != MX_FILTER_NEAREST) {
-        low = (int)floor((begin + end) / 2 - 0.5) + 1 - (int)radii[filter];
-        high = low + 2 * (int)radii[filter] - 1;
+        f.low = (int64_t)floor((begin + f.end) / 2 - 0.5) + 1 - (int64_t)radii[filter];
+        f.high = f.low + 2 * (int64_t)radii[filter] - 1;
     }
-    const int first = (int)mx_min(mx_max(low, 0), a->from - 1), last = (int)mx_min(high, a->from - 1);
+    double total = 0;
+    for (int64_t tap = f.low; tap <= f.high; tap++) total += mx_footprint_weight(&f, tap);
+    f.total = total;
+    return f;
+}
+
+/* Rounding the running total keeps the sum of many small weights at one. */
+static void weigh_plainly(const axis *a, mx_filter filter, bool shrinks, int bits, int position, int i) {
+    const mx_footprint f = mx_footprint_of(filter, a->from, a->to, shrinks, position);
+    const int first = (int)mx_min(mx_max(f.low, 0), a->from - 1), last = (int)mx_min(f.high, a->from - 1);
     int32_t *weights = memset(a->weights + (size_t)i * a->most, 0, a->most * sizeof *weights), given = 0;
-    double total = filter == MX_FILTER_AREA ? scale : 0, so_far = 0;
-    for (int tap = low; tap <= high && filter != MX_FILTER_AREA; tap++) total += plain_weight(filter, begin, end, tap);
-    for (int tap = low; tap <= high; tap++) {
-        so_far += plain_weight(filter, begin, end, tap);
-        const int32_t due = tap == high ? 1 << bits : (int32_t)round(so_far / total * (1 << bits));
+    double so_far = 0;
+    for (int64_t tap = f.low; tap <= f.high; tap++) {
+        so_far += mx_footprint_weight(&f, tap);
+        const int32_t due = tap == f.high ? 1 << bits : (int32_t)round(so_far * (1 << bits));
         weights[mx_min(mx_max(tap, first), last) - first] += due - given;
         given = due;
     }

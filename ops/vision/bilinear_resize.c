@@ -64,7 +64,8 @@ static mx_status resize_shape(const mx_shapes *s) {
 }
 
 static mx_resampling resampling_of(const resize_attrs *a) {
-    return (mx_resampling){.filter = a->align_corners ? MX_FILTER_CORNERS : MX_FILTER_CENTRES};
+    return (mx_resampling){MX_FILTER_LINEAR,
+                           .alignment = a->align_corners ? MX_ALIGN_CORNERS : MX_ALIGN_EDGES_OR_FIRST};
 }
 
 static size_t resize_workspace(const mx_call *call) { return mx_resample_workspace(call, resampling_of(call->attrs)); }

@@ -23,53 +23,17 @@ static void add_term(matrix *m, int64_t pixel, double weight) {
     if (weight != 0) m->terms[m->count++] = (term){mx_max(0, mx_min(pixel, m->from - 1)), weight};
 }
 
-static void add_linear(matrix *m, double position) {
-    const mx_tap tap = mx_tap_clamped(position, m->from);
-    for (int i = 0; i < 2; i++) add_term(m, tap.pixel[i], tap.weight[i]);
-}
-
-static double cubic(double distance) {
-    const double a = -0.75, d = distance;
-    return d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : a * (((d - 5) * d + 8) * d - 4);
-}
-
-static double lanczos(double distance) {
-    const double angle = 3.14159265358979323846 * distance;
-    return distance == floor(distance) ? distance == 0 : 4 * sin(angle) * sin(angle / 4) / (angle * angle);
-}
-
-static void add_window(matrix *m, double position, int taps, double (*window)(double distance)) {
-    const int64_t first = (int64_t)floor(position) + 1 - taps / 2;
-    double weights[MOST_TAPS], sum = 0;
-    for (int i = 0; i < taps; i++) sum += weights[i] = window(fabs((double)(first + i) - position));
-    for (int i = 0; i < taps; i++) add_term(m, first + i, weights[i] / sum);
-}
-
-/* Unless both axes shrink, OpenCV gives the second pixel all that lies past the first. */
-static void add_area(matrix *m, double begin, double end, bool shrinks) {
-    const int64_t first = (int64_t)begin;
-    if (shrinks) {
-        for (int64_t pixel = first; (double)pixel < end; pixel++)
-            add_term(m, pixel, (fmin((double)pixel + 1, end) - fmax((double)pixel, begin)) / (end - begin));
-    } else {
-        add_linear(m, (double)first + fmod(fmax(0, end - (double)(first + 1)) / (end - begin), 1));
-    }
-}
-
-static void fill_matrix(matrix *m, mx_filter filter, bool shrinks) {
-    const double scale = 1 / ((double)m->to / (double)m->from); /* Rounded as OpenCV's is, for the sake of ties. */
-    if (filter == MX_FILTER_CENTRES && m->to == 1) filter = MX_FILTER_CORNERS;
+static void fill_matrix(matrix *m, mx_resampling how, bool shrinks) {
+    const bool by_corners =
+        how.alignment == MX_ALIGN_CORNERS || (how.alignment == MX_ALIGN_EDGES_OR_FIRST && m->to == 1);
     for (int64_t i = 0; i < m->to; i++) {
-        const double at = (double)i, centre = (at + 0.5) * scale - 0.5;
         m->starts[i] = m->count;
-        switch (filter) {
-        case MX_FILTER_NEAREST: add_term(m, (int64_t)(at * scale), 1); break;
-        case MX_FILTER_LINEAR:
-        case MX_FILTER_CENTRES: add_linear(m, centre); break;
-        case MX_FILTER_CUBIC: add_window(m, centre, 4, cubic); break;
-        case MX_FILTER_AREA: add_area(m, at * scale, (at + 1) * scale, shrinks); break;
-        case MX_FILTER_LANCZOS: add_window(m, centre, MOST_TAPS, lanczos); break;
-        case MX_FILTER_CORNERS: add_linear(m, i ? at * (double)(m->from - 1) / (double)(m->to - 1) : 0); break;
+        if (by_corners) {
+            const mx_tap tap = mx_tap_clamped(i ? (double)i * (double)(m->from - 1) / (double)(m->to - 1) : 0, m->from);
+            for (int side = 0; side < 2; side++) add_term(m, tap.pixel[side], tap.weight[side]);
+        } else {
+            const mx_footprint f = mx_footprint_of(how.filter, m->from, m->to, shrinks, i);
+            for (int64_t tap = f.low; tap <= f.high; tap++) add_term(m, tap, mx_footprint_weight(&f, tap));
         }
     }
     m->starts[m->to] = m->count;
@@ -96,7 +60,7 @@ static matrix make_matrix(mx_carver *carver, mx_resampling how, int64_t from, in
     const int64_t source = how.is_adjoint ? to : from, result = how.is_adjoint ? from : to;
     const int64_t terms = source + MOST_TAPS * result;
     matrix m = carve_matrix(carver, source, result, terms);
-    if (carver->base) fill_matrix(&m, how.filter, shrinks);
+    if (carver->base) fill_matrix(&m, how, shrinks);
     if (!how.is_adjoint) return m;
     matrix transposed = carve_matrix(carver, from, to, terms);
     if (carver->base) transpose_matrix(&transposed, &m);
@@ -108,17 +72,12 @@ typedef struct job {
     const mx_tensor *in, *out;
     int64_t planes, depth;
     matrix down, across;
-    int64_t row_room; /* Elements in each of a thread's scratch rows. */
-    void *rows;
+    int64_t row_room; /* Elements in each of `rows`. */
+    void *rows;       /* For each thread, a ring of MOST_TAPS rows that are resized along one axis. */
 } job;
-
-/* A thread's scratch rows: one each way for converting bytes, then those that are resized along one axis. */
-enum { READ_ROW, WRITE_ROW, HALF_DONE_ROWS, SCRATCH_ROWS = HALF_DONE_ROWS + MOST_TAPS };
 
 #define MX_TEMPLATE "ops/vision/resample_cpu.inc"
 #include "ops/cpu/each_real.h"
-
-static mx_dtype working_dtype(const mx_call *call) { return call->in->dtype == MX_FLOAT64 ? MX_FLOAT64 : MX_FLOAT32; }
 
 static job plan(const mx_call *call, mx_resampling how, mx_carver *carver) {
     const mx_shape in = mx_tensor_stored_shape(call->in), out = mx_tensor_stored_shape(call->out);
@@ -130,7 +89,7 @@ static job plan(const mx_call *call, mx_resampling how, mx_carver *carver) {
     j.down = make_matrix(carver, how, in.dims[y], out.dims[y], shrinks);
     j.across = make_matrix(carver, how, in.dims[x], out.dims[x], shrinks);
     j.row_room = mx_round_up(mx_max(in.dims[x], out.dims[x]) * j.depth, 16);
-    j.rows = mx_carve(carver, j.row_room, (size_t)mx_num_threads() * SCRATCH_ROWS * mx_dtype_size(working_dtype(call)));
+    j.rows = mx_carve(carver, j.row_room, (size_t)mx_num_threads() * MOST_TAPS * mx_dtype_size(call->in->dtype));
     return j;
 }
 
@@ -142,13 +101,15 @@ size_t mx_resample_workspace(const mx_call *call, mx_resampling how) {
 
 mx_status mx_resample(const mx_call *call, mx_resampling how) {
     const job j = plan(call, how, &(mx_carver){.base = call->workspace});
-    mx_parallel_ranges(j.planes * j.down.to, 2 * j.row_room, 1, MX_PICK_REAL(resample_rows, working_dtype(call)), &j);
+    mx_parallel_ranges(j.planes * j.down.to, 2 * j.row_room, 1, MX_PICK_REAL(resample_rows, call->in->dtype), &j);
     return MX_OK;
 }
 
 static const mx_attr backward_schema[] = {
-    {MX_FIELD(mx_resampling, filter, CHOICE),
-     MX_CHOICES("nearest", "linear", "cubic", "area", "lanczos", "corners", "centres"), .doc = "The interpolation."},
+    {MX_FIELD(mx_resampling, filter, CHOICE), MX_CHOICES("nearest", "linear", "cubic", "area", "lanczos"),
+     .doc = "The interpolation."},
+    {MX_FIELD(mx_resampling, alignment, CHOICE), MX_CHOICES("edges", "corners", "edges_or_first"),
+     .doc = "What lines up between the images."},
     {MX_FIELD(mx_resampling, is_hwc, BOOL), .doc = "Whether the shapes have their channels last."},
     {MX_FIELD(mx_resampling, is_adjoint, BOOL), .doc = "Whether to apply the transpose."},
     {0},

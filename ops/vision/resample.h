@@ -1,25 +1,23 @@
 /* Resizing whole images by a filter along each axis, from input 0 of a call to its output. */
 #pragma once
 
+#include "ndarray/image/resize.h"
 #include "ops/core/op.h"
 
-typedef enum mx_filter {
-    MX_FILTER_NEAREST, /* The first five are OpenCV's, by its numbers. */
-    MX_FILTER_LINEAR,
-    MX_FILTER_CUBIC,
-    MX_FILTER_AREA,
-    MX_FILTER_LANCZOS,
-    MX_FILTER_CORNERS, /* Linear, with the first and last pixels of both images in line. */
-    MX_FILTER_CENTRES  /* Linear, but an axis that shrinks to one pixel keeps its first. */
-} mx_filter;
+/* What lines up between the two images. */
+typedef enum mx_alignment {
+    MX_ALIGN_EDGES,
+    MX_ALIGN_CORNERS,       /* The centres of the corner pixels. Only for the linear filter, as is the next. */
+    MX_ALIGN_EDGES_OR_FIRST /* The edges, but an axis that shrinks to one pixel keeps its first. */
+} mx_alignment;
 
 typedef struct mx_resampling {
-    mx_filter filter;
+    mx_filter filter; /* One of OpenCV's. */
+    mx_alignment alignment;
     bool is_hwc;     /* The shapes are ([batch,] height, width, channels), not (batch, channels, height, width). */
     bool is_adjoint; /* Applies the transpose of the map from the output's size to the input's. */
 } mx_resampling;
 
-/* The tensors are float32, float64 or uint8, which is rounded. */
 size_t mx_resample_workspace(const mx_call *call, mx_resampling how);
 mx_status mx_resample(const mx_call *call, mx_resampling how);
 

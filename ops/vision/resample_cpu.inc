@@ -26,23 +26,6 @@ static void TYPED(resample_across)(const job *j, T *to, const T *from) {
         TYPED(blend_pixels)(&j->across, j->depth, to, from);
 }
 
-static const T *TYPED(read_row)(const job *j, int64_t row, T *scratch) {
-    const int64_t length = j->across.from * j->depth;
-    if (j->in->dtype != MX_UINT8) return (const T *)j->in->data + row * length;
-    const uint8_t *bytes = (const uint8_t *)j->in->data + row * length;
-    MX_SIMD
-    for (int64_t i = 0; i < length; i++) scratch[i] = bytes[i];
-    return scratch;
-}
-
-static void TYPED(round_to_bytes)(uint8_t *to, const T *from, int64_t length) {
-    MX_SIMD
-    for (int64_t i = 0; i < length; i++) {
-        const int32_t rounded = (int32_t)(from[i] + (T)0.5);
-        to[i] = (uint8_t)(rounded < 0 ? 0 : rounded > 255 ? 255 : rounded);
-    }
-}
-
 static void TYPED(add_row)(T *to, const T *from, T weight, int64_t length, bool is_first) {
     MX_SIMD
     for (int64_t i = 0; i < length; i++) to[i] = is_first ? weight * from[i] : to[i] + weight * from[i];
@@ -52,26 +35,24 @@ static void TYPED(add_row)(T *to, const T *from, T weight, int64_t length, bool 
 static void TYPED(resample_rows)(const void *context, int64_t begin, int64_t end) {
     const job *j = context;
     const matrix *down = &j->down;
-    const bool across_first = down->from < down->to, has_bytes = j->out->dtype == MX_UINT8;
-    const int64_t width = j->across.to * j->depth, length = across_first ? width : j->across.from * j->depth;
-    T *scratch = (T *)j->rows + j->row_room * SCRATCH_ROWS * mx_thread_index();
-    T *read = scratch + READ_ROW * j->row_room, *half_done = scratch + HALF_DONE_ROWS * j->row_room;
+    const bool across_first = down->from < down->to;
+    const int64_t in_width = j->across.from * j->depth, out_width = j->across.to * j->depth;
+    const int64_t length = across_first ? out_width : in_width;
+    T *ring = (T *)j->rows + j->row_room * MOST_TAPS * mx_thread_index();
     int64_t held[MOST_TAPS];
     memset(held, -1, sizeof held);
     for (int64_t row = begin; row < end; row++) {
         const int64_t top = row / down->to * down->from, *span = down->starts + row % down->to;
-        T *to = has_bytes ? scratch + WRITE_ROW * j->row_room : (T *)j->out->data + row * width;
-        T *sum = across_first ? to : half_done;
+        T *to = (T *)j->out->data + row * out_width, *sum = across_first ? to : ring;
         if (span[0] == span[1]) memset(sum, 0, (size_t)length * sizeof *sum);
         for (int64_t k = span[0]; k < span[1]; k++) {
             const int64_t source = top + down->terms[k].pixel, slot = source % MOST_TAPS;
-            T *kept = half_done + slot * j->row_room;
-            if (across_first && held[slot] != source) TYPED(resample_across)(j, kept, TYPED(read_row)(j, source, read));
+            const T *from = (const T *)j->in->data + source * in_width;
+            T *kept = ring + slot * j->row_room;
+            if (across_first && held[slot] != source) TYPED(resample_across)(j, kept, from);
             held[slot] = source;
-            const T *from = across_first ? kept : TYPED(read_row)(j, source, read);
-            TYPED(add_row)(sum, from, (T)down->terms[k].weight, length, k == span[0]);
+            TYPED(add_row)(sum, across_first ? kept : from, (T)down->terms[k].weight, length, k == span[0]);
         }
         if (!across_first) TYPED(resample_across)(j, to, sum);
-        if (has_bytes) TYPED(round_to_bytes)((uint8_t *)j->out->data + row * width, to, width);
     }
 }
