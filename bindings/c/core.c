@@ -1,3 +1,4 @@
+#include "bindings/c/datasets.h"
 #include "bindings/c/glue.h"
 #include "bindings/c/images.h"
 #include "bindings/c/module.h"
@@ -23,6 +24,8 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_images(L);
     mxlua_open_onnx(L);
     mxlua_open_cluster(L);
+    mxlua_open_records(L);
+    mxlua_open_datasets(L);
     mxlua_open_viz(L);
     mxlua_open_profiler(L);
     mxlua_open_compile(L);

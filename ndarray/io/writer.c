@@ -12,6 +12,7 @@
 #include <unistd.h>
 #include <zlib.h>
 
+#include "ndarray/core/alloc.h"
 #include "ndarray/core/array.h"
 #include "ndarray/core/error.h"
 #include "ndarray/io/system.h"
@@ -22,6 +23,8 @@ struct mx_writer {
     int folder;         /* The descriptor of the target's folder, or -1. */
     int lock;           /* One of the temporary file, which stays open until that has been renamed; or -1. */
     char temporary[48]; /* A file of ours in that folder, or empty. */
+    const char *target; /* One of the two below. */
+    char resolved[PATH_MAX], path[];
 };
 
 /* Returns whether all is still well. */
@@ -147,15 +150,37 @@ static void finish(mx_writer *writer, const char *target) {
     if (writer->folder >= 0) close(writer->folder);
 }
 
+mx_status mx_writer_open(const char *path, mx_writer **out) {
+    const size_t bytes = strlen(path) + 1;
+    mx_writer *writer = mx_alloc_zeroed(1, sizeof *writer + bytes);
+    if (!writer) return MX_ERR_MEMORY;
+    writer->folder = writer->lock = -1;
+    memcpy(writer->path, path, bytes);
+    /* A link keeps pointing at the file. */
+    writer->target = realpath(path, writer->resolved) ? writer->resolved : writer->path;
+    begin(writer, writer->target);
+    const mx_status status = writer->status;
+    if (status == MX_OK)
+        *out = writer;
+    else
+        mx_writer_close(writer, true);
+    return status;
+}
+
+mx_status mx_writer_close(mx_writer *writer, bool is_kept) {
+    if (!is_kept) mx_writer_report(writer, MX_ERR_STATE);
+    finish(writer, writer->target);
+    const mx_status status = is_kept ? writer->status : MX_OK;
+    if (status != MX_OK) mx_error_prepend("cannot save '%s': ", writer->path);
+    mx_free(writer);
+    return status;
+}
+
 mx_status mx_write_file(const char *path, void (*write)(mx_writer *writer, const void *context), const void *context) {
-    char resolved[PATH_MAX];
-    const char *target = realpath(path, resolved) ? resolved : path; /* A link keeps pointing at the file. */
-    mx_writer writer = {.status = MX_OK, .folder = -1, .lock = -1};
-    begin(&writer, target);
-    if (writer.status == MX_OK) write(&writer, context);
-    finish(&writer, target);
-    if (writer.status != MX_OK) mx_error_prepend("cannot save '%s': ", path);
-    return writer.status;
+    mx_writer *writer;
+    MX_TRY(mx_writer_open(path, &writer));
+    write(writer, context);
+    return mx_writer_close(writer, true);
 }
 
 typedef struct contents {

@@ -1,6 +1,7 @@
 /* Replacing a file in one step, so that a crash or a full disk leaves the old one whole. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "mx/ndarray.h"
@@ -11,6 +12,10 @@ typedef struct mx_writer mx_writer;
 mx_status mx_write_file(const char *path, void (*write)(mx_writer *writer, const void *context), const void *context);
 
 mx_status mx_write_bytes(const char *path, const void *bytes, size_t size);
+
+/* For contents that come over many calls. Closing frees the writer, and replaces the file if that is wanted. */
+mx_status mx_writer_open(const char *path, mx_writer **out);
+mx_status mx_writer_close(mx_writer *writer, bool is_kept);
 
 /* The writer keeps its first failure and ignores what comes after, so these need no checks. */
 void mx_writer_bytes(mx_writer *writer, const void *bytes, size_t size);

@@ -22,4 +22,20 @@ function pictures.distance(a, b)
   return (a:astype "float32" - b:astype "float32"):abs():max():item()
 end
 
+-- Fills a scratch folder with `count` noisy PNG files in three classes, "a/01.png" and so on, and lists their pixels.
+function pictures.fill(folder, count, has_one_size)
+  local images = {}
+  for i = 1, count do
+    local class = ("abc"):sub((i - 1) * 3 // count + 1):sub(1, 1)
+    local shape = has_one_size and { 6, 8, 3 } or { 12 + i % 3, 20 - i % 7, 3 }
+    require "lfs".mkdir(folder(class))
+    images[i] = mx.nd.random.randint(0, 256, { shape = shape }):astype "uint8"
+    shell.write(folder(("%s/%02d.png"):format(class, i)), mx.image.imencode(images[i], ".png"))
+  end
+  return images
+end
+
+-- An image as data sets give it.
+function pictures.tensor(image) return image:transpose { 2, 0, 1 } / 255 end
+
 return pictures

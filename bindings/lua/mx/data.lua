@@ -1,12 +1,45 @@
--- Data sets, and the loader that batches them.
+-- Data sets, samplers, transforms, and the loader that batches them.
+local cifar = require "mx.data.cifar"
 local datasets = require "mx.data.dataset"
+local image_files = require "mx.data.image_files"
 local mnist = require "mx.data.mnist"
+local records = require "mx.data.records"
+local samplers = require "mx.data.samplers"
+local tables = require "mx.data.tables"
+local text = require "mx.data.text"
 
 ---@class mx.data
-return {
+local data = {
   ArrayDataset = datasets.ArrayDataset,
+  BatchSampler = samplers.BatchSampler,
+  CIFAR10 = cifar.CIFAR10,
+  CIFAR100 = cifar.CIFAR100,
+  CSVDataset = tables.CSVDataset,
   DataLoader = require "mx.data.loader",
   Dataset = datasets.Dataset,
   FashionMNIST = mnist.FashionMNIST,
+  FilterSampler = samplers.FilterSampler,
+  FixedBucketSampler = samplers.FixedBucketSampler,
+  ImageArrayDataset = require("mx.data.images").ImageArrayDataset,
+  ImageFolderDataset = image_files.ImageFolderDataset,
+  ImageListDataset = image_files.ImageListDataset,
+  ImageRecordDataset = records.ImageRecordDataset,
   MNIST = mnist.MNIST,
+  RandomSampler = samplers.RandomSampler,
+  RecordFileDataset = records.RecordFileDataset,
+  Sampler = samplers.Sampler,
+  SequentialSampler = samplers.SequentialSampler,
+  SimpleDataset = datasets.SimpleDataset,
+  TextDataset = text.TextDataset,
+  TextLineDataset = text.TextLineDataset,
+  batchify = require "mx.data.batchify",
+  transforms = require "mx.data.transforms",
 }
+
+-- Gluon's place for them.
+data.vision = { transforms = data.transforms }
+for name in ("CIFAR10 CIFAR100 FashionMNIST ImageFolderDataset ImageListDataset ImageRecordDataset MNIST"):gmatch "%S+" do
+  data.vision[name] = data[name]
+end
+
+return data

@@ -56,6 +56,7 @@ local modules = {
   cuda = "mx.cuda",
   profiler = "mx.profiler",
   progress = "mx.progress",
+  recordio = "mx.recordio",
   sym = "mx.sym",
   symbol = "mx.sym",
   utils = "mx.utils",

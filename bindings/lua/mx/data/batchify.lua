@@ -1,0 +1,111 @@
+-- mx.data.batchify: ways to join samples into a batch, for the loader's `batchify_fn`.
+local Object = require "mx.class"
+local arguments = require "mx.arguments"
+local core = require "mx.core"
+local errors = require "mx.errors"
+local nd = require "mx.nd"
+
+---Stacks each part of the samples. Numbers and nested lists become float32 unless told, and strings stay a list.
+---@class mx.batchify.Stack: mx.Object
+---@field dtype mx.Dtype|false
+---@overload fun(options?: {dtype?: mx.Dtype}): mx.batchify.Stack
+local Stack = Object:extend "Stack"
+
+local DTYPE = { "dtype", arguments.string, false }
+
+function Stack:init(...) arguments.assign(self, { DTYPE }, ...) end
+
+---@param values any[] One part of every sample.
+---@param _ integer Which part that is.
+---@return any ...
+function Stack:_join(values, _)
+  if type(values[1]) == "string" then return values end
+  for _, value in ipairs(type(values[1]) == "table" and values or {}) do
+    if type(value) == "table" and #value ~= #values[1] then
+      local advice = "mx.data.batchify.Pad can join those"
+      errors.raise("DataLoader: one sample has a list of %d, and another of %d; %s", #values[1], #value, advice)
+    end
+  end
+  if not core.is_array(values[1]) then return nd.array(values, { dtype = self.dtype or nil }) end
+  return self.dtype and nd.stack(values):astype(self.dtype) or nd.stack(values)
+end
+
+---@param samples any[][]
+---@return any ...
+function Stack:__call(samples)
+  local parts = {}
+  for k = 1, #samples[1] do
+    local values = {}
+    for i, sample in ipairs(samples) do
+      if #sample ~= #samples[1] then
+        errors.raise("DataLoader: one sample has %d parts, and another %d", #samples[1], #sample)
+      end
+      values[i] = sample[k]
+    end
+    for _, joined in ipairs { self:_join(values, k) } do parts[#parts + 1] = joined end
+  end
+  return table.unpack(parts)
+end
+
+---Pads sequences at their ends to the longest of the batch, or on to a multiple of `round_to`, and stacks them. With
+---`ret_length`, their int32 lengths follow. Parts that are not sequences are stacked.
+---@class mx.batchify.Pad: mx.batchify.Stack
+---@field axis integer
+---@field pad_val number
+---@field ret_length boolean
+---@field round_to integer
+---@overload fun(options?: table): mx.batchify.Pad
+local Pad = Stack:extend "Pad"
+
+local PADDING = {
+  { "axis", arguments.size, 0 },
+  { "pad_val", arguments.number, 0 },
+  { "ret_length", arguments.boolean, false },
+  DTYPE,
+  { "round_to", arguments.count, 1 },
+}
+
+function Pad:init(...) arguments.assign(self, PADDING, ...) end
+
+function Pad:_join(values, k)
+  if type(values[1]) == "number" or type(values[1]) == "string" then return Stack._join(self, values, k) end
+  local axis, lengths, shape, most = self.axis + 1, {}, nil, 0
+  for i, value in ipairs(values) do
+    values[i] = core.is_array(value) and value or nd.array(value, { dtype = self.dtype or nil })
+    lengths[i] = values[i].shape[axis]
+      or errors.raise("Pad: a sample of shape %s has no axis %d", errors.shape(values[i].shape), self.axis)
+    if not shape or lengths[i] > most then shape, most = { table.unpack(values[i].shape) }, lengths[i] end
+  end
+  shape[axis] = (most + self.round_to - 1) // self.round_to * self.round_to
+  local placement = { dtype = self.dtype or values[1].dtype, ctx = values[1].ctx }
+  local batch = nd.full({ #values, table.unpack(shape) }, self.pad_val, placement)
+  for i, value in ipairs(values) do
+    local place = { i }
+    shape[axis] = lengths[i]
+    for a, length in ipairs(shape) do place[a + 1] = { 1, length } end
+    if value.size > 0 and errors.shape(value.shape) ~= errors.shape(shape) then
+      errors.raise("Pad: expected a sample of shape %s, got %s", errors.shape(shape), errors.shape(value.shape))
+    end
+    if value.size > 0 then batch[place] = value end
+  end
+  return batch, self.ret_length and nd.array(lengths, { dtype = "int32" }) or nil
+end
+
+---Joins each part in its own way: `Tuple(Pad(), Stack())`. A function is given the list of its part's values.
+---@class mx.batchify.Tuple: mx.batchify.Stack
+---@overload fun(...: mx.batchify.Stack|function): mx.batchify.Tuple
+local Tuple = Stack:extend "Tuple"
+
+function Tuple:init(...)
+  self._joiners = { ... }
+  arguments.read(self.__name, { { "parts", arguments.list_of(arguments.callable) } }, self._joiners, {})
+end
+
+function Tuple:_join(values, k)
+  local joiner = self._joiners[k] or errors.raise("Tuple: expected samples of %d parts, got more", #self._joiners)
+  if Stack:has_instance(joiner) then return joiner:_join(values, k) end
+  return joiner(values)
+end
+
+---@class mx.batchify
+return { Pad = Pad, Stack = Stack, Tuple = Tuple }

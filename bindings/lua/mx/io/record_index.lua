@@ -1,0 +1,44 @@
+-- Where the records of a RecordIO file start.
+local core = require "mx.core"
+local nd = require "mx.nd"
+local text = require "mx.io.text"
+
+local index = {}
+
+local function integer(word) return word and word:find "^%-?%d+$" and math.tointeger(tonumber(word)) end
+
+---Iterates over the keys and offsets of an .idx file.
+---@param path string
+---@param has_integer_keys boolean
+---@return fun(): (integer|string)?, integer?
+function index.entries(path, has_integer_keys)
+  local lines = text.lines(path)
+  return function()
+    for number, line in lines do
+      if line:find "%S" then
+        local key, offset = text.trim(line):match(line:find "\t" and "^([^\t]+)\t%s*(%d+)$" or "^(%S+) +(%d+)$")
+        if key and has_integer_keys then key = integer(text.trim(key)) end
+        if not (key and integer(offset)) then text.refuse(path, number, "a key, a tab and an offset", line) end
+        return key, integer(offset)
+      end
+    end
+  end
+end
+
+---The offsets from the .idx file beside the records, or, if there is none, from a pass over them.
+---@param path string
+---@return mx.NDArray
+function index.offsets(path)
+  local records <close> = core.read_records(path)
+  local index_path, offsets = path:gsub("%.[^./]*$", "") .. ".idx", {}
+  local index_file <close> = io.open(index_path, "rb")
+  if index_file then
+    for _, offset in index.entries(index_path, false) do offsets[#offsets + 1] = offset end
+  else
+    local offset = 0
+    while offset < records:size() do offsets[#offsets + 1], offset = offset, records:read(offset, true) end
+  end
+  return nd.array(offsets, { dtype = "int64" })
+end
+
+return index

@@ -1,0 +1,220 @@
+-- mx.recordio: MXNet's files of records, their index, and the records that hold a labelled image.
+local Object = require "mx.class"
+local arguments = require "mx.arguments"
+local core = require "mx.core"
+local errors = require "mx.errors"
+local image = require "mx.image"
+local index = require "mx.io.record_index"
+local options = require "mx.options"
+
+---@class mx.recordio
+local recordio = {}
+
+---Reads or writes records in order. What is written replaces the old file at `close`, in one step.
+---@class mx.MXRecordIO: mx.Object
+---@field uri string
+---@field flag "r"|"w"
+---@field _file any
+---@field _offset integer
+---@overload fun(uri: string, flag: "r"|"w"): mx.MXRecordIO
+local MXRecordIO = Object:extend "MXRecordIO"
+recordio.MXRecordIO = MXRecordIO
+
+local SIGNATURE = { { "uri", arguments.string }, { "flag", arguments.one_of("r", "w") } }
+
+function MXRecordIO:init(...)
+  arguments.assign(self, SIGNATURE, ...)
+  self:open()
+end
+
+---Opens the file again, at its start.
+function MXRecordIO:open()
+  self:close()
+  local file = (self.flag == "w" and core.write_records or core.read_records)(self.uri)
+  self._file, self._offset = file, 0
+  -- As in MXNet, a file that was never closed is completed when it is collected, or the program ends. Finalizers run
+  -- youngest first, so this one comes before the handle's, which would discard the file.
+  self._finalizer = setmetatable({}, { __gc = function() return self._file == file and self:close() end })
+end
+
+MXRecordIO.reset = MXRecordIO.open
+
+function MXRecordIO:_commit(file) file:commit() end
+
+function MXRecordIO:close()
+  local file = self._file
+  self._file = nil
+  if file and self.flag == "w" then return self:_commit(file) end
+  if file then file:close() end
+end
+
+---Closes the file, and leaves the old one as it was.
+function MXRecordIO:discard()
+  if self._file then self._file:close() end
+  self._file = nil
+end
+
+function MXRecordIO:__close(failure) (failure and self.discard or self.close)(self) end
+
+local function file_for(self, method, flag)
+  if not self._file then errors.raise("%s: '%s' is closed", method, self.uri) end
+  if self.flag ~= flag then errors.raise("%s: '%s' was opened with '%s', not '%s'", method, self.uri, self.flag, flag) end
+  return self._file
+end
+
+---@param record string
+function MXRecordIO:write(record)
+  if type(record) ~= "string" then errors.raise("write: expected a string, got %s", errors.show(record)) end
+  self._offset = file_for(self, "write", "w"):write(record)
+end
+
+---@return string? record Nil at the end.
+function MXRecordIO:read()
+  local file, record = file_for(self, "read", "r"), nil
+  if self._offset ~= file:size() then self._offset, record = file:read(self._offset) end
+  return record
+end
+
+---@return integer offset Of the next record, in bytes.
+function MXRecordIO:tell() return self._offset end
+
+---Reads or writes records by key.
+---@class mx.MXIndexedRecordIO: mx.MXRecordIO
+---@field idx_path string
+---@field key_type "int"|"str"
+---@field keys (integer|string)[] In the order of the index.
+---@field idx table<integer|string, integer> The offset of each key's record.
+---@overload fun(idx_path: string, uri: string, flag: "r"|"w", key_type?: "int"|"str"): mx.MXIndexedRecordIO
+local MXIndexedRecordIO = MXRecordIO:extend "MXIndexedRecordIO"
+recordio.MXIndexedRecordIO = MXIndexedRecordIO
+
+local KEY_TYPE = { "key_type", arguments.one_of("int", "str"), "int" }
+
+function MXIndexedRecordIO:init(...)
+  arguments.assign(self, arguments.join({ { "idx_path", arguments.string } }, SIGNATURE, { KEY_TYPE }), ...)
+  self:open()
+end
+
+function MXIndexedRecordIO:open()
+  MXRecordIO.open(self)
+  self.keys, self.idx = {}, {}
+  if self.flag == "w" then return end
+  for key, offset in index.entries(self.idx_path, self.key_type == "int") do
+    self.keys[#self.keys + 1], self.idx[key] = key, offset
+  end
+end
+
+MXIndexedRecordIO.reset = MXIndexedRecordIO.open
+
+function MXIndexedRecordIO:_commit(file)
+  local lines = {}
+  for i, key in ipairs(self.keys) do lines[i] = ("%s\t%d\n"):format(key, self.idx[key]) end
+  file:commit()
+  core.save_text(self.idx_path, table.concat(lines))
+end
+
+---Makes the record with this key the next to be read.
+---@param key integer|string
+function MXIndexedRecordIO:seek(key)
+  file_for(self, "seek", "r")
+  self._offset = self.idx[key] or errors.raise("there is no key %s in '%s'", errors.show(key), self.idx_path)
+end
+
+---@param key integer|string
+---@return string
+function MXIndexedRecordIO:read_idx(key)
+  self:seek(key)
+  local offset, record = self._file:read(self._offset)
+  self._offset = offset
+  return record
+end
+
+local KEYS = {
+  int = arguments.integer,
+  str = arguments.kind("a string without spaces", function(x) return type(x) == "string" and x:find "^[^%s%c]+$" end),
+}
+
+---@param key integer|string
+---@param record string
+function MXIndexedRecordIO:write_idx(key, record)
+  arguments.read("write_idx", { { "key", KEYS[self.key_type] } }, key)
+  key = self.key_type == "int" and math.tointeger(key) or key
+  if self.idx[key] then errors.raise("write_idx: '%s' already has the key %s", self.idx_path, errors.show(key)) end
+  local offset = self._offset
+  self:write(record)
+  self.keys[#self.keys + 1], self.idx[key] = key, offset
+end
+
+---@class mx.IRHeader
+---@field flag? integer The number of labels, if they are a list.
+---@field label? number|number[]|mx.NDArray
+---@field id? integer
+---@field id2? integer
+
+local HEADER, HEADER_BYTES = "<I4fi8i8", 24
+local labels = arguments.kind("a number, a list or an array", function(x)
+  return type(x) == "number" or core.is_array(x) or arguments.list_of(arguments.number).accepts(x)
+end)
+local FIELDS = {
+  { "flag", arguments.size, 0 }, { "label", labels, 0 }, { "id", arguments.integer, 0 }, { "id2", arguments.integer, 0 },
+}
+
+---`IRHeader(flag, label, id, id2)`. A plain table with any of those fields serves as well.
+---@param ... any
+---@return mx.IRHeader
+function recordio.IRHeader(...) return (arguments.read("IRHeader", FIELDS, ...)) end
+
+---A record of a header and any bytes.
+---@param header mx.IRHeader
+---@param bytes string
+---@return string
+function recordio.pack(header, bytes)
+  if type(header) ~= "table" or type(bytes) ~= "string" then
+    errors.raise("pack: expected a header and a string, got %s and %s", errors.show(header), errors.show(bytes))
+  end
+  local fields = header[1] and arguments.read("pack", FIELDS, table.unpack(header)) or recordio.IRHeader(header)
+  local label = fields.label
+  if type(label) == "number" then return HEADER:pack(0, label, fields.id, fields.id2) .. bytes end
+  local packed = {}
+  for i, value in ipairs(core.is_array(label) and label:reshape { -1 }:totable() or label) do
+    packed[i] = ("<f"):pack(value)
+  end
+  return HEADER:pack(#packed, 0, fields.id, fields.id2) .. table.concat(packed) .. bytes
+end
+
+---@param record string
+---@return mx.IRHeader header
+---@return string bytes
+function recordio.unpack(record)
+  if type(record) ~= "string" then errors.raise("unpack: expected a string, got %s", errors.show(record)) end
+  local size = HEADER_BYTES + (#record >= 4 and 4 * ("<I4"):unpack(record) or 0)
+  if #record < size then errors.raise("unpack: expected a header of %d bytes, but the record has %d", size, #record) end
+  local header = {}
+  header.flag, header.label, header.id, header.id2 = HEADER:unpack(record)
+  if header.flag > 0 then header.label = {} end
+  for i = 1, header.flag do header.label[i] = ("<f"):unpack(record, HEADER_BYTES + 4 * i - 3) end
+  return header, record:sub(size + 1)
+end
+
+local ENCODING = { { "quality", arguments.any, 95 }, { "img_fmt", arguments.string, ".jpg" } }
+
+---A record of a header and a uint8 RGB image: `pack_img(header, img, quality, img_fmt)`.
+---@param header mx.IRHeader
+---@param img mx.NDArray
+---@param ... integer|string|{quality?: integer, img_fmt?: string}
+---@return string
+function recordio.pack_img(header, img, ...)
+  return recordio.pack(header, image.imencode(img, (arguments.read("pack_img", ENCODING, ...))))
+end
+
+---@param record string
+---@param iscolor? integer|{iscolor: integer} As the `flag` of `imread`, but -1 by default.
+---@return mx.IRHeader header
+---@return mx.NDArray image In RGB order.
+function recordio.unpack_img(record, iscolor)
+  if type(iscolor) == "table" then iscolor = options.check("unpack_img", iscolor, { "iscolor" }).iscolor end
+  local header, bytes = recordio.unpack(record)
+  return header, image.imdecode(bytes, iscolor or -1)
+end
+
+return recordio
