@@ -5,6 +5,8 @@ local arguments = require "mx.arguments"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 
+local is_symbol = require("mx.core").symbols.is_symbol
+
 ---@class mx.loss
 local loss = {}
 
@@ -24,6 +26,7 @@ function Loss:init(...) self:_configure(self._signature, ...) end
 
 -- A vector as long as the batch is a weight for each sample. Anything else broadcasts.
 local function align(self, sample_weight, each)
+  if is_symbol(each) then return sample_weight end
   if sample_weight.ndim ~= 1 or #sample_weight ~= each.shape[self.batch_axis + 1] then return sample_weight end
   local shape = {}
   for axis = 1, each.ndim do shape[axis] = axis == self.batch_axis + 1 and -1 or 1 end
@@ -38,12 +41,13 @@ end
 function Loss:_per_sample(each, sample_weight, reduce)
   if sample_weight then each = each * align(self, sample_weight, each) end
   if self.weight ~= 1 then each = each * self.weight end
-  if each.ndim <= 1 then return each end
+  if not is_symbol(each) and each.ndim <= 1 then return each end
   return (reduce or nd.mean)(each, { axis = self.batch_axis, exclude = true })
 end
 
 ---The labels in the shape and dtype of the predictions, so that (n) beside (n, 1) never broadcasts to (n, n).
 local function like(self, label, pred)
+  if is_symbol(pred) then return nd.reshape_like(label, pred) end
   local label_shape, pred_shape = self:_shape_of(label), self:_shape_of(pred)
   if label.size ~= pred.size then
     local message = "expected a label for each prediction, got shapes %s and %s"
@@ -151,7 +155,7 @@ loss.SoftmaxCrossEntropyLoss = define("SoftmaxCrossEntropyLoss", {
   else
     each = nd._contrib_softmax_cross_entropy_with_logits(pred, label, along)
   end
-  if sample_weight and sample_weight.ndim > each.ndim then each = each:expand_dims(self.axis) end
+  if sample_weight and (is_symbol(each) or sample_weight.ndim > each.ndim) then each = each:expand_dims(self.axis) end
   return self:_per_sample(each, sample_weight)
 end)
 loss.SoftmaxCELoss = loss.SoftmaxCrossEntropyLoss
@@ -185,6 +189,39 @@ loss.CosineEmbeddingLoss = define("CosineEmbeddingLoss", {
   label = like(self, label, cosine)
   local each = label:eq(1) * (1 - cosine) + label:eq(-1) * (cosine - self.margin):relu()
   return self:_per_sample(each, sample_weight and like(self, sample_weight, each))
+end)
+
+---`loss(pred, label, pred_lengths?, label_lengths?, sample_weight?)`, for sequences that are not aligned. The last
+---class is the blank. Labels that have no lengths are padded with -1.
+loss.CTCLoss = define("CTCLoss", {
+  { "layout", arguments.one_of("NTC", "TNC"), "NTC" },
+  { "label_layout", arguments.one_of("NT", "TN"), "NT" },
+  WEIGHT,
+}, function(self, pred, label, pred_lengths, label_lengths, sample_weight)
+  local inputs = {
+    self.layout == "NTC" and nd.swapaxes(pred, 0, 1) or pred,
+    self.label_layout == "TN" and nd.swapaxes(label, 0, 1) or label,
+  }
+  inputs[3] = pred_lengths
+  inputs[#inputs + 1] = label_lengths
+  local uses = { use_data_lengths = pred_lengths ~= nil, use_label_lengths = label_lengths ~= nil, blank_label = "last" }
+  local each = nd.CTCLoss(inputs, uses)
+  return self:_per_sample(each, sample_weight and like(self, sample_weight, each))
+end)
+loss.CTCLoss.batch_axis = 0
+
+---`loss(a, b)` draws each row of `a` to the same row of `b`, and pushes it from the others.
+loss.SDMLLoss = define("SDMLLoss", {
+  { "smoothing_parameter", arguments.fraction, 0.3 },
+  WEIGHT,
+  BATCH_AXIS,
+}, function(self, a, b)
+  local shape, smoothing = self:_shape_of(a), self.smoothing_parameter
+  if #shape ~= 2 or shape[1] < 2 then errors.raise("expected 2 or more rows, got shape %s", errors.shape(shape)) end
+  local distances = (a:expand_dims(1) - like(self, b, a):expand_dims(0)):square():sum { axis = 2 }
+  local same = nd.eye(shape[1], { dtype = a.dtype, ctx = a.ctx })
+  local label = same * (1 - smoothing) + (1 - same) * (smoothing / (shape[1] - 1))
+  return self:_per_sample(label * ((label + 1e-12):log() - (-distances):log_softmax { axis = 1 }), nil, nd.sum)
 end)
 
 return loss

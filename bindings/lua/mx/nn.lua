@@ -1,11 +1,14 @@
 -- Layers, with Gluon's names, options and defaults.
 local activations = require "mx.nn.activations"
 local basic = require "mx.nn.basic"
+local composite = require "mx.nn.cells.composite"
 local containers = require "mx.nn.containers"
 local convolution = require "mx.nn.convolution"
+local gated = require "mx.nn.cells.gated"
 local normalization = require "mx.nn.normalization"
 local pooling = require "mx.nn.pooling"
 local recurrent = require "mx.nn.recurrent"
+local spatial = require "mx.nn.spatial"
 
 ---@class mx.nn
 local nn = {
@@ -13,6 +16,7 @@ local nn = {
   Parameter = require "mx.nn.parameter",
   SymbolBlock = require "mx.nn.symbol_block",
 
+  Concurrent = containers.Concurrent,
   Identity = containers.Identity,
   Lambda = containers.Lambda,
   Sequential = containers.Sequential,
@@ -28,6 +32,13 @@ local nn = {
   Conv1DTranspose = convolution.Conv1DTranspose,
   Conv2DTranspose = convolution.Conv2DTranspose,
   Conv3DTranspose = convolution.Conv3DTranspose,
+  DeformableConvolution = spatial.DeformableConvolution,
+  ModulatedDeformableConvolution = spatial.ModulatedDeformableConvolution,
+
+  PixelShuffle1D = spatial.PixelShuffle1D,
+  PixelShuffle2D = spatial.PixelShuffle2D,
+  PixelShuffle3D = spatial.PixelShuffle3D,
+  ReflectionPad2D = spatial.ReflectionPad2D,
 
   MaxPool1D = pooling.MaxPool1D,
   MaxPool2D = pooling.MaxPool2D,
@@ -43,6 +54,7 @@ local nn = {
   GlobalAvgPool3D = pooling.GlobalAvgPool3D,
 
   BatchNorm = normalization.BatchNorm,
+  BatchNormReLU = normalization.BatchNormReLU,
   GroupNorm = normalization.GroupNorm,
   InstanceNorm = normalization.InstanceNorm,
   LayerNorm = normalization.LayerNorm,
@@ -51,6 +63,28 @@ local nn = {
   LSTM = recurrent.LSTM,
   RNN = recurrent.RNN,
   MultiHeadAttention = require "mx.nn.attention",
+
+  RecurrentCell = require "mx.nn.cells.cell",
+  GRUCell = gated.GRUCell,
+  LSTMCell = gated.LSTMCell,
+  LSTMPCell = gated.LSTMPCell,
+  RNNCell = gated.RNNCell,
+  Conv1DGRUCell = gated.Conv1DGRUCell,
+  Conv2DGRUCell = gated.Conv2DGRUCell,
+  Conv3DGRUCell = gated.Conv3DGRUCell,
+  Conv1DLSTMCell = gated.Conv1DLSTMCell,
+  Conv2DLSTMCell = gated.Conv2DLSTMCell,
+  Conv3DLSTMCell = gated.Conv3DLSTMCell,
+  Conv1DRNNCell = gated.Conv1DRNNCell,
+  Conv2DRNNCell = gated.Conv2DRNNCell,
+  Conv3DRNNCell = gated.Conv3DRNNCell,
+  BidirectionalCell = composite.BidirectionalCell,
+  DropoutCell = composite.DropoutCell,
+  ModifierCell = composite.ModifierCell,
+  ResidualCell = composite.ResidualCell,
+  SequentialRNNCell = composite.SequentialRNNCell,
+  VariationalDropoutCell = composite.VariationalDropoutCell,
+  ZoneoutCell = composite.ZoneoutCell,
 
   Activation = activations.Activation,
   ELU = activations.ELU,
@@ -63,5 +97,7 @@ local nn = {
 
 -- Gluon's second names, for blocks that can be compiled. Here all can.
 nn.HybridBlock, nn.HybridLambda, nn.HybridSequential = nn.Block, nn.Lambda, nn.Sequential
+nn.HybridConcurrent, nn.HybridRecurrentCell = nn.Concurrent, nn.RecurrentCell
+nn.HybridSequentialRNNCell = nn.SequentialRNNCell
 
 return nn

@@ -13,11 +13,12 @@ function options.hint(wrong, names)
 end
 
 ---@param map table<string, any>
+---@param kind? type Leaves out keys of any other type.
 ---@return string[] keys In order.
-function options.sorted_keys(map)
+function options.sorted_keys(map, kind)
   local keys = {}
   for key in pairs(map) do
-    keys[#keys + 1] = key
+    keys[#keys + 1] = (not kind or type(key) == kind) and key or nil
   end
   table.sort(keys)
   return keys

@@ -79,6 +79,28 @@ describe("nn.Block", function()
     assert.fails_with(function() nn.Dense(2):initialize()() end, "expected an array, got nil")
   end)
 
+  it("lists the lines of the forward methods that led to an error", function()
+    local line = debug.getinfo(1, "l").currentline
+    local inner = nn.Lambda(function(x) return (x:reshape { 7 }) end)
+    local middle = nn.Lambda(function(x) return -inner(x) end)
+    local outer = nn.Lambda(function(x) return -middle(x) end)
+    local lines = {}
+    for number in select(2, pcall(outer, nd.ones { 2 })):gmatch "block_spec.lua:(%d+)" do
+      lines[#lines + 1] = number - line
+    end
+    assert.same({ 1, 2, 3 }, lines)
+  end)
+
+  it("composes a symbol, in which a shared parameter is one variable", function()
+    local shared = nn.Dense(2, { use_bias = false })
+    local net = nn.Sequential { shared, nn.BatchNormReLU(), shared, nn.Concurrent():add(nn.Identity(), nn.LSTM(3)) }
+    local symbol = net:hybridize()(mx.sym.var "data")
+    assert.same({ "data", "0.weight", "1.gamma", "1.beta" }, { table.unpack(symbol:list_arguments(), 1, 4) })
+    assert.same({ "1.running_mean", "1.running_var" }, symbol:list_auxiliary_states())
+    assert.fails_with(function() nn.MultiHeadAttention(4, 2)(mx.sym.var "data") end, "arrays and not symbols")
+    assert.fails_with(function() shared.weight:data() end, "no values yet")
+  end)
+
   it("lets other error values, and yields, pass through", function()
     local token = {}
     assert.equal(token, select(2, pcall(nn.Lambda(function() error(token) end))))

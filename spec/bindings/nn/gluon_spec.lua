@@ -28,6 +28,12 @@ local function check_block(module, case, recorded)
   end
   assert.same(case.parameters, names)
   assert.close(recorded "predicted", block(table.unpack(inputs)), 1e-4)
+  if case.class ~= "SDMLLoss" then
+    local variables = {}
+    for i = 1, case.inputs do variables[i] = mx.sym.var("input" .. i) end
+    local composed = nn.SymbolBlock(block(table.unpack(variables)), variables, params)
+    assert.close(recorded "predicted", composed(table.unpack(inputs)), 1e-4)
+  end
 
   inputs[1]:attach_grad()
   local output = autograd.record(function() return block(table.unpack(inputs)) end)
@@ -48,6 +54,63 @@ end)
 
 describe("as in Gluon, the loss", function()
   each_case("losses", function(...) check_block(mx.loss, ...) end)
+end)
+
+local function make_cell(recipe)
+  local args = {}
+  for i = 2, #recipe do
+    args[i - 1] = type(recipe[i]) == "table" and type(recipe[i][1]) == "string" and make_cell(recipe[i]) or recipe[i]
+  end
+  return nn[recipe[1]](table.unpack(args))
+end
+
+local function flat(list)
+  local pieces = {}
+  for i, array in ipairs(list) do pieces[i] = array:reshape { -1 } end
+  return nd.concat(pieces, { dim = 0 })
+end
+
+describe("as in Gluon, the cell", function()
+  each_case("cells", function(case, recorded)
+    local cell, x, names, used, gradients = make_cell(case.recipe):initialize(), recorded "input", {}, 0, {}
+    local lengths = case.options.valid_length and nd.array(case.options.valid_length)
+    local function unroll(inputs, valid_length)
+      return cell:unroll(3, inputs, { layout = case.options.layout, valid_length = valid_length, merge_outputs = true })
+    end
+    unroll(x, lengths)
+    for name, p in pairs(cell:collect_params()) do
+      p:set_data(recorded "values"[{ { used + 1, used + p:data().size } }]:reshape(p.shape))
+      names[#names + 1], gradients[#names + 1], used = name, p:grad(), used + p:data().size
+    end
+    assert.same(case.parameters, names)
+    local function learn()
+      local _ <close> = autograd.record()
+      local output, states = unroll(x, lengths)
+      autograd.backward { output:square():sum() + states[#states]:sum() }
+      return output, flat(states)
+    end
+    for _, step in ipairs { learn, mx.compile(learn) } do
+      cell:zero_grad()
+      local output, states = step()
+      assert.close(recorded "output", output, 1e-4)
+      assert.close(recorded "states", states, 1e-4)
+      assert.close(recorded "gradients", flat(gradients), 1e-4)
+    end
+    local variables = { mx.sym.var "x", lengths and mx.sym.var "lengths" }
+    local composed = nn.SymbolBlock(unroll(table.unpack(variables)), variables, cell:collect_params())
+    assert.close(recorded "output", composed(table.unpack { x, lengths }), 1e-4)
+  end)
+end)
+
+describe("as in MXNet, the metric", function()
+  each_case("metrics", function(case, recorded)
+    local metric = mx.metric[case.class](setmetatable(case.options, nil))
+    for _, rows in ipairs { { { 1, 5 } }, { { 6, 12 } } } do
+      metric:update(recorded "labels"[rows], recorded "preds"[rows])
+    end
+    assert.equal(case.name, (metric:get()))
+    assert.close(case.value, select(2, metric:get()))
+  end)
 end)
 
 describe("as in Gluon, the optimizer", function()

@@ -112,3 +112,11 @@ describe("initializers", function()
     assert.close({ 5 }, filled(function(array) array[1] = 5 end, { 1 }))
   end)
 end)
+
+describe("nn.ModulatedDeformableConvolution", function()
+  it("samples at the predicted offset, and weighs by twice the sigmoid", function()
+    local layer = nn.ModulatedDeformableConvolution(1, { weight_initializer = "ones" }):initialize()
+    layer.offset_bias:set_data { 0, 1, math.log(3) }
+    assert.close({ 3, 4.5, 0 }, layer(nd.array { { { { 1, 2, 3 } } } }):reshape { -1 }:totable())
+  end)
+end)

@@ -1,6 +1,7 @@
 -- What dense and convolution layers share: an operator on an input, a weight and maybe a bias, then an activation.
 local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
+local core = require "mx.core"
 local nd = require "mx.nd"
 
 ---@class nn.Affine: nn.Block
@@ -25,7 +26,7 @@ end
 ---@return mx.NDArray
 function Affine:forward(x)
   local weight, bias = self.weight, self.bias
-  if weight.deferred then weight:set_shape(self:_weight_shape(self:_shape_of(x))) end
+  if weight.deferred and not core.symbols.is_symbol(x) then weight:set_shape(self:_weight_shape(self:_shape_of(x))) end
   local y
   if bias then
     y = self._operator(x, weight:data(), bias:data(), self._attributes)

@@ -3,8 +3,10 @@
 local Object = require "mx.class"
 local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.arguments"
+local call = require "mx.nn.call"
 local core = require "mx.core"
 local errors = require "mx.errors"
+local options = require "mx.options"
 local parameters = require "mx.nn.parameters"
 local replicas = require "mx.nn.replicas"
 
@@ -27,15 +29,6 @@ end
 
 local function is_plain(value) return type(value) == "table" and not getmetatable(value) end
 
-local function sorted_fields(plain)
-  local fields = {}
-  for key in pairs(plain) do
-    if type(key) == "string" then fields[#fields + 1] = key end
-  end
-  table.sort(fields)
-  return fields
-end
-
 ---Calls `visit(name, value, depth)` for each parameter and block under `holder`, parents first. List items are named
 ---from 0, as in Gluon's files. `open` holds what is being walked, so that a reference to a parent is passed over.
 local function walk(holder, visit, prefix, depth, open)
@@ -49,7 +42,7 @@ local function walk(holder, visit, prefix, depth, open)
   end
   open[holder] = true
   for position = 1, rawlen(holder) do enter(position - 1, rawget(holder, position)) end
-  for _, key in ipairs(is_plain(holder) and sorted_fields(holder) or rawget(holder, "_fields") or {}) do
+  for _, key in ipairs(is_plain(holder) and options.sorted_keys(holder, "string") or rawget(holder, "_fields") or {}) do
     enter(key, rawget(holder, key))
   end
   open[holder] = nil
@@ -57,41 +50,22 @@ end
 
 local function each_member(block, visit) walk(block, visit, "", 1, {}) end
 
--- The error on its way up through the blocks, each of which names the failed one by a longer path.
-local failure = setmetatable({}, { __mode = "v" })
+local is_symbol, note_inputs, note_failure, finish = core.symbols.is_symbol, call.note_inputs, call.note_failure,
+    call.finish
 
-local function finish_call(block, ok, ...)
-  if ok then return ... end
-  local message = ...
-  if type(message) ~= "string" then error(message, 0) end
-  if message ~= failure.message then failure.block, failure.cause = block, message end
-  local layer
-  each_member(block, function(name, member)
-    if member == failure.block and not layer then layer = ("layer '%s' (%s)"):format(name, member.__name) end
-  end)
-  if layer or block == failure.block then
-    failure.message = ("%s\n\tin %s"):format(failure.cause, layer or block.__name)
-  end
-  error(failure.message, 0)
-end
-
--- `export` traces the block on inputs like its latest ones. The arrays themselves must not be kept alive.
-local function describe(...)
-  local inputs = table.pack(...)
-  for i = 1, inputs.n do
-    local x = inputs[i]
-    local is_array = core.is_array(x) and not core.is_freed(x)
-    inputs[i] = is_array and { shape = x.shape, dtype = x.dtype, ctx = x.ctx } or { value = x }
-  end
-  return inputs
-end
+---Until the result is closed, this block's parameters give variables, under their dotted names, as their data.
+function Block:_compose() return Parameter._as_variables(self:collect_params()) end
 
 function Block:__call(...)
-  rawset(self, "_last_inputs", describe(...))
+  if is_symbol((...)) then
+    local _ <close> = self:_compose()
+    return finish(self, xpcall(self.forward, note_failure, self, ...))
+  end
+  note_inputs(self, ...)
   local _ <close> = replicas.are_in_use and replicas.follow((...))
   local compiled = rawget(self, "_compiled")
-  if compiled and not core.symbols.is_symbol((...)) then return finish_call(self, pcall(compiled, ...)) end
-  return finish_call(self, pcall(self.forward, self, ...))
+  if compiled then return finish(self, xpcall(compiled, note_failure, ...)) end
+  return finish(self, xpcall(self.forward, note_failure, self, ...))
 end
 
 local HYBRIDIZE = {
@@ -148,6 +122,7 @@ end
 ---@param x any
 ---@return integer[]
 function Block:_shape_of(x)
+  if is_symbol(x) then errors.raise("%s needs its input's shape, so it takes arrays and not symbols", self.__name) end
   local shape = (type(x) == "userdata" or type(x) == "table") and x.shape
   return shape or errors.raise("expected an array, got %s", errors.show(x))
 end
@@ -169,9 +144,9 @@ end
 ---@param ... any init (by default uniform within 0.07), ctx, force_reinit
 ---@return nn.Block self
 function Block:initialize(...)
-  local options, done = Parameter._read_initialize(...), {}
+  local how, done = Parameter._read_initialize(...), {}
   for name, parameter in pairs(self:collect_params()) do
-    if not done[parameter] then parameter.name, done[parameter] = name, parameter:initialize(options) end
+    if not done[parameter] then parameter.name, done[parameter] = name, parameter:initialize(how) end
   end
   return self
 end

@@ -37,7 +37,7 @@ function Sequential:init(...)
     if math.type(key) == "integer" then
       count = math.max(count, key)
     elseif layers == ... then
-      errors.raise("Sequential: expected a list of layers, got the key %s", errors.show(key))
+      errors.raise("%s: expected a list of layers, got the key %s", self.__name, errors.show(key))
     end
   end
   self:add(table.unpack(layers, 1, count))
@@ -50,7 +50,7 @@ function Sequential:add(...)
   for i = 1, layers.n do
     if type(layers[i]) == "function" then layers[i] = Lambda(layers[i]) end
     if not Block:has_instance(layers[i]) then
-      errors.raise("Sequential: expected a block or a function as item %d, got %s", i, errors.show(layers[i]))
+      errors.raise("%s: expected a block or a function as item %d, got %s", self.__name, i, errors.show(layers[i]))
     end
   end
   table.move(layers, 1, layers.n, #self + 1, self)
@@ -65,4 +65,17 @@ end
 
 function Sequential:forward(...) return forward_from(self, 1, ...) end
 
-return { Identity = Identity, Lambda = Lambda, Sequential = Sequential }
+---Layers side by side: each is passed the input, and their outputs are joined along `axis`.
+---@class nn.Concurrent: nn.Sequential
+---@overload fun(axis?: integer): nn.Concurrent
+local Concurrent = Sequential:extend "Concurrent"
+
+function Concurrent:init(...) self:_configure({ { "axis", arguments.integer, -1 } }, ...) end
+
+function Concurrent:forward(...)
+  local outputs = {}
+  for i = 1, #self do outputs[i] = self[i](...) end
+  return nd.concat(outputs, { dim = self.axis })
+end
+
+return { Concurrent = Concurrent, Identity = Identity, Lambda = Lambda, Sequential = Sequential }

@@ -7,19 +7,22 @@ local sym = require "mx.sym"
 local trace = require "mx.trace"
 local tree = require "mx.compile.tree"
 
+local function argument_like(input)
+  if input.shape then return core.trace_argument(core.empty("export", input.shape, input.dtype, input.ctx)) end
+  local list = input.list and {}
+  for i, item in ipairs(input.list or {}) do list[i] = argument_like(item) end
+  return list or input.value
+end
+
 ---@param block nn.Block
----@param inputs table Packed: `{shape, dtype, ctx}` for an array, and `{value}` for anything else.
+---@param inputs table Packed: `{shape, dtype, ctx}` for an array, `{list}` for several, and `{value}` for anything else.
 ---@return mx.Symbol symbol, table[] ports For each variable, its name, and its array or its number among the arguments.
 local function trace_inference(block, inputs)
   local recorder <close> = core.new_trace()
   local _ <close> = autograd.pause()
   return core.under(recorder, function()
     local arguments, outputs = {}, {}
-    for i = 1, inputs.n do
-      local input = inputs[i]
-      arguments[i] = input.shape and core.trace_argument(core.empty("export", input.shape, input.dtype, input.ctx))
-          or input.value
-    end
+    for i = 1, inputs.n do arguments[i] = argument_like(inputs[i]) end
     tree.map({ trace.as_export(block, table.unpack(arguments, 1, inputs.n)) }, function(value)
       outputs[#outputs + 1] = core.is_array(value) and value or nil
     end)

@@ -3,6 +3,7 @@
 local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.arguments"
+local core = require "mx.core"
 local errors = require "mx.errors"
 local init = require "mx.init"
 local nd = require "mx.nd"
@@ -32,7 +33,7 @@ end
 ---@return mx.NDArray gamma
 ---@return mx.NDArray beta
 function Normalization:_weights(x)
-  if not self._is_shaped then
+  if not (self._is_shaped or core.symbols.is_symbol(x)) then
     local shape = self:_shape_of(x)
     local length = shape[self.axis + 1 + (self.axis < 0 and #shape or 0)]
     if not length then errors.raise("an input of shape %s has no axis %d", errors.shape(shape), self.axis) end
@@ -81,6 +82,12 @@ function BatchNorm:forward(x)
   })
 end
 
+---@class nn.BatchNormReLU: nn.BatchNorm
+---@overload fun(options?: table): nn.BatchNormReLU
+local BatchNormReLU = BatchNorm:extend "BatchNormReLU"
+
+function BatchNormReLU:forward(x) return nd.Activation(BatchNorm.forward(self, x), "relu") end
+
 ---Standardises along one axis, by default the last.
 ---@class nn.LayerNorm: nn.Normalization
 ---@overload fun(options?: table): nn.LayerNorm
@@ -127,4 +134,10 @@ function GroupNorm:forward(x)
   return nd.GroupNorm(x, self.gamma:data(), self.beta:data(), { num_groups = self.num_groups, eps = self.epsilon })
 end
 
-return { BatchNorm = BatchNorm, GroupNorm = GroupNorm, InstanceNorm = InstanceNorm, LayerNorm = LayerNorm }
+return {
+  BatchNorm = BatchNorm,
+  BatchNormReLU = BatchNormReLU,
+  GroupNorm = GroupNorm,
+  InstanceNorm = InstanceNorm,
+  LayerNorm = LayerNorm,
+}

@@ -24,6 +24,7 @@ local trace = require "mx.trace"
 ---@field _initializer any
 ---@field _copies false|{contexts: mx.Context[], [integer]: mx.NDArray} On its other contexts.
 ---@field _ranks? mx.kv.Ranks
+---@field _variable? mx.Symbol
 ---@field _saved_as? string What takes the place of the last part of its name in a file.
 ---@field _pending? {init: any, ctx: any, seed: integer} What `initialize` asked for, until the shape is known.
 ---@overload fun(...): nn.Parameter
@@ -172,9 +173,37 @@ function Parameter:set_shape(shape)
   self.shape, self.deferred = shape, false
 end
 
+local names_in_graph ---@type table<nn.Parameter, string>?
+
+local END_OF_GRAPH = setmetatable({}, { __close = function() names_in_graph = nil end })
+
+---Has `data` give variables until the result is closed. The outermost call decides their names.
+---@param by_name nn.Parameters
+---@return table?
+function Parameter._as_variables(by_name)
+  if names_in_graph then return nil end
+  names_in_graph = {}
+  for name, parameter in pairs(by_name) do names_in_graph[parameter] = names_in_graph[parameter] or name end
+  return END_OF_GRAPH
+end
+
+---The variable that stands for the parameter in a symbol.
+---@return mx.Symbol
+function Parameter:var()
+  local name = names_in_graph and names_in_graph[self] or self.name or errors.raise "var: the parameter has no name"
+  if not self._variable or self._variable.name ~= name then
+    local hints = { shape = not self.deferred and self.shape or nil, lr_mult = self.lr_mult, wd_mult = self.wd_mult }
+    self._variable = require "mx.sym".var(name, hints)
+  end
+  return self._variable
+end
+
 ---@param ctx? mx.Context Among several: by default that of the running block's input, or else the first.
----@return mx.NDArray
+---@return mx.NDArray values Or its variable, while a block is called on a symbol.
 function Parameter:data(ctx)
+  if names_in_graph then
+    return self:var() --[[@as mx.NDArray]]
+  end
   if self._data then return (ctx or self._copies) and replicas.on(self, ctx) or self._data end
   local advice = self._pending and "pass the network a batch" or "call initialize or load_parameters"
   return errors.raise("%s has no values yet: %s first", self:_label(), advice)

@@ -1,12 +1,12 @@
 -- Stacks of recurrent layers, run by the fused RNN operator.
 local Block = require "mx.nn.block"
+local Cell = require "mx.nn.cells.cell"
 local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local init = require "mx.init"
 local nd = require "mx.nd"
-local trace = require "mx.trace"
 
 ---@class nn.Recurrent: nn.Block
 ---@field _mode string
@@ -62,18 +62,11 @@ function Recurrent:_build(mode)
   self._mode, self._names = mode, table.move(biases, 1, #biases, #matrices + 1, matrices)
 end
 
-local BEGIN_STATE = {
-  { "batch_size", arguments.size },
-  { "func", arguments.callable, false },
-  { "ctx", arguments.any, false },
-  { "dtype", arguments.string, false },
-}
-
 ---The states before the first step, each (layers * directions, batch, width): the output, and an LSTM's cell.
 ---@param ... any batch_size, func (by default `nd.zeros`), ctx, dtype
 ---@return mx.NDArray[]
 function Recurrent:begin_state(...)
-  local o, weight, states = arguments.read("begin_state", BEGIN_STATE, ...), self.l0_h2h_weight, {}
+  local o, weight, states = arguments.read("begin_state", Cell.BEGIN_STATE, ...), self.l0_h2h_weight, {}
   local placement = { ctx = o.ctx or weight:_context() or nil, dtype = o.dtype or weight.dtype }
   for i, width in ipairs { self:_width(), self._mode == "lstm" and self.hidden_size or nil } do
     local shape = { self.num_layers * #self:_directions(), o.batch_size, width }
@@ -82,21 +75,10 @@ function Recurrent:begin_state(...)
   return states
 end
 
----An exported graph takes the batch size from its data.
----@param x mx.NDArray Time first.
-function Recurrent:_zero_states(x)
-  local is_exporting = trace.is_exporting()
-  local states = self:begin_state(is_exporting and 1 or x.shape[2], { ctx = x.ctx, dtype = x.dtype })
-  for i, state in ipairs(is_exporting and states or {}) do
-    states[i] = nd.broadcast_like(state, x, { lhs_axes = 1, rhs_axes = 1 })
-  end
-  return states
-end
-
 function Recurrent:_flat_parameters(features)
   for _, direction in ipairs(self:_directions()) do
     local weight = self[direction .. "0_i2h_weight"]
-    if weight.shape[2] ~= features then weight:set_shape { weight.shape[1], features } end
+    if features and weight.shape[2] ~= features then weight:set_shape { weight.shape[1], features } end
   end
   local pieces = {}
   for i, name in ipairs(self._names) do pieces[i] = nd.reshape(self[name]:data(), { -1 }) end
@@ -109,15 +91,14 @@ end
 ---@return mx.NDArray output The last layer's at every step, in the same layout.
 ---@return mx.NDArray[]? states Those after the last step, if any were given.
 function Recurrent:forward(x, states)
-  local shape, count = self:_shape_of(x), self._mode == "lstm" and 2 or 1
-  if #shape ~= 3 then errors.raise("expected an input of 3 axes (%s), got %s", self.layout, errors.shape(shape)) end
-  if core.is_array(states) then states = { states } end
-  if states ~= nil and (type(states) ~= "table" or #states ~= count) then
-    errors.raise("expected a list of %d state(s), as begin_state gives, got %s", count, errors.show(states))
+  local shape = not core.symbols.is_symbol(x) and self:_shape_of(x)
+  if shape and #shape ~= 3 then
+    errors.raise("expected an input of 3 axes (%s), got %s", self.layout, errors.shape(shape))
   end
+  if states ~= nil then states = Cell.check_states(states, self._mode == "lstm" and 2 or 1) end
   local function in_layout(array) return self.layout == "NTC" and nd.swapaxes(array, 0, 1) or array end
   x = in_layout(x)
-  local inputs = { x, self:_flat_parameters(shape[3]), table.unpack(states or self:_zero_states(x)) }
+  local inputs = { x, self:_flat_parameters(shape and shape[3]), table.unpack(states or Cell.zero_states(self, x, 1)) }
   local attributes = {
     mode = self._mode,
     state_size = self.hidden_size,
@@ -130,7 +111,7 @@ function Recurrent:forward(x, states)
   table.insert(inputs, attributes)
   local outputs = nd.RNN(table.unpack(inputs))
   if not states then return in_layout(outputs) end
-  return in_layout(outputs[1]), { table.unpack(outputs, 2) }
+  return in_layout(outputs[1]), { table.unpack(outputs, 2, #states + 1) }
 end
 
 ---Layers of h = activation(W x + U h + b).
