@@ -61,5 +61,5 @@ mx_status mx_cluster_meet(mx_mpi *mpi, int64_t purpose, bool *flag) {
     *flag = most[2];
     if (most[0] == -most[1]) return MX_OK;
     return mx_fail(MX_ERR_STATE, "the ranks disagree: each must make the same calls in the same order, on arrays of "
-                                 "the same shapes and dtypes, and a step must reach the same parameters on all");
+                                 "the same shapes and dtypes, and a step needs the same parameters and batch size");
 }

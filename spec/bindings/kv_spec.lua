@@ -95,7 +95,7 @@ describe("an MPI job", function()
 
   local SCENARIOS = {
     "eager", "compiled", "hybridized", "changed", "changed_compiled", "stray_backward", "frozen", "accumulated",
-    "store", "unfinished",
+    "store", "fit", "unfinished",
   }
 
   for ranks = 2, 3 do

@@ -86,6 +86,22 @@ function scenarios.store()
   assert(mx.num_threads() == 1 or mx.num_threads() * n <= tonumber(io.popen "getconf _NPROCESSORS_ONLN":read "l"))
 end
 
+-- The last batch has one sample, so that the other ranks have none.
+function scenarios.fit()
+  local function fit(kvstore, batch_size)
+    local net = network(1)
+    local x, y = nd.random.normal { shape = { 2 * BATCH + 1, 2, 5, 5 } }, nd.random.normal { shape = { 2 * BATCH + 1, 3 } }
+    local data, metrics = mx.data.ArrayDataset(x, y), { "rmse", mx.metric.PearsonCorrelation { average = "micro" } }
+    return mx.fit(net, data, {
+      loss = mx.loss.L2Loss(), optimizer = "sgd", epochs = 2, validation = data, metrics = metrics, verbose = false,
+      kvstore = kvstore, batch_size = batch_size,
+    })[2]
+  end
+  local alone, together = fit(nil, BATCH), fit(kv, SHARE)
+  alone.seconds = nil
+  for name, value in pairs(alone) do assert(math.abs(together[name] - value) < 1e-5, name) end
+end
+
 -- Buckets are still on their way when the program ends.
 function scenarios.unfinished()
   local net = network(1)

@@ -68,6 +68,8 @@ return function(...)
   if settings.checkpoint_every and not settings.checkpoint then
     errors.raise "fit: 'checkpoint_every' needs a path as 'checkpoint'"
   end
+  local store = settings.kvstore or settings.trainer and settings.trainer._kvstore or "local"
+  settings.kvstore = require("mx.kv")._read("fit", store)
   if given.keep_best == nil then settings.keep_best = settings.patience and true end
   for _, name in ipairs { "log", "plot", "checkpoint" } do -- Better now than after an epoch.
     local folder = settings[name] and settings[name]:match "^(.*)/"

@@ -4,6 +4,7 @@ local arguments = require "mx.arguments"
 local autograd = require "mx.autograd"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local options = require "mx.options"
 
 ---@class mx.metric
 local metric = {}
@@ -38,6 +39,27 @@ end
 ---@param state table<string, number>
 function EvalMetric:load_state(state)
   for name in pairs(self:state()) do self[name] = state[name] or self[name] end
+end
+
+---Adds what another metric like this one has counted.
+---@param state table<string, number>
+function EvalMetric:_merge(state)
+  for name, value in pairs(state) do self[name] = self[name] + value end
+end
+
+---Makes the counts those of all the ranks of a store together. Every rank calls it.
+---@param kv mx.KVStore
+function EvalMetric:allreduce(kv)
+  local own = self:state()
+  local names = options.sorted_keys(own)
+  local all = nd.zeros({ kv.num_workers, #names }, { dtype = "float64" })
+  for i, name in ipairs(names) do all[{ kv.rank + 1, i }] = own[name] end
+  self:reset()
+  for _, values in ipairs(kv:allreduce(all):totable()) do
+    local state = {}
+    for i, name in ipairs(names) do state[name] = math.tointeger(values[i]) or values[i] end
+    self:_merge(state)
+  end
 end
 
 local function as_list(arrays) return type(arrays) == "table" and arrays or { arrays } end
@@ -173,6 +195,22 @@ local function of_sums(class_name, name, series, formula)
     self.sum_metric, self.num_inst = self.sum_metric + formula(sums), self.num_inst + 1
   end
 
+  -- The other's sums are moved to this one's origin.
+  function class:_merge(other)
+    if self.n == 0 then self.x0, self.y0 = other.x0, other.y0 end
+    local n, dx, dy = other.n, other.x0 - self.x0, other.y0 - self.y0
+    EvalMetric._merge(self, {
+      sum_metric = other.sum_metric,
+      num_inst = other.num_inst,
+      n = n,
+      x = other.x + n * dx,
+      y = other.y + n * dy,
+      xx = other.xx + dx * (2 * other.x + n * dx),
+      yy = other.yy + dy * (2 * other.y + n * dy),
+      xy = other.xy + dx * other.y + dy * other.x + n * dx * dy,
+    })
+  end
+
   function class:get()
     if self.average == "micro" and self.n > 0 then return self.name, formula(self) end
     return EvalMetric.get(self)
@@ -247,6 +285,10 @@ function Composite:reset() of_each(self, "reset") end
 function Composite:update(labels, preds) of_each(self, "update", labels, preds) end
 
 function Composite:state() return of_each(self, "state") end
+
+function Composite:allreduce(kv)
+  for _, each in ipairs(self.metrics) do each:allreduce(kv) end
+end
 
 function Composite:load_state(states)
   for i, each in ipairs(self.metrics) do each:load_state(states[i] or {}) end

@@ -17,6 +17,7 @@ local is_fresh, set_fresh = core.grad_is_fresh, core.set_grad_fresh
 ---@field learning_rate number The rate of the latest step. Assigning it is `set_learning_rate`.
 ---@field _parameters nn.Parameter[] Each once, in the order of their names.
 ---@field _names string[]
+---@field _kvstore mx.KVStore|false
 ---@field _ranks mx.kv.Ranks|false
 ---@overload fun(params: table, optimizer: string|mx.Optimizer, options?: table): mx.Trainer
 local Trainer = Object:extend "Trainer"
@@ -76,7 +77,8 @@ function Trainer:init(params, optimizer, options, more)
     errors.raise("Trainer: options go to the optimizer's own constructor, unless it is given by name")
   end
   self.optimizer = optimizer --[[@as mx.Optimizer]]
-  local is_shared = kvstore and require("mx.kv")._read("Trainer", kvstore).num_workers > 1
+  self._kvstore = kvstore and require("mx.kv")._read("Trainer", kvstore) or false
+  local is_shared = self._kvstore and self._kvstore.num_workers > 1
   self._ranks = is_shared and require "mx.kv.ranks" (in_network_order(self, params)) or false
 end
 
@@ -132,7 +134,7 @@ end
 ---@param options? {ignore_stale_grad: boolean}|boolean
 function Trainer:step(batch_size, options)
   local due = find_due(self, ignores_stale("Trainer:step", batch_size, options))
-  if self._ranks and #due > 0 then self._ranks:sum_gradients(due) end
+  if self._ranks and #due > 0 then self._ranks:sum_gradients(due, batch_size) end
   update(self, due, batch_size)
 end
 

@@ -5,6 +5,7 @@ local autograd = require "mx.autograd"
 local compile = require "mx.compile"
 local core = require "mx.core"
 local errors = require "mx.errors"
+local nd = require "mx.nd"
 
 ---@class mx.fit.Learner: mx.Object
 ---@field trainer mx.Trainer
@@ -14,6 +15,9 @@ local Learner = Object:extend "Learner"
 
 local function make_trainer(params, settings, given)
   if settings.trainer then
+    if settings.kvstore.num_workers > 1 and not settings.trainer._ranks then
+      errors.raise "fit: the 'trainer' must be made with the same 'kvstore'"
+    end
     for _, name in ipairs { "optimizer", "optimizer_params", "learning_rate" } do
       if given[name] then errors.raise("fit: '%s' is for when no 'trainer' is given", name) end
     end
@@ -24,7 +28,7 @@ local function make_trainer(params, settings, given)
     if options[name] then errors.raise("fit: '%s' is given twice", name) end
     options[name] = value
   end
-  return Trainer(params, settings.optimizer, options, settings.kvstore and { kvstore = settings.kvstore } or nil)
+  return Trainer(params, settings.optimizer, options, { kvstore = settings.kvstore })
 end
 
 -- The last part of a batch is its labels, and the network takes the others.
@@ -46,9 +50,10 @@ function Learner:init(settings, given)
   self.trainer = make_trainer(self._params, settings, given)
   self._objective = settings.objective
       or supervised(settings.net, settings.loss or require "mx.loss".SoftmaxCrossEntropyLoss())
-  self._workers = settings.kvstore and settings.kvstore.num_workers or 1
+  self._kv = settings.kvstore
   self._ignores_stale, self._keeps_preds = settings.ignore_stale_grad, settings.metrics and true
   self._accumulates, self._held, self._reqs = settings.accumulate > 1, 0, {}
+  self._steps_apart = self._accumulates or self._kv.num_workers > 1 -- One batch does not tell how many losses there are.
 
   local function compiled(method)
     local function call(...) return method(self, ...) end
@@ -77,7 +82,7 @@ function Learner:_backward(...)
   local head = self.trainer.optimizer._scaler and require "mx.amp".scale_loss(losses, self.trainer) or losses
   local _ <close> = autograd.pause()
   head:backward()
-  if not self._accumulates then self.trainer:step(losses.size * self._workers, self._ignores_stale or nil) end
+  if not self._steps_apart then self.trainer:step(losses.size, self._ignores_stale or nil) end
   return losses:detach(), core.is_array(preds) and preds:detach() or preds, labels
 end
 
@@ -88,7 +93,7 @@ function Learner:_placed(parts)
   return table.unpack(parts, 1, parts.n)
 end
 
----Takes a batch's gradients, and unless they accumulate, a step.
+---Takes a batch's gradients, and unless that needs other batches or ranks, a step.
 ---@param parts any[]
 ---@return mx.NDArray losses, any preds, any labels
 function Learner:learn(parts)
@@ -99,10 +104,11 @@ end
 
 ---Takes the step on what has accumulated.
 function Learner:finish_step()
-  if self._accumulates then
-    self.trainer:step(self._held * self._workers, self._ignores_stale or nil)
-    self._params:zero_grad()
+  if self._steps_apart then
+    local count = self._kv:allreduce(nd.full(1, self._held, { dtype = "int64" })):item()
+    self.trainer:step(count, self._ignores_stale or nil)
   end
+  if self._accumulates then self._params:zero_grad() end
   self._held = 0
 end
 

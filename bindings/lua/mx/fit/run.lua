@@ -21,7 +21,7 @@ function Run:init(settings, given)
   self.settings, self.learner = settings, Learner(settings, given)
   self.data = Source("data", settings.data, settings)
   self.validation = settings.validation and Source("validation", settings.validation, settings)
-  self.is_chief = not settings.kvstore or settings.kvstore.rank == 0
+  self.is_chief = settings.kvstore.rank == 0
   self.is_shown = settings.verbose and self.is_chief
   self.loss, self.metrics = metric.Loss(), metric.CompositeEvalMetric()
   if settings.metrics then self.metrics:add(settings.metrics) end
@@ -111,9 +111,11 @@ function Run:measure(losses, preds, labels)
   if preds then self.metrics:update(labels, preds) end
 end
 
----Moves what has been measured into a row.
+---Moves what has been measured into a row, which is the same on all ranks, so that they all stop together.
 function Run:collect(row, prefix)
+  local kv = self.settings.kvstore
   for _, each in ipairs { self.loss, table.unpack(self.metrics.metrics) } do
+    if kv.num_workers > 1 and not self:is_signalled() then each:allreduce(kv) end
     row[prefix .. each.name] = select(2, each:get())
     each:reset()
   end
@@ -149,17 +151,18 @@ end
 ---@return boolean has_more
 function Run:step(bar)
   local mean, sum, count = self.loss, self.loss.sum_metric, self.loss.num_inst
-  local parts
+  local parts, has_learnt
   for _ = 1, self.settings.accumulate do
     parts = self.data:next()
     if not parts then break end
     self:measure(self.learner:learn(parts))
+    has_learnt = true
     if bar then bar:advance(1, mean) end
   end
   if mean.sum_metric - mean.sum_metric ~= 0 then
     errors.raise("fit: the loss of step %d is not finite; check the data, or lower the rate", self.progress.step + 1)
   end
-  if mean.num_inst > count then self:finish_step((mean.sum_metric - sum) / (mean.num_inst - count)) end
+  if has_learnt then self:finish_step((mean.sum_metric - sum) / math.max(mean.num_inst - count, 1)) end
   return parts ~= nil
 end
 

@@ -17,7 +17,12 @@ local KINDS = "a loader, a data set, a list of batches or a function"
 ---@param settings table mx.fit's.
 function Source:init(name, data, settings)
   if type(data) == "table" and not data.batches and data.get then
-    data = require "mx.data".DataLoader(data, { batch_size = settings.batch_size, shuffle = name == "data" })
+    data = require "mx.data".DataLoader(data, {
+      batch_size = settings.batch_size,
+      shuffle = name == "data",
+      num_parts = settings.kvstore.num_workers,
+      part_index = settings.kvstore.rank,
+    })
   elseif type(data) == "function" then
     local option = name == "data" and "steps_per_epoch" or "validation_steps"
     self._fixed_length = settings[option] or errors.raise("fit: as '%s' is a function, '%s' is required", name, option)

@@ -49,8 +49,9 @@ function Ranks:note_change(parameter)
 end
 
 ---@param due nn.Parameter[] At least one, all in one context.
-function Ranks:sum_gradients(due)
-  local is_due, grads, label = {}, {}, 0
+---@param batch_size? number Ranks that divided by different numbers would drift apart, so they must agree on it.
+function Ranks:sum_gradients(due, batch_size)
+  local is_due, grads, label = {}, {}, string.unpack("j", string.pack("n", batch_size or 0))
   for _, parameter in ipairs(due) do is_due[parameter] = true end
   for number, parameter in ipairs(self.parameters) do
     if is_due[parameter] then grads[#grads + 1], label = parameter._grad, label * 31 + number end
