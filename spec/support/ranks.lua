@@ -90,11 +90,18 @@ end
 function scenarios.fit()
   local function fit(kvstore, batch_size)
     local net = network(1)
-    local x, y = nd.random.normal { shape = { 2 * BATCH + 1, 2, 5, 5 } }, nd.random.normal { shape = { 2 * BATCH + 1, 3 } }
+    local x, y = nd.random.normal { shape = { 2 * BATCH + 1, 2, 5, 5 } },
+        nd.random.normal { shape = { 2 * BATCH + 1, 3 } }
     local data, metrics = mx.data.ArrayDataset(x, y), { "rmse", mx.metric.PearsonCorrelation { average = "micro" } }
     return mx.fit(net, data, {
-      loss = mx.loss.L2Loss(), optimizer = "sgd", epochs = 2, validation = data, metrics = metrics, verbose = false,
-      kvstore = kvstore, batch_size = batch_size,
+      loss = mx.loss.L2Loss(),
+      optimizer = "sgd",
+      epochs = 2,
+      validation = data,
+      metrics = metrics,
+      verbose = false,
+      kvstore = kvstore,
+      batch_size = batch_size,
     })[2]
   end
   local alone, together = fit(nil, BATCH), fit(kv, SHARE)

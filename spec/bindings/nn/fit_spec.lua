@@ -90,8 +90,9 @@ describe("mx.fit", function()
     local net, x, y = problem()
     local options = { epochs = 2, log = scratch "log.csv", plot = scratch "loss.svg", validation = { { x, y } } }
     options.metrics, options.trainer = mx.metric.Accuracy { name = "=a,b" }, mx.Trainer(net:collect_params(), "sgd")
-    options.kvstore, options.checkpoint = { rank = 1, num_workers = 1 }, scratch "run"
-    fit(net, mx.data.ArrayDataset(x, y), options)
+    options.kvstore, options.checkpoint = mx.kv.create(), scratch "run"
+    options.kvstore.rank = 1
+    fit(net, { { x, y } }, options)
     assert.equal("", shell.run { "ls", "-A", scratch.path }.out)
     options.kvstore = nil
     local history = fit(net, mx.data.ArrayDataset(x, y), options)
@@ -114,8 +115,13 @@ describe("mx.fit", function()
       local function run(max_steps, path)
         local net, x, y = problem(nn.BatchNorm(), nn.Dropout(0.5))
         local history = fit(net, source(x, y), {
-          epochs = 2, accumulate = 2, max_steps = max_steps, checkpoint = path, metrics = { "acc", "f1" },
-          validation = loader(x, y, 24, true), keep_best = true,
+          epochs = 2,
+          accumulate = 2,
+          max_steps = max_steps,
+          checkpoint = path,
+          metrics = { "acc", "f1" },
+          validation = loader(x, y, 24, true),
+          keep_best = true,
         })
         for _, row in ipairs(history) do row.seconds = nil end
         return { weights(net), history }

@@ -31,7 +31,7 @@ function Run:init(settings, given)
     seconds = 0, -- Of this epoch, up to the last save.
     history = {},
     curve = { steps = {}, losses = {}, sum = 0, count = 0 },
-    row = nil,  -- This epoch's training figures, while it waits for validation.
+    row = nil, -- This epoch's training figures, while it waits for validation.
     best = nil, -- The epoch, its value, and perhaps its weights.
   }
 end
