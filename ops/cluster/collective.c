@@ -84,7 +84,7 @@ MX_OP(cluster_sum) = {
     .name = "_cluster_sum",
     .doc = "Replaces each array with its sum over the ranks.",
     .dtypes = MX_NUMBERS,
-    .gpu_dtypes = MX_NUMBERS | MX_FLOATS,
+    .gpu_dtypes = MX_FLOATS | MX_DTYPE_BIT(MX_INT64),
     COLLECTIVE(MX_ALL_SUM),
 };
 

@@ -163,7 +163,8 @@ static mx_status finish_cpu(const mx_call *call) {
     for (int i = 0; i < count && is_laid_out; i++) {
         const slot *s = &r->slots[i];
         is_laid_out = fits(r, i, &grads[i]);
-        was_wrong |= is_laid_out && s->is_filled && s->bytes && memcmp(r->sent + s->offset, grads[i].data, s->bytes);
+        if (is_laid_out && s->is_filled && s->bytes)
+            was_wrong |= memcmp(r->sent + s->offset, grads[i].data, s->bytes) != 0;
     }
     MX_TRY(mx_cluster_meet(r->mpi, mx_cluster_purpose(call, -2), &was_wrong));
     MX_TRY(end_round(r, grads, count));

@@ -1,4 +1,5 @@
 -- mpirun -n N mxlua ranks.lua SCENARIO...: each scenario is what every rank does, and raises if it sees a fault.
+local mx = require "mx"
 local autograd, nd, nn = mx.autograd, mx.nd, mx.nn
 local kv = mx.kv.create "mpi"
 

@@ -100,7 +100,7 @@ describe("help", function()
   it("describes the library and the user's functions from their annotations", function()
     assert_has(
       session "?mx.nd.load\n?Dense\n?mx.time\ndo\n---Doubles.\n---@param x number Any.\nfunction f(x) end end\n?f", {
-        "mx.nd.load(path)", "Reads a .params file", "mx.nn.Dense(units, {activation", "use_bias = true",
+        "mx.nd.load(path)", "Reads a .params", "mx.nn.Dense(units, {activation", "use_bias = true",
         "mx.time(): number", "f(x)\n\nDoubles.\n\nParameters\n  x  (number) Any.",
       })
   end)

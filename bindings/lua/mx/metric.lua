@@ -55,7 +55,7 @@ function EvalMetric:allreduce(kv)
   local all = nd.zeros({ kv.num_workers, #names }, { dtype = "float64" })
   for i, name in ipairs(names) do all[{ kv.rank + 1, i }] = own[name] end
   self:reset()
-  for _, values in ipairs(kv:allreduce(all):totable()) do
+  for _, values in ipairs(kv:allreduce(all):totable() --[[@as number[][] ]]) do
     local state = {}
     for i, name in ipairs(names) do state[name] = math.tointeger(values[i]) or values[i] end
     self:_merge(state)

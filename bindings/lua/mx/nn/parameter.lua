@@ -204,7 +204,8 @@ function Parameter:data(ctx)
   if names_in_graph then
     return self:var() --[[@as mx.NDArray]]
   end
-  if self._data then return (ctx or self._copies) and replicas.on(self, ctx) or self._data end
+  local own = self._data
+  if own then return (ctx or self._copies) and replicas.on(self, ctx) or own end
   local advice = self._pending and "pass the network a batch" or "call initialize or load_parameters"
   return errors.raise("%s has no values yet: %s first", self:_label(), advice)
 end
@@ -266,7 +267,7 @@ end
 function Parameter:reset_ctx(contexts)
   local ctx = replicas.place(self, contexts)
   if self._pending then self._pending.ctx = ctx end
-  if not self._data or self._data.ctx == ctx and replicas.are_made(self) then return end
+  if not (self._data and ctx) or self._data.ctx == ctx and replicas.are_made(self) then return end
   aside(function() self:_adopt(self._data:as_in_context(ctx)) end)
 end
 

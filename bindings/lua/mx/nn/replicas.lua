@@ -10,7 +10,7 @@ local replicas = {
 
 ---Notes where a parameter's copies belong, and gives the context of the parameter itself.
 ---@param parameter nn.Parameter
----@param ctx mx.Context|mx.Context[]|false
+---@param ctx mx.Context|mx.Context[]|false|nil
 ---@return mx.Context|false
 function replicas.place(parameter, ctx)
   if not ctx then return false end
@@ -29,7 +29,7 @@ end
 ---Makes the copies anew, for a parameter that has a new array.
 ---@param parameter nn.Parameter
 function replicas.rebuild(parameter)
-  local copies = parameter._copies
+  local copies = assert(parameter._copies)
   for i, ctx in ipairs(copies.contexts) do
     copies[i] = parameter._data:detach():copyto(ctx)
     if parameter._grad then copies[i]:attach_grad(parameter._grad_req) end
@@ -63,7 +63,7 @@ end
 ---Adds the copies' fresh gradients to the parameter's own, which is then fresh if any was.
 ---@param parameter nn.Parameter
 function replicas.gather(parameter)
-  local own, total = parameter._data, parameter._grad
+  local own, total = assert(parameter._data), parameter._grad
   for _, copy in ipairs(parameter._copies) do
     if core.grad_is_fresh(copy) then
       local req = core.grad_is_fresh(own) and "add" or "write"
