@@ -53,7 +53,7 @@ function Learner:init(settings, given)
   self._kv = settings.kvstore
   self._ignores_stale, self._keeps_preds = settings.ignore_stale_grad, settings.metrics and true
   self._accumulates, self._held, self._reqs = settings.accumulate > 1, 0, {}
-  self._steps_apart = self._accumulates or self._kv.num_workers > 1 -- One batch does not tell how many losses there are.
+  self._steps_apart = self._accumulates or self._kv.num_workers > 1 -- One batch does not give the count of losses.
 
   local function compiled(method)
     local function call(...) return method(self, ...) end

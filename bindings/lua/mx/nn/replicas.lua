@@ -1,4 +1,4 @@
--- A parameter on several contexts. Its own array, on the first, is the one that is updated and saved; the others follow.
+-- A parameter on several contexts. Its own array, on the first, is updated and saved; the copies follow.
 local core = require "mx.core"
 local errors = require "mx.errors"
 local trace = require "mx.trace"
@@ -17,7 +17,7 @@ function replicas.place(parameter, ctx)
   local contexts = type(ctx) == "table" and ctx or { ctx }
   for i, one in ipairs(contexts) do
     for k = 1, i - 1 do
-      if contexts[k] == one then errors.raise("%s: the context %s is listed twice", parameter:_label(), tostring(one)) end
+      if contexts[k] == one then errors.raise("%s: %s is listed twice", parameter:_label(), tostring(one)) end
     end
   end
   if parameter._copies then trace.invalidate() end
