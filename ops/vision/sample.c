@@ -58,6 +58,7 @@ typedef struct job {
     int64_t rows, columns;           /* Of the coordinates. */
     int64_t first_row;               /* Where the samples begin. */
     double unit[2];                  /* Pixels for each unit of a coordinate, along y and x. */
+    bool is_plain_grid;
 } job;
 
 static job job_of(const mx_sampling *how, const void *samples, const mx_tensor *inputs, void *result) {
@@ -71,6 +72,8 @@ static job job_of(const mx_sampling *how, const void *samples, const mx_tensor *
                  .width = data[3],
                  .rows = coordinates[2],
                  .columns = coordinates[3],
+                 .is_plain_grid = by_grid && !how->has_mask && !how->order_y && !how->order_x &&
+                                  how->groups * how->kernel.at[0] * how->kernel.at[1] == 1,
                  .unit = {by_grid ? (double)(data[2] - 1) / 2 : 1, by_grid ? (double)(data[3] - 1) / 2 : 1}};
 }
 

@@ -9,6 +9,7 @@ MX_INLINE void TYPED(visit)(const job *j, role wanted, const TYPED(point) * p) {
     const T scale = j->at[MASK] && wanted != MASK ? ((const T *)j->at[MASK])[p->mask_at] : 1;
     int64_t at[4];
     T w[4], by_y[4], by_x[4];
+    MX_PRAGMA(GCC unroll 4)
     for (int k = 0; k < 4; k++) {
         const T down = (T)weight_of(&p->y, k / 2, order_y, j->unit[0]) * scale;
         const T across = (T)weight_of(&p->x, k % 2, order_x, j->unit[1]);
@@ -20,6 +21,7 @@ MX_INLINE void TYPED(visit)(const job *j, role wanted, const TYPED(point) * p) {
     const T *data = j->at[DATA], *dy = j->at[SAMPLES];
     T *result = j->result;
     if (wanted == DATA) {
+        MX_PRAGMA(GCC unroll 4)
         for (int k = 0; k < 4; k++) {
             if (w[k] == 0) continue;
             MX_SIMD
@@ -80,8 +82,26 @@ MX_INLINE void TYPED(walk_row)(const job *j, role wanted, int64_t row, int64_t b
     }
 }
 
+MX_INLINE void TYPED(walk_plain_row)(job j, role wanted, int64_t row, int64_t channels) {
+    j.how = &mx_grid_sampling;
+    j.at[MASK] = NULL;
+    j.channels = channels;
+    TYPED(walk_row)(&j, wanted, row, 0, channels);
+}
+
+/* In a grey or RGB image, setting a point up is most of the work, so those are compiled with all else known. */
+MX_INLINE void TYPED(walk_any_row)(const job *j, role wanted, int64_t row, int64_t begin, int64_t end) {
+    const bool is_plain = wanted != MASK && j->is_plain_grid && end - begin == j->channels;
+    if (is_plain && j->channels == 1)
+        TYPED(walk_plain_row)(*j, wanted, row, 1);
+    else if (is_plain && j->channels == 3)
+        TYPED(walk_plain_row)(*j, wanted, row, 3);
+    else
+        TYPED(walk_row)(j, wanted, row, begin, end);
+}
+
 MX_INLINE void TYPED(walk_rows)(const job *j, role wanted, int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; row++) TYPED(walk_row)(j, wanted, j->first_row + row, 0, j->channels);
+    for (int64_t row = begin; row < end; row++) TYPED(walk_any_row)(j, wanted, j->first_row + row, 0, j->channels);
 }
 
 static void TYPED(gather_rows)(const void *j, int64_t begin, int64_t end) { TYPED(walk_rows)(j, SAMPLES, begin, end); }
@@ -92,5 +112,6 @@ static void TYPED(slope_rows)(const void *j, int64_t begin, int64_t end) {
 
 static void TYPED(scatter)(const void *context, mx_channel_slice slice) {
     const job *j = context;
-    for (int64_t y = 0; y < j->rows; y++) TYPED(walk_row)(j, DATA, slice.image * j->rows + y, slice.begin, slice.end);
+    for (int64_t y = 0; y < j->rows; y++)
+        TYPED(walk_any_row)(j, DATA, slice.image * j->rows + y, slice.begin, slice.end);
 }
