@@ -1,6 +1,4 @@
-#include "bindings/c/datasets.h"
 #include "bindings/c/glue.h"
-#include "bindings/c/images.h"
 #include "bindings/c/module.h"
 
 int mxlua_open_core(lua_State *L) {
@@ -25,7 +23,8 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_onnx(L);
     mxlua_open_cluster(L);
     mxlua_open_records(L);
-    mxlua_open_datasets(L);
+    mxlua_open_image_queue(L);
+    mxlua_open_folders(L);
     mxlua_open_viz(L);
     mxlua_open_profiler(L);
     mxlua_open_compile(L);

@@ -1,8 +1,4 @@
 /* Arrays to and from files. */
-#include <dirent.h>
-#include <errno.h>
-#include <string.h>
-
 #include "bindings/c/glue.h"
 #include "ndarray/core/alloc.h"
 #include "ndarray/io/list.h"
@@ -10,7 +6,6 @@
 #include "ndarray/io/writer.h"
 
 #define LIST "mx.ArrayList"
-#define FOLDER "mx.Folder"
 
 static void free_list(mx_array_list **slot) {
     mx_array_list_free(*slot);
@@ -156,42 +151,14 @@ static int l_read_idx(lua_State *L) {
     return 1;
 }
 
-static int close_folder(lua_State *L) {
-    DIR **slot = luaL_checkudata(L, 1, FOLDER);
-    if (*slot) closedir(*slot);
-    *slot = NULL;
-    return 0;
-}
-
-/* list_folder(path): the names in it, less "." and "..", in no order. */
-static int l_list_folder(lua_State *L) {
-    const char *path = mxlua_check_path(L, 1, "list", MXLUA_READ);
-    DIR **slot = mxlua_new_slot(L, FOLDER);
-    if (!(*slot = opendir(path))) mxlua_raise(L, "cannot list '%s': %s", path, strerror(errno));
-    lua_newtable(L);
-    for (const struct dirent *entry; (entry = readdir(*slot));) {
-        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0) continue;
-        lua_pushstring(L, entry->d_name);
-        lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
-    }
-    closedir(*slot);
-    *slot = NULL;
-    return 1;
-}
-
 void mxlua_open_files(lua_State *L) {
     static const luaL_Reg functions[] = {{"load", l_load},
                                          {"save", l_save},
                                          {"save_text", l_save_text},
                                          {"read_text", l_read_text},
                                          {"read_idx", l_read_idx},
-                                         {"list_folder", l_list_folder},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
-    luaL_newmetatable(L, FOLDER);
-    lua_pushcfunction(L, close_folder);
-    lua_setfield(L, -2, "__gc");
-    lua_pop(L, 1);
     luaL_newmetatable(L, LIST);
     lua_pushcfunction(L, collect_list);
     lua_setfield(L, -2, "__gc");

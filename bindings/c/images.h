@@ -25,5 +25,3 @@ mx_decoding mxlua_check_decoding(lua_State *L, int index);
 
 /* Pushes a copy of a list of edits, as mx/image/edits.lua makes them. */
 const mx_edit *mxlua_check_edits(lua_State *L, int index, int *count);
-
-void mxlua_open_images(lua_State *L);

@@ -1,7 +1,6 @@
 /* Handles on RecordIO files, for mx/recordio.lua. */
 #include "ndarray/io/records.h"
 
-#include "bindings/c/datasets.h"
 #include "bindings/c/graphs.h"
 #include "bindings/c/images.h"
 

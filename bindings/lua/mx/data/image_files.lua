@@ -55,15 +55,25 @@ local IS_READABLE = { jpg = true, jpeg = true, jpe = true, jfif = true, png = tr
 for extension in ("avif bmp gif heic pgm ppm tif tiff webp"):gmatch "%S+" do IS_READABLE[extension] = false end
 local IS_CLUTTER = { __MACOSX = true, ["@eaDir"] = true } -- Thumbnails and metadata under the names of images.
 
+-- As core.list_folder, without what is hidden.
+local function list_visible(path)
+  local entries, is_folder, identity = core.list_folder(path)
+  local visible = {}
+  for _, entry in ipairs(entries) do
+    if not (entry:find "^%." or IS_CLUTTER[entry]) then visible[#visible + 1] = entry end
+  end
+  return visible, is_folder, identity
+end
+
 -- Adds the images under a class's folder to `names`, and those in other formats to `others`.
 local function gather(root, class, seen, names, others)
   local folders = { class }
   for _, folder in ipairs(folders) do
-    local is_folder, entries, identity = core.survey_folder(paths.join(root, folder))
+    local entries, is_folder, identity = list_visible(paths.join(root, folder))
     for _, entry in ipairs(seen[identity] and {} or entries) do
       local is_readable = IS_READABLE[entry:lower():match "%.(%w+)$" or ""]
       if is_folder[entry] then
-        if not IS_CLUTTER[entry] then folders[#folders + 1] = folder .. "/" .. entry end
+        folders[#folders + 1] = folder .. "/" .. entry
       elseif is_readable ~= nil then
         table.insert(is_readable and names or others, folder .. "/" .. entry)
       end
@@ -76,10 +86,10 @@ function ImageFolderDataset:init(...)
   local SYNSETS = { "synsets", arguments.list_of(arguments.string), false }
   local given = self:_configure({ { "root", arguments.string }, FLAG, SYNSETS }, ...)
   self.root, self.flag = paths.expand(given.root), given.flag
-  local is_folder, entries, identity = core.survey_folder(self.root)
+  local entries, is_folder, identity = list_visible(self.root)
   local classes, label_of, names, labels, others = {}, {}, {}, {}, {}
   for _, entry in ipairs(entries) do
-    if is_folder[entry] and not IS_CLUTTER[entry] then classes[#classes + 1] = entry end
+    if is_folder[entry] then classes[#classes + 1] = entry end
   end
   self.synsets = given.synsets or classes
   for i, class in ipairs(self.synsets) do label_of[class] = i - 1 end
