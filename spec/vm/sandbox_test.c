@@ -110,3 +110,27 @@ TEST(reaches_only_the_allowed_folders) {
     REFUSES(vm, "mx.nd.load 'in/a'", MX_ERR_SCRIPT, "cannot read 'in/a'");
     mxlua_close(vm);
 }
+
+TEST(keeps_images_and_records_to_the_allowed_folders) {
+    static const char *const folders[] = {"out", "out/a", "outside"};
+    for (int i = 0; i < MX_COUNT(folders); i++) CHECK(mkdir(folders[i], 0700) == 0);
+    mxlua_vm *vm = open_vm((mxlua_config){.sandbox = true, .writable_folders = (const char *[]){"out", NULL}});
+    RUNS(vm, "dot = mx.nd.ones({1, 1, 3}, {dtype = 'uint8'}) mx.image.imwrite('out/a/1.png', dot)\n"
+             "local file = mx.recordio.MXIndexedRecordIO('out/a.idx', 'out/a.rec', 'w')\n"
+             "file:write_idx(0, mx.recordio.pack_img({}, dot)) file:close()\n"
+             "for _, images in ipairs {mx.data.ImageFolderDataset 'out', mx.data.ImageRecordDataset 'out/a.rec'} do\n"
+             "  assert(mx.data.DataLoader(images, 1):batches()().size == 3)\n"
+             "end");
+    CHECK(symlink("../../outside", "out/a/link") == 0);
+    static const char *const attempts[] = {
+        "mx.image.imread 'outside/1.png'",
+        "mx.image.imwrite('outside/1.png', dot)",
+        "mx.data.ImageFolderDataset 'out'",
+        "mx.data.ImageListDataset('out', {{0, '../outside/1.png'}}):get(1)",
+        "mx.data.ImageRecordDataset 'outside/a.rec'",
+        "mx.data.TextDataset('outside/a.txt', 1)",
+        "mx.recordio.MXIndexedRecordIO('outside/a.idx', 'out/b.rec', 'w')",
+    };
+    for (int i = 0; i < MX_COUNT(attempts); i++) REFUSES(vm, attempts[i], MX_ERR_SCRIPT, "no folder that the sandbox");
+    mxlua_close(vm);
+}

@@ -14,6 +14,7 @@ local recordio = {}
 ---@class mx.MXRecordIO: mx.Object
 ---@field uri string
 ---@field flag "r"|"w"
+---@field idx_path? string
 ---@field _file any
 ---@field _offset integer
 ---@overload fun(uri: string, flag: "r"|"w"): mx.MXRecordIO
@@ -30,21 +31,16 @@ end
 ---Opens the file again, at its start.
 function MXRecordIO:open()
   self:close()
-  local file = (self.flag == "w" and core.write_records or core.read_records)(self.uri)
-  self._file, self._offset = file, 0
-  -- As in MXNet, a file that was never closed is completed when it is collected, or the program ends. Finalizers run
-  -- youngest first, so this one comes before the handle's, which would discard the file.
-  self._finalizer = setmetatable({}, { __gc = function() return self._file == file and self:close() end })
+  self._file = self.flag == "w" and core.write_records(self.uri, self.idx_path) or core.read_records(self.uri)
+  self._offset = 0
 end
 
 MXRecordIO.reset = MXRecordIO.open
 
-function MXRecordIO:_commit(file) file:commit() end
-
 function MXRecordIO:close()
   local file = self._file
   self._file = nil
-  if file and self.flag == "w" then return self:_commit(file) end
+  if file and self.flag == "w" then return file:commit() end
   if file then file:close() end
 end
 
@@ -62,11 +58,13 @@ local function file_for(self, method, flag)
   return self._file
 end
 
----@param record string
-function MXRecordIO:write(record)
+local function write(self, record, index_line)
   if type(record) ~= "string" then errors.raise("write: expected a string, got %s", errors.show(record)) end
-  self._offset = file_for(self, "write", "w"):write(record)
+  self._offset = file_for(self, "write", "w"):write(record, index_line)
 end
+
+---@param record string
+function MXRecordIO:write(record) write(self, record) end
 
 ---@return string? record Nil at the end.
 function MXRecordIO:read()
@@ -106,13 +104,6 @@ end
 
 MXIndexedRecordIO.reset = MXIndexedRecordIO.open
 
-function MXIndexedRecordIO:_commit(file)
-  local lines = {}
-  for i, key in ipairs(self.keys) do lines[i] = ("%s\t%d\n"):format(key, self.idx[key]) end
-  file:commit()
-  core.save_text(self.idx_path, table.concat(lines))
-end
-
 ---Makes the record with this key the next to be read.
 ---@param key integer|string
 function MXIndexedRecordIO:seek(key)
@@ -141,7 +132,7 @@ function MXIndexedRecordIO:write_idx(key, record)
   key = self.key_type == "int" and math.tointeger(key) or key
   if self.idx[key] then errors.raise("write_idx: '%s' already has the key %s", self.idx_path, errors.show(key)) end
   local offset = self._offset
-  self:write(record)
+  write(self, record, ("%s\t%d\n"):format(key, offset))
   self.keys[#self.keys + 1], self.idx[key] = key, offset
 end
 

@@ -119,6 +119,18 @@ describe("mx.data.transforms", function()
     assert.close({ { { 0.6, 0.6 } } }, whole(dots:transform_first(T.RandomFlipLeftRight())):mean { axis = 0 }, 0.06)
   end)
 
+  it("change colours within their ranges", function()
+    local grey = data.ImageArrayDataset(nd.full({ 50, 2, 2, 3 }, 100, { dtype = "uint8" }), nd.zeros { 50 })
+    local function levels(transform) return whole(grey:transform_first(transform)) * 255 end
+    mx.random.seed(1)
+    for _, transform in ipairs { T.RandomBrightness(0.5), T.RandomColorJitter { brightness = 0.5 } } do
+      assert.close({ 50, 150 }, { levels(transform):min():item(), levels(transform):max():item() }, 0.2)
+    end
+    for _, transform in ipairs { T.RandomContrast(0.5), T.RandomSaturation(0.5), T.RandomHue(0.2), T.RandomLighting(0) } do
+      assert.close(nd.full({ 50, 3, 2, 2 }, 100), levels(transform), 0.02) -- Grey has none of these to change.
+    end
+  end)
+
   it("work on MNIST's bytes", function()
     local folder <close> = with_idx_images(shell.scratch())
     local digits = data.MNIST { root = folder.path, train = false }:take(5)

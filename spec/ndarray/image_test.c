@@ -1,0 +1,72 @@
+/* What Lua cannot reach: failing allocations inside the codecs, the edits and the queue. */
+#include "check.h"
+
+#include "ndarray/image/queue.h"
+#include "ndarray/io/records.h"
+
+enum { SIDE = 24, HEADER_BYTES = 24, IMAGES = 6, CROP = 5 };
+
+static const mx_edit edits[] = {
+    {.kind = MX_EDIT_PAD, .width = 2, .height = 2},
+    {.kind = MX_EDIT_RESIZE_SHORT, .width = 9, .interp = MX_FILTER_SMOOTH_CUBIC},
+    {.kind = MX_EDIT_RANDOM_CROP, .width = CROP, .height = CROP},
+};
+
+static mx_status encode(bool is_jpeg, mx_buffer *file) {
+    static uint8_t pixels[SIDE * SIDE * 3];
+    const mx_image image = mx_image_over(pixels, SIDE, SIDE, 3);
+    return is_jpeg ? mx_jpeg_encode(&image, 90, file) : mx_png_encode(&image, file);
+}
+
+static mx_status save_image(bool is_jpeg) {
+    mx_buffer file = {0};
+    mx_status status = encode(is_jpeg, &file);
+    if (status == MX_OK) status = mx_write_bytes(is_jpeg ? "a.jpg" : "a.png", file.data, file.size);
+    mx_free(file.data);
+    return status;
+}
+
+static void write_record(mx_writer *writer, const void *context) {
+    const mx_buffer *file = context;
+    uint8_t record[HEADER_BYTES + 1024] = {0};
+    CHECK(file->size <= sizeof record - HEADER_BYTES);
+    memcpy(record + HEADER_BYTES, file->data, file->size);
+    mx_records_write(writer, record, HEADER_BYTES + file->size);
+}
+
+static mx_status drain(const char *records, int workers) {
+    const mx_image_recipe recipe = {records, {MX_COLORS_RGB, true}, edits, MX_COUNT(edits)};
+    mx_image_queue *queue;
+    MX_TRY(mx_image_queue_create(&recipe, workers, &queue));
+    mx_status status = MX_OK;
+    for (int i = 0; i < IMAGES && status == MX_OK; i++)
+        status = mx_image_queue_push(queue, i % 2 ? "a.jpg" : "a.png", 0, i);
+    for (int i = 0; i < IMAGES / 2 && status == MX_OK; i++) { /* The rest are freed with the queue. */
+        mx_image image = {0};
+        mx_buffer header = {0};
+        status = mx_image_queue_pop(queue, &image, &header);
+        CHECK(status != MX_OK || (image.width == CROP && header.size == (records ? HEADER_BYTES : 0)));
+        mx_image_free(&image);
+        mx_free(header.data);
+    }
+    mx_image_queue_free(queue);
+    return status;
+}
+
+static mx_status save_and_load(void *context) {
+    MX_TRY(save_image(true));
+    MX_TRY(save_image(false));
+    return drain(NULL, 0);
+}
+
+static mx_status load_records(void *context) { return drain("a.rec", *(const int *)context); }
+
+TEST(saves_and_loads_images_when_allocations_fail) { check_allocation_failures(save_and_load, NULL); }
+
+TEST(loads_records_when_allocations_fail_on_any_thread) {
+    mx_buffer file = {0};
+    CHECK_OK(encode(false, &file));
+    CHECK_OK(mx_write_file("a.rec", write_record, &file));
+    mx_free(file.data);
+    for (int workers = 0; workers <= 3; workers += 3) check_allocation_failures(load_records, &workers);
+}
