@@ -1,6 +1,9 @@
 #include "autograd/executor/executor.h"
 
+#include "autograd/graph/rewrite.h"
 #include "autograd/passes/gradient.h"
+#include "autograd/passes/infer_storage.h"
+#include "ops/elementwise/elementwise.h"
 
 static const char *variable_name(const mx_graph *graph, int position) {
     return graph->nodes[graph->variables[position]].def->name;
@@ -57,6 +60,20 @@ static mx_status place(mx_executor *e, const mx_binding *b, mx_scratch *scratch)
     return mx_copy_across_contexts(&e->graph, head_ctxs);
 }
 
+/* A gradient whose array has another storage type than its value is copied there. */
+static mx_status choose_storage(mx_executor *e, const mx_binding *b) {
+    mx_graph *graph = e->graph;
+    MX_TRY(mx_infer_storage_types(graph));
+    for (int i = 0, head = e->num_outputs; i < e->num_given; head += req_of(b, i++) != MX_REQ_NULL) {
+        if (req_of(b, i) == MX_REQ_NULL) continue;
+        const mx_layout given = mx_array_stype(b->grads[i]);
+        if (given == mx_stype_of(mx_graph_type(graph, graph->heads[head].entry)->layout)) continue;
+        MX_TRY(mx_graph_copy_head(graph, head, &mx_op_copy, b->grads[i]->ctx));
+        mx_graph_type(graph, graph->heads[head].entry)->layout = given;
+    }
+    return MX_OK;
+}
+
 static mx_status apply_passes(mx_executor *e, const mx_binding *b, mx_scratch *scratch) {
     mx_req *reqs = MX_SCRATCH(scratch, mx_req, e->num_given);
     if (!reqs) return MX_ERR_MEMORY;
@@ -70,14 +87,17 @@ static mx_status apply_passes(mx_executor *e, const mx_binding *b, mx_scratch *s
     } else {
         MX_TRY(mx_isolate_reads(&e->graph));
     }
-    return place(e, b, scratch);
+    MX_TRY(place(e, b, scratch));
+    return choose_storage(e, b);
 }
 
 static mx_status bind_zeros(mx_frame *frame, int index) {
     const mx_graph *graph = frame->program->graph;
     const mx_entry entry = mx_program_array_entry(frame->program, index);
     const mx_value_type *type = mx_graph_type(graph, entry);
-    return mx_array_zeros(&type->shape, type->dtype, graph->nodes[entry.node].traits.ctx, &frame->arrays[index]);
+    MX_TRY(mx_array_new_as(&type->shape, type->dtype, graph->nodes[entry.node].traits.ctx, mx_stype_of(type->layout),
+                           &frame->arrays[index]));
+    return mx_array_fill(frame->arrays[index], 0);
 }
 
 static mx_status bind_arrays(const mx_executor *e, const mx_binding *b) {

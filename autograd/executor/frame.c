@@ -1,7 +1,22 @@
 /* Running a program. */
 #include "autograd/executor/program.h"
+#include "ndarray/core/sparse.h"
 #include "ndarray/core/watch.h"
 #include "ops/core/dynamic.h"
+
+static mx_status make_spares(mx_frame *frame) {
+    const mx_program *program = frame->program;
+    if (program->plan.num_spares == 0) return MX_OK;
+    frame->spares = mx_alloc_zeroed((size_t)program->plan.num_spares, sizeof(mx_ndarray *));
+    if (!frame->spares) return MX_ERR_MEMORY;
+    for (int v = 0; v < program->graph->num_values; v++) {
+        const mx_home *home = &program->plan.values[v];
+        const mx_value_type *type = &program->graph->values[v];
+        if (home->kind == MX_IN_SPARE && !frame->spares[home->index])
+            MX_TRY(mx_array_new_as(&type->shape, type->dtype, MX_HOST, type->layout, &frame->spares[home->index]));
+    }
+    return MX_OK;
+}
 
 static mx_status equip(mx_frame *frame, mx_arena *shared) {
     const mx_program *program = frame->program;
@@ -16,7 +31,7 @@ static mx_status equip(mx_frame *frame, mx_arena *shared) {
         MX_TRY(mx_arena_create(&frame->arena));
     for (int i = 0; i < program->plan.num_regions; i++)
         MX_TRY(mx_arena_reserve(frame->arena, program->plan.regions[i]));
-    return MX_OK;
+    return make_spares(frame);
 }
 
 mx_status mx_frame_create(mx_program *program, mx_arena *shared, mx_frame **out) {
@@ -35,10 +50,12 @@ void mx_frame_free(mx_frame *frame) {
     if (!frame) return;
     for (int i = 0; frame->arrays && i < frame->program->num_arrays; i++) mx_ndarray_release(frame->arrays[i]);
     for (int i = 0; frame->states && i < frame->program->num_steps; i++) mx_state_free(frame->states[i]);
+    for (int i = 0; frame->spares && i < frame->program->plan.num_spares; i++) mx_ndarray_release(frame->spares[i]);
     if (frame->arena && frame->arena->holder == frame) frame->arena->holder = NULL;
     mx_arena_release(frame->arena);
     mx_pool_release(frame->cache);
     mx_free(frame->arrays);
+    mx_free(frame->spares);
     mx_free(frame->draws);
     mx_free(frame->states);
     mx_free(frame);
@@ -55,6 +72,9 @@ mx_status mx_frame_bind(mx_frame *frame, int index, mx_ndarray *array) {
                        node->def->name, mx_dtype_name(type->dtype), MX_SHAPE_TEXT(&type->shape),
                        MX_CONTEXT_TEXT(node->traits.ctx), array->storage ? mx_dtype_name(array->dtype) : "a stand-in",
                        MX_SHAPE_TEXT(&array->shape), MX_CONTEXT_TEXT(array->ctx));
+    if (array && mx_array_stype(array) != mx_stype_of(type->layout))
+        return mx_fail(MX_ERR_ARGUMENT, "expected the array for '%.200s' to have %s storage, got %s", node->def->name,
+                       mx_stype_name(type->layout), mx_stype_name(array->storage->layout));
     mx_ndarray *old = frame->arrays[index];
     if (frame->program->arrays[index].is_watched) frame->cached_phases = 0;
     frame->arrays[index] = mx_ndarray_retain(array);
@@ -64,6 +84,7 @@ mx_status mx_frame_bind(mx_frame *frame, int index, mx_ndarray *array) {
 
 static char *planned_address(const mx_frame *frame, const mx_home *home) {
     if (home->kind == MX_IN_CACHE) return (char *)frame->cache->data + home->offset;
+    if (home->kind == MX_IN_SPARE) return mx_array_data(frame->spares[home->index]);
     if (home->kind != MX_IN_ARENA) return NULL;
     return mx_arena_base(frame->arena, frame->program->plan.regions[home->index].ctx) + home->offset;
 }

@@ -19,10 +19,11 @@ static bool is_view(const preparation *p, int n) {
     const mx_value_type *in = mx_graph_type(graph, mx_graph_input(graph, n, 0)),
                         *out = &graph->values[node->first_value];
     return in->dtype == out->dtype && mx_shape_size(&in->shape) == mx_shape_size(&out->shape) &&
+           mx_stype_of(in->layout) == mx_stype_of(out->layout) &&
            (in->layout == MX_PLAIN || mx_shape_equal(&in->shape, &out->shape));
 }
 
-/* Preparing decides the layouts of the outputs. */
+/* Preparing decides the layouts of the dense outputs. */
 static mx_status prepare_step(preparation *p, int n, mx_step *step) {
     const mx_graph *graph = p->program->graph;
     const mx_node *node = &graph->nodes[n];
@@ -42,11 +43,12 @@ static mx_status prepare_step(preparation *p, int n, mx_step *step) {
         const mx_head *head = p->heads[value];
         const bool is_input = i < node->num_in;
         mx_operand *operand = &step->operands[i];
-        operand->tensor = (mx_tensor){NULL, type->shape, type->dtype, is_input ? type->layout : MX_PLAIN};
+        operand->tensor =
+            (mx_tensor){NULL, type->shape, type->dtype, is_input ? type->layout : mx_stype_of(type->layout)};
         if (is_input) continue;
         operand->req = head ? head->req : p->is_used[value] ? MX_REQ_WRITE : MX_REQ_NULL;
-        operand->picks_layout =
-            (!head || head->picks_layout) && mx_carries_channels_last(p->program->options.skipped_optimizers);
+        operand->picks_layout = (!head || head->picks_layout) && !mx_is_sparse(type->layout) &&
+                                mx_carries_channels_last(p->program->options.skipped_optimizers);
     }
     MX_TRY(mx_step_prepare(step));
     for (int i = 0; i < node->num_out; i++) {

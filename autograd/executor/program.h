@@ -54,6 +54,7 @@ typedef struct mx_frame {
     mx_program *program;
     mx_arena *arena;
     mx_ndarray **arrays;
+    mx_ndarray **spares; /* For the sparse values that are in no array. */
     mx_draw *draws;
     struct mx_state **states; /* For each step, what a stateful kernel keeps. */
     mx_block *cache;

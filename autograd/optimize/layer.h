@@ -1,12 +1,12 @@
 /* A convolution or dense layer, plain or already fused, seen in one form. */
 #pragma once
 
-#include "autograd/graph/graph.h"
+#include "autograd/passes/infer_storage.h"
 #include "ops/convolution/convolution.h"
 #include "ops/product/product.h"
 
 typedef struct mx_layer {
-    const mx_op *fused; /* NULL if the node is neither. */
+    const mx_op *fused; /* NULL if the node is neither, or is sparse. */
     union {
         mx_fused_conv_attrs conv;
         mx_fused_dense_attrs dense;
@@ -16,6 +16,7 @@ typedef struct mx_layer {
 static inline mx_layer mx_layer_at(const mx_graph *graph, int n) {
     const mx_op *op = graph->nodes[n].op;
     const void *attrs = graph->nodes[n].attrs;
+    if (mx_node_is_sparse(graph, n)) return (mx_layer){0};
     if (op == &mx_op_convolution || op == &mx_op_convolution_v1)
         return (mx_layer){&mx_op_fused_convolution, {.conv = {.conv = *(const mx_conv_attrs *)attrs}}};
     if (op == &mx_op_fully_connected)

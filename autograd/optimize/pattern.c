@@ -1,5 +1,6 @@
 #include "autograd/optimize/pattern.h"
 
+#include "autograd/passes/infer_storage.h"
 #include "autograd/passes/passes.h"
 
 static void find_readers(mx_facts *f) {
@@ -42,7 +43,8 @@ typedef struct pass {
 
 static mx_status visit(mx_rewriter *r, int node, void *context) {
     pass *p = context;
-    return p->facts.runs[node] ? p->rule(r, node, &p->facts) : mx_rewrite_keep(r, node);
+    return p->facts.runs[node] && !mx_node_is_sparse(r->from, node) ? p->rule(r, node, &p->facts)
+                                                                    : mx_rewrite_keep(r, node);
 }
 
 mx_status mx_rewrite_with_facts(mx_graph **graph, mx_status (*prepare)(mx_facts *), mx_rewrite_rule *rule) {
@@ -87,7 +89,7 @@ bool mx_can_delay(const mx_facts *f, int node, int until) {
 }
 
 bool mx_applies(const mx_graph *graph, int node, const struct mx_formula *formula) {
-    if (node == MX_NO_NODE || !graph->nodes[node].op) return false;
+    if (node == MX_NO_NODE || !graph->nodes[node].op || mx_node_is_sparse(graph, node)) return false;
     const mx_pointwise pointwise = mx_op_pointwise(graph->nodes[node].op, graph->nodes[node].attrs);
     return pointwise.formula == formula && pointwise.scalar_role == MX_NO_SCALAR;
 }

@@ -23,8 +23,8 @@ typedef struct mx_facts {
     void *state; /* The pass's own. */
 } mx_facts;
 
-/* `prepare` may be NULL. `rule` gets the facts as its context, and sees only nodes that run. Either may draw on the
- * facts' scratch. */
+/* `prepare` may be NULL. `rule` gets the facts as its context, and sees only dense nodes that run. Either may draw on
+ * the facts' scratch. */
 mx_status mx_rewrite_with_facts(mx_graph **graph, mx_status (*prepare)(mx_facts *), mx_rewrite_rule *rule);
 
 static inline const struct mx_value_facts *mx_facts_of(const mx_facts *f, mx_entry entry) {

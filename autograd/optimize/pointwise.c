@@ -1,6 +1,7 @@
 /* FusePointwise: connected elementwise and broadcasting nodes of one shape become one node, which works through
  * cache-sized tiles. Groups grow backwards from their last node, where the fused one is placed. */
 #include "autograd/optimize/pattern.h"
+#include "autograd/passes/infer_storage.h"
 #include "ops/elementwise/fused.h"
 
 typedef struct group {
@@ -21,7 +22,7 @@ static bool is_pointwise(const mx_graph *g, int n) {
     const mx_dtype dtype = g->values[node->first_value].dtype;
     for (int i = 0; i < node->num_in; i++)
         if (g->values[mx_graph_input_value(g, n, i)].dtype != dtype) return false;
-    return node->num_out == 1 && (MX_REALS & MX_DTYPE_BIT(dtype));
+    return node->num_out == 1 && (MX_REALS & MX_DTYPE_BIT(dtype)) && !mx_node_is_sparse(g, n);
 }
 
 static int position_in(const group *members, int n) {

@@ -24,7 +24,7 @@ typedef struct planner {
 } planner;
 
 static size_t bytes_of(const mx_value_type *type) {
-    return (size_t)mx_shape_size(&type->shape) * mx_dtype_size(type->dtype);
+    return mx_is_sparse(type->layout) ? 0 : (size_t)mx_shape_size(&type->shape) * mx_dtype_size(type->dtype);
 }
 
 static mx_status add_bytes(size_t *total, size_t bytes) {
@@ -111,7 +111,9 @@ static mx_status house_outputs(planner *p, int n) {
         if (home->kind == MX_IN_ARRAY || !p->is_used[v]) continue;
         const int last = (int)mx_max(n, p->last_use[v]), donor = v == node->first_value ? find_donor(p, n) : -1;
         const size_t bytes = bytes_of(&p->graph->values[v]);
-        if (p->outlives_run[v]) {
+        if (mx_is_sparse(p->graph->values[v].layout)) {
+            *home = (mx_home){.kind = MX_IN_SPARE, .index = p->plan->num_spares++};
+        } else if (p->outlives_run[v]) {
             *home = (mx_home){MX_IN_CACHE, 0, p->plan->cached_bytes, bytes};
             MX_TRY(add_bytes(&p->plan->cached_bytes, mx_align_up(bytes ? bytes : 1)));
         } else if (donor < 0) {

@@ -12,11 +12,11 @@ typedef struct mx_node_needs {
     size_t workspace_bytes;
 } mx_node_needs;
 
-typedef enum mx_home_kind { MX_NOWHERE, MX_IN_ARRAY, MX_IN_ARENA, MX_IN_CACHE } mx_home_kind;
+typedef enum mx_home_kind { MX_NOWHERE, MX_IN_ARRAY, MX_IN_ARENA, MX_IN_CACHE, MX_IN_SPARE } mx_home_kind;
 
 typedef struct mx_home {
     mx_home_kind kind;
-    int index; /* Of the region, or of the array: the variables count first, and then the heads. */
+    int index; /* Of the region, of the spare, or of the array: the variables count first, and then the heads. */
     size_t offset, bytes;
 } mx_home;
 
@@ -29,6 +29,7 @@ typedef struct mx_memory_plan {
     mx_home *values, *workspaces; /* For each value, and for each node. */
     mx_region *regions;
     int num_regions;
+    int num_spares;       /* Sparse values have no size to plan, so each frame has an array for each. */
     size_t planned_bytes; /* Of all the regions. */
     size_t cached_bytes;  /* Of what cached nodes leave for the others: a block of host memory that each frame has. */
 } mx_memory_plan;

@@ -53,7 +53,7 @@ static bool can_be_captured(const mx_plan *plan) {
     const mx_program *program = plan->program;
     for (const mx_program_step *s = program->steps; s < program->steps + program->num_steps; s++) {
         const mx_node *node = &program->graph->nodes[s->node];
-        if (!mx_context_equal(node->traits.ctx, context_of(program)) || s->step.visits_host ||
+        if (!mx_context_equal(node->traits.ctx, context_of(program)) || s->step.visits_host || s->step.is_sparse ||
             (node->op->flags & MX_OP_CROSSES_CONTEXTS) || writes_argument(plan, s->node) ||
             (program->needs[s->node].runs && s->step.workspace_bytes > program->plan.workspaces[s->node].bytes))
             return false;

@@ -25,9 +25,18 @@ mx_status mx_plan_new_array(const mx_plan *plan, int port, mx_ndarray **out) {
     const mx_program *program = plan->program;
     const mx_entry entry = mx_program_array_entry(program, port);
     const mx_value_type *type = mx_graph_type(program->graph, entry);
-    MX_TRY(mx_array_new(&type->shape, type->dtype, program->graph->nodes[entry.node].traits.ctx, out));
-    (*out)->storage->layout = type->layout;
-    return MX_OK;
+    return mx_array_new_as(&type->shape, type->dtype, program->graph->nodes[entry.node].traits.ctx, type->layout, out);
+}
+
+/* A gradient may arrive in any storage type. */
+static mx_status convert_for_port(const mx_plan *plan, int port, mx_ndarray **array) {
+    const mx_value_type *type = mx_graph_type(plan->program->graph, mx_program_array_entry(plan->program, port));
+    if (mx_array_stype(*array) == mx_stype_of(type->layout)) return MX_OK;
+    mx_ndarray *given = *array;
+    MX_TRY(mx_plan_new_array(plan, port, array));
+    const mx_status status = mx_array_assign(*array, given);
+    mx_ndarray_release(given);
+    return status;
 }
 
 /* Binds the ports of one kind to the arrays that their indices pick. Those that are NULL are made first: zeros for a
@@ -40,6 +49,7 @@ static mx_status bind_ports(const mx_plan *plan, mx_frame *frame, mx_port_kind k
             MX_TRY(mx_plan_new_array(plan, i, array));
             if (kind == MX_PORT_RESULT_GRAD) MX_TRY(mx_array_fill(*array, 0));
         }
+        if (kind == MX_PORT_RESULT_GRAD) MX_TRY(convert_for_port(plan, i, array));
         MX_TRY(bind_view(frame, i, *array));
     }
     return MX_OK;

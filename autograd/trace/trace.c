@@ -19,6 +19,12 @@ static mx_ndarray output_type(const traced_call *c, int output) {
         .dtype = c->inferred->dtypes[output], .ctx = c->inferred->ctx, .shape = c->inferred->shapes[output]};
 }
 
+/* A supplied output decides the storage type, unless it is only added to. */
+static mx_layout output_stype(const traced_call *c) {
+    const bool is_supplied = c->call->out[0] && mx_invocation_req(c->call, 0) == MX_REQ_WRITE;
+    return is_supplied ? mx_array_stype(c->call->out[0]) : c->inferred->stype;
+}
+
 static mx_status add_call(traced_call *c) {
     const mx_invocation *call = c->call;
     mx_trace *t = c->trace;
@@ -32,8 +38,10 @@ static mx_status add_call(traced_call *c) {
     t->graph->traits.mode = call->is_train ? MX_ALWAYS_TRAINS : MX_NEVER_TRAINS;
     /* A node in the output's context; the copies between contexts are added when the graph is planned. */
     if (call->op->flags & MX_OP_CROSSES_CONTEXTS)
-        return mx_trace_add_node(t, &mx_op_cast, &(mx_cast_attrs){first.dtype}, c->inputs, 1, &first, &c->first);
-    MX_TRY(mx_trace_add_node(t, call->op, call->attrs, c->inputs, call->num_in, &first, &c->first));
+        MX_TRY(mx_trace_add_node(t, &mx_op_cast, &(mx_cast_attrs){first.dtype}, c->inputs, 1, &first, &c->first));
+    else
+        MX_TRY(mx_trace_add_node(t, call->op, call->attrs, c->inputs, call->num_in, &first, &c->first));
+    mx_graph_type(t->graph, c->first)->layout = output_stype(c);
     for (int i = 1; i < call->num_out; i++)
         *mx_graph_type(t->graph, (mx_entry){c->first.node, i}) =
             (mx_value_type){c->inferred->shapes[i], c->inferred->dtypes[i], MX_PLAIN};
@@ -55,6 +63,7 @@ static mx_status deliver(traced_call *c, int output) {
     if (req == MX_REQ_NULL) return MX_OK;
     if (!given) {
         MX_TRY(mx_trace_stand_in(t, &type.shape, type.dtype, type.ctx, &c->made[output]));
+        if (output == 0) c->made[0]->storage->layout = c->inferred->stype;
         return mx_trace_write(t, c->made[output], value);
     }
     mx_array_touch(given);

@@ -23,7 +23,7 @@ mx_status mx_trace_add_node(mx_trace *t, const mx_op *op, const void *attrs, con
     snprintf(name, sizeof name, "%s%d", op ? op->name : "var", t->graph->num_nodes);
     t->graph->traits.ctx = like->ctx;
     MX_TRY(mx_graph_apply(t->graph, op, attrs, name, inputs, num_inputs, entry));
-    *mx_graph_type(t->graph, *entry) = (mx_value_type){like->shape, like->dtype, MX_PLAIN};
+    *mx_graph_type(t->graph, *entry) = (mx_value_type){like->shape, like->dtype, mx_array_stype(like)};
     return MX_OK;
 }
 
@@ -176,6 +176,8 @@ static mx_status write_part(mx_trace *t, mx_trace_buffer *buffer, const mx_ndarr
 mx_status mx_trace_write(mx_trace *t, mx_ndarray *array, mx_entry value) {
     mx_trace_buffer *buffer = find_buffer(t, array);
     if (!buffer) MX_TRY(mx_array_check_real(array));
+    if (mx_stype_of(mx_graph_type(t->graph, value)->layout) != mx_array_stype(array))
+        MX_TRY(mx_trace_add_node(t, &mx_op_copy, NULL, &(mx_entry){value.node, value.output}, 1, array, &value));
     if (!buffer && spans_storage(array)) { /* Its old elements are never read, so it can be computed where it lives. */
         MX_TRY(add_buffer(t, array, true, &buffer));
         buffer->is_kept = true;
@@ -201,7 +203,7 @@ mx_status mx_trace_lend(mx_trace *t, mx_ndarray *array, mx_entry *variable, bool
     if (!*is_proxy) return MX_OK;
     const mx_entry value = *variable;
     mx_ndarray *proxy;
-    MX_TRY(mx_array_new(&array->shape, array->dtype, array->ctx, &proxy));
+    MX_TRY(mx_array_new_as(&array->shape, array->dtype, array->ctx, mx_array_stype(array), &proxy));
     const mx_status status = add_held_variable(t, proxy, variable);
     mx_ndarray_release(proxy);
     return status == MX_OK ? store(t, *variable, value, array) : status;
@@ -226,6 +228,7 @@ mx_status mx_trace_input(mx_trace *t, const mx_ndarray *like, mx_port port, mx_n
     mx_entry variable;
     MX_TRY(mx_trace_add_variable(t, like, port, &variable));
     MX_TRY(mx_trace_stand_in(t, &like->shape, like->dtype, like->ctx, out));
+    (*out)->storage->layout = mx_array_stype(like);
     mx_trace_buffer *buffer = find_buffer(t, *out);
     buffer->value = buffer->argument = variable;
     t->num_arguments += port.kind == MX_PORT_ARGUMENT;

@@ -2,6 +2,7 @@
 #include "autograd/tape/tape.h"
 #include "autograd/trace/trace.h"
 #include "bindings/c/glue.h"
+#include "ndarray/core/sparse.h"
 
 static int l_free(lua_State *L) {
     mx_ndarray **slot = mxlua_array_slot(L, 1);
@@ -33,7 +34,7 @@ static void push_field(lua_State *L, field which) {
     case SHAPE: mxlua_push_shape(L, &array->shape); break;
     case DTYPE: lua_pushstring(L, mx_dtype_name(array->dtype)); break;
     case CTX: mxlua_push_context(L, array->ctx); break;
-    case STYPE: lua_pushliteral(L, "default"); break;
+    case STYPE: lua_pushstring(L, mx_stype_name(mx_array_layout(array))); break;
     case SIZE: lua_pushinteger(L, mx_ndarray_size(array)); break;
     case NDIM: lua_pushinteger(L, array->shape.rank); break;
     case GRAD: mxlua_push_array(L, mx_tape_grad(array)); break;
@@ -87,25 +88,35 @@ static int l_is_freed(lua_State *L) {
     return 1;
 }
 
-mx_ndarray *mxlua_push_empty(lua_State *L, const mx_shape *shape, mx_dtype dtype, mx_context ctx, const char *who) {
+static mx_ndarray *push_new(lua_State *L, const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_layout stype,
+                            const char *who) {
     mxlua_pace_collector(L);
     mx_ndarray **slot = mxlua_new_array(L);
-    mx_status status = mx_array_new(shape, dtype, ctx, slot);
-    if (mxlua_collect_for_retry(L, status)) status = mx_array_new(shape, dtype, ctx, slot);
+    mx_status status = mx_array_new_as(shape, dtype, ctx, stype, slot);
+    if (mxlua_collect_for_retry(L, status)) status = mx_array_new_as(shape, dtype, ctx, stype, slot);
     if (status != MX_OK) mxlua_raise_last_error(L, who);
     return *slot;
 }
 
-/* empty(who, shape, dtype, ctx) */
+mx_ndarray *mxlua_push_empty(lua_State *L, const mx_shape *shape, mx_dtype dtype, mx_context ctx, const char *who) {
+    return push_new(L, shape, dtype, ctx, MX_PLAIN, who);
+}
+
+/* empty(who, shape, dtype, ctx, stype): a sparse one is zeros. */
 static int l_empty(lua_State *L) {
     const char *who = luaL_checkstring(L, 1);
     const mx_shape shape = mxlua_check_shape(L, 2, who);
     const mx_dtype dtype = mxlua_opt_dtype(L, 3, MX_FLOAT32, who);
     const mx_context ctx = mxlua_opt_context(L, 4, who);
-    if (mx_trace_current())
-        mxlua_check(L, mx_trace_stand_in(mx_trace_current(), &shape, dtype, ctx, mxlua_new_array(L)));
-    else
-        mxlua_push_empty(L, &shape, dtype, ctx, who);
+    const mx_layout stype = mxlua_opt_stype(L, 5, who);
+    if (!mx_trace_current()) {
+        push_new(L, &shape, dtype, ctx, stype, who);
+        return 1;
+    }
+    if (mx_stype_check(stype, &shape, ctx) != MX_OK) mxlua_raise_last_error(L, who);
+    mx_ndarray **slot = mxlua_new_array(L);
+    mxlua_check(L, mx_trace_stand_in(mx_trace_current(), &shape, dtype, ctx, slot));
+    (*slot)->storage->layout = stype;
     return 1;
 }
 

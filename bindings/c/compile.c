@@ -78,8 +78,8 @@ static int l_trace_argument(lua_State *L) {
  * would be marked with, or nil if it is not on the tape. */
 static int l_signature(lua_State *L) {
     const mx_ndarray *array = mxlua_check_operand(L, 1, "compile");
-    int64_t words[MX_MAX_RANK + 1] = {(int64_t)array->ctx.id << 32 | array->ctx.type << 16 | array->dtype << 8 |
-                                      array->shape.rank};
+    int64_t words[MX_MAX_RANK + 1] = {(int64_t)array->ctx.id << 32 | mx_array_stype(array) << 24 |
+                                      array->ctx.type << 16 | array->dtype << 8 | array->shape.rank};
     memcpy(words + 1, array->shape.dims, (size_t)array->shape.rank * sizeof *words);
     const char *req = mx_tape_needs_grad(array) ? "write" : mx_tape_holds(array) ? "null" : NULL;
     lua_pushlstring(L, (const char *)words, (size_t)(array->shape.rank + 1) * sizeof *words);

@@ -8,6 +8,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_collector(L);
     mxlua_open_arrays(L);
     mxlua_open_tables(L);
+    mxlua_open_sparse(L);
     mxlua_open_operators(L);
     mxlua_open_dispatch(L);
     mxlua_open_arithmetic(L);

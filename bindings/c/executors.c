@@ -1,5 +1,6 @@
 /* Executors, as a private handle. mx/executor.lua is the interface. */
 #include "bindings/c/graphs.h"
+#include "ndarray/core/sparse.h"
 
 #define EXECUTOR "mx.BoundGraph"
 
@@ -26,7 +27,7 @@ static int l_free(lua_State *L) {
 static void fetch_arrays(lua_State *L, int list, int count, const char *who, mx_ndarray **arrays) {
     for (int i = 0; i < count; i++, lua_pop(L, 1)) {
         lua_rawgeti(L, list, i + 1);
-        arrays[i] = lua_toboolean(L, -1) ? mxlua_check_array(L, -1, who) : NULL;
+        arrays[i] = lua_toboolean(L, -1) ? mxlua_check_any_storage(L, -1, who) : NULL;
     }
 }
 
@@ -127,9 +128,11 @@ static void show_value(lua_State *L, const mx_frame *frame, mx_entry entry) {
     lua_pushvalue(L, 2);
     lua_insert(L, -2);
     mx_ndarray **copy = mxlua_new_array(L);
-    mxlua_check(L, mx_array_new(&tensor.shape, tensor.dtype, ctx, copy));
-    (*copy)->storage->layout = tensor.layout;
-    mxlua_check(L, mx_device_copy(mx_array_data(*copy), ctx, tensor.data, ctx, mx_tensor_bytes(&tensor)));
+    mxlua_check(L, mx_array_new_as(&tensor.shape, tensor.dtype, ctx, tensor.layout, copy));
+    const mx_tensor target = mx_array_tensor(*copy);
+    mxlua_check(L, mx_is_sparse(tensor.layout)
+                       ? mx_sparse_assign(&target, &tensor)
+                       : mx_device_copy(target.data, ctx, tensor.data, ctx, mx_tensor_bytes(&tensor)));
     lua_call(L, 2, 0);
 }
 

@@ -61,7 +61,7 @@ static void append_entry(lua_State *L, mx_array_list *list, const char *name) {
     const int value = lua_gettop(L);
     const bool absent = lua_isboolean(L, value) && !lua_toboolean(L, value);
     const char *who = lua_pushfstring(L, "save: entry %s", luaL_tolstring(L, value - 1, NULL));
-    mxlua_check(L, mx_array_list_append(list, name, absent ? NULL : mxlua_check_array(L, value, who)));
+    mxlua_check(L, mx_array_list_append(list, name, absent ? NULL : mxlua_check_any_storage(L, value, who)));
     lua_settop(L, value - 1);
 }
 
@@ -102,7 +102,7 @@ static int l_save(lua_State *L) {
     if (lua_istable(L, 2))
         append_table(L, 2, *slot);
     else
-        mxlua_check(L, mx_array_list_append(*slot, NULL, mxlua_check_array(L, 2, "save")));
+        mxlua_check(L, mx_array_list_append(*slot, NULL, mxlua_check_any_storage(L, 2, "save")));
     if (!lua_isnil(L, 3)) append_metadata(L, 3, *slot);
     mx_array_list_sort(*slot);
 

@@ -1,4 +1,5 @@
 /* Flat graphs and memory plans as Lua tables, in which nodes and outputs count from 1. */
+#include "autograd/passes/infer_storage.h"
 #include "bindings/c/graphs.h"
 
 static void set_integer(lua_State *L, const char *key, lua_Integer value) {
@@ -12,16 +13,17 @@ static void set_context(lua_State *L, mx_context ctx) {
     lua_setfield(L, -2, "ctx");
 }
 
-/* {name, node, output, shape, dtype, ctx}, less what is unknown. */
+/* {name, node, output, shape, dtype, stype, ctx}, less what is unknown. */
 static void push_value(lua_State *L, const mx_graph *graph, mx_entry entry) {
     const mx_node *node = &graph->nodes[entry.node];
     const mx_value_type *type = mx_graph_type(graph, entry);
-    lua_createtable(L, 0, 6);
+    lua_createtable(L, 0, 7);
     mxlua_push_output_name(L, node->def, entry.output);
     lua_setfield(L, -2, "name");
     set_integer(L, "node", entry.node + 1);
     set_integer(L, "output", entry.output + 1);
     set_context(L, node->traits.ctx);
+    mxlua_set_text(L, "stype", mx_stype_name(type->layout));
     if (type->dtype != MX_DTYPE_UNKNOWN) mxlua_set_text(L, "dtype", mx_dtype_name(type->dtype));
     if (!mx_shape_has_rank(&type->shape)) return;
     mxlua_push_shape(L, &type->shape);
@@ -77,6 +79,12 @@ static void set_edges(lua_State *L, const mx_graph *graph, int n) {
     lua_setfield(L, -2, "control_deps");
 }
 
+static void set_dispatch(lua_State *L, const mx_graph *graph, int n) {
+    mx_dispatch dispatch = MX_DISPATCH_DENSE;
+    if (mx_node_is_sparse(graph, n)) mxlua_check(L, mx_node_dispatch(graph, n, &dispatch));
+    mxlua_set_text(L, "dispatch", (const char *const[]){"dense", "sparse", "fallback"}[dispatch]);
+}
+
 static int l_nodes(lua_State *L) {
     const mx_graph *graph = *mxlua_check_graph(L, 1);
     lua_settop(L, 1);
@@ -90,6 +98,7 @@ static int l_nodes(lua_State *L) {
         lua_setfield(L, -2, "attrs");
         set_context(L, node->traits.ctx);
         if (node->traits.origin != MX_NO_NODE) set_integer(L, "origin", node->traits.origin + 1);
+        if (node->op) set_dispatch(L, graph, n);
         set_edges(L, graph, n);
         lua_createtable(L, node->num_out, 0);
         for (int i = 0; i < node->num_out; i++) {
@@ -107,7 +116,11 @@ const luaL_Reg mxlua_graph_queries[] = {
 
 /* Adds the table on top of the stack to the list below it, with its place. */
 static void append_placed(lua_State *L, const mx_home *home, bool is_view) {
-    mxlua_set_text(L, "place", is_view ? "view" : home->kind == MX_IN_ARENA ? "arena" : "array");
+    mxlua_set_text(L, "place",
+                   is_view                     ? "view"
+                   : home->kind == MX_IN_ARENA ? "arena"
+                   : home->kind == MX_IN_SPARE ? "sparse"
+                                               : "array");
     set_integer(L, "bytes", (lua_Integer)home->bytes);
     if (home->kind == MX_IN_ARENA) set_integer(L, "offset", (lua_Integer)home->offset);
     lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);

@@ -4,6 +4,7 @@
 #include "autograd/graph/from_tape.h"
 #include "autograd/graph/json.h"
 #include "autograd/passes/gradient.h"
+#include "autograd/passes/infer_storage.h"
 #include "bindings/c/graphs.h"
 
 #define GRAPH "mx.FlatGraph"
@@ -69,7 +70,7 @@ static int l_from_tape(lua_State *L) {
     const int count = lua_gettop(L);
     mx_ndarray **heads = mxlua_new_room(L, (size_t)count, sizeof *heads);
     mx_graph **slot = mxlua_new_graph(L);
-    for (int i = 0; i < count; i++) heads[i] = mxlua_check_array(L, i + 1, "get_symbol");
+    for (int i = 0; i < count; i++) heads[i] = mxlua_check_any_storage(L, i + 1, "get_symbol");
     if (mx_graph_from_tape(heads, count, slot) != MX_OK) mxlua_raise_last_error(L, "get_symbol");
     return 1;
 }
@@ -109,12 +110,13 @@ int mxlua_check_node(lua_State *L, int index, const mx_graph *graph) {
     return (int)number - 1;
 }
 
-/* declare(graph, node, who, shape, dtype), where either may be nil and the shape may hold -1. */
+/* declare(graph, node, who, shape, dtype, stype), where any may be nil and the shape may hold -1. */
 static int l_declare(lua_State *L) {
     const mx_graph *graph = *mxlua_check_graph(L, 1);
     mx_value_type *type = mx_graph_type(graph, (mx_entry){mxlua_check_node(L, 2, graph), 0});
     const char *who = luaL_checkstring(L, 3);
     type->dtype = mxlua_opt_dtype(L, 5, type->dtype, who);
+    if (!lua_isnoneornil(L, 6)) type->layout = mxlua_opt_stype(L, 6, who);
     if (!lua_isnoneornil(L, 4)) type->shape = mxlua_check_partial_shape(L, 4, who);
     return 0;
 }
@@ -148,6 +150,17 @@ static int l_infer_types(lua_State *L) {
     mx_graph *graph = *mxlua_check_graph(L, 1);
     finish_pass(L, mx_infer_types(graph, lua_toboolean(L, 4)));
     return finish_pass(L, lua_toboolean(L, 3) ? MX_OK : mx_require_types(graph));
+}
+
+/* infer_storage(graph, who): whether any value is sparse, or any gradient would be. */
+static int l_infer_storage(lua_State *L) {
+    mx_graph *graph = *mxlua_check_graph(L, 1);
+    finish_pass(L, mx_infer_storage_types(graph));
+    bool is_sparse = false;
+    for (int n = 0; n < graph->num_nodes; n++)
+        is_sparse |= mx_node_is_sparse(graph, n) || mx_asks_for_sparse_grad(graph->nodes[n].op, graph->nodes[n].attrs);
+    lua_pushboolean(L, is_sparse);
+    return 1;
 }
 
 /* optimize(graph, name) */
@@ -286,6 +299,7 @@ void mxlua_open_graphs(lua_State *L) {
         {"order_mutation", l_order_mutation},
         {"infer_shapes", l_infer_shapes},
         {"infer_types", l_infer_types},
+        {"infer_storage", l_infer_storage},
         {"optimize", l_optimize},
         {"place", l_place},
         {"gradient", l_gradient},

@@ -1,6 +1,7 @@
 /* Between arrays and Lua's nested tables and numbers. Nesting is at most MX_MAX_RANK deep. */
 #include "autograd/trace/trace.h"
 #include "bindings/c/glue.h"
+#include "ndarray/core/sparse.h"
 
 static mx_shape measure(lua_State *L, int index) {
     int64_t dims[MX_MAX_RANK];
@@ -119,7 +120,7 @@ static const char *push_level(lua_State *L, const mx_ndarray *array, const char 
 }
 
 static mx_status copy_to_host(lua_State *L, mx_ndarray **copy) {
-    const mx_ndarray *array = mxlua_check_array(L, 1, "totable");
+    const mx_ndarray *array = mxlua_check_any_storage(L, 1, "totable");
     for (int axis = 1; axis <= array->shape.rank; axis++)
         if (mx_shape_span(&array->shape, 0, axis) > INT32_MAX)
             mxlua_raise(L, "totable: shape %s is too large for Lua's tables", MX_SHAPE_TEXT(&array->shape));
@@ -158,9 +159,20 @@ static int64_t stored_position(const mx_ndarray *array, int64_t position) {
     return (position / (channels * area) * area + position % area) * channels + position / area % channels;
 }
 
+/* NULL for an element that a sparse array leaves out. */
+static const char *find_element(const mx_ndarray *array, int64_t position) {
+    const mx_tensor tensor = mx_array_tensor(array);
+    const size_t size = mx_dtype_size(array->dtype);
+    if (!mx_array_is_sparse(array)) return (const char *)tensor.data + stored_position(array, position) * size;
+    const mx_lines lines = mx_lines_of(&tensor);
+    const int64_t item = position / lines.width,
+                  at = mx_lines_find(&lines, item / lines.length, item % lines.length, 0);
+    return at < 0 ? NULL : lines.values + at * lines.item_bytes + position % lines.width * size;
+}
+
 /* item(array, i, j, ...) */
 static int l_item(lua_State *L) {
-    mx_ndarray *array = mxlua_check_array(L, 1, "item");
+    mx_ndarray *array = mxlua_check_any_storage(L, 1, "item");
     const mx_shape *shape = &array->shape;
     const int given = lua_gettop(L) - 1;
     if (given == 0 && mx_shape_size(shape) != 1)
@@ -169,10 +181,9 @@ static int l_item(lua_State *L) {
         mxlua_raise(L, "item: expected %d indices for shape %s, got %d", shape->rank, MX_SHAPE_TEXT(shape), given);
     int64_t position = 0;
     for (int axis = 0; axis < given; axis++) position = position * shape->dims[axis] + check_position(L, shape, axis);
-    _Alignas(8) char element[8];
-    const size_t size = mx_dtype_size(array->dtype);
-    const char *stored = (const char *)mx_array_data(array) + stored_position(array, position) * size;
-    mxlua_check(L, mx_device_copy(element, MX_HOST, stored, array->ctx, size));
+    _Alignas(8) char element[8] = {0};
+    const char *stored = find_element(array, position);
+    if (stored) mxlua_check(L, mx_device_copy(element, MX_HOST, stored, array->ctx, mx_dtype_size(array->dtype)));
     push_element(L, element, array->dtype);
     return 1;
 }

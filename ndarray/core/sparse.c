@@ -6,6 +6,7 @@
 
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/number.h"
+#include "ndarray/core/scalar.h"
 
 static const struct stype {
     mx_layout layout;
@@ -179,7 +180,7 @@ static mx_status check_line(const mx_lines *lines, int64_t line, const char *wha
     return MX_OK;
 }
 
-mx_status mx_sparse_check(const mx_tensor *sparse) {
+static mx_status check_positions(const mx_tensor *sparse) {
     const mx_lines lines = mx_lines_of(sparse);
     MX_TRY(check_starts(&lines));
     if (sparse->layout == MX_ROW_SPARSE) return check_line(&lines, 0, "row");
@@ -191,48 +192,49 @@ mx_status mx_sparse_check(const mx_tensor *sparse) {
     return MX_OK;
 }
 
-static mx_status copy_part(mx_ndarray *to, const mx_ndarray *from, const char *name) {
-    if (mx_shape_equal(&to->shape, &from->shape) || (mx_ndarray_size(to) == 0 && mx_ndarray_size(from) == 0))
-        return mx_ndarray_size(to) ? mx_array_assign(to, from) : MX_OK;
-    return mx_fail(MX_ERR_SHAPE, "expected %s of shape %s, got %s", name, MX_SHAPE_TEXT(&to->shape),
-                   MX_SHAPE_TEXT(&from->shape));
+mx_status mx_read_positions(const mx_ndarray *given, const char *name, int64_t *positions) {
+    const int64_t count = mx_ndarray_size(given);
+    if (!mx_dtype_is_float(given->dtype)) return mx_ndarray_read(given, positions, MX_INT64, count);
+    MX_TRY(mx_ndarray_read(given, positions, MX_FLOAT64, count));
+    for (int64_t i = 0; i < count; i++) {
+        double real;
+        memcpy(&real, &positions[i], sizeof real);
+        positions[i] = mx_to_int64(real);
+        if ((double)positions[i] != real)
+            return mx_fail(MX_ERR_ARGUMENT, "expected whole numbers in %s, got %s", name, MX_NUMBER_TEXT(real));
+    }
+    return MX_OK;
 }
 
-/* Floats serve as positions, as they do everywhere, but one with a fraction is surely a mistake. */
-static mx_status copy_positions(mx_ndarray *to, const mx_ndarray *from, const char *name) {
-    MX_TRY(copy_part(to, from, name));
-    const int64_t *positions = mx_array_data(to), count = mx_ndarray_size(to);
-    if (!mx_dtype_is_float(from->dtype) || count == 0) return MX_OK;
-    mx_ndarray *exact;
-    MX_TRY(mx_array_new(&from->shape, MX_FLOAT64, MX_HOST, &exact));
-    mx_status status = mx_array_assign(exact, from);
-    for (int64_t i = 0; status == MX_OK && i < count; i++) {
-        const double given = ((const double *)mx_array_data(exact))[i];
-        if (given != (double)positions[i])
-            status = mx_fail(MX_ERR_ARGUMENT, "expected whole numbers in %s, got %s", name, MX_NUMBER_TEXT(given));
-    }
-    mx_ndarray_release(exact);
-    return status;
+/* An empty list says nothing of the shape of its items. */
+static mx_status check_part(const mx_ndarray *given, mx_shape shape, const char *name) {
+    if (mx_shape_equal(&given->shape, &shape) || (mx_ndarray_size(given) == 0 && shape.dims[0] == 0)) return MX_OK;
+    return mx_fail(MX_ERR_SHAPE, "expected %s of shape %s, got %s", name, MX_SHAPE_TEXT(&shape),
+                   MX_SHAPE_TEXT(&given->shape));
+}
+
+static mx_status check_shapes(const mx_tensor *like, const mx_sparse *given) {
+    const int64_t count = mx_ndarray_size(given->indices);
+    MX_TRY(check_part(given->indices, MX_SHAPE(count), "indices"));
+    MX_TRY(check_part(given->values, mx_sparse_values_shape(like, count), "data"));
+    return given->starts ? check_part(given->starts, MX_SHAPE(num_lines(like) + 1), "indptr") : MX_OK;
 }
 
 static mx_status copy_parts(const mx_tensor *sparse, const mx_sparse *given, mx_sparse *parts) {
-    if (given->indices->shape.rank != 1)
-        return mx_fail(MX_ERR_SHAPE, "expected indices of 1 dimension, got shape %s",
-                       MX_SHAPE_TEXT(&given->indices->shape));
-    const mx_shape values = mx_sparse_values_shape(sparse, given->indices->shape.dims[0]);
-    MX_TRY(mx_shape_check_size(&values));
-    MX_TRY(mx_sparse_allocate(sparse, values.dims[0], parts));
-    MX_TRY(copy_part(parts->values, given->values, "data"));
-    MX_TRY(copy_positions(parts->indices, given->indices, "indices"));
-    return given->starts ? copy_positions(parts->starts, given->starts, "indptr") : MX_OK;
+    MX_TRY(mx_sparse_allocate(sparse, mx_ndarray_size(given->indices), parts));
+    MX_TRY(mx_ndarray_read(given->values, mx_array_data(parts->values), sparse->dtype, mx_ndarray_size(parts->values)));
+    MX_TRY(mx_read_positions(given->indices, "indices", mx_array_data(parts->indices)));
+    return given->starts ? mx_read_positions(given->starts, "indptr", mx_array_data(parts->starts)) : MX_OK;
 }
 
 mx_status mx_sparse_from_parts(mx_layout stype, const mx_shape *shape, const mx_sparse *given, mx_context ctx,
                                mx_ndarray **out) {
     mx_ndarray *array;
+    MX_TRY(mx_stype_check(stype, shape, ctx));
+    MX_TRY(check_shapes(&(mx_tensor){.shape = *shape, .layout = stype}, given));
     MX_TRY(mx_array_new_as(shape, given->values->dtype, ctx, stype, &array));
     const mx_tensor tensor = mx_array_tensor(array);
     mx_sparse parts = {0};
     const mx_status status = mx_sparse_install(&tensor, &parts, copy_parts(&tensor, given, &parts));
-    return hand_over(status == MX_OK ? mx_sparse_check(&tensor) : status, array, out);
+    return hand_over(status == MX_OK ? check_positions(&tensor) : status, array, out);
 }

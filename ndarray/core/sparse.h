@@ -58,8 +58,8 @@ mx_sparse mx_sparse_pattern(const mx_tensor *sparse);
 mx_status mx_sparse_from_parts(mx_layout stype, const mx_shape *shape, const mx_sparse *given, mx_context ctx,
                                mx_ndarray **out);
 
-/* Checks parts that have the right dtypes and shapes: that their positions are in order and in range. */
-mx_status mx_sparse_check(const mx_tensor *sparse);
+/* Floats serve as positions, as they do everywhere, but one with a fraction is refused. */
+mx_status mx_read_positions(const mx_ndarray *given, const char *name, int64_t *positions);
 
 /* The functions below take host tensors of one shape, in any layouts and dtypes unless they say otherwise. */
 

@@ -1,10 +1,13 @@
 /* MXNet's lists of arrays. docs/files.md gives the layout. */
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/cpu.h"
 #include "ndarray/core/error.h"
+#include "ndarray/core/sparse.h"
+#include "ndarray/io/elements.h"
 #include "ndarray/io/formats.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are read and written as they lie in memory");
@@ -14,7 +17,8 @@ static const uint64_t list_magic = 0x112;
 /* An array's first word. In version 0 that is the rank instead. */
 static const uint32_t v1_magic = 0xF993FAC8, v2_magic = 0xF993FAC9, v3_magic = 0xF993FACA;
 
-enum { DENSE, ROW_SPARSE, CSR };
+/* MXNet leaves out the indptr of a matrix of zeros, so the size of the file does not bound this one. */
+enum { MOST_UNLISTED_ROWS = 1 << 24 };
 
 typedef struct file_header {
     uint64_t magic, reserved, count;
@@ -26,15 +30,6 @@ typedef struct element_header {
 
 #define READ(reader, variable) mx_reader_read(reader, &(variable), sizeof(variable))
 #define WRITE(writer, variable) mx_writer_bytes(writer, &(variable), sizeof(variable))
-
-static mx_status read_storage_type(mx_reader *reader) {
-    int32_t type;
-    MX_TRY(READ(reader, type));
-    if (type == DENSE) return MX_OK;
-    if (type != ROW_SPARSE && type != CSR) return mx_fail(MX_ERR_FORMAT, "there is no storage type %" PRId32, type);
-    return mx_fail(MX_ERR_UNSUPPORTED, "%s storage is not supported; in MXNet, save it after tostype('default')",
-                   type == CSR ? "csr" : "row_sparse");
-}
 
 /* The shape of an absent array comes out unknown. */
 static mx_status read_shape(mx_reader *reader, uint32_t first_word, mx_shape *shape) {
@@ -62,25 +57,108 @@ static mx_status check_dtype(int32_t code) {
     return mx_fail(MX_ERR_UNSUPPORTED, "the dtype %s is not supported", lacking[code]);
 }
 
+static mx_status read_elements(mx_reader *reader, const mx_shape *shape, int32_t code, mx_ndarray **out) {
+    MX_TRY(check_dtype(code));
+    if (!mx_shape_is_known(shape)) return mx_fail(MX_ERR_FORMAT, "a part of a sparse array has no shape");
+    const mx_stored_type type = {.dtype = (mx_dtype)code, .size = mx_dtype_size((mx_dtype)code)};
+    return mx_read_elements(reader, shape, type, MX_ROW_MAJOR, out);
+}
+
+/* What follows the header of a sparse array. MXNet writes the shape of the values before it has waited for them, so
+ * that may be stale, and the number of indices is trusted instead. */
+static mx_status read_parts(mx_reader *reader, mx_layout stype, const mx_shape *shape, int32_t dtype,
+                            mx_sparse *parts) {
+    mx_ndarray **const positions[] = {&parts->starts, &parts->indices};
+    const int first = stype == MX_ROW_SPARSE;
+    int32_t dtypes[2];
+    mx_shape shapes[2];
+    for (int i = first; i < 2; i++) {
+        MX_TRY(READ(reader, dtypes[i]));
+        MX_TRY(read_shape(reader, v2_magic, &shapes[i]));
+    }
+    const mx_shape values =
+        mx_sparse_values_shape(&(mx_tensor){.shape = *shape, .layout = stype}, mx_shape_size(&shapes[1]));
+    if (mx_shape_check_size(&values) != MX_OK) return MX_ERR_FORMAT;
+    MX_TRY(read_elements(reader, &values, dtype, &parts->values));
+    for (int i = first; i < 2; i++) MX_TRY(read_elements(reader, &shapes[i], dtypes[i], positions[i]));
+    return MX_OK;
+}
+
+typedef struct element {
+    int64_t column;
+    uint64_t bits;
+} element;
+
+static int compare_columns(const void *a, const void *b) {
+    const int64_t first = ((const element *)a)->column, second = ((const element *)b)->column;
+    return (first > second) - (first < second);
+}
+
+static mx_status sort_row(const mx_sparse *parts, int64_t begin, int64_t count) {
+    const size_t size = mx_dtype_size(parts->values->dtype);
+    int64_t *columns = (int64_t *)mx_array_data(parts->indices) + begin, ordered = 1;
+    char *values = (char *)mx_array_data(parts->values) + begin * size;
+    while (ordered < count && columns[ordered - 1] < columns[ordered]) ordered++;
+    if (ordered >= count) return MX_OK;
+    element *row = mx_alloc_zeroed((size_t)count, sizeof *row);
+    if (!row) return MX_ERR_MEMORY;
+    for (int64_t i = 0; i < count; i++) {
+        row[i].column = columns[i];
+        memcpy(&row[i].bits, values + i * size, size);
+    }
+    qsort(row, (size_t)count, sizeof *row, compare_columns);
+    for (int64_t i = 0; i < count; i++) {
+        columns[i] = row[i].column;
+        memcpy(values + i * size, &row[i].bits, size);
+    }
+    mx_free(row);
+    return MX_OK;
+}
+
+/* MXNet's own sums and products of csr matrices have their columns in any order, and unused room at the end. Whatever
+ * else is wrong is left for the checks to name. */
+static mx_status tidy_csr(const mx_sparse *parts) {
+    const int64_t *starts = mx_array_data(parts->starts), rows = mx_ndarray_size(parts->starts) - 1;
+    if (parts->starts->dtype != MX_INT64 || parts->indices->dtype != MX_INT64 || rows < 0 || starts[0] != 0)
+        return MX_OK;
+    for (int64_t row = 0; row < rows; row++) {
+        if (starts[row + 1] < starts[row] || starts[row + 1] > mx_ndarray_size(parts->indices)) return MX_OK;
+        MX_TRY(sort_row(parts, starts[row], starts[row + 1] - starts[row]));
+    }
+    parts->values->shape = parts->indices->shape = MX_SHAPE(starts[rows]);
+    return MX_OK;
+}
+
+static mx_status assemble(mx_layout stype, const mx_shape *shape, mx_sparse parts, mx_ndarray **out) {
+    const bool is_unlisted = parts.starts && !mx_ndarray_size(parts.starts) && !mx_ndarray_size(parts.indices);
+    if (is_unlisted && shape->dims[0] <= MOST_UNLISTED_ROWS) parts.starts = NULL;
+    if (parts.starts) MX_TRY(tidy_csr(&parts));
+    const mx_status status = mx_sparse_from_parts(stype, shape, &parts, MX_HOST, out);
+    return status == MX_OK || status == MX_ERR_MEMORY ? status : MX_ERR_FORMAT;
+}
+
 /* Leaves *out alone for an absent array. */
 static mx_status read_array(mx_reader *reader, mx_ndarray **out) {
     uint32_t first_word;
+    int32_t stype_code = 0;
+    mx_layout stype;
+    mx_shape stored, shape;
     MX_TRY(READ(reader, first_word));
-    if (first_word == v2_magic || first_word == v3_magic) MX_TRY(read_storage_type(reader));
-    mx_shape shape;
+    if (first_word == v2_magic || first_word == v3_magic) MX_TRY(READ(reader, stype_code));
+    MX_TRY(mx_stype_of_code(stype_code, &stype));
+    if (mx_is_sparse(stype)) MX_TRY(read_shape(reader, first_word, &stored));
     MX_TRY(read_shape(reader, first_word, &shape));
     if (!mx_shape_is_known(&shape)) return MX_OK;
 
     element_header header;
     MX_TRY(READ(reader, header));
-    MX_TRY(check_dtype(header.dtype));
-    const mx_dtype dtype = (mx_dtype)header.dtype;
-    MX_TRY(mx_reader_array(reader, &shape, dtype, mx_dtype_size(dtype), out));
-    if (dtype == MX_BOOL) { /* Kernels count on 0 or 1. */
-        uint8_t *flags = mx_array_data(*out);
-        for (int64_t i = mx_shape_size(&shape); i-- > 0;) flags[i] = flags[i] != 0;
-    }
-    return MX_OK;
+    if (!mx_is_sparse(stype)) return read_elements(reader, &shape, header.dtype, out);
+    if (mx_stype_check(stype, &shape, MX_HOST) != MX_OK) return MX_ERR_FORMAT;
+    mx_sparse parts = {0};
+    mx_status status = read_parts(reader, stype, &shape, header.dtype, &parts);
+    if (status == MX_OK) status = assemble(stype, &shape, parts, out);
+    mx_sparse_release(&parts);
+    return status;
 }
 
 static mx_status read_name(mx_reader *reader, mx_array_entry *entry) {
@@ -138,17 +216,40 @@ static uint32_t magic_for(const mx_array_list *list) {
     return v2_magic;
 }
 
-static void write_array(mx_writer *writer, uint32_t magic, const mx_ndarray *array) {
-    const int32_t storage_type = DENSE, absent_rank = magic == v3_magic ? MX_UNKNOWN : 0;
-    const int32_t rank = array ? array->shape.rank : absent_rank;
-    WRITE(writer, magic);
-    WRITE(writer, storage_type);
+static void write_shape(mx_writer *writer, const mx_shape *shape) {
+    const int32_t rank = shape->rank;
     WRITE(writer, rank);
+    mx_writer_bytes(writer, shape->dims, (size_t)mx_max(rank, 0) * sizeof *shape->dims);
+}
+
+static void write_parts(mx_writer *writer, mx_layout stype, const mx_sparse *parts) {
+    const mx_ndarray *const positions[] = {parts->starts, parts->indices};
+    const int32_t dtype = MX_INT64;
+    for (int i = stype == MX_ROW_SPARSE; i < 2; i++) {
+        WRITE(writer, dtype);
+        write_shape(writer, &positions[i]->shape);
+    }
+    mx_writer_elements(writer, parts->values);
+    for (int i = stype == MX_ROW_SPARSE; i < 2; i++) mx_writer_elements(writer, positions[i]);
+}
+
+/* Only version 2 has sparse arrays. */
+static void write_array(mx_writer *writer, uint32_t magic, const mx_ndarray *array) {
+    const mx_layout stype = array ? mx_array_stype(array) : MX_PLAIN;
+    const mx_sparse *parts = mx_is_sparse(stype) ? mx_array_data(array) : NULL;
+    const int32_t stype_code = mx_stype_code(stype);
+    if (parts) magic = v2_magic;
+    WRITE(writer, magic);
+    WRITE(writer, stype_code);
+    if (parts) write_shape(writer, &parts->values->shape);
+    write_shape(writer, array ? &array->shape : &(mx_shape){.rank = magic == v3_magic ? MX_UNKNOWN : 0});
     if (!array) return;
-    mx_writer_bytes(writer, array->shape.dims, (size_t)rank * sizeof(int64_t));
     const element_header header = {.device_type = MX_CPU, .dtype = array->dtype};
     WRITE(writer, header);
-    mx_writer_elements(writer, array);
+    if (parts)
+        write_parts(writer, stype, parts);
+    else
+        mx_writer_elements(writer, array);
 }
 
 static void write_list(mx_writer *writer, const void *context) {

@@ -7,6 +7,7 @@
 #include "ops/core/tiny.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/index/boolean_mask.h"
+#include "ops/sparse/storage.h"
 
 enum { USUAL_OPERANDS = 12, DESCRIBED_INPUTS = 6 };
 
@@ -91,10 +92,28 @@ static mx_status infer(frame *f) {
     return MX_OK;
 }
 
-static bool is_view(const frame *f) {
+static mx_status infer_storage(const frame *f, mx_layout *stype) {
+    const mx_invocation *call = f->call;
+    bool may_be_sparse = mx_op_makes_sparse(call->op);
+    for (int i = 0; i < call->num_in; i++) may_be_sparse |= mx_array_is_sparse(call->in[i]);
+    if (!may_be_sparse || (call->out[0] && mx_invocation_req(call, 0) != MX_REQ_ADD)) return MX_OK;
+    for (int i = 0; i < call->num_in + call->num_out; i++)
+        f->tensors[i] =
+            (mx_tensor){NULL, f->shapes[i], f->dtypes[i], i < call->num_in ? mx_array_layout(call->in[i]) : MX_PLAIN};
+    return mx_infer_storage(&(mx_call){.op = call->op,
+                                       .attrs = call->attrs,
+                                       .ctx = f->ctx,
+                                       .num_in = call->num_in,
+                                       .num_out = call->num_out,
+                                       .in = f->tensors,
+                                       .out = f->tensors + call->num_in},
+                            stype);
+}
+
+static bool is_view(const frame *f, mx_layout stype) {
     const mx_invocation *call = f->call;
     return (call->op->flags & MX_OP_VIEW) && !call->out[0] && mx_invocation_req(call, 0) != MX_REQ_NULL &&
-           f->dtypes[0] == f->dtypes[call->num_in] &&
+           f->dtypes[0] == f->dtypes[call->num_in] && mx_array_stype(call->in[0]) == stype &&
            mx_shape_size(&f->shapes[0]) == mx_shape_size(&f->shapes[call->num_in]);
 }
 
@@ -119,21 +138,20 @@ static mx_status make_output(frame *f, int output) {
     mx_tensor *tensor = &f->operands[f->call->num_in + output].tensor;
     mx_ndarray *donor = output == 0 ? find_donor(f->call, tensor) : NULL;
     MX_TRY(donor ? mx_array_view(donor, 0, &tensor->shape, &f->made[output])
-                 : mx_array_new(&tensor->shape, tensor->dtype, f->ctx, &f->made[output]));
-    f->made[output]->storage->layout = tensor->layout;
+                 : mx_array_new_as(&tensor->shape, tensor->dtype, f->ctx, tensor->layout, &f->made[output]));
     tensor->data = mx_array_data(f->made[output]);
     return MX_OK;
 }
 
-static mx_status run(frame *f) {
+static mx_status run(frame *f, mx_layout stype) {
     const mx_invocation *call = f->call;
     const int n = call->num_in;
     for (int i = 0; i < n; i++) f->operands[i].tensor = mx_array_tensor(call->in[i]);
     for (int i = 0; i < call->num_out; i++) {
         const mx_ndarray *given = call->out[i];
         mx_operand *operand = &f->operands[n + i];
-        operand->tensor =
-            given ? mx_array_tensor(given) : (mx_tensor){NULL, f->shapes[n + i], f->dtypes[n + i], MX_PLAIN};
+        operand->tensor = given ? mx_array_tensor(given)
+                                : (mx_tensor){NULL, f->shapes[n + i], f->dtypes[n + i], i ? MX_PLAIN : stype};
         operand->req = !given && mx_invocation_req(call, i) == MX_REQ_ADD ? MX_REQ_WRITE : mx_invocation_req(call, i);
         operand->picks_layout = !given;
         operand->overlaps = false;
@@ -168,14 +186,14 @@ static mx_status run(frame *f) {
     return status == MX_OK ? attached : status;
 }
 
-static mx_status copy_across(const mx_invocation *call) {
+static mx_status copy_across(const mx_invocation *call, mx_layout stype) {
     const mx_ndarray *from = call->in[0], *like = call->in[call->num_in - 1];
     const mx_req req = mx_invocation_req(call, 0);
     if (req == MX_REQ_NULL) return MX_OK;
     if (call->out[0] && req == MX_REQ_WRITE) return mx_array_assign(call->out[0], from);
     if (call->out[0]) like = call->out[0];
     mx_ndarray *copy;
-    MX_TRY(mx_array_new(&from->shape, like->dtype, like->ctx, &copy));
+    MX_TRY(mx_array_new_as(&from->shape, like->dtype, like->ctx, stype, &copy));
     mx_status status = mx_array_assign(copy, from);
     if (status == MX_OK && call->out[0])
         status = mx_op_invoke_simple(&mx_op_elemwise_add, NULL, (mx_ndarray *[]){call->out[0], copy}, 2, call->out);
@@ -187,10 +205,12 @@ static mx_status copy_across(const mx_invocation *call) {
 
 static mx_status produce(frame *f) {
     const mx_invocation *call = f->call;
-    const mx_inferred inferred = {f->ctx, f->shapes + call->num_in, f->dtypes + call->num_in, is_view(f), MX_PLAIN};
+    mx_layout stype = MX_PLAIN;
+    MX_TRY(infer_storage(f, &stype));
+    const mx_inferred inferred = {f->ctx, f->shapes + call->num_in, f->dtypes + call->num_in, is_view(f, stype), stype};
     if (thread_interceptor) return thread_interceptor->take(thread_interceptor, call, &inferred, f->made);
     if (inferred.is_view) return mx_array_view(call->in[0], 0, &inferred.shapes[0], &f->made[0]);
-    return call->op->flags & MX_OP_CROSSES_CONTEXTS ? copy_across(call) : run(f);
+    return call->op->flags & MX_OP_CROSSES_CONTEXTS ? copy_across(call, stype) : run(f, stype);
 }
 
 static mx_status check_writable(const mx_invocation *call) {

@@ -4,6 +4,7 @@
 #include "ops/core/profile.h"
 #include "ops/cuda/kernel.h"
 #include "ops/cuda/settings.h"
+#include "ops/sparse/storage.h"
 
 /* What the descriptor says of one input or output. */
 typedef struct role {
@@ -94,7 +95,31 @@ static size_t measure(const mx_step *step, size_t (*workspace)(const mx_call *ca
     return step->has_work ? carver.used : 0;
 }
 
+static bool has_sparse_operand(const mx_step *step) {
+    for (int i = 0; i < step->call.num_in + step->call.num_out; i++)
+        if (mx_is_sparse(step->operands[i].tensor.layout) && !role_of(step, i).has_no_data) return true;
+    return false;
+}
+
+/* Nothing can be planned, as sizes depend on what is stored. The call keeps only the types. */
+static mx_status prepare_sparse(mx_step *step) {
+    mx_call *call = &step->call;
+    call->out = call->in + call->num_in;
+    step->has_work = step->visits_host = false;
+    step->workspace_bytes = 0;
+    for (int i = 0; i < call->num_in + call->num_out; i++) {
+        mx_tensor *type = &call->in[i];
+        *type = step->operands[i].tensor;
+        type->data = NULL;
+        MX_TRY(mx_stype_check(type->layout, &type->shape, call->ctx));
+        step->has_work |= i >= call->num_in && mx_tensor_size(type) > 0;
+    }
+    return MX_OK;
+}
+
 mx_status mx_step_prepare(mx_step *step) {
+    step->is_sparse = has_sparse_operand(step);
+    if (step->is_sparse) return prepare_sparse(step);
     mx_call *call = &step->call;
     const mx_op *op = call->op;
     const mx_context ctx = call->ctx;
@@ -209,6 +234,8 @@ static mx_status visit_host(const mx_step *step) {
 mx_status mx_step_run(mx_step *step, char *workspace) {
     if (!step->has_work) return MX_OK;
     const double started_at = mx_current_profile ? mx_seconds() : 0;
-    MX_TRY(step->visits_host ? visit_host(step) : run_kernel(step, workspace));
+    MX_TRY(step->is_sparse     ? mx_sparse_step_run(step)
+           : step->visits_host ? visit_host(step)
+                               : run_kernel(step, workspace));
     return mx_current_profile ? mx_profile_note(mx_current_profile, &step->call, started_at) : MX_OK;
 }

@@ -47,7 +47,7 @@ static const mx_attr embedding_schema[] = {
     {MX_FIELD(mx_embedding_attrs, dtype, DTYPE), .preset = "float32",
      .doc = "The table's dtype, if nothing else tells."},
     {MX_FIELD(mx_embedding_attrs, sparse_grad, BOOL), .preset = "False",
-     .doc = "Accepted; the table's gradient is dense either way."},
+     .doc = "Makes the table's gradient row_sparse."},
     {MX_STRICT_FIELD(mx_embedding_attrs)},
     {0},
 };
@@ -85,4 +85,29 @@ MX_OP(embedding) = {
     .infer_shape = embedding_shape,
     .infer_dtype = embedding_dtype,
     MX_GATHERS(embedding, 0),
+};
+
+static void sparse_embedding_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    mx_embedding_attrs attrs = *(const mx_embedding_attrs *)g->attrs;
+    mx_grad sparse = *g;
+    attrs.sparse_grad = true;
+    sparse.attrs = &attrs;
+    mx_gather_grad(builder, &sparse, dx);
+}
+
+MX_OP(sparse_embedding) = {
+    .name = "_contrib_SparseEmbedding",
+    .family = "sparse",
+    .doc = "Embedding, with a row_sparse gradient whatever sparse_grad says.",
+    MX_SCHEMA(mx_embedding_attrs, embedding_schema),
+    .inputs = {"data", "weight"},
+    .infer_shape = embedding_shape,
+    .infer_dtype = embedding_dtype,
+    .dtypes = MX_ALL_DTYPES,
+    .index_inputs = MX_AT(0),
+    .workspace = mx_gather_workspace,
+    .cpu = mx_gather_cpu,
+    .gpu = mx_gather_gpu,
+    .grad = sparse_embedding_grad,
+    .variant = &embedding_gather,
 };

@@ -131,12 +131,10 @@ describe("nd.load", function()
     refuses(file_of { entry } .. "\n", "more follow")
   end)
 
-  it("names the dtypes and storage types that it lacks", function()
+  it("names the dtypes that it lacks", function()
     for code, dtype in pairs { [8] = "int16", [9] = "uint16", [10] = "uint32", [11] = "uint64" } do
       refuses(file_of { header_of(V2, { 0 }, code) }, dtype .. " is not supported")
     end
-    refuses(shell.read(fixture "row_sparse"), "row_sparse storage is not supported")
-    refuses(shell.read(fixture "csr"), "csr storage is not supported")
   end)
 
   it("says what a file of another kind is", function()

@@ -15,6 +15,7 @@ local symbols = core.symbols
 ---@field outputs mx.Value[] Hidden ones too.
 ---@field control_deps integer[] Nodes that must run first.
 ---@field ctx mx.Context?
+---@field dispatch ("dense"|"sparse"|"fallback")? How an operator runs on the storage types that its values have so far.
 ---@field origin integer? The node that this one differentiates or mirrors.
 
 ---@alias mx.Pass fun(graph: mx.Graph, settings: table): mx.Graph|mx.Symbol|nil

@@ -21,4 +21,15 @@ function readers.read_csv(path, options)
   return require "mx.io.csv" (path, options)
 end
 
+---Reads LibSVM's text format, plain or gzipped. Indices are taken to count from 0, and are never shifted.
+---@param path string
+---@param options mx.io.LibsvmOptions?
+---@return mx.NDArray data A csr matrix with a row for each sample.
+---@return mx.NDArray labels
+---@return mx.NDArray? weights If any line starts with `label:weight`; 1 for the others.
+---@return mx.NDArray? queries If any line has a `qid`; 0 for the others.
+function readers.read_libsvm(path, options)
+  return require "mx.io.libsvm" (path, options)
+end
+
 return readers

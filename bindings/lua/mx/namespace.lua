@@ -3,7 +3,7 @@ local core = require "mx.core"
 local options = require "mx.options"
 local statistics = require "mx.statistics"
 
-local ROOMS = { _contrib_ = "contrib", _linalg_ = "linalg", _image_ = "image", _random_ = "random" }
+local ROOMS = { _contrib_ = "contrib", _linalg_ = "linalg", _image_ = "image", _random_ = "random", _sparse_ = "sparse" }
 
 ---Makes a misspelt name an error with a suggestion, where it would be "attempt to call a nil value".
 ---@param space table

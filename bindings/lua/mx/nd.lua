@@ -8,8 +8,9 @@ local operators = core.operators
 ---@class mx.Placement
 ---@field dtype mx.Dtype? float32 by default.
 ---@field ctx mx.Context? cpu(0) by default.
+---@field stype mx.Stype? "default" by default. Not for `nd.array`.
 
-local PLACEMENT = { "dtype", "ctx" }
+local PLACEMENT, ALLOCATION = { "dtype", "ctx" }, { "dtype", "ctx", "stype" }
 
 ---@class mx.nd
 ---@field [string] any Every operator.
@@ -24,7 +25,7 @@ function nd.array(values, placement)
   if core.is_array(values) then
     ---@cast values mx.NDArray
     local dtype, ctx = placement.dtype or values.dtype, placement.ctx or values.ctx
-    return values:copyto(core.empty("array", values.shape, dtype, ctx))
+    return values:copyto(core.empty("array", values.shape, dtype, ctx, values.stype))
   end
   local array = core.from_table(values, placement.dtype)
   return placement.ctx and array:as_in_context(placement.ctx) or array
@@ -36,12 +37,12 @@ end
 ---@return mx.NDArray
 local function allocate(who, shape, placement)
   if placement == nil and type(shape) == "table" and shape.shape then
-    local named = options.check(who, shape, { "shape", "dtype", "ctx" })
-    return core.empty(who, named.shape, named.dtype, named.ctx)
+    local named = options.check(who, shape, { "shape", "dtype", "ctx", "stype" })
+    return core.empty(who, named.shape, named.dtype, named.ctx, named.stype)
   end
-  local inline = type(shape) == "table" and { dtype = shape.dtype, ctx = shape.ctx } or nil
-  placement = options.check(who, placement or inline, PLACEMENT)
-  return core.empty(who, shape, placement.dtype, placement.ctx)
+  local inline = type(shape) == "table" and { dtype = shape.dtype, ctx = shape.ctx, stype = shape.stype } or nil
+  placement = options.check(who, placement or inline, ALLOCATION)
+  return core.empty(who, shape, placement.dtype, placement.ctx, placement.stype)
 end
 
 ---An array whose contents are unspecified.
@@ -64,7 +65,8 @@ end
 ---@param placement? mx.Placement
 ---@return mx.NDArray
 function nd.zeros(shape, placement)
-  return fill(allocate("zeros", shape, placement), 0)
+  local array = allocate("zeros", shape, placement)
+  return array.stype == "default" and fill(array, 0) or array
 end
 
 ---An array of ones.
@@ -110,5 +112,12 @@ end
 
 nd.arange, nd.eye, nd.linspace = operators._arange, operators._eye, operators._linspace
 nd.random.seed = core.seed
+
+-- The constructors are loaded when the first name that is no operator's is asked for.
+local refuse_name = getmetatable(nd.sparse).__index
+getmetatable(nd.sparse).__index = function(room, name)
+  for key, constructor in pairs(require "mx.sparse") do room[key] = constructor end
+  return rawget(room, name) or refuse_name(room, name)
+end
 
 return nd

@@ -12,7 +12,7 @@ local sym = require "mx.namespace" ("sym", operators)
 
 local DTYPE_CODES =
 { float32 = 0, float64 = 1, float16 = 2, uint8 = 3, int32 = 4, int8 = 5, int64 = 6, bool = 7, bfloat16 = 12 }
-local STYPE_CODES = { default = 0, row_sparse = 1, csr = 2 }
+local STYPE_CODES = { undefined = -1, default = 0, row_sparse = 1, csr = 2 }
 local VARIABLE_OPTIONS = { "shape", "dtype", "stype", "init", "attr", table.unpack(options.sorted_keys(scopes
   .hidden_keys)) }
 
@@ -31,7 +31,7 @@ end
 ---@class mx.VariableOptions
 ---@field shape? integer[] A hint for inference, with -1 for a dimension that is unknown.
 ---@field dtype? mx.Dtype
----@field stype? string
+---@field stype? mx.Stype|"undefined" The last has to be decided when the symbol is bound.
 ---@field init? string|table An initializer, or its name.
 ---@field lr_mult? number
 ---@field wd_mult? number

@@ -92,13 +92,25 @@ local function lay_out(cells, positions)
 end
 
 ---@param array mx.NDArray
+---@param is_traced boolean
+---@return string
+local function storage_note(array, is_traced)
+  if array.stype == "default" or is_traced then
+    return array.stype == "default" and "" or ", " .. array.stype
+  end
+  local count, item = core.num_stored(array), array.stype == "csr" and "element" or "row"
+  return (", %s with %d %s%s stored"):format(array.stype, count, item, count == 1 and "" or "s")
+end
+
+---@param array mx.NDArray
 ---@return string
 return function(array)
   if core.is_freed(array) then
     return "<NDArray, freed>"
   end
-  local footer = ("<NDArray %s %s %s>"):format(array.shape, array.dtype, array.ctx)
-  if core.is_stand_in(array) or core.is_tracing() then
+  local is_traced = core.is_stand_in(array) or core.is_tracing()
+  local footer = ("<NDArray %s %s %s%s>"):format(array.shape, array.dtype, array.ctx, storage_note(array, is_traced))
+  if is_traced then
     return "[traced]\n" .. footer
   elseif array.size == 0 then
     return "[]\n" .. footer

@@ -114,13 +114,34 @@ local function with_shape(array, shape)
   return #shape == array.ndim and array or operators.Reshape(array, shape)
 end
 
+---Ranges stay sparse, and as in MXNet so does one row of a csr matrix. Otherwise only what is chosen becomes dense.
+---@param array mx.NDArray
+---@param key integer|table
+---@param chosen mx.Selection
+---@return mx.NDArray
+local function get_sparse(array, key, chosen)
+  local begin, stop, step = chosen.begin, chosen.stop, chosen.step
+  local is_rows = type(key) ~= "table" or #key <= 1
+  local keeps_axes = #chosen.shape == array.ndim and
+  (array.ndim > 1 or type(key) == "table" and type(key[1]) ~= "number")
+  if array.stype == "csr" or is_rows then
+    local part = operators.slice(array, begin, stop, step)
+    return (keeps_axes or array.stype == "csr" and is_rows) and part or with_shape(part:tostype "default", chosen.shape)
+  end
+  local rows = operators.slice(array, { begin[1] }, { stop[1] }, { step[1] }):tostype "default"
+  begin[1], stop[1], step[1] = 0, "None", 1
+  return with_shape(operators.slice(rows, begin, stop, step), chosen.shape)
+end
+
 ---Consecutive elements come as a view, unless a gradient must flow back through them; others come as a copy.
 ---@param array mx.NDArray
 ---@param key integer|table
 ---@return mx.NDArray
 function index.get(array, key)
   local chosen = select_from(array.shape, key)
-  if array.ndim == 0 then
+  if array.stype ~= "default" then
+    return get_sparse(array, key, chosen)
+  elseif array.ndim == 0 then
     return operators.Reshape(array, chosen.shape, {})
   elseif chosen.first and array.size > 0 and not is_being_recorded(array) then
     return core.view(array, chosen.first, chosen.shape)
@@ -147,11 +168,14 @@ local function fit(value, array, chosen)
       core.raise(("assignment: cannot broadcast shape %s to (%s)"):format(shape, table.concat(target, ", ")))
     end
   end
+  value = value.stype == "default" and value or value:tostype "default"
   local fitted = core.view(value, 0, table.move(shape, math.max(1, #shape - #target + 1), #shape, 1, {}))
   fitted = fitted:as_in_context(array.ctx):astype(array.dtype, { copy = false })
   local like = core.empty("assignment", target, array.dtype, array.ctx)
   return core.view(fitted.size == like.size and fitted or operators.broadcast_like(fitted, like), 0, chosen.kept)
 end
+
+local function is_same_shape(a, b) return table.concat(a, " ") == table.concat(b, " ") end
 
 ---@param array mx.NDArray
 ---@param key integer|table
@@ -164,7 +188,12 @@ function index.set(array, key, value)
   end
   array = array.ndim == 0 and type(key) == "table" and #key == 0 and core.view(array, 0, { 1 }) or array
   local chosen = select_from(array.shape, key)
-  if type(value) == "number" or type(value) == "boolean" then
+  local fills_sparse = array.stype ~= "default" and chosen.first and is_same_shape(chosen.kept, array.shape)
+  if fills_sparse and value == 0 then
+    operators.zeros_like(array, { out = array })
+  elseif fills_sparse and core.is_array(value) and is_same_shape(value.shape, array.shape) and not is_being_recorded(value) then
+    operators._copyto(value, { out = array })
+  elseif type(value) == "number" or type(value) == "boolean" then
     local settings = { scalar = value, begin = chosen.begin, ["end"] = chosen.stop, step = chosen.step, out = array }
     operators._slice_assign_scalar(array, settings)
   else

@@ -6,6 +6,7 @@ local options = require "mx.options"
 local metatable, operators = core.array_metatable, core.operators
 
 ---@alias mx.Dtype "float32"|"float64"|"float16"|"bfloat16"|"int8"|"uint8"|"int32"|"int64"|"bool"
+---@alias mx.Stype "default"|"row_sparse"|"csr"
 ---@alias mx.Req "write"|"add"|"null"
 
 ---@class mx.Context
@@ -16,7 +17,10 @@ local metatable, operators = core.array_metatable, core.operators
 ---@field shape integer[]
 ---@field dtype mx.Dtype
 ---@field ctx mx.Context
----@field stype "default"
+---@field stype mx.Stype
+---@field data mx.NDArray Of a sparse array, a copy of what it stores.
+---@field indices mx.NDArray Likewise: the row, or for csr the column, of each item. They count from 0.
+---@field indptr mx.NDArray Of a csr matrix, how many elements come before each row, and last how many there are.
 ---@field size integer
 ---@field ndim integer
 ---@field T mx.NDArray The axes reversed.
@@ -68,7 +72,7 @@ function NDArray:copyto(target)
   if target == nil then
     core.raise "copyto: expected an array or a context, got nil"
   end
-  local into = core.is_array(target) and target or core.empty("copyto", self.shape, self.dtype, target)
+  local into = core.is_array(target) and target or core.empty("copyto", self.shape, self.dtype, target, self.stype)
   return operators._copyto(self, { out = into })
 end
 
@@ -78,14 +82,14 @@ function NDArray:as_in_context(ctx)
   return self.ctx == ctx and self or self:copyto(ctx)
 end
 
----@param stype "default"
+---A copy in a storage type.
+---@param stype mx.Stype
 ---@return mx.NDArray
 function NDArray:tostype(stype)
-  if stype ~= "default" then
-    core.raise(("tostype: only dense (\"default\") storage is supported, got '%s'"):format(tostring(stype)))
-  end
-  return self:copy()
+  return stype == "default" and self.stype == "default" and self:copy() or operators.cast_storage(self, stype)
 end
+
+NDArray.retain = operators._sparse_retain
 
 ---@return mx.NDArray view The same elements, with no history.
 function NDArray:detach()
@@ -93,15 +97,19 @@ function NDArray:detach()
 end
 
 ---Marks the array as a variable, with a gradient that starts at zero.
----@param req? mx.Req|{ grad_req: mx.Req }
-function NDArray:attach_grad(req)
+---@param req? mx.Req|{ grad_req: mx.Req?, stype: mx.Stype? }
+---@param stype? mx.Stype|{ stype: mx.Stype? } Of the gradient; the array's own by default.
+function NDArray:attach_grad(req, stype)
   if type(req) == "table" then
-    req = options.check("attach_grad", req, { "grad_req" }).grad_req
+    req, stype = options.check("attach_grad", req, { "grad_req", "stype" }).grad_req, req.stype
+  elseif type(stype) == "table" then
+    stype = options.check("attach_grad", stype, { "stype" }).stype
   end
   if core.is_tracing() and core.is_array(self) and not core.is_stand_in(self) then
-    return core.under(nil, NDArray.attach_grad, self, req) -- A real array's gradient must outlive the trace.
+    return core.under(nil, NDArray.attach_grad, self, req, stype) -- A real array's gradient must outlive the trace.
   end
-  core.mark(self, operators.zeros_like(self:detach()), req)
+  local grad = stype and core.empty("attach_grad", self.shape, self.dtype, self.ctx, stype)
+  core.mark(self, operators.zeros_like(self:detach(), grad and { out = grad }), req)
 end
 
 ---Sends the gradient of this array to every marked array that it was recorded from.
@@ -122,11 +130,19 @@ for _, name in ipairs { "astype", "copyto", "as_in_context", "tostype", "detach"
   end
 end
 
+local PARTS = {
+  default = {},
+  row_sparse = { data = true, indices = true },
+  csr = { data = true, indices = true, indptr = true },
+}
+
 metatable.__index = core.array_indexer(NDArray, function(array, key)
   if key == "T" then
     return operators.transpose(array)
   elseif type(key) ~= "string" then
     return require("mx.array.index").get(array, key)
+  elseif PARTS[array.stype][key] then
+    return core.sparse_part(array, key)
   end
   local names = options.sorted_keys(NDArray)
   table.move({ "shape", "dtype", "ctx", "stype", "size", "ndim", "grad" }, 1, 7, #names + 1, names)

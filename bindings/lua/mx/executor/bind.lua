@@ -24,7 +24,7 @@ local binding = {}
 
 ---@class mx.SimpleBindOptions: mx.ExecutorOptions
 ---@field type_dict? table<string, mx.Dtype> What nothing decides is float32.
----@field stype_dict? table<string, string>
+---@field stype_dict? table<string, mx.Stype> Gradients get the storage types that are inferred for them.
 ---@field shared_arg_names? string[] Arguments to take from `shared_exec`, with their gradients.
 ---@field shared_buffer? table<string, mx.NDArray> Memory for the other arguments, which is added to as needed.
 
@@ -132,7 +132,7 @@ end
 ---@param variable mx.Variable
 ---@return mx.NDArray
 local function zeros(variable)
-  return nd.zeros(variable.shape, { dtype = variable.dtype, ctx = variable.ctx })
+  return nd.zeros(variable.shape, { dtype = variable.dtype, ctx = variable.ctx, stype = variable.stype })
 end
 
 ---@param variable mx.Variable
@@ -142,10 +142,14 @@ local function share(variable, array)
   if array and (tostring(array.shape) ~= tostring(variable.shape) or array.dtype ~= variable.dtype) then
     local clash = "simple_bind: '%s' is %s %s here, so it cannot be shared with %s %s"
     core.raise(clash:format(variable.name, variable.dtype, variable.shape, array.dtype, array.shape))
+  elseif array and array.stype ~= variable.stype then
+    local clash = "simple_bind: '%s' has %s storage here, so it cannot be shared with %s storage"
+    core.raise(clash:format(variable.name, variable.stype, array.stype))
   end
   return array
 end
 
+---A sparse array has no bytes to lend: one of the very shape is shared whole.
 ---@param buffer table<string, mx.NDArray>?
 ---@param key string
 ---@param variable mx.Variable
@@ -153,11 +157,14 @@ end
 local function from_buffer(buffer, key, variable)
   local held = buffer and buffer[key]
   if held and held.size >= size_of(variable.shape) then
-    if held.dtype ~= variable.dtype then
-      core.raise(("simple_bind: expected shared_buffer['%s'] of dtype %s, got %s"):format(key, variable.dtype, held
-        .dtype))
+    for _, field in ipairs { "dtype", "stype" } do
+      if held[field] ~= variable[field] then
+        core.raise(("simple_bind: expected shared_buffer['%s'] of %s %s, got %s"):format(key, field, variable[field],
+          held[field]))
+      end
     end
-    return core.view(held, 0, variable.shape)
+    local can_lend = held.stype == "default" or tostring(held.shape) == tostring(variable.shape)
+    return can_lend and core.view(held, 0, variable.shape) or zeros(variable)
   elseif held then
     warn(("simple_bind: shared_buffer['%s'] is too small, and is replaced; bind the largest bucket first"):format(key))
   end
@@ -168,22 +175,50 @@ local function from_buffer(buffer, key, variable)
   return array
 end
 
+---As in MXNet, a buffer serves dense arrays and row_sparse arguments, and only dense gradients are shared.
 ---@param variable mx.Variable
----@param needs_grad boolean
+---@param grad_stype mx.Stype? Nil if it has no gradient.
 ---@param is_shared boolean
 ---@param settings mx.SimpleBindOptions
 ---@return mx.NDArray array
 ---@return mx.NDArray? grad
-local function allocate(variable, needs_grad, is_shared, settings)
-  local name, other = variable.name, settings.shared_exec
+local function allocate(variable, grad_stype, is_shared, settings)
+  local name, other, buffer = variable.name, settings.shared_exec, settings.shared_buffer
   if variable.is_aux then
     return other and share(variable, other.aux_dict[name]) or zeros(variable)
-  elseif is_shared then
-    local array = other and share(variable, other.arg_dict[name]) or zeros(variable)
-    return array, needs_grad and (other and other.grad_dict[name] or zeros(variable)) or nil
   end
-  local buffer = settings.shared_buffer
-  return from_buffer(buffer, name, variable), needs_grad and from_buffer(buffer, "grad of " .. name, variable) or nil
+  local array = is_shared and (other and share(variable, other.arg_dict[name]) or zeros(variable))
+      or from_buffer(variable.stype ~= "csr" and buffer or nil, name, variable)
+  local grad = setmetatable({ stype = grad_stype }, { __index = variable })
+  if grad_stype ~= "default" then
+    return array, grad_stype and zeros(grad)
+  end
+  return array,
+      is_shared and (other and other.grad_dict[name] or zeros(grad)) or from_buffer(buffer, "grad of " .. name, grad)
+end
+
+---Differentiating takes time, so it is done here only if something could be sparse.
+---@param who string
+---@param flat userdata|table With all that is known of its variables.
+---@param reqs mx.Req[]
+---@return table<integer, mx.Stype> stypes By variable, for those that have gradients.
+local function infer_gradient_storage(who, flat, reqs)
+  local stypes, heads, next_head = {}, {}, #flat:heads() + 1
+  if flat:infer_storage(who) then
+    local whole <close> = flat:copy()
+    whole:order_mutation(who)
+    whole:gradient(who, reqs)
+    whole:infer_shapes(who)
+    whole:infer_types(who, false, true)
+    whole:infer_storage(who)
+    heads = whole:heads()
+  end
+  for i, req in ipairs(reqs) do
+    if req ~= "null" then
+      stypes[i], next_head = heads[next_head] and heads[next_head].stype or "default", next_head + 1
+    end
+  end
+  return stypes
 end
 
 ---@param symbol mx.Symbol
@@ -194,14 +229,10 @@ end
 function binding.simple_bind(symbol, ctx, shapes, settings)
   local who = "simple_bind"
   settings = check_settings(who, settings, SIMPLE_BIND)
-  for name, stype in pairs(settings.stype_dict or {}) do
-    if stype ~= "default" then
-      core.raise(("%s: executors take dense arrays only, got %s for '%s'"):format(who, stype, name))
-    end
-  end
   local flat <close> = flatten(symbol)
   variables.declare(who, flat, "shape", shapes)
   variables.declare(who, flat, "dtype", settings.type_dict)
+  variables.declare_storage(who, flat, settings.stype_dict)
   flat:infer_shapes(who)
   flat:infer_types(who, false, true)
   flat:place(who, ctx, settings.group2ctx)
@@ -211,8 +242,9 @@ function binding.simple_bind(symbol, ctx, shapes, settings)
     is_shared[name] = true
   end
   local given = { arrays = {}, grads = {}, reqs = gradient.requests(who, flat, settings.grad_req) }
+  local grad_stypes = infer_gradient_storage(who, flat, given.reqs)
   for i, variable in ipairs((select(3, variables.of(flat)))) do
-    given.arrays[i], given.grads[i] = allocate(variable, given.reqs[i] ~= "null", is_shared[variable.name], settings)
+    given.arrays[i], given.grads[i] = allocate(variable, grad_stypes[i], is_shared[variable.name], settings)
   end
   return create(who, symbol, ctx, settings, given)
 end
@@ -224,6 +256,8 @@ end
 local function resize(array, variable, allows_growth)
   if tostring(array.shape) == tostring(variable.shape) then
     return array
+  elseif array.stype ~= "default" then
+    return nd.zeros(variable.shape, { dtype = array.dtype, ctx = array.ctx, stype = array.stype })
   elseif size_of(variable.shape) <= array.size then
     return core.view(array, 0, variable.shape)
   elseif not allows_growth then

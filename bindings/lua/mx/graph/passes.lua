@@ -19,7 +19,7 @@ local function define(name, known, run)
 end
 
 ---@param graph mx.Graph
----@param field "shape"|"dtype"|"ctx"
+---@param field "shape"|"dtype"|"stype"|"ctx"
 ---@return table<string, any> known By the name of the value.
 local function by_value(graph, field)
   local known = {}
@@ -34,7 +34,7 @@ end
 ---After a pass that changes the nodes, what described the old ones no longer holds.
 ---@param graph mx.Graph
 local function forget_descriptions(graph)
-  for _, key in ipairs { "shapes", "dtypes", "contexts", "memory_plan", "json", "ir" } do
+  for _, key in ipairs { "shapes", "dtypes", "stypes", "storage_plan", "contexts", "memory_plan", "json", "ir" } do
     graph.attrs[key] = nil
   end
 end
@@ -62,6 +62,12 @@ define("InferType", { "dtypes", "partial" }, function(graph, settings, who)
   variables.declare(who, graph.flat, "dtype", settings.dtypes)
   graph.flat:infer_types(who, settings.partial)
   graph.attrs.dtypes = by_value(graph, "dtype")
+end)
+
+define("InferStorageType", { "stypes", "strict" }, function(graph, settings, who)
+  variables.declare_storage(who, graph.flat, settings.stypes, settings.strict)
+  graph.flat:infer_storage(who)
+  graph.attrs.stypes, graph.attrs.storage_plan = by_value(graph, "stype"), printing.storage_plan(graph.flat)
 end)
 
 define("OrderMutation", {}, function(graph, _, who)
@@ -92,6 +98,7 @@ local function complete(flat, who)
   flat:infer_shapes(who)
   flat:infer_types(who, false, true)
   flat:place(who)
+  flat:infer_storage(who)
 end
 
 define("PlanMemory", { "reuse_memory" }, function(graph, settings, who)

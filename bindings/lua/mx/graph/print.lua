@@ -12,8 +12,10 @@ end
 ---@param value mx.Value
 ---@return string text Such as "float32 (2, 3)", with as much as is known.
 local function type_text(value)
-  return (value.dtype or "") ..
-      (value.dtype and value.shape and " " or "") .. (value.shape and shape_text(value.shape) or "")
+  local words = { value.stype ~= "default" and value.stype or nil }
+  words[#words + 1] = value.dtype
+  words[#words + 1] = value.shape and shape_text(value.shape)
+  return table.concat(words, " ")
 end
 
 ---@param nodes mx.Node[]
@@ -48,7 +50,7 @@ end
 local function annotation(node)
   local types = {}
   for _, output in ipairs(node.outputs) do
-    types[#types + 1] = (output.shape or output.dtype) and type_text(output) or nil
+    types[#types + 1] = (output.shape or output.dtype or output.stype ~= "default") and type_text(output) or nil
   end
   return (types[1] and " : " .. table.concat(types, ", ") or "") .. (node.ctx and " on " .. tostring(node.ctx) or "")
 end
@@ -72,7 +74,7 @@ function printing.ir(flat)
 end
 
 ---@class mx.PlannedValue: mx.Value
----@field place "arena"|"array"|"view" An array is an output's or a gradient's.
+---@field place "arena"|"array"|"view"|"sparse" An array is an output's or a gradient's. A sparse value is not planned.
 ---@field bytes integer
 ---@field offset integer? In its context's part of the arena.
 
@@ -105,26 +107,27 @@ function printing.memory_plan(plan)
 end
 
 ---@class mx.StoragePlan
----@field [integer] { name: string, op: string, stype: string, dispatch: string }
+---@field [integer] { name: string, op: string, stype: mx.Stype, inputs: mx.Stype[], dispatch: string }
 local StoragePlan = { __name = "mx.StoragePlan" }
 
 function StoragePlan:__tostring()
   local row = "%-8s %-10s %s"
   local lines = { row:format("dispatch", "storage", "node") }
   for _, node in ipairs(self) do
-    lines[#lines + 1] = row:format(node.dispatch, node.stype, ("%s (%s)"):format(node.name, node.op))
+    local reads = node.dispatch ~= "dense" and node.inputs[1] and " of " .. table.concat(node.inputs, ", ") or ""
+    lines[#lines + 1] = row:format(node.dispatch, node.stype, ("%s (%s)%s"):format(node.name, node.op, reads))
   end
   return table.concat(lines, "\n")
 end
 
----Executors hold dense arrays only, so every node runs its dense kernel.
 ---@param flat userdata|table
 ---@return mx.StoragePlan
 function printing.storage_plan(flat)
   local plan = setmetatable({}, StoragePlan)
   for _, node in ipairs(flat:nodes()) do
-    plan[#plan + 1] = node.op ~= "null" and { name = node.name, op = node.op, stype = "default", dispatch = "dense" } or
-        nil
+    local entry = { name = node.name, op = node.op, stype = node.outputs[1].stype, inputs = {}, dispatch = node.dispatch }
+    for i, input in ipairs(node.inputs) do entry.inputs[i] = input.stype end
+    plan[#plan + 1] = node.op ~= "null" and entry or nil
   end
   return plan
 end

@@ -52,7 +52,8 @@ local EMBEDDING = {
 function Embedding:init(...)
   self:_configure(EMBEDDING, ...)
   local shape = { self.input_dim, self.output_dim }
-  self.weight = Parameter { shape = shape, dtype = self.dtype, init = self.weight_initializer }
+  local grad_stype = self.sparse_grad and "row_sparse" or "default"
+  self.weight = Parameter { shape = shape, dtype = self.dtype, init = self.weight_initializer, grad_stype = grad_stype }
 end
 
 function Embedding:forward(x)

@@ -14,6 +14,7 @@ local trace = require "mx.trace"
 ---@field shape integer[]|false -1 stands for a length that is not known yet, and false for a whole shape.
 ---@field dtype string
 ---@field grad_req "write"|"add"|"null" May be assigned: "null" freezes the parameter.
+---@field grad_stype mx.Stype Of the gradient on the CPU. On a GPU it is dense.
 ---@field lr_mult number
 ---@field wd_mult number
 ---@field deferred boolean Whether the shape is still incomplete.
@@ -43,6 +44,7 @@ local SIGNATURE = {
   { "init", init._kind, false },
   { "allow_deferred_init", arguments.boolean, true },
   { "differentiable", arguments.boolean, true },
+  { "grad_stype", arguments.one_of("default", "row_sparse", "csr"), "default" },
 }
 
 local INITIALIZE = {
@@ -64,16 +66,18 @@ function Parameter:init(...)
   self.shape = o.shape and table.move(o.shape, 1, #o.shape, 1, {})
   self.deferred = is_incomplete(self.shape)
   self._initializer, self._differentiable = o.init and init.create(o.init), o.differentiable
-  self._copies, self.grad_req = false, o.grad_req
+  self._copies, self.grad_stype, self.grad_req = false, o.grad_stype, o.grad_req
 end
 
 function Parameter:_label() return self.name and ("parameter '%s'"):format(self.name) or "a parameter" end
+
+function Parameter:_grad_stype_on(ctx) return ctx.device_type == "cpu" and self.grad_stype or "default" end
 
 ---Takes an array as the parameter's own, and gives it a gradient.
 ---@param array mx.NDArray
 function Parameter:_adopt(array)
   if self._data then trace.invalidate() end
-  if self._grad_req ~= "null" then array:attach_grad(self._grad_req) end
+  if self._grad_req ~= "null" then array:attach_grad(self._grad_req, self:_grad_stype_on(array.ctx)) end
   self._data, self._grad, self._pending = array, array.grad, nil
   self.shape, self.dtype, self.deferred = array.shape, array.dtype, false
   if self._copies then replicas.rebuild(self) end

@@ -116,6 +116,10 @@ function Optimizer:_formula() return self.__name end
 ---@return boolean
 function Optimizer:_wants_master() return true end -- luacheck: no self
 
+---Whether the formula is given a row_sparse gradient as it is, and leaves the other rows alone.
+---@return boolean
+function Optimizer:_is_lazy() return false end -- luacheck: no self
+
 ---@param _ mx.OptimizerState
 ---@return boolean
 function Optimizer:_has_outgrown(_) return false end -- luacheck: no self
@@ -216,6 +220,9 @@ function Optimizer:_update(parameters, batch_size)
     local parameter = parameters[i]
     local state, weight, grad = self._states[parameter], parameter._data, parameter._grad
     if not state or state.weight ~= weight or self:_has_outgrown(state) then state = prepare_state(self, parameter) end
+    if grad.stype ~= "default" and not (grad.stype == "row_sparse" and self:_is_lazy()) then
+      grad = grad:tostype "default"
+    end
     local master = state.master
     if master then -- Where somebody else has changed the weight, that wins.
       write_where(master:astype(weight.dtype):ne(weight), master, weight:astype "float32")

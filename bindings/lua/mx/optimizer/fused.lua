@@ -11,6 +11,11 @@ function Fused:_formula() return (self:_rule()) end
 
 function Fused:_wants_master() return self.multi_precision end
 
+function Fused:_is_lazy()
+  local operator = self:_rule()
+  return self.lazy_update or operator == "_step_adagrad" or operator == "_step_ftrl"
+end
+
 function Fused:_has_outgrown(state) return #state < select(2, self:_rule()) end
 
 function Fused:_coefficients()

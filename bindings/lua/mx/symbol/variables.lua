@@ -8,6 +8,7 @@ local options = require "mx.options"
 ---@field output integer
 ---@field shape integer[]? With -1 for a dimension that is unknown.
 ---@field dtype mx.Dtype?
+---@field stype mx.Stype
 ---@field ctx mx.Context?
 
 ---@class mx.Variable: mx.Value
@@ -96,10 +97,10 @@ function variables.arrange(who, what, list, given, extra)
   return arranged
 end
 
----Tells a graph some shapes or dtypes: a list goes by argument, and names reach auxiliary states too.
+---Tells a graph some shapes, dtypes or storage types: a list goes by argument, and names reach auxiliary states too.
 ---@param who string
 ---@param flat userdata|table
----@param field "shape"|"dtype"
+---@param field "shape"|"dtype"|"stype"
 ---@param given table?
 function variables.declare(who, flat, field, given)
   if given == nil then
@@ -110,8 +111,32 @@ function variables.declare(who, flat, field, given)
   for position, value in pairs(variables.arrange(who, "argument", arguments, given)) do
     local variable = arguments[position]
     local place = ("%s: '%s'"):format(who, variable.name)
-    flat:declare(variable.node, place, field == "shape" and value or nil, field == "dtype" and value or nil)
+    local declared = { [field] = value }
+    flat:declare(variable.node, place, declared.shape, declared.dtype, declared.stype)
   end
+end
+
+local STYPES_BY_CODE = { ["0"] = "default", ["1"] = "row_sparse", ["2"] = "csr" }
+
+---Gives each variable the storage type that is named for it, or else that of its own `stype`, or else dense storage.
+---@param who string
+---@param flat userdata|table
+---@param given table?
+---@param is_strict boolean? A variable that nothing decides is an error, as one marked as undefined always is.
+function variables.declare_storage(who, flat, given, is_strict)
+  local arguments, states = variables.of(flat)
+  table.move(states, 1, #states, #arguments + 1, arguments)
+  local stypes, undecided = variables.arrange(who, "argument", arguments, given), {}
+  for position, variable in ipairs(arguments) do
+    local code = variable.attrs.__storage_type__
+    stypes[position] = stypes[position] or STYPES_BY_CODE[code] or variable.stype ~= "default" and variable.stype or nil
+    if not stypes[position] and (code or is_strict) then undecided[#undecided + 1] = variable.name end
+  end
+  if undecided[1] then
+    local names = table.concat(undecided, "', '", 1, math.min(#undecided, 10))
+    core.raise(("%s: nothing decides the storage type of '%s'%s"):format(who, names, #undecided > 10 and ", ..." or ""))
+  end
+  if next(stypes) then variables.declare(who, flat, "stype", stypes) end
 end
 
 return variables
