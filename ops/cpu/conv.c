@@ -7,7 +7,7 @@
 
 /* Fastest first. The last suits everything. */
 static const mx_conv_method *const methods[] = {
-    &mx_conv_pointwise, &mx_conv_winograd, &mx_conv_direct,
+    &mx_conv_pointwise, &mx_conv_winograd, &mx_conv_direct, &mx_conv_depthwise,
 #ifdef MX_HAVE_ONEDNN
     &mx_conv_onednn,
 #endif

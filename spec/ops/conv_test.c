@@ -208,6 +208,15 @@ TEST(direct_matches_float64) {
     check_rounds(&mx_conv_direct, sparse_strides, 30);
 }
 
+static mx_conv one_filter_a_channel(void) {
+    mx_conv conv = conv_of(between(1, 3), 16 * between(1, 9), 1, 1);
+    conv.pass = MX_CONV_FORWARD;
+    for (int64_t i = between(1, 2); i < MX_CONV_AXES; i++) conv.axes[i] = any_axis(14);
+    return conv;
+}
+
+TEST(depthwise_matches_float64) { check_rounds(&mx_conv_depthwise, one_filter_a_channel, 40); }
+
 TEST(winograd_matches_float64) { check_rounds(&mx_conv_winograd, three_by_three, 80); }
 
 static mx_conv square(int64_t batch, int64_t channels, int64_t side, int64_t kernel, int64_t stride) {
