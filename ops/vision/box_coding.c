@@ -91,7 +91,8 @@ static mx_status decode_cpu(const mx_call *call) {
 
 MX_OP(box_decode) = {
     .name = "_contrib_box_decode",
-    .doc = "Applies offsets of shape (batch, n, 4) to anchors of shape (1, n, 4), giving left, top, right and bottom.",
+    .doc = "Applies offsets of shape (batch, n, 4) to anchors of shape (1, n, 4), giving left, top, right and bottom. "
+           "As in MXNet, the gradient is zero.",
     MX_SCHEMA(decode_attrs, decode_schema),
     .inputs = {"data", "anchors"},
     .infer_shape = decode_shape,

@@ -44,7 +44,7 @@ static mx_status iou_cpu(const mx_call *call) {
 MX_OP(box_iou) = {
     .name = "_contrib_box_iou",
     .doc = "The intersection over union of every box of `lhs` with every box of `rhs`. The last axis of each holds the "
-           "coordinates, and the result has their other axes.",
+           "coordinates, and the result has their other axes. As in MXNet, the gradient is zero.",
     MX_SCHEMA(iou_attrs, iou_schema),
     .inputs = {"lhs", "rhs"},
     .infer_shape = iou_shape,

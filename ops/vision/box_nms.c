@@ -154,7 +154,7 @@ MX_OP(box_nms) = {
         "place at the end.",
     MX_SCHEMA(nms_attrs, nms_schema),
     .inputs = {"data"},
-    .outputs = {"output", "sources"},
+    .outputs = {"output0", "output1"},
     .num_visible = mx_just_one,
     .raw_outputs = MX_AT(SOURCES),
     .infer_shape = nms_shape,

@@ -178,7 +178,7 @@ extern const mx_op mx_op_backward_roi_max, mx_op_backward_roi_align, mx_op_backw
 
 #define REGIONS                                                                                                     \
     " A row of `rois` is an image's number, left, top, right and bottom; one that is not finite or names no image " \
-    "gives zeros."
+    "gives zeros. The gradient of `rois` is zero."
 
 MX_OP(roi_max) = {
     .name = "ROIPooling",
