@@ -56,12 +56,13 @@ describe("#vision: sampling", function()
   it("reads zero far from the image, and NaN at NaN", function()
     local expected = { { { { NAN, 0, 0, 0, 0, 0, 0 } } } }
     local points, x = nd.array({ { { WILD }, { WILD } } }), nd.ones({ 1, 1, 2, 7 })
+    local mask = nd.ones({ 1, 1, 1, 7 })
     local weight, window = nd.ones({ 1, 1, 1, 1 }),
         { kernel = { 1, 1 }, stride = { 2, 1 }, num_filter = 1, no_bias = true }
     for _, sample in ipairs({
       function() return nd.BilinearSampler(x, points) end,
       function() return nd.contrib.DeformableConvolution(x, points, weight, window) end,
-      function() return nd.contrib.ModulatedDeformableConvolution(x, points, nd.ones({ 1, 1, 1, 7 }), weight, window) end,
+      function() return nd.contrib.ModulatedDeformableConvolution(x, points, mask, weight, window) end,
     }) do
       points:attach_grad()
       assert.close(expected, backward_through(x, sample))
