@@ -18,5 +18,5 @@ mx_embed_text(mx_emulator emulator_prelude thread.h builtins.cuh ${ndarray}/core
               ${ndarray}/cuda/prelude.cuh)
 
 add_executable(check_spills check_spills.c)
-target_link_libraries(check_spills PRIVATE mx_ndarray)
+target_link_libraries(check_spills PRIVATE mx_ndarray m)
 add_dependencies(check_spills mx_cuda)

@@ -234,6 +234,6 @@ const mx_gpu *mx_gpu_module_open(int table_version, const mx_gpu_host *host) {
     static const mx_gpu table = {
         true,    count_devices, version,       properties,  allocate,        deallocate, copy,    copy_across,
         fill,    synchronize,   take_fault,    record,      seconds_between, free_event, compile, launch,
-        prepare, run,           begin_capture, end_capture, replay,          free_graph};
+        prepare, run,           begin_capture, end_capture, replay,          free_graph, NULL};
     return table_version == MX_GPU_TABLE_VERSION && mx_cuda_serve(host) ? &table : NULL;
 }
