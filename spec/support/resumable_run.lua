@@ -17,13 +17,15 @@ local net = nn.Sequential { nn.Conv2D(4, 3), nn.BatchNorm(), nn.Activation "relu
 local save, saves = nd.save, 0
 function nd.save(...)
   saves = saves + 1
-  if moment == "save" and saves == tonumber(number) then assert(os.execute "prlimit --pid $PPID --fsize=999 --core=0") end
+  if moment == "save" and saves == tonumber(number) then
+    assert(os.execute "prlimit --pid $PPID --fsize=999 --core=0")
+  end
   save(...)
 end
 
 if moment == "sight" then -- As soon as a temporary file is seen.
-  local watch = "while kill -0 $PPID; do for f in '%s'/.mx-*; do test -e \"$f\" && kill -KILL $PPID && exit; done; done &"
-  os.execute(("exec 2>/dev/null; " .. watch):format(folder))
+  local look = ('for f in %q/.mx-*; do test -e "$f" && kill -KILL $PPID && exit; done'):format(folder)
+  os.execute(("while kill -0 $PPID; do %s; done 2>/dev/null &"):format(look))
 end
 
 local judged = 0

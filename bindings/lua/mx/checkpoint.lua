@@ -50,7 +50,7 @@ local function encode(value, place, arrays, depth)
   elseif depth == MAX_DEPTH then
     errors.raise("checkpoint.save: tables may nest %d deep, and not in a cycle", MAX_DEPTH)
   end
-  local node = {}
+  local node = {} ---@type table<string, any>
   for key, item in pairs(value) do
     local group = type(key) == "string" and "fields" or math.type(key) == "integer" and "items"
     if not group then errors.raise("checkpoint.save: '%s' has a key that is %s", place, errors.show(key)) end
@@ -86,7 +86,9 @@ KINDS.network = {
 }
 
 KINDS.trainer = {
-  pack = function(trainer) return { learning_rate = trainer.optimizer.learning_rate, states = states.pack(trainer) } end,
+  pack = function(trainer)
+    return { learning_rate = trainer.optimizer.learning_rate, states = states.pack(trainer) }
+  end,
   prepare = function(trainer, saved, expect)
     expect(type(saved.learning_rate) == "number" and type(saved.states) == "table", "is damaged")
     local restore = states.unpack(trainer, saved.states, expect)

@@ -19,7 +19,7 @@ local function flag(name, default) return { name, arguments.boolean, default } e
 
 ---@class mx.Loss: nn.Block
 local Loss = Block:extend "Loss"
-Loss._signature = { WEIGHT, BATCH_AXIS }
+Loss._signature, Loss.batch_axis = { WEIGHT, BATCH_AXIS }, 0
 loss.Loss = Loss
 
 function Loss:init(...) self:_configure(self._signature, ...) end
@@ -204,11 +204,13 @@ loss.CTCLoss = define("CTCLoss", {
   }
   inputs[3] = pred_lengths
   inputs[#inputs + 1] = label_lengths
-  local uses = { use_data_lengths = pred_lengths ~= nil, use_label_lengths = label_lengths ~= nil, blank_label = "last" }
-  local each = nd.CTCLoss(inputs, uses)
+  local each = nd.CTCLoss(inputs, {
+    use_data_lengths = pred_lengths ~= nil,
+    use_label_lengths = label_lengths ~= nil,
+    blank_label = "last",
+  })
   return self:_per_sample(each, sample_weight and like(self, sample_weight, each))
 end)
-loss.CTCLoss.batch_axis = 0
 
 ---`loss(a, b)` draws each row of `a` to the same row of `b`, and pushes it from the others.
 loss.SDMLLoss = define("SDMLLoss", {
@@ -221,7 +223,8 @@ loss.SDMLLoss = define("SDMLLoss", {
   local distances = (a:expand_dims(1) - like(self, b, a):expand_dims(0)):square():sum { axis = 2 }
   local same = nd.eye(shape[1], { dtype = a.dtype, ctx = a.ctx })
   local label = same * (1 - smoothing) + (1 - same) * (smoothing / (shape[1] - 1))
-  return self:_per_sample(label * ((label + 1e-12):log() - (-distances):log_softmax { axis = 1 }), nil, nd.sum)
+  local each = label * ((label + 1e-12):log() - nd.log_softmax(-distances, { axis = 1 }))
+  return self:_per_sample(each, nil, nd.sum)
 end)
 
 return loss

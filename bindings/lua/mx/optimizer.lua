@@ -132,10 +132,18 @@ end
 ---@param name string
 ---@param signature mx.Argument[]
 ---@return any
-local function compose(name, signature) return optimizer.register(Optimizer:extend(name, { _signature = signature })) end
+local function compose(name, signature)
+  return optimizer.register(Optimizer:extend(name, { _signature = signature }))
+end
 
 ---Adam with Nesterov's momentum, which warms up.
-optimizer.Nadam = compose("Nadam", { rate(0.001), BETA1, BETA2, EPSILON, { "schedule_decay", arguments.amount, 0.004 } })
+optimizer.Nadam = compose("Nadam", {
+  rate(0.001),
+  BETA1,
+  BETA2,
+  EPSILON,
+  { "schedule_decay", arguments.amount, 0.004 },
+})
 
 ---The two moments, and the product of the momenta so far.
 function optimizer.Nadam.create_state(_, _, weight)
@@ -160,7 +168,8 @@ end
 optimizer.SGLD = compose("SGLD", { rate(0.01) })
 
 function optimizer.SGLD:update(index, weight, grad)
-  local lr, noise = self:get_lr(index), nd.random.normal { shape = weight.shape, dtype = weight.dtype, ctx = weight.ctx }
+  local lr = self:get_lr(index)
+  local noise = nd.random.normal { shape = weight.shape, dtype = weight.dtype, ctx = weight.ctx }
   weight[{}] = weight - lr / 2 * (grad + self:get_wd(index) * weight) + lr:sqrt() * noise
 end
 

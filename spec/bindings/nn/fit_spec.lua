@@ -157,9 +157,10 @@ end)
 describe("mx.checkpoint", function()
   it("keeps plain data exactly, and the random state", function()
     local scratch <close> = shell.scratch()
-    local data = { 1, 1.0, math.mininteger, 0.1 + 0.2, -math.huge, "\xff\0", "é", false, {}, [20] = 1, ["1"] = { a = 2 } }
+    local data = { 1, 1.0, math.mininteger, 0.1 + 0.2, -math.huge, "\xff\0", "é", false, {} }
+    data[20], data["1"] = 1, { a = 2 }
     for _, path in ipairs { scratch "run", scratch "run.safetensors" } do
-      mx.checkpoint.save(path, { data = data, nan = 0 / 0, manifest = nd.array({ 7 }, { dtype = "int8" }), off = false })
+      mx.checkpoint.save(path, { data = data, nan = 0 / 0, manifest = nd.array { 7 }, off = false })
       local drawn = nd.random.uniform { shape = { 3 } }:totable()
       local loaded = mx.checkpoint.load(path)
       assert.same({ data, 7, false }, { loaded.data, loaded.manifest:item(), loaded.off })

@@ -107,6 +107,7 @@ function Run:is_over()
 end
 
 function Run:measure(losses, preds, labels)
+  if losses.size == 0 then return end -- One rank's part of a short batch.
   self.loss:update(nil, losses)
   if preds then self.metrics:update(labels, preds) end
 end
@@ -115,7 +116,7 @@ end
 function Run:collect(row, prefix)
   local kv = self.settings.kvstore
   for _, each in ipairs { self.loss, table.unpack(self.metrics.metrics) } do
-    if kv.num_workers > 1 and not self:is_signalled() then each:allreduce(kv) end
+    if kv.num_workers > 1 then each:allreduce(kv) end
     row[prefix .. each.name] = select(2, each:get())
     each:reset()
   end
@@ -183,13 +184,13 @@ end
 function Run:validate(row)
   local source, is_whole = self.validation, false
   core.with_seed(0, function()
-    source:open()
+    local _ <close> = source:open()
     while not (is_whole or self:is_signalled()) do
       local parts = source:next()
       if parts then self:measure(self.learner:judge(parts)) else is_whole = true end
     end
   end)
-  self:collect(row, "val_")
+  if is_whole then self:collect(row, "val_") end
   return is_whole
 end
 
@@ -231,7 +232,7 @@ end
 function Run:epoch()
   local progress, data, is_whole = self.progress, self.data, true
   local number = #progress.history + 1
-  if not progress.row then data:open() end
+  local _ <close> = not progress.row and data:open()
   local label = ("epoch %d/%d"):format(number, self.settings.epochs)
   local bar <close> = self.is_shown and not progress.row and Bar(data.length, label, "batches", { done = data.done })
   if not progress.row then
@@ -242,8 +243,12 @@ function Run:epoch()
     progress.row = self:collect({ epoch = number, step = progress.step }, "")
     progress.row.learning_rate = self.learner.trainer.learning_rate
   end
-  local is_judged = not self.validation or self:validate(progress.row)
-  if is_judged then self:finish_epoch(progress.row, bar) end
+  if not self.validation or self:validate(progress.row) then
+    self:finish_epoch(progress.row, bar)
+  else -- The next run validates from the start.
+    self.loss:reset()
+    self.metrics:reset()
+  end
   if is_whole then self:save() end
   return is_whole and not self:is_signalled()
 end

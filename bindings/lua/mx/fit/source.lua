@@ -34,23 +34,39 @@ function Source:init(name, data, settings)
   self.length, self.done = 0, 0
 end
 
+local function start_loader(self)
+  local iterate, _, _, closer = self._data:batches()
+  self._next, self._closer = iterate, closer
+end
+
 -- A loader that keeps no state is started as it was the first time, and read up to where it stopped.
 local function replay(self)
   local seed, number = core.random_position(table.unpack(self._began_at))
-  local iterate = self._data:batches()
-  for _ = 1, self.done do iterate() end
+  start_loader(self)
+  for _ = 1, self.done do self._next() end
   core.random_position(seed, number)
-  return iterate
+end
+
+---Stops a loader's threads, as the end of a `for` loop would.
+function Source:__close()
+  local _ <close> = self._closer
+  self._next, self._closer = nil, nil
 end
 
 ---Begins an epoch, or goes on with the one that `load_state` left unfinished.
+---@return mx.fit.Source self To be closed.
 function Source:open()
   local data = self._data
   if self.done == 0 then
     self.length, self._began_at = self._fixed_length or #data, { core.random_position() }
     if self.length == 0 then errors.raise("fit: '%s' has no batches", self._name) end
   end
-  if self._is_loader then self._next = (self._keeps_state or self.done == 0) and data:batches() or replay(self) end
+  if self._is_loader and (self._keeps_state or self.done == 0) then
+    start_loader(self)
+  elseif self._is_loader then
+    replay(self)
+  end
+  return self
 end
 
 ---@return any[]? parts Packed; nil at the end of the epoch.

@@ -15,7 +15,7 @@ local function argument_like(input)
 end
 
 ---@param block nn.Block
----@param inputs table Packed: `{shape, dtype, ctx}` for an array, `{list}` for several, and `{value}` for anything else.
+---@param inputs table Packed: `{shape, dtype, ctx}` for an array, `{list}` for several, and otherwise `{value}`.
 ---@return mx.Symbol symbol, table[] ports For each variable, its name, and its array or its number among the arguments.
 local function trace_inference(block, inputs)
   local recorder <close> = core.new_trace()

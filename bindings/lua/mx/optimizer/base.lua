@@ -51,7 +51,8 @@ local function signature_of(defaults)
 end
 
 function Optimizer:init(...)
-  local given = arguments.assign(self, arguments.join(self._signature or signature_of(self.defaults or {}), COMMON), ...)
+  local own = self._signature or signature_of(self.defaults or {})
+  local given = arguments.assign(self, arguments.join(own, COMMON), ...)
   if given.learning_rate and LRScheduler:has_instance(self.lr_scheduler) then
     self.lr_scheduler.base_lr = given.learning_rate
   end
@@ -131,7 +132,8 @@ local function is_narrow(weight) return weight.dtype == "float16" or weight.dtyp
 
 -- States follow their weight when it is cast or moved, and take over the values of those that were loaded.
 local function prepare_state(self, parameter)
-  local weight, state = parameter._data, self._states[parameter] or { count = self.begin_num_update }
+  local weight = parameter._data
+  local state = self._states[parameter] or { count = self.begin_num_update } ---@type mx.OptimizerState
   if not state.index then state.index, self._num_states = self._num_states + 1, self._num_states + 1 end
   trace.once(function()
     local master = is_narrow(weight) and self:_wants_master() and weight:astype "float32" or nil
@@ -175,7 +177,7 @@ local function settings_for(self, parameters, states, batch_size)
   return settings
 end
 
--- Folds the clipping into rescale_grad, which saves a pass over the gradients. A norm that is not finite skips the step.
+-- Folds the clipping into rescale_grad, which saves a pass. A norm that is not finite skips the step.
 local function clip_by_norm(self, settings, parameters)
   local grads, rescale = {}, settings[RESCALE_GRAD]
   for i, parameter in ipairs(parameters) do grads[i] = parameter._grad end
@@ -218,7 +220,7 @@ function Optimizer:_update(parameters, batch_size)
   local weights, grads, states = {}, {}, {}
   for i = 1, #parameters do
     local parameter = parameters[i]
-    local state, weight, grad = self._states[parameter], parameter._data, parameter._grad
+    local state, weight, grad = self._states[parameter], assert(parameter._data), assert(parameter._grad)
     if not state or state.weight ~= weight or self:_has_outgrown(state) then state = prepare_state(self, parameter) end
     if grad.stype ~= "default" and not (grad.stype == "row_sparse" and self:_is_lazy()) then
       grad = grad:tostype "default"
@@ -262,7 +264,7 @@ function Optimizer:_restore(saved, num_update)
   for parameter, state in pairs(self._states) do
     local source = saved[parameter]
     if not source then
-      local made = self:create_state(state.index, state.master or parameter._data)
+      local made = self:create_state(state.index, state.master or assert(parameter._data))
       source = type(made) == "table" and table.move(made, 1, #made, 1, {}) or { made }
     end
     for k, array in ipairs(state) do array[{}] = source[k] and source[k]:as_in_context(array.ctx) or 0 end

@@ -38,7 +38,8 @@ Cell.BEGIN_STATE = {
 ---@return mx.NDArray[]
 function Cell:begin_state(...)
   local o, states = arguments.read("begin_state", Cell.BEGIN_STATE, ...), {}
-  local _, weight = pairs(self:collect_params())()
+  local weight
+  for _, parameter in pairs(self:collect_params()) do weight = weight or parameter end
   local placement = { ctx = o.ctx or weight and weight:_context() or nil, dtype = o.dtype or weight and weight.dtype }
   for i, info in ipairs(self:state_info(o.batch_size)) do states[i] = (o.func or nd.zeros)(info.shape, placement) end
   return states

@@ -72,7 +72,8 @@ function Bidirectional.forward() errors.raise "a bidirectional cell cannot take 
 local function reversed(steps, valid_length)
   local list = {}
   if valid_length then
-    return Cell.split_steps(nd.SequenceReverse(nd.stack(steps), valid_length, { use_sequence_length = true }), #steps, 0)
+    local sequence = nd.SequenceReverse(nd.stack(steps), valid_length, { use_sequence_length = true })
+    return Cell.split_steps(sequence, #steps, 0)
   end
   for t = 1, #steps do list[t] = steps[#steps + 1 - t] end
   return list
@@ -92,9 +93,9 @@ end
 ---Dropout between the cells of a stack.
 ---@class nn.DropoutCell: nn.RecurrentCell
 ---@overload fun(rate: number, options?: table): nn.DropoutCell
-local DropoutCell = Cell:extend("DropoutCell", { init = Dropout.init })
+local DropoutCell = Cell:extend("DropoutCell", { init = Dropout.init, _drop = Dropout.forward })
 
-function DropoutCell:forward(x) return Dropout.forward(self, x), {} end
+function DropoutCell:forward(x) return self:_drop(x), {} end
 
 ---A cell that changes what another does, and has its states.
 ---@class nn.ModifierCell: nn.RecurrentCell

@@ -49,7 +49,8 @@ function Gated:_add_parameters(input_shape, state_shape)
   self.i2h_weight = Parameter { shape = input_shape, init = self.i2h_weight_initializer }
   self.h2h_weight = Parameter { shape = state_shape, init = self.h2h_weight_initializer }
   if self.projection_size then
-    self.h2r_weight = Parameter { shape = { self.projection_size, self.hidden_size }, init = self.h2r_weight_initializer }
+    local shape = { self.projection_size, self.hidden_size }
+    self.h2r_weight = Parameter { shape = shape, init = self.h2r_weight_initializer }
   end
   self.i2h_bias = Parameter { shape = { input_shape[1] }, init = self.i2h_bias_initializer }
   self.h2h_bias = Parameter { shape = { input_shape[1] }, init = self.h2h_bias_initializer }
