@@ -15,7 +15,7 @@ local CLEAR_LINE = "\r\27[K"
 ---@field interval number Seconds between reports.
 ---@field done integer As an option, what was done before the bar began.
 ---@field [string] any
----@overload fun(total: integer, label?: string, options?: table): mx.ProgressBar
+---@overload fun(total: integer, label?: string, unit?: string|table, options?: table): mx.ProgressBar
 local Bar = Object:extend "Bar"
 
 function Bar:init(...)

@@ -19,7 +19,7 @@ local is_fresh, set_fresh = core.grad_is_fresh, core.set_grad_fresh
 ---@field _names string[]
 ---@field _kvstore mx.KVStore|false
 ---@field _ranks mx.kv.Ranks|false
----@overload fun(params: table, optimizer: string|mx.Optimizer, options?: table): mx.Trainer
+---@overload fun(params: table, optimizer: string|mx.Optimizer, options?: table, more?: table): mx.Trainer
 local Trainer = Object:extend "Trainer"
 
 local function list_once(params)

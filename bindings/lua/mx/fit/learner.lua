@@ -63,6 +63,7 @@ function Learner:init(settings, given)
   self._learn, self._judge = compiled(self._backward), compiled(self._forward)
 end
 
+---@return mx.NDArray losses, any preds, any labels
 function Learner:_losses(...)
   local losses, preds, labels = self._objective(...)
   if not core.is_array(losses) then errors.raise("fit: expected an array of losses, got %s", errors.show(losses)) end

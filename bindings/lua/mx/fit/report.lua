@@ -44,7 +44,7 @@ function report.save_plot(path, curve, history)
   for i, step in ipairs(history[#history].val_loss and curve.steps or {}) do
     while history[position] and history[position].step < step do position = position + 1 end
     lines.validation = lines.validation or {}
-    lines.validation[i] = between_epochs(history[position - 1], history[position], step) or 0 / 0
+    lines.validation[i] = between_epochs(history[position - 1], history[position], step) or (0 / 0)
   end
   require "mx.viz".plot(curve.steps, lines, { title = "Loss by step" }):save(path)
 end

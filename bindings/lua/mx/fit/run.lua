@@ -26,6 +26,7 @@ function Run:init(settings, given)
   self.loss, self.metrics = metric.Loss(), metric.CompositeEvalMetric()
   if settings.metrics then self.metrics:add(settings.metrics) end
   self:choose_figures()
+  ---@type table<string, any>
   self.progress = {
     step = 0,
     seconds = 0, -- Of this epoch, up to the last save.
