@@ -26,7 +26,8 @@ static ProtobufCBinaryData read_bytes(lua_State *L) {
     keep(L);
     mx_ndarray *array = mxlua_check_array(L, -1, "export_model");
     if (array->ctx.type != MX_CPU) mxlua_raise(L, "export_model: expected an array on the CPU");
-    mxlua_check(L, mx_array_view(array, 0, &array->shape, slot));
+    mxlua_check(L, mx_array_make_plain(array));
+    *slot = mx_ndarray_retain(array);
     return (ProtobufCBinaryData){mx_array_bytes(*slot), mx_array_data(*slot)};
 }
 

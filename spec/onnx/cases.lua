@@ -1,6 +1,7 @@
 -- The first half of `./dev onnx`: exports models and operators for compare.py. For each case it writes model.onnx and
 -- the files run1.npz, run2.npz... of inputs and of our outputs, prints a line, and waits for one in return.
 local fixtures = require "spec.support.ops.fixtures"
+local mx = require "mx"
 local pattern = require "spec.support.pattern"
 local tensor = require "spec.support.ops.tensor"
 
@@ -34,18 +35,31 @@ end
 
 local function with_batch(shape, axis, length) return tensor.with(shape, { [axis] = length }) end
 
--- Exports with a fixed batch, and then with a free one, which runs at two sizes.
-local function check_model(name, net, params, shape, batch_axis, ids, forward)
-  local function run(batch)
-    local data = pattern("data", with_batch(shape, batch_axis, batch), ids)
+-- Exports with a fixed batch, and then with a free one. Then also frees the lengths that `other` changes.
+local function check_model(name, net, params, model, forward)
+  local axis = model.batch_axis or 1
+  local function run(shape)
+    local data = pattern("data", shape, model.ids)
     return { { data = data }, forward(data) }
   end
-  local runs = { run(1), run(3) }
-  mx.onnx.export_model(net, params, { data = with_batch(shape, batch_axis, 1) }, path)
+  local single, free = with_batch(model.shape, axis, 1), with_batch(model.shape, axis, -1)
+  local runs = { run(single), run(with_batch(model.shape, axis, 3)) }
+  mx.onnx.export_model(net, params, { data = single }, path)
   offer(name, { runs[1] })
-  mx.onnx.export_model(net, params, { data = with_batch(shape, batch_axis, -1) }, path)
+  mx.onnx.export_model(net, params, { data = free }, path)
   offer(name .. ", free batch", runs)
+  if not model.other then return end
+  for i, length in ipairs(model.other) do free[i] = length == model.shape[i] and length or -1 end
+  mx.onnx.export_model(net, params, { data = free }, path)
+  offer(name .. ", free sizes", { runs[1], run(model.other) })
 end
+
+local OTHER_SHAPES = {
+  ["cifar-resnet20-v1"] = { 2, 3, 45, 38 },
+  ["lffd-plate-small"] = { 2, 3, 201, 150 },
+  ["lstm-ptb"] = { 9, 2 },
+  ["squeezenet-v1.1"] = { 2, 3, 227, 250 },
+}
 
 local function check_checkpoint(name, model, corpus)
   local symbol, params = sym.load(corpus .. model.graph), {}
@@ -62,7 +76,8 @@ local function check_checkpoint(name, model, corpus)
       if key ~= "data" and not key:find "label$" then params[key] = params[key] or pattern(key, array.shape) end
     end
   end
-  check_model(name, symbol, params, model.shape, model.label and 2 or 1, model.ids, function(data)
+  model.batch_axis, model.other = model.label and 2, OTHER_SHAPES[model.graph:match "[^/]+"]
+  check_model(name, symbol, params, model, function(data)
     local executor <close> = bind(data.shape)
     executor:copy_params_from(params, params, true)
     return executor:forward { data = data }
@@ -77,17 +92,19 @@ for _, model in ipairs(fixtures.read_json "spec/fixtures/graphs/corpus.json") do
   end)
 end
 
-local SMALL_GPT2 = { tokens = 1000, context = 64, width = 96, heads = 4, layers = 3 }
+local SMALL = { tokens = 1000, context = 64, width = 96, heads = 4, layers = 3 }
+local GPT2 = { tokens = 50257, context = 1024, width = 768, heads = 12, layers = 12 }
 for _, block in ipairs {
   { "ResNet-18", "resnet", { 10 }, shape = { 1, 3, 32, 32 } },
   { "ResNet-50", "resnet", { 1000, 50 }, shape = { 1, 3, 224, 224 } },
-  { "LSTM", "lstm", { 1000, 200 }, shape = { 35, 1 }, ids = 1000, batch_axis = 2 },
-  { "transformer", "transformer", { SMALL_GPT2 }, shape = { 1, 48 }, ids = 1000 },
+  { "LSTM", "lstm", { 1000, 200 }, shape = { 35, 1 }, other = { 9, 2 }, ids = 1000, batch_axis = 2 },
+  { "transformer", "transformer", { SMALL }, shape = { 1, 48 }, other = { 2, 5 }, ids = 1000 },
+  { "GPT-2", "gpt2", { GPT2 }, shape = { 1, 16 }, other = { 2, 5 }, ids = 50000 },
 } do
   case("block " .. block[1], function(name)
     mx.random.seed(1)
     local net = require("scripts.models." .. block[2])(table.unpack(block[3])):initialize "xavier"
-    check_model(name, net, nil, block.shape, block.batch_axis or 1, block.ids, function(data) return { net(data) } end)
+    check_model(name, net, nil, block, function(data) return { net(data) } end)
   end)
 end
 

@@ -38,38 +38,45 @@ local function read_params(params)
   return arrays
 end
 
----Traces a block at two sets of free lengths, since a length that `forward` reads would end up fixed in the graph.
 ---@param block nn.Block
----@param inputs mx.onnx.Inputs
----@return mx.Symbol, table<string, mx.NDArray>
-local function trace_block(block, inputs)
-  local traces, names = {}, options.sorted_keys(inputs.shapes)
-  table.sort(names, function(a, b) return #a < #b or #a == #b and a < b end)
-  for i, name in ipairs(names) do
-    if name ~= (#names == 1 and "data" or "data" .. i - 1) then
-      errors.raise("export_model: a block's inputs are 'data', or 'data0', 'data1' and so on; got '%s'", name)
+---@param inputs mx.onnx.Inputs Gains the dtypes of the block's latest call.
+---@return mx.onnx.Source
+local function source_of_block(block, inputs)
+  local names, latest = options.sorted_keys(inputs.shapes), rawget(block, "_last_inputs") or {}
+  for i in ipairs(names) do
+    local name = #names == 1 and "data" or "data" .. i - 1
+    if not inputs.shapes[name] then
+      errors.raise("export_model: a block's inputs are 'data', or 'data0', 'data1' and so on; '%s' has no shape", name)
     end
+    names[i], inputs.dtypes[name] = name, inputs.dtypes[name] or (latest[i] or {}).dtype
   end
-  typing.try_samples(inputs, 2, function(shapes)
-    local arguments, latest = { n = #names }, rawget(block, "_last_inputs") or {}
+  return function(shapes)
+    local arguments = { n = #names }
     for i, name in ipairs(names) do
-      local like = latest[i] or {}
-      arguments[i] = { shape = shapes[name], dtype = inputs.dtypes[name] or like.dtype, ctx = like.ctx }
-      inputs.dtypes[name] = arguments[i].dtype
+      arguments[i] = { shape = shapes[name], dtype = inputs.dtypes[name], ctx = (latest[i] or {}).ctx }
     end
-    traces[#traces + 1] = { require("mx.nn.export").trace(block, arguments) }
-  end)
-  local first, second = traces[1][1], (traces[2] or traces[1])[1]
-  local theirs = second:attr_dict()
-  for name, attrs in pairs(first:attr_dict()) do
-    for key, text in pairs(attrs) do
-      if (theirs[name] or {})[key] ~= text then
-        errors.raise("export_model: %s puts a free length into '%s' of node '%s'; fix the length, or write `forward` "
-          .. "with reshape's 0 and -1 and the *_like operators", block.__name, key, name)
-      end
+    local symbol, arrays = require("mx.nn.export").trace(block, arguments)
+    local used = {}
+    for _, name in ipairs(symbol:list_inputs()) do used[name] = true end
+    for _, name in ipairs(names) do
+      if not used[name] then errors.raise("export_model: %s does not use its input '%s'", block.__name, name) end
     end
+    return model.predictions(symbol, used), arrays
   end
-  return first, traces[1][2]
+end
+
+---@param symbol mx.Symbol
+---@param arrays table<string, mx.NDArray>
+---@param inputs mx.onnx.Inputs
+---@return mx.onnx.Source
+local function source_of_symbol(symbol, arrays, inputs)
+  local names, given = symbol:list_inputs(), {}
+  for _, name in ipairs(names) do given[name] = inputs.shapes[name] or arrays[name] end
+  for name in pairs(inputs.shapes) do
+    if not given[name] then errors.raise("export_model: there is no input '%s'%s", name, options.hint(name, names)) end
+  end
+  local predictions = model.predictions(symbol, given)
+  return function() return predictions, arrays end
 end
 
 ---Writes a model for opset 17. Loss heads become their predictions, and labels vanish. If anything cannot be
@@ -81,25 +88,21 @@ end
 ---@param settings? { input_types: table<string, mx.Dtype>? } An input's dtype is otherwise inferred, or float32.
 ---@return string path
 function onnx.export_model(net, params, input_shapes, path, settings)
-  local inputs = typing.read_inputs(input_shapes, options.check("export_model", settings, { "input_types" }).input_types)
+  settings = options.check("export_model", settings, { "input_types" })
+  local inputs = typing.read_inputs(input_shapes, settings.input_types)
   if type(path) ~= "string" then errors.raise("export_model: expected a path, got %s", errors.show(path)) end
   local _ <close> = autograd.pause()
-  local symbol, arrays = type(net) == "string" and sym.load(net) or net, read_params(params or {})
+  local arrays = read_params(params or {})
+  local source
   if Block:has_instance(net) then
     if next(arrays) then errors.raise "export_model: a block brings its own parameters, so expected nil for them" end
-    symbol, arrays = trace_block(net --[[@as nn.Block]], inputs)
-  elseif not core.symbols.is_symbol(symbol) then
-    errors.raise("export_model: expected a symbol, its file or a block, got %s", errors.show(net))
-  end ---@cast symbol mx.Symbol
-
-  local names, given = symbol:list_inputs(), {}
-  for _, name in ipairs(names) do given[name] = inputs.shapes[name] or arrays[name] end
-  for name in pairs(inputs.shapes) do
-    if not given[name] then
-      errors.raise("export_model: there is no input '%s'%s", name, options.hint(name, names))
-    end
+    source = source_of_block(net --[[@as nn.Block]], inputs)
+  elseif type(net) == "string" or core.symbols.is_symbol(net) then
+    source = source_of_symbol(type(net) == "string" and sym.load(net) or net --[[@as mx.Symbol]], arrays, inputs)
+  else
+    return errors.raise("export_model: expected a symbol, its file or a block, got %s", errors.show(net))
   end
-  core.save_onnx(path, message(convert(model.predictions(symbol, given), arrays, inputs)))
+  core.save_onnx(path, message(convert(typing.infer(source, inputs), inputs)))
   return path
 end
 

@@ -40,8 +40,16 @@ Builder.TYPES = {
 
 -- Any other operator gives the dtype of its first input, or Where that of its choices.
 local RESULT_TYPES = {
-  ArgMax = "int64", ArgMin = "int64", NonMaxSuppression = "int64", Shape = "int64", Size = "int64",
-  Equal = "bool", Greater = "bool", GreaterOrEqual = "bool", Less = "bool", LessOrEqual = "bool",
+  ArgMax = "int64",
+  ArgMin = "int64",
+  NonMaxSuppression = "int64",
+  Shape = "int64",
+  Size = "int64",
+  Equal = "bool",
+  Greater = "bool",
+  GreaterOrEqual = "bool",
+  Less = "bool",
+  LessOrEqual = "bool",
 }
 
 local metatable = {
@@ -73,7 +81,7 @@ function Builder:constant(array, name)
   return self:value { name = name or self.name .. "_constant", dtype = array.dtype, shape = shape, array = array }
 end
 
----@param numbers number|number[]
+---@param numbers any A number, or a list of them.
 ---@param dtype mx.Dtype
 ---@return mx.onnx.Value
 function Builder:literal(numbers, dtype)

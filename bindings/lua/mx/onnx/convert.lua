@@ -3,7 +3,7 @@ local Builder = require "mx.onnx.builder"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local ops = require "mx.ops"
-local typing = require "mx.onnx.typing"
+local options = require "mx.options"
 
 ---Is given a node's attributes and inputs, and returns its outputs, which are then cast to their dtypes.
 ---@alias mx.onnx.Converter fun(g: mx.onnx.Builder, attrs: table<string, any>, ...: mx.onnx.Value): ...
@@ -11,6 +11,13 @@ local typing = require "mx.onnx.typing"
 local converters = {} ---@type table<string, mx.onnx.Converter>
 for family in ("attention detection elementwise index layers random reduce sequence shape windows"):gmatch "%a+" do
   for name, converter in pairs(require("mx.onnx.operators." .. family)) do converters[name] = converter end
+end
+
+-- These attributes may follow a free length, as their converters then go by the result's shape instead.
+local MAY_BE_FREE = {}
+for name in ([[Reshape.shape _arange.start _arange.stop _full.shape _ones.shape _random_normal.shape
+  _random_uniform.shape _zeros.shape broadcast_axis.size broadcast_to.shape slice.end slice_axis.end]]):gmatch "%S+" do
+  MAY_BE_FREE[name] = true
 end
 
 local MOST_NAMED = 3
@@ -35,7 +42,7 @@ local PARSERS = {
 
 ---With the defaults filled in. None is nil, or an empty list, or false as an item.
 local function attributes_of(node, info)
-  local attrs = {}
+  local attrs = { free = node.free }
   for _, attribute in ipairs(info.attributes) do
     local text, parse = node.attrs[attribute.name] or attribute.default, PARSERS[attribute.type] or tostring
     if text and text ~= "None" then
@@ -58,15 +65,13 @@ local function size_of(shape)
 end
 
 local function is_worth_computing(node, info, inputs)
-  local size, available = size_of(node.outputs[1].shape), 0
+  local size, saved = size_of(node.outputs[1].shape), 0
   for _, input in ipairs(inputs) do
-    if not input.array or (input.readers or 0) > 1 and input.array.size > SMALL and size > SMALL then
-      if not input.array or converters[node.op] then return false end -- A shared weight is saved once.
-    end
-    available = available + input.array.size
+    if not input.array then return false end
+    saved = saved + (input.readers == 1 and input.array.size or 0)
   end
-  if info.random or info.mutates[1] or size == math.huge then return false end
-  return size <= math.max(available, SMALL) or not converters[node.op]
+  if info.random or info.mutates[1] or node.free or size == math.huge then return false end
+  return size <= math.max(saved, SMALL) or not converters[node.op] or node.op == "_rnn_param_concat"
 end
 
 local function compute(g, flat, number, inputs)
@@ -81,6 +86,9 @@ local function convert_node(g, flat, number, node, inputs)
   local info, is_typed = ops.info(node.op), node.outputs[1].shape
   for _, input in ipairs(inputs) do is_typed = is_typed and input.shape end
   g.name, g.outputs, g.shape, g.dtype = node.name, node.outputs, node.outputs[1].shape, node.outputs[1].dtype
+  for _, name in ipairs(options.sorted_keys(node.free or {})) do
+    if not MAY_BE_FREE[node.op .. "." .. name] then g:refuse("`forward` puts a free length into its '%s'", name) end
+  end
   if is_typed and is_worth_computing(node, info, inputs) then return compute(g, flat, number, inputs) end
   if not converters[node.op] then g:refuse "it has no converter" end
   if is_typed then return converters[node.op](g, attributes_of(node, info), table.unpack(inputs)) end
@@ -119,12 +127,11 @@ end
 ---@field inputs mx.onnx.Value[]
 ---@field outputs mx.onnx.Value[] Each is the result of a node, and is there once.
 
----@param symbol mx.Symbol
----@param arrays table<string, mx.NDArray>
+---@param typed mx.onnx.Sample
 ---@param inputs mx.onnx.Inputs
 ---@return mx.onnx.Graph
-return function(symbol, arrays, inputs)
-  local nodes, flat = typing.infer(symbol, arrays, inputs)
+return function(typed, inputs)
+  local nodes, flat, arrays = typed.nodes, typed.flat, typed.arrays
   local g, problems, values, by_name, heads = Builder.new(), setmetatable({}, Problems), {}, {}, {}
   local graph = { nodes = g.nodes, inputs = {}, outputs = {} }
   for i, head in ipairs(flat:heads()) do heads[i] = nodes[head.node].outputs[head.output] end
@@ -137,6 +144,8 @@ return function(symbol, arrays, inputs)
       if inputs.shapes[name] then
         g:set_shape(by_name[name], output.shape)
         table.insert(graph.inputs, by_name[name])
+      elseif node.free then
+        problems:add("`forward` makes an array from a free length; cut parameters with slice_axis, not brackets", name)
       elseif arrays[name] then
         local array = arrays[name].stype == "default" and arrays[name] or arrays[name]:tostype "default"
         by_name[name].array = array:as_in_context(core.cpu())
@@ -152,7 +161,7 @@ return function(symbol, arrays, inputs)
     if node.op ~= "null" then
       local operands = {}
       for i, input in ipairs(node.inputs) do operands[i] = values[input] end
-      local results = { pcall(convert_node, g, flat, number, node, operands) }
+      local results = { pcall(convert_node, g, flat, number, node, operands) } ---@type any[]
       local failure = not table.remove(results, 1) and table.remove(results)
       if failure and not failure.reason then error(failure, 0) end
       if failure then problems:add(("%s: %s"):format(node.op, failure.reason), node.name) end

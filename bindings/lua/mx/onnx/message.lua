@@ -44,7 +44,9 @@ local function find_needed(graph)
   for i = #graph.nodes, 1, -1 do
     local node = graph.nodes[i]
     for _, output in ipairs(node.outputs) do needed[node] = needed[node] or needed[output] end
-    for _, input in ipairs(needed[node] and node.inputs or {}) do needed[input] = true end
+    for _, input in ipairs(needed[node] and node.inputs or {}) do
+      if input then needed[input] = true end
+    end
   end
   return needed
 end
@@ -73,8 +75,8 @@ return function(graph)
       for i, input in ipairs(node.inputs) do
         written.input[i] = input and name_of(input) or ""
         if input and input.array and needed[input] then
-          local data_type = Builder.TYPES[input.dtype]
-          table.insert(constants, { name = name_of(input), dims = input.shape, data_type = data_type, raw_data = input.array })
+          local tensor = { name = name_of(input), data_type = Builder.TYPES[input.dtype], dims = input.shape }
+          constants[#constants + 1], tensor.raw_data = tensor, input.array
           needed[input] = nil
         end
       end

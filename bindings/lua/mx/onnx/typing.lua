@@ -52,30 +52,17 @@ function typing.read_inputs(shapes, dtypes)
   return inputs
 end
 
----Calls `try` with one sample after another, until it has succeeded `most` times. Fewer than two is an error.
----@param inputs mx.onnx.Inputs
----@param most integer
----@param try fun(shapes: table<string, integer[]>)
-function typing.try_samples(inputs, most, try)
-  if not inputs.free[1] then return try(inputs.shapes) end
-  local successes, problem = 0, nil
-  for _, sample in ipairs(SAMPLES) do
-    local lengths, shapes = {}, {}
-    for i, name in ipairs(inputs.free) do lengths[name] = sample + (i - 1) * (sample < 32 and sample + 1 or 32) end
-    for name, shape in pairs(inputs.shapes) do
-      shapes[name] = {}
-      for axis, length in ipairs(shape) do shapes[name][axis] = lengths[length] or length end
-    end
-    local succeeded, failure = pcall(try, shapes)
-    successes, problem = successes + (succeeded and 1 or 0), problem or failure
-    if successes == most then return end
-  end
-  if successes < 2 then
-    error(("%s\n\twhile trying lengths for %s"):format(problem, table.concat(inputs.free, " and ")), 0)
-  end
-end
+---Gives the graph for these shapes. That of a block may depend on them, since its `forward` may read them.
+---@alias mx.onnx.Source fun(shapes: table<string, integer[]>): mx.Symbol, table<string, mx.NDArray>
 
-local function infer(symbol, arrays, shapes, dtypes)
+---@class mx.onnx.Sample
+---@field flat userdata|table
+---@field nodes mx.Node[]|{ free: table<string, true>? }[]
+---@field arrays table<string, mx.NDArray>
+
+---@return mx.onnx.Sample
+local function infer(source, shapes, dtypes)
+  local symbol, arrays = source(shapes)
   local flat = core.symbols.flatten(symbol)
   for _, variable in ipairs(flat:variables()) do
     local name = variable.name
@@ -84,14 +71,59 @@ local function infer(symbol, arrays, shapes, dtypes)
   end
   flat:infer_shapes(WHO, true)
   flat:infer_types(WHO, false, true)
-  return flat
+  return { flat = flat, nodes = flat:nodes(), arrays = arrays }
+end
+
+---@return mx.onnx.Sample[] samples Those that the graph takes, which must be two at least if a length is free.
+local function take_samples(source, inputs)
+  if not inputs.free[1] then return { infer(source, inputs.shapes, inputs.dtypes) } end
+  local samples, problem = {}, nil
+  for _, first in ipairs(SAMPLES) do
+    local lengths, shapes = {}, {}
+    for i, name in ipairs(inputs.free) do lengths[name] = first + (i - 1) * math.min(first + 1, 32) end
+    for name, shape in pairs(inputs.shapes) do
+      shapes[name] = {}
+      for axis, length in ipairs(shape) do shapes[name][axis] = lengths[length] or length end
+    end
+    local succeeded, result = pcall(infer, source, shapes, inputs.dtypes)
+    if succeeded then samples[#samples + 1] = result else problem = problem or result end
+  end
+  if samples[2] then return samples end
+  error(("%s\n\twhile trying lengths for %s"):format(problem, table.concat(inputs.free, " and ")), 0)
+end
+
+local function are_alike(a, b)
+  return a == b or a and b and tostring(a.shape) == tostring(b.shape) and a:ne(b):astype "int64":sum():item() == 0
+end
+
+---Notes in each node's `free` which of its attributes vary, or for a traced constant that its `values` do.
+local function mark_variations(first, other)
+  for number, node in ipairs(first.nodes) do
+    local twin = #other.nodes == #first.nodes and other.nodes[number] or {}
+    local is_same = twin.op == node.op and #twin.inputs == #node.inputs
+    for i, input in ipairs(is_same and node.inputs or {}) do
+      is_same = is_same and input.node == twin.inputs[i].node and input.output == twin.inputs[i].output
+    end
+    if not is_same then errors.raise("%s: which operators the block calls depends on a free length; fix it", WHO) end
+    local function mark(key)
+      node.free = node.free or {}
+      node.free[key] = true
+    end
+    for _, attrs in ipairs { node.attrs, twin.attrs } do
+      for key in pairs(attrs) do
+        if node.attrs[key] ~= twin.attrs[key] then mark(key) end
+      end
+    end
+    local is_constant = node.op == "null" and node.name:find "^constant%d+$"
+    if is_constant and not are_alike(first.arrays[node.name], other.arrays[node.name]) then mark "values" end
+  end
 end
 
 ---@return string[]? signatures For each axis, its length in every sample. Nil if one is unknown, or the rank varies.
 local function signatures_of(samples, value)
   local signatures = {}
-  for _, nodes in ipairs(samples) do
-    local shape = nodes[value.node].outputs[value.output].shape
+  for _, sample in ipairs(samples) do
+    local shape = sample.nodes[value.node].outputs[value.output].shape
     if not shape or not value.shape or #shape ~= #value.shape then return nil end
     for axis, length in ipairs(shape) do
       if length < 0 then return nil end
@@ -101,27 +133,22 @@ local function signatures_of(samples, value)
   return signatures
 end
 
----@param symbol mx.Symbol
----@param arrays table<string, mx.NDArray>
+---@param source mx.onnx.Source
 ---@param inputs mx.onnx.Inputs
----@return mx.Node[] nodes Their values' shapes hold names for free lengths, and are nil unless wholly known.
----@return userdata|table flat
-function typing.infer(symbol, arrays, inputs)
-  local samples, flat = {}, nil
-  typing.try_samples(inputs, #SAMPLES, function(shapes)
-    flat = infer(symbol, arrays, shapes, inputs.dtypes)
-    samples[#samples + 1] = flat:nodes()
-  end)
-  local nodes, names, count = samples[1], {}, 0
+---@return mx.onnx.Sample typed Its values' shapes hold names for free lengths, and are nil unless wholly known.
+function typing.infer(source, inputs)
+  local samples = take_samples(source, inputs)
+  local nodes, names, count = samples[1].nodes, {}, 0
+  for i = 2, #samples do mark_variations(samples[1], samples[i]) end
   for _, node in ipairs(nodes) do
-    local shape = node.op == "null" and inputs.shapes[node.name]
-    for axis, signature in ipairs(shape and signatures_of(samples, node.outputs[1]) or {}) do
-      names[signature] = shape[axis]
+    local is_input = node.op == "null" and inputs.shapes[node.name]
+    for axis, signature in ipairs(is_input and signatures_of(samples, node.outputs[1]) or {}) do
+      names[signature] = inputs.shapes[node.name][axis]
     end
   end
   for _, node in ipairs(nodes) do
     for _, value in ipairs(node.outputs) do
-      local shape = signatures_of(samples, value)
+      local shape = signatures_of(samples, value) --[[@as any]]
       for axis, signature in ipairs(shape or {}) do
         local is_fixed = signature == (value.shape[axis] .. " "):rep(#samples)
         if not is_fixed and not names[signature] then names[signature], count = "length" .. count, count + 1 end
@@ -130,7 +157,7 @@ function typing.infer(symbol, arrays, inputs)
       value.shape = shape
     end
   end
-  return nodes, flat
+  return samples[1]
 end
 
 return typing

@@ -32,7 +32,7 @@ function variables.of(flat)
 end
 
 ---As in MXNet, a label is known by its name.
----@param variable mx.Variable
+---@param variable mx.Variable|{ name: string }
 ---@return boolean
 function variables.is_label(variable)
   return variable.name:find "label$" ~= nil

@@ -29,8 +29,9 @@ local function suppress(g, a, boxes, classes, is_ranked, num_classes)
   end
   local overlap, least = g:literal({ a.nms_threshold }, "float32"), g:literal({ 0.5 }, "float32")
   local chosen = g:NonMaxSuppression(g:cast(boxes, "float32"), merit, { count }, overlap, least)
+  local places = g:Gather(chosen, { 0, 2 }, { axis = 1 }) -- Each row is an image, a class and a box.
   local ones = g:full(1, g:Shape(chosen, { ["end"] = 1 }), "int64")
-  return g:cast(g:ScatterND(g:full(0, { batch, count }, "int64"), g:Gather(chosen, { 0, 2 }, { axis = 1 }), ones), "bool")
+  return g:cast(g:ScatterND(g:full(0, { batch, count }, "int64"), places, ones), "bool")
 end
 
 function converters._contrib_MultiBoxDetection(g, a, chances, offsets, anchors)

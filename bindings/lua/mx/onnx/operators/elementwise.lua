@@ -15,16 +15,39 @@ end
 
 -- ONNX's name, or a formula. These take any numbers.
 local UNARY = {
-  abs = "Abs", negative = "Neg", relu = "Relu", sign = "Sign",
+  abs = "Abs",
+  negative = "Neg",
+  relu = "Relu",
+  sign = "Sign",
   square = function(_, x) return x * x end,
   logical_not = function(g, x) return g:Not(g:cast(x, "bool")) end,
 }
 
 local REAL = {
-  arccos = "Acos", arccosh = "Acosh", arcsin = "Asin", arcsinh = "Asinh", arctan = "Atan", arctanh = "Atanh",
-  ceil = "Ceil", cos = "Cos", cosh = "Cosh", erf = "Erf", exp = "Exp", floor = "Floor", log = "Log",
-  reciprocal = "Reciprocal", sigmoid = "Sigmoid", sin = "Sin", sinh = "Sinh", softsign = "Softsign", sqrt = "Sqrt",
-  tan = "Tan", tanh = "Tanh", cbrt = cube_root, fix = trunc, trunc = trunc,
+  arccos = "Acos",
+  arccosh = "Acosh",
+  arcsin = "Asin",
+  arcsinh = "Asinh",
+  arctan = "Atan",
+  arctanh = "Atanh",
+  ceil = "Ceil",
+  cos = "Cos",
+  cosh = "Cosh",
+  erf = "Erf",
+  exp = "Exp",
+  floor = "Floor",
+  log = "Log",
+  reciprocal = "Reciprocal",
+  sigmoid = "Sigmoid",
+  sin = "Sin",
+  sinh = "Sinh",
+  softsign = "Softsign",
+  sqrt = "Sqrt",
+  tan = "Tan",
+  tanh = "Tanh",
+  cbrt = cube_root,
+  fix = trunc,
+  trunc = trunc,
   degrees = function(_, x) return x * math.deg(1) end,
   expm1 = function(g, x) return g:Exp(x) - 1 end,
   log10 = function(g, x) return g:Log(x) / math.log(10) end,
@@ -101,8 +124,8 @@ converters._npi_true_divide_scalar = converters._div_scalar
 converters._npi_rtrue_divide_scalar = converters._rdiv_scalar
 
 -- The casts are among these, since every result is cast to its dtype.
-for name in ([[BlockGrad Cast MakeLoss _CrossDeviceCopy _copy _copyto _identity_with_attr_like_rhs amp_cast
-  cast_storage make_loss]]):gmatch "%S+" do
+for name in ([[BlockGrad Cast IdentityAttachKLSparseReg MakeLoss _CrossDeviceCopy _contrib_gradientmultiplier _copy
+  _copyto _identity_with_attr_like_rhs amp_cast cast_storage make_loss]]):gmatch "%S+" do
   converters[name] = function(_, _, x) return x end
 end
 

@@ -20,7 +20,7 @@ function converters.LeakyReLU(g, a, x, gamma)
   local kind = a.act_type
   if kind == "selu" then return g:Selu(x) end
   if kind == "elu" then return g:Elu(x, { alpha = a.slope }) end
-  if kind == "prelu" then return g:PRelu(x, g:column(gamma, #x.shape - #gamma.shape - 1)) end
+  if kind == "prelu" then return g:PRelu(x, g:column(gamma, #x.shape - math.max(#gamma.shape, 2))) end
   if kind == "gelu" then
     local gate = a.approximate and g:Tanh((x + g:Pow(x, 3) * 0.044715) * math.sqrt(2 / math.pi))
         or g:Erf(x / math.sqrt(2))

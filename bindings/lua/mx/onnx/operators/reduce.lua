@@ -31,6 +31,19 @@ end
 
 converters._npi_mean = converters.mean
 
+for name, kind in pairs { nanprod = "ReduceProd", nansum = "ReduceSum" } do
+  converters[name] = function(g, a, x)
+    local operand = g:number(x)
+    return reduce(g, kind, a, x, g:Where(g:Equal(operand, operand), operand, name == "nanprod" and 1 or 0))
+  end
+end
+
+function converters.moments(g, a, x)
+  local over = { axis = a.axes, keepdims = a.keepdims }
+  local centred = x - g:ReduceMean(x, { axes = reduced_axes(g, over, x) })
+  return reduce(g, "ReduceMean", over, x, x), reduce(g, "ReduceMean", over, x, centred * centred)
+end
+
 function converters.norm(g, a, x) return reduce(g, "ReduceL" .. a.ord, a, x, g:Abs(g:real(x))) end
 
 for name, kind in pairs { argmax = "ArgMax", argmin = "ArgMin" } do

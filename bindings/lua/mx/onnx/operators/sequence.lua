@@ -81,7 +81,8 @@ local function run_projected(g, a, x, sweep, direction, steps, state, cell)
     recurrent = nd.dot(sweep.recurrent, sweep.projection),
     bias = sweep.bias,
   }
-  local y, last, last_cell = run(g, a, g:concat({ x, g:Where(is_first, state, 0) }, 2), { folded }, direction, false, cell)
+  local features = g:concat({ x, g:Where(is_first, state, 0) }, 2)
+  local y, last, last_cell = run(g, a, features, { folded }, direction, false, cell)
   local projection = g:constant(sweep.projection.T, g.name .. "_projection")
   return g:MatMul(y, projection), g:MatMul(last, projection), last_cell
 end

@@ -21,11 +21,25 @@ end
 
 function converters._full(g, a) return g:full(a.value, g.shape) end
 
+local function progression(g, a, count)
+  local steps = a["repeat"] > 1 and g:range(count) / a["repeat"] or g:range(count)
+  local values = g:cast(steps, g.dtype == "float32" and "float32" or "float64")
+  if a.step ~= 1 then values = values * a.step end
+  return a.start ~= 0 and values + a.start or values
+end
+
+---Without a stop, the start is taken for it.
+function converters._arange(g, a)
+  if not (a.stop or a.infer_range) then
+    a.start = 0
+  elseif a.free and a.free.start then
+    g:refuse "`forward` puts a free length into its 'start'"
+  end
+  return progression(g, a, g.shape[1])
+end
+
 function converters._contrib_arange_like(g, a, x)
-  local steps = g:range(a.axis and g.shape[1] or g:Size(x))
-  if a["repeat"] > 1 then steps = steps / a["repeat"] end
-  local values = g:cast(steps, g.dtype == "float32" and "float32" or "float64") * a.step + a.start
-  return a.axis and values or g:reshape(values, g.shape)
+  return a.axis and progression(g, a, g.shape[1]) or g:reshape(progression(g, a, g:Size(x)), g.shape)
 end
 
 function converters.shape_array(g, _, x) return g:Shape(x) end
@@ -79,13 +93,19 @@ local function slice(g, a, x)
     axes[i], steps[i] = i - 1, a.step[i] or 1
     starts[i] = a.begin[i] or steps[i] > 0 and 0 or -1
     ends[i] = a["end"][i] or steps[i] > 0 and math.maxinteger or math.mininteger
+    if a.free and (steps[i] ~= 1 or starts[i] < 0) then g:refuse "a free 'end' needs a step of 1 from the front" end
   end
+  if a.free then return g:Slice(x, starts, g:ints(g:part(g.shape, 1, #starts)) + g:ints(starts), axes) end
   return axes[1] and g:Slice(x, starts, ends, axes, steps) or x
 end
 
 converters.slice = slice
 
-function converters.slice_axis(g, a, x) return g:Slice(x, { a.begin }, { a["end"] or math.maxinteger }, { a.axis }) end
+function converters.slice_axis(g, a, x)
+  if a.free and a.begin < 0 then g:refuse "a free 'end' needs a 'begin' from the front" end
+  local ends = a.free and g:ints { g.shape[g:axis(x, a.axis) + 1] } + a.begin or { a["end"] or math.maxinteger }
+  return g:Slice(x, { a.begin }, ends, { a.axis })
+end
 
 function converters.slice_like(g, _, x)
   local starts, ends = {}, {}

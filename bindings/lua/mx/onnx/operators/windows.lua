@@ -3,7 +3,9 @@ local nd = require "mx.nd"
 
 local converters = {} ---@type table<string, mx.onnx.Converter>
 
-local LOWEST = { float16 = -65504, bfloat16 = -0x1.fep127, float32 = -0x1.fffffep127, float64 = -0x1.fffffffffffffp1023 }
+local LOWEST = {
+  float16 = -65504, bfloat16 = -0x1.fep127, float32 = -0x1.fffffep127, float64 = -0x1.fffffffffffffp1023,
+}
 
 local function filled(list, count, default)
   local items = {}
@@ -15,7 +17,9 @@ local function joined(first, second) return table.move(second, 1, #second, #firs
 
 local function is_channels_last(a) return a.layout ~= nil and a.layout:sub(-1) == "C" end
 
-local function channels_second(g, a, x) return g:move_axis(x, #x.shape, is_channels_last(a) and #x.shape - 1 or 1, 1) end
+local function channels_second(g, a, x)
+  return g:move_axis(x, #x.shape, is_channels_last(a) and #x.shape - 1 or 1, 1)
+end
 
 local function in_layout(g, a, y) return g:move_axis(y, #g.shape, 1, is_channels_last(a) and #g.shape - 1 or 1) end
 
@@ -107,7 +111,7 @@ end
 local function pooling(g, a, x, is_v1)
   local operand, power = channels_second(g, a, x), a.pool_type == "lp" and a.p_value or 1
   if power > 1 then operand = g:Pow(operand, power) end
-  local y = (a.global_pool and pool_all or pool_windows)(g, a, x, operand, is_v1)
+  local y = a.global_pool and pool_all(g, a, x, operand) or pool_windows(g, a, x, operand, is_v1)
   if power > 1 then y = g:Sign(y) * g:Pow(g:Abs(y), 1 / power) end
   return in_layout(g, a, y)
 end
