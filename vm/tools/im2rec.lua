@@ -1,4 +1,4 @@
--- packs a folder of images, or a .lst file's, into RecordIO
+-- Packs a folder of images, or those of a .lst file, into RecordIO.
 local mx = require "mx"
 
 local flags = mx.flags.parse([[

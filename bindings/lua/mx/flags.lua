@@ -5,8 +5,8 @@ local errors = require "mx.errors"
 local flags = {}
 
 ---A name, a default and a line of help, with maybe a lowest value. The default's type is the flag's: a boolean, an
----integer, a float or a string.
----@alias mx.Flag {[1]: string, [2]: boolean|number|string, [3]: string, min?: number}
+---integer, a float or a string. `value` is what the help calls its argument.
+---@alias mx.Flag {[1]: string, [2]: boolean|number|string, [3]: string, min?: number, value?: string}
 
 ---Flags, and maybe the names of the words that are not flags, as in "MODEL INPUT...": one word for each name, or one or
 ---more for a last name that ends in dots.
@@ -23,7 +23,7 @@ local function usage(program, description, declared)
       rows[i] = { form, flag[3] }
     else
       local help = default == "" and flag[3] or ("%s (default: %s)"):format(flag[3], default)
-      rows[i] = { form .. (math.type(default) and " N" or " TEXT"), help }
+      rows[i] = { form .. " " .. (flag.value or math.type(default) and "N" or "TEXT"), help }
     end
   end
   rows[#rows + 1] = { "--help", "show this and exit" }

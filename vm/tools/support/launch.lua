@@ -34,6 +34,9 @@ elseif name:find "%." or not sources["vm.tools." .. name] then
   quit(2, "-m", ("there is no tool %s%s"):format(errors.show(name), errors.hint(name, names)))
 end
 
-arg[0] = "-m " .. name
+rawset(arg, 0, "-m " .. name) -- For mx.flags to show.
 local succeeded, problem = pcall(compile("vm.tools." .. name), table.unpack(arg))
+if not succeeded and type(problem) == "table" and problem.mistake then
+  quit(2, arg[0], problem.mistake .. "\nTry --help.")
+end
 if not succeeded then quit(1, arg[0], (tostring(problem):gsub("^[%w/_]+%.lua:%d+: ", ""))) end

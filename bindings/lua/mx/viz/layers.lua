@@ -8,7 +8,9 @@ local layers = {}
 
 local WEIGHT_ENDINGS = { "weight", "bias", "gamma", "beta", "mean", "var", "parameters" }
 
-local function is_named_like_a_weight(name)
+---@param name string
+---@return boolean
+function layers.is_named_like_a_weight(name)
   for _, ending in ipairs(WEIGHT_ENDINGS) do
     if name:find("%f[%w]" .. ending .. "$") then return true end
   end
@@ -31,7 +33,7 @@ function layers.of(who, symbol, shapes)
   flat:infer_shapes(who, shapes == nil)
   local roles = {}
   for position, variable in ipairs(flat:variables()) do
-    local is_weight = is_named_like_a_weight(variable.name)
+    local is_weight = layers.is_named_like_a_weight(variable.name)
         or shapes ~= nil and not shapes[variable.name] and not shapes[position]
     roles[variable.node] = variable.is_aux and "state" or variables.is_label(variable) and "label"
         or is_weight and "weight" or "input"

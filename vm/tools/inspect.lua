@@ -1,0 +1,174 @@
+-- Shows what is in a file of arrays, or in a model.
+local Model = require "vm.tools.support.model"
+local checkpoint = require "vm.tools.support.checkpoint"
+local describe_arrays = require "vm.tools.support.statistics"
+local errors = require "mx.errors"
+local layers = require "mx.viz.layers"
+local mx = require "mx"
+local options = require "mx.options"
+local terminal = require "mx.terminal"
+local words = require "vm.tools.support.words"
+
+local json, printable, grouped = mx.json, terminal.printable, terminal.grouped
+
+local flags = mx.flags.parse([[
+Lists the arrays in a .params, .safetensors, .npy or .npz file, with their ranges and any NaNs. Given a model's graph,
+prefix or folder, lists its layers, parameters, FLOPs, planned memory and unsupported operators.]], {
+  operands = "FILE",
+  { "shape", "", "of the input, as in 1,3,224,224 or 'ids=1,128 mask=1,128'", value = "SHAPE" },
+  Model.EPOCH,
+  { "json", false, "print JSON" },
+  { "dot", false, "print the graph for Graphviz" },
+})
+if flags.json and flags.dot then words.refuse "expected --json or --dot, got both" end
+
+local function print_rows(rows, alignment) print(table.concat(terminal.columns(rows, alignment), "\n")) end
+
+local function flaws_of(array)
+  local flaws = {}
+  flaws[#flaws + 1] = array.nans > 0 and grouped(array.nans) .. " NaN" or nil
+  flaws[#flaws + 1] = array.infinities > 0 and grouped(array.infinities) .. " infinite" or nil
+  return table.concat(flaws, ", ")
+end
+
+local function inspect_arrays(path)
+  local loaded, metadata = mx.nd.load(path)
+  local report = { file = printable(path), arrays = describe_arrays(loaded), elements = 0, metadata = metadata }
+  local rows, flawed = { { "name", "shape", "dtype", "min", "max", "mean" } }, 0
+  local function figure(number)
+    return number and (math.type(number) == "float" and "%.4g" or "%d"):format(number) or ""
+  end
+  for i, array in ipairs(report.arrays) do
+    local flaws, dtype = flaws_of(array), (array.dtype or "absent") .. (" " .. (array.stype or "")):gsub(" default", "")
+    rows[i + 1] = { array.name, array.shape and errors.shape(array.shape) or "", dtype, figure(array.min),
+      figure(array.max), figure(array.mean), terminal.paint("red", flaws) }
+    report.elements, flawed = report.elements + (array.size or 0), flawed + (flaws ~= "" and 1 or 0)
+  end
+  if flags.json then return print(json.encode(report, { indent = 2 })) end
+  print_rows(rows, "lllrrrl")
+  local warning = flawed > 0 and terminal.paint("red", ("; %d with NaN or infinity"):format(flawed)) or ""
+  print(("\n%d array%s, %s elements%s"):format(#rows - 1, #rows == 2 and "" or "s", grouped(report.elements), warning))
+  for _, key in ipairs(options.sorted_keys(metadata or {})) do print(printable(key .. ": " .. metadata[key])) end
+end
+
+---What the text of a graph says, which is all that is known of one with operators that we lack.
+---@return table? report Nil if it is not a graph at all.
+local function read_graph(path)
+  local file <close> = assert(io.open(path, "rb"))
+  local is_graph, report = pcall(function()
+    local graph, is_known, lacking = json.decode((file:read "a":gsub("^\xEF\xBB\xBF", ""))), { null = true }, {}
+    for _, name in ipairs(mx.ops.list()) do is_known[name] = name ~= "Custom" end
+    local found = { graph = printable(path), layers = json.list(), inputs = json.list(), outputs = json.list() }
+    for _, node in ipairs(graph.nodes) do
+      local name, op = printable(node.name), printable(node.op)
+      local custom = (node.attrs or node.attr or node.param or {}).op_type
+      if op ~= "null" then
+        table.insert(found.layers, { name = name, type = op })
+      elseif not layers.is_named_like_a_weight(name) then
+        table.insert(found.inputs, { name = name })
+      end
+      if not is_known[op] then lacking[custom and ("%s (%s)"):format(op, printable(custom)) or op] = true end
+    end
+    for i, head in ipairs(graph.heads) do found.outputs[i] = { name = printable(graph.nodes[head[1] + 1].name) } end
+    local stamp = ((graph.attrs or {}).mxnet_version or {})[2]
+    found.version = stamp and ("%d.%d.%d"):format(stamp // 10000, stamp // 100 % 100, stamp % 100)
+    found.unsupported = json.list(options.sorted_keys(lacking))
+    return found
+  end)
+  return is_graph and report or nil
+end
+
+local function check_weights(report, model)
+  local is_used, unused = {}, json.list()
+  for _, name in ipairs(model.saved:list_inputs()) do is_used[name] = true end
+  for _, name in ipairs(options.sorted_keys(model.arrays)) do
+    unused[#unused + 1] = not is_used[name] and printable(name) or nil
+  end
+  report.missing, report.unused, report.not_finite = json.list(), unused, json.list()
+  for i, name in ipairs(model.missing) do report.missing[i] = printable(name) end
+  for _, array in ipairs(describe_arrays(model.arrays)) do
+    report.not_finite[#report.not_finite + 1] = flaws_of(array) ~= "" and array.name or nil
+  end
+end
+
+---@return mx.Symbol symbol The saved graph if its labels' shapes follow from these, or else its predictions.
+local function symbol_for(model, shapes)
+  return pcall(model.saved.infer_shape, model.saved, shapes) and model.saved or model.symbol
+end
+
+local function measure(report, model, shapes)
+  local outputs, problem = model:try(shapes)
+  if not outputs then errors.raise("%s", problem) end
+  local summary = mx.viz.summary(symbol_for(model, shapes), shapes)
+  local graph = mx.graph.new(model.symbol):apply("InferShape", { shapes = shapes })
+  if model.weights_file then
+    graph = graph:apply("InferType", { dtypes = model:with_weights("dtype", {}), partial = true })
+  end
+  local plan = graph:apply "PlanMemory":attr "memory_plan"
+  local function plain(shape) return json.list { table.unpack(shape) } end
+  for i, input in ipairs(report.inputs) do input.shape = plain(graph.attrs.shapes[model.inputs[i]]) end
+  for i, output in ipairs(report.outputs) do output.shape = plain(outputs[i]) end
+  report.layers = json.list()
+  for i, layer in ipairs(summary.layers) do
+    local row = { name = printable(layer.name), type = layer.type, parameters = layer.params, flops = layer.flops }
+    row.shapes = json.list()
+    for k, shape in ipairs(layer.shapes) do row.shapes[k] = plain(shape) end
+    report.layers[i] = row
+  end
+  report.parameters, report.flops = summary.params, summary.flops
+  report.planned_bytes, report.unshared_bytes = plan.planned_bytes, plan.unshared_bytes
+  return summary
+end
+
+local function print_model(report, summary)
+  local rows = { { "layer", "type" } }
+  for i, layer in ipairs(report.layers) do rows[i + 1] = { layer.name, layer.type } end
+  if summary then print(summary) else print_rows(rows) end
+  rows = { {} }
+  local function add(key, text) rows[#rows + 1] = text and text ~= "" and { key, text } or nil end
+  add("graph", report.graph)
+  add("version", report.version and "MXNet " .. report.version or "none stated, as before MXNet 0.9")
+  add("weights", report.weights or "none found")
+  for _, kind in ipairs { "input", "output" } do
+    for _, port in ipairs(report[kind .. "s"]) do
+      local note = kind == "input" and report.shapes_are_guessed and ", a guess: --shape sets it" or ""
+      add(kind, port.name .. (port.shape and " " .. errors.shape(port.shape) .. note or ""))
+    end
+  end
+  add("parameters", report.parameters and grouped(report.parameters))
+  add("FLOPs", report.flops and grouped(report.flops))
+  add("memory", report.planned_bytes and ("%s bytes planned for intermediates, of %s unshared"):format(
+    grouped(report.planned_bytes), grouped(report.unshared_bytes)))
+  add("missing weights", terminal.paint("red", Model.list(report.missing or {})))
+  add("unused weights", Model.list(report.unused or {}))
+  add("NaN or infinity", terminal.paint("red", Model.list(report.not_finite or {})))
+  add("unsupported", report.unsupported[1] and terminal.paint("red", table.concat(report.unsupported, ", ")) or "none")
+  print_rows(rows)
+  if not summary and not report.unsupported[1] then print "\n--shape adds shapes, parameters, FLOPs and memory." end
+end
+
+local function inspect_model(name, graph_file, weights_file)
+  local report, summary = read_graph(graph_file), nil
+  if flags.dot or not (report and report.unsupported[1]) then
+    local model = Model.open(name, flags)
+    local shapes, is_guess = model:input_shapes(flags.shape)
+    if flags.dot then
+      return print(mx.viz.plot_network(shapes and symbol_for(model, shapes) or model.saved, { shape = shapes }))
+    end
+    report = report or errors.raise("cannot read '%s' as a graph", graph_file)
+    report.inputs, report.outputs = json.list(), json.list()
+    for i, input in ipairs(model.inputs) do report.inputs[i] = { name = printable(input) } end
+    for i, output in ipairs(model.symbol:list_outputs()) do report.outputs[i] = { name = printable(output) } end
+    if weights_file then check_weights(report, model) end
+    if shapes then summary, report.shapes_are_guessed = measure(report, model, shapes), is_guess end
+  end ---@cast report table
+  report.weights = weights_file and printable(weights_file)
+  if flags.json then print(json.encode(report, { indent = 2 })) else print_model(report, summary) end
+end
+
+local name = flags[1]
+if checkpoint.kind_of(name) == "file" and not flags.dot and flags.shape == "" then return inspect_arrays(name) end
+local graph_file, weights_file = checkpoint.find(name, Model.epoch_of(flags))
+if graph_file then return inspect_model(name, graph_file, weights_file) end
+if flags.dot then errors.raise("--dot needs a graph, and there is none beside '%s'", weights_file) end
+inspect_arrays(weights_file)

@@ -1,0 +1,97 @@
+-- Finds a model's two files from its prefix, from either of them or from their folder.
+local core = require "mx.core"
+local errors = require "mx.errors"
+local words = require "vm.tools.support.words"
+
+local checkpoint = {}
+
+local IS_WEIGHTS = { [".params"] = true, [".safetensors"] = true, [".npz"] = true }
+
+---@param path string
+---@return "folder"|"graph"|"file"|nil kind A graph is any JSON object.
+function checkpoint.kind_of(path)
+  local file <close> = io.open(path, "rb")
+  if not file then return nil end
+  local head, problem = file:read(64)
+  if problem then return "folder" end
+  local is_json = (head or ""):gsub("^\xEF\xBB\xBF", ""):find '^%s*{%s*"' or words.extension(path) == ".json"
+  return is_json and "graph" or "file"
+end
+
+local function prefix_of_graph(name) return name:match "^(.*)%-symbol%.json$" or name:match "^(.*)%.json$" or name end
+
+---@return string prefix, integer epoch -1 if the name has none.
+local function split_weights(name)
+  local prefix, epoch = name:match "^(.*)%-(%d%d%d%d+)%.[^.]*$"
+  return prefix or name:match "^(.*)%.[^.]*$" or name, math.tointeger(tonumber(epoch)) or -1
+end
+
+---@return string[] graphs Those that are named as MXNet names them, if any are.
+---@return string[] weights
+local function survey(folder)
+  local symbols, others, weights = {}, {}, {}
+  local names = core.list_folder(folder == "" and "." or folder)
+  table.sort(names)
+  for _, name in ipairs(names) do
+    local extension = not name:find "^%." and words.extension(name)
+    if extension == ".json" then table.insert(name:find "symbol%.json$" and symbols or others, name) end
+    if IS_WEIGHTS[extension] then table.insert(weights, name) end
+  end
+  return symbols[1] and symbols or others, weights
+end
+
+local function choose_graph(folder, prefix, graphs, may_be_any)
+  for _, ending in ipairs(prefix and { "-symbol.json", ".json" } or {}) do
+    if checkpoint.kind_of(folder .. prefix .. ending) then return prefix .. ending end
+  end
+  if may_be_any and graphs[2] then
+    errors.raise("'%s' holds several graphs; name one of %s", folder, table.concat(graphs, ", "))
+  end
+  return may_be_any and graphs[1] or nil
+end
+
+---Of files with one epoch, MXNet's own format wins.
+local function choose_weights(folder, prefix, weights, wanted)
+  local chosen, latest, epochs = nil, -math.huge, {}
+  for _, name in ipairs(weights) do
+    local its_prefix, epoch = split_weights(name)
+    local is_better = epoch > latest or epoch == latest and words.extension(name) == ".params"
+    if its_prefix == prefix and epoch >= 0 then epochs[#epochs + 1] = epoch end
+    if its_prefix == prefix and is_better and epoch == (wanted or epoch) then chosen, latest = name, epoch end
+  end
+  if wanted and not chosen then
+    local others = epochs[1] and "; it has " .. table.concat(epochs, ", ") or ""
+    errors.raise("'%s%s' has no epoch %d%s", folder, prefix, wanted, others)
+  end
+  return chosen
+end
+
+---@param name string
+---@param epoch? integer The latest by default.
+---@return string? graph, string? weights One at least.
+function checkpoint.find(name, epoch)
+  local kind = checkpoint.kind_of(name)
+  local folder, base = name:match "^(.-)([^/]*)$"
+  if kind == "folder" then folder, base = name:gsub("/*$", "/", 1), nil end
+  if not kind and checkpoint.kind_of(name .. ".params") and base:find "%-%d+$" then
+    kind, base = "file", base .. ".params"
+  end
+  local graphs, all_weights = {}, {}
+  if checkpoint.kind_of(folder .. ".") then graphs, all_weights = survey(folder) end
+
+  local prefix = kind == "file" and split_weights(base) or base
+  local takes_any = kind == "folder" or kind and #graphs == 1
+  local graph = kind == "graph" and base or choose_graph(folder, prefix, graphs, takes_any)
+  local weights = kind == "file" and not epoch and base or nil
+  if kind ~= "file" then prefix = graph and prefix_of_graph(graph) or prefix end
+  if not prefix and all_weights[1] then prefix = split_weights(all_weights[1]) end
+  weights = weights or prefix and choose_weights(folder, prefix, all_weights, epoch)
+  -- Some projects name the two files differently.
+  if not weights and graph and #graphs == 1 and #all_weights == 1 then weights = all_weights[1] end
+  if not (graph or weights) then
+    errors.raise(kind and "there is no model in '%s'" or "there is no file, folder or model '%s'", name)
+  end
+  return graph and folder .. graph, weights and folder .. weights
+end
+
+return checkpoint

@@ -1,0 +1,222 @@
+-- A saved model, ready for inference. Its files do not say what shapes it takes, so this also works those out.
+local checkpoint = require "vm.tools.support.checkpoint"
+local errors = require "mx.errors"
+local layers = require "mx.viz.layers"
+local mx = require "mx"
+local words = require "vm.tools.support.words"
+
+---@class tools.Model
+---@field graph_file string
+---@field weights_file string?
+---@field saved mx.Symbol
+---@field symbol mx.Symbol Without its losses.
+---@field arrays table<string, mx.NDArray> By plain name; none without a file of weights.
+---@field inputs string[] The variables of `symbol` that are neither in that file nor named like weights.
+---@field missing string[] Those that are named like weights, and are not in it.
+local Model = {}
+Model.__index = Model
+
+Model.EPOCH = { "epoch", "", "which weights to take; the latest by default", value = "N" }
+Model.LAYER = { "layer", "", "end the graph at this node or output", value = "NAME" }
+
+---@param flags table
+---@return integer?
+function Model.epoch_of(flags)
+  if flags.epoch == "" then return nil end
+  return flags.epoch:find "^%d+$" and math.tointeger(tonumber(flags.epoch))
+      or words.refuse("--epoch expects an integer of 0 or more, got %s", errors.show(flags.epoch))
+end
+
+local function read_weights(path)
+  local loaded, arrays = path and mx.nd.load(path) or {}, {}
+  if type(loaded) ~= "table" or loaded[1] ~= nil then errors.raise("expected arrays with names in '%s'", path) end
+  for key, array in pairs(loaded) do arrays[key:match "^arg:(.*)" or key:match "^aux:(.*)" or key] = array end
+  return arrays
+end
+
+local function cut(symbol, layer)
+  local internals = symbol:get_internals()
+  for _, name in ipairs(internals:list_outputs()) do
+    if name == layer .. "_output" then layer = name end
+  end
+  return internals:get(layer)
+end
+
+---@param name string
+---@param flags table With `epoch`, and maybe `layer`.
+---@return tools.Model
+function Model.open(name, flags)
+  local graph_file, weights_file = checkpoint.find(name, Model.epoch_of(flags))
+  if not graph_file then errors.raise("there is no graph, such as PREFIX-symbol.json, beside '%s'", weights_file) end
+  local self = setmetatable({ graph_file = graph_file, weights_file = weights_file, inputs = {}, missing = {} }, Model)
+  self.saved, self.arrays = mx.sym.load(graph_file), read_weights(weights_file)
+  if (flags.layer or "") ~= "" then self.saved = cut(self.saved, flags.layer) end
+  self.symbol = mx.model.predictions(self.saved, self.arrays)
+  local nodes, roles = layers.of("open", self.symbol)
+  for number, node in ipairs(nodes) do
+    if node.op == "null" and not self.arrays[node.name] then
+      table.insert((roles[number] == "input" or roles[number] == "label") and self.inputs or self.missing, node.name)
+    end
+  end
+  for _, input in ipairs(self.symbol:list_arguments()) do
+    if input == "data" and not self.inputs[1] then self.inputs[1], self.arrays.data = input, nil end
+  end
+  return self
+end
+
+---@param names string[]
+---@return string
+function Model.list(names)
+  local shown = table.concat(names, ", ", 1, math.min(#names, 5))
+  return #names > 5 and ("%s and %d more"):format(shown, #names - 5) or shown
+end
+
+function Model:require_weights()
+  if not self.weights_file then
+    errors.raise("there are no weights, such as PREFIX-0000.params, beside '%s'", self.graph_file)
+  elseif self.missing[1] then
+    errors.raise("'%s' lacks what '%s' needs: %s", self.weights_file, self.graph_file, Model.list(self.missing))
+  end
+end
+
+---@param field "shape"|"dtype"
+---@param given table<string, any>
+---@return table<string, any> known The same, and that field of each weight.
+function Model:with_weights(field, given)
+  local known = {}
+  for _, name in ipairs(self.symbol:list_inputs()) do
+    known[name] = given[name] or self.arrays[name] and self.arrays[name][field]
+  end
+  return known
+end
+
+---@param shapes table<string, integer[]>
+---@return integer[][]? output_shapes Nil if the model does not take these.
+---@return string? problem
+function Model:try(shapes)
+  local succeeded, problem, outputs = pcall(self.symbol.infer_shape, self.symbol, self:with_weights("shape", shapes))
+  if succeeded then return outputs end
+  return nil, (tostring(problem):gsub("^.-infer_shape: ", ""))
+end
+
+local USUAL_SIDES, LONGEST = { 224, 32, 28, 112, 128, 299, 300, 512 }, 640
+
+---A classifier shrinks the images that it is meant for to a few pixels. One that leaves many is meant for smaller ones.
+function Model:_is_for_smaller_images(shapes)
+  local _, internals = self.symbol:get_internals():infer_shape(self:with_weights("shape", shapes))
+  local narrowest = math.huge
+  for i, name in ipairs(self.symbol:get_internals():list_outputs()) do
+    local side = not self.arrays[name] and internals[i][4] or 1
+    if side > 1 then narrowest = math.min(narrowest, side) end
+  end
+  return narrowest >= 28 and narrowest < shapes[self.inputs[1]][4] and #internals[#internals] == 2
+end
+
+---The first square image that the weights fit: of a usual size, or else the smallest.
+---@param name string
+---@param others table<string, integer[]> The shapes of the other inputs.
+---@return integer[]? shape
+function Model:guess_image(name, others)
+  local shapes, large = setmetatable({}, { __index = others }), nil
+  for i = 1, #USUAL_SIDES + LONGEST do
+    local side = USUAL_SIDES[i] or i - #USUAL_SIDES
+    for _, channels in ipairs { 3, 1 } do
+      shapes[name] = { 1, channels, side, side }
+      if self:try(shapes) then
+        if i > 1 or self.inputs[2] or not self:_is_for_smaller_images(shapes) then return shapes[name] end
+        large = shapes[name]
+      end
+    end
+    if large and i > 1 then return large end
+  end
+end
+
+---@return integer[]? shape The one that was saved with the graph, for a batch of one.
+function Model:_saved_shape(name)
+  local text, shape = (self.symbol:attr_dict()[name] or {}).__shape__, {}
+  for length in (text or ""):gmatch "%-?%d+" do shape[#shape + 1] = shape[1] and tonumber(length) or 1 end
+  return shape[1] and self:try { [name] = shape } and shape or nil
+end
+
+---@return integer[]? shape Of one sample of the only input: what the graph says, or else what the weights fit.
+function Model:guess_shape()
+  local name = self.inputs[1]
+  local shape = self:_saved_shape(name)
+  if shape then return shape end
+  if self.missing[1] then
+    return self.symbol:tojson():find '"op": *"Convolution' and self:guess_image(name, {}) or nil
+  end
+  local function row_of(width)
+    local outputs = self:try { [name] = { 1, width } }
+    return outputs and outputs[1][1] == 1 and { 1, width } or nil
+  end
+  for _, variable in ipairs(self.symbol:list_arguments()) do
+    local weight = self.arrays[variable]
+    shape = shape or weight and weight.ndim == 2 and row_of(weight.shape[2]) or nil
+  end
+  shape = shape or self:guess_image(name, {})
+  for width = 1, LONGEST do shape = shape or row_of(width) end
+  return shape
+end
+
+---@param text string Of --shape: "1,3,224,224", or "ids=1,128 mask=1,128".
+---@param may_be_free? boolean
+---@return table<string, integer[]>? shapes Nil if there is no text and no guess.
+---@return boolean is_guess
+function Model:input_shapes(text, may_be_free)
+  if text == "" then
+    local shape = #self.inputs == 1 and self:guess_shape()
+    return shape and { [self.inputs[1]] = shape } or nil, true
+  end
+  local shapes, position, names = {}, 0, self.symbol:list_inputs()
+  for item in text:gsub(",%s+", ","):gmatch "[^%s;]+" do
+    position = position + 1
+    local name = item:match "^(.*)=" or self.inputs[position]
+    local is_known = false
+    for _, known in ipairs(names) do is_known = is_known or known == name end
+    if not is_known then
+      words.refuse("--shape has %s, but the inputs are %s", errors.show(item), Model.list(self.inputs))
+    end
+    shapes[name] = words.lengths("--shape", item:match "[^=]*$", may_be_free)
+  end
+  return shapes, false
+end
+
+---Like `input_shapes`, but there must be some, and a guess is announced.
+---@param text string
+---@param may_be_free? boolean
+---@return table<string, integer[]> shapes, boolean is_guess
+function Model:require_shapes(text, may_be_free)
+  local shapes, is_guess = self:input_shapes(text, may_be_free)
+  if not shapes then
+    local example = self.inputs[2] and ("'%s=1,128 %s=1,128'"):format(table.unpack(self.inputs, 1, 2)) or "1,3,224,224"
+    local inputs = Model.list(self.inputs)
+    words.refuse("the files do not give the shape of %s; add, for example, --shape %s", inputs, example)
+  elseif is_guess then
+    local name = self.inputs[1]
+    io.stderr:write(("taking '%s' to be %s; --shape sets it\n"):format(name, errors.shape(shapes[name])))
+  end ---@cast shapes -nil
+  return shapes, is_guess
+end
+
+---@param shapes table<string, integer[]>
+---@param ctx mx.Context
+---@return mx.Executor executor Whose inputs are zeros. It shares the weights, which move to `ctx`.
+function Model:bind(shapes, ctx)
+  local outputs, problem = self:try(shapes)
+  if not outputs then errors.raise("%s", problem) end
+  local symbol, args, states = self.symbol, {}, {}
+  local lengths = symbol:infer_shape(self:with_weights("shape", shapes))
+  local dtypes = symbol:infer_type_partial(self:with_weights("dtype", {}))
+  local function weight(name)
+    self.arrays[name] = self.arrays[name] and self.arrays[name]:as_in_context(ctx)
+    return not shapes[name] and self.arrays[name]
+  end
+  for i, name in ipairs(symbol:list_arguments()) do
+    args[i] = weight(name) or mx.nd.zeros(lengths[i], { dtype = dtypes[i] or nil, ctx = ctx })
+  end
+  for i, name in ipairs(symbol:list_auxiliary_states()) do states[i] = weight(name) end
+  return symbol:bind(ctx, args, { aux_states = states })
+end
+
+return Model
