@@ -5,6 +5,7 @@
 enum {
     PANEL_FLOATS = 16384, /* The most of a panel that is multiplied at once; on the stack. */
     MOST_DEPTH = 1024,
+    SUMMED_IN_TURN = 256, /* Terms. Longer runs round several times worse than a BLAS does. */
     RAGGED_ROWS = 8 * MX_TILE_ROWS
 };
 

@@ -15,14 +15,27 @@ MX_INLINE void TYPED(multiply_tile)(const mx_block *p, int64_t first, stream fet
     }
 
     const int64_t ldb = p->ldb;
-    for (const int32_t *column = p->a_columns, *end = column + p->depth; column < end; column++, b += ldb) {
-        const int64_t k = *column;
-        vec across[VECTORS];
-        MX_UNROLL
-        for (int v = 0; v < vectors; v++) across[v] = AT(b + v * LANES);
-        EACH_SUM sums[r][v] += a[r][k] * across[v];
-        __builtin_prefetch(fetch.at += fetch.step, 0, 2);
+    const int32_t *column = p->a_columns, *end = column + p->depth;
+#define ADD_TERMS_UP_TO(stop)                                                      \
+    for (const int32_t *last = (stop); column < last; column++, b += ldb) {        \
+        const int64_t k = *column;                                                 \
+        vec across[VECTORS];                                                       \
+        MX_UNROLL for (int v = 0; v < vectors; v++) across[v] = AT(b + v * LANES); \
+        EACH_SUM sums[r][v] += a[r][k] * across[v];                                \
+        __builtin_prefetch(fetch.at += fetch.step, 0, 2);                          \
     }
+    if (p->depth <= SUMMED_IN_TURN) {
+        ADD_TERMS_UP_TO(end)
+    } else {
+        volatile vec totals[MX_TILE_ROWS][VECTORS]; /* Kept out of the registers. */
+        EACH_SUM totals[r][v] = (vec){0};
+        while (column < end) {
+            EACH_SUM sums[r][v] = (vec){0};
+            ADD_TERMS_UP_TO(column + mx_min(end - column, SUMMED_IN_TURN))
+            EACH_SUM totals[r][v] = sums[r][v] += totals[r][v];
+        }
+    }
+#undef ADD_TERMS_UP_TO
 
     float *c = p->c;
     const float *bias = p->epilogue.bias, *residual = p->epilogue.residual;

@@ -57,4 +57,10 @@ describe("#product operators", function()
       function() nd.FullyConnected(nd.ones({ 2, 3, 2 }), nd.ones({ 4, 3 }), { num_hidden = 4, no_bias = true }) end,
       "FullyConnected", "'weight' of shape (4, 6), got (4, 3)", "(2, 3, 2)")
   end)
+
+  it("do not lose all the small terms that follow a large one", function()
+    local a = nd.ones { 8, 1000 }
+    a[{ {}, 1 }] = 2 ^ 24 -- In float32, adding 1 to this changes nothing.
+    assert.is_true(nd.dot(a, nd.ones { 1000, 16 }):min():item() >= 2 ^ 24 + 500)
+  end)
 end)
