@@ -1,0 +1,47 @@
+local mx = require "mx"
+package.path = arg[0]:match "^(.-)[^/]*$" .. "?.lua;" .. package.path
+local hub, pretrained = require "models.hub", require "models.pretrained"
+
+local flags = mx.flags.parse("Fine-tunes a published GPT-2 on a text file.", {
+  operands = "FILE",
+  { "model", "distilbert/distilgpt2", "a folder, or a name on huggingface.co such as openai-community/gpt2" },
+  { "output", "tuned_gpt2", "the folder for the result, which generate.lua and transformers load, and for a checkpoint" },
+  { "epochs", 1, "passes over the text", min = 1 },
+  { "length", 128, "tokens in a sample", min = 1 },
+  { "batch_size", 4, "samples in a batch", min = 1 },
+  { "accumulate", 1, "batches in a step", min = 1 },
+  { "learning_rate", 5e-5, "AdamW's highest rate, between a warm-up and a fall to zero", min = 0 },
+  { "dropout", 0.1, "of the embeddings, and of what each layer adds", min = 0 },
+  { "validation", 0.05, "the share of the samples that is held out", min = 0 },
+  { "resume", false, "go on from the checkpoint" },
+  { "seed", 1, "fixes the split, the order and dropout" },
+  { "gpu", false, "train on the first GPU" },
+})
+mx.random.seed(flags.seed)
+
+local tokenizer_path = hub.path(flags.model, "tokenizer.json")
+local tokenizer = mx.text.BPETokenizer(tokenizer_path)
+local text = mx.data.TextDataset(flags[1], flags.length, { tokenizer = function(all) return tokenizer:encode(all) end })
+local train, held_out = text:split(flags.validation)
+
+local net, config = pretrained.gpt2(flags.model, { dropout = flags.dropout })
+net:reset_ctx(flags.gpu and mx.gpu(0) or mx.cpu())
+for _, parameter in pairs(net:collect_params()) do parameter.wd_mult = #parameter.shape > 1 and 1 or 0 end
+
+local steps = flags.epochs * math.ceil(#train / flags.batch_size / flags.accumulate)
+local schedule = mx.lr_scheduler.CosineScheduler(steps + 1, flags.learning_rate, { warmup_steps = steps // 20 })
+hub.make_folder(flags.output)
+mx.fit(net, train, {
+  epochs = flags.epochs,
+  batch_size = flags.batch_size,
+  accumulate = flags.accumulate,
+  optimizer = "adamw",
+  optimizer_params = { lr_scheduler = schedule, wd = 0.01, clip_global_norm = 1 },
+  validation = #held_out > 0 and held_out or nil,
+  log = flags.output .. "/log.csv",
+  checkpoint = flags.output .. "/checkpoint.safetensors",
+  resume = flags.resume,
+})
+pretrained.save_gpt2(net, config, flags.output)
+hub.write(flags.output .. "/tokenizer.json", hub.read(tokenizer_path))
+print("saved " .. flags.output)

@@ -1,0 +1,33 @@
+-- How timm's models expect their images, as the `pretrained_cfg` of a config.json says.
+local transforms = mx.data.transforms
+
+local images = {}
+
+---@param cfg table
+---@param steps (mx.Transform|function)[]
+---@return mx.Transform
+local function then_normalize(cfg, steps)
+  return transforms.Compose { transforms.Compose(steps), transforms.ToTensor(), transforms.Normalize(cfg.mean, cfg.std) }
+end
+
+---The middle of the image, with the same pixels as timm takes.
+---@param config table
+---@return mx.Transform
+function images.for_testing(config)
+  local cfg = config.pretrained_cfg
+  local side = cfg.input_size[3]
+  local function margin(length) return (length - side) // 2 + ((length - side) % 4 == 3 and 1 or 0) end -- Half to even.
+  local function crop(image) return mx.image.fixed_crop(image, margin(image.shape[2]), margin(#image), side, side) end
+  return then_normalize(cfg, { transforms.Resize(math.floor(side / cfg.crop_pct), true, cfg.interpolation), crop })
+end
+
+---A random part, mirrored half the time.
+---@param config table
+---@return mx.Transform
+function images.for_training(config)
+  local cfg = config.pretrained_cfg
+  local crop = transforms.RandomResizedCrop(cfg.input_size[3], { scale = { 0.4, 1 }, interpolation = cfg.interpolation })
+  return then_normalize(cfg, { crop, transforms.RandomFlipLeftRight() })
+end
+
+return images
