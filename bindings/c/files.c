@@ -152,12 +152,9 @@ static int l_read_idx(lua_State *L) {
 }
 
 void mxlua_open_files(lua_State *L) {
-    static const luaL_Reg functions[] = {{"load", l_load},
-                                         {"save", l_save},
-                                         {"save_text", l_save_text},
-                                         {"read_text", l_read_text},
-                                         {"read_idx", l_read_idx},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"load", l_load},           {"save", l_save},
+                                         {"save_text", l_save_text}, {"read_text", l_read_text},
+                                         {"read_idx", l_read_idx},   {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     luaL_newmetatable(L, LIST);
     lua_pushcfunction(L, collect_list);

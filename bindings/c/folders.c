@@ -46,8 +46,7 @@ static int l_list_folder(lua_State *L) {
     DIR **folder = mxlua_new_slot(L, FOLDER);
     struct stat facts;
     *folder = opendir(path);
-    if (!*folder || fstat(dirfd(*folder), &facts) != 0)
-        mxlua_raise(L, "cannot list '%s': %s", path, strerror(errno));
+    if (!*folder || fstat(dirfd(*folder), &facts) != 0) mxlua_raise(L, "cannot list '%s': %s", path, strerror(errno));
     lua_newtable(L);
     size_t count = 0;
     for (const struct dirent *entry; errno = 0, entry = readdir(*folder);) {

@@ -240,15 +240,9 @@ static int l_to_bytes(lua_State *L) {
 
 void mxlua_open_images(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"load_image", l_load_image},
-        {"decode_image", l_decode_image},
-        {"encode_image", l_encode_image},
-        {"edit_image", l_edit_image},
-        {"choose_edit", l_choose_edit},
-        {"images_to_tensor", l_images_to_tensor},
-        {"from_bytes", l_from_bytes},
-        {"to_bytes", l_to_bytes},
-        {NULL, NULL},
+        {"load_image", l_load_image}, {"decode_image", l_decode_image}, {"encode_image", l_encode_image},
+        {"edit_image", l_edit_image}, {"choose_edit", l_choose_edit},   {"images_to_tensor", l_images_to_tensor},
+        {"from_bytes", l_from_bytes}, {"to_bytes", l_to_bytes},         {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
     mxlua_new_handle_type(L, IMAGE, (const luaL_Reg[]){{"__gc", collect_image}, {NULL, NULL}});

@@ -8,8 +8,9 @@
 mx_status mx_image_check_size(int64_t width, int64_t height) {
     if (mx_min(width, height) > 0 && mx_max(width, height) <= MX_LONGEST_SIDE && width * height <= MX_MOST_PIXELS)
         return MX_OK;
-    return mx_fail(MX_ERR_ARGUMENT, "expected an image of 1 to %d pixels, at most %d a side, got %" PRId64 " x %" PRId64,
-                   MX_MOST_PIXELS, MX_LONGEST_SIDE, width, height);
+    return mx_fail(MX_ERR_ARGUMENT,
+                   "expected an image of 1 to %d pixels, at most %d a side, got %" PRId64 " x %" PRId64, MX_MOST_PIXELS,
+                   MX_LONGEST_SIDE, width, height);
 }
 
 mx_status mx_image_create(int64_t width, int64_t height, int channels, mx_image *out) {

@@ -121,7 +121,9 @@ static boolean on_full_output(j_compress_ptr codec) {
     return TRUE;
 }
 
-static void trim_output(j_compress_ptr codec) { ((mx_buffer *)codec->client_data)->size -= codec->dest->free_in_buffer; }
+static void trim_output(j_compress_ptr codec) {
+    ((mx_buffer *)codec->client_data)->size -= codec->dest->free_in_buffer;
+}
 
 static void try_writing(j_compress_ptr codec, struct jpeg_destination_mgr *output, const mx_image *image, int quality) {
     if (setjmp(((guard *)codec->err)->escape)) return;

@@ -75,14 +75,16 @@ static void try_reading(png_structp png, png_infop info, mx_decoding how, mx_ima
 
 mx_status mx_png_decode(const uint8_t *bytes, size_t size, mx_decoding how, mx_image *image) {
     input in = {.next = bytes, .left = size};
-    png_structp png = png_create_read_struct_2(PNG_LIBPNG_VER_STRING, &in, on_error, on_warning, &in, allocate, release);
+    png_structp png =
+        png_create_read_struct_2(PNG_LIBPNG_VER_STRING, &in, on_error, on_warning, &in, allocate, release);
     png_infop info = png_create_info_struct(png);
     if (info) {
         png_set_read_fn(png, &in, take_bytes);
         try_reading(png, info, how, image);
     }
     png_destroy_read_struct(&png, &info, NULL);
-    return in.is_out_of_memory ? MX_ERR_MEMORY : in.status; /* libpng does without some chunks, the orientation's too. */
+    return in.is_out_of_memory ? MX_ERR_MEMORY
+                               : in.status; /* libpng does without some chunks, the orientation's too. */
 }
 
 mx_status mx_png_encode(const mx_image *image, mx_buffer *file) {

@@ -212,11 +212,7 @@ void mx_resize_into(const mx_image *to, const mx_resize *resize, const mx_image 
         resample(to, &p, from);
 }
 
-mx_status mx_image_resize(mx_image *image, const mx_resize *resize) {
-    if (resize->width == image->width && resize->height == image->height) {
-        mx_image_crop(image, resize->window);
-        return MX_OK;
-    }
+static mx_status resize_rows_first(mx_image *image, const mx_resize *resize) {
     mx_image resized;
     MX_TRY(mx_image_create(resize->window.width, resize->window.height, image->channels, &resized));
     void *workspace = mx_alloc(mx_resize_workspace(resize, image));
@@ -229,4 +225,20 @@ mx_status mx_image_resize(mx_image *image, const mx_resize *resize) {
     mx_image_free(image);
     *image = resized;
     return MX_OK;
+}
+
+mx_status mx_image_resize(mx_image *image, const mx_resize *resize) {
+    const mx_box window = resize->window;
+    const int lost_rows = image->height - resize->height, lost_columns = image->width - resize->width;
+    if (lost_rows == 0 && lost_columns == 0) {
+        mx_image_crop(image, window);
+        return MX_OK;
+    }
+    /* Pillow 13 starts with the columns if the height shrinks much more than the width, and the order affects rounding. */
+    if (!is_smooth(resize->filter) || lost_rows <= 2 * mx_max(lost_columns, 0)) return resize_rows_first(image, resize);
+    const mx_box turned = {window.top, window.left, window.height, window.width};
+    mx_image_transpose(image);
+    const mx_status status = resize_rows_first(image, &(mx_resize){resize->height, resize->width, resize->filter, turned});
+    mx_image_transpose(image);
+    return status;
 }

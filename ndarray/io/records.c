@@ -41,8 +41,9 @@ static mx_status attach(mx_records *records) {
     char head[MX_HEAD_BYTES];
     const size_t size = (size_t)mx_min(records->size, sizeof head);
     MX_TRY(read_at(records, 0, head, size));
-    return memcmp(head, &magic, (size_t)mx_min((int64_t)size, WORD)) == 0 ? MX_OK
-                                                                          : mx_refuse_kind("a RecordIO file", head, size);
+    return memcmp(head, &magic, (size_t)mx_min((int64_t)size, WORD)) == 0
+               ? MX_OK
+               : mx_refuse_kind("a RecordIO file", head, size);
 }
 
 mx_status mx_records_open(const char *path, mx_records **out) {

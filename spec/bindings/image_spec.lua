@@ -57,7 +57,8 @@ describe("mx.image.imread", function()
     assert.fails_with(read "RIFF....WEBPVP8 ", folder "cat.jpg", "expected a JPEG or PNG image, got a WebP image")
     assert.fails_with(read "", "an empty file")
     local frame = jpeg:find("\xff\xc0", 1, true)
-    assert.fails_with(read(jpeg:sub(1, frame + 4) .. "\xf0\0\xf0\0" .. jpeg:sub(frame + 9)), "61440 x 61440", "268435456")
+    local huge = jpeg:sub(1, frame + 4) .. "\xf0\0\xf0\0" .. jpeg:sub(frame + 9)
+    assert.fails_with(read(huge), "61440 x 61440", "268435456")
     assert.fails_with(function() image.imread(folder "dog.png") end, "dog.png", "No such file")
   end)
 end)
@@ -82,7 +83,7 @@ describe("resizing and cropping", function()
 
   it("gives Pillow's bits with a named filter", function()
     for _, filter in ipairs { "box", "bilinear", "bicubic", "lanczos" } do
-      for _, size in ipairs { { 7, 5 }, { 15, 30 }, { 40, 17 } } do
+      for _, size in ipairs { { 7, 5 }, { 15, 30 }, { 40, 17 }, { 20, 6 } } do
         local case = ("%s_%dx%d.rgb"):format(filter, size[1], size[2])
         assert.equal(0, distance(pictures.expected[case], image.imresize(color, size[1], size[2], filter)), case)
       end

@@ -50,7 +50,8 @@ describe("mx.recordio", function()
   it("gives back any records, and packs images", function()
     local folder <close> = shell.scratch()
     local color = pictures.expected["color.png.rgb"]
-    local records, pieces = { recordio.pack_img({ label = 4 }, color, { img_fmt = ".png" }) }, { MAGIC, MAGIC, "\0", "abcd" }
+    local records = { recordio.pack_img({ label = 4 }, color, { img_fmt = ".png" }) }
+    local pieces = { MAGIC, MAGIC, "\0", "abcd" }
     math.randomseed(1)
     local file = recordio.MXRecordIO(folder "a.rec", "w")
     for i = 2, 200 do

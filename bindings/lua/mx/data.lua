@@ -38,8 +38,8 @@ local data = {
 
 -- Gluon's place for them.
 data.vision = { transforms = data.transforms }
-for name in ("CIFAR10 CIFAR100 FashionMNIST ImageFolderDataset ImageListDataset ImageRecordDataset MNIST"):gmatch "%S+" do
-  data.vision[name] = data[name]
+for name, class in pairs(data) do
+  if name:find "^CIFAR" or name:find "^Image" or name:find "MNIST$" then data.vision[name] = class end
 end
 
 return data

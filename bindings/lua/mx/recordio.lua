@@ -54,7 +54,7 @@ function MXRecordIO:__close(failure) (failure and self.discard or self.close)(se
 
 local function file_for(self, method, flag)
   if not self._file then errors.raise("%s: '%s' is closed", method, self.uri) end
-  if self.flag ~= flag then errors.raise("%s: '%s' was opened with '%s', not '%s'", method, self.uri, self.flag, flag) end
+  if self.flag ~= flag then errors.raise("%s: '%s' was opened with '%s'", method, self.uri, self.flag) end
   return self._file
 end
 
@@ -147,7 +147,10 @@ local labels = arguments.kind("a number, a list or an array", function(x)
   return type(x) == "number" or core.is_array(x) or arguments.list_of(arguments.number).accepts(x)
 end)
 local FIELDS = {
-  { "flag", arguments.size, 0 }, { "label", labels, 0 }, { "id", arguments.integer, 0 }, { "id2", arguments.integer, 0 },
+  { "flag", arguments.size, 0 },
+  { "label", labels, 0 },
+  { "id", arguments.integer, 0 },
+  { "id2", arguments.integer, 0 },
 }
 
 ---`IRHeader(flag, label, id, id2)`. A plain table with any of those fields serves as well.

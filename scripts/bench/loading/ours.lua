@@ -25,7 +25,8 @@ end
 
 local geometry = workload == "load_center" and { T.Resize(256, true, "bilinear"), T.CenterCrop(224) }
     or { T.RandomResizedCrop(224, { interpolation = "bilinear" }), T.RandomFlipLeftRight() }
-local transform = T.Compose { T.Compose(geometry), T.ToTensor(), T.Normalize({ 0.485, 0.456, 0.406 }, { 0.229, 0.224, 0.225 }) }
+local normalize = T.Normalize({ 0.485, 0.456, 0.406 }, { 0.229, 0.224, 0.225 })
+local transform = T.Compose { T.Compose(geometry), T.ToTensor(), normalize }
 local images = mx.data.ImageFolderDataset(folder):transform_first(transform)
 local loader = mx.data.DataLoader(images, { batch_size = 32, shuffle = workload == "load_random" })
 

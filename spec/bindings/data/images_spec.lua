@@ -34,14 +34,14 @@ describe("mx.data.ImageFolderDataset", function()
       ["cat/really a png.jpg"] = "palette.png",
       ["cat/2020/a.png"] = "alpha.png",
     } do shell.write(folder(name), pictures.bytes(source)) end
-    for name in ("notes.txt cover.jpg cat/._b.jpg cat/Thumbs.db cat/.thumbs/a.jpg __MACOSX/a.jpg cat/c.webp"):gmatch "%S+" do
-      shell.write(folder(name), "rubbish")
-    end
+    local strays = "notes.txt cover.jpg cat/._b.jpg cat/Thumbs.db cat/.thumbs/a.jpg __MACOSX/a.jpg cat/c.webp"
+    for name in strays:gmatch "%S+" do shell.write(folder(name), "rubbish") end
     lfs.link(folder "cat", folder "cat/2020/loop", true)
     local result = shell.run { shell.mxlua, "-e", ([[
       local images = mx.data.ImageFolderDataset %q
       local x, y = mx.data.DataLoader(images, 9):batches()()
-      print(table.concat(images.synsets, " "), table.concat(x.shape, " "), table.concat(y:totable()))]]):format(folder.path) }
+      print(table.concat(images.synsets, " "), table.concat(x.shape, " "), table.concat(y:totable()))
+    ]]):format(folder.path) }
     assert.equal("Zèbre cat empty\t4 3 17 23\t0111\n", result.out)
     assert.matches("leaving out 1 images .*cat/c.webp", result.err)
     assert.fails_with(function() data.ImageFolderDataset(folder "Zèbre") end, "for each class", "no folders")
@@ -63,7 +63,8 @@ describe("mx.data.ImageFolderDataset", function()
     for _, images in ipairs { dataset, dataset:transform_first(nd.negative) } do
       local skipped, labels = {}, {}
       local function note(message) skipped[#skipped + 1] = message:match "%d+.png" end
-      for _, y in data.DataLoader(images, 2, { skip_bad_images = note }):batches() do labels[#labels + 1] = y:totable() end
+      local loader = data.DataLoader(images, 2, { skip_bad_images = note })
+      for _, y in loader:batches() do labels[#labels + 1] = y:totable() end
       assert.same({ { "01.png", "03.png", "04.png" }, { { 0 }, { 2, 2 } } }, { skipped, labels })
     end
   end)
@@ -71,7 +72,8 @@ describe("mx.data.ImageFolderDataset", function()
   it("names two images that differ in size", function()
     local folder <close> = shell.scratch()
     pictures.fill(folder, 3)
-    assert.fails_with(function() whole(data.ImageFolderDataset(folder.path)) end, "01.png' is (13, 19, 3)", "02.png", "Resize")
+    local dataset = data.ImageFolderDataset(folder.path)
+    assert.fails_with(function() whole(dataset) end, "01.png' is (13, 19, 3)", "02.png", "Resize")
   end)
 
   it("loads in memory that does not grow with the data set", function()
@@ -95,24 +97,29 @@ describe("mx.data.transforms", function()
 
   it("give the same in a loader, in a sample and when called, as mx.image does", function()
     local small = image.center_crop(image.resize_short(color, 12, "bicubic"), 9)
-    for _, case in ipairs {
-      { { T.Resize(12, true, "bicubic"), T.CenterCrop(9), T.ToTensor(), T.Normalize(MEAN, STD) }, normal(tensor(small)) },
-      { { T.Resize { 5, 4 }, T.RandomFlipLeftRight(1), T.ToTensor() }, tensor(image.imresize(color, 5, 4):flip(1)) },
-      { { T.RandomFlipTopBottom(1), T.Resize(7), T.Normalize(MEAN, STD) }, normal(tensor(image.imresize(color:flip(0), 7, 7))) },
-      { { T.CropResize(2, 3, 8, 6, 4), T.ToTensor(), nd.negative }, -tensor(image.fixed_crop(color, 2, 3, 8, 6, 4, 1)) },
-      { { function(x) return x:flip(2) end, T.CenterCrop(30), T.ToTensor() }, tensor((image.center_crop(color:flip(2), 30, 1))) },
-      { { T.ToTensor(), T.Cast "float64", T.Normalize(MEAN, STD) }, normal(tensor(color)) },
-      { { T.RandomApply(T.Resize(3), 0), T.RandomApply({ T.CenterCrop(9) }, 1), T.ToTensor() }, tensor((image.center_crop(color, 9))) },
-    } do
-      local transform = T.Compose(case[1])
-      assert.close(case[2], transform(color))
-      assert.close(case[2], (colors:transform_first(transform):get(1)))
-      assert.close(case[2], whole(colors:transform_first(transform))[2])
+    local function check(expected, ...)
+      local transform = T.Compose { ... }
+      assert.close(expected, transform(color))
+      assert.close(expected, (colors:transform_first(transform):get(1)))
+      assert.close(expected, whole(colors:transform_first(transform))[2])
     end
+    local to_tensor, normalize = T.ToTensor(), T.Normalize(MEAN, STD)
+    check(normal(tensor(small)), T.Resize(12, true, "bicubic"), T.CenterCrop(9), to_tensor, normalize)
+    check(tensor(image.imresize(color, 5, 4):flip(1)), T.Resize { 5, 4 }, T.RandomFlipLeftRight(1), to_tensor)
+    check(normal(tensor(image.imresize(color:flip(0), 7, 7))), T.RandomFlipTopBottom(1), T.Resize(7), normalize)
+    check(-tensor(image.fixed_crop(color, 2, 3, 8, 6, 4, 1)), T.CropResize(2, 3, 8, 6, 4), to_tensor, nd.negative)
+    local function to_bgr(x) return x:flip(2) end
+    check(tensor(image.center_crop(to_bgr(color), 30, 1)), to_bgr, T.CenterCrop(30), to_tensor)
+    check(normal(tensor(color)), to_tensor, T.Cast "float64", normalize)
+    local never, always = T.RandomApply(T.Resize(3), 0), T.RandomApply({ T.CenterCrop(9) }, 1)
+    check(tensor(image.center_crop(color, 9)), never, always, to_tensor)
+    local flat = image.center_crop(image.imresize(color, 20, 6, "lanczos"), { 9, 3 })
+    check(tensor(flat), T.Resize({ 20, 6 }, false, "lanczos"), T.CenterCrop { 9, 3 }, to_tensor)
   end)
 
   it("pad with zeros before a random crop, and flip half of the time", function()
-    local dots = data.ImageArrayDataset(nd.array({ { { { 255 }, { 51 } } } }, { dtype = "uint8" }):tile { 600, 1, 1, 1 }, nd.zeros { 600 })
+    local pair = nd.array({ { { { 255 }, { 51 } } } }, { dtype = "uint8" })
+    local dots = data.ImageArrayDataset(pair:tile { 600, 1, 1, 1 }, nd.zeros { 600 })
     mx.random.seed(1)
     local shifted = whole(dots:transform_first(T.RandomCrop({ 2, 1 }, 1))):mean { axis = 0 }
     assert.close({ { { 1.2 / 9, 1.2 / 9 } } }, shifted, 0.05)
@@ -126,7 +133,7 @@ describe("mx.data.transforms", function()
     for _, transform in ipairs { T.RandomBrightness(0.5), T.RandomColorJitter { brightness = 0.5 } } do
       assert.close({ 50, 150 }, { levels(transform):min():item(), levels(transform):max():item() }, 0.2)
     end
-    for _, transform in ipairs { T.RandomContrast(0.5), T.RandomSaturation(0.5), T.RandomHue(0.2), T.RandomLighting(0) } do
+    for _, transform in ipairs { T.RandomContrast(1), T.RandomSaturation(1), T.RandomHue(1), T.RandomLighting(0) } do
       assert.close(nd.full({ 50, 3, 2, 2 }, 100), levels(transform), 0.02) -- Grey has none of these to change.
     end
   end)
@@ -140,7 +147,8 @@ describe("mx.data.transforms", function()
   end)
 
   it("explain what is wrong", function()
-    assert.fails_with(function() T.Compose { T.ToTensor(), T.Resize(4) } (color) end, "Resize", "float32 (3, 17, 23)", "before")
+    local too_late = T.Compose { T.ToTensor(), T.Resize(4) }
+    assert.fails_with(function() too_late(color) end, "Resize", "float32 (3, 17, 23)", "before")
     assert.fails_with(function() whole(colors:transform_first(T.Normalize { 1, 2 })) end, "3 channels, got 2")
     assert.fails_with(function() T.Normalize(0, 0) end, "'std' expects a number above 0")
     assert.fails_with(function() T.RandomResizedCrop(8, { scale = { 1, 0.5 } }) end, "{least, most}")
@@ -154,7 +162,8 @@ describe("mx.data.ImageListDataset", function()
   end
 
   it("reads lists as editors and spreadsheets save them", function()
-    local dataset = open '\xef\xbb\xbf4\t1.0\timages/color.png\t\r\n\r\n9  2  images\\grey.jpg \r\n5\t3\t"images/alpha.png"'
+    local dataset = open('\xef\xbb\xbf4\t1.0\timages/color.png\t\r\n\r\n'
+      .. '9  2  images\\grey.jpg \r\n5\t3\t"images/alpha.png"')
     local x, y = whole(dataset)
     assert.close(tensor(pictures.expected["grey.jpg.rgb"]), x[2])
     assert.same({ { 1, 2, 3 }, 9 }, { y:totable(), dataset.items[2].id })
@@ -165,6 +174,7 @@ describe("mx.data.ImageListDataset", function()
   it("names a wrong line", function()
     assert.fails_with(function() open "0\t1\ta.jpg\n1\t0,5\tb.jpg" end, "a.lst", "line 2", "'0,5'")
     assert.fails_with(function() open "a.jpg 1" end, "line 1", "an index, labels and a path")
+    assert.fails_with(function() open "\n" end, "names no image")
   end)
 end)
 
@@ -179,6 +189,8 @@ describe("data sets of records", function()
       assert.equal(pictures.bytes "color.jpg", select(2, mx.recordio.unpack(whole(records)[2])))
       assert.fails_with(function() images:get(3) end, path, "image 5", "expected a JPEG or PNG image")
     end
+    shell.write(folder "a.idx", "")
+    assert.fails_with(function() data.RecordFileDataset(folder "a.rec") end, "a.idx' is empty")
   end)
 end)
 
@@ -188,12 +200,16 @@ describe("mx.data.CIFAR10 and CIFAR100", function()
   it("read the binary files", function()
     local folder <close> = shell.scratch()
     lfs.mkdir(folder "cifar-10-batches-bin")
-    for i = 1, 5 do shell.write(folder(("cifar-10-batches-bin/data_batch_%d.bin"):format(i)), string.char(i) .. planes) end
+    for i = 1, 5 do
+      shell.write(folder(("cifar-10-batches-bin/data_batch_%d.bin"):format(i)), string.char(i) .. planes)
+    end
     local x, y = whole(data.CIFAR10 { root = folder.path })
     assert.same({ { 5, 3, 32, 32 }, { 1, 2, 3, 4, 5 }, "int32" }, { { table.unpack(x.shape) }, y:totable(), y.dtype })
     assert.close({ 1, 0.2, 6 }, { x:item(5, 1, 1, 1), x:item(5, 2, 2, 2), x:sum():item() })
     shell.write(folder "test.bin", "\19\99" .. planes)
-    local function label(fine) return select(2, data.CIFAR100 { root = folder.path, train = false, fine_label = fine }:get(1)) end
+    local function label(fine)
+      return select(2, data.CIFAR100 { root = folder.path, train = false, fine_label = fine }:get(1))
+    end
     assert.same({ 19, 99 }, { label(false), label(true) })
   end)
 

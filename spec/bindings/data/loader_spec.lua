@@ -94,7 +94,8 @@ describe("an epoch", function()
       local images = mx.data.ImageFolderDataset(%q):transform_first(T.RandomResizedCrop(3))
       local loader = mx.data.DataLoader(images:transform_first(T.RandomFlipLeftRight()), 4, true)
       loader:load_state { %s }
-      io.write(table.concat(loader:batches()():reshape { -1 }:totable(), " "))]]):format(folder.path, table.concat(fields, ",")))
+      io.write(table.concat(loader:batches()():reshape { -1 }:totable(), " "))
+    ]]):format(folder.path, table.concat(fields, ",")))
     assert.same({ status = 0, out = table.concat(iterate():reshape { -1 }:totable(), " "), err = "" }, result)
   end)
 
@@ -198,14 +199,16 @@ describe("mx.data.batchify", function()
 
   it("joins each part in its own way", function()
     local join = batchify.Tuple(batchify.Pad { axis = 1 }, batchify.Stack "int64", table.concat)
-    local x, y, z = join { { nd.ones { 2, 1 }, 1 << 40, "a" }, { nd.ones { 2, 2 }, 3, "b" }, { nd.ones { 2, 0 }, 0, "" } }
+    local function ones(length) return nd.ones { 2, length } end
+    local x, y, z = join { { ones(1), 1 << 40, "a" }, { ones(2), 3, "b" }, { ones(0), 0, "" } }
     assert.same({ { { 1, 0 }, { 1, 0 } }, { { 1, 1 }, { 1, 1 } }, { { 0, 0 }, { 0, 0 } } }, x:totable())
     assert.same({ { 1 << 40, 3, 0 }, "ab" }, { y:totable(), z })
   end)
 
   it("says when samples do not fit together", function()
     assert.fails_with(function() batchify.Stack() { { { 1 } }, { { 1, 2 } } } end, "batchify.Pad")
-    assert.fails_with(function() batchify.Pad() { { nd.ones { 2, 3 } }, { nd.ones { 1, 1 } } } end, "(1, 3), got (1, 1)")
+    local samples = { { nd.ones { 2, 3 } }, { nd.ones { 1, 1 } } }
+    assert.fails_with(function() batchify.Pad()(samples) end, "(1, 3), got (1, 1)")
   end)
 end)
 

@@ -21,11 +21,16 @@ local function to_batch(images, step)
   return core.images_to_tensor(step.name, images, step.mean or { 0 }, step.std or { 1 })
 end
 
-local function by_channel(numbers, x) return nd.array(numbers, { dtype = x.dtype, ctx = x.ctx }):reshape { -1, 1, 1 } end
+local function by_channel(numbers, x)
+  return nd.array(numbers, { dtype = x.dtype, ctx = x.ctx }):reshape { -1, 1, 1 }
+end
 
 local function convert(x, step)
   if is_image(x) then return to_batch({ x }, step)[1] end
-  if core.is_array(x) and x.dtype == "uint8" and x.ndim == 4 then return convert(x:transpose { 0, 3, 1, 2 } / 255, step) end
+  if x.dtype == "uint8" and x.ndim ~= 4 then
+    errors.raise("%s: expected an image of (height, width, channels), got %s", step.name, errors.shape(x.shape))
+  end
+  if x.dtype == "uint8" then x = x:transpose { 0, 3, 1, 2 } / 255 end
   return step.mean and (x - by_channel(step.mean, x)) / by_channel(step.std, x) or x
 end
 
@@ -60,7 +65,10 @@ Chain.run = run
 
 function Chain:init(steps)
   self.steps, self.edits, self.last = steps, {}, TO_TENSOR
-  while steps[#self.edits + 1] and steps[#self.edits + 1].edit do table.insert(self.edits, steps[#self.edits + 1].edit) end
+  for i, step in ipairs(steps) do
+    if not step.edit then break end
+    self.edits[i] = step.edit
+  end
   local rest = table.move(steps, #self.edits + 1, #steps, 1, {})
   local first = rest[1] and not rest[1].fn and not rest[1].mean and 2 or 1 -- Past a ToTensor.
   if #rest < first or #rest == first and rest[first].mean then self.last, rest = rest[first] or TO_TENSOR, {} end

@@ -55,7 +55,7 @@ end
 
 ---As in Gluon, the labels are the 20 coarse ones unless `fine_label` is set.
 ---@class mx.CIFAR100: mx.ImageArrayDataset
----@overload fun(options?: {root?: string, fine_label?: boolean, train?: boolean, transform?: mx.Transform}): mx.CIFAR100
+---@overload fun(options?: {root?: string, fine_label?: boolean, train?: boolean, transform?: any}): mx.CIFAR100
 local CIFAR100 = ImageArrayDataset:extend "CIFAR100"
 
 function CIFAR100:init(...)

@@ -28,7 +28,8 @@ function ImageFiles:_keep(names)
     __len = function() return self._count end,
     __index = function(_, row)
       if not (arguments.count.accepts(row) and row <= self._count) then return nil end
-      return { self:_path(row), self:_label(row), name = self._names:get(row), id = self._ids and self._ids:item(row) or row - 1 }
+      local id = self._ids and self._ids:item(row) or row - 1
+      return { self:_path(row), self:_label(row), name = self._names:get(row), id = id }
     end,
   })
 end
@@ -48,7 +49,7 @@ end
 ---A folder for each class, with its images at any depth. Classes are numbered from 0 in the order of their names.
 ---@class mx.ImageFolderDataset: mx.ImageFiles
 ---@field synsets string[] The names of the classes: label 0 is `synsets[1]`.
----@overload fun(root: string, options?: {flag?: integer, transform?: mx.Transform, synsets?: string[]}): mx.ImageFolderDataset
+---@overload fun(root: string, options?: {flag?: integer, transform?: any, synsets?: string[]}): mx.ImageFolderDataset
 local ImageFolderDataset = ImageFiles:extend "ImageFolderDataset"
 
 local IS_READABLE = { jpg = true, jpeg = true, jpe = true, jfif = true, png = true }
@@ -168,8 +169,11 @@ function ImageListDataset:init(...)
   if type(given.imglist) == "string" then
     read_list(paths.join(self.root, paths.expand(given.imglist)), add)
   else
-    for i, entry in ipairs(given.imglist) do add(i - 1, type(entry[1]) == "table" and entry[1] or { entry[1] }, entry[2]) end
+    for i, entry in ipairs(given.imglist) do
+      add(i - 1, type(entry[1]) == "table" and entry[1] or { entry[1] }, entry[2])
+    end
   end
+  if #names == 0 then errors.raise("%s: the list %s names no image", self.__name, errors.show(given.imglist)) end
   self._ids, self._starts = nd.array(ids, { dtype = "int64" }), nd.array(starts, { dtype = "int64" })
   self._labels = nd.array(values)
   self:_keep(names)

@@ -1,5 +1,5 @@
--- An epoch is fixed by one seed, from which come its order and the randomness of each place in it. So a position is that
--- seed and a count, and processes that share the seed can divide each batch between them.
+-- An epoch is fixed by one seed, from which come its order and the randomness of each place in it. So a position is
+-- that seed and a count, and processes that share the seed can divide each batch between them.
 local Object = require "mx.class"
 local arguments = require "mx.arguments"
 local core = require "mx.core"
@@ -128,17 +128,19 @@ local function share(self, epoch, plan, batch)
   return samplers.span(plan.order, start + before + 1, start + before + length), epoch.seed + start + before, size
 end
 
+local function emptied(part)
+  return core.is_array(part) and nd.take(part, nd.zeros({ 0 }, { dtype = "int64", ctx = part.ctx })) or {}
+end
+
 -- A part with no samples must still take its turn, so it gets arrays of no rows, shaped after the first good sample.
 local function empty_batch(self)
   local probe = open_reader(self, 0)
-  local _ <close> = setmetatable({}, { __close = probe.close or type })
+  local _ <close> = setmetatable({}, { __close = probe.close })
   for index = 0, #self.dataset - 1 do
     local indices = nd.array({ index }, { dtype = "int64" })
     if probe.request then probe.request(indices, 0) end
     local parts = probe.read(indices, 0)
-    for i = 1, parts and parts.n or 0 do
-      parts[i] = core.is_array(parts[i]) and nd.take(parts[i], samplers.span(indices, 1, 0):as_in_context(parts[i].ctx)) or {}
-    end
+    for i = 1, parts and parts.n or 0 do parts[i] = emptied(parts[i]) end
     if parts then return parts end
   end
   errors.raise "DataLoader: no sample can be read"
@@ -161,9 +163,10 @@ function DataLoader:batches()
   local source = open_reader(self, workers)
   local epoch, plan = begin_epoch(self, source.is_random)
   local at, requested, is_reading = epoch.done, epoch.done, false
-  local ahead = self.prefetch or math.max(2, IMAGES_PER_WORKER * workers * self.num_parts // math.max(plan.ends(math.min(1, plan.count)), 1))
+  local usual_size = math.max(#plan.order // math.max(plan.count * self.num_parts, 1), 1)
+  local ahead = self.prefetch or math.max(2, IMAGES_PER_WORKER * workers // usual_size)
   local function close()
-    if source.close then source.close() end
+    source.close()
     requested = at
   end
 
@@ -217,12 +220,16 @@ function DataLoader:state()
   }
 end
 
+local function text_like(name, pattern)
+  return arguments.kind(name, function(x) return type(x) == "string" and x:find(pattern) end)
+end
+
 local STATE = {
   { "version", arguments.integer },
   { "epoch", arguments.size },
   { "batch", arguments.size },
-  { "seed", arguments.kind("hexadecimal digits", function(x) return type(x) == "string" and x:find "^%x+$" end), false },
-  { "rest", arguments.kind("indices", function(x) return type(x) == "string" and x:find "^[%d ]*$" end) },
+  { "seed", text_like("hexadecimal digits", "^%x+$"), false },
+  { "rest", text_like("indices", "^[%d ]*$") },
   { "samples", arguments.size },
   { "batch_size", arguments.size },
 }
@@ -242,8 +249,9 @@ function DataLoader:load_state(state)
   for index in saved.rest:gmatch "%d+" do indices[#indices + 1] = tonumber(index) end
   local rest = indices[1] and samplers.check(nd.array(indices, { dtype = "int64" }), own.samples)
   batch_sampler(self)._rest = rest
-  self._epochs, self._is_resumed = math.tointeger(saved.epoch), saved.seed ~= false
-  self._epoch = saved.seed and { seed = tonumber(saved.seed, 16), done = math.tointeger(saved.batch), rest = rest } or nil
+  self._epochs, self._epoch, self._is_resumed = math.tointeger(saved.epoch), nil, saved.seed ~= false
+  if not saved.seed then return end
+  self._epoch = { seed = tonumber(saved.seed, 16), done = math.tointeger(saved.batch), rest = rest }
 end
 
 return DataLoader

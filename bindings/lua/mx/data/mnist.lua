@@ -22,8 +22,9 @@ FashionMNIST._advice = "Install Debian's dataset-fashion-mnist, or name the fold
 
 local function read(self, part, rank)
   local name = ("%s-%s-idx%d-ubyte"):format(self.train and "train" or "t10k", part, rank)
-  local path = paths.find(self.root, name, name .. ".gz")
-    or errors.raise("%s: cannot open %s or %s.gz in '%s'. %s", self.__name, name, name, paths.expand(self.root), self._advice)
+  local folder = paths.expand(self.root)
+  local path = paths.find(folder, name, name .. ".gz")
+      or errors.raise("%s: cannot open %s or %s.gz in '%s'. %s", self.__name, name, name, folder, self._advice)
   local array = read_idx(path)
   if array.ndim == rank and array.dtype == "uint8" then return array end
   local message = "%s: expected %s of %d axes and dtype uint8 in '%s', got %s %s"

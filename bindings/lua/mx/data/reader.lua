@@ -1,5 +1,5 @@
--- Turns indices into batches, by the fastest way that a data set offers. Sample k of a batch is read on the random stream
--- of `seed + k`, so that what is done to it depends on neither threads nor sharding, nor on what was read before.
+-- Turns indices into batches, by the fastest way that a data set offers. Sample k of a batch is read on the random
+-- stream of `seed + k`, so what is done to it depends on neither threads nor sharding, nor on what was read before.
 local ImageDataset = require("mx.data.images").ImageDataset
 local batchify = require "mx.data.batchify"
 local core = require "mx.core"
@@ -11,9 +11,11 @@ local errors = require "mx.errors"
 ---@field is_random boolean Whether it needs seeds.
 ---@field request? fun(indices: mx.NDArray, seed: integer) Starts on a batch. Batches are read in the same order.
 ---@field read fun(indices: mx.NDArray, seed: integer): table? Its parts, packed; nil if every sample was skipped.
----@field close? fun()
+---@field close fun() Drops what was requested. The reader can be used again.
 
 local stack = batchify.Stack()
+
+local function nothing() end
 
 local RESTORE = { __close = function(saved) core.random_position(saved[1], saved[2]) end }
 
@@ -36,7 +38,7 @@ local function by_samples(dataset, join)
     end
     return table.pack(join(samples))
   end
-  return { is_random = true, read = read }
+  return { is_random = true, read = read, close = nothing }
 end
 
 local function check_sizes(dataset, images, rows)
@@ -71,7 +73,9 @@ local function of_images(dataset, fns, batchify_fn, workers, on_bad_image)
 
   local function read_whole(indices, seed)
     local images, labels, rows = {}, {}, {}
-    receive(indices, seed, function(image, label, row) images[#rows + 1], labels[#rows + 1], rows[#rows + 1] = image, label, row end)
+    receive(indices, seed, function(image, label, row)
+      images[#images + 1], labels[#labels + 1], rows[#rows + 1] = image, label, row
+    end)
     if #images == 0 then return nil end
     local is_joined, batch = pcall(chain.finish_batch, chain, images)
     if not is_joined then
@@ -113,7 +117,8 @@ end
 ---@return mx.Reader
 local function open(dataset, batchify_fn, workers, on_bad_image)
   if not batchify_fn and datasets.reads_batches(dataset) then
-    return { is_random = false, read = function(indices) return table.pack(dataset:get_batch(indices)) end }
+    local function read(indices) return table.pack(dataset:get_batch(indices)) end
+    return { is_random = false, read = read, close = nothing }
   end
   local inner, fns = dataset, {}
   while getmetatable(inner) == datasets.Transformed do

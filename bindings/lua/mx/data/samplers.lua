@@ -117,10 +117,13 @@ function FilterSampler:order() return self._kept end
 ---@overload fun(sampler: mx.Sampler|integer[], batch_size: integer, last_batch?: string): mx.BatchSampler
 local BatchSampler = Object:extend "BatchSampler"
 
-function BatchSampler:init(...)
-  local signature = { { "sampler", sampler_kind }, { "batch_size", arguments.count }, { "last_batch", last_batch_kind, "keep" } }
-  arguments.assign(self, signature, ...)
-end
+local BATCHING = {
+  { "sampler", sampler_kind },
+  { "batch_size", arguments.count },
+  { "last_batch", last_batch_kind, "keep" },
+}
+
+function BatchSampler:init(...) arguments.assign(self, BATCHING, ...) end
 
 local function count_batches(self, samples)
   return math.tointeger((self.last_batch == "keep" and samples + self.batch_size - 1 or samples) // self.batch_size)

@@ -22,17 +22,18 @@ end
 ---@overload fun(filename: string, options?: table): mx.CSVDataset
 local CSVDataset = ArrayDataset:extend "CSVDataset"
 
-local function same(a, b) return (a:eq(b) + a:ne(a) * b:ne(b)):min():item() ~= 0 end
+local function same(a, b) return #a == 0 or (a:eq(b) + a:ne(a) * b:ne(b)):min():item() ~= 0 end
 
 -- The places in the whole table, from 0, of all but the labels. A label's position counts empty columns, which that
 -- table lacks, so its values are compared too: a label among the features would go unnoticed.
 local function other_columns(path, whole, names, wanted, labels, label_names)
   local is_label, kept, kept_names = {}, {}, names and {}
   for k, column in ipairs(wanted) do
-    local place = math.min(type(column) == "number" and column or math.huge, whole.shape[2])
-    while place > 0 and (names and names[place] ~= label_names[k] or #whole > 0 and not same(whole[{ {}, place }], labels[{ {}, k }])) do
-      place = place - 1
+    local function holds_label(place)
+      return not (names and names[place] ~= label_names[k]) and same(whole[{ {}, place }], labels[{ {}, k }])
     end
+    local place = math.min(type(column) == "number" and column or math.huge, whole.shape[2])
+    while place > 0 and not holds_label(place) do place = place - 1 end
     if place == 0 then errors.raise("CSVDataset: the label column %s of '%s' is empty", errors.show(column), path) end
     is_label[place] = true
   end

@@ -75,7 +75,8 @@ function TextDataset:init(...)
   self.tokens = self:encode(contents)
   local shape = { (#self.tokens - 1) // self.seq_len, self.seq_len }
   if shape[1] < 1 then
-    errors.raise("%s: expected more than %d tokens in '%s', got %d", self.__name, self.seq_len, self.filename, #self.tokens)
+    local message = "%s: expected more than %d tokens in '%s', got %d"
+    errors.raise(message, self.__name, self.seq_len, self.filename, #self.tokens)
   end
   datasets.ArrayDataset.init(self, core.view(self.tokens, 0, shape), core.view(self.tokens, 1, shape))
 end

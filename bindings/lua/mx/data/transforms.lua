@@ -1,4 +1,4 @@
--- mx.data.transforms: Gluon's transforms of images. They take uint8 arrays of (height, width, channels), up to ToTensor.
+-- mx.data.transforms: Gluon's transforms of images. Up to ToTensor, those are uint8 (height, width, channels).
 local Chain = require "mx.data.chain"
 local Object = require "mx.class"
 local arguments = require "mx.arguments"
@@ -90,7 +90,9 @@ local function per_channel(kind)
   end)
 end
 
-local function as_list(x) return core.is_array(x) and x:reshape { -1 }:totable() or type(x) == "table" and x or { x } end
+local function as_list(x)
+  return core.is_array(x) and x:reshape { -1 }:totable() or type(x) == "table" and x or { x }
+end
 
 local MOMENTS = { { "mean", per_channel(arguments.number), 0 }, { "std", per_channel(arguments.positive), 1 } }
 

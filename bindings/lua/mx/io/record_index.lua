@@ -1,5 +1,6 @@
 -- Where the records of a RecordIO file start.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local nd = require "mx.nd"
 local text = require "mx.io.text"
 
@@ -34,6 +35,9 @@ function index.offsets(path)
   local index_file <close> = io.open(index_path, "rb")
   if index_file then
     for _, offset in index.entries(index_path, false) do offsets[#offsets + 1] = offset end
+    if #offsets == 0 and records:size() > 0 then
+      errors.raise("cannot load '%s': its index '%s' is empty; the records can be read without one", path, index_path)
+    end
   else
     local offset = 0
     while offset < records:size() do offsets[#offsets + 1], offset = offset, records:read(offset, true) end
