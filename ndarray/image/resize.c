@@ -234,11 +234,12 @@ mx_status mx_image_resize(mx_image *image, const mx_resize *resize) {
         mx_image_crop(image, window);
         return MX_OK;
     }
-    /* Pillow 13 starts with the columns if the height shrinks much more than the width, and the order affects rounding. */
+    /* The order of the passes affects rounding, and Pillow 13 turns it round if the height shrinks much more. */
     if (!is_smooth(resize->filter) || lost_rows <= 2 * mx_max(lost_columns, 0)) return resize_rows_first(image, resize);
     const mx_box turned = {window.top, window.left, window.height, window.width};
     mx_image_transpose(image);
-    const mx_status status = resize_rows_first(image, &(mx_resize){resize->height, resize->width, resize->filter, turned});
+    const mx_status status =
+        resize_rows_first(image, &(mx_resize){resize->height, resize->width, resize->filter, turned});
     mx_image_transpose(image);
     return status;
 }

@@ -24,6 +24,7 @@ local data = {
   ImageFolderDataset = image_files.ImageFolderDataset,
   ImageListDataset = image_files.ImageListDataset,
   ImageRecordDataset = records.ImageRecordDataset,
+  LibSVMDataset = tables.LibSVMDataset,
   MNIST = mnist.MNIST,
   RandomSampler = samplers.RandomSampler,
   RecordFileDataset = records.RecordFileDataset,
@@ -37,6 +38,7 @@ local data = {
 }
 
 -- Gluon's place for them.
+---@type table<string, any>
 data.vision = { transforms = data.transforms }
 for name, class in pairs(data) do
   if name:find "^CIFAR" or name:find "^Image" or name:find "MNIST$" then data.vision[name] = class end

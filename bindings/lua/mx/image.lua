@@ -34,7 +34,7 @@ local IMDECODE = arguments.join({
 local function in_order(pixels, to_rgb)
   local channels = pixels.shape[3]
   if to_rgb and to_rgb ~= 0 or channels < 3 then return pixels end
-  return pixels:take(nd.array { table.unpack({ 2, 1, 0, 3 }, 1, channels) }, { axis = 2 })
+  return pixels:take(nd.array(channels == 3 and { 2, 1, 0 } or { 2, 1, 0, 3 }), { axis = 2 })
 end
 
 ---Reads a JPEG or PNG file as uint8.

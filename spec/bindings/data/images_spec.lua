@@ -162,7 +162,7 @@ describe("mx.data.ImageListDataset", function()
   end
 
   it("reads lists as editors and spreadsheets save them", function()
-    local dataset = open('\xef\xbb\xbf4\t1.0\timages/color.png\t\r\n\r\n'
+    local dataset = open("\xef\xbb\xbf4\t1.0\timages/color.png\t\r\n\r\n"
       .. '9  2  images\\grey.jpg \r\n5\t3\t"images/alpha.png"')
     local x, y = whole(dataset)
     assert.close(tensor(pictures.expected["grey.jpg.rgb"]), x[2])

@@ -27,7 +27,9 @@ function Stack:_join(values, _)
     end
   end
   if not core.is_array(values[1]) then return nd.array(values, { dtype = self.dtype or nil }) end
-  return self.dtype and nd.stack(values):astype(self.dtype) or nd.stack(values)
+  -- A row of a csr matrix keeps both axes.
+  local batch = values[1].stype == "csr" and #values[1] == 1 and nd.concat(values, { dim = 0 }) or nd.stack(values)
+  return self.dtype and batch:astype(self.dtype) or batch
 end
 
 ---@param samples any[][]
@@ -73,14 +75,14 @@ function Pad:_join(values, k)
   for i, value in ipairs(values) do
     values[i] = core.is_array(value) and value or nd.array(value, { dtype = self.dtype or nil })
     lengths[i] = values[i].shape[axis]
-      or errors.raise("Pad: a sample of shape %s has no axis %d", errors.shape(values[i].shape), self.axis)
+        or errors.raise("Pad: a sample of shape %s has no axis %d", errors.shape(values[i].shape), self.axis)
     if not shape or lengths[i] > most then shape, most = { table.unpack(values[i].shape) }, lengths[i] end
   end
   shape[axis] = (most + self.round_to - 1) // self.round_to * self.round_to
   local placement = { dtype = self.dtype or values[1].dtype, ctx = values[1].ctx }
   local batch = nd.full({ #values, table.unpack(shape) }, self.pad_val, placement)
   for i, value in ipairs(values) do
-    local place = { i }
+    local place = { i } ---@type any[]
     shape[axis] = lengths[i]
     for a, length in ipairs(shape) do place[a + 1] = { 1, length } end
     if value.size > 0 and errors.shape(value.shape) ~= errors.shape(shape) then

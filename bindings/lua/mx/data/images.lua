@@ -18,6 +18,7 @@ local nd = require "mx.nd"
 ---@class mx.ImageDataset: mx.Dataset
 ---@field _count integer Of rows.
 ---@field _rows? mx.NDArray The rows of a subset, from 0.
+---@field _label_dtype mx.Dtype
 ---@field _chain mx.Chain
 ---@field _open fun(self: mx.ImageDataset, workers: integer): mx.ImageSource
 local ImageDataset = Dataset:extend "ImageDataset"
@@ -41,7 +42,7 @@ function ImageDataset:get(i)
   local _ <close> = setmetatable({}, { __close = source.close })
   source.push(row, seed)
   local image, label = source.pop(row, seed)
-  if not image then core.raise(label) end
+  if not image then return core.raise(label) end
   return self._chain:finish(image), label
 end
 
@@ -50,6 +51,7 @@ end
 ---@return boolean
 function ImageDataset.is_plain(dataset) return dataset.get == ImageDataset.get end
 
+---@param fn any
 function ImageDataset:transform_first(fn)
   if not (Transform:has_instance(fn) and self:is_plain()) then return Dataset.transform_first(self, fn) end
   return self:_with { _chain = Chain(arguments.join(self._chain.steps, fn._steps)) }

@@ -137,11 +137,13 @@ local function empty_batch(self)
   local probe = open_reader(self, 0)
   local _ <close> = setmetatable({}, { __close = probe.close })
   for index = 0, #self.dataset - 1 do
-    local indices = nd.array({ index }, { dtype = "int64" })
+    local indices = nd.full({ 1 }, index, { dtype = "int64" })
     if probe.request then probe.request(indices, 0) end
     local parts = probe.read(indices, 0)
-    for i = 1, parts and parts.n or 0 do parts[i] = emptied(parts[i]) end
-    if parts then return parts end
+    if parts then
+      for i = 1, parts.n do parts[i] = emptied(parts[i]) end
+      return parts
+    end
   end
   errors.raise "DataLoader: no sample can be read"
 end
@@ -214,7 +216,7 @@ function DataLoader:state()
     epoch = self._epochs,
     batch = epoch and epoch.done or 0,
     seed = epoch and ("%016x"):format(epoch.seed),
-    rest = rest and table.concat(rest:totable(), " ") or "",
+    rest = rest and table.concat(rest:totable() --[[@as table]], " ") or "",
     samples = #self.dataset,
     batch_size = self.batch_sampler and 0 or cutter.batch_size,
   }
@@ -249,9 +251,9 @@ function DataLoader:load_state(state)
   for index in saved.rest:gmatch "%d+" do indices[#indices + 1] = tonumber(index) end
   local rest = indices[1] and samplers.check(nd.array(indices, { dtype = "int64" }), own.samples)
   batch_sampler(self)._rest = rest
-  self._epochs, self._epoch, self._is_resumed = math.tointeger(saved.epoch), nil, saved.seed ~= false
+  self._epochs, self._epoch, self._is_resumed = math.floor(saved.epoch), nil, saved.seed ~= false
   if not saved.seed then return end
-  self._epoch = { seed = tonumber(saved.seed, 16), done = math.tointeger(saved.batch), rest = rest }
+  self._epoch = { seed = tonumber(saved.seed, 16), done = math.floor(saved.batch), rest = rest }
 end
 
 return DataLoader

@@ -55,7 +55,8 @@ end
 ---@param fns function[] What has been wrapped around it, innermost first.
 ---@return mx.Reader
 local function of_images(dataset, fns, batchify_fn, workers, on_bad_image)
-  local chain, source = dataset._chain, nil
+  local source ---@type any Open from the first request on.
+  local chain, stack_labels = dataset._chain, batchify.Stack { dtype = dataset._label_dtype }
   local runs_lua = #chain.middle > 0 or #fns > 0 or batchify_fn
 
   local function request(indices, seed)
@@ -83,7 +84,7 @@ local function of_images(dataset, fns, batchify_fn, workers, on_bad_image)
       error(batch, 0)
     end
     for _, image in ipairs(images) do image:free() end
-    return table.pack(batch, batchify.Stack(dataset._label_dtype):_join(labels, 2))
+    return table.pack(batch, stack_labels:_join(labels, 2))
   end
 
   local function read_each(indices, seed)
@@ -95,7 +96,7 @@ local function of_images(dataset, fns, batchify_fn, workers, on_bad_image)
       for _, fn in ipairs(fns) do sample = check_sample(row - 1, fn(table.unpack(sample))) end
       samples[#samples + 1] = sample
     end)
-    local join = batchify_fn or #fns == 0 and batchify.Tuple(stack, batchify.Stack(dataset._label_dtype)) or stack
+    local join = batchify_fn or #fns == 0 and batchify.Tuple(stack, stack_labels) or stack
     return samples[1] and table.pack(join(samples))
   end
 

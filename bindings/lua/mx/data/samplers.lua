@@ -148,7 +148,7 @@ function BatchSampler:batches()
   return function()
     if done == plan.count then return nil end
     done = done + 1
-    return (span(plan.order, plan.ends(done - 1) + 1, plan.ends(done)) + 1):totable()
+    return (span(plan.order, plan.ends(done - 1) + 1, plan.ends(done)) + 1):totable() --[[@as table]]
   end
 end
 

@@ -69,7 +69,8 @@ end
 ---@return mx.Edit
 function edits.random_size_crop(size, area, ratio, interp)
   local edit = sized(RANDOM_SIZE_CROP, size, interp, true)
-  edit.least_area, edit.most_area = table.unpack(type(area) == "table" and area or { area, 1 })
+  if type(area) == "number" then area = { area, 1 } end
+  edit.least_area, edit.most_area = table.unpack(area)
   edit.least_ratio, edit.most_ratio = table.unpack(ratio)
   return edit
 end

@@ -11,7 +11,7 @@ local function integer(word) return word and word:find "^%-?%d+$" and math.toint
 ---Iterates over the keys and offsets of an .idx file.
 ---@param path string
 ---@param has_integer_keys boolean
----@return fun(): (integer|string)?, integer?
+---@return fun(): any, integer?
 function index.entries(path, has_integer_keys)
   local lines = text.lines(path)
   return function()
@@ -23,6 +23,7 @@ function index.entries(path, has_integer_keys)
         return key, integer(offset)
       end
     end
+    return nil
   end
 end
 
