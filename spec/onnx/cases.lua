@@ -20,7 +20,7 @@ local function offer(name, runs, is_random)
   for i, run in ipairs(runs) do
     local arrays = {}
     for key, array in pairs(run[1]) do arrays["in:" .. key] = array end
-    for position, array in ipairs(run[2]) do arrays["out:" .. position] = array end
+    for position, array in ipairs(run[2]) do arrays["out:" .. position] = array:tostype "default" end
     nd.save(("%s/run%d.npz"):format(folder, i), arrays)
   end
   report(name, is_random and "random" or "compare", #runs)
