@@ -50,12 +50,12 @@ local function encode(value, place, arrays, depth)
   elseif depth == MAX_DEPTH then
     errors.raise("checkpoint.save: tables may nest %d deep, and not in a cycle", MAX_DEPTH)
   end
-  local node = {} ---@type table
+  local node = {}
   for key, item in pairs(value) do
     local group = type(key) == "string" and "fields" or math.type(key) == "integer" and "items"
-    if not group then errors.raise("checkpoint.save: '%s' has a key that is %s", place, errors.show(key)) end
-    local members = node[group] or {}
-    members[tostring(key)], node[group] = encode(item, place .. "/" .. key, arrays, depth + 1), members
+        or errors.raise("checkpoint.save: '%s' has a key that is %s", place, errors.show(key))
+    node[group] = node[group] or {}
+    node[group][tostring(key)] = encode(item, place .. "/" .. key, arrays, depth + 1)
   end
   return node
 end

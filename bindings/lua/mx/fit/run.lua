@@ -233,9 +233,10 @@ end
 function Run:epoch()
   local progress, data, is_whole = self.progress, self.data, true
   local number = #progress.history + 1
-  local _ <close> = not progress.row and data:open()
+  local _ <close> = not progress.row and data:open() or nil
   local label = ("epoch %d/%d"):format(number, self.settings.epochs)
-  local bar <close> = self.is_shown and not progress.row and Bar(data.length, label, "batches", { done = data.done })
+  local has_bar = self.is_shown and not progress.row
+  local bar <close> = has_bar and Bar(data.length, label, "batches", { done = data.done }) or nil
   if not progress.row then
     is_whole = self:train(bar)
     if not is_whole then self:save() end
