@@ -6,7 +6,7 @@
 #include "ops/product/product.h"
 #include "ops/sparse/kernel.h"
 
-enum { WIDEST = 64 };
+enum { LANES = 8, MOST_VECTORS = 8, FETCHED_AHEAD = 8 };
 
 /* Each row of the result is a weighted sum of rows of a dense matrix, in a fixed order. */
 typedef struct product {

@@ -119,7 +119,7 @@ describe("sparse kernels", function()
 
   it("multiply on either side, with any transposes", function()
     math.randomseed(1)
-    for _, sizes in ipairs { { 5, 7, 1 }, { 3, 90, 3 }, { 6, 4, 127 }, { 3, 0, 2 }, { 1, 1, 1 }, { 2, 5000, 2 } } do
+    for _, sizes in ipairs { { 5, 7, 1 }, { 3, 90, 3 }, { 6, 4, 127 }, { 3, 0, 2 }, { 4, 20, 6 }, { 2, 5000, 2 } } do
       local m, k, n = table.unpack(sizes)
       for flags = 0, 3 do
         local ta, tb, dtype = flags & 1 > 0, flags & 2 > 0, ({ "float32", "float64", "float16" })[math.random(3)]

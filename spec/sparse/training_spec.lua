@@ -24,6 +24,15 @@ describe("the tape", function()
     assert.same({ { 1, 1 }, { 21, 21 }, { 2, 2 }, { 1, 1 } }, weight.grad.data:totable())
   end)
 
+  it("gathers the rows of a large table in order", function()
+    local weight, ids = nd.zeros({ 5000000, 1 }, { stype = "row_sparse" }), nd.array { 4999999, 2048, 7, 4194311, 2048 }
+    weight:attach_grad()
+    local settings = { input_dim = #weight, output_dim = 1 }
+    autograd.record(function() return nd.contrib.SparseEmbedding(ids, weight, settings) end):backward()
+    assert.same({ 7, 2048, 4194311, 4999999 }, weight.grad.indices:totable())
+    assert.same({ { 1 }, { 2 }, { 1 }, { 1 } }, weight.grad.data:totable())
+  end)
+
   it("gives the dense gradients, in whichever storage type is asked for", function()
     local x, w = sparse.holed { 4, 6 }, sparse.holed { 6, 3 }
     local function gradients(x_stype, grad_stype)

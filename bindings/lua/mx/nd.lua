@@ -112,12 +112,6 @@ end
 
 nd.arange, nd.eye, nd.linspace = operators._arange, operators._eye, operators._linspace
 nd.random.seed = core.seed
-
--- The constructors are loaded when the first name that is no operator's is asked for.
-local refuse_name = getmetatable(nd.sparse).__index
-getmetatable(nd.sparse).__index = function(room, name)
-  for key, constructor in pairs(require "mx.sparse") do room[key] = constructor end
-  return rawget(room, name) or refuse_name(room, name)
-end
+for name, constructor in pairs(require "mx.sparse") do nd.sparse[name] = constructor end
 
 return nd
