@@ -82,7 +82,8 @@ static void sort_by_digit(keyed *to, const keyed *from, int64_t count, int shift
     for (int64_t i = 0; i < count; i++) to[next[from[i].key >> shift & (DIGITS - 1)]++] = from[i];
 }
 
-static mx_status group_by_sorting(mx_spares *spares, const int64_t *keys, int64_t count, int64_t bound, mx_groups *groups) {
+static mx_status group_by_sorting(mx_spares *spares, const int64_t *keys, int64_t count, int64_t bound,
+                                  mx_groups *groups) {
     int64_t *room;
     MX_TRY(mx_spare_positions(spares, 4 * count + 1, &room));
     keyed *sorted = (keyed *)room, *other = sorted + count;
@@ -105,7 +106,8 @@ static mx_status group_by_sorting(mx_spares *spares, const int64_t *keys, int64_
     return MX_OK;
 }
 
-static mx_status group_by_counting(mx_spares *spares, const int64_t *keys, int64_t count, int64_t bound, mx_groups *groups) {
+static mx_status group_by_counting(mx_spares *spares, const int64_t *keys, int64_t count, int64_t bound,
+                                   mx_groups *groups) {
     int64_t *next;
     MX_TRY(mx_spare_positions(spares, 3 * bound + 1, &next));
     groups->keys = next + bound;

@@ -21,20 +21,20 @@ MX_INLINE void TYPED(sum_columns)(const product *p, int64_t row, int64_t column,
 }
 
 /* A result too narrow for vectors is made in four sums at once, so that no addition waits for the one before. */
-#define SUM_NARROW(name, type)                                                                          \
-    MX_INLINE void TYPED(name)(const product *p, int64_t row, int64_t column, const int64_t stride) {   \
-        const T *weights = p->weights, *dense = (const T *)p->dense + column * p->column_stride;        \
-        const int64_t *indices = p->indices, end = p->starts[row + 1];                                  \
-        int64_t at = p->starts[row];                                                                    \
-        type a = {0}, b = {0}, c = {0}, d = {0};                                                        \
-        for (; weights && at + 4 <= end; at += 4) {                                                     \
-            a += weights[at] * *(const type *)(dense + indices[at] * stride);                           \
-            b += weights[at + 1] * *(const type *)(dense + indices[at + 1] * stride);                   \
-            c += weights[at + 2] * *(const type *)(dense + indices[at + 2] * stride);                   \
-            d += weights[at + 3] * *(const type *)(dense + indices[at + 3] * stride);                   \
-        }                                                                                               \
+#define SUM_NARROW(name, type)                                                                                   \
+    MX_INLINE void TYPED(name)(const product *p, int64_t row, int64_t column, const int64_t stride) {            \
+        const T *weights = p->weights, *dense = (const T *)p->dense + column * p->column_stride;                 \
+        const int64_t *indices = p->indices, end = p->starts[row + 1];                                           \
+        int64_t at = p->starts[row];                                                                             \
+        type a = {0}, b = {0}, c = {0}, d = {0};                                                                 \
+        for (; weights && at + 4 <= end; at += 4) {                                                              \
+            a += weights[at] * *(const type *)(dense + indices[at] * stride);                                    \
+            b += weights[at + 1] * *(const type *)(dense + indices[at + 1] * stride);                            \
+            c += weights[at + 2] * *(const type *)(dense + indices[at + 2] * stride);                            \
+            d += weights[at + 3] * *(const type *)(dense + indices[at + 3] * stride);                            \
+        }                                                                                                        \
         for (; at < end; at++) a += (weights ? weights[at] : 1) * *(const type *)(dense + indices[at] * stride); \
-        *(type *)((T *)p->result + row * p->columns + column) = (a + b) + (c + d);                      \
+        *(type *)((T *)p->result + row * p->columns + column) = (a + b) + (c + d);                               \
     }
 SUM_NARROW(sum_column, T)
 SUM_NARROW(sum_half_vector, TYPED(half_vector))

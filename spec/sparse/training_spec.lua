@@ -16,7 +16,7 @@ describe("the tape", function()
       sparse.natively(function()
         autograd.record(function()
           return nd.Embedding(nd.array(ids), weight, TABLE):sum() +
-          10 * nd.Embedding(nd.array { 1 }, weight, TABLE):sum()
+              10 * nd.Embedding(nd.array { 1 }, weight, TABLE):sum()
         end):backward()
       end)
     end

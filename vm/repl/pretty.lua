@@ -19,7 +19,12 @@ end
 ---@param array mx.NDArray
 ---@return integer
 function pretty.bytes_of(array)
-  return core.is_freed(array) and 0 or array.size * (tonumber(array.dtype:match "%d+") or 8) // 8
+  if core.is_freed(array) then return 0 end
+  local size = (tonumber(array.dtype:match "%d+") or 8) // 8
+  if array.stype == "default" or core.is_stand_in(array) then return array.size * size end
+  local stored, rows = core.num_stored(array), #array
+  if array.stype == "csr" then return stored * (size + 8) + (rows + 1) * 8 end
+  return stored * (array.size // math.max(rows, 1) * size + 8)
 end
 
 ---@param bytes number
@@ -73,7 +78,8 @@ function pretty.brief(value)
     local place = info.what == "C" and "" or (" at %s:%d"):format(info.short_src, info.linedefined)
     return paint("magenta", ("<function(%s)%s>"):format(parameters, place))
   elseif core.is_array(value) and not core.is_freed(value) then
-    return paint("blue", ("<NDArray %s %s %s>"):format(value.shape, value.dtype, value.ctx))
+    local storage = value.stype == "default" and "" or ", " .. value.stype
+    return paint("blue", ("<NDArray %s %s %s%s>"):format(value.shape, value.dtype, value.ctx, storage))
   elseif kind == "table" and not metafield(value, "__tostring") then
     local name, count = metafield(value, "__name"), 0
     for _ in next, value do count = count + 1 end

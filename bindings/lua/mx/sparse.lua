@@ -22,6 +22,10 @@ local function read_options(who, source, shape, settings)
       if type(key) == "string" then all[key] = value end
     end
   end
+  if math.type(all.shape) then all.shape = { all.shape } end
+  if all.shape and type(all.shape) ~= "table" then
+    core.raise(("%s: expected a shape such as {2, 3}, got %s"):format(who, type(all.shape)))
+  end
   return options.check(who, all, OPTIONS)
 end
 
@@ -86,7 +90,7 @@ function sparse.csr_matrix(source, shape, settings)
   if not places and not is_compressed(parts, settings) then return convert(who, "csr", source, settings) end
   local first, second = as_positions(places and places[1] or parts[2]), as_positions(places and places[2] or parts[3])
   shape = settings.shape or places and { extent(first), extent(second) } or
-  { math.max(second.size - 1, 0), extent(first) }
+      { math.max(second.size - 1, 0), extent(first) }
   local data = as_array(parts[1], settings.dtype)
   return core.assemble_sparse(who, places and "coordinates" or "compressed", shape, settings.ctx, data, first, second)
 end
@@ -101,7 +105,7 @@ function sparse.row_sparse_array(source, shape, settings)
   local who, parts = "row_sparse_array", type(source) == "table" and source or {}
   settings = read_options(who, source, shape, settings)
   local has_indices = #parts == 2 and not is_flat(parts) and (type(parts[2]) ~= "table" or type(parts[2][1]) ~= "table")
-  if not has_indices or is_matrix(parts) and not (type(settings.shape) == "table" and #settings.shape == 1) then
+  if not has_indices or is_matrix(parts) and not (settings.shape and #settings.shape == 1) then
     return convert(who, "row_sparse", source, settings)
   end
   local data, indices = as_array(parts[1], settings.dtype), as_positions(parts[2])

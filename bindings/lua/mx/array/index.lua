@@ -123,7 +123,7 @@ local function get_sparse(array, key, chosen)
   local begin, stop, step = chosen.begin, chosen.stop, chosen.step
   local is_rows = type(key) ~= "table" or #key <= 1
   local keeps_axes = #chosen.shape == array.ndim and
-  (array.ndim > 1 or type(key) == "table" and type(key[1]) ~= "number")
+      (array.ndim > 1 or type(key) == "table" and type(key[1]) ~= "number")
   if array.stype == "csr" or is_rows then
     local part = operators.slice(array, begin, stop, step)
     return (keeps_axes or array.stype == "csr" and is_rows) and part or with_shape(part:tostype "default", chosen.shape)

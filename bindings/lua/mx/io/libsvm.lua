@@ -37,7 +37,7 @@ return function(path, settings)
     labels = core.read_libsvm(settings.label_libsvm, width_in(settings, "label_shape"), settings.dtype)[1]
     if #labels ~= #data then
       core.raise(("read_libsvm: '%s' has %d samples, but '%s' has %d"):format(path, #data, settings.label_libsvm, #
-      labels))
+        labels))
     end
   end
   return data, labels, if_present(weights), if_present(queries)
