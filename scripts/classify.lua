@@ -27,6 +27,6 @@ for _, path in ipairs(flags) do
   local chances = net(prepare(mx.image.imread(path)):expand_dims(0):as_in_context(ctx))[1]:softmax()
   print(path)
   for _, class in ipairs(chances:topk { k = math.min(flags.top, #chances), dtype = "int32" }:totable()) do
-    print(("  %5.1f%%  %s"):format(100 * chances:item(class + 1), names[class + 1] or "class " .. class))
+    print(("  %5.1f%%  %s"):format(100 * chances:item(class + 1), names[class + 1] or ("class " .. class)))
   end
 end

@@ -5,7 +5,7 @@ local hub, pretrained = require "models.hub", require "models.pretrained"
 local flags = mx.flags.parse("Fine-tunes a published GPT-2 on a text file.", {
   operands = "FILE",
   { "model", "distilbert/distilgpt2", "a folder, or a name on huggingface.co such as openai-community/gpt2" },
-  { "output", "tuned_gpt2", "the folder for the result, which generate.lua and transformers load, and for a checkpoint" },
+  { "output", "tuned_gpt2", "the folder for a checkpoint, and for the model that generate.lua then takes" },
   { "epochs", 1, "passes over the text", min = 1 },
   { "length", 128, "tokens in a sample", min = 1 },
   { "batch_size", 4, "samples in a batch", min = 1 },

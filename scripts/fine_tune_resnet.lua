@@ -6,7 +6,7 @@ local flags = mx.flags.parse("Teaches a published ResNet the classes in FOLDER, 
   {
     operands = "FOLDER",
     { "model", "timm/resnet18.a1_in1k", "a folder, or a name on huggingface.co such as timm/resnet50.a1_in1k" },
-    { "output", "tuned_resnet", "the folder for the result, which classify.lua and timm load, and for a checkpoint" },
+    { "output", "tuned_resnet", "the folder for a checkpoint, and for the model that classify.lua then takes" },
     { "epochs", 5, "passes over the images", min = 1 },
     { "batch_size", 32, "images in a step", min = 1 },
     { "size", 0, "the side of an image as the network sees it; 0 keeps the model's", min = 0 },
@@ -38,11 +38,12 @@ local validation = #held_out > 0 and mx.data.DataLoader(held_out:transform_first
   batch_size = flags.batch_size, skip_bad_images = true,
 })
 
+local schedule = mx.lr_scheduler.CosineScheduler(flags.epochs * #loader + 1, flags.learning_rate)
 hub.make_folder(flags.output)
 mx.fit(net, loader, {
   epochs = flags.epochs,
   optimizer = "adamw",
-  optimizer_params = { lr_scheduler = mx.lr_scheduler.CosineScheduler(flags.epochs * #loader + 1, flags.learning_rate) },
+  optimizer_params = { lr_scheduler = schedule },
   validation = validation or nil,
   metrics = "accuracy",
   log = flags.output .. "/log.csv",

@@ -23,7 +23,8 @@ local text = mx.data.TextDataset(flags[1], flags.length)
 local prompt = (flags.prompt == "" and text.tokens[1] or text:encode(flags.prompt)):totable()
 local train, held_out = text:split(0.05)
 local net = GPT2 {
-  tokens = #text.vocabulary, context = flags.length, width = 32 * flags.heads, heads = flags.heads, layers = flags.layers,
+  tokens = #text.vocabulary, context = flags.length,
+  width = 32 * flags.heads, heads = flags.heads, layers = flags.layers,
 }:initialize(mx.init.Normal(0.02), flags.gpu and mx.gpu(0) or mx.cpu())
 
 local steps = flags.epochs * math.ceil(#train / flags.batch_size)

@@ -5,7 +5,7 @@
 
 typedef struct mx_stored_type {
     mx_dtype dtype;   /* What it is loaded as. */
-    size_t size;      /* At most the dtype's. Only integers are narrower. */
+    uint8_t size;     /* At most the dtype's. Only integers are narrower. */
     bool is_unsigned; /* Set only where the dtype is signed. */
     bool is_big_endian;
 } mx_stored_type;

@@ -46,7 +46,7 @@ static mx_status read_some(mx_reader *reader, void *to, size_t bytes, size_t *go
         if (ferror(reader->file)) return mx_system_failure();
     } else {
         *got = (size_t)mx_min((int64_t)bytes, (int64_t)(reader->limit - reader->position));
-        if (*got) memcpy(to, reader->memory + reader->position, *got);
+        if (reader->memory) memcpy(to, reader->memory + reader->position, *got);
     }
     reader->position += *got;
     return MX_OK;
@@ -83,20 +83,6 @@ mx_status mx_read_rest(mx_reader *reader, void *result) {
 mx_status mx_reader_skip_rest(mx_reader *reader) {
     reader->position = reader->limit;
     return !reader->file || fseek(reader->file, 0, SEEK_END) == 0 ? MX_OK : mx_system_failure();
-}
-
-mx_status mx_reader_array(mx_reader *reader, const mx_shape *shape, mx_dtype dtype, size_t stored_size,
-                          mx_ndarray **out) {
-    const size_t count = (size_t)mx_shape_size(shape);
-    MX_TRY(mx_reader_expect(reader, count, stored_size));
-    mx_ndarray *array;
-    MX_TRY(mx_array_new(shape, dtype, MX_HOST, &array));
-    const mx_status status = mx_reader_read(reader, mx_array_data(array), count * stored_size);
-    if (status == MX_OK)
-        *out = array;
-    else
-        mx_ndarray_release(array);
-    return status;
 }
 
 static mx_status read_head(mx_reader *reader) {

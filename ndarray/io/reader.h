@@ -52,7 +52,3 @@ mx_parser mx_read_rest;
 
 /* For a parser that has had a library read the plain file, or the memory. */
 mx_status mx_reader_skip_rest(mx_reader *reader);
-
-/* Makes a host array and fills its start with `stored_size` bytes an element, which is at most the dtype's size. */
-mx_status mx_reader_array(mx_reader *reader, const mx_shape *shape, mx_dtype dtype, size_t stored_size,
-                          mx_ndarray **out);

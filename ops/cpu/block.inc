@@ -24,7 +24,7 @@ MX_INLINE void TYPED(multiply_tile)(const mx_block *p, int64_t first, stream fet
         EACH_SUM sums[r][v] += a[r][k] * across[v];                                \
         __builtin_prefetch(fetch.at += fetch.step, 0, 2);                          \
     }
-    if (p->depth <= SUMMED_IN_TURN) {
+    if (p->depth <= SUMMED_IN_TURN || PANEL_FLOATS / PANEL <= SUMMED_IN_TURN) { /* Wide panels are never deeper. */
         ADD_TERMS_UP_TO(end)
     } else {
         volatile vec totals[MX_TILE_ROWS][VECTORS]; /* Kept out of the registers. */

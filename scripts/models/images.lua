@@ -7,7 +7,8 @@ local images = {}
 ---@param steps (mx.Transform|function)[]
 ---@return mx.Transform
 local function then_normalize(cfg, steps)
-  return transforms.Compose { transforms.Compose(steps), transforms.ToTensor(), transforms.Normalize(cfg.mean, cfg.std) }
+  local normalize = transforms.Normalize(cfg.mean, cfg.std)
+  return transforms.Compose { transforms.Compose(steps), transforms.ToTensor(), normalize }
 end
 
 ---The middle of the image, with the same pixels as timm takes.
@@ -26,7 +27,8 @@ end
 ---@return mx.Transform
 function images.for_training(config)
   local cfg = config.pretrained_cfg
-  local crop = transforms.RandomResizedCrop(cfg.input_size[3], { scale = { 0.4, 1 }, interpolation = cfg.interpolation })
+  local side = cfg.input_size[3]
+  local crop = transforms.RandomResizedCrop(side, { scale = { 0.4, 1 }, interpolation = cfg.interpolation })
   return then_normalize(cfg, { crop, transforms.RandomFlipLeftRight() })
 end
 

@@ -48,7 +48,8 @@ end
 ---@return nn.Block
 return function(classes, depth, images)
   local is_large = images == "large" or not images and depth == 50
-  local net = nn.Sequential { normalized_convolution(64, is_large and 7 or 3, is_large and 2 or 1), nn.Activation "relu" }
+  local stem = is_large and normalized_convolution(64, 7, 2) or normalized_convolution(64, 3, 1)
+  local net = nn.Sequential { stem, nn.Activation "relu" }
   if is_large then net:add(nn.MaxPool2D(3, { strides = 2, padding = 1 })) end
   for stage, count in ipairs(depth == 50 and { 3, 4, 6, 3 } or { 2, 2, 2, 2 }) do
     for i = 1, count do

@@ -3,7 +3,7 @@ local json = require "mx".json
 
 describe("mx.json", function()
   it("decodes every kind of value", function()
-    local value = json.decode '\xef\xbb\xbf{"a": [1, 2.0, -1e-5, true, false, null], "\\u00e9": "\\ud83d\\ude00\\u0000"}'
+    local value = json.decode '\xef\xbb\xbf{"a":[1, 2.0, -1e-5, true, false, null],"\\u00e9": "\\ud83d\\ude00\\u0000"}'
     assert.are.same({ a = { 1, 2, -1e-5, true, false, json.null }, ["é"] = "😀\0" }, value)
     assert.are.same({ "integer", "float" }, { math.type(value.a[1]), math.type(value.a[2]) })
     assert.are.equal(json.null, value.a[6])

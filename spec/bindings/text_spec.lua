@@ -37,7 +37,9 @@ describe("mx.text.BPETokenizer", function()
   end)
 
   it("refuses other kinds of tokenizer, and ids that it lacks", function()
-    local function refuses(change, ...) assert.fails_with(function() load_changed(change) end, "tokenizer.json'", ...) end
+    local function refuses(change, ...)
+      assert.fails_with(function() load_changed(change) end, "tokenizer.json'", ...)
+    end
     refuses(function(file) file.pre_tokenizer.type = "Metaspace" end, "byte-level BPE")
     refuses(function(file) file.normalizer = { type = "NFC" } end, "'normalizer' is not supported")
     refuses(function(file) file.model.vocab.a = nil end, "vocabulary lacks 'a'")

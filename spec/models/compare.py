@@ -122,9 +122,7 @@ def main():
     options = parser.parse_args()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    print(
-        f"Differences from PyTorch {torch.__version__}, transformers {transformers.__version__}, timm {timm.__version__}"
-    )
+    print("Differences from", ", ".join(f"{peer.__name__} {peer.__version__}" for peer in (torch, transformers, timm)))
     with tempfile.TemporaryDirectory() as scratch:
         checker = Checker(os.path.abspath(options.mxlua), scratch)
         for model in options.models:

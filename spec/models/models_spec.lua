@@ -88,7 +88,7 @@ describe("ResNet", function()
     shell.write(scratch "config.json", json.encode {
       architecture = architecture,
       num_classes = 5,
-      pretrained_cfg = { input_size = { 3, 32, 32 }, crop_pct = 0.9, interpolation = "bicubic", mean = 0.5, std = 0.25 },
+      pretrained_cfg = { input_size = { 3, 32, 32 }, crop_pct = 0.9, interpolation = "bicubic", mean = 0.5, std = 1 },
     })
     return scratch.path
   end

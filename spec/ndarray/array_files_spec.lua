@@ -26,7 +26,8 @@ end
 local function check_dtypes(arrays, dtypes)
   for _, dtype in ipairs(dtypes) do
     assert.are.equal(dtype, arrays[dtype].dtype)
-    assert.are.same(dtype == "bool" and { { 0, 1, 1 }, { 1, 1, 1 } } or COUNTING, arrays[dtype]:astype "int64":totable())
+    local expected = dtype == "bool" and { { 0, 1, 1 }, { 1, 1, 1 } } or COUNTING
+    assert.are.same(expected, arrays[dtype]:astype "int64":totable())
   end
   assert.are.same({ {}, 1.5, { 0, 3 } }, { arrays.scalar.shape, arrays.scalar:item(), arrays.empty.shape })
   assert.are.same({ 1 }, arrays['é/"']:totable())
@@ -172,8 +173,10 @@ describe("array files", function()
 
   it("hold channels-last results and views as their values", function()
     local x = nd.random.uniform { shape = { 2, 16, 6, 6 } }
-    local function convolve() return nd.Convolution(x, nd.ones { 16, 16, 3, 3 }, nd.arange(16), { 3, 3 },
-        { num_filter = 16 }) end
+    local function convolve()
+      return nd.Convolution(x, nd.ones { 16, 16, 3, 3 }, nd.arange(16), { 3, 3 },
+        { num_filter = 16 })
+    end
     for _, extension in ipairs(EXTENSIONS) do
       for _, make in ipairs { convolve, function() return x[2] end } do
         local loaded = load_bytes(saved("a." .. extension:upper(), make()))

@@ -88,7 +88,7 @@ end
 
 local loaded_metadata = setmetatable({}, { __mode = "k" })
 
----Writes .safetensors, .npy or .npz by the extension, and otherwise MXNet's .params. A failure leaves the old file whole.
+---Writes .safetensors, .npy or .npz by the extension, and otherwise .params. A failure leaves the old file whole.
 ---@param path string
 ---@param arrays mx.NDArray|mx.NDArray[]|table<string, mx.NDArray>
 ---@param settings? { metadata?: table<string, string> } Only a .safetensors file holds metadata.

@@ -73,7 +73,7 @@ function BPETokenizer:init(...)
   local path = arguments.read("BPETokenizer", { { "path", arguments.string } }, ...).path
   self.size, self.special, self._ids, self._texts, self._ranks, self._results = 0, {}, {}, {}, {}, {}
   local ok, problem = pcall(self._read, self, core.read_text(path))
-  if not ok then errors.raise("cannot load '%s': %s", path, problem:gsub("^.*json%.decode: ", "")) end
+  if not ok then errors.raise("cannot load '%s': %s", path, tostring(problem):gsub("^.*json%.decode: ", "")) end
 end
 
 ---@param text string Without special tokens.

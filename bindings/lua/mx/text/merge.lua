@@ -29,7 +29,10 @@ end
 ---@return integer[] ids
 return function(ids, ranks, results)
   local heap, before, after = {}, {}, {}
-  local function rank_at(place) return ids[place] and ids[after[place]] and ranks[ids[place] << 32 | ids[after[place]]] end
+  local function rank_at(place)
+    local left, right = ids[place], ids[after[place]]
+    return left and right and ranks[left << 32 | right]
+  end
   local function offer(place)
     local rank = rank_at(place)
     if rank then push(heap, rank << 32 | place) end
