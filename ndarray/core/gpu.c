@@ -82,6 +82,7 @@ mx_status mx_gpu_of(int id, const mx_gpu **gpu) {
 mx_status mx_gpu_raise_fault(int id) {
     mx_gpu_fault fault;
     if (!table->take_fault(id, &fault)) return MX_OK;
+    if (fault.size == -1) return mx_fail(MX_ERR_STATE, "%s (found on gpu(%d))", fault.site, id);
     return mx_fail(MX_ERR_ARGUMENT, "%s: index %" PRId64 " is out of range for size %" PRId64 " (found on gpu(%d))",
                    fault.site, fault.index, fault.size, id);
 }

@@ -9,7 +9,7 @@
 #include "ndarray/core/gpu_fault.h"
 
 /* Rises with any change to this header or to those it includes. */
-enum { MX_GPU_TABLE_VERSION = 3 };
+enum { MX_GPU_TABLE_VERSION = 4 };
 
 typedef struct mx_gpu_kernel mx_gpu_kernel;
 typedef struct mx_gpu_event mx_gpu_event;

@@ -6,8 +6,8 @@
  * stays until the host has raised it. */
 typedef struct mx_gpu_fault {
     uint32_t raised;
-    int64_t index, size;
-    const char *site; /* Host text that outlives the launch, such as an operator's name. Kernels only pass it on. */
+    int64_t index, size; /* With a size of -1, the site is the whole message. */
+    const char *site;    /* Host text that outlives the launch, such as an operator's name. Kernels only pass it on. */
 } mx_gpu_fault;
 
 #endif

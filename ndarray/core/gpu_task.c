@@ -9,21 +9,26 @@
 enum { WIDEST_ACCESS = 16 };
 
 _Static_assert(sizeof(mx_gpu_gemm) == 11 * sizeof(int64_t) && sizeof(mx_gpu_convolution) == 20 * sizeof(int64_t) &&
-                   offsetof(mx_gpu_task, gemm) == 2 * sizeof(int64_t),
+                   sizeof(mx_gpu_rnn) == 8 * sizeof(int64_t) && offsetof(mx_gpu_task, gemm) == 2 * sizeof(int64_t),
                "a task has no padding");
 
-static bool is_attention(const mx_gpu_task *task) { return task->kind >= MX_GPU_ATTENTION; }
-
 const char *mx_gpu_task_name(const mx_gpu_task *task) {
-    static const char *const names[MX_GPU_TASK_KINDS] = {
-        "matrix product", "convolution",         "convolution's data gradient", "convolution's filter gradient",
-        "attention",      "attention's gradient"};
+    static const char *const names[MX_GPU_TASK_KINDS] = {"matrix product",
+                                                         "convolution",
+                                                         "convolution's data gradient",
+                                                         "convolution's filter gradient",
+                                                         "attention",
+                                                         "attention's gradient",
+                                                         "RNN",
+                                                         "RNN's gradient"};
     return names[task->kind];
 }
 
 size_t mx_gpu_task_bytes(const mx_gpu_task *task) {
     if (task->kind == MX_GPU_GEMM) return offsetof(mx_gpu_task, gemm) + sizeof task->gemm;
-    return offsetof(mx_gpu_task, gemm) + (is_attention(task) ? sizeof task->attention : sizeof task->convolution);
+    if (mx_gpu_is_rnn(task)) return offsetof(mx_gpu_task, gemm) + sizeof task->rnn;
+    return offsetof(mx_gpu_task, gemm) +
+           (mx_gpu_is_attention(task) ? sizeof task->attention : sizeof task->convolution);
 }
 
 static int64_t slack(const mx_gpu_convolution *c, int axis) {
@@ -77,12 +82,30 @@ static double attention_extent(const mx_gpu_attention *a, int operand) {
     return reach(a->batch, s.batch) + reach(a->heads, s.head) + reach(positions, s.position) + (double)a->features;
 }
 
+static double rnn_extent(const mx_gpu_rnn *r, int operand, bool goes_back) {
+    const bool is_last = operand == MX_GPU_LAST_STATE || operand == MX_GPU_LAST_CELL;
+    if (r->omitted >> operand & 1 || (goes_back ? is_last : operand >= MX_GPU_GRAD)) return 0;
+    const double rows = (double)r->steps * (double)r->batch, width = (double)r->directions * (double)r->hidden;
+    const double layers = (double)r->layers, states = layers * (double)r->batch * width;
+    const double inputs = (double)r->features + (layers - 1) * width;
+    switch (operand % MX_GPU_GRAD) {
+    case MX_GPU_INPUT: return rows * (double)r->features;
+    case MX_GPU_WEIGHTS: return mx_gpu_gates(r) * width * (inputs + layers * (double)(r->hidden + 2));
+    case MX_GPU_OUTPUT: return rows * width;
+    case MX_GPU_RESERVE: return (double)r->reserve;
+    case MX_GPU_STATE:
+    case MX_GPU_LAST_STATE: return states;
+    default: return r->cell == MX_GPU_LSTM ? states : 0;
+    }
+}
+
 static double operand_bytes(const mx_gpu_task *task, int operand) {
     const double size = task->dtype == MX_FLOAT64 ? 8 : task->dtype == MX_FLOAT32 ? 4 : 2;
     if (task->kind == MX_GPU_GEMM)
         return gemm_extent(&task->gemm, operand) * (task->widens && operand >= MX_GPU_C ? 4 : size);
-    if (!is_attention(task)) return convolution_extent(&task->convolution, operand) * size;
-    if (task->kind == MX_GPU_ATTENTION && operand > MX_GPU_STATS) return 0;
+    if (mx_gpu_is_rnn(task)) return rnn_extent(&task->rnn, operand, task->kind == MX_GPU_RNN_BACKWARD) * size;
+    if (!mx_gpu_is_attention(task)) return convolution_extent(&task->convolution, operand) * size;
+    if (operand > (task->kind == MX_GPU_ATTENTION ? MX_GPU_STATS : MX_GPU_DV)) return 0;
     return attention_extent(&task->attention, operand) * (operand == MX_GPU_STATS ? 4 : size);
 }
 
@@ -150,6 +173,20 @@ static mx_status check_attention(const mx_gpu_attention *a) {
     return MX_OK;
 }
 
+static mx_status check_rnn(const mx_gpu_rnn *r, bool goes_back) {
+    const uint32_t inputs = (1U << MX_GPU_OUTPUT) - 1, last = 1U << MX_GPU_LAST_STATE | 1U << MX_GPU_LAST_CELL;
+    MX_TRY(check_size("the number of steps", r->steps));
+    MX_TRY(check_size("the batch size", r->batch));
+    MX_TRY(check_size("the number of features", r->features));
+    MX_TRY(check_size("the width of a cell", r->hidden));
+    MX_TRY(check_size("the number of layers", r->layers));
+    MX_TRY(within("the number of directions", r->directions, 1, 2));
+    MX_TRY(within("the size of the reserve", r->reserve, goes_back, INT64_MAX));
+    if (r->omitted & ~(last | (inputs | last) << MX_GPU_GRAD))
+        return mx_fail(MX_ERR_ARGUMENT, "an operand that it needs is left out");
+    return within("the cell", r->cell, MX_GPU_GRU, MX_GPU_RNN_TANH);
+}
+
 static mx_status check_fields(const mx_gpu_task *task) {
     if (task->dtype > MX_BFLOAT16 || !mx_dtype_is_float(task->dtype))
         return mx_fail(MX_ERR_DTYPE, "needs a floating-point dtype, but has the code %d", (int)task->dtype);
@@ -157,9 +194,10 @@ static mx_status check_fields(const mx_gpu_task *task) {
         return mx_fail(MX_ERR_DTYPE, "only a product of 16-bit matrices can widen its result");
     if (task->alignment < 2 || WIDEST_ACCESS % task->alignment)
         return mx_fail(MX_ERR_ARGUMENT, "the alignment must be 2, 4, 8 or 16, but is %d", (int)task->alignment);
-    MX_TRY(task->kind == MX_GPU_GEMM ? check_gemm(&task->gemm)
-           : is_attention(task)      ? check_attention(&task->attention)
-                                     : check_convolution(&task->convolution));
+    MX_TRY(task->kind == MX_GPU_GEMM   ? check_gemm(&task->gemm)
+           : mx_gpu_is_rnn(task)       ? check_rnn(&task->rnn, task->kind == MX_GPU_RNN_BACKWARD)
+           : mx_gpu_is_attention(task) ? check_attention(&task->attention)
+                                       : check_convolution(&task->convolution));
     for (int i = 0; i < MX_GPU_OPERANDS; i++)
         if (operand_bytes(task, i) > LARGEST_BYTES)
             return mx_fail(MX_ERR_ARGUMENT, "operand %d is larger than any device", i);

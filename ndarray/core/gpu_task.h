@@ -10,6 +10,8 @@ typedef enum mx_gpu_task_kind {
     MX_GPU_CONVOLUTION_FILTER, /* Writes the gradient of W, in W's place, from X and the gradient of Y. */
     MX_GPU_ATTENTION,          /* Writes O and STATS from Q, K and V. */
     MX_GPU_ATTENTION_BACKWARD, /* Writes DQ, DK and DV from all the rest. */
+    MX_GPU_RNN,                /* Writes the OUTPUT, the LAST states and the RESERVE. */
+    MX_GPU_RNN_BACKWARD,       /* Writes the gradients of the four inputs, and leaves the RESERVE as it is. */
     MX_GPU_TASK_KINDS
 } mx_gpu_task_kind;
 
@@ -17,7 +19,9 @@ typedef enum mx_gpu_task_kind {
 enum { MX_GPU_A, MX_GPU_B, MX_GPU_C, MX_GPU_BIAS, MX_GPU_PREACTIVATION };
 enum { MX_GPU_X, MX_GPU_W, MX_GPU_Y };
 enum { MX_GPU_Q, MX_GPU_K, MX_GPU_V, MX_GPU_O, MX_GPU_STATS, MX_GPU_DO, MX_GPU_DQ, MX_GPU_DK, MX_GPU_DV };
-enum { MX_GPU_OPERANDS = MX_GPU_DV + 1 };
+enum { MX_GPU_INPUT, MX_GPU_WEIGHTS, MX_GPU_STATE, MX_GPU_CELL, MX_GPU_OUTPUT, MX_GPU_LAST_STATE, MX_GPU_LAST_CELL };
+enum { MX_GPU_RESERVE = MX_GPU_LAST_CELL + 1, MX_GPU_GRAD /* Added to any of those seven. */ };
+enum { MX_GPU_OPERANDS = MX_GPU_GRAD + MX_GPU_RESERVE };
 
 /* The libraries only have GELU's tanh approximation, which is up to 5e-4 away from the erf form. */
 typedef enum mx_gpu_activation { MX_GPU_LINEAR, MX_GPU_RELU, MX_GPU_GELU_TANH } mx_gpu_activation;
@@ -62,6 +66,18 @@ typedef struct mx_gpu_attention {
     int64_t causal; /* Query i sees keys 0 to i. */
 } mx_gpu_attention;
 
+typedef enum mx_gpu_cell { MX_GPU_GRU, MX_GPU_LSTM, MX_GPU_RNN_RELU, MX_GPU_RNN_TANH } mx_gpu_cell;
+
+/* Stacked recurrent layers without dropout, whose operands are those of MXNet's RNN. The RESERVE is the library's own
+ * record of a forward run. A task whose reserve has too little room for that is refused. */
+typedef struct mx_gpu_rnn {
+    int64_t steps, batch, features, hidden, layers, directions;
+    int64_t reserve; /* In elements. With 0, no backward run can follow. */
+    mx_gpu_cell cell;
+    /* A bit for each operand that is left out: a LAST state, or any gradient but the OUTPUT's. */
+    uint32_t omitted;
+} mx_gpu_rnn;
+
 /* All that decides a plan. Plans are looked up by these bytes, so the structs have no padding. */
 typedef struct mx_gpu_task {
     mx_gpu_task_kind kind;
@@ -75,8 +91,21 @@ typedef struct mx_gpu_task {
         mx_gpu_gemm gemm;
         mx_gpu_convolution convolution;
         mx_gpu_attention attention;
+        mx_gpu_rnn rnn;
     };
 } mx_gpu_task;
+
+static inline bool mx_gpu_is_attention(const mx_gpu_task *task) {
+    return task->kind == MX_GPU_ATTENTION || task->kind == MX_GPU_ATTENTION_BACKWARD;
+}
+
+static inline bool mx_gpu_is_rnn(const mx_gpu_task *task) {
+    return task->kind == MX_GPU_RNN || task->kind == MX_GPU_RNN_BACKWARD;
+}
+
+static inline int mx_gpu_gates(const mx_gpu_rnn *rnn) {
+    return rnn->cell == MX_GPU_LSTM ? 4 : rnn->cell == MX_GPU_GRU ? 3 : 1;
+}
 
 /* What may change from one run of a plan to the next. */
 typedef struct mx_gpu_call {

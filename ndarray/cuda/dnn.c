@@ -83,7 +83,7 @@ static mx_status find_candidates(search *s, mx_cuda_plan *plan, int most) {
     mx_dnn_graph *g = &s->graph;
     MX_TRY(g->status);
     g->alignment = plan->task.alignment;
-    (plan->task.kind >= MX_GPU_ATTENTION ? mx_dnn_write_attention : mx_dnn_write_convolution)(g, &plan->task);
+    (mx_gpu_is_attention(&plan->task) ? mx_dnn_write_attention : mx_dnn_write_convolution)(g, &plan->task);
     mx_dnn_object operations = mx_dnn_create(g, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR);
     mx_dnn_set(g, operations, CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR, g->num_operations,
                g->operations);
@@ -95,7 +95,7 @@ static mx_status find_candidates(search *s, mx_cuda_plan *plan, int most) {
     return g->status;
 }
 
-static mx_status open_handle(mx_cuda_device *device) {
+mx_status mx_cuda_open_dnn(mx_cuda_device *device) {
     if (device->dnn) return MX_OK;
     MX_TRY(mx_cuda_load(MX_GPU_DNN));
     MX_TRY(mx_dnn_check(mx_dnn.Create(&device->dnn)));
@@ -103,7 +103,7 @@ static mx_status open_handle(mx_cuda_device *device) {
 }
 
 static mx_status build(mx_cuda_device *device, mx_cuda_plan *plan, int most) {
-    MX_TRY(open_handle(device));
+    MX_TRY(mx_cuda_open_dnn(device));
     search *s = plan->state = mx_alloc_zeroed(1, sizeof *s);
     if (!s) return MX_ERR_MEMORY;
     s->handle = device->dnn;
@@ -170,7 +170,8 @@ mx_status mx_cuda_describe(int id, char **json) {
 
 mx_status mx_cuda_rehearse(const char *json, const mx_gpu_task *task, int *engines, bool *planned) {
     MX_TRY(mx_gpu_task_check(task));
-    if (task->kind == MX_GPU_GEMM) return mx_fail(MX_ERR_UNSUPPORTED, "cuBLASLt cannot plan without a device");
+    if (task->kind == MX_GPU_GEMM || mx_gpu_is_rnn(task))
+        return mx_fail(MX_ERR_UNSUPPORTED, "%s: cannot be planned without a device", mx_gpu_task_name(task));
     MX_TRY(mx_cuda_load(MX_GPU_DNN));
     search s = {0};
     mx_cuda_plan plan = {.task = *task};
@@ -178,7 +179,7 @@ mx_status mx_cuda_rehearse(const char *json, const mx_gpu_task *task, int *engin
     mx_dnn_set(&s.graph, s.description, CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR,
                (int64_t)strlen(json), json);
     mx_dnn_finish(&s.graph, s.description);
-    const mx_status status = find_candidates(&s, &plan, task->kind >= MX_GPU_ATTENTION ? 0 : 1);
+    const mx_status status = find_candidates(&s, &plan, mx_gpu_is_attention(task) ? 0 : 1);
     clear(&s.graph);
     MX_TRY(status);
     *engines = s.num_engines;

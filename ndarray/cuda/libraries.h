@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cublasLt.h>
+#include <cudnn_adv.h>
 #include <cudnn_graph.h>
 #include <nvrtc.h>
 
@@ -21,7 +22,13 @@
 #define MX_DNN_FUNCTIONS(X) \
     X(cudnn, GetVersion) X(cudnn, GetErrorString) X(cudnn, GetLastErrorString) X(cudnn, Create) X(cudnn, SetStream) \
     X(cudnn, BackendCreateDescriptor) X(cudnn, BackendDestroyDescriptor) X(cudnn, BackendSetAttribute) \
-    X(cudnn, BackendGetAttribute) X(cudnn, BackendFinalize) X(cudnn, BackendExecute)
+    X(cudnn, BackendGetAttribute) X(cudnn, BackendFinalize) X(cudnn, BackendExecute) \
+    X(cudnn, CreateTensorDescriptor) X(cudnn, DestroyTensorDescriptor) X(cudnn, SetTensorNdDescriptor) \
+    X(cudnn, CreateDropoutDescriptor) X(cudnn, DestroyDropoutDescriptor) X(cudnn, SetDropoutDescriptor) \
+    X(cudnn, CreateRNNDescriptor) X(cudnn, DestroyRNNDescriptor) X(cudnn, SetRNNDescriptor_v8) \
+    X(cudnn, CreateRNNDataDescriptor) X(cudnn, DestroyRNNDataDescriptor) X(cudnn, SetRNNDataDescriptor) \
+    X(cudnn, GetRNNWeightSpaceSize) X(cudnn, GetRNNWeightParams) X(cudnn, GetRNNTempSpaceSizes) \
+    X(cudnn, RNNForward) X(cudnn, RNNBackwardData_v8) X(cudnn, RNNBackwardWeights_v8)
 /* clang-format on */
 
 #define MX_LIBRARY_MEMBER(prefix, name) __typeof__(prefix##name) *(name);

@@ -15,6 +15,7 @@ enum {
 };
 
 static const mx_cuda_adapter *adapter_of(const mx_cuda_plan *plan) {
+    if (mx_gpu_is_rnn(&plan->task)) return &mx_cuda_rnn_adapter;
     return plan->task.kind == MX_GPU_GEMM ? &mx_cuda_blas_adapter : &mx_cuda_dnn_adapter;
 }
 

@@ -25,4 +25,7 @@ typedef struct mx_cuda_adapter {
     void (*destroy)(void *state);
 } mx_cuda_adapter;
 
-extern const mx_cuda_adapter mx_cuda_blas_adapter, mx_cuda_dnn_adapter;
+extern const mx_cuda_adapter mx_cuda_blas_adapter, mx_cuda_dnn_adapter, mx_cuda_rnn_adapter;
+
+/* Makes device->dnn, unless it is there already. */
+mx_status mx_cuda_open_dnn(mx_cuda_device *device);

@@ -71,7 +71,7 @@ MX_KERNEL sum_rows(const mx_rows_arguments a) {
     }
 }
 
-/* The decisions of draw_kept in forward.c. */
+/* The decisions of mx_rnn_draw_kept. */
 MX_KERNEL draw_kept(const mx_kept_arguments a) {
     MX_GRID_FOR(i, (a.size + 7) / 8) {
         const mx_pack<uint32_t> bits = mx_random_bits(a.draw, a.first_block + i);
@@ -79,4 +79,11 @@ MX_KERNEL draw_kept(const mx_kept_arguments a) {
         for (int k = 0; k < 8; k++)
             if (i * 8 + k < a.size) a.kept[i * 8 + k] = (uint16_t)(bits.at[k / 2] >> k % 2 * 16) >= a.least;
     }
+}
+
+MX_KERNEL stamp(const mx_stamp_arguments a) {
+    if (!a.checks)
+        *a.stamp = a.author;
+    else if (*a.stamp != a.author)
+        mx_index_fits(-1, -1, a.reporter);
 }

@@ -24,3 +24,9 @@ typedef struct mx_kept_arguments {
     uint32_t least;
     mx_gpu_draw draw;
 } mx_kept_arguments;
+
+typedef struct mx_stamp_arguments {
+    int32_t *stamp, author;
+    bool checks;
+    mx_gpu_reporter reporter;
+} mx_stamp_arguments;

@@ -98,17 +98,17 @@ static mx_status run_sweep(forward *f, mx_rows input, mx_rows output) {
 }
 
 /* A decision takes 16 random bits. */
-static void draw_kept(const forward *f, int64_t layer, uint8_t *kept) {
-    const int64_t size = mx_rnn_rows(&f->r) * mx_rnn_output_width(&f->r);
+void mx_rnn_draw_kept(const mx_rnn *r, const mx_call *call, int64_t layer, uint8_t *kept) {
+    const int64_t size = mx_rnn_rows(r) * mx_rnn_output_width(r);
     const int64_t blocks = mx_ceil_div(size, DECISIONS_PER_BLOCK);
-    const uint32_t least = (uint32_t)(f->r.dropout * CHANCES + 0.5);
-    if (f->r.gpu) {
-        mx_rnn_gpu_draw(&f->r, kept, layer * blocks, least);
+    const uint32_t least = (uint32_t)(r->dropout * CHANCES + 0.5);
+    if (r->gpu) {
+        mx_rnn_gpu_draw(r, kept, layer * blocks, least);
         return;
     }
     MX_PARALLEL_FOR(size)
     for (int64_t i = 0; i < blocks; i++) {
-        const philox4x32_ctr_t bits = mx_random_block(f->call->draw, (uint64_t)(layer * blocks + i));
+        const philox4x32_ctr_t bits = mx_random_block(call->draw, (uint64_t)(layer * blocks + i));
         for (int64_t k = 0, at = i * DECISIONS_PER_BLOCK; k < DECISIONS_PER_BLOCK && at < size; k++, at++)
             kept[at] = (bits.v[k / 2] >> k % 2 * 16) % CHANCES >= least;
     }
@@ -132,7 +132,7 @@ mx_status mx_rnn_forward(const mx_call *call) {
         if (is_last || !mx_rnn_drops(r, call)) continue;
         uint8_t *kept = reserve->data ? mx_element(reserve, gap.kept) : f.spare_kept;
         if (reserve->data) input = mx_rows_in(reserve, gap.dropped, columns);
-        draw_kept(&f, layer, kept);
+        mx_rnn_draw_kept(r, call, layer, kept);
         mx_rnn_drop(r, input, output, kept);
     }
     return gpu.status;

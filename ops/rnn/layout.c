@@ -49,11 +49,21 @@ mx_rnn_trail mx_rnn_trail_of(const mx_rnn *r, int64_t sweep) {
     return (mx_rnn_trail){start, start + gates, start + gates + cells, start + size};
 }
 
+/* What cuDNN 9.19 asks for, with some to spare. Whoever else has the reserve leaves the surplus untouched. */
+int64_t mx_rnn_library_room(const mx_rnn *r) {
+    enum { FOR_ALIGNMENT = 128 };
+    const int64_t records = r->mode == MX_LSTM ? 5 : r->mode == MX_GRU ? 6 : 1;
+    return r->projects ? 0 : records * r->directions * room(r, r->hidden) + FOR_ALIGNMENT;
+}
+
 mx_rnn_gap mx_rnn_gap_after(const mx_rnn *r, int64_t layer) {
     const int64_t columns = mx_rnn_output_width(r), output = room(r, columns);
     const int64_t size = r->dropout > 0 ? 2 * output + room(r, mx_ceil_div(columns, sizeof(float))) : output;
-    const int64_t start = mx_rnn_trail_of(r, r->layers * r->directions).gates + layer * size;
+    const int64_t trails = mx_rnn_trail_of(r, r->layers * r->directions).gates;
+    const int64_t start = mx_max(trails, r->layers * mx_rnn_library_room(r)) + layer * size;
     return (mx_rnn_gap){start, start + output, start + 2 * output, start + size};
 }
 
-int64_t mx_rnn_reserve_size(const mx_rnn *r) { return mx_rnn_gap_after(r, r->layers - 1).output; }
+int64_t mx_rnn_stamp_at(const mx_rnn *r) { return mx_rnn_gap_after(r, r->layers - 1).output; }
+
+int64_t mx_rnn_reserve_size(const mx_rnn *r) { return mx_rnn_stamp_at(r) + 1; }

@@ -50,7 +50,7 @@ static mx_status check_attrs(const mx_rnn_attrs *a) {
 static mx_status check_size(const mx_rnn *r) {
     const int64_t widest = mx_max(r->gates, mx_rnn_output_width(r));
     const double rows = (double)mx_max(r->steps, 0) * (double)mx_max(r->batch, 0);
-    const double each = (double)widest * (4 * rows + (double)r->features + 3 * (double)widest);
+    const double each = (double)widest * (5 * rows + (double)r->features + 3 * (double)widest);
     if (widest <= INT32_MAX && each * (double)(r->layers * r->directions) < (double)MX_MAX_ELEMENTS) return MX_OK;
     return mx_fail(MX_ERR_SHAPE, "%" PRId64 " layers of %" PRId64 " are too large for data of shape %s", r->layers,
                    r->hidden, MX_SHAPE_TEXT(&MX_SHAPE(r->steps, r->batch, r->features)));
@@ -130,8 +130,8 @@ MX_OP(rnn) = {
     .infer_dtype = rnn_dtype,
     .workspace = mx_rnn_forward_workspace,
     .cpu = mx_rnn_forward,
-    .gpu_workspace = mx_rnn_forward_workspace,
-    .gpu = mx_rnn_forward,
+    .gpu_workspace = mx_rnn_gpu_workspace,
+    .gpu = mx_rnn_gpu_run,
     .flops = rnn_flops,
     .grad = rnn_grad,
 };
@@ -158,7 +158,7 @@ MX_OP(backward_rnn) = {
     .infer_shape = backward_shape,
     .workspace = mx_rnn_backward_workspace,
     .cpu = mx_rnn_backward,
-    .gpu_workspace = mx_rnn_backward_workspace,
-    .gpu = mx_rnn_backward,
+    .gpu_workspace = mx_rnn_gpu_workspace,
+    .gpu = mx_rnn_gpu_run,
     .flops = backward_flops,
 };

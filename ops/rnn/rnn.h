@@ -77,5 +77,15 @@ typedef struct mx_rnn_gap {
 mx_rnn_gap mx_rnn_gap_after(const mx_rnn *r, int64_t layer);
 int64_t mx_rnn_reserve_size(const mx_rnn *r);
 
+/* On a GPU, cuDNN may keep a record of its own in place of the trails. This is the room for each layer's. */
+int64_t mx_rnn_library_room(const mx_rnn *r);
+
+/* The reserve ends with a stamp, by which a GPU tells whether cuDNN or our kernels wrote the rest. */
+int64_t mx_rnn_stamp_at(const mx_rnn *r);
+
 size_t mx_rnn_forward_workspace(const mx_call *call), mx_rnn_backward_workspace(const mx_call *call);
 mx_status mx_rnn_forward(const mx_call *call), mx_rnn_backward(const mx_call *call);
+
+/* The hooks of both operators on a GPU: cuDNN if it will, and otherwise the four above. */
+size_t mx_rnn_gpu_workspace(const mx_call *call);
+mx_status mx_rnn_gpu_run(const mx_call *call);

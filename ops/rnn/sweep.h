@@ -48,6 +48,9 @@ typedef struct mx_rnn_step {
 void mx_rnn_cell_forward(const mx_rnn *r, const mx_rnn_step *step);
 void mx_rnn_cell_backward(const mx_rnn *r, const mx_rnn_step *step);
 
+/* Decides which outputs of a layer dropout keeps. */
+void mx_rnn_draw_kept(const mx_rnn *r, const mx_call *call, int64_t layer, uint8_t *kept);
+
 /* to = from where `kept`, scaled to keep the mean, and 0 elsewhere. Both have adjacent rows, and may be the same. */
 void mx_rnn_drop(const mx_rnn *r, mx_rows to, mx_rows from, const uint8_t *kept);
 

@@ -13,7 +13,17 @@ static const mx_gpu_task convolution = {.kind = MX_GPU_CONVOLUTION,
                                         .alignment = 4,
                                         .convolution = {2, 6, 4, 2, {9, 8}, {3, 2}, {2, 1}, {1, 0}, {1, 3}, .rank = 2}};
 
+static const mx_gpu_task lstm = {
+    .kind = MX_GPU_RNN_BACKWARD,
+    .alignment = 4,
+    .rnn = {5, 3, 7, 2, .layers = 2, .directions = 2, .reserve = 1000, .cell = MX_GPU_LSTM}};
+
 TEST(measures_operands) {
+    CHECK_OK(mx_gpu_task_check(&lstm));
+    CHECK_EQUAL(mx_gpu_operand_bytes(&lstm, MX_GPU_GRAD + MX_GPU_WEIGHTS), 2 * 8 * ((7 + 2 + 2) + (4 + 2 + 2)) * 4);
+    CHECK_EQUAL(mx_gpu_operand_bytes(&lstm, MX_GPU_CELL), 4 * 3 * 2 * 4);
+    CHECK_EQUAL(mx_gpu_operand_bytes(&lstm, MX_GPU_LAST_CELL), 0);
+
     CHECK_OK(mx_gpu_task_check(&product));
     CHECK_EQUAL(mx_gpu_operand_bytes(&product, MX_GPU_A), 2 * 15 * 2);
     CHECK_EQUAL(mx_gpu_operand_bytes(&product, MX_GPU_B), 20 * 2);
@@ -46,6 +56,8 @@ TEST(refuses_tasks_that_make_no_sense) {
     CHECK_REFUSED(convolution, convolution.groups = 4, MX_ERR_ARGUMENT, "4 groups do not divide 6 channels");
     CHECK_REFUSED(convolution, convolution.dilation[1] = 8, MX_ERR_ARGUMENT, "the kernel is 1 wider");
     CHECK_REFUSED(convolution, convolution.rank = 4, MX_ERR_ARGUMENT, "spatial rank");
+    CHECK_REFUSED(lstm, rnn.reserve = 0, MX_ERR_ARGUMENT, "RNN's gradient: the size of the reserve must be from 1");
+    CHECK_REFUSED(lstm, rnn.omitted = 1U << MX_GPU_OUTPUT, MX_ERR_ARGUMENT, "an operand that it needs is left out");
 }
 
 TEST(refuses_calls_that_do_not_fit_their_task) {

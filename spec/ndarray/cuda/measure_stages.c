@@ -53,7 +53,7 @@ static void run_job(const void *context) {
 }
 
 static job make_job(mx_gpu_task task) {
-    job j = {task, {.alpha = task.kind >= MX_GPU_ATTENTION ? 0.125 : 1}};
+    job j = {task, {.alpha = mx_gpu_is_attention(&task) ? 0.125 : 1}};
     const double *values = random_values(RANDOM_COUNT, MX_FLOAT64);
     for (int i = 0; i < MX_GPU_OPERANDS && operand_count(&task, i); i++) {
         const size_t bytes = mx_gpu_operand_bytes(&task, i),

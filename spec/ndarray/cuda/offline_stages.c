@@ -96,7 +96,7 @@ static mx_status rehearse(const mx_gpu_task *task) {
     int engines;
     bool planned;
     MX_TRY(offline()->rehearse(card_description, task, &engines, &planned));
-    CHECK_THAT(engines > 0 && (planned || task->kind >= MX_GPU_ATTENTION), "no plan for a %s in %s: %s",
+    CHECK_THAT(engines > 0 && (planned || mx_gpu_is_attention(task)), "no plan for a %s in %s: %s",
                mx_gpu_task_name(task), mx_dtype_name(task->dtype), mx_last_error());
     return MX_OK;
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 
 mx_dtype operand_dtype(const mx_gpu_task *task, int operand) {
-    const bool wide = task->kind >= MX_GPU_ATTENTION ? operand == MX_GPU_STATS : task->widens && operand >= MX_GPU_C;
+    const bool wide = mx_gpu_is_attention(task) ? operand == MX_GPU_STATS : task->widens && operand >= MX_GPU_C;
     return wide ? MX_FLOAT32 : task->dtype;
 }
 
@@ -150,7 +150,9 @@ void reference_run(const mx_gpu_task *task, double *const *operands, double alph
     const mx_gpu_attention *a = &task->attention;
     if (task->kind == MX_GPU_GEMM)
         multiply(&task->gemm, operands, alpha, beta);
-    else if (task->kind < MX_GPU_ATTENTION)
+    else if (mx_gpu_is_rnn(task))
+        reference_rnn(task, operands);
+    else if (!mx_gpu_is_attention(task))
         convolve(task, operands);
     else
         for (int64_t i = 0; i < a->batch * a->heads; i++)

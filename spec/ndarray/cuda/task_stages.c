@@ -20,8 +20,17 @@ static bool is_overwritten(const mx_gpu_task *task, int operand, double beta) {
     case MX_GPU_CONVOLUTION_DATA: return operand == MX_GPU_X && !adds;
     case MX_GPU_CONVOLUTION_FILTER: return operand == MX_GPU_W && !adds;
     case MX_GPU_ATTENTION: return operand >= MX_GPU_O;
+    case MX_GPU_RNN: return operand >= MX_GPU_OUTPUT;
+    case MX_GPU_RNN_BACKWARD: return operand >= MX_GPU_GRAD && operand < MX_GPU_GRAD + MX_GPU_OUTPUT;
     default: return operand >= MX_GPU_DQ;
     }
+}
+
+static mx_gpu_task forward_of(const mx_gpu_task *backward) {
+    mx_gpu_task task = *backward;
+    task.kind = mx_gpu_is_rnn(backward) ? MX_GPU_RNN : MX_GPU_ATTENTION;
+    if (mx_gpu_is_rnn(backward)) task.rnn.omitted = 1U << MX_GPU_LAST_STATE | 1U << MX_GPU_LAST_CELL;
+    return task;
 }
 
 /* Results start as NaN, which must stay in the gaps between their rows and nowhere else. */
@@ -31,11 +40,13 @@ static void make_operands(const mx_gpu_task *task, double alpha, double beta, do
         values[i] = random_values(count, operand_dtype(task, i));
         for (int64_t j = 0; is_overwritten(task, i, beta) && j < count; j++) values[i][j] = NAN;
     }
-    if (task->kind != MX_GPU_ATTENTION_BACKWARD) return;
-    mx_gpu_task forward = *task;
-    forward.kind = MX_GPU_ATTENTION;
+    /* With larger weights, a recurrence would magnify every rounding. */
+    for (int64_t j = 0; mx_gpu_is_rnn(task) && j < operand_count(task, MX_GPU_WEIGHTS); j++)
+        values[MX_GPU_WEIGHTS][j] /= 4;
+    if (task->kind != MX_GPU_ATTENTION_BACKWARD && task->kind != MX_GPU_RNN_BACKWARD) return;
+    const mx_gpu_task forward = forward_of(task);
     reference_run(&forward, values, alpha, 0);
-    for (int i = MX_GPU_O; i <= MX_GPU_STATS; i++)
+    for (int i = MX_GPU_O; mx_gpu_is_attention(task) && i <= MX_GPU_STATS; i++)
         round_values(values[i], operand_count(task, i), operand_dtype(task, i));
 }
 
@@ -58,6 +69,15 @@ static mx_status run_replayed(const mx_gpu_task *task, const mx_gpu_call *call) 
     return status;
 }
 
+/* Only the library can write the reserve of an RNN. Both passes get the same one, which the first must not spoil. */
+static mx_status fill_reserve(const mx_gpu_task *backward, const mx_gpu_call *first, mx_gpu_call *second) {
+    const mx_gpu_task forward = forward_of(backward);
+    mx_gpu_call call = *first;
+    MX_TRY(prepare_call(&forward, &call));
+    for (int i = MX_GPU_OUTPUT; i <= MX_GPU_RESERVE; i++) second->operands[i] = first->operands[i];
+    return gpu()->run(0, &forward, &call);
+}
+
 static void compare(const char *name, const mx_gpu_task *task, mx_gpu_call call) {
     double *expected[MX_GPU_OPERANDS], worst = 0;
     mx_gpu_call calls[] = {call, call};
@@ -66,19 +86,20 @@ static void compare(const char *name, const mx_gpu_task *task, mx_gpu_call call)
         for (int pass = 0; pass < MX_COUNT(calls) && operand_count(task, i); pass++)
             calls[pass].operands[i] = place_operand(task, i, expected[i]);
     reference_run(task, expected, call.alpha, call.beta);
-    if (gpu()->run(0, task, &calls[0]) != MX_OK || run_replayed(task, &calls[1]) != MX_OK) {
+    if ((task->kind == MX_GPU_RNN_BACKWARD && fill_reserve(task, &calls[0], &calls[1]) != MX_OK) ||
+        gpu()->run(0, task, &calls[0]) != MX_OK || run_replayed(task, &calls[1]) != MX_OK) {
         note_failure(name);
         return;
     }
     for (int i = 0; i < MX_GPU_OPERANDS; i++) {
-        const int64_t count = operand_count(task, i);
+        const int64_t count = mx_gpu_is_rnn(task) && i == MX_GPU_RESERVE ? 0 : operand_count(task, i);
         for (int pass = 0; pass < MX_COUNT(calls) && count; pass++) {
             const double *actual = download(calls[pass].operands[i], count, operand_dtype(task, i));
             const double error = relative_error(actual, expected[i], count);
             if (error > worst || isnan(error)) worst = error;
         }
     }
-    expect_close(name, worst, tolerance_of(task));
+    expect_close(name, worst, tolerance_of(task) * (mx_gpu_is_rnn(task) ? (double)task->rnn.steps : 1));
 }
 
 static void verify(const char *variant, const mx_gpu_task *task, double alpha, double beta, support expected) {
@@ -226,6 +247,45 @@ TEST(device_attends) {
         verify("60 features", &task, 1, 0, REFUSED);
         task = attention_task(kind, MX_FLOAT32, 1, 2, 64, 64);
         verify("causal", &task, 1, 0, REFUSED);
+    }
+    end_stage();
+}
+
+static void verify_rnn(const char *variant, mx_gpu_task task, support expected) {
+    static const char *const cells[] = {"GRU", "LSTM", "ReLU", "tanh"};
+    char name[96];
+    snprintf(name, sizeof name, "%s, %s", cells[task.rnn.cell], variant);
+    if (!task.rnn.reserve) task.rnn.reserve = reference_rnn_reserve(&task.rnn);
+    for (task.kind = MX_GPU_RNN; task.kind <= MX_GPU_RNN_BACKWARD; task.kind++) verify(name, &task, 1, 0, expected);
+}
+
+TEST(device_sweeps_recurrent_layers) {
+    const uint32_t last = 1U << MX_GPU_LAST_STATE | 1U << MX_GPU_LAST_CELL;
+    const uint32_t first = 1U << MX_GPU_STATE | 1U << MX_GPU_CELL;
+    for (int i = 0; i < 8; i++) {
+        const mx_gpu_task base = {MX_GPU_RNN, i / 4 ? MX_FLOAT64 : MX_FLOAT32, .alignment = 16,
+                                  .rnn = {6, 8, 16, 32, .layers = 1, .directions = 1, .cell = (mx_gpu_cell)(i % 4)}};
+        verify_rnn("one layer", base, REQUIRED);
+        verify("with no reserve", &base, 1, 0, REQUIRED);
+
+        mx_gpu_task task = base;
+        task.rnn = (mx_gpu_rnn){5, 3, 7, 11, .layers = 3, .directions = 2, .cell = base.rnn.cell};
+        verify_rnn("three layers of odd sizes, both ways", task, REQUIRED);
+        task.rnn.omitted = last | (last | first | 1U << MX_GPU_INPUT) << MX_GPU_GRAD;
+        verify_rnn("only the output and the weights' gradient", task, REQUIRED);
+        task.rnn.omitted = 1U << (MX_GPU_GRAD + MX_GPU_WEIGHTS);
+        task.rnn.steps = task.rnn.batch = 1;
+        verify_rnn("one step of one sample, with frozen weights", task, REQUIRED);
+
+        task = base;
+        task.alignment = (int32_t)mx_dtype_size(task.dtype);
+        verify_rnn("unaligned", task, REQUIRED);
+        task = base;
+        task.tf32 = true;
+        if (task.dtype == MX_FLOAT32 && task.rnn.cell == MX_GPU_LSTM) verify_rnn("one layer", task, REQUIRED);
+        task = base;
+        task.rnn.reserve = 64;
+        verify_rnn("too small a reserve", task, REFUSED);
     }
     end_stage();
 }

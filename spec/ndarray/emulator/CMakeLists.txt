@@ -8,8 +8,8 @@ endif()
 set(ndarray ${PROJECT_SOURCE_DIR}/ndarray)
 file(GLOB sources CONFIGURE_DEPENDS *.c)
 list(FILTER sources EXCLUDE REGEX "check_spills\\.c$")
-add_library(mx_emulator MODULE ${sources} ../cuda/reference.c ${ndarray}/core/gpu_task.c ${ndarray}/cuda/cache.c
-                               ${ndarray}/cuda/host.c)
+add_library(mx_emulator MODULE ${sources} ../cuda/reference.c ../cuda/reference_rnn.c ${ndarray}/core/gpu_task.c
+                               ${ndarray}/cuda/cache.c ${ndarray}/cuda/host.c)
 target_include_directories(mx_emulator PRIVATE ../cuda $<TARGET_PROPERTY:mx_ndarray,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(mx_emulator PRIVATE COMPILER="${MXLUA_EMULATOR_COMPILER}")
 target_link_libraries(mx_emulator PRIVATE Threads::Threads ${CMAKE_DL_LIBS} m)

@@ -17,10 +17,13 @@ static bool has_fused_attention(const mx_gpu_task *task) {
            !(task->deterministic && task->kind == MX_GPU_ATTENTION_BACKWARD);
 }
 
+static bool has_rnn(const mx_gpu_task *task) {
+    return !task->deterministic && (!task->rnn.reserve || task->rnn.reserve >= reference_rnn_reserve(&task->rnn));
+}
+
 mx_status check_task(const mx_gpu_task *task) {
     MX_TRY(mx_gpu_task_check(task));
-    const bool is_attention = task->kind == MX_GPU_ATTENTION || task->kind == MX_GPU_ATTENTION_BACKWARD;
-    if ((is_attention && !has_fused_attention(task)) ||
+    if ((mx_gpu_is_attention(task) && !has_fused_attention(task)) || (mx_gpu_is_rnn(task) && !has_rnn(task)) ||
         (task->kind == MX_GPU_GEMM && task->dtype == MX_FLOAT64 && task->gemm.activation == MX_GPU_GELU_TANH))
         return mx_fail(MX_ERR_UNSUPPORTED, "%s: the libraries have no plan for it", mx_gpu_task_name(task));
     return MX_OK;
