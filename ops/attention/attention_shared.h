@@ -1,5 +1,7 @@
 #pragma once
 
+enum { MX_ATTENTION_TILE = 64, MX_ATTENTION_TEAM = 16 }; /* See tiled.cu. */
+
 /* Heads side by side, in rows of a (batch, time, units) array. Strides count elements. */
 typedef struct mx_plain_heads {
     void *data, *grad;
@@ -14,4 +16,5 @@ typedef struct mx_plain_attention {
     int64_t batch, heads;
     double scale;
     bool causal;
+    mx_gpu_reporter reporter; /* Of a bad length. */
 } mx_plain_attention;

@@ -1,13 +1,15 @@
-/* Attention on a GPU: cuDNN's for 16-bit dtypes without a mask, and otherwise a plain kernel. */
+/* Attention on a GPU: cuDNN's for 16-bit dtypes without a mask, and otherwise a tiled or a plain kernel of ours. */
 #include <math.h>
 
 #include "ops/attention/attention.h"
-#include "ops/attention/attention_shared.h"
+#include "ops/cuda/settings.h"
 #include "ops/cuda/task.h"
 
-enum { WARP = 32, WIDEST_HEAD = 256 };
+#include "ops/attention/attention_shared.h"
 
-extern const char mx_cu_attention_attention[];
+enum { WARP = 32, WIDEST_HEAD = 256, WIDEST_TILED_HEAD = 128, FEWEST_TILED_QUERIES = 16 };
+
+extern const char mx_cu_attention_attention[], mx_cu_attention_tiled[];
 
 static bool is_backward(const mx_call *call) { return call->op->flags & MX_OP_INTERNAL; }
 
@@ -41,6 +43,7 @@ static mx_plain_attention describe(const mx_call *call) {
     };
     if (attrs->masking == MX_BY_LENGTH) {
         a.lengths = mask->data;
+        a.reporter = mx_gpu_reporter_of(call);
     } else if (attrs->masking != MX_UNMASKED) {
         const int64_t rows = mask->shape.dims[mask->shape.rank - 2];
         a.mask = mask->data;
@@ -65,6 +68,31 @@ static mx_gpu_head_strides strides_of(const mx_plain_heads *t) {
     return (mx_gpu_head_strides){t->time * t->row_stride, t->width, t->row_stride};
 }
 
+/* The shared memory that the tiled kernel needs, or 0 if the plain one should run, as it does as an oracle. */
+static size_t tile_bytes(const mx_call *call, const mx_plain_attention *a, int64_t width) {
+    enum { PADDING = 4 };
+    const int64_t columns = (is_backward(call) ? 4 : 3) * (width + PADDING) + MX_ATTENTION_TILE + PADDING;
+    const size_t bytes = sizeof(float) * MX_ATTENTION_TILE * columns;
+    const bool suits = call->out[0].dtype != MX_FLOAT64 && width <= WIDEST_TILED_HEAD &&
+                       a->q.time >= FEWEST_TILED_QUERIES && mx_gpu_switches[MX_GPU_USES_LIBRARIES];
+    return suits && bytes <= mx_gpu_properties_of(call)->shared_bytes_per_block ? bytes : 0;
+}
+
+/* Both files have kernels of these names, which share out the `rows` of each head. */
+static mx_status launch(const mx_call *call, const mx_plain_attention *a, const char *name, int64_t rows,
+                        mx_dtype mask_dtype) {
+    const int64_t width = mx_max(a->q.width, a->v.width), heads = a->batch * a->heads;
+    const int32_t parts = (int32_t)mx_ceil_div(width, MX_ATTENTION_TEAM);
+    mx_gpu_geometry tiles =
+        mx_gpu_blocks(heads * mx_ceil_div(rows, MX_ATTENTION_TILE), MX_ATTENTION_TEAM * MX_ATTENTION_TEAM);
+    tiles.shared_bytes = (uint32_t)tile_bytes(call, a, (int64_t)parts * MX_ATTENTION_TEAM);
+    if (tiles.shared_bytes)
+        return MX_LAUNCH(call, tiles, *a, mx_cu_attention_tiled, name, .types = {call->out[0].dtype, mask_dtype},
+                         .constants = {parts});
+    return MX_LAUNCH(call, mx_gpu_grid(heads * rows * WARP), *a, mx_cu_attention_attention, name,
+                     .types = {call->out[0].dtype, mask_dtype}, .constants = {(int32_t)mx_ceil_div(width, WARP)});
+}
+
 mx_status mx_attention_gpu(const mx_call *call) {
     const mx_plain_attention a = describe(call);
     const mx_dtype dtype = call->out[0].dtype;
@@ -80,11 +108,8 @@ mx_status mx_attention_gpu(const mx_call *call) {
         MX_TRY(mx_gpu_try_library(call, &task, &operands, &is_done));
         if (is_done) return MX_OK;
     }
-    mx_kernel kernel = {mx_cu_attention_attention, is_backward(call) ? "query_grads" : "attend",
-                        .types = {dtype, is_masked ? call->in[call->num_in - 1].dtype : MX_FLOAT32},
-                        .constants = {(int32_t)mx_ceil_div(mx_max(a.q.width, a.v.width), WARP)}};
-    MX_TRY(mx_gpu_launch(call->ctx.id, &kernel, mx_gpu_grid(a.batch * a.heads * a.q.time * WARP), &a, sizeof a));
-    if (!is_backward(call)) return MX_OK;
-    kernel.name = "key_grads";
-    return mx_gpu_launch(call->ctx.id, &kernel, mx_gpu_grid(a.batch * a.heads * a.k.time * WARP), &a, sizeof a);
+    const mx_dtype mask_dtype = is_masked ? call->in[call->num_in - 1].dtype : MX_FLOAT32;
+    if (!is_backward(call)) return launch(call, &a, "attend", a.q.time, mask_dtype);
+    MX_TRY(launch(call, &a, "query_grads", a.q.time, mask_dtype));
+    return launch(call, &a, "key_grads", a.k.time, mask_dtype);
 }
