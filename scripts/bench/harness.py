@@ -17,6 +17,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 TURN_SECONDS = 0.3
 TOLERANCE = 2e-3
+BFLOAT16_TOLERANCE = 5e-2  # Two frameworks round in different places, and each step magnifies that.
 
 
 class Side:
@@ -84,7 +85,8 @@ class Race:
         side = Worker(title, [*program, str(HERE / script), self.name, variant, self.folder], self.stack)
         first = self.expected = self.expected or side
         pairs = zip(first.results, side.results, strict=True)
-        if agrees and not all(math.isclose(a, b, rel_tol=TOLERANCE) for a, b in pairs):
+        tolerance = BFLOAT16_TOLERANCE if "bfloat16" in variant else TOLERANCE
+        if agrees and not all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs):
             sys.exit(f"{self.name}: {side.name} got {side.results}, but {first.name} got {first.results}")
         return side
 

@@ -2,7 +2,8 @@
 # The bundle's one script: ./run LOG_FOLDER [STAGE...], where the stages are cpu, device, operators, plain, training,
 # sanitizer and bench; by default all. Each check has a process and a time limit of its own, since a fault on the device
 # ends a process's use of it. NVIDIA's libraries are PyTorch's, unless LD_LIBRARY_PATH has others.
-# PYTHON names a Python with PyTorch; STAGE_SECONDS limits a check; BENCH holds arguments for the benchmark.
+# PYTHON names a Python with PyTorch; STAGE_SECONDS limits a check; BENCH holds options for the benchmark, and
+# WORKLOADS chooses among its workloads.
 set -u
 logs=$(realpath -m "${1:?usage: run LOG_FOLDER [STAGE...]}")
 shift
@@ -46,22 +47,33 @@ stage_operators() {
 }
 
 stage_plain() {
-  for family in $(families | grep -Eow 'wide|attention|conv[a-z]*|matrix|product|linalg|nn'); do
-    check "plain-$family" build/mxlua -e 'mx.cuda.set { libraries = false }' spec/support/ops/check_gpu.lua "$family"
+  for family in $(families | grep -Eow 'wide|attention|conv[a-z]*|matrix|product|linalg|nn|rnn'); do
+    check "plain-$family" build/mxlua -e 'mx.cuda.set { libraries = false }' spec/support/ops/check_gpu.lua --all \
+      "$family"
   done
 }
 
 stage_training() { check training build/mxlua spec/support/check_gpu_training.lua; }
 
 stage_sanitizer() {
-  check sanitizer compute-sanitizer --error-exitcode 1 build/mxlua spec/support/check_gpu_training.lua
+  local sanitize=(compute-sanitizer --error-exitcode 1 --report-api-errors no)
+  check memcheck "${sanitize[@]}" build/mxlua spec/support/check_gpu_training.lua
+  for tool in memcheck racecheck synccheck; do
+    check "$tool-wide" "${sanitize[@]}" --tool $tool build/mxlua spec/support/ops/check_gpu.lua wide
+  done
 }
 
+# One workload at a time, each with the card to itself and a time limit of its own.
 stage_bench() {
-  wait
+  local listing='import run; print(*(name for name, w in run.WORKLOADS.items() if "gpu" in w.devices))' names
+  names=${WORKLOADS:-$(cd scripts/bench && "$python" -c "$listing")} || return
   unset OMP_NUM_THREADS OMP_WAIT_POLICY
-  # shellcheck disable=SC2086
-  check bench "$python" scripts/bench/run.py --mxlua build/mxlua --gpu ${BENCH:-}
+  for name in $names; do
+    wait
+    # shellcheck disable=SC2086
+    check "bench-$name" "$python" scripts/bench/run.py --mxlua build/mxlua --gpu ${BENCH:-} "$name"
+  done
+  wait
 }
 
 export OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive
