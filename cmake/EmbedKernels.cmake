@@ -1,10 +1,12 @@
 # Run as a script: writes to OUTPUT each of the KERNELS under ROOT as a C string, with the files that it includes pasted
-# in once. <layer>/<room>/<name>.cu becomes mx_cu_<room>_<name>.
+# in once. <layer>/<room>/<name>.cu becomes mx_cu_<room>_<name>, whose first line is a comment with that path.
 cmake_minimum_required(VERSION 3.22)
 
 set(code "")
 foreach(kernel IN LISTS KERNELS)
   file(READ ${kernel} text)
+  file(RELATIVE_PATH name ${ROOT} ${kernel})
+  string(PREPEND text "// ${name}\n")
   set(seen "")
   while(text MATCHES "#include \"([^\"]+)\"")
     set(line "${CMAKE_MATCH_0}")

@@ -1,9 +1,10 @@
 -- The operators' GPU kernels, on the emulated device. Most of the time goes to compiling, so two processes share it.
-local dir = require("pl.dir")
 local path = require("pl.path")
 local shell = require("spec.support.shell")
+local texts = require("spec.support.ops.gpu_texts")
 
 local EMULATOR = shell.build .. "/libmx_emulator.so"
+local MOST_REGISTERS = 65536 // 512 -- A block's, over the most threads that a kernel without a bound is given.
 
 describe("#gpu kernels", function()
   if not path.exists(EMULATOR) then
@@ -12,7 +13,7 @@ describe("#gpu kernels", function()
   end
 
   local scratch
-  local through_cpu = {}
+  local through_cpu, on_gpu = {}, {}
   lazy_setup(function() scratch = shell.scratch() end)
   lazy_teardown(function() local _ <close> = scratch end)
 
@@ -24,7 +25,10 @@ describe("#gpu kernels", function()
   -- Runs two commands side by side, and raises unless both succeed.
   local function run_both(first, second)
     local result = shell.run(("%s & %s; status=$?; wait $! && exit $status"):format(first, second))
-    assert(result.status == 0, ("status %d\n%s%s"):format(result.status, result.out, result.err))
+    local log = (result.out .. result.err):gsub("[^\n]*\n", function(line)
+      return (line:find("THE [CG]PU ") or line:find("through the CPU") or line:find(": Used %d")) and ""
+    end)
+    assert(result.status == 0, ("status %d\n%s"):format(result.status, log))
     return result.out
   end
 
@@ -32,6 +36,7 @@ describe("#gpu kernels", function()
     local script = "spec/support/ops/check_gpu.lua"
     local out = run_both(emulated(script, "--half=1", ...), emulated(script, "--half=2", ...))
     for name in out:gmatch("THROUGH THE CPU (%S+)") do through_cpu[name] = true end
+    for name in out:gmatch("ON THE GPU (%S+)") do on_gpu[name] = true end
     assert.equal(2, select(2, out:gsub("[1-9]%d* checks, 0 failed", "")))
   end
 
@@ -53,9 +58,22 @@ describe("#gpu kernels", function()
     assert.matches("with_logits.*index 2 is out of range for size 2.*take.*index 5 is out.*\n0.6931\n", result.out)
   end)
 
-  it("train a network eagerly, replayed and without libraries, and share a graph with the CPU", function()
+  it("refuse a recurrent layer's gradient if the other kernel made its forward pass", function()
+    local result = shell.run(emulated("-e", [[
+      local mx = require "mx"
+      local lstm = mx.nn.LSTM(2):initialize { ctx = mx.gpu(0) }
+      local output = mx.autograd.record(function() return lstm(mx.nd.ones({ 3, 1, 2 }, { ctx = mx.gpu(0) })) end)
+      mx.cuda.set { libraries = false }
+      output:backward()
+      mx.waitall()
+    ]]))
+    assert.matches("RNN: a switch of mx.cuda changed between the forward and the backward pass", result.err)
+  end)
+
+  it("train networks eagerly, replayed and without libraries, and share a graph with the CPU", function()
     local result = shell.run(emulated("spec/support/check_gpu_training.lua"))
-    assert.equal("eager agrees\nreplayed agrees\nplain agrees\ngroup2ctx agrees\n", result.out .. result.err)
+    assert.equal(("eager agrees\nreplayed agrees\nplain agrees\n"):rep(2) .. "group2ctx agrees\n",
+      result.out .. result.err)
   end)
 
   it("agree with the CPU in wide accesses, 16-bit dtypes, either layout and every request", function()
@@ -69,25 +87,42 @@ describe("#gpu kernels", function()
   it("keep the core operators and their gradients off the CPU", function()
     local strays = {}
     for name in shell.read("spec/fixtures/core_operators.txt"):gmatch("%S+") do
-      if through_cpu[name] then strays[#strays + 1] = name end
+      if through_cpu[name] or not on_gpu[name] then strays[#strays + 1] = name end
     end
     assert.equal("", table.concat(strays, " "))
   end)
 
-  -- Of the texts that ran above, one for each file, dtype and width; but every one with the most lanes to a thread.
-  it("compile for sm_90 without spills", function()
-    local commands, seen = { { shell.build .. "/check_spills" }, { shell.build .. "/check_spills" } }, {}
-    local files = dir.getfiles(scratch.path, "*.cu")
-    table.sort(files)
-    for _, file in ipairs(files) do
-      local text = shell.read(file)
-      local kind = table.concat({ text:match("typedef (%S+) T;.-#define K0 (%d+)") }) .. text:sub(-200)
-      if text:find("#define K0 8\n") and not text:find("#define BODY") then kind = file end
-      if not seen[kind] then
-        seen[kind] = true
-        table.insert(commands[#commands[1] > #commands[2] and 2 or 1], file)
+  if shell.run({ "ldd", shell.mxlua }).out:find("libasan") then
+    pending("compile for sm_90 in the ordinary build, since the texts are the same")
+    return
+  end
+
+  it("all compile for sm_90 without spills, and with registers for their largest block", function()
+    local folder <close> = shell.scratch()
+    local programs, compiled = texts.programs(scratch.path), {}
+    local commands = { { shell.build .. "/check_spills" }, { shell.build .. "/check_spills" } }
+    for i, program in ipairs(programs) do
+      table.insert(commands[i % 2 + 1], shell.write(folder(i .. ".cu"), program.text))
+    end
+    local report = run_both(shell.quote(commands[1]), shell.quote(commands[2]))
+    for i, name, registers in report:gmatch("(%d+)%.cu: (%S+): Used (%d+) registers") do
+      local program = programs[tonumber(i)]
+      local kernel = program.file .. " " .. name:gsub("^map_%d+$", "map")
+      local is_bounded = program.text:find("__launch_bounds__%b() " .. name .. "%(")
+      assert(is_bounded or tonumber(registers) <= MOST_REGISTERS, ("%s takes %d registers"):format(kernel, registers))
+      compiled[kernel] = true
+    end
+
+    local missing = {}
+    local function expect(file, prefix, names)
+      assert(#names > 0)
+      for _, name in ipairs(names) do
+        if not compiled[file .. " " .. prefix .. name] then missing[#missing + 1] = file .. " " .. prefix .. name end
       end
     end
-    assert.matches("Used %d+ registers", run_both(shell.quote(commands[1]), shell.quote(commands[2])))
+    for file, names in pairs(texts.files()) do expect(file, "", names) end
+    expect("ops/cuda/map.cu", "formula_", texts.rows("ops/elementwise/unary.def", "UNARY"))
+    expect("ops/cuda/map.cu", "formula_", texts.rows("ops/elementwise/binary.def", "BINARY"))
+    assert.equal("", table.concat(missing, ", "))
   end)
 end)

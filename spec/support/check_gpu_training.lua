@@ -1,19 +1,39 @@
--- A script: trains a small network on gpu(0), real or emulated, in every way that there is, and holds it to the CPU.
+-- A script: trains small networks on gpu(0), real or emulated, in every way that there is, and holds them to the CPU.
 local mx = require("mx")
 local nd, nn, sym = mx.nd, mx.nn, mx.sym
 
 local STEPS = 5
 
-local function losses(ctx, compiles)
+local IMAGES = {
+  layers = function()
+    return {
+      nn.Conv2D(8, 3, { padding = 1 }), nn.BatchNorm(), nn.Activation "relu", nn.MaxPool2D(2),
+      nn.Dense(16), nn.Activation "tanh", nn.Dropout(0.25), nn.Dense(4),
+    }
+  end,
+  batch = function() return nd.random.uniform { shape = { 8, 3, 6, 6 } } end,
+  optimizer = { "sgd", { learning_rate = 0.1, momentum = 0.9 } },
+}
+
+local SEQUENCES = {
+  layers = function()
+    return {
+      nn.Embedding(10, 8), nn.LSTM(8, { num_layers = 2, dropout = 0.25, layout = "NTC" }), nn.LayerNorm(),
+      nn.MultiHeadAttention(8, 1, { causal = true }), nn.Dense(4),
+    }
+  end,
+  batch = function() return nd.random.randint(0, 10, { 2, 16 }) end,
+  optimizer = { "adam", { learning_rate = 0.01, epsilon = 1e-3 } },
+}
+
+-- The rate, the count of steps and the random draws all change from step to step, so a replay must not freeze them.
+local function losses(model, ctx, compiles)
   mx.random.seed(1)
-  local net = nn.Sequential {
-    nn.Conv2D(8, 3, { padding = 1 }), nn.BatchNorm(), nn.Activation "relu", nn.MaxPool2D(2),
-    nn.Dense(16), nn.Activation "tanh", nn.Dropout(0.25), nn.Dense(4),
-  }:initialize { init = mx.init.Xavier() }
-  net(nd.ones { 8, 3, 6, 6 })
+  local net = nn.Sequential(model.layers()):initialize { init = mx.init.Xavier() }
+  net(model.batch())
   net:reset_ctx(ctx)
   local loss_of = mx.loss.SoftmaxCrossEntropyLoss()
-  local trainer = mx.Trainer(net:collect_params(), "sgd", { learning_rate = 0.1, momentum = 0.9 })
+  local trainer = mx.Trainer(net:collect_params(), table.unpack(model.optimizer))
   local function step(x, y)
     local loss = mx.autograd.record(function() return loss_of(net(x), y) end)
     loss:backward()
@@ -22,8 +42,9 @@ local function losses(ctx, compiles)
   end
   local run, results = compiles and mx.compile(step) or step, {}
   for i = 1, STEPS do
-    local x, y = nd.random.uniform { shape = { 8, 3, 6, 6 } }, nd.random.randint(0, 4, { 8 })
-    results[i] = run(x:as_in_context(ctx), y:as_in_context(ctx))
+    local x = model.batch()
+    results[i] = run(x:as_in_context(ctx), nd.random.randint(0, 4, { #x }):as_in_context(ctx))
+    trainer:set_learning_rate(0.7 * trainer.learning_rate)
   end
   for i, loss in ipairs(results) do results[i] = loss:item() end
   return results
@@ -36,13 +57,18 @@ local function agree(what, expected, got)
   print(what .. " agrees")
 end
 
-local on_cpu = losses(mx.cpu(), false)
-agree("eager", on_cpu, losses(mx.gpu(0), false))
-agree("replayed", on_cpu, losses(mx.gpu(0), true))
-assert(mx.cuda.stats().replays == STEPS - 1, ("%d steps were replayed"):format(mx.cuda.stats().replays))
-mx.cuda.set { libraries = false }
-agree("plain", on_cpu, losses(mx.gpu(0), true))
-assert(mx.cuda.stats().plain_calls > 0 and mx.cuda.stats().cpu_calls == 0)
+for _, model in ipairs { IMAGES, SEQUENCES } do
+  local on_cpu, before = losses(model, mx.cpu(), false), mx.cuda.stats()
+  agree("eager", on_cpu, losses(model, mx.gpu(0), false))
+  agree("replayed", on_cpu, losses(model, mx.gpu(0), true))
+  local replays = mx.cuda.stats().replays - before.replays
+  assert(replays == STEPS - 1, ("%d steps were replayed"):format(replays))
+  assert(mx.cuda.stats().plain_calls == before.plain_calls, "a library refused a task")
+  mx.cuda.set { libraries = false }
+  agree("plain", on_cpu, losses(model, mx.gpu(0), true))
+  mx.cuda.set { libraries = true }
+  assert(mx.cuda.stats().plain_calls > before.plain_calls and mx.cuda.stats().cpu_calls == 0)
+end
 
 local function gradient(second_ctx)
   local first = mx.AttrScope({ ctx_group = "first" }, function() return sym.var("x"):tanh() end)

@@ -44,6 +44,7 @@ int main(int count, char **paths) {
         fputs("check_spills needs the CUDA module\n", stderr);
         return 1;
     }
+    setlinebuf(stdout); /* Several may share it. */
     bool failed = false;
     for (int i = 1; i < count; i++) {
         if (check_file(offline, paths[i]) == MX_OK) continue;

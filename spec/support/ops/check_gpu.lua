@@ -1,5 +1,5 @@
--- A script: takes the registry's cases through gpu(0), real or emulated, and prints a line for each failure and
--- for each operator whose call went through the CPU.
+-- A script: takes the registry's cases through gpu(0), real or emulated, and prints a line for each failure, and
+-- one for each operator that says where its calls ran.
 --
 --   mxlua spec/support/ops/check_gpu.lua [--all] [--half=1|2] [FAMILY...]
 --
@@ -12,20 +12,22 @@ local gpu = require("spec.support.ops.gpu")
 local mx = require("mx")
 
 local EVERY_CHECK = {
-  "values", "channels_last", "requests", "bfloat16", "float16", "float64", "empty", "deterministic",
+  "values", "channels_last", "requests", "bfloat16", "float16", "float64", "empty", "deterministic", "plain",
 }
-local MOST_CHECKS = { "values", "channels_last", "requests", "bfloat16", "deterministic" }
+local MOST_CHECKS = { "values", "channels_last", "requests", "bfloat16", "deterministic", "plain" }
 local CASES_OF_EACH_OPERATOR = 2
 
 local all = arg[1] == "--all" and table.remove(arg, 1)
 local half = (arg[1] or ""):find("^%-%-half=") and tonumber(table.remove(arg, 1):sub(-1))
 local families = #arg > 0 and arg or { "wide", table.unpack(fixtures.families()) }
 local is_real = mx.num_gpus() > 0
-local checked, failed, seen = 0, 0, {}
+local checked, failed, seen, said = 0, 0, {}, {}
 
 local function count_visits() return mx.cuda.stats().cpu_calls end
 
 local function checks_for(case)
+  local stype = case.attributes and case.attributes.stype
+  if stype and stype ~= "default" then return {} end -- Sparse arrays live on the CPU.
   if case.kind == "wide" then return all and EVERY_CHECK or MOST_CHECKS end
   if case.kind == "large" then return all and is_real and { "values", "channels_last" } or {} end
   if case.kind ~= "small" then return {} end
@@ -43,7 +45,9 @@ for _, family in ipairs(families) do
       local ok, message = pcall(gpu[name], calls.with_backward(fixtures.with_values(case)))
       checked, failed = checked + 1, failed + (ok and 0 or 1)
       if not ok then print(("FAILED %s [%s] %s"):format(fixtures.describe(case), name, message)) end
-      if count_visits() > visits then print("THROUGH THE CPU " .. mx.ops.info(case.op).name) end
+      local place = (count_visits() > visits and "THROUGH THE CPU " or "ON THE GPU ") .. mx.ops.info(case.op).name
+      if not said[place] then print(place) end
+      said[place] = true
       io.stdout:flush()
     end
   end

@@ -51,12 +51,16 @@ function gpu.requests(call)
   if not call.skip.in_place then on_gpu(eager_checks.in_place, eager, call) end
 end
 
-function gpu.deterministic(call)
-  local switch = require("mx.core").gpu_switch
-  local was_on = switch("deterministic", true)
-  local _ <close> = setmetatable({}, { __close = function() switch("deterministic", was_on) end })
-  gpu.values(call)
+local function switched(switches)
+  return function(call)
+    local before = mx.cuda.set(switches)
+    local _ <close> = setmetatable({}, { __close = function() mx.cuda.set(before) end })
+    gpu.values(call)
+  end
 end
+
+gpu.deterministic = switched { deterministic = true }
+gpu.plain = switched { libraries = false }
 
 --- Wherever the CPU takes an empty first axis.
 function gpu.empty(call)

@@ -19,6 +19,19 @@ add("elemwise_mul", { { 1027 }, { 1027 } })
 add("FullyConnected", { { 8, 32 }, { 16, 32 }, { 16 } }, { num_hidden = 16 })
 add("Convolution", { { 2, 8, 6, 6 }, { 16, 8, 3, 3 }, { 16 } }, { kernel = "(3, 3)", pad = "(1, 1)", num_filter = 16 })
 add("_contrib_self_attention", { { 1, 24, 384 } }, { heads = 2, causal = true })
+add("_contrib_self_attention", { { 1, 130, 60 } }, { heads = 1, causal = true })
+local cross = { { 2, 20, 48 }, { 2, 70, 48 }, { 2, 70, 18 } }
+for _, mask in ipairs({ indices(2, 2, 20, 70), { shape = { 2 }, values = { 67, 0 }, index = true } }) do
+  add("_contrib_attention", tensor.with(cross, { [4] = mask }),
+    { heads = 2, masking = mask.values and "length" or "mask" }, { half = { 1, 2, 3 } })
+end
+for _, mode in ipairs({ "lstm", "gru" }) do
+  local gates, state = mode == "lstm" and 4 or 3, { 6, 2, 4 }
+  local parameters = { shape = { 2 * gates * 4 * ((5 + 4 + 2) + 2 * (8 + 4 + 2)) }, range = { -0.5, 0.5 } }
+  add("RNN", { { 3, 2, 5 }, parameters, state, mode == "lstm" and state or nil },
+    { mode = mode, state_size = 4, num_layers = 3, bidirectional = true, state_outputs = mode == "lstm", p = 0.3 },
+    { train = true, random = true })
+end
 add("sum", { { 1300, 40 } }, { axis = 0 })
 add("mean", { { 3, 3, 8, 1000 } }, { axis = "(0, 2, 3)" })
 add("max", { { 70, 3 } }, { axis = 1 })
