@@ -150,6 +150,7 @@ describe("mx.data.transforms", function()
     local too_late = T.Compose { T.ToTensor(), T.Resize(4) }
     assert.fails_with(function() too_late(color) end, "Resize", "float32 (3, 17, 23)", "before")
     assert.fails_with(function() whole(colors:transform_first(T.Normalize { 1, 2 })) end, "3 channels, got 2")
+    assert.fails_with(function() T.Normalize(0, 1)(nd.zeros { 3 }) end, "expected an image", "(3)")
     assert.fails_with(function() T.Normalize(0, 0) end, "'std' expects a number above 0")
     assert.fails_with(function() T.RandomResizedCrop(8, { scale = { 1, 0.5 } }) end, "{least, most}")
   end)

@@ -27,8 +27,8 @@ end
 
 local function convert(x, step)
   if is_image(x) then return to_batch({ x }, step)[1] end
-  if x.dtype == "uint8" and x.ndim ~= 4 then
-    errors.raise("%s: expected an image of (height, width, channels), got %s", step.name, errors.shape(x.shape))
+  if x.ndim ~= 3 and x.ndim ~= 4 then
+    errors.raise("%s: expected an image, or a batch of them, got %s", step.name, errors.shape(x.shape))
   end
   if x.dtype == "uint8" then x = x:transpose { 0, 3, 1, 2 } / 255 end
   return step.mean and (x - by_channel(step.mean, x)) / by_channel(step.std, x) or x

@@ -52,7 +52,7 @@ local SIGNATURE = {
   { "num_parts", arguments.count, 1 },
   { "part_index", arguments.size, 0 },
 }
-local STATE_VERSION, IMAGES_PER_WORKER, GOLDEN_RATIO = 1, 4, 0x9E3779B97F4A7C15
+local STATE_VERSION, IMAGES_PER_WORKER, MANY_SAMPLES, GOLDEN_RATIO = 1, 4, 10000, 0x9E3779B97F4A7C15
 
 function DataLoader:init(dataset, ...)
   if type(dataset) ~= "table" or not dataset.get then
@@ -71,6 +71,8 @@ function DataLoader:init(dataset, ...)
     errors.raise("DataLoader: 'part_index' counts from 0 to %d, got %d", self.num_parts - 1, self.part_index)
   end
   self._cutter = samplers.BatchSampler(samplers.SequentialSampler(0), 1)
+  -- Indexing a large set leaves Lua's heap full of garbage, and dead batches may pile up in proportion to that heap.
+  if #dataset > MANY_SAMPLES and collectgarbage "isrunning" then collectgarbage() end
 end
 
 -- The options are fields, which may have changed, and so may the length of the data set.

@@ -126,7 +126,7 @@ local BATCHING = {
 function BatchSampler:init(...) arguments.assign(self, BATCHING, ...) end
 
 local function count_batches(self, samples)
-  return math.tointeger((self.last_batch == "keep" and samples + self.batch_size - 1 or samples) // self.batch_size)
+  return math.tointeger(self.last_batch == "keep" and -(-samples // self.batch_size) or samples // self.batch_size)
 end
 
 function BatchSampler:__len() return count_batches(self, #self.sampler + (self._rest and #self._rest or 0)) end
@@ -216,7 +216,7 @@ end
 
 function FixedBucketSampler:__len()
   local count = 0
-  for _, bucket in ipairs(self._buckets) do count = count + (#bucket + self.batch_size - 1) // self.batch_size end
+  for _, bucket in ipairs(self._buckets) do count = count - (- #bucket // self.batch_size) end
   return count
 end
 
@@ -227,7 +227,7 @@ function FixedBucketSampler:batches()
   for _, bucket in ipairs(self._buckets) do
     local members = (self.shuffle and nd.shuffle(bucket) or bucket) + 1
     for first = 1, #members, self.batch_size do
-      batches[#batches + 1] = span(members, first, math.min(first + self.batch_size - 1, #members))
+      batches[#batches + 1] = span(members, first, first + math.min(self.batch_size - 1, #members - first))
     end
   end
   local order, done = (self.shuffle and RandomSampler or SequentialSampler)(#batches):order(), 0
