@@ -180,6 +180,12 @@ mx_entry mx_program_array_entry(const mx_program *program, int index) {
                                         : graph->heads[index - graph->num_variables].entry;
 }
 
+mx_status mx_program_new_array(const mx_program *program, int index, mx_ndarray **out) {
+    const mx_entry entry = mx_program_array_entry(program, index);
+    const mx_value_type *type = mx_graph_type(program->graph, entry);
+    return mx_array_new_as(&type->shape, type->dtype, program->graph->nodes[entry.node].traits.ctx, type->layout, out);
+}
+
 static int first_step_from(const mx_program *program, int phase) {
     int low = 0, high = program->num_steps;
     while (low < high) {

@@ -44,6 +44,9 @@ void mx_program_free(mx_program *program); /* Accepts NULL. Its frames go first.
 /* The value that an array holds, whose type and node's context say what array to make. */
 mx_entry mx_program_array_entry(const mx_program *program, int index);
 
+/* An array of the type and layout that it has there. */
+mx_status mx_program_new_array(const mx_program *program, int index, mx_ndarray **out);
+
 typedef struct mx_step_range {
     int begin, end;
 } mx_step_range;

@@ -30,6 +30,7 @@ static mx_status convert(conversion *c, mx_ndarray *const *heads, int num_heads)
     for (size_t at = 0; at < c->order.count; at++) {
         const mx_tape_node *node = c->order.nodes[at];
         if (node->is_freed) return mx_fail(MX_ERR_STATE, "backward has freed part of the graph; pass retain_graph");
+        if (node->function) return mx_fail(MX_ERR_UNSUPPORTED, "a symbol cannot hold %s", node->op->name);
         if (!mx_reserve(&c->inputs, &c->inputs_room, (size_t)node->num_in, sizeof *c->inputs)) return MX_ERR_MEMORY;
         for (int i = 0; i < node->num_in; i++) MX_TRY(entry_of(c, &node->saved[i].array, &c->inputs[i]));
         c->numbers[at] = c->graph->num_nodes;

@@ -24,6 +24,7 @@ typedef struct stop {
 
 typedef struct pass {
     const mx_backward *request;
+    const struct pass *outer; /* The one in whose course a custom gradient has started this. */
     mx_tape_order order;
     stop *stops; /* In the order's order. */
     entry *entries;
@@ -35,6 +36,8 @@ typedef struct pass {
     bool *flags;
     size_t values_room, operands_room, reqs_room, flags_room;
 } pass;
+
+static _Thread_local const pass *innermost_pass;
 
 static stop *stop_of(const pass *p, const mx_ndarray *array) {
     const int64_t position = mx_tape_order_find(&p->order, mx_tape_node_of(array));
@@ -142,6 +145,8 @@ static mx_status check_saved(const mx_tape_node *node, const mx_recipe *recipe) 
         if (recipe->values[mx_recipe_input_id(recipe, 0) + i].use != MX_DATA_USED) continue;
         if (saved->array.storage && saved->array.storage->version == saved->version) continue;
         const bool is_input = i < node->num_in;
+        /* As in MXNet, a custom operator finds its auxiliary states as they are now. */
+        if (saved->array.storage && is_input && node->op->dynamic && mx_op_mutates(node->op, node->attrs, i)) continue;
         return mx_fail(MX_ERR_STATE, "%s: its gradient needs its %s '%s', which was changed after it was recorded",
                        node->op->name, is_input ? "input" : "output",
                        is_input ? mx_op_input_name(node->op, node->attrs, i).text
@@ -237,12 +242,11 @@ static mx_status clear_values(pass *p, int count) {
 }
 
 static mx_status run_function(pass *p, const mx_tape_node *node, entry *outputs) {
-    if (p->request->create_graph)
-        return mx_fail(MX_ERR_UNSUPPORTED, "create_graph cannot go through %s; run it eagerly", node->op->name);
     MX_TRY(clear_values(p, node->num_in + node->num_out));
     mx_ndarray **dx = p->values, **dy = dx + node->num_in;
     for (int i = 0; i < node->num_out; i++) dy[i] = take_grad(&outputs[i]);
-    mx_status status = node->function->backward(node->function, dy, dx);
+    mx_status status = p->request->create_graph ? node->function->record_backward(node->function, node, dy, dx)
+                                                : node->function->backward(node->function, dy, dx);
     if (status != MX_OK) mx_error_prepend("in the gradient of %s: ", node->op->name);
     for (int i = 0; i < node->num_in && status == MX_OK; i++) {
         entry *e = dx[i] ? wanted_entry(p, &node->saved[i].array) : NULL;
@@ -339,6 +343,12 @@ static mx_status hand_over(const pass *p) {
     return MX_OK;
 }
 
+static bool is_in_outer_pass(const pass *p, const mx_tape_node *node) {
+    while ((p = p->outer))
+        if (mx_tape_order_find(&p->order, node) >= 0) return true;
+    return false;
+}
+
 static mx_status run_pass(pass *p) {
     const mx_backward *request = p->request;
     MX_TRY(survey(p));
@@ -349,14 +359,17 @@ static mx_status run_pass(pass *p) {
         if (at->runs) MX_TRY(run_node(p, node, at->outputs));
         if (!node->op && at->outputs[0].is_target && !request->num_variables)
             MX_TRY(finish_variable(p, node, at->outputs));
-        if (node->op && !request->retain_graph && (at->runs || !request->num_variables)) mx_tape_node_free(node);
+        if (node->op && !request->retain_graph && (at->runs || !request->num_variables) && !is_in_outer_pass(p, node))
+            mx_tape_node_free(node);
     }
     return hand_over(p);
 }
 
 mx_status mx_tape_backward(const mx_backward *request) {
-    pass p = {.request = request};
+    pass p = {.request = request, .outer = innermost_pass};
+    innermost_pass = &p;
     const mx_status status = run_pass(&p);
+    innermost_pass = p.outer;
     if (status != MX_OK) mx_error_prepend("backward: ");
     for (size_t i = 0; i < p.num_entries; i++) mx_ndarray_release(p.entries[i].grad);
     mx_free(p.entries);

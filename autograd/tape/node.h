@@ -10,12 +10,17 @@ typedef struct mx_saved {
     uint64_t version;
 } mx_saved;
 
+struct mx_tape_node;
+
 /* A node whose gradient is code, and not a rule. */
 typedef struct mx_tape_function {
     /* `dy` has an entry for each output, NULL for zero, and `dx` one for each input. The caller owns whatever it finds
      * in both afterwards. */
     mx_status (*backward)(struct mx_tape_function *self, mx_ndarray **dy, mx_ndarray **dx);
     void (*release)(struct mx_tape_function *self);
+    /* Takes the place of `backward` under create_graph. The histories of `dx` lead to `dy` and to the node's inputs. */
+    mx_status (*record_backward)(struct mx_tape_function *self, const struct mx_tape_node *node, mx_ndarray **dy,
+                                 mx_ndarray **dx);
 } mx_tape_function;
 
 typedef struct mx_tape_node {

@@ -4,6 +4,7 @@
 #include "autograd/passes/passes.h"
 #include "autograd/tape/node.h"
 #include "autograd/trace/replay.h"
+#include "autograd/trace/tape_model.h"
 #include "autograd/trace/values.h"
 
 /* The traced backward of a differentiable plan. */
@@ -43,7 +44,8 @@ static mx_status differentiate(mx_trace *trace, mx_plan *plan, const way_back *w
                                  .heads = w->heads,
                                  .head_grads = w->head_grads,
                                  .variables = w->sources,
-                                 .grads = w->grads};
+                                 .grads = w->grads,
+                                 .retain_graph = true};
     mx_status status = mx_tape_backward(&request);
     if (status == MX_ERR_UNSUPPORTED || status == MX_ERR_STATE) {
         plan->refusal = mx_strdup(mx_last_error());
@@ -80,6 +82,12 @@ static mx_status trace_way_back(mx_trace *trace, mx_plan *plan, const mx_plan_re
         w.num_heads += status == MX_OK;
     }
     if (status == MX_OK && w.num_heads) status = differentiate(trace, plan, &w);
+    if (status == MX_OK && w.num_heads && !plan->refusal)
+        status = mx_tape_model_create(
+            trace, &(mx_traced_tape){order, request->results, most, w.sources, w.source_numbers, w.num_sources},
+            &plan->model);
+    for (size_t i = 0; i < order->count; i++)
+        if (order->nodes[i]->op && order->nodes[i]->is_traced) mx_tape_node_free(order->nodes[i]);
     for (int i = 0; i < w.num_heads; i++) mx_ndarray_release(w.head_grads[i]);
     return status;
 }
@@ -162,6 +170,7 @@ mx_status mx_plan_create(mx_trace *trace, const mx_plan_request *request, mx_pla
 void mx_plan_release(mx_plan *plan) {
     if (!plan || --plan->references) return;
     mx_replay_free(plan->replay);
+    mx_tape_model_free(plan->model);
     mx_frame_free(plan->frame);
     mx_program_free(plan->program);
     mx_ports_free(&plan->ports);

@@ -22,7 +22,10 @@ typedef struct mx_plan {
     bool is_differentiable;
     mx_history **parameters; /* Owned. */
     int num_parameters;
-    char *refusal; /* Why there is no backward phase after all, or NULL. */
+    char *refusal;               /* Why there is no backward phase after all, or NULL. */
+    struct mx_tape_model *model; /* For create_graph. NULL if no gradient goes anywhere. */
+
+    bool is_running; /* A custom operator could call the function that it is a part of. */
 } mx_plan;
 
 typedef struct mx_plan_request {
@@ -46,6 +49,3 @@ mx_status mx_plan_run(mx_plan *plan, mx_ndarray *const *arguments, mx_ndarray **
 
 /* A frame with the held arrays bound. */
 mx_status mx_plan_new_frame(const mx_plan *plan, mx_arena *shared, mx_frame **out);
-
-/* An array of the type and layout that a port has in the program. */
-mx_status mx_plan_new_array(const mx_plan *plan, int port, mx_ndarray **out);

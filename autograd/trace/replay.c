@@ -84,7 +84,7 @@ static mx_status create(mx_plan *plan) {
     if (program->num_draws) status = mx_pool_acquire(r->ctx, program->num_draws * sizeof(mx_draw), &r->draws);
     for (int i = 0; status == MX_OK && i < r->num_slots; i++)
         if (plan->ports.at[i].kind == MX_PORT_ARGUMENT || plan->ports.at[i].kind == MX_PORT_RESULT)
-            status = mx_plan_new_array(plan, i, &r->slots[i].own);
+            status = mx_program_new_array(plan->program, i, &r->slots[i].own);
     if (status == MX_OK)
         plan->replay = r;
     else
@@ -186,7 +186,7 @@ mx_status mx_replay_run(mx_plan *plan, mx_ndarray *const *arguments, mx_ndarray 
     for (int i = 0; i < r->num_slots; i++) {
         if (r->slots[i].own) MX_TRY(mx_frame_bind(plan->frame, i, r->slots[i].own));
         if (ports[i].kind == MX_PORT_ARGUMENT) MX_TRY(mx_array_assign(r->slots[i].own, arguments[ports[i].index]));
-        if (ports[i].kind == MX_PORT_RESULT) MX_TRY(mx_plan_new_array(plan, i, &results[ports[i].index]));
+        if (ports[i].kind == MX_PORT_RESULT) MX_TRY(mx_program_new_array(plan->program, i, &results[ports[i].index]));
     }
     MX_TRY(run_somehow(r, plan));
     for (int i = 0; i < r->num_slots; i++)

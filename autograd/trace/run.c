@@ -1,6 +1,7 @@
 /* Running a plan, and going back through a run that the tape recorded. */
 #include "autograd/tape/node.h"
 #include "autograd/trace/replay.h"
+#include "autograd/trace/tape_model.h"
 
 /* A forward run whose values wait in their frame for backward. */
 typedef struct recorded_run {
@@ -21,19 +22,12 @@ static mx_status bind_view(mx_frame *frame, int index, mx_ndarray *array) {
     return status;
 }
 
-mx_status mx_plan_new_array(const mx_plan *plan, int port, mx_ndarray **out) {
-    const mx_program *program = plan->program;
-    const mx_entry entry = mx_program_array_entry(program, port);
-    const mx_value_type *type = mx_graph_type(program->graph, entry);
-    return mx_array_new_as(&type->shape, type->dtype, program->graph->nodes[entry.node].traits.ctx, type->layout, out);
-}
-
 /* A gradient may arrive in any storage type. */
 static mx_status convert_for_port(const mx_plan *plan, int port, mx_ndarray **array) {
     const mx_value_type *type = mx_graph_type(plan->program->graph, mx_program_array_entry(plan->program, port));
     if (mx_array_stype(*array) == mx_stype_of(type->layout)) return MX_OK;
     mx_ndarray *given = *array;
-    MX_TRY(mx_plan_new_array(plan, port, array));
+    MX_TRY(mx_program_new_array(plan->program, port, array));
     const mx_status status = mx_array_assign(*array, given);
     mx_ndarray_release(given);
     return status;
@@ -46,7 +40,7 @@ static mx_status bind_ports(const mx_plan *plan, mx_frame *frame, mx_port_kind k
         if (plan->ports.at[i].kind != kind) continue;
         mx_ndarray **array = &arrays[plan->ports.at[i].index];
         if (!*array) {
-            MX_TRY(mx_plan_new_array(plan, i, array));
+            MX_TRY(mx_program_new_array(plan->program, i, array));
             if (kind == MX_PORT_RESULT_GRAD) MX_TRY(mx_array_fill(*array, 0));
         }
         if (kind == MX_PORT_RESULT_GRAD) MX_TRY(convert_for_port(plan, i, array));
@@ -67,8 +61,16 @@ static void release_all(mx_ndarray **arrays, int count) {
     }
 }
 
-static mx_status run_phase(const mx_plan *plan, mx_frame *frame, int phase, bool is_repeat) {
-    return mx_frame_run(frame, &(mx_run){.steps = mx_program_phase(plan->program, phase), .is_repeat = is_repeat});
+static mx_status check_idle(const mx_plan *plan) {
+    return plan->is_running ? mx_fail(MX_ERR_STATE, "this compiled function is in the middle of a run") : MX_OK;
+}
+
+static mx_status run_phase(mx_plan *plan, mx_frame *frame, int phase, bool is_repeat) {
+    plan->is_running = true;
+    const mx_status status =
+        mx_frame_run(frame, &(mx_run){.steps = mx_program_phase(plan->program, phase), .is_repeat = is_repeat});
+    plan->is_running = false;
+    return status;
 }
 
 static mx_status run_forward(mx_plan *plan, mx_frame *frame, mx_ndarray *const *arguments, mx_ndarray **results) {
@@ -121,10 +123,26 @@ static mx_status repeat_forward(recorded_run *run) {
     return status;
 }
 
+static mx_status check_differentiable(const mx_plan *plan) {
+    return plan->refusal ? mx_fail(MX_ERR_UNSUPPORTED, "%s", plan->refusal) : check_idle(plan);
+}
+
+static mx_status record_way_back(mx_tape_function *function, const mx_tape_node *node, mx_ndarray **dy,
+                                 mx_ndarray **dx) {
+    const recorded_run *run = (recorded_run *)function;
+    mx_plan *plan = run->plan;
+    MX_TRY(check_differentiable(plan));
+    MX_TRY(check_unchanged(run, 0));
+    plan->is_running = true;
+    const mx_status status = plan->model ? mx_tape_model_backward(plan->model, run->frame, node, dy, dx) : MX_OK;
+    plan->is_running = false;
+    return status;
+}
+
 static mx_status go_back(mx_tape_function *function, mx_ndarray **dy, mx_ndarray **dx) {
     recorded_run *run = (recorded_run *)function;
-    const mx_plan *plan = run->plan;
-    if (plan->refusal) return mx_fail(MX_ERR_UNSUPPORTED, "%s", plan->refusal);
+    mx_plan *plan = run->plan;
+    MX_TRY(check_differentiable(plan));
     if (run->has_gone_back) MX_TRY(repeat_forward(run));
     MX_TRY(check_unchanged(run, 1));
     run->has_gone_back = true;
@@ -168,7 +186,7 @@ static mx_status record_run(recorded_run *run, mx_ndarray *const *arguments, mx_
 static mx_status run_recorded(mx_plan *plan, mx_ndarray *const *arguments, mx_ndarray **results) {
     recorded_run *run = mx_alloc(sizeof *run + plan->ports.count * sizeof *run->versions);
     if (!run) return MX_ERR_MEMORY;
-    *run = (recorded_run){.function = {go_back, release_run}, .plan = plan};
+    *run = (recorded_run){.function = {go_back, release_run, record_way_back}, .plan = plan};
     plan->references++;
     mx_status status = mx_plan_new_frame(plan, NULL, &run->frame);
     if (status == MX_OK) status = run_forward(plan, run->frame, arguments, results);
@@ -182,6 +200,8 @@ static mx_status run_recorded(mx_plan *plan, mx_ndarray *const *arguments, mx_nd
 
 mx_status mx_plan_run(mx_plan *plan, mx_ndarray *const *arguments, mx_ndarray **results) {
     for (int i = 0; i < plan->num_results; i++) results[i] = NULL;
+    MX_TRY(check_idle(plan));
+    plan->references++; /* A custom operator could free it. */
     mx_status status;
     if (plan->is_differentiable) {
         status = run_recorded(plan, arguments, results);
@@ -191,5 +211,6 @@ mx_status mx_plan_run(mx_plan *plan, mx_ndarray *const *arguments, mx_ndarray **
         unbind_ports(plan, plan->frame, MX_PORT_RESULT);
     }
     if (status != MX_OK) release_all(results, plan->num_results);
+    mx_plan_release(plan);
     return status;
 }

@@ -5,6 +5,8 @@
 #include "ops/core/registry.h"
 #include "ops/init/like.h"
 
+enum { MOST_VALUES = 1 << 26 };
+
 void mx_zero_grad(mx_builder *b, const mx_grad *g, mx_value *dx) {}
 
 void mx_b_refuse(mx_builder *b, const char *reason) {
@@ -12,6 +14,7 @@ void mx_b_refuse(mx_builder *b, const char *reason) {
 }
 
 static bool make_room(mx_builder *b, const mx_op *op, int num_inputs) {
+    if (b->num_values > MOST_VALUES) mx_b_refuse(b, "it would take too many calls");
     if (b->status != MX_OK) return false;
     if (mx_reserve(&b->steps, &b->steps_room, (size_t)b->num_steps + 1, sizeof *b->steps) &&
         mx_reserve(&b->operands, &b->operands_room, b->num_operands + (size_t)num_inputs, sizeof *b->operands) &&
@@ -41,18 +44,34 @@ mx_value mx_b_apply(mx_builder *b, const mx_op *op, const void *attrs, const mx_
     return (mx_value){step->first_output};
 }
 
+mx_value *mx_b_new_values(mx_builder *b, int64_t count) {
+    mx_value *values = b->status == MX_OK ? mx_alloc_zeroed((size_t)count, sizeof *values) : NULL;
+    if (!values && b->status == MX_OK) b->status = MX_ERR_MEMORY;
+    return values;
+}
+
 mx_value mx_b_apply_after(mx_builder *b, const mx_op *op, const void *attrs, mx_value first, const mx_value *rest,
                           int num_rest) {
-    mx_value *inputs = b->status == MX_OK ? mx_alloc_zeroed((size_t)num_rest + 1, sizeof *inputs) : NULL;
-    if (!inputs) {
-        if (b->status == MX_OK) b->status = MX_ERR_MEMORY;
-        return (mx_value){0};
-    }
+    mx_value *inputs = mx_b_new_values(b, (int64_t)num_rest + 1);
+    if (!inputs) return (mx_value){0};
     inputs[0] = first;
     memcpy(inputs + 1, rest, (size_t)num_rest * sizeof *rest);
     const mx_value result = mx_b_apply(b, op, attrs, inputs, num_rest + 1);
     mx_free(inputs);
     return result;
+}
+
+bool mx_b_is_zero(const mx_builder *b, mx_value value) {
+    int low = 0, high = b->num_steps;
+    while (low < high) {
+        const int middle = low + (high - low) / 2;
+        if (b->steps[middle].first_output < value.id)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return !value.id ||
+           (low < b->num_steps && b->steps[low].first_output == value.id && b->steps[low].op == &mx_op_zeros_like);
 }
 
 static void note_use(mx_recipe *r, mx_value value, mx_use use, int step) {
@@ -61,13 +80,11 @@ static void note_use(mx_recipe *r, mx_value value, mx_use use, int step) {
     if (use > noted->use) noted->use = use;
 }
 
-static mx_status prune(mx_recipe *r, const bool *wanted) {
+static mx_status prune(mx_recipe *r, const mx_value *results, int num_results) {
     if (!mx_reserve(&r->values, &r->values_room, (size_t)r->num_values, sizeof *r->values)) return MX_ERR_MEMORY;
     memset(r->values, 0, (size_t)r->num_values * sizeof *r->values);
-    for (int i = 0; i < r->num_in; i++) {
-        if (!wanted[i]) r->dx[i].id = 0;
-        if (r->dx[i].id) note_use(r, r->dx[i], MX_DATA_USED, r->num_steps);
-    }
+    for (int i = 0; i < num_results; i++)
+        if (results[i].id) note_use(r, results[i], MX_DATA_USED, r->num_steps);
     for (int s = r->num_steps - 1; s >= 0; s--) {
         mx_recipe_step *step = &r->steps[s];
         for (int i = 0; i < step->num_out; i++) step->is_needed |= r->values[step->first_output + i].use != MX_UNUSED;
@@ -101,7 +118,22 @@ mx_status mx_recipe_build(mx_recipe *r, const mx_op *op, const void *attrs, int 
         dy[i] = has_dy[i] ? (mx_value){mx_recipe_dy_id(r, i)} : MX_APPLY(r, zeros_like, NULL, out[i]);
     }
     op->grad(r, &(mx_grad){op, attrs, num_in, num_out, in, out, dy}, r->dx);
-    return r->status == MX_OK ? prune(r, wanted) : r->status;
+    for (int i = 0; i < num_in; i++)
+        if (!wanted[i]) r->dx[i].id = 0;
+    return r->status == MX_OK ? prune(r, r->dx, num_in) : r->status;
+}
+
+void mx_recipe_open(mx_recipe *r, const mx_op *op, int num_in) {
+    *r = (mx_recipe){.op = op, .num_in = num_in, .num_values = 1 + num_in};
+}
+
+mx_status mx_recipe_close(mx_recipe *r, const mx_value *results, int num_results) {
+    MX_TRY(r->status);
+    for (mx_recipe_step *step = r->steps; step && step < r->steps + r->num_steps; step++)
+        for (int i = 0; i < step->num_in; i++)
+            step->is_needed |= mx_op_mutates(step->op, mx_recipe_attrs(r, step), i) &&
+                               mx_recipe_inputs(r, step)[i].id < mx_recipe_input_id(r, r->num_in);
+    return prune(r, results, num_results);
 }
 
 void mx_recipe_free(mx_recipe *recipe) {

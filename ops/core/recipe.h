@@ -42,6 +42,17 @@ mx_status mx_recipe_build(mx_recipe *recipe, const mx_op *op, const void *attrs,
                           const bool *wanted, const bool *has_dy);
 void mx_recipe_free(mx_recipe *recipe);
 
+/* A recipe that no rule wrote: open a zeroed one, describe calls on its inputs, and close it on the values that are
+ * wanted, of which any may be zero. Closing prunes it, but keeps the calls that write to an input. */
+void mx_recipe_open(mx_recipe *recipe, const mx_op *op, int num_in);
+mx_status mx_recipe_close(mx_recipe *recipe, const mx_value *results, int num_results);
+
+/* True of a gradient that did not arrive, and that the builder would make as zeros. */
+bool mx_b_is_zero(const mx_builder *b, mx_value value);
+
+/* Zeroed room for values, which the caller frees. If memory runs out it is NULL, and the builder has failed. */
+mx_value *mx_b_new_values(mx_builder *b, int64_t count);
+
 static inline int mx_recipe_input_id(const mx_recipe *r, int position) { return 1 + position; }
 static inline int mx_recipe_output_id(const mx_recipe *r, int position) { return 1 + r->num_in + position; }
 static inline int mx_recipe_dy_id(const mx_recipe *r, int position) { return 1 + r->num_in + r->num_out + position; }

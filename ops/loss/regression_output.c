@@ -32,8 +32,8 @@ static mx_status logistic_gpu(const mx_call *call) {
         call, &(mx_map){"out[0] = 1 / (1 + exp(-in[0]))", call->out->dtype, 1, 1, call->in, call->out, {{0, 0}}});
 }
 
-static mx_value error_of(mx_builder *builder, const mx_grad *g) {
-    const mx_value y = g->out[0];
+/* The prediction `y` is never the head's own output, through which a second derivative would meet this rule again. */
+static mx_value error_of(mx_builder *builder, const mx_grad *g, mx_value y) {
     return SUB(y, MX_APPLY(builder, cast_like, NULL, MX_APPLY(builder, reshape_like, NULL, g->in[1], y), y));
 }
 
@@ -43,11 +43,15 @@ static mx_value per_element(mx_builder *builder, const mx_grad *g, mx_value grad
 }
 
 static void error_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = per_element(builder, g, error_of(builder, g));
+    dx[0] = per_element(builder, g, error_of(builder, g, g->in[0]));
+}
+
+static void logistic_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    dx[0] = per_element(builder, g, error_of(builder, g, OF(sigmoid, g->in[0])));
 }
 
 static void sign_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = per_element(builder, g, OF(sign, error_of(builder, g)));
+    dx[0] = per_element(builder, g, OF(sign, error_of(builder, g, g->out[0])));
 }
 
 #define REGRESSES                                                                                  \
@@ -71,7 +75,7 @@ MX_OP(logistic_regression_output) = {
     REGRESSES,
     .cpu = logistic_cpu,
     .gpu = logistic_gpu,
-    .grad = error_grad,
+    .grad = logistic_grad,
 };
 
 MX_OP(mae_regression_output) = {

@@ -1,9 +1,12 @@
 /* A loss head: the output is a prediction, and the gradient is that of the loss, whatever arrives from above. */
 #include "ops/cuda/map.h"
 #include "ops/elementwise/rules.h"
+#include "ops/init/like.h"
 #include "ops/loss/head.h"
 #include "ops/loss/softmax_output_shared.h"
+#include "ops/nn/softmax.h"
 #include "ops/nn/softmax_lines.h"
+#include "ops/shape/reshape.h"
 
 extern const char mx_cu_loss_softmax_output[];
 
@@ -142,21 +145,39 @@ static mx_status backward_gpu(const mx_call *call) {
     .family = "loss", MX_SCHEMA(head_attrs, head_schema), .raw_inputs = MX_AT(1), .gpu_dtypes = MX_FLOATS, \
     .infer_dtype = mx_infer_labelled_dtype
 
+/* The first gradient is the probabilities times a weight, less a constant. The difference of two gives the weight. */
+static void second_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    const head_attrs *a = g->attrs;
+    const mx_value zeros = OF(zeros_like, g->in[2]), label = OF(block_grad, g->in[1]);
+    const mx_value weight = SUB(mx_b_apply(builder, g->op, a, (mx_value[]){OF(ones_like, zeros), label, zeros}, 3),
+                                mx_b_apply(builder, g->op, a, (mx_value[]){zeros, label, zeros}, 3));
+    mx_value scores = g->in[2], dp = MUL(g->dy[0], weight);
+    if (!a->multi_output && !a->preserve_shape) {
+        scores = MX_APPLY(builder, reshape, (&(mx_reshape_attrs){.shape = {2, {0, -1}}}), scores);
+        dp = MX_APPLY(builder, reshape_like, NULL, dp, scores);
+    }
+    const mx_softmax_attrs along = MX_SOFTMAX_ALONG(a->multi_output ? 1 : -1);
+    dx[2] = MX_APPLY(builder, backward_softmax, &along, dp, MX_APPLY(builder, softmax, &along, scores));
+    dx[2] = MX_APPLY(builder, reshape_like, NULL, dx[2], g->in[2]);
+}
+
 MX_OP(backward_softmax_output) = {
     .name = "_backward_SoftmaxOutput",
-    .doc = "Probabilities less their targets.",
+    .doc = "Probabilities less their targets. The scores are there for the next derivative.",
     .flags = MX_OP_INTERNAL,
     HEAD,
-    .inputs = {"output", "label"},
+    .inputs = {"output", "label", "data"},
+    .in_place = MX_AT(2),
     .infer_shape = backward_shape,
     .workspace = backward_workspace,
     .cpu = backward_cpu,
     .gpu_workspace = backward_gpu_workspace,
     .gpu = backward_gpu,
+    .grad = second_grad,
 };
 
 static void head_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = MX_APPLY(builder, backward_softmax_output, g->attrs, g->out[0], g->in[1]);
+    dx[0] = MX_APPLY(builder, backward_softmax_output, g->attrs, g->out[0], g->in[1], g->in[0]);
     if (((const head_attrs *)g->attrs)->out_grad) dx[0] = MUL(dx[0], g->dy[0]);
 }
 

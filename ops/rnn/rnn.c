@@ -148,7 +148,7 @@ static mx_status backward_shape(const mx_shapes *s) {
 MX_OP(backward_rnn) = {
     .name = "_backward_RNN",
     .family = "rnn",
-    .doc = "The gradients of RNN's inputs. Second derivatives are not available.",
+    .doc = "The gradients of RNN's inputs.",
     .flags = MX_OP_INTERNAL,
     MX_SCHEMA(mx_rnn_attrs, rnn_schema),
     .num_inputs = backward_inputs,
@@ -161,4 +161,5 @@ MX_OP(backward_rnn) = {
     .gpu_workspace = mx_rnn_gpu_workspace,
     .gpu = mx_rnn_gpu_run,
     .flops = backward_flops,
+    .grad = mx_rnn_second_grad,
 };
