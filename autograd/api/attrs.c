@@ -1,5 +1,9 @@
 #include "autograd/api/attrs.h"
 
+#include <string.h>
+
+#include "autograd/custom/custom.h"
+
 static mx_status parse_pairs(const char *const *pairs, mx_parsed_op *parsed) {
     const mx_op *op = parsed->op;
     mx_op_default_attrs(op, &parsed->attrs);
@@ -14,9 +18,18 @@ static mx_status parse_pairs(const char *const *pairs, mx_parsed_op *parsed) {
     return mx_op_check_required(op, parsed->given);
 }
 
+static mx_status parse_custom(const char *type, const char *const *pairs, mx_parsed_op *parsed) {
+    if (!mx_registered_op(type)) return mx_fail(MX_ERR_ARGUMENT, "no operator '%.80s' is registered", type);
+    MX_TRY(mx_registered_op_create(mx_registered_op(type), pairs, &parsed->op));
+    return parse_pairs(NULL, parsed);
+}
+
 mx_status mx_parse_op(const char *name, const char *const *pairs, mx_parsed_op *parsed) {
-    MX_TRY(mx_op_find(name, &parsed->op));
-    const mx_status status = parse_pairs(pairs, parsed);
+    const char *type = mx_registered_op(name) ? name : NULL;
+    if (!type) MX_TRY(mx_op_find(name, &parsed->op));
+    for (const char *const *pair = pairs; !type && parsed->op == &mx_op_custom && pair && pair[0] && pair[1]; pair += 2)
+        if (strcmp(pair[0], "op_type") == 0) type = pair[1];
+    const mx_status status = type ? parse_custom(type, pairs, parsed) : parse_pairs(pairs, parsed);
     if (status != MX_OK) mx_error_prepend("%s: ", name);
     return status;
 }

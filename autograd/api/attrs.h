@@ -1,5 +1,6 @@
 #pragma once
 
+#include "ops/core/dynamic.h"
 #include "ops/core/registry.h"
 
 /* An operator with its attributes, from a host's text. */
@@ -9,5 +10,5 @@ typedef struct mx_parsed_op {
     mx_mask given;
 } mx_parsed_op;
 
-/* `pairs` is as mx_invoke takes it. */
+/* `pairs` is as mx_invoke takes it. On success the caller releases parsed->op. */
 mx_status mx_parse_op(const char *name, const char *const *pairs, mx_parsed_op *parsed);

@@ -36,25 +36,32 @@ static mx_status invoke_with_hidden(mx_invocation call, int num_visible) {
     return status;
 }
 
-mx_status mx_invoke(const char *op, mx_ndarray *const *inputs, int num_inputs, const char *const *attrs,
-                    mx_ndarray **outputs, int num_outputs) {
-    mx_parsed_op p;
-    MX_TRY(mx_parse_op(op, attrs, &p));
+static mx_status invoke(const char *op, const mx_parsed_op *p, mx_ndarray *const *inputs, int num_inputs,
+                        mx_ndarray **outputs, int num_outputs) {
     if (num_inputs < 0) return mx_fail(MX_ERR_ARGUMENT, "%s: expected a count of inputs, got %d", op, num_inputs);
     for (int i = 0; i < num_inputs; i++)
         if (!inputs[i]) return mx_fail(MX_ERR_ARGUMENT, "%s: expected an array for input %d, got NULL", op, i);
-    const int num_visible = mx_op_num_visible(p.op, &p.attrs);
+    const int num_visible = mx_op_num_visible(p->op, &p->attrs);
     if (num_outputs != num_visible)
         return mx_fail(MX_ERR_ARGUMENT, "%s: expected room for %d outputs, got %d", op, num_visible, num_outputs);
-    const mx_invocation call = {.op = p.op,
-                                .attrs = &p.attrs,
+    const mx_invocation call = {.op = p->op,
+                                .attrs = &p->attrs,
                                 .num_in = num_inputs,
-                                .num_out = mx_op_num_outputs(p.op, &p.attrs),
+                                .num_out = mx_op_num_outputs(p->op, &p->attrs),
                                 .in = inputs,
                                 .out = outputs,
                                 .ctx = MX_HOST,
                                 .is_train = trains};
     return call.num_out == num_visible ? mx_tape_invoke(&call, records) : invoke_with_hidden(call, num_visible);
+}
+
+mx_status mx_invoke(const char *op, mx_ndarray *const *inputs, int num_inputs, const char *const *attrs,
+                    mx_ndarray **outputs, int num_outputs) {
+    mx_parsed_op p;
+    MX_TRY(mx_parse_op(op, attrs, &p));
+    const mx_status status = invoke(op, &p, inputs, num_inputs, outputs, num_outputs);
+    mx_op_release(p.op);
+    return status;
 }
 
 mx_status mx_autograd_attach_grad(mx_ndarray *array, mx_ndarray **grad) {

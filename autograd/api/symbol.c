@@ -42,9 +42,9 @@ mx_status mx_symbol_variable(const char *name, mx_symbol **out) {
 
 mx_status mx_symbol_apply(const char *op, const char *name, mx_symbol *const *inputs, int num_inputs,
                           const char *const *attrs, mx_symbol **out) {
+    if (num_inputs < 0) return mx_fail(MX_ERR_ARGUMENT, "%s: expected a count of inputs, got %d", op, num_inputs);
     mx_parsed_op p;
     MX_TRY(mx_parse_op(op, attrs, &p));
-    if (num_inputs < 0) return mx_fail(MX_ERR_ARGUMENT, "%s: expected a count of inputs, got %d", op, num_inputs);
     mx_symbol_entry *entries = mx_alloc_zeroed((size_t)num_inputs, sizeof *entries);
     mx_status status = entries ? MX_OK : MX_ERR_MEMORY;
     for (int i = 0; status == MX_OK && i < num_inputs; i++) {
@@ -53,9 +53,10 @@ mx_status mx_symbol_apply(const char *op, const char *name, mx_symbol *const *in
         if (inputs[i]->num_outputs != 1)
             status = mx_fail(MX_ERR_ARGUMENT, "expected one output in input %d, got %d", i, inputs[i]->num_outputs);
     }
-    const mx_def draft = {.op = p.op, .attrs = &p.attrs, .name = name, .given = p.given};
+    const mx_def draft = {.op = p.op, .attrs = &p.attrs, .name = name || !p.op->dynamic ? name : op, .given = p.given};
     if (status == MX_OK) status = mx_symbol_compose(&draft, entries, num_inputs, out);
     if (status != MX_OK) mx_error_prepend("%s: ", op);
+    mx_op_release(p.op);
     mx_free(entries);
     return status;
 }

@@ -111,7 +111,7 @@ static mx_status bind_arrays(const mx_executor *e, const mx_binding *b) {
     return MX_OK;
 }
 
-static mx_status build(mx_executor *e, const mx_graph *graph, const mx_binding *b) {
+static mx_status build(mx_executor *e, const mx_graph *graph, const mx_binding *b, mx_arena *shared) {
     *e = (mx_executor){.options = b->program, .num_given = graph->num_variables, .num_outputs = graph->num_heads};
     MX_TRY(mx_graph_copy(graph, &e->graph));
     mx_scratch scratch = {0};
@@ -120,13 +120,16 @@ static mx_status build(mx_executor *e, const mx_graph *graph, const mx_binding *
     MX_TRY(status);
     e->options.never_trains = !e->has_backward;
     MX_TRY(mx_program_create(e->graph, &e->options, &e->program));
-    MX_TRY(mx_frame_create(e->program, b->shared ? b->shared->frame->arena : NULL, &e->frame));
+    MX_TRY(mx_frame_create(e->program, shared, &e->frame));
     return bind_arrays(e, b);
 }
 
 mx_status mx_executor_create(const mx_graph *graph, const mx_binding *binding, mx_executor **out) {
     mx_executor *executor = mx_alloc(sizeof *executor);
-    const mx_status status = executor ? build(executor, graph, binding) : MX_ERR_MEMORY;
+    /* A custom operator's inference could free the other executor. */
+    mx_arena *shared = binding->shared ? mx_arena_retain(binding->shared->frame->arena) : NULL;
+    const mx_status status = executor ? build(executor, graph, binding, shared) : MX_ERR_MEMORY;
+    mx_arena_release(shared);
     if (status == MX_OK)
         *out = executor;
     else

@@ -1,5 +1,7 @@
 #include <string.h>
 
+#include "autograd/control/control.h"
+#include "autograd/custom/custom.h"
 #include "autograd/graph/json.h"
 #include "autograd/graph/map.h"
 #include "autograd/graph/symbol.h"
@@ -15,12 +17,15 @@ enum {
 
 typedef struct loader {
     mx_graph *graph;
+    const mx_custom_source *source;
+    int depth; /* Of subgraphs. */
     const json_t *nodes;
     json_int_t version;
     bool is_np_shape; /* If not, a 0 in a shape means unknown. */
     struct file_node {
-        const mx_op *op;
+        const mx_op *op; /* Retained. */
         int number; /* In the graph, which may have gained variables. */
+        bool is_first_missing;
     } * file_nodes;
     mx_entry *inputs;
     size_t inputs_room;
@@ -53,9 +58,41 @@ static const mx_op *find_operator(const char *name) {
     return op && !(op->flags & MX_OP_INTERNAL) ? op : NULL;
 }
 
-/* `seen` gives the first node with each name, so that each is looked up and reported once. */
+enum { MOST_PAIRS = 2 * MX_MAX_TAGS };
+
+/* The attributes of a node whose descriptor is made from them, less its tags: names and values in turn, and NULL. */
+static mx_status list_attributes(const json_t *node, const char **pairs) {
+    int count = 0;
+    for (int i = 0; i < MX_COUNT(dictionaries); i++) {
+        const char *key;
+        json_t *value;
+        json_object_foreach(json_object_get(node, dictionaries[i]), key, value) {
+            if (mx_is_hidden_key(mx_tag_key(key)) || !json_is_string(value)) continue;
+            if (count == MOST_PAIRS) return mx_fail(MX_ERR_FORMAT, "it has over %d attributes", MX_MAX_TAGS);
+            pairs[count++] = key;
+            pairs[count++] = json_string_value(value);
+        }
+    }
+    pairs[count] = NULL;
+    return MX_OK;
+}
+
+static mx_status blame(const json_t *node, int n, mx_status status) {
+    if (status != MX_OK) mx_error_prepend("node %d, '%.200s' (%.80s): ", n, text_at(node, "name"), text_at(node, "op"));
+    return status;
+}
+
+/* Leaves *op NULL if nobody has registered that type. */
+static mx_status create_custom(const loader *l, const json_t *node, const char *type, const mx_op **op) {
+    const char *pairs[MOST_PAIRS + 1];
+    MX_TRY(list_attributes(node, pairs));
+    if (l->source) MX_TRY(l->source->create(l->source->context, type, pairs, op));
+    return !*op && mx_registered_op(type) ? mx_registered_op_create(mx_registered_op(type), pairs, op) : MX_OK;
+}
+
+/* `seen` gives the first node with each name, so that each is looked up and reported once. It is two maps: for
+ * operators, and for the types of Custom nodes. */
 static mx_status find_operators(loader *l, mx_map *seen) {
-    int num_missing = 0;
     for (int n = 0; n < (int)json_array_size(l->nodes); n++) {
         const json_t *node = json_array_get(l->nodes, (size_t)n);
         const char *name = text_at(node, "op");
@@ -63,13 +100,26 @@ static mx_status find_operators(loader *l, mx_map *seen) {
             return mx_fail(MX_ERR_FORMAT, "expected node %d to have an \"op\", a \"name\" and \"inputs\"", n);
         if (strcmp(name, "null") == 0) continue;
         const char *custom = strcmp(name, "Custom") == 0 ? custom_type(node) : NULL;
-        const int first = mx_map_get(seen, custom ? custom : name);
-        l->file_nodes[n].op = custom ? NULL : first >= 0 ? l->file_nodes[first].op : find_operator(name);
-        if (first < 0) MX_TRY(mx_map_set(seen, custom ? custom : name, n));
-        if (l->file_nodes[n].op || (first >= 0 && num_missing)) continue;
+        const mx_op **op = &l->file_nodes[n].op;
+        mx_map *names = &seen[custom != NULL];
+        const int first = mx_map_get(names, custom ? custom : name);
+        if (custom) MX_TRY(blame(node, n, create_custom(l, node, custom, op)));
+        if (!custom) *op = first >= 0 ? l->file_nodes[first].op : find_operator(name);
+        if (first < 0) MX_TRY(mx_map_set(names, custom ? custom : name, n));
+        l->file_nodes[n].is_first_missing = !*op && first < 0;
+    }
+    return MX_OK;
+}
+
+static mx_status refuse_missing(const loader *l) {
+    int num_missing = 0;
+    for (int n = 0; n < (int)json_array_size(l->nodes); n++) {
+        const json_t *node = json_array_get(l->nodes, (size_t)n);
+        if (!l->file_nodes[n].is_first_missing) continue;
         if (!num_missing++) mx_error_set("it uses operators that this runtime does not have:");
-        mx_error_append("%s %.80s", num_missing > 1 ? "," : "", name);
-        if (custom) mx_error_append(" (\"%.80s\", written in Python)", custom);
+        mx_error_append("%s %.80s", num_missing > 1 ? "," : "", text_at(node, "op"));
+        if (strcmp(text_at(node, "op"), mx_op_custom.name) == 0)
+            mx_error_append(" (\"%.80s\", which is not registered)", custom_type(node));
     }
     return num_missing ? MX_ERR_UNSUPPORTED : MX_OK;
 }
@@ -148,6 +198,7 @@ static mx_status read_attr(const loader *l, draft *d, int num_in, const char *ke
     if (strcmp(key, MX_SHAPE_TAG) == 0) return add_shape_tag(l, d, value);
     key = mx_tag_key(key);
     if (!op) return add_tag(d, key, value);
+    if (op->dynamic) return mx_is_hidden_key(key) ? add_tag(d, key, value) : MX_OK;
 
     const mx_attr *attr = find_attr(op, key);
     if (attr) {
@@ -215,6 +266,29 @@ static mx_status read_edges(const loader *l, const json_t *node, int n) {
     return MX_OK;
 }
 
+static mx_status read_graph(loader *l, const json_t *root, mx_graph **out);
+
+/* Replaces the kind in *op with the node's own descriptor. */
+static mx_status create_control(const loader *l, const json_t *node, int num_in, const mx_op **op) {
+    const json_t *subgraphs = json_object_get(node, "subgraphs");
+    const int count = mx_count_subgraphs(*op);
+    if (json_array_size(subgraphs) != (size_t)count)
+        return mx_fail(MX_ERR_FORMAT, "expected %d subgraphs, got %zu", count, json_array_size(subgraphs));
+    if (l->depth == MX_MAX_SUBGRAPH_DEPTH)
+        return mx_fail(MX_ERR_FORMAT, "subgraphs nest at most %d deep", MX_MAX_SUBGRAPH_DEPTH);
+    const char *pairs[MOST_PAIRS + 1];
+    mx_graph *graphs[MX_MAX_SUBGRAPHS] = {0};
+    mx_status status = list_attributes(node, pairs);
+    for (int i = 0; i < count && status == MX_OK; i++) {
+        loader inner = {
+            .source = l->source, .depth = l->depth + 1, .version = l->version, .is_np_shape = l->is_np_shape};
+        status = read_graph(&inner, json_array_get(subgraphs, (size_t)i), &graphs[i]);
+    }
+    if (status == MX_OK) status = mx_control_create(*op, pairs, (const mx_graph *const *)graphs, count, num_in, op);
+    for (int i = 0; i < count; i++) mx_graph_free(graphs[i]);
+    return status;
+}
+
 static mx_status read_node(loader *l, const json_t *node, int n) {
     const json_t *inputs = json_object_get(node, "inputs");
     int num_in = (int)json_array_size(inputs);
@@ -222,6 +296,7 @@ static mx_status read_node(loader *l, const json_t *node, int n) {
         return MX_ERR_MEMORY;
     for (int i = 0; i < num_in; i++) MX_TRY(read_entry(l, json_array_get(inputs, (size_t)i), n, &l->inputs[i]));
 
+    if (mx_count_subgraphs(l->file_nodes[n].op)) MX_TRY(create_control(l, node, num_in, &l->file_nodes[n].op));
     draft d;
     d.def = (mx_def){.op = l->file_nodes[n].op, .attrs = &d.attrs, .name = text_at(node, "name"), .tags = d.tags};
     if (!d.def.op && num_in) return mx_fail(MX_ERR_FORMAT, "a variable takes no inputs, got %d", num_in);
@@ -240,26 +315,24 @@ static json_int_t graph_attr(const json_t *root, const char *key, json_int_t pre
     return json_is_integer(value) ? json_integer_value(value) : preset;
 }
 
-static mx_status read_graph(loader *l, const json_t *root) {
+static mx_status read_nodes_and_heads(loader *l, const json_t *root) {
     const json_t *heads = json_object_get(root, "heads");
     l->nodes = json_object_get(root, "nodes");
-    l->version = graph_attr(root, "mxnet_version", UNSTAMPED_VERSION);
-    l->is_np_shape = graph_attr(root, "is_np_shape", 0) != 0;
     const int count = (int)json_array_size(l->nodes);
     if (!count || !json_array_size(heads))
         return mx_fail(MX_ERR_FORMAT, "expected an MXNet graph, got JSON with no list of \"%s\"",
                        count ? "heads" : "nodes");
     if (!(l->file_nodes = mx_alloc_zeroed((size_t)count, sizeof *l->file_nodes))) return MX_ERR_MEMORY;
-    mx_map seen = {0};
-    mx_status status = find_operators(l, &seen);
-    mx_map_free(&seen);
+    mx_map seen[2] = {0};
+    mx_status status = find_operators(l, seen);
+    mx_map_free(&seen[0]);
+    mx_map_free(&seen[1]);
     MX_TRY(status);
+    MX_TRY(refuse_missing(l));
 
     for (int n = 0; n < count; n++) {
         const json_t *node = json_array_get(l->nodes, (size_t)n);
-        if ((status = read_node(l, node, n)) == MX_OK) continue;
-        mx_error_prepend("node %d, '%.200s' (%.80s): ", n, text_at(node, "name"), text_at(node, "op"));
-        return status;
+        MX_TRY(blame(node, n, read_node(l, node, n)));
     }
     for (size_t i = 0; i < json_array_size(heads); i++) {
         mx_head head = {.req = MX_REQ_WRITE};
@@ -272,7 +345,26 @@ static mx_status read_graph(loader *l, const json_t *root) {
     return MX_OK;
 }
 
-static mx_status parse(mx_reader *reader, void *graph) {
+static mx_status read_graph(loader *l, const json_t *root, mx_graph **out) {
+    MX_TRY(mx_graph_create(&l->graph));
+    const mx_status status = read_nodes_and_heads(l, root);
+    for (size_t n = 0; l->file_nodes && n < json_array_size(l->nodes); n++) mx_op_release(l->file_nodes[n].op);
+    mx_free(l->file_nodes);
+    mx_free(l->inputs);
+    if (status == MX_OK)
+        *out = l->graph;
+    else
+        mx_graph_free(l->graph);
+    return status;
+}
+
+typedef struct request {
+    const mx_custom_source *source;
+    mx_graph *graph;
+} request;
+
+static mx_status parse(mx_reader *reader, void *context) {
+    request *r = context;
     static const char byte_order_mark[] = "\xef\xbb\xbf";
     const size_t size = reader->limit,
                  start = reader->head_size > 3 && !memcmp(reader->head, byte_order_mark, 3) ? 3 : 0;
@@ -286,26 +378,28 @@ static mx_status parse(mx_reader *reader, void *graph) {
     if (status == MX_OK) status = mx_json_parse(text, size, 0, &root);
     mx_free(text);
     MX_TRY(status);
-    loader l = {.graph = graph};
-    status = read_graph(&l, root);
-    mx_free(l.file_nodes);
-    mx_free(l.inputs);
+    loader l = {.source = r->source,
+                .version = graph_attr(root, "mxnet_version", UNSTAMPED_VERSION),
+                .is_np_shape = graph_attr(root, "is_np_shape", 0) != 0};
+    status = read_graph(&l, root, &r->graph);
     json_decref(root);
     return status;
 }
 
-/* From the file at `path`, or if that is NULL from the text. */
-static mx_status load(const char *path, const char *text, size_t size, mx_graph **out) {
-    mx_graph *graph;
-    MX_TRY(mx_graph_create(&graph));
+mx_status mx_graph_load_with(const mx_custom_source *source, const char *path, const char *text, size_t size,
+                             mx_graph **out) {
+    request r = {source, NULL};
     const mx_status status =
-        path ? mx_parse_file(path, MX_AS_IT_IS, parse, graph) : mx_parse_memory(text, size, parse, graph);
+        path ? mx_parse_file(path, MX_AS_IT_IS, parse, &r) : mx_parse_memory(text, size, parse, &r);
     if (status == MX_OK)
-        *out = graph;
+        *out = r.graph;
     else
-        mx_graph_free(graph);
+        mx_graph_free(r.graph);
     return status;
 }
 
-mx_status mx_graph_load(const char *path, mx_graph **out) { return load(path, NULL, 0, out); }
-mx_status mx_graph_from_json(const char *text, size_t size, mx_graph **out) { return load(NULL, text, size, out); }
+mx_status mx_graph_load(const char *path, mx_graph **out) { return mx_graph_load_with(NULL, path, NULL, 0, out); }
+
+mx_status mx_graph_from_json(const char *text, size_t size, mx_graph **out) {
+    return mx_graph_load_with(NULL, NULL, text, size, out);
+}

@@ -2,8 +2,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "autograd/control/control.h"
 #include "autograd/graph/json.h"
 #include "autograd/passes/passes.h"
+#include "ndarray/core/watch.h"
 #include "ndarray/io/writer.h"
 
 /* jansson's setters take NULL for either side, fail, and free the value, so failures are just gathered. */
@@ -11,6 +13,7 @@ typedef struct saver {
     const mx_graph *graph;
     bool is_np_shape;
     int failures;
+    mx_status status; /* Of lowering subgraphs. */
 } saver;
 
 static void set(saver *s, json_t *object, const char *key, json_t *value) {
@@ -33,6 +36,16 @@ static bool needs_np_shape(const mx_def *def) {
     return (shape && has_empty_axis(shape->at, shape->count)) || (def->op && strncmp(def->op->name, "_np", 3) == 0);
 }
 
+static bool graph_needs_np_shape(const mx_graph *graph) {
+    for (const mx_node *node = graph->nodes; node < graph->nodes + graph->num_nodes; node++) {
+        const mx_control *control = mx_control_of(node->op);
+        if (needs_np_shape(node->def)) return true;
+        for (int i = 0; control && i < control->num_parts && mx_check_interrupt() == MX_OK; i++)
+            if (graph_needs_np_shape(control->parts[i].graph)) return true;
+    }
+    return false;
+}
+
 static json_t *shape_json(const saver *s, mx_ints dims) {
     for (int i = 0; i < dims.count && !s->is_np_shape; i++) dims.at[i] = mx_max(dims.at[i], 0);
     return json_string(mx_attr_format(&(mx_attr){.kind = MX_ATTR_INTS}, &dims).text);
@@ -46,6 +59,9 @@ static void set_hidden(saver *s, json_t *attrs, const char *key, const char *val
 
 static void set_operator_attrs(saver *s, json_t *attrs, const mx_node *node) {
     const mx_ints *shape = mx_source_shape(node->op, (void *)node->attrs);
+    const mx_dynamic *made = mx_op_description(node->op);
+    for (const char *const *pair = made ? made->attributes : NULL; pair && *pair; pair += 2)
+        set(s, attrs, pair[0], json_string(pair[1]));
     for (const mx_attr *attr = node->op->schema; attr && attr->name; attr++) {
         mx_attr_text text;
         if (strcmp(attr->name, "num_args") == 0 && attr->kind == MX_ATTR_IGNORED)
@@ -84,8 +100,16 @@ static void set_attrs(saver *s, json_t *object, const mx_node *node) {
 
 static json_t *entry_json(mx_edge edge) { return json_pack("[iii]", edge.from.node, edge.from.output, edge.version); }
 
+static json_t *lowered_json(saver *s, const mx_graph *graph);
+
+static json_t *subgraphs_json(saver *s, const mx_control *control) {
+    json_t *subgraphs = json_array();
+    for (int i = 0; i < control->num_parts; i++) append(s, subgraphs, lowered_json(s, control->parts[i].graph));
+    return subgraphs;
+}
+
 static json_t *node_json(saver *s, const mx_node *node) {
-    json_t *object = json_pack("{ssss}", "op", node->op ? node->op->name : "null", "name", node->def->name);
+    json_t *object = json_pack("{ssss}", "op", node->op ? mx_op_kind(node->op)->name : "null", "name", node->def->name);
     json_t *inputs = json_array(), *after = node->num_after ? json_array() : NULL;
     const mx_edge *edges = s->graph->edges;
     for (int i = 0; i < node->num_in; i++) append(s, inputs, entry_json(edges[node->first_edge + i]));
@@ -94,6 +118,7 @@ static json_t *node_json(saver *s, const mx_node *node) {
     set_attrs(s, object, node);
     set(s, object, "inputs", inputs);
     if (node->num_after) set(s, object, "control_deps", after);
+    if (mx_control_of(node->op)) set(s, object, "subgraphs", subgraphs_json(s, mx_control_of(node->op)));
     return object;
 }
 
@@ -107,10 +132,20 @@ static json_t *graph_json(saver *s) {
     }
     append(s, rows, json_integer(graph->num_values));
     for (int i = 0; i < graph->num_heads; i++) append(s, heads, entry_json((mx_edge){graph->heads[i].entry, 0}));
-    json_t *attrs = json_pack("{s[si]}", "mxnet_version", "int", MX_SAVED_VERSION);
-    if (s->is_np_shape) set(s, attrs, "is_np_shape", json_pack("[si]", "int", 1));
-    return json_pack("{sososososo}", "nodes", nodes, "arg_nodes", arguments, "node_row_ptr", rows, "heads", heads,
-                     "attrs", attrs);
+    return json_pack("{sosososo}", "nodes", nodes, "arg_nodes", arguments, "node_row_ptr", rows, "heads", heads);
+}
+
+static json_t *lowered_json(saver *s, const mx_graph *graph) {
+    const mx_graph *outer = s->graph;
+    mx_graph *lowered = NULL;
+    if (s->status == MX_OK) s->status = mx_check_interrupt();
+    if (s->status == MX_OK) s->status = mx_graph_copy(graph, &lowered);
+    if (s->status == MX_OK) s->status = mx_lower_for_mxnet(&lowered);
+    s->graph = lowered;
+    json_t *json = s->status == MX_OK ? graph_json(s) : NULL;
+    s->graph = outer;
+    mx_graph_free(lowered);
+    return json;
 }
 
 typedef struct buffer {
@@ -126,13 +161,16 @@ static int collect(const char *text, size_t size, void *context) {
     return 0;
 }
 
-static mx_status dump(const mx_graph *graph, char **out) {
-    saver s = {.graph = graph};
-    for (int n = 0; n < graph->num_nodes; n++) s.is_np_shape |= needs_np_shape(graph->nodes[n].def);
-    json_t *root = graph_json(&s);
+mx_status mx_graph_to_json(const mx_graph *graph, char **out) {
+    saver s = {.is_np_shape = graph_needs_np_shape(graph)};
+    json_t *root = lowered_json(&s, graph), *attrs = json_pack("{s[si]}", "mxnet_version", "int", MX_SAVED_VERSION);
+    if (s.is_np_shape) set(&s, attrs, "is_np_shape", json_pack("[si]", "int", 1));
+    set(&s, root, "attrs", attrs);
     buffer b = {0};
     mx_status status = MX_OK;
-    if (!root || s.failures)
+    if (s.status != MX_OK)
+        status = s.status;
+    else if (s.failures)
         status = mx_fail(MX_ERR_ARGUMENT, "a name or an attribute is not UTF-8 text, or memory ran out");
     else if (json_dump_callback(root, collect, &b, JSON_INDENT(2)) != 0 || collect("\n", 1, &b) != 0)
         status = mx_fail(MX_ERR_MEMORY, "out of memory");
@@ -141,15 +179,6 @@ static mx_status dump(const mx_graph *graph, char **out) {
         *out = b.text;
     else
         mx_free(b.text);
-    return status;
-}
-
-mx_status mx_graph_to_json(const mx_graph *graph, char **out) {
-    mx_graph *lowered;
-    MX_TRY(mx_graph_copy(graph, &lowered));
-    mx_status status = mx_lower_for_mxnet(&lowered);
-    if (status == MX_OK) status = dump(lowered, out);
-    mx_graph_free(lowered);
     return status;
 }
 

@@ -28,11 +28,15 @@ static void release(mx_symbol_node *node) {
     }
 }
 
+static _Atomic int64_t next_serial;
+
+int64_t mx_symbol_next_serial(void) { return next_serial; }
+
 /* Its edges start empty. */
 static mx_status new_node(mx_def *def, int num_in, int num_after, mx_symbol_node **out) {
     mx_symbol_node *node = mx_alloc_zeroed(1, sizeof *node + (size_t)(num_in + num_after) * sizeof *node->edges);
     if (!node) return MX_ERR_MEMORY;
-    *node = (mx_symbol_node){.references = 1, .def = mx_def_retain(def), .num_in = num_in, .num_after = num_after};
+    *node = (mx_symbol_node){.references = 1, .def = mx_def_retain(def), .serial = next_serial++, .num_in = num_in, .num_after = num_after};
     *out = node;
     return MX_OK;
 }
@@ -165,23 +169,37 @@ static mx_status leave(walk *w) {
 }
 
 /* Free the walk whether this fails or not. */
-static mx_status walk_symbol(const mx_symbol *symbol, walk *w) {
+static mx_status walk_since(const mx_symbol *symbol, int64_t serial, walk *w) {
     *w = (walk){.numbers.by_address = true};
     for (int head = 0; head < symbol->num_outputs; head++) {
         MX_TRY(enter(w, symbol->outputs[head].node));
         while (w->depth) {
             struct visit *at = &w->path[w->depth - 1];
-            const bool is_done = at->next_edge == at->node->num_in + at->node->num_after;
+            const bool is_done = at->node->serial < serial || at->next_edge == at->node->num_in + at->node->num_after;
             MX_TRY(is_done ? leave(w) : enter(w, at->node->edges[at->next_edge++].node));
         }
     }
     return MX_OK;
 }
 
+static mx_status walk_symbol(const mx_symbol *symbol, walk *w) { return walk_since(symbol, 0, w); }
+
 static void free_walk(walk *w) {
     mx_free(w->nodes);
     mx_free(w->path);
     mx_map_free(&w->numbers);
+}
+
+mx_status mx_symbol_nodes_since(const mx_symbol *symbol, int64_t serial, mx_symbol_node ***nodes, int *count) {
+    walk w;
+    const mx_status status = walk_since(symbol, serial, &w);
+    if (status == MX_OK) {
+        *nodes = w.nodes;
+        *count = w.count;
+        w.nodes = NULL;
+    }
+    free_walk(&w);
+    return status;
 }
 
 static mx_entry flat_entry(const walk *w, mx_symbol_entry entry) {

@@ -16,6 +16,7 @@ typedef struct mx_symbol_entry {
 struct mx_symbol_node {
     atomic_int references;
     mx_def *def;
+    int64_t serial; /* Nodes are numbered as they are made. */
     int num_in, num_after;
     int version;               /* Of a variable: how many mutating nodes have been composed on it. */
     mx_symbol_node *next_dead; /* Releasing lists the nodes to free here, instead of recursing. */
@@ -43,6 +44,12 @@ mx_symbol_node *mx_symbol_only_node(const mx_symbol *symbol);
 
 /* Nodes come depth-first from the heads, inputs left to right. */
 mx_status mx_symbol_flatten(const mx_symbol *symbol, mx_graph **out);
+
+/* No node so far has this serial, and none to come has a lower one. */
+int64_t mx_symbol_next_serial(void);
+
+/* The nodes in that order, as far back as the first that are older than `serial`. The caller frees the list. */
+mx_status mx_symbol_nodes_since(const mx_symbol *symbol, int64_t serial, mx_symbol_node ***nodes, int *count);
 
 /* Every variable and visible output, in that order of nodes. */
 mx_status mx_symbol_internals(const mx_symbol *symbol, mx_symbol **out);

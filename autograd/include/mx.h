@@ -2,6 +2,7 @@
 #ifndef MX_H
 #define MX_H
 
+#include "mx/custom.h"
 #include "mx/exchange.h"
 #include "mx/invoke.h"
 #include "mx/io.h"

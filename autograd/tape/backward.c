@@ -268,6 +268,9 @@ static mx_status run_node(pass *p, mx_tape_node *node, entry *outputs) {
     for (int i = 0; i < n; i++) p->flags[i] = wanted_entry(p, &node->saved[i].array) != NULL;
     MX_TRY(mx_recipe_build(r, node->op, node->attrs, n, node->num_out, p->flags, p->flags + n));
     MX_TRY(check_saved(node, r));
+    for (int i = 0; i < node->num_out; i++) /* A gradient that did not arrive is zeros like its output. */
+        if (!node->saved[n + i].array.ctx.type && r->values[mx_recipe_output_id(r, i)].use != MX_UNUSED)
+            MX_TRY(mx_tape_infer_declined(node));
 
     MX_TRY(clear_values(p, r->num_values));
     for (int i = 0; i < n + node->num_out; i++) p->values[mx_recipe_input_id(r, 0) + i] = &node->saved[i].array;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/core/dynamic.h"
+#include "ops/core/registry.h"
 
 /* Inputs whose last reference this was join the `doomed` list: a long tape must not become a deep recursion. */
 static void let_go(mx_tape_node *node, mx_tape_node **doomed) {
@@ -75,4 +76,25 @@ void mx_tape_link_output(mx_tape_node *node, int position, mx_ndarray *array, bo
     saved->array.history = &node->history;
     saved->array.history_output = position;
     mx_array_set_history(array, mx_history_retain(&node->history), position);
+}
+
+mx_status mx_tape_infer_declined(mx_tape_node *node) {
+    const int n = node->num_in, count = n + node->num_out;
+    mx_shape *shapes = mx_alloc_zeroed((size_t)count, sizeof(mx_shape) + sizeof(mx_dtype));
+    if (!shapes) return MX_ERR_MEMORY;
+    mx_dtype *dtypes = (mx_dtype *)(shapes + count);
+    for (int i = 0; i < count; i++) {
+        const mx_ndarray *array = &node->saved[i].array;
+        shapes[i] = array->ctx.type ? array->shape : MX_UNKNOWN_SHAPE;
+        dtypes[i] = array->ctx.type ? array->dtype : MX_DTYPE_UNKNOWN;
+    }
+    mx_status status = mx_op_infer_shape(&(mx_shapes){node->op, node->attrs, n, node->num_out, shapes, shapes + n});
+    if (status == MX_OK)
+        status = mx_op_infer_dtype(&(mx_types){node->op, node->attrs, n, node->num_out, dtypes, dtypes + n});
+    for (int i = n; i < count && status == MX_OK; i++)
+        if (!node->saved[i].array.ctx.type)
+            node->saved[i].array =
+                (mx_ndarray){.references = 1, .dtype = dtypes[i], .ctx = node->saved[0].array.ctx, .shape = shapes[i]};
+    mx_free(shapes);
+    return status;
 }

@@ -55,6 +55,9 @@ mx_tape_node *mx_tape_node_new(const mx_op *op, const void *attrs, int num_in, i
 void mx_tape_link_input(mx_tape_node *node, int position, const mx_ndarray *array, bool keeps_data);
 void mx_tape_link_output(mx_tape_node *node, int position, mx_ndarray *array, bool keeps_data);
 
+/* Gives their types to the outputs that were declined, and so never made. */
+mx_status mx_tape_infer_declined(mx_tape_node *node);
+
 /* The marked array of a variable's node, without its elements. It borrows the history. */
 static inline mx_ndarray mx_tape_leaf(mx_tape_node *variable) {
     mx_ndarray leaf = variable->saved[0].array;

@@ -1,6 +1,7 @@
 /* The tape, and the recording and training flags, which belong to a coroutine. mx/autograd.lua is the interface. */
 #include "autograd/tape/tape.h"
 #include "bindings/c/call.h"
+#include "bindings/c/callbacks.h"
 
 enum { RECORDING = 1, TRAINING = 2 };
 
@@ -87,7 +88,10 @@ static int l_backward(lua_State *L) {
                 : lua_toboolean(L, TRAIN_MODE) ? MX_AS_TRAINING
                                                : MX_AS_INFERENCE,
     };
-    mxlua_check(L, mx_tape_backward(&request));
+    mxlua_hold(heads, 2 * num_heads + num_variables);
+    const mx_status status = mx_tape_backward(&request);
+    mxlua_let_go(heads, 2 * num_heads + num_variables);
+    mxlua_check(L, status);
     mxlua_fill_array_slots(L, grads, num_variables);
     return 1;
 }

@@ -4,6 +4,7 @@
 #include "autograd/passes/passes.h"
 #include "autograd/tape/tape.h"
 #include "autograd/trace/plan.h"
+#include "bindings/c/callbacks.h"
 #include "bindings/c/graphs.h"
 #include "ops/elementwise/elementwise.h"
 
@@ -108,7 +109,11 @@ static int l_make_plan(lua_State *L) {
     mxlua_fetch_operands(L, 1, trace->num_arguments, false, arguments, "compile");
     mxlua_fetch_operands(L, 2, num_results, false, arguments + trace->num_arguments, "compile");
     mx_plan *plan;
-    if (mx_plan_create(trace, &request, &plan) != MX_OK) mxlua_raise_last_error(L, "compile");
+    const int count = trace->num_arguments + num_results;
+    mxlua_hold(arguments, count);
+    const mx_status status = mx_plan_create(trace, &request, &plan);
+    mxlua_let_go(arguments, count);
+    if (status != MX_OK) mxlua_raise_last_error(L, "compile");
     *slot = plan;
     return 1;
 }
@@ -128,7 +133,11 @@ static int l_run_plan(lua_State *L) {
                **results = arguments + num_arguments;
     mxlua_push_array_slots(L, num_results);
     mxlua_fetch_operands(L, 2, num_arguments, false, arguments, "compile");
-    mxlua_check(L, mx_plan_run(check_handle(L, 1, PLAN), arguments, results));
+    mx_plan *plan = check_handle(L, 1, PLAN);
+    mxlua_hold(arguments, num_arguments);
+    const mx_status status = mx_plan_run(plan, arguments, results);
+    mxlua_let_go(arguments, num_arguments);
+    mxlua_check(L, status);
     mxlua_fill_array_slots(L, results, num_results);
     return 1;
 }

@@ -1,3 +1,4 @@
+#include "bindings/c/callbacks.h"
 #include "bindings/c/glue.h"
 #include "bindings/c/module.h"
 
@@ -16,6 +17,10 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_symbols(L);
     mxlua_open_graphs(L);
     mxlua_open_executors(L);
+    mxlua_open_callbacks(L);
+    mxlua_open_custom(L);
+    mxlua_open_subgraphs(L);
+    mxlua_open_function(L);
     mxlua_open_files(L);
     mxlua_open_csv(L);
     mxlua_open_json(L);

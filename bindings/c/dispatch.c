@@ -3,6 +3,7 @@
 
 #include "autograd/tape/tape.h"
 #include "bindings/c/call.h"
+#include "bindings/c/callbacks.h"
 #include "ops/core/registry.h"
 
 enum { USUAL_OPERANDS = 12, MOST_OUTPUTS = 1 << 16 };
@@ -65,9 +66,12 @@ static mx_status invoke(lua_State *L, const eager_call *e, bool record) {
         call->out[i] = is_visible && e->has_out ? mxlua_check_operand(L, e->first_output + i, e->parsed->name) : NULL;
         e->reqs[i] = is_visible ? e->req : MX_REQ_NULL;
     }
+    const int num_held = !call->op->dynamic ? 0 : call->num_in + (e->has_out ? e->num_visible : 0);
+    mxlua_hold(e->arrays, num_held);
     mxlua_calling_state = L;
     const mx_status status = mx_tape_invoke(call, record);
     mxlua_calling_state = NULL;
+    mxlua_let_go(e->arrays, num_held);
     MX_TRY(status);
     for (int i = 0; i < e->num_visible && !e->has_out; i++)
         *(mx_ndarray **)lua_touserdata(L, e->first_output + i) = call->out[i];

@@ -1,4 +1,5 @@
 /* Executors, as a private handle. mx/executor.lua is the interface. */
+#include "bindings/c/callbacks.h"
 #include "bindings/c/graphs.h"
 #include "ndarray/core/sparse.h"
 
@@ -40,7 +41,11 @@ static mx_status create(lua_State *L, mx_binding *binding, mx_ndarray **arrays, 
     fetch_arrays(L, GRADS, graph->num_variables, who, arrays + graph->num_variables);
     for (int i = 0; i < graph->num_variables; i++) luaL_argcheck(L, arrays[i], ARRAYS, "an array is missing");
     binding->shared = lua_isnil(L, SHARED) ? NULL : check_executor(L, SHARED);
-    return mx_executor_create(graph, binding, slot);
+    const int count = 2 * graph->num_variables;
+    mxlua_hold(arrays, count);
+    const mx_status status = mx_executor_create(graph, binding, slot);
+    mxlua_let_go(arrays, count);
+    return status;
 }
 
 /* bind(graph, who, ctx, arrays, grads, reqs, group2ctx, shared, mirrors, shares_nothing, skipped_passes), with lists

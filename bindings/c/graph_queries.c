@@ -1,6 +1,7 @@
 /* Flat graphs and memory plans as Lua tables, in which nodes and outputs count from 1. */
 #include "autograd/passes/infer_storage.h"
 #include "bindings/c/graphs.h"
+#include "ops/core/dynamic.h"
 
 static void set_integer(lua_State *L, const char *key, lua_Integer value) {
     lua_pushinteger(L, value);
@@ -93,7 +94,7 @@ static int l_nodes(lua_State *L) {
         const mx_node *node = &graph->nodes[n];
         lua_createtable(L, 0, 8);
         mxlua_set_text(L, "name", node->def->name);
-        mxlua_set_text(L, "op", node->op ? node->op->name : "null");
+        mxlua_set_text(L, "op", node->op ? mx_op_kind(node->op)->name : "null");
         mxlua_push_attrs(L, node->def);
         lua_setfield(L, -2, "attrs");
         set_context(L, node->traits.ctx);

@@ -5,6 +5,7 @@
 #include "autograd/graph/json.h"
 #include "autograd/passes/gradient.h"
 #include "autograd/passes/infer_storage.h"
+#include "bindings/c/callbacks.h"
 #include "bindings/c/graphs.h"
 
 #define GRAPH "mx.FlatGraph"
@@ -55,13 +56,13 @@ static int l_empty(lua_State *L) {
 
 static int l_load(lua_State *L) {
     const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ);
-    mxlua_check(L, mx_graph_load(path, mxlua_new_graph(L)));
+    mxlua_check(L, mxlua_load_graph(L, path, NULL, 0, mxlua_new_graph(L)));
     return 1;
 }
 
 static int l_from_json(lua_State *L) {
     if (lua_type(L, 1) != LUA_TSTRING) mxlua_raise(L, "load_json: expected text, got %s", mxlua_type_name(L, 1));
-    mxlua_check(L, mx_graph_from_json(lua_tostring(L, 1), lua_rawlen(L, 1), mxlua_new_graph(L)));
+    mxlua_check(L, mxlua_load_graph(L, NULL, lua_tostring(L, 1), lua_rawlen(L, 1), mxlua_new_graph(L)));
     return 1;
 }
 
@@ -138,17 +139,25 @@ static int finish_pass(lua_State *L, mx_status status) {
 static int l_check_names(lua_State *L) { return finish_pass(L, mx_graph_check_names(*mxlua_check_graph(L, 1))); }
 static int l_order_mutation(lua_State *L) { return finish_pass(L, mx_order_mutation(mxlua_check_graph(L, 1))); }
 
+/* The graph is out of its slot meanwhile, where a custom operator could free or change it. */
+static const mx_graph *infer(lua_State *L, bool is_of_shapes) {
+    mx_graph **slot = mxlua_check_graph(L, 1), *graph = *slot;
+    *slot = NULL;
+    const mx_status status = is_of_shapes ? mx_infer_shapes(graph) : mx_infer_types(graph, lua_toboolean(L, 4));
+    *slot = graph;
+    finish_pass(L, status);
+    return graph;
+}
+
 /* infer_shapes(graph, who, is_partial) */
 static int l_infer_shapes(lua_State *L) {
-    mx_graph *graph = *mxlua_check_graph(L, 1);
-    finish_pass(L, mx_infer_shapes(graph));
+    const mx_graph *graph = infer(L, true);
     return finish_pass(L, lua_toboolean(L, 3) ? MX_OK : mx_require_shapes(graph));
 }
 
 /* infer_types(graph, who, is_partial, defaults_all) */
 static int l_infer_types(lua_State *L) {
-    mx_graph *graph = *mxlua_check_graph(L, 1);
-    finish_pass(L, mx_infer_types(graph, lua_toboolean(L, 4)));
+    const mx_graph *graph = infer(L, false);
     return finish_pass(L, lua_toboolean(L, 3) ? MX_OK : mx_require_types(graph));
 }
 
@@ -180,9 +189,12 @@ int mxlua_check_groups(lua_State *L, int index, const char *who, const mx_group 
     for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) count++;
     mx_group *all = mxlua_new_room(L, (size_t)count, sizeof *all);
     int found = 0;
+    lua_createtable(L, count, 0); /* Keeps the names, whatever happens to the caller's table. */
     for (lua_pushnil(L); lua_next(L, index); lua_pop(L, 1)) {
         if (lua_type(L, -2) != LUA_TSTRING) mxlua_raise(L, "%s: expected group2ctx to hold contexts by name", who);
         if (found < count) all[found++] = (mx_group){lua_tostring(L, -2), mxlua_opt_context(L, -1, who)};
+        lua_pushvalue(L, -2);
+        lua_rawseti(L, -4, found);
     }
     *groups = all;
     return found;
@@ -257,6 +269,10 @@ static int l_call(lua_State *L) {
     luaL_checktype(L, 4, LUA_TTABLE);
     luaL_checkstack(L, node->num_in + LUA_MINSTACK, "too many inputs");
     for (int i = 0; i < node->num_in; i++) lua_rawgeti(L, 4, i + 1);
+    if (node->op->dynamic) { /* Its hooks could free the graph. */
+        const mx_op **held = mxlua_new_descriptor(L);
+        *held = mx_op_retain(node->op);
+    }
     mx_attrs attrs;
     if (node->attrs) memcpy(&attrs, node->attrs, node->op->attrs_size);
     mx_ints *dims = mx_source_shape(node->op, &attrs);

@@ -1,5 +1,6 @@
 /* Symbols, and composing them. mx/sym.lua and mx/symbol are the interface. */
 #include "bindings/c/graphs.h"
+#include "ops/core/dynamic.h"
 
 #define SYMBOL "mx.Symbol"
 
@@ -141,6 +142,9 @@ static int l_list_outputs(lua_State *L) {
 
 void mxlua_push_attrs(lua_State *L, const mx_def *def) {
     lua_newtable(L);
+    const mx_dynamic *made = mx_op_description(def->op);
+    for (const char *const *pair = made ? made->attributes : NULL; pair && *pair; pair += 2)
+        mxlua_set_text(L, pair[0], pair[1]);
     mx_attr_text text;
     for (const mx_attr *attr = def->op ? def->op->schema : NULL; attr && attr->name; attr++)
         if (mx_def_attr_text(def, attr, &text)) mxlua_set_text(L, attr->name, text.text);

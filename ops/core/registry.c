@@ -103,7 +103,7 @@ mx_port_name mx_op_output_name(const mx_op *op, const void *attrs, int position)
 
 void mx_op_default_attrs(const mx_op *op, void *attrs) {
     memset(attrs, 0, op->attrs_size);
-    if (op->dynamic) *(mx_dynamic **)attrs = op->dynamic;
+    if (op->dynamic && op->attrs_size) *(mx_dynamic **)attrs = op->dynamic;
     for (const mx_attr *attr = op->schema; attr && attr->name; attr++)
         if (attr->preset) (void)mx_attr_set_text(attr, attrs, attr->preset); /* A C test parses every preset. */
 }

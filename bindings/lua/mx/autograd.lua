@@ -2,7 +2,7 @@
 local core = require "mx.core"
 local options = require "mx.options"
 
-local autograd = {}
+local autograd = { Function = require "mx.autograd.function" }
 
 ---The flags as they were before a scope. Closing it brings them back.
 ---@class mx.autograd.Scope

@@ -5,13 +5,15 @@ local statistics = require "mx.statistics"
 
 local ROOMS = { _contrib_ = "contrib", _linalg_ = "linalg", _image_ = "image", _random_ = "random", _sparse_ = "sparse" }
 
----Makes a misspelt name an error with a suggestion, where it would be "attempt to call a nil value".
+---Finds custom operators. A misspelt name is an error with a suggestion, instead of "attempt to call a nil value".
 ---@param space table
 ---@param title string
 ---@return table space
 local function guard(space, title)
   return setmetatable(space, {
     __index = function(_, name)
+      local custom = not title:find "%." and require("mx.ops.custom").operator(name, title == "sym")
+      if custom then return custom end
       local hint = options.hint(name, options.sorted_keys(space))
       core.raise(("there is no %s.%s%s"):format(title, tostring(name), hint))
     end,
@@ -34,6 +36,11 @@ return function(title, functions)
     end
   end
   statistics.equip(space)
+  function space.Custom(...) return require("mx.ops.custom").call(title == "sym", nil, ...) end
+
+  for _, name in ipairs { "foreach", "while_loop", "cond" } do
+    space.contrib[name] = function(...) return require("mx.control")[name](...) end
+  end
   for _, name in ipairs { "maximum", "minimum" } do
     space[name] = core.arithmetic[name]
   end

@@ -51,6 +51,7 @@ function operand.equip(metatable)
     methods[name] = arithmetic[name]
   end
   methods.reshape = reshape
+  methods.Custom = function(...) return require("mx.ops.custom").call(false, nil, ...) end
   return methods
 end
 

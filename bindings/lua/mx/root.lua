@@ -51,6 +51,7 @@ local modules = {
   name = "mx.name",
   nn = "mx.nn",
   onnx = "mx.onnx",
+  operator = "mx.operator",
   ops = "mx.ops",
   optimizer = "mx.optimizer",
   cuda = "mx.cuda",

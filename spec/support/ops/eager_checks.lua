@@ -7,6 +7,11 @@ local autograd = mx.autograd
 local with, map, expect_all = tensor.with, tensor.map, tensor.expect_all
 local checks = {}
 
+local IS_CORE = {}
+for line in io.lines("spec/fixtures/core_operators.txt") do
+  for name in line:gmatch("%S+") do IS_CORE[name] = true end
+end
+
 local function plain_outputs(eager, call) return eager.run(calls.forward_only(call)).outputs end
 
 local function invoke_into(eager, call, arrays, out, req)
@@ -90,6 +95,7 @@ function checks.second_order(eager, call)
   local ok, by_input, by_head = pcall(differentiate_twice, eager, call, positions, direction)
   if not ok then
     local message = tostring(by_input)
+    assert(not IS_CORE[mx.ops.info(call.op).name], "a core operator has every order: " .. message)
     local named = calls.names_operator(message, call.op) or message:find("_backward")
     return assert(named and message:find("gradient"), "expected an operator that has no gradient: " .. message)
   end

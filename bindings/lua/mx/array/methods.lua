@@ -144,6 +144,8 @@ metatable.__index = core.array_indexer(NDArray, function(array, key)
   elseif PARTS[array.stype][key] then
     return core.sparse_part(array, key)
   end
+  local custom = require("mx.ops.custom").operator(key)
+  if custom then return custom end
   local names = options.sorted_keys(NDArray)
   table.move({ "shape", "dtype", "ctx", "stype", "size", "ndim", "grad" }, 1, 7, #names + 1, names)
   core.raise(("an array has no field or method '%s'%s"):format(key, options.hint(key, names)))

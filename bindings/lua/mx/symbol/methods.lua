@@ -227,7 +227,11 @@ function metatable.__index(self, key)
   elseif key == #self + 1 then
     return nil -- Where ipairs stops.
   end
-  return Symbol.get(self, key)
+  local custom = type(key) == "string" and require("mx.ops.custom").operator(key)
+  for _, name in ipairs(custom and self:list_outputs() or {}) do
+    custom = name ~= key and custom
+  end
+  return custom or Symbol.get(self, key)
 end
 
 function metatable.__call(self, ...)

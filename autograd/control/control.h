@@ -1,0 +1,54 @@
+/* MXNet's control-flow nodes. Each has a descriptor of its own, which holds its subgraphs. */
+#pragma once
+
+#include "autograd/control/subgraph.h"
+#include "autograd/graph/scratch.h"
+#include "ops/core/dynamic.h"
+#include "ops/core/expansion.h"
+
+enum { MX_MAX_SUBGRAPHS = 3, MX_MAX_SUBGRAPH_DEPTH = 8 };
+
+/* The kinds, as the registry lists them. They cannot run themselves. */
+extern const mx_op mx_op_foreach, mx_op_while_loop, mx_op_cond;
+
+/* 0 for any other operator. */
+int mx_count_subgraphs(const mx_op *kind);
+
+/* The last output is a hidden memo of these two, from which a derivative repeats the run. */
+enum { MX_MEMO_COURSE /* The number of steps, or the branch. */, MX_MEMO_SEED, MX_MEMO_SIZE };
+
+/* A loop's body is its last subgraph, whose heads are the outputs to stack and then the new states. A while_loop and a
+ * cond have a predicate first. The subgraphs' sources are the node's inputs: for a foreach's data, one row of each. */
+typedef struct mx_control {
+    mx_dynamic dynamic;
+    mx_op op, derivative;
+    mx_subgraph parts[MX_MAX_SUBGRAPHS];
+    int num_parts, depth;
+    int num_in, num_out; /* Without the memo. */
+    int num_data, num_stacked, num_states;
+    int *states; /* Which inputs they start as. */
+    bool *is_mutated;
+    int64_t max_iterations;
+    mx_scratch memory;
+} mx_control;
+
+/* `attributes` are those of a graph file: names and values in turn, and then NULL. The graphs are copied, and the
+ * caller owns a reference to *out. */
+mx_status mx_control_create(const mx_op *kind, const char *const *attributes, const mx_graph *const *graphs,
+                            int num_graphs, int num_in, const mx_op **out);
+
+/* NULL for any other operator, and for none. */
+static inline const mx_control *mx_control_of(const mx_op *op) {
+    return mx_op_description(op) && mx_count_subgraphs(op->dynamic->kind) ? (const mx_control *)op->dynamic : NULL;
+}
+
+static inline const mx_subgraph *mx_control_body(const mx_control *c) { return &c->parts[c->num_parts - 1]; }
+
+/* A row of an array of one axis has shape (1), as in MXNet. */
+mx_shape mx_row_shape(const mx_shape *rows);
+
+/* The descriptor's hooks. */
+mx_status mx_control_shape(const mx_shapes *s);
+mx_status mx_control_dtype(const mx_types *t);
+mx_status mx_control_kernel(const mx_call *call);
+extern const mx_expander mx_control_expander;

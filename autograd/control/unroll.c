@@ -1,0 +1,72 @@
+/* For derivatives: the course that a run took, written out call by call. Predicates are written out too, though nothing
+ * reads them, so that every call takes the draw that it took then. */
+#include "autograd/control/control.h"
+#include "ndarray/core/watch.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/init/like.h"
+#include "ops/shape/concat.h"
+
+typedef struct unrolling {
+    const mx_control *c;
+    int64_t steps, length; /* Those taken, and the rows of a stacked output. */
+    mx_value *values, *heads;
+    mx_value *data; /* The first row of each; the others follow it. */
+    mx_value *rows; /* For each stacked output, `length` of them. */
+} unrolling;
+
+static void stack_rows(mx_builder *b, const unrolling *u, mx_value *out) {
+    for (int i = 0; i < u->c->num_stacked && u->steps; i++) {
+        mx_value *rows = u->rows + i * u->length;
+        const mx_value padding = MX_APPLY(b, zeros_like, NULL, rows[0]);
+        for (int64_t step = u->steps; step < u->length; step++) rows[step] = padding;
+        out[i] = mx_b_apply(b, &mx_op_stack, NULL, rows, (int)u->length);
+    }
+}
+
+static void unroll_loop(mx_builder *b, const unrolling *u, const mx_expansion *e) {
+    const mx_control *c = u->c;
+    for (int i = 0; i < c->num_data && u->steps; i++) {
+        const mx_split_attrs by_row = {.num_outputs = u->steps, .squeeze_axis = e->tensors[i].shape.rank > 1};
+        u->data[i] = MX_APPLY(b, split, &by_row, e->in[i]);
+    }
+    for (int64_t step = 0; step < u->steps && b->status == MX_OK; step++) {
+        for (int i = 0; i < c->num_data; i++) u->values[i] = mx_b_output(u->data[i], (int)step);
+        for (int i = 0; i < c->num_parts; i++) mx_b_inline(b, &c->parts[i], u->values, u->heads);
+        for (int i = 0; i < c->num_stacked; i++) u->rows[i * u->length + step] = u->heads[i];
+        for (int i = 0; i < c->num_states; i++) u->values[c->states[i]] = u->heads[c->num_stacked + i];
+        if (b->status == MX_OK) b->status = mx_check_interrupt();
+    }
+    stack_rows(b, u, e->out);
+    for (int i = 0; i < c->num_states; i++) e->out[c->num_stacked + i] = u->values[c->states[i]];
+}
+
+static mx_status unroll(mx_builder *b, const mx_expansion *e) {
+    enum { MOST_STEPS = 1 << 24 };
+    const mx_control *c = (const mx_control *)mx_dynamic_of(e->attrs);
+    const bool is_cond = c->dynamic.kind == &mx_op_cond;
+    int64_t memo[MX_MEMO_SIZE] = {-1};
+    if (mx_tensor_size(e->memo) == MX_MEMO_SIZE) mx_convert(memo, MX_INT64, e->memo->data, e->memo->dtype, MX_MEMO_SIZE);
+    unrolling u = {c, memo[MX_MEMO_COURSE], .length = c->num_data ? e->tensors[0].shape.dims[0] : c->max_iterations};
+    if (is_cond ? u.steps < 1 || u.steps > 2 : u.steps < 0 || u.steps > u.length)
+        return mx_fail(MX_ERR_STATE, "its memo is not that of the forward call");
+    if ((c->num_stacked ? u.length : u.steps) > MOST_STEPS)
+        return mx_fail(MX_ERR_UNSUPPORTED, "a loop that is differentiated has at most %d steps", MOST_STEPS);
+    e->stream->next.seed = (uint64_t)memo[MX_MEMO_SEED];
+
+    u.values = mx_b_new_values(b, c->num_in + c->num_out + c->num_data + c->num_stacked * u.length);
+    if (!u.values) return b->status;
+    u.heads = u.values + c->num_in;
+    u.data = u.heads + c->num_out;
+    u.rows = u.data + c->num_data;
+    for (int i = 0; i < c->num_in; i++) u.values[i] = c->is_mutated[i] ? MX_APPLY(b, copy, NULL, e->in[i]) : e->in[i];
+    if (is_cond) {
+        mx_b_inline(b, &c->parts[0], u.values, u.heads);
+        mx_b_inline(b, &c->parts[u.steps], u.values, e->out);
+    } else {
+        unroll_loop(b, &u, e);
+    }
+    mx_free(u.values);
+    return b->status;
+}
+
+const mx_expander mx_control_expander = {unroll};
