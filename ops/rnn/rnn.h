@@ -89,4 +89,5 @@ mx_status mx_rnn_forward(const mx_call *call), mx_rnn_backward(const mx_call *ca
 /* The hooks of both operators on a GPU: cuDNN if it will, and otherwise the four above. */
 size_t mx_rnn_gpu_workspace(const mx_call *call);
 mx_status mx_rnn_gpu_run(const mx_call *call);
+
 mx_grad_rule mx_rnn_second_grad;
