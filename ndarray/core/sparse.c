@@ -51,9 +51,9 @@ mx_lines mx_lines_of(const mx_tensor *sparse) {
                       .width = width,
                       .item_bytes = width * (int64_t)mx_dtype_size(sparse->dtype),
                       .num_stored = parts->indices->shape.dims[0],
-                      .starts = mx_array_data(parts->starts),
-                      .indices = mx_array_data(parts->indices),
-                      .values = mx_array_data(parts->values)};
+                      .starts = mx_part_data(parts->starts),
+                      .indices = mx_part_data(parts->indices),
+                      .values = mx_part_data(parts->values)};
 }
 
 int64_t mx_lines_find(const mx_lines *lines, int64_t line, int64_t index, int64_t guess) {
@@ -84,7 +84,7 @@ mx_status mx_sparse_allocate(const mx_tensor *like, int64_t count, mx_sparse *pa
     if (!parts->indices) MX_TRY(mx_array_new(&MX_SHAPE(count), MX_INT64, MX_HOST, &parts->indices));
     if (parts->starts) return MX_OK;
     MX_TRY(mx_array_zeros(&MX_SHAPE(num_lines(like) + 1), MX_INT64, MX_HOST, &parts->starts));
-    ((int64_t *)mx_array_data(parts->starts))[num_lines(like)] = count;
+    ((int64_t *)mx_part_data(parts->starts))[num_lines(like)] = count;
     return MX_OK;
 }
 
@@ -222,9 +222,9 @@ static mx_status check_shapes(const mx_tensor *like, const mx_sparse *given) {
 
 static mx_status copy_parts(const mx_tensor *sparse, const mx_sparse *given, mx_sparse *parts) {
     MX_TRY(mx_sparse_allocate(sparse, mx_ndarray_size(given->indices), parts));
-    MX_TRY(mx_ndarray_read(given->values, mx_array_data(parts->values), sparse->dtype, mx_ndarray_size(parts->values)));
-    MX_TRY(mx_read_positions(given->indices, "indices", mx_array_data(parts->indices)));
-    return given->starts ? mx_read_positions(given->starts, "indptr", mx_array_data(parts->starts)) : MX_OK;
+    MX_TRY(mx_ndarray_read(given->values, mx_part_data(parts->values), sparse->dtype, mx_ndarray_size(parts->values)));
+    MX_TRY(mx_read_positions(given->indices, "indices", mx_part_data(parts->indices)));
+    return given->starts ? mx_read_positions(given->starts, "indptr", mx_part_data(parts->starts)) : MX_OK;
 }
 
 mx_status mx_sparse_from_parts(mx_layout stype, const mx_shape *shape, const mx_sparse *given, mx_context ctx,

@@ -10,7 +10,7 @@
 
 #include "ndarray/core/array.h"
 
-/* Each part is owned, plain, and may be shared with other sparse arrays, so only a private one is ever written. */
+/* Each part is owned, plain and no view. Other sparse arrays may share it, so only a private one is ever written. */
 typedef struct mx_sparse {
     mx_ndarray *values;  /* The stored items, along its first axis. */
     mx_ndarray *indices; /* int64: the place of each in its line, ascending there. */
@@ -26,6 +26,7 @@ typedef struct mx_lines {
 } mx_lines;
 
 static inline mx_sparse *mx_parts_of(const mx_tensor *sparse) { return sparse->data; }
+static inline void *mx_part_data(const mx_ndarray *part) { return part->storage->data; }
 mx_lines mx_lines_of(const mx_tensor *sparse);
 
 /* Where an item is among the stored ones, or -1. `guess` is tried first. */

@@ -89,8 +89,8 @@ mx_status mx_sparse_widen(const mx_tensor *to, const mx_tensor *other) {
         mx_sparse_allocate(to, is_covered ? own.num_stored : unite(&own, &more, NULL, NULL), &parts);
     if (status == MX_OK) {
         const mx_tensor wider = with_parts(to, &parts);
-        if (!is_covered) unite(&own, &more, mx_array_data(parts.starts), mx_array_data(parts.indices));
-        memset(mx_array_data(parts.values), 0, mx_array_bytes(parts.values));
+        if (!is_covered) unite(&own, &more, mx_part_data(parts.starts), mx_part_data(parts.indices));
+        memset(mx_part_data(parts.values), 0, mx_array_bytes(parts.values));
         scatter(&wider, to, false);
     }
     return mx_sparse_install(to, &parts, status);
@@ -116,8 +116,8 @@ static inline bool is_zero(const char *item, int64_t width, mx_dtype dtype) {
 
 /* Gives the number of items of `dense` that are not zero, and stores them if there is room. */
 static int64_t sift(const mx_lines *form, const mx_tensor *dense, const mx_sparse *room) {
-    int64_t *starts = room ? mx_array_data(room->starts) : NULL, *indices = room ? mx_array_data(room->indices) : NULL;
-    char *values = room ? mx_array_data(room->values) : NULL;
+    int64_t *starts = room ? mx_part_data(room->starts) : NULL, *indices = room ? mx_part_data(room->indices) : NULL;
+    char *values = room ? mx_part_data(room->values) : NULL;
     const char *item = dense->data;
     int64_t count = 0;
     for (int64_t line = 0; form->width && line < form->count; line++) {
@@ -150,7 +150,7 @@ static mx_status rows_to_csr(const mx_tensor *to, const mx_tensor *from) {
     mx_sparse parts = {0};
     const mx_status status = mx_sparse_allocate(to, sift(&form, &values, NULL), &parts);
     if (status == MX_OK) {
-        int64_t *starts = mx_array_data(parts.starts), next = sift(&form, &values, &parts);
+        int64_t *starts = mx_part_data(parts.starts), next = sift(&form, &values, &parts);
         for (int64_t row = rows.length, at = rows.num_stored - 1; row-- > 0; starts[row] = next)
             if (at >= 0 && rows.indices[at] == row) next = starts[at--];
     }
@@ -169,13 +169,13 @@ static mx_status csr_to_rows(const mx_tensor *to, const mx_tensor *from) {
     mx_sparse parts = {0};
     const mx_status status = mx_sparse_allocate(to, count, &parts);
     if (status != MX_OK) return mx_sparse_install(to, &parts, status);
-    char *values = memset(mx_array_data(parts.values), 0, mx_array_bytes(parts.values));
+    char *values = memset(mx_part_data(parts.values), 0, mx_array_bytes(parts.values));
     for (int64_t line = 0, row = 0; line < lines.count; line++) {
         if (!has_nonzero(&lines, line, from->dtype)) continue;
         for (int64_t at = lines.starts[line]; at < lines.starts[line + 1]; at++)
             copy_item(values + place_of(&lines, row, at) * lines.item_bytes, lines.values + at * lines.item_bytes,
                       lines.item_bytes);
-        ((int64_t *)mx_array_data(parts.indices))[row++] = line;
+        ((int64_t *)mx_part_data(parts.indices))[row++] = line;
     }
     return mx_sparse_install(to, &parts, MX_OK);
 }

@@ -96,8 +96,8 @@ static int compare_columns(const void *a, const void *b) {
 
 static mx_status sort_row(const mx_sparse *parts, int64_t begin, int64_t count) {
     const size_t size = mx_dtype_size(parts->values->dtype);
-    int64_t *columns = (int64_t *)mx_array_data(parts->indices) + begin, ordered = 1;
-    char *values = (char *)mx_array_data(parts->values) + begin * size;
+    int64_t *columns = (int64_t *)mx_part_data(parts->indices) + begin, ordered = 1;
+    char *values = (char *)mx_part_data(parts->values) + begin * size;
     while (ordered < count && columns[ordered - 1] < columns[ordered]) ordered++;
     if (ordered >= count) return MX_OK;
     element *row = mx_alloc_zeroed((size_t)count, sizeof *row);
@@ -118,7 +118,7 @@ static mx_status sort_row(const mx_sparse *parts, int64_t begin, int64_t count) 
 /* MXNet's own sums and products of csr matrices have their columns in any order, and unused room at the end. Whatever
  * else is wrong is left for the checks to name. */
 static mx_status tidy_csr(const mx_sparse *parts) {
-    const int64_t *starts = mx_array_data(parts->starts), rows = mx_ndarray_size(parts->starts) - 1;
+    const int64_t *starts = mx_part_data(parts->starts), rows = mx_ndarray_size(parts->starts) - 1;
     if (parts->starts->dtype != MX_INT64 || parts->indices->dtype != MX_INT64 || rows < 0 || starts[0] != 0)
         return MX_OK;
     for (int64_t row = 0; row < rows; row++) {

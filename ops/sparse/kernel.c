@@ -13,7 +13,7 @@ mx_status mx_spare(mx_spares *spares, const mx_shape *shape, mx_dtype dtype, mx_
 mx_status mx_spare_positions(mx_spares *spares, int64_t count, int64_t **positions) {
     mx_tensor tensor;
     MX_TRY(mx_spare(spares, &MX_SHAPE(count), MX_INT64, MX_PLAIN, &tensor));
-    *positions = tensor.data;
+    *positions = mx_part_data(spares->arrays[spares->count - 1]);
     return MX_OK;
 }
 
@@ -88,7 +88,7 @@ static mx_status group_by_sorting(mx_spares *spares, const int64_t *keys, int64_
     MX_TRY(mx_spare_positions(spares, 4 * count + 1, &room));
     keyed *sorted = (keyed *)room, *other = sorted + count;
     int passes = 0;
-    while ((bound - 1) >> passes * DIGIT_BITS > 0) passes++;
+    for (int64_t rest = bound - 1; rest > 0; rest >>= DIGIT_BITS) passes++;
     for (int64_t i = 0; i < count; i++) (passes % 2 ? other : sorted)[i] = (keyed){keys[i], i};
     for (int pass = 0; pass < passes; pass++) {
         const bool ends_in_place = (passes - pass) % 2;

@@ -52,8 +52,8 @@ mx_status mx_sparse_reserve(const mx_tensor *sparse, int64_t count);
 mx_status mx_sparse_follow(const mx_tensor *sparse, const mx_tensor *pattern);
 
 static inline mx_tensor mx_values_of(const mx_tensor *sparse) { return mx_array_tensor(mx_parts_of(sparse)->values); }
-static inline int64_t *mx_indices_of(const mx_tensor *sparse) { return mx_array_data(mx_parts_of(sparse)->indices); }
-static inline int64_t *mx_starts_of(const mx_tensor *sparse) { return mx_array_data(mx_parts_of(sparse)->starts); }
+static inline int64_t *mx_indices_of(const mx_tensor *sparse) { return mx_part_data(mx_parts_of(sparse)->indices); }
+static inline int64_t *mx_starts_of(const mx_tensor *sparse) { return mx_part_data(mx_parts_of(sparse)->starts); }
 
 /* False only if the shapes are known to differ. */
 static inline bool mx_shapes_may_match(mx_shape a, mx_shape b) {

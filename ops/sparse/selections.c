@@ -147,7 +147,7 @@ static mx_status stack_rows(const mx_call *call, mx_spares *spares) {
     for (const mx_tensor *in = call->in; in < call->in + call->num_in; row += in++->shape.dims[0]) {
         const mx_lines part = mx_lines_of(in);
         const bool is_csr = out->layout == MX_CSR;
-        memcpy((char *)mx_values_of(out).data + count * part.item_bytes, part.values,
+        memcpy(mx_lines_of(out).values + count * part.item_bytes, part.values,
                (size_t)(part.num_stored * part.item_bytes));
         for (int64_t line = 0; is_csr && line < part.count; line++) starts[row + line] = count + part.starts[line];
         for (int64_t at = 0; at < part.num_stored; at++) indices[count++] = part.indices[at] + (is_csr ? 0 : row);

@@ -7,10 +7,11 @@
 
 #include "ndarray/core/sparse.h"
 #include "ops/core/step.h"
+#include "ops/product/product.h"
 
 typedef enum mx_dispatch { MX_DISPATCH_DENSE, MX_DISPATCH_SPARSE, MX_DISPATCH_FALLBACK } mx_dispatch;
 
-extern const mx_op mx_op_cast_storage, mx_op_sparse_retain, mx_op_backward_embedding, mx_op_dot;
+extern const mx_op mx_op_cast_storage, mx_op_sparse_retain, mx_op_backward_embedding;
 
 /* Whether an operator can make a sparse result of dense inputs. Other calls on dense inputs need no inference. */
 static inline bool mx_op_makes_sparse(const mx_op *op) {

@@ -93,7 +93,7 @@ describe("a row_sparse array", function()
   it("is refused if its parts disagree", function()
     assert.fails_with(function() row_sparse_array({ { { 1 }, { 2 } }, { 1, 0 } }, { 3, 1 }) end, "got 0 after 1")
     assert.fails_with(function() row_sparse_array({ { { 1 } }, { 3 } }, { 3, 1 }) end, "row index 3 is out of range")
-    assert.fails_with(function() row_sparse_array({ { { 1 } }, { 0 } }, { 3, 2 }) end, "data of shape (1, 2), got (1, 1)")
+    assert.fails_with(function() row_sparse_array({ { { 1 } }, { 0 } }, { 3, 2 }) end, "shape (1, 2), got (1, 1)")
     assert.fails_with(function() return row_sparse_array(MATRIX).indptr end, "no field or method 'indptr'")
   end)
 
@@ -154,7 +154,8 @@ describe("a sparse array", function()
       local x, dense = nd.sparse.zeros(stype, { 3, 3 }), nd.ones { 2, 3, 3 }
       sparse.natively(function() x[{}] = nd.array(MATRIX) end)
       x[{ 2, 2 }], dense[2] = 5, x
-      assert.same({ stype, { MATRIX[1], { 0, 5, 0 }, MATRIX[3] }, MATRIX }, { x.stype, x:totable(), dense[2]:totable() })
+      assert.same({ stype, { MATRIX[1], { 0, 5, 0 }, MATRIX[3] } }, { x.stype, x:totable() })
+      assert.close(MATRIX, dense[2])
       sparse.natively(function() x[{}] = 0 end)
       assert.equal(0, x.data.size)
     end

@@ -14,7 +14,9 @@ describe("sparse arrays in files", function()
   it("are read, and written byte for byte, as MXNet does", function()
     local path = "spec/fixtures/sparse/list.params"
     local arrays, values = nd.load(path), { { 0, 1, 2 }, { 0, 0, 0 }, { 3, 0, 4 } }
-    for i, stype in ipairs(sparse.STYPES) do assert.same({ stype, values }, { arrays[i].stype, arrays[i]:totable() }) end
+    for i, stype in ipairs(sparse.STYPES) do
+      assert.same({ stype, values }, { arrays[i].stype, arrays[i]:totable() })
+    end
     nd.save(scratch "again.params", arrays)
     assert.equal(shell.read(path), shell.read(scratch "again.params"))
   end)
@@ -60,7 +62,8 @@ describe("read_libsvm", function()
   it("gives a csr matrix and the labels, and never shifts an index", function()
     local x, y, weights, queries = read "+1 1:0.5 3:-2e1\n-1\n2.5 0:0 2:7"
     assert.same({ { 0, 0.5, 0, -20 }, { 0, 0, 0, 0 }, { 0, 0, 7, 0 } }, x:totable())
-    assert.same({ "csr", { 0, 2, 2, 4 }, { 1, -1, 2.5 } }, { x.stype, x.indptr:totable(), y:totable(), weights, queries })
+    assert.same({ "csr", { 0, 2, 2, 4 }, { 1, -1, 2.5 } }, { x.stype, x.indptr:totable(), y:totable() })
+    assert.is_nil(weights or queries)
     assert.equal(9, read("1 1:1", { data_shape = { 9 } }).shape[2])
     assert.same({ { 20000001 } }, read("1 0:20000001", { dtype = "int64", num_features = 1 }):totable())
   end)

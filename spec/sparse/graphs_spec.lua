@@ -34,7 +34,8 @@ dense    default    r (relu)]], tostring(graph.attrs.storage_plan))
     local strict = { stypes = { x = "csr" }, strict = true }
     assert.fails_with(function() mx.graph.new(model()):apply("InferStorageType", strict) end, "storage type of 'w'")
     assert.fails_with(function() model { stype = "undefined" }:simple_bind(mx.cpu(), SHAPES) end, "storage type of 'x'")
-    assert.fails_with(function() model():simple_bind(mx.cpu(), SHAPES, { stype_dict = { x = "coo" } }) end, "'x'", "coo")
+    local unknown = { stype_dict = { x = "coo" } }
+    assert.fails_with(function() model():simple_bind(mx.cpu(), SHAPES, unknown) end, "'x'", "coo")
     assert.fails_with(function() sym.var("v", { stype = "csr" }):simple_bind(mx.cpu(), { v = { 3 } }) end, "'v'", "(3)")
   end)
 end)

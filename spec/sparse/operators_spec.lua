@@ -157,7 +157,9 @@ describe("sparse kernels", function()
       for _, dtype in ipairs { "float32", "int32", "float16" } do
         local a, b = holed({ 6, 5 }, dtype), holed({ 6, 5 }, dtype)
         for _, op in ipairs { "broadcast_add", "elemwise_sub", "broadcast_mul", "add_n" } do
-          for _, stypes in ipairs { { stype, stype }, { stype }, { "default", stype } } do agree(op, { a, b }, stypes) end
+          for _, stypes in ipairs { { stype, stype }, { stype }, { "default", stype } } do
+            agree(op, { a, b }, stypes)
+          end
         end
         agree("broadcast_maximum", { a, b }, { stype, stype })
         for _, shape in ipairs { { 1 }, { 5 }, { 6, 1 }, { 1, 5 } } do

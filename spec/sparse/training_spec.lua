@@ -89,7 +89,8 @@ describe("a trainer", function()
   end
 
   it("leaves other rows alone with a lazy optimizer, eager or not", function()
-    for optimizer, options in pairs { sgd = { momentum = 0.9 }, adam = { clip_global_norm = 1 }, adagrad = {}, ftrl = {} } do
+    local lazy = { sgd = { momentum = 0.9 }, adam = { clip_global_norm = 1 }, adagrad = {}, ftrl = {} }
+    for optimizer, options in pairs(lazy) do
       options.wd = 0.1
       local weight, first = train("eager", true, optimizer, options)
       assert.same({ 1, 5, 6 }, weight:grad().indices:totable())

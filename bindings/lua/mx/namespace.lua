@@ -3,7 +3,9 @@ local core = require "mx.core"
 local options = require "mx.options"
 local statistics = require "mx.statistics"
 
-local ROOMS = { _contrib_ = "contrib", _linalg_ = "linalg", _image_ = "image", _random_ = "random", _sparse_ = "sparse" }
+local ROOMS = {
+  _contrib_ = "contrib", _linalg_ = "linalg", _image_ = "image", _random_ = "random", _sparse_ = "sparse",
+}
 
 ---Finds custom operators. A misspelt name is an error with a suggestion, instead of "attempt to call a nil value".
 ---@param space table

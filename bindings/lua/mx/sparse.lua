@@ -77,8 +77,8 @@ local function is_compressed(source, settings)
     "or make the matrix with nd.array")
 end
 
----A csr matrix, from `{data, indices, indptr}`, from `{data, {rows, columns}}`, from a matrix, or of zeros from a shape.
----Indices count from 0, and are checked.
+---A csr matrix, from `{data, indices, indptr}`, from `{data, {rows, columns}}`, from a matrix, or of zeros from a
+---shape. Indices count from 0, and are checked.
 ---@param source table|mx.NDArray
 ---@param shape? integer[]|mx.SparseOptions
 ---@param settings? mx.SparseOptions
@@ -95,8 +95,8 @@ function sparse.csr_matrix(source, shape, settings)
   return core.assemble_sparse(who, places and "coordinates" or "compressed", shape, settings.ctx, data, first, second)
 end
 
----A row_sparse array, from `{data, indices}`, from an array, or of zeros from a shape. Indices count from 0, ascend, and
----are checked.
+---A row_sparse array, from `{data, indices}`, from an array, or of zeros from a shape. Indices count from 0, ascend,
+---and are checked.
 ---@param source table|mx.NDArray
 ---@param shape? integer[]|mx.SparseOptions
 ---@param settings? mx.SparseOptions

@@ -177,6 +177,10 @@ end
 
 local function is_same_shape(a, b) return table.concat(a, " ") == table.concat(b, " ") end
 
+local function can_copy(value, array)
+  return core.is_array(value) and is_same_shape(value.shape, array.shape) and not is_being_recorded(value)
+end
+
 ---@param array mx.NDArray
 ---@param key integer|table
 ---@param value number|boolean|table|mx.NDArray Broadcast to the selection, and converted to the array's dtype.
@@ -191,7 +195,7 @@ function index.set(array, key, value)
   local fills_sparse = array.stype ~= "default" and chosen.first and is_same_shape(chosen.kept, array.shape)
   if fills_sparse and value == 0 then
     operators.zeros_like(array, { out = array })
-  elseif fills_sparse and core.is_array(value) and is_same_shape(value.shape, array.shape) and not is_being_recorded(value) then
+  elseif fills_sparse and can_copy(value, array) then
     operators._copyto(value, { out = array })
   elseif type(value) == "number" or type(value) == "boolean" then
     local settings = { scalar = value, begin = chosen.begin, ["end"] = chosen.stop, step = chosen.step, out = array }

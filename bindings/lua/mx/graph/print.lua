@@ -125,7 +125,8 @@ end
 function printing.storage_plan(flat)
   local plan = setmetatable({}, StoragePlan)
   for _, node in ipairs(flat:nodes()) do
-    local entry = { name = node.name, op = node.op, stype = node.outputs[1].stype, inputs = {}, dispatch = node.dispatch }
+    local entry = { name = node.name, op = node.op, stype = node.outputs[1].stype, dispatch = node.dispatch }
+    entry.inputs = {}
     for i, input in ipairs(node.inputs) do entry.inputs[i] = input.stype end
     plan[#plan + 1] = node.op ~= "null" and entry or nil
   end
