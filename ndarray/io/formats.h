@@ -14,7 +14,7 @@ static inline mx_status mx_blame_array(mx_status status, const char *name) {
 }
 
 /* These append to `list`, which on failure may hold part of the file. */
-mx_status mx_params_read(mx_reader *reader, void *list);
+mx_status mx_params_read(mx_reader *reader, void *result);
 mx_status mx_safetensors_read(mx_reader *reader, mx_array_list *list);
 mx_status mx_npy_read(mx_reader *reader, void *list);
 mx_status mx_npz_read(mx_reader *reader, mx_array_list *list);

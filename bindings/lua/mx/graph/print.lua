@@ -12,7 +12,7 @@ end
 ---@param value mx.Value
 ---@return string text Such as "float32 (2, 3)", with as much as is known.
 local function type_text(value)
-  local words = { value.stype ~= "default" and value.stype or nil }
+  local words = { value.stype ~= "default" and value.stype or nil } ---@type string[]
   words[#words + 1] = value.dtype
   words[#words + 1] = value.shape and shape_text(value.shape)
   return table.concat(words, " ")
