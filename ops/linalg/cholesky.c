@@ -1,4 +1,6 @@
 /* Cholesky factors. The rules are written for a lower factor L; an upper one is its transpose. */
+#include <math.h>
+
 #include "ops/linalg/lapack.h"
 #include "ops/linalg/linalg.h"
 #include "ops/linalg/matrix.h"
@@ -18,6 +20,10 @@ static const char *factorise(const mx_matrix_call *m) {
 
 static const char *invert_product(const mx_matrix_call *m) {
     const mx_matrix *y = &m->out[0];
+    if (!mx_matrix_triangle_is_finite(&m->in[0], is_lower(m->attrs))) { /* OpenBLAS may scale by NaN as by zero. */
+        mx_matrix_fill(y, NAN);
+        return NULL;
+    }
     int info;
     mx_matrix_copy(y, &m->in[0]);
     MX_LAPACK(potri, y)(mx_lapack_triangle(is_lower(m->attrs)), &y->rows, y->data, &y->rows, &info, 1);

@@ -34,6 +34,13 @@ bool mx_matrix_has_zero_on_diagonal(const mx_matrix *a) {
     return false;
 }
 
+bool mx_matrix_triangle_is_finite(const mx_matrix *a, bool lower) {
+    for (int i = 0; i < a->rows; i++)
+        for (int j = 0; j <= i; j++)
+            if (!isfinite(lower ? mx_matrix_get(a, i, j) : mx_matrix_get(a, j, i))) return false;
+    return true;
+}
+
 typedef struct failure {
     int64_t matrix;
     const char *reason;

@@ -56,3 +56,4 @@ void mx_matrix_fill(const mx_matrix *a, double value);
 void mx_matrix_keep_triangle(const mx_matrix *a, bool lower);
 void mx_matrix_mirror(const mx_matrix *a, bool lower);
 bool mx_matrix_has_zero_on_diagonal(const mx_matrix *a);
+bool mx_matrix_triangle_is_finite(const mx_matrix *a, bool lower);

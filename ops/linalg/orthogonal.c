@@ -56,13 +56,6 @@ static mx_status syevd_shape(const mx_shapes *s) {
     return mx_expect_output(s, 1, mx_shape_without(&s->in[0], s->in[0].rank - 1));
 }
 
-static bool lower_triangle_is_finite(const mx_matrix *a) {
-    for (int i = 0; i < a->rows; i++)
-        for (int j = 0; j <= i; j++)
-            if (!isfinite(mx_matrix_get(a, i, j))) return false;
-    return true;
-}
-
 static void make_largest_positive(const mx_matrix *u, int row) {
     double largest = 0;
     for (int j = 0; j < u->columns; j++)
@@ -72,7 +65,7 @@ static void make_largest_positive(const mx_matrix *u, int row) {
 
 static const char *find_eigenvectors(const mx_matrix_call *m) {
     const mx_matrix *u = &m->out[0], *values = &m->out[1];
-    if (!lower_triangle_is_finite(&m->in[0])) { /* LAPACK would print. */
+    if (!mx_matrix_triangle_is_finite(&m->in[0], true)) { /* LAPACK would print. */
         mx_matrix_fill(u, NAN);
         mx_matrix_fill(values, NAN);
         return NULL;

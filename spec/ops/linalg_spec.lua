@@ -85,6 +85,8 @@ describe("linear algebra", function()
     for _, y in ipairs { linalg.det(a), linalg.inverse(a), linalg.syevd(a)[2], linalg.gelqf(a)[2] } do
       assert.equal(0, nd.all_finite(y):item())
     end
+    assert.equal(0, nd.all_finite(linalg.potri(nd.array { { 1, 0 }, { 1, 0 / 0 } })):item())
+    assert.close({ { 1, 0 }, { 0, 1 } }, linalg.potri(a, { lower = false }))
     assert.close({ 1, 1 }, linalg.det(nd.zeros { 2, 0, 0 }))
     assert.close({ { 0, 0 }, { 0, 0 } }, linalg.syrk(nd.zeros { 2, 0 }))
   end)
