@@ -1,4 +1,6 @@
 local mx = require "mx"
+package.path = arg[0]:match "^(.-)[^/]*$" .. "?.lua;" .. package.path
+local hub = require "models.hub"
 local nd, sym = mx.nd, mx.sym
 
 local flags = mx.flags.parse("Trains an LSTM on the words of a text's lines, with an executor for each length.", {
@@ -80,7 +82,7 @@ for i, name in ipairs(trained) do
   states[i] = optimizer:create_state(i, weights[name])
 end
 
-assert(assert(io.open(flags.output .. "-words.txt", "w")):write(table.concat(words, "\n"), "\n")):close()
+hub.write(flags.output .. "-words.txt", table.concat(words, "\n") .. "\n")
 for epoch = 1, flags.epochs do
   local bar <close> = mx.progress.Bar(#sentences, ("epoch %d/%d"):format(epoch, flags.epochs), "lines")
   local loss, seen = 0, 0

@@ -54,6 +54,7 @@ static mx_status close_both(writers *pair, bool is_kept) {
     const writers old = *pair;
     *pair = (writers){0};
     if (!old.records) return MX_OK;
+    if (is_kept && old.index) mx_writer_flush(old.index); /* New records must not be left with the old index. */
     const bool is_index_whole = !old.index || mx_writer_status(old.index) == MX_OK;
     const mx_status status = mx_writer_close(old.records, is_kept && is_index_whole);
     const mx_status index_status = old.index ? mx_writer_close(old.index, is_kept && status == MX_OK) : MX_OK;

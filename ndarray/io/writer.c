@@ -46,6 +46,11 @@ int64_t mx_writer_tell(mx_writer *writer) {
     return check(writer, offset >= 0) ? offset : 0;
 }
 
+void mx_writer_flush(mx_writer *writer) {
+    if (writer->status == MX_OK && check(writer, fflush(writer->file) == 0) && *writer->temporary)
+        check(writer, fsync(fileno(writer->file)) == 0);
+}
+
 void mx_writer_report(mx_writer *writer, mx_status status) {
     if (writer->status == MX_OK) writer->status = status;
 }
@@ -135,8 +140,7 @@ static void begin(mx_writer *writer, const char *target) {
 /* The bytes reach the disk before the name does. */
 static void finish(mx_writer *writer, const char *target) {
     if (writer->file) {
-        if (check(writer, fflush(writer->file) == 0) && *writer->temporary)
-            check(writer, fsync(fileno(writer->file)) == 0);
+        mx_writer_flush(writer);
         check(writer, fclose(writer->file) == 0);
     }
     if (*writer->temporary) {

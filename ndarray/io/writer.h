@@ -21,6 +21,7 @@ mx_status mx_writer_close(mx_writer *writer, bool is_kept);
 void mx_writer_bytes(mx_writer *writer, const void *bytes, size_t size);
 void mx_writer_seek(mx_writer *writer, int64_t offset, int whence);
 int64_t mx_writer_tell(mx_writer *writer);
+void mx_writer_flush(mx_writer *writer); /* To the disk, so that closing can no longer run out of room. */
 void mx_writer_report(mx_writer *writer, mx_status status); /* If it is a failure, the save is given up. */
 mx_status mx_writer_status(const mx_writer *writer);
 void mx_writer_elements(mx_writer *writer, const mx_ndarray *array); /* Row-major, from any device and layout. */

@@ -1,4 +1,5 @@
 -- Packs a folder of images, or those of a .lst file, into RecordIO.
+local core = require "mx.core"
 local mx = require "mx"
 
 local flags = mx.flags.parse([[
@@ -52,12 +53,6 @@ local function contents(path)
   return mx.image.imencode(image, flags.encoding ~= "" and flags.encoding or ".jpg", flags.quality)
 end
 
-local function write_lines(path, lines)
-  local file <close> = assert(io.open(path, "wb"))
-  assert(file:write(table.concat(lines)))
-  assert(file:flush())
-end
-
 mx.random.seed(flags.seed)
 local order = (flags.shuffle and mx.data.RandomSampler or mx.data.SequentialSampler)(#images):order()
 local listed, packed = {}, 0
@@ -82,7 +77,7 @@ do
   if packed == 0 then error(("found no image to pack in '%s'"):format(source), 0) end
 end
 if images.synsets then
-  write_lines(prefix .. ".lst", listed)
-  write_lines(prefix .. ".synsets", { table.concat(images.synsets, "\n"), "\n" })
+  core.save_text(prefix .. ".lst", table.concat(listed))
+  core.save_text(prefix .. ".synsets", table.concat(images.synsets, "\n") .. "\n")
 end
 print(("packed %d of %d images into %s.rec"):format(packed, #images, prefix))

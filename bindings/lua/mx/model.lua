@@ -33,10 +33,10 @@ function model.save_checkpoint(prefix, epoch, symbol, arg_params, aux_params)
       arrays[kind .. ":" .. name] = array
     end
   end
+  nd.save(path, arrays) -- First, as the one that may not fit: the old parameters then keep their graph.
   if symbol then
     symbol:save(prefix .. "-symbol.json")
   end
-  nd.save(path, arrays)
 end
 
 ---@param path string
