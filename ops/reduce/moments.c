@@ -25,7 +25,7 @@ static mx_status moments_kernel(const mx_call *call) {
 static void moments_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const mx_value x = g->in[0], deviation = SUB(x, MX_APPLY(builder, keep_dims, g->attrs, g->out[0], x));
     dx[0] = ADD(MX_APPLY(builder, backward_mean, g->attrs, g->dy[0], x),
-                MUL(deviation, MX_APPLY(builder, backward_mean, g->attrs, TIMES(g->dy[1], 2), x)));
+                CHAIN(deviation, MX_APPLY(builder, backward_mean, g->attrs, TIMES(g->dy[1], 2), x)));
 }
 
 MX_OP(moments) = {

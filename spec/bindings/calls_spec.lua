@@ -174,6 +174,9 @@ describe("a host with a decimal comma", function()
       local x = mx.nd.array { 255, 0.25 }
       print(x - 127.5, x:_minus_scalar "127.5", x * 1e20, mx.nd.hard_sigmoid(x))
       print(pcall(x.sum, x, 0.5))
+      local text = (mx.sym.var "x" - 127.5):tojson()
+      print(text, mx.sym.load_json(text):bind(mx.cpu(), { x = x }):forward()[1])
+      print(mx.compile(function(a) return (a - 127.5) * 0.5 end)(x), mx.json.encode(mx.json.decode "[0.25]"))
     ]]
     local function run_in(locale)
       return shell.run({ "env", "LOCPATH=" .. scratch.path, "WANTED=" .. locale, shell.mxlua, "-e", script })

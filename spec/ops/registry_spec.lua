@@ -16,6 +16,7 @@ local CHECKS_BY_KIND = {
     "gradients", -- are MXNet's, whether written, added, or asked of one input alone
     "differences", -- gradients are the float64 finite differences
     "second_order", -- so are gradients of gradients, or an error names the operator that has none
+    "extremes", -- at zeros and at large values, finite outputs have no NaN in their gradients
     "requests", -- `out` with write, add and null
     "in_place", -- `out` is an input
     "half", -- float16 and bfloat16 are near float32

@@ -5,6 +5,8 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "host.h"
 
@@ -219,6 +221,30 @@ TEST(refuses_a_second_thread_and_leaves_the_first_as_it_was) {
 }
 
 /* Most cycles train by hand, because compiling the layers would take most of the time. */
+/* Our own kernels serve float32, and OpenBLAS float64. */
+TEST(multiplies_in_a_child_forked_after_threaded_products) {
+    enum { PATIENCE_SECONDS = 60 };
+    mxlua_vm *vm = open_vm((mxlua_config){0});
+    RUNS(vm, "mx.set_num_threads(4)\n"
+             "local compiled = mx.compile(mx.nd.dot)\n"
+             "function multiply() for _, dtype in ipairs{'float32', 'float64'} do\n"
+             "  local a = mx.nd.ones({300, 300}, {dtype = dtype})\n"
+             "  assert((a:dot(a) + compiled(a, a)):item(300, 300) == 600)\n"
+             "end end multiply()");
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(PATIENCE_SECONDS);
+        RUNS(vm, "multiply()");
+        mxlua_close(vm);
+        _exit(0);
+    }
+    int status = -1;
+    CHECK(child > 0 && waitpid(child, &status, 0) == child);
+    CHECK_EQUAL(status, 0);
+    RUNS(vm, "multiply()");
+    mxlua_close(vm);
+}
+
 static void open_train_and_close(int cycles) {
     static const char by_hand[] = "local w, x = mx.nd.zeros{100}, mx.nd.ones{100}; w:attach_grad()\n"
                                   "for _ = 1, 2 do\n"

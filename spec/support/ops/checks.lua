@@ -83,13 +83,40 @@ function checks.differences(runner, call)
   end
 end
 
-local function fits_half(tensors)
+local function has_value(tensors, is_wanted)
   for _, t in pairs(tensors or {}) do
     for _, x in ipairs(t.values) do
-      if math.abs(x) > 6e4 and math.abs(x) < math.huge then return false end
+      if is_wanted(x) then return true end
     end
   end
-  return true
+  return false
+end
+
+local EXTREMES = {
+  ["all zeros"] = function() return 0 end,
+  ["some zeros"] = function(x, i) return i % 2 == 0 and 0 or x end,
+  ["1e4 and -1e4"] = function(_, i) return i % 2 == 0 and 1e4 or -1e4 end,
+}
+
+local function is_not_finite(x) return x - x ~= 0 end
+
+--- An operator may refuse such inputs, or have no finite value there.
+function checks.extremes(runner, call)
+  if not call.variables or has_value(call.inputs, is_not_finite) then return end
+  for name, fill in pairs(EXTREMES) do
+    local extreme = call
+    for _, position in ipairs(calls.smooth_variables(call)) do
+      extreme = calls.with_input(extreme, position, { values = map(call.inputs[position].values, fill) })
+    end
+    local ok, result = pcall(runner.run, extreme)
+    if ok and not has_value(result.outputs, is_not_finite) then
+      assert(not has_value(result.gradients, function(x) return x ~= x end), "a gradient is NaN at " .. name)
+    end
+  end
+end
+
+local function fits_half(tensors)
+  return not has_value(tensors, function(x) return math.abs(x) > 6e4 and math.abs(x) < math.huge end)
 end
 
 function checks.half(runner, call)
