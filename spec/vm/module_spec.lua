@@ -34,6 +34,26 @@ describe("mx.so", function()
   it("exports only its entry point", function() assert.are.same({ "luaopen_mx" }, symbols_of(module)) end)
 end)
 
+describe("training on batches of changing shape", function()
+  local steps = os.getenv "MXLUA_TRAINING_STEPS" or "1000"
+  local programs = { mxlua = { shell.mxlua }, ["lua5.4"] = table.move(stock_lua, 1, #stock_lua - 1, 1, {}) }
+  local ways = { "eager generational", "eager incremental", "compiled generational", "compiled incremental" }
+
+  for name, program in pairs(programs) do
+    for _, way in ipairs(ways) do
+      it(("holds memory flat in %s, %s"):format(name, way), function()
+        local command = "OMP_NUM_THREADS=1 %s spec/support/long_training.lua %s %s"
+        local early, late = output_of(command:format(shell.quote(program), steps, way)):match "(.-)\n(.*)"
+        for kind, before in early:gmatch "(%a+) (%d+)" do
+          -- The sanitizer sets freed memory aside.
+          local growth = kind == "process" and sanitizer ~= "" and 0 or late:match(kind .. " (%d+)") - before
+          assert.is_true(growth < 1024, ("%s grew by %d KB"):format(kind, growth))
+        end
+      end)
+    end
+  end
+end)
+
 describe("libmx", function()
   it("exports what the public headers declare, and nothing else", function()
     local headers = output_of "find ndarray ops autograd -path '*/include/*.h' -exec cat {} +"
