@@ -22,6 +22,7 @@ endforeach()
 
 include(Products)
 include(Embedding)
+include(Packages)
 
 if(MXLUA_C_TESTS)
   add_subdirectory(spec)

@@ -83,14 +83,20 @@ describe("the installed package", function()
     assert.is_nil(output_of "ldd $P/lib/libmxlua.so.0":find "readline")
   end)
 
-  it("has a program that needs no checkout, a module, a manual page and definitions", function()
+  it("has a program and scripts that need no checkout, a module, a manual page and definitions", function()
     assert.matches("^2", output_of "cd / && $P/bin/mxlua -e 'print(#mx.nn.Dense(2):initialize()(mx.nd.ones{2, 1}))'")
     for _, file in ipairs { "lib/lua/5.4/mx.so", "share/man/man1/mxlua.1", "share/mxlua/luals/mx/nn/block.lua" } do
       assert.is_true(path.isfile(prefix .. "/" .. file), file)
     end
+    assert.matches("usage", output_of "cd / && $P/bin/mxlua $P/share/mxlua/scripts/generate.lua --help":lower())
     local definitions = shell.read(prefix .. "/share/mxlua/luals/mx.lua")
     assert(load(definitions))
     assert.matches('---@field ["num_hidden"]? integer', definitions, 1, true)
+  end)
+
+  it("has the component that the rockspec installs", function()
+    output_of(("cmake --install %s --component rock --prefix $P/rock"):format(shell.quote(shell.build)))
+    assert.is_true(path.isfile(prefix .. "/rock/mx.so"))
   end)
 end)
 
