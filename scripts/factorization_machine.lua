@@ -10,8 +10,10 @@ local flags = mx.flags.parse("Trains a factorization machine on LibSVM data with
   { "learning_rate", 0.05, "Adam's rate", min = 0 },
   { "seed", 1, "fixes the weights, the made-up data and the order of the samples" },
   { "output", "factorization_machine.params", "where to save the weights" },
+  { "gpu", false, "train on the first GPU, where batches and gradients are dense" },
 })
 mx.random.seed(flags.seed)
+local ctx = flags.gpu and mx.gpu(0) or mx.cpu()
 
 -- A user likes the items of their own kind. No feature tells anything alone, so a linear model could only guess.
 local function make_up_ratings()
@@ -43,7 +45,7 @@ end
 function Machine:forward(x)
   -- Only the vectors of the features that occur are read, so a step costs the same however many there are in all.
   local vectors = self.vectors:data()
-  local used = vectors:retain(x.indices)
+  local used = x.stype == "csr" and vectors:retain(x.indices) or vectors
   local pairs_twice = nd.dot(x, vectors):square() - nd.dot(x:square(), used:square())
   return nd.dot(x, self.weight:data()):sum(1) + pairs_twice:sum(1) / 2 + self.bias:data()
 end
@@ -56,21 +58,22 @@ end
 local split = #features * 9 // 10
 local train, test = load(1, split, true), load(split + 1, #features, false)
 
-local net = Machine(features.shape[2], flags.factors):initialize()
+local net = Machine(features.shape[2], flags.factors):initialize { ctx = ctx }
 local loss_fn = mx.loss.SigmoidBinaryCrossEntropyLoss()
 local trainer = mx.Trainer(net:collect_params(), "adam", { learning_rate = flags.learning_rate })
+local function predict(x) return net(flags.gpu and x:tostype "default":as_in_context(ctx) or x) end
 
 for epoch = 1, flags.epochs do
   local bar <close> = mx.progress.Bar(split, ("epoch %d/%d"):format(epoch, flags.epochs), "samples")
   local mean_loss, accuracy = mx.metric.Loss(), mx.metric.Accuracy()
   for x, y in train:batches() do
-    local loss = autograd.record(function() return loss_fn(net(x), y) end)
+    local loss = autograd.record(function() return loss_fn(predict(x), y:as_in_context(ctx)) end)
     loss:backward()
     trainer:step(#x)
     mean_loss:update(nil, loss)
     bar:advance(#x, mean_loss)
   end
-  for x, y in test:batches() do accuracy:update(y, net(x):gt(0)) end
+  for x, y in test:batches() do accuracy:update(y:as_in_context(ctx), predict(x):gt(0)) end
   bar:finish(("%s  test %s"):format(mean_loss, accuracy))
 end
 net:save_parameters(flags.output)

@@ -5,7 +5,7 @@
 
 /* The operands are held as doubles. */
 void reference_run(const mx_gpu_task *task, double *const *operands, double alpha, double beta);
-void reference_rnn(const mx_gpu_task *task, double *const *operands);
+void reference_rnn(const mx_gpu_task *task, double *const *data);
 
 /* How many elements of reserve cuDNN 9.19 asks for, at most. */
 int64_t reference_rnn_reserve(const mx_gpu_rnn *rnn);
