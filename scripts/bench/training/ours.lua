@@ -27,7 +27,7 @@ local training = {
   end,
 }
 
-local net, optimizer, x, y = training[workload]()
+local net, optimizer, x, y = training[workload:match "^%w+"]()
 net:initialize { init = mx.init.Xavier(), ctx = ctx }
 x, y = x:as_in_context(ctx), y:as_in_context(ctx)
 net:hybridize(variant ~= "eager")

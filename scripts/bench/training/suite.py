@@ -34,12 +34,18 @@ def large(title: str, torch: str) -> Workload:
     return Workload(title, sides(("bfloat16",), peers, mxnet=False), devices=("gpu",))
 
 
+def mixed_beside_float32(race: Race) -> None:
+    race.peers.append(race.lua("mxlua float32", "training/ours.lua", "compiled"))
+    race.ours.append(race.lua("mxlua bfloat16", "training/ours.lua", "bfloat16", agrees=False))
+
+
 WORKLOADS = {
     "mlp": training("MLP 784-256-128-10, batch 128, Adam", DENSE, 128, 784 * 256, 256 * 128 + 1280),
     "cnn": training("Small CNN, batch 128, Adam", IMAGES, 128, 784 * 9 * 32, 196 * 9 * 32 * 64 + 3136 * 128 + 1280),
     "resnet": training("ResNet-18, 32 x 32, batch 64, SGD", IMAGES, 64, 1024 * 27 * 64, 132 * 2**22 + 5120),
     "lstm": training("2-layer LSTM of 256, 35 x 32, Adam", DENSE, 35 * 32, 0, 17 * 256**2),
     "transformer": training("4-layer transformer, 16 x 128, Adam", DENSE, 2048, 0, 53 * 256**2, mxnet=False),
+    "resnet-bfloat16": Workload("ResNet-18, 32 x 32, batch 64, in mixed precision", mixed_beside_float32),
     "resnet50": large("ResNet-50, 224 x 224, batch 128, SGD", "fused+channels-last"),
     "gpt2": large("GPT-2 small, 8 x 1024, Adam", "fused"),
 }
