@@ -32,4 +32,8 @@ describe("mx.flags.parse", function()
     local values = mx.flags.parse("", declared, { "--dry-run", "--no-color", "--rate", "-2.5", "--tag=a=b" })
     assert.same({ dry_run = true, color = false, rate = -2.5, tag = "a=b" }, values)
   end)
+
+  it("reads a switch whose own name starts with no", function()
+    assert.same({ no_cache = true }, mx.flags.parse("", { { "no_cache", false, "" } }, { "--no-cache" }))
+  end)
 end)

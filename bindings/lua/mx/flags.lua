@@ -69,15 +69,16 @@ function flags.parse(description, declared, words)
       os.exit(0, true)
     end
     local name, text = (word:match("^[^=]*"):gsub("_", "-")), word:match("=(.*)")
-    local flag, negated = by_spelling[name], by_spelling[name:gsub("^%-%-no%-", "--")]
+    local flag = by_spelling[name]
+    local switch = flag or by_spelling[name:gsub("^%-%-no%-", "--")]
     if declared.operands and word == "--" then
       table.move(words, position + 1, #words, #values + 1, values)
       break
     elseif declared.operands and not word:find "^%-." then
       values[#values + 1] = word
-    elseif negated and type(negated[2]) == "boolean" then
+    elseif switch and type(switch[2]) == "boolean" then
       if text then refuse("%s takes no value", name) end
-      values[negated[1]] = flag ~= nil
+      values[switch[1]] = flag ~= nil
     elseif flag then
       if not text then position, text = position + 1, words[position + 1] end
       local value, expected = convert(flag, text)
