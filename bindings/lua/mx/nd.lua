@@ -11,46 +11,61 @@ local operators = core.operators
 ---@field stype mx.Stype? "default" by default. Not for `nd.array`.
 
 local PLACEMENT, ALLOCATION = { "dtype", "ctx" }, { "dtype", "ctx", "stype" }
+local KEYWORDS = { "shape", table.unpack(ALLOCATION) }
 
 ---@class mx.nd
 ---@field [string] any Every operator.
 local nd = require "mx.namespace" ("nd", operators)
 
+---Reads a constructor's last arguments: as in MXNet, `ctx` and `dtype` may come in order before the table.
+---@param who string
+---@param known string[]
+---@param inline mx.Placement What stands in the first argument's own table.
+---@return mx.Dtype?, mx.Context?, mx.Stype?
+local function read_placement(who, known, inline, ctx, dtype, named)
+  if ctx ~= nil and type(ctx) ~= "userdata" then
+    ctx, dtype, named = nil, nil, ctx
+  elseif type(dtype) == "table" then
+    dtype, named = nil, dtype
+  end
+  named = options.check(who, named, known)
+  return named.dtype or dtype or inline.dtype, named.ctx or ctx or inline.ctx, named.stype or inline.stype
+end
+
 ---An array with these values, or a copy of another.
 ---@param values table|number|mx.NDArray Nested lists of numbers or booleans; a number gives an array of no dimensions.
----@param placement? mx.Placement An array that is copied keeps its own by default.
+---@param placement? mx.Placement|mx.Context An array that is copied keeps its own by default.
+---@param ... any After a context, a dtype.
 ---@return mx.NDArray
-function nd.array(values, placement)
-  placement = options.check("array", placement, PLACEMENT)
+function nd.array(values, placement, ...)
+  local dtype, ctx = read_placement("array", PLACEMENT, type(values) == "table" and values or {}, placement, ...)
   if core.is_array(values) then
     ---@cast values mx.NDArray
-    local dtype, ctx = placement.dtype or values.dtype, placement.ctx or values.ctx
-    return values:copyto(core.empty("array", values.shape, dtype, ctx, values.stype))
+    return values:copyto(core.empty("array", values.shape, dtype or values.dtype, ctx or values.ctx, values.stype))
   end
-  local array = core.from_table(values, placement.dtype)
-  return placement.ctx and array:as_in_context(placement.ctx) or array
+  local array = core.from_table(values, dtype)
+  return ctx and array:as_in_context(ctx) or array
 end
 
 ---@param who string
----@param shape any A shape, or MXNet's keywords in one table.
----@param placement? mx.Placement
+---@param shape any A shape, whose table may also hold MXNet's keywords.
 ---@return mx.NDArray
-local function allocate(who, shape, placement)
-  if placement == nil and type(shape) == "table" and shape.shape then
-    local named = options.check(who, shape, { "shape", "dtype", "ctx", "stype" })
-    return core.empty(who, named.shape, named.dtype, named.ctx, named.stype)
+local function allocate(who, shape, ...)
+  local inline = {}
+  for key, value in pairs(type(shape) == "table" and shape or inline) do
+    if type(key) == "string" and key ~= "n" then inline[key] = value end -- `n` is table.pack's.
   end
-  local inline = type(shape) == "table" and { dtype = shape.dtype, ctx = shape.ctx, stype = shape.stype } or nil
-  placement = options.check(who, placement or inline, ALLOCATION)
-  return core.empty(who, shape, placement.dtype, placement.ctx, placement.stype)
+  options.check(who, inline, KEYWORDS)
+  return core.empty(who, inline.shape or shape, read_placement(who, ALLOCATION, inline, ...))
 end
 
 ---An array whose contents are unspecified.
 ---@param shape integer[]|integer
----@param placement? mx.Placement
+---@param placement? mx.Placement|mx.Context
+---@param ... any After a context, a dtype.
 ---@return mx.NDArray
-function nd.empty(shape, placement)
-  return allocate("empty", shape, placement)
+function nd.empty(shape, placement, ...)
+  return allocate("empty", shape, placement, ...)
 end
 
 ---@param array mx.NDArray
@@ -62,28 +77,31 @@ end
 
 ---An array of zeros.
 ---@param shape integer[]|integer
----@param placement? mx.Placement
+---@param placement? mx.Placement|mx.Context
+---@param ... any After a context, a dtype.
 ---@return mx.NDArray
-function nd.zeros(shape, placement)
-  local array = allocate("zeros", shape, placement)
+function nd.zeros(shape, placement, ...)
+  local array = allocate("zeros", shape, placement, ...)
   return array.stype == "default" and fill(array, 0) or array
 end
 
 ---An array of ones.
 ---@param shape integer[]|integer
----@param placement? mx.Placement
+---@param placement? mx.Placement|mx.Context
+---@param ... any After a context, a dtype.
 ---@return mx.NDArray
-function nd.ones(shape, placement)
-  return fill(allocate("ones", shape, placement), 1)
+function nd.ones(shape, placement, ...)
+  return fill(allocate("ones", shape, placement, ...), 1)
 end
 
 ---An array with one value throughout.
 ---@param shape integer[]|integer
 ---@param value number|boolean
----@param placement? mx.Placement
+---@param placement? mx.Placement|mx.Context
+---@param ... any After a context, a dtype.
 ---@return mx.NDArray
-function nd.full(shape, value, placement)
-  return fill(allocate("full", shape, placement), value)
+function nd.full(shape, value, placement, ...)
+  return fill(allocate("full", shape, placement, ...), value)
 end
 
 local loaded_metadata = setmetatable({}, { __mode = "k" })
