@@ -20,6 +20,14 @@ local function product(settings)
 end
 
 describe("an executor", function()
+  it("takes MXNet's first arguments by position", function()
+    local dropped, x = sym.Dropout(sym.var "x", { p = 0.5 }), nd.ones { 100 }
+    assert.close(x, dropped:eval(mx.cpu(), { x = x })[1])
+    assert.equal(mx.cpu(1), dropped:eval { ctx = mx.cpu(1), x = x:copyto(mx.cpu(1)) }[1].ctx)
+    assert.fails_with(function() dropped:eval(x) end, "eval: expected a table of arrays")
+    assert.equal(2, dropped:bind(mx.cpu(), { x }):forward(true)[1]:max():item())
+  end)
+
   it("runs on the caller's arrays, and writes the same outputs each time", function()
     local executor, arrays = product()
     local output = executor:forward()[1]

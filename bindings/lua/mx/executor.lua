@@ -82,9 +82,10 @@ local function refuse_name(who, what, name, dictionary)
 end
 
 ---Copies the arguments that are given by name, and runs.
----@param settings? { is_train: boolean?, [string]: mx.NDArray }
+---@param settings? boolean|{ is_train: boolean?, [string]: mx.NDArray } A boolean is `is_train`.
 ---@return mx.NDArray[] outputs
 function Executor:forward(settings)
+  if type(settings) == "boolean" then settings = { is_train = settings } end
   if settings ~= nil and type(settings) ~= "table" then
     core.raise(("forward: expected a table such as {is_train = true, data = x}, got %s"):format(type(settings)))
   end

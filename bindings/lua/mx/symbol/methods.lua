@@ -209,11 +209,15 @@ function Symbol:simple_bind(ctx, shapes, settings)
 end
 
 ---Binds and runs once, for inference.
----@param arrays table<string, mx.NDArray> Arguments and auxiliary states.
----@param ctx? mx.Context
+---@param arrays table<string, mx.NDArray>|mx.Context Arguments and auxiliary states, and perhaps `ctx`.
+---@param ctx? mx.Context|table<string, mx.NDArray> It may also come first, as in MXNet.
 ---@return mx.NDArray[] outputs
 function Symbol:eval(arrays, ctx)
-  local executor <close> = self:bind(ctx or core.cpu(), arrays, { aux_states = #(arrays or {}) == 0 and arrays or nil })
+  if type(arrays) == "userdata" and type(ctx) == "table" then arrays, ctx = ctx, arrays end
+  arrays = arrays or {}
+  if type(arrays) ~= "table" then core.raise("eval: expected a table of arrays by name, got " .. type(arrays)) end
+  ctx = ctx or not core.is_array(arrays.ctx) and arrays.ctx or core.cpu()
+  local executor <close> = self:bind(ctx, arrays, { aux_states = #arrays == 0 and arrays or nil })
   return executor:forward()
 end
 
