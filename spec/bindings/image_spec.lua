@@ -78,6 +78,12 @@ describe("mx.image.imwrite", function()
   end)
 end)
 
+describe("mx.image.color_normalize", function()
+  it("takes the image by name too", function()
+    assert.close({ 1, 2 }, mx.image.color_normalize { src = mx.nd.array { 3, 5 }, mean = 1, std = 2 })
+  end)
+end)
+
 describe("resizing and cropping", function()
   local mxnet = nd.load(pictures.path "mxnet.params")
 

@@ -185,8 +185,9 @@ local COLOR_NORMALIZE = { PIXELS, { "mean", by_channel, false }, { "std", by_cha
 ---@return mx.NDArray
 function image.color_normalize(src, ...)
   local given = arguments.read("color_normalize", COLOR_NORMALIZE, src, ...)
-  local function operand(x) return type(x) == "table" and nd.array(x, { ctx = src.ctx }) or x end
-  return ((src.dtype == "uint8" and src:astype "float32" or src) - operand(given.mean or 0)) / operand(given.std or 1)
+  local pixels = given.src.dtype == "uint8" and given.src:astype "float32" or given.src
+  local function operand(x) return type(x) == "table" and nd.array(x, { ctx = pixels.ctx }) or x end
+  return (pixels - operand(given.mean or 0)) / operand(given.std or 1)
 end
 
 return image

@@ -78,7 +78,7 @@ end
 ---@param preds mx.NDArray|mx.NDArray[]
 function EvalMetric:update(labels, preds)
   labels, preds = as_list(labels), as_list(preds)
-  if #preds == 0 or #labels ~= #preds and self.__name ~= "Loss" then
+  if #preds == 0 or #labels ~= #preds and not metric.Loss:has_instance(self) then
     errors.raise("%s: expected labels and predictions, got %d and %d arrays", self.__name, #labels, #preds)
   end
   local _ <close> = autograd.is_recording() and autograd.pause()
@@ -94,7 +94,10 @@ function EvalMetric:get_name_value() return { { self:get() } } end
 
 function EvalMetric:__tostring()
   local parts = {}
-  for i, pair in ipairs(self:get_name_value()) do parts[i] = ("%s %.4f"):format(table.unpack(pair)) end
+  for i, pair in ipairs(self:get_name_value()) do
+    local name, value = pair[1], pair[2]
+    parts[i] = value == value and ("%s %.4f"):format(name, value) or name .. " nan" -- C may give NaN a sign.
+  end
   return table.concat(parts, "  ")
 end
 

@@ -140,6 +140,13 @@ describe("mx.Trainer", function()
 end)
 
 describe("mx.metric", function()
+  it("lets a subclass of Loss do without labels too", function()
+    local mean = mx.metric.Loss:extend "Mean" ()
+    assert.equal("loss nan", tostring(mean))
+    mean:update(nil, nd.array { 1, 3 })
+    assert.equal("loss 2.0000", tostring(mean))
+  end)
+
   local scores = nd.array { { 1, 5, 2 }, { 9, 5, 2 }, { 1, 2, 3 } }
 
   local function measure(metric, labels, preds)
