@@ -173,6 +173,25 @@ mx_layout mxlua_opt_stype(lua_State *L, int index, const char *who) {
     return stype;
 }
 
+static bool is_shape_or_list(lua_State *L, int index) {
+    if (!lua_istable(L, index)) return false;
+    if (!lua_getmetatable(L, index)) return true;
+    luaL_getmetatable(L, SHAPE);
+    return lua_rawequal(L, -1, -2);
+}
+
+static int shape_equals(lua_State *L) {
+    lua_settop(L, 2);
+    bool is_same = is_shape_or_list(L, 1) && is_shape_or_list(L, 2) && lua_rawlen(L, 1) == lua_rawlen(L, 2);
+    for (lua_Integer axis = (lua_Integer)lua_rawlen(L, 1); is_same && axis > 0; axis--, lua_pop(L, 2)) {
+        lua_rawgeti(L, 1, axis);
+        lua_rawgeti(L, 2, axis);
+        is_same = lua_rawequal(L, -1, -2);
+    }
+    lua_pushboolean(L, is_same);
+    return 1;
+}
+
 void mxlua_push_shape(lua_State *L, const mx_shape *shape) {
     const mx_shape copy = *shape; /* A finalizer may free its owner. */
     lua_createtable(L, copy.rank > 0 ? copy.rank : 0, 0);
@@ -269,7 +288,7 @@ void mxlua_open_values(lua_State *L) {
     static const luaL_Reg functions[] = {{"cpu", l_cpu}, {"gpu", l_gpu}, {NULL, NULL}};
     static const luaL_Reg context_methods[] = {
         {"__tostring", context_tostring}, {"__index", context_index}, {NULL, NULL}};
-    static const luaL_Reg shape_methods[] = {{"__tostring", shape_tostring}, {NULL, NULL}};
+    static const luaL_Reg shape_methods[] = {{"__tostring", shape_tostring}, {"__eq", shape_equals}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 
     luaL_newmetatable(L, CONTEXT);

@@ -133,6 +133,13 @@ describe("the constructors", function()
 end)
 
 describe("an array", function()
+  it("has a shape that compares by value", function()
+    local shape = nd.zeros({ 2, 3 }).shape
+    assert.is_true(shape == nd.ones({ 2, 3 }).shape and shape == { 2, 3 } and { 2.0, 3 } == shape)
+    assert.is_false(shape == { 3, 2 } or shape == { 2 } or shape == { 2, 3, 1 } or shape == { "2", "3" })
+    assert.is_false(nd.array(1).shape == mx.json.null)
+  end)
+
   it("cannot be changed through its shape or fields", function()
     local a = nd.zeros({ 2, 3 })
     pcall(function() a.shape[1] = 7 end)

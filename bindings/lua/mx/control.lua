@@ -74,7 +74,7 @@ function Rows:add(step, output)
   for i, leaf in ipairs(leaves) do
     local column = self.columns[i] or {}
     local first = column[1] or leaf
-    if errors.shape(leaf.shape) ~= errors.shape(first.shape) then
+    if leaf.shape ~= first.shape then
       errors.raise("%s: expected output %d to keep its shape %s, got %s from step %d", self.who, i,
         errors.shape(first.shape), errors.shape(leaf.shape), step)
     end

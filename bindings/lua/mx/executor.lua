@@ -60,7 +60,7 @@ local function check_value(who, name, target, value)
   value = type(value) == "table" and nd.array(value, { dtype = target.dtype }) or value
   if not core.is_array(value) then
     core.raise(("%s: expected an array for '%s', got %s"):format(who, name, type(value)))
-  elseif tostring(value.shape) ~= tostring(target.shape) then
+  elseif value.shape ~= target.shape then
     core.raise(("%s: expected '%s' of shape %s, got %s"):format(who, name, target.shape, value.shape))
   end
   return value

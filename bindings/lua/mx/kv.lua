@@ -48,7 +48,7 @@ local function for_each_key(who, keys, values, fn)
 end
 
 local function expect_shape(who, key, array, like)
-  if errors.shape(array.shape) == errors.shape(like.shape) then return end
+  if array.shape == like.shape then return end
   errors.raise("%s: key %s has shape %s, got %s", who, errors.show(key), errors.shape(like.shape),
     errors.shape(array.shape))
 end

@@ -62,7 +62,7 @@ local function convert(who, stype, source, settings)
   local values = not is_flat(source) and as_array(source, settings.dtype) or nil
   local dtype, ctx = settings.dtype or values and values.dtype, settings.ctx or values and values.ctx
   local array = core.empty(who, values and values.shape or source, dtype, ctx, stype)
-  if settings.shape and table.concat(settings.shape, ", ") ~= table.concat(array.shape, ", ") then
+  if settings.shape and array.shape ~= settings.shape then
     core.raise(("%s: expected shape (%s), got %s"):format(who, table.concat(settings.shape, ", "), array.shape))
   end
   return values and values:copyto(array) or array

@@ -175,10 +175,8 @@ local function fit(value, array, chosen)
   return core.view(fitted.size == like.size and fitted or operators.broadcast_like(fitted, like), 0, chosen.kept)
 end
 
-local function is_same_shape(a, b) return table.concat(a, " ") == table.concat(b, " ") end
-
 local function can_copy(value, array)
-  return core.is_array(value) and is_same_shape(value.shape, array.shape) and not is_being_recorded(value)
+  return core.is_array(value) and value.shape == array.shape and not is_being_recorded(value)
 end
 
 ---@param array mx.NDArray
@@ -192,7 +190,7 @@ function index.set(array, key, value)
   end
   array = array.ndim == 0 and type(key) == "table" and #key == 0 and core.view(array, 0, { 1 }) or array
   local chosen = select_from(array.shape, key)
-  local fills_sparse = array.stype ~= "default" and chosen.first and is_same_shape(chosen.kept, array.shape)
+  local fills_sparse = array.stype ~= "default" and chosen.first and array.shape == chosen.kept
   if fills_sparse and value == 0 then
     operators.zeros_like(array, { out = array })
   elseif fills_sparse and can_copy(value, array) then

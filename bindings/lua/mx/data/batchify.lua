@@ -85,7 +85,7 @@ function Pad:_join(values, k)
     local place = { i } ---@type any[]
     shape[axis] = lengths[i]
     for a, length in ipairs(shape) do place[a + 1] = { 1, length } end
-    if value.size > 0 and errors.shape(value.shape) ~= errors.shape(shape) then
+    if value.size > 0 and value.shape ~= shape then
       errors.raise("Pad: expected a sample of shape %s, got %s", errors.shape(shape), errors.shape(value.shape))
     end
     if value.size > 0 then batch[place] = value end

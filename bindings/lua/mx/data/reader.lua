@@ -42,11 +42,11 @@ local function by_samples(dataset, join)
 end
 
 local function check_sizes(dataset, images, rows)
-  local first = errors.shape(images[1].shape)
+  local first = images[1].shape
   for k, image in ipairs(images) do
-    if errors.shape(image.shape) ~= first then
+    if image.shape ~= first then
       errors.raise("DataLoader: a batch needs images of one size, but %s is %s and %s is %s; add a Resize or a crop",
-        dataset:_describe(rows[1]), first, dataset:_describe(rows[k]), errors.shape(image.shape))
+        dataset:_describe(rows[1]), first, dataset:_describe(rows[k]), image.shape)
     end
   end
 end

@@ -139,7 +139,7 @@ end
 ---@param array mx.NDArray? From the shared executor.
 ---@return mx.NDArray?
 local function share(variable, array)
-  if array and (tostring(array.shape) ~= tostring(variable.shape) or array.dtype ~= variable.dtype) then
+  if array and (array.shape ~= variable.shape or array.dtype ~= variable.dtype) then
     local clash = "simple_bind: '%s' is %s %s here, so it cannot be shared with %s %s"
     core.raise(clash:format(variable.name, variable.dtype, variable.shape, array.dtype, array.shape))
   elseif array and array.stype ~= variable.stype then
@@ -163,7 +163,7 @@ local function from_buffer(buffer, key, variable)
           held[field]))
       end
     end
-    local can_lend = held.stype == "default" or tostring(held.shape) == tostring(variable.shape)
+    local can_lend = held.stype == "default" or held.shape == variable.shape
     return can_lend and core.view(held, 0, variable.shape) or zeros(variable)
   elseif held then
     warn(("simple_bind: shared_buffer['%s'] is too small, and is replaced; bind the largest bucket first"):format(key))
@@ -254,7 +254,7 @@ end
 ---@param allows_growth boolean?
 ---@return mx.NDArray
 local function resize(array, variable, allows_growth)
-  if tostring(array.shape) == tostring(variable.shape) then
+  if array.shape == variable.shape then
     return array
   elseif array.stype ~= "default" then
     return nd.zeros(variable.shape, { dtype = array.dtype, ctx = array.ctx, stype = array.stype })
@@ -301,7 +301,7 @@ function binding.reshape(executor, named, settings)
   local function carry(variable, array, grad)
     -- A label follows its batch. Any other change that was not asked for would scramble a parameter.
     local is_expected = flags.partial_shaping or shapes[variable.name] or variables.is_label(variable)
-    if not is_expected and tostring(array.shape) ~= tostring(variable.shape) then
+    if not is_expected and array.shape ~= variable.shape then
       local refusal = "reshape: '%s' would change from %s to %s; name it, or pass partial_shaping"
       core.raise(refusal:format(variable.name, array.shape, variable.shape))
     end

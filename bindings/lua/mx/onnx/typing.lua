@@ -93,7 +93,7 @@ local function take_samples(source, inputs)
 end
 
 local function are_alike(a, b)
-  return a == b or a and b and tostring(a.shape) == tostring(b.shape) and a:ne(b):astype "int64":sum():item() == 0
+  return a == b or a and b and a.shape == b.shape and a:ne(b):astype "int64":sum():item() == 0
 end
 
 ---Notes in each node's `free` which of its attributes vary, or for a traced constant that its `values` do.

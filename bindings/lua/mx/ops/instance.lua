@@ -97,7 +97,7 @@ local function collect(what, names, expected, arrays, returned)
     local result = returned[i] or arrays[i]
     if like and not core.is_array(result) then
       errors.raise("expected %s '%s' to be an array, got %s", what, names[i], errors.show(result))
-    elseif like and errors.shape(result.shape) ~= errors.shape(like.shape) then
+    elseif like and result.shape ~= like.shape then
       errors.raise("expected %s '%s' to have shape %s, got %s", what, names[i], errors.shape(like.shape),
         errors.shape(result.shape))
     end
