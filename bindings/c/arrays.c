@@ -1,4 +1,4 @@
-/* An array's fields, and the few methods that are not operators. mx/ndarray.lua builds the rest on these. */
+/* An array's fields, and the few methods that are not operators. mx/array/methods.lua builds the rest on these. */
 #include "autograd/tape/tape.h"
 #include "autograd/trace/trace.h"
 #include "bindings/c/glue.h"
@@ -41,7 +41,16 @@ static void push_field(lua_State *L, field which) {
     }
 }
 
-/* The upvalues are the methods, the numbers of the fields by name, and a function for every other key. */
+/* An index past the end is an error, except to the iterator of ipairs, which knows no other way to stop. */
+static bool ends_ipairs(lua_State *L, int iterator) {
+    if (!lua_isinteger(L, 2)) return false;
+    const mx_shape *shape = &mxlua_check_operand(L, 1, "index")->shape;
+    if (shape->rank == 0 || lua_tointeger(L, 2) <= shape->dims[0]) return false;
+    lua_Debug caller;
+    return lua_getstack(L, 1, &caller) && lua_getinfo(L, "f", &caller) && lua_rawequal(L, -1, iterator);
+}
+
+/* The upvalues are the methods, the numbers of the fields by name, a function for other keys, and that iterator. */
 static int l_index(lua_State *L) {
     lua_settop(L, 2);
     lua_pushvalue(L, 2);
@@ -51,6 +60,7 @@ static int l_index(lua_State *L) {
         push_field(L, (field)lua_tointeger(L, -1));
         return 1;
     }
+    if (ends_ipairs(L, lua_upvalueindex(4))) return 0;
     lua_pushvalue(L, lua_upvalueindex(3));
     lua_insert(L, 1);
     lua_settop(L, 3);
@@ -58,17 +68,17 @@ static int l_index(lua_State *L) {
     return 1;
 }
 
-/* array_indexer(methods, fallback): an __index function. */
+/* array_indexer(methods, fallback, ipairs_iterator): an __index function. */
 static int l_array_indexer(lua_State *L) {
     luaL_checktype(L, 1, LUA_TTABLE);
-    lua_settop(L, 2);
+    lua_settop(L, 3);
     lua_newtable(L);
     for (int which = SHAPE; which < MX_COUNT(field_names); which++) {
         lua_pushinteger(L, which);
         lua_setfield(L, -2, field_names[which]);
     }
     lua_insert(L, 2);
-    lua_pushcclosure(L, l_index, 3);
+    lua_pushcclosure(L, l_index, 4);
     return 1;
 }
 

@@ -14,6 +14,15 @@ describe("indexing", function()
     assert.same({ 6, 7 }, { a:item(2, 3), a:item(-1, 1) })
   end)
 
+  it("lets ipairs, and nothing else, go past the end", function()
+    local firsts = {}
+    for i, row in ipairs(a) do firsts[i] = row:item(1) end
+    assert.same({ 1, 4, 7 }, firsts)
+    for _ in ipairs(nd.zeros({ 0, 2 })) do error("it has no rows") end
+    assert.fails_with(function() return a[4] end, "out of range")
+    assert.fails_with(function() return table.unpack(a, 1, 4) end, "out of range")
+  end)
+
   it("takes ranges that include both ends", function()
     assert.close({ 3, 6 }, a[{ { 1, 2 }, 3 }])
     assert.close({ { 2, 3 }, { 5, 6 }, { 8, 9 } }, a[{ {}, { 2, -1 } }])

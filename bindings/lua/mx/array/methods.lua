@@ -136,7 +136,7 @@ local PARTS = {
   csr = { data = true, indices = true, indptr = true },
 }
 
-metatable.__index = core.array_indexer(NDArray, function(array, key)
+local function index_slowly(array, key)
   if key == "T" then
     return operators.transpose(array)
   elseif type(key) ~= "string" then
@@ -149,7 +149,9 @@ metatable.__index = core.array_indexer(NDArray, function(array, key)
   local names = options.sorted_keys(NDArray)
   table.move({ "shape", "dtype", "ctx", "stype", "size", "ndim", "grad" }, 1, 7, #names + 1, names)
   core.raise(("an array has no field or method '%s'%s"):format(key, options.hint(key, names)))
-end)
+end
+
+metatable.__index = core.array_indexer(NDArray, index_slowly, (ipairs {}))
 
 function metatable.__newindex(array, key, value)
   require("mx.array.index").set(array, key, value)
