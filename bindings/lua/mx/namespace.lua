@@ -1,10 +1,17 @@
 -- Lays a table of operator functions out as MXNet does: `_contrib_X` is also `contrib.X`, and so on.
 local core = require "mx.core"
 local options = require "mx.options"
+local shorthands = require "mx.shorthands"
 local statistics = require "mx.statistics"
 
 local ROOMS = {
   _contrib_ = "contrib", _linalg_ = "linalg", _image_ = "image", _random_ = "random", _sparse_ = "sparse",
+}
+
+local TESTS = {
+  isnan = function(data) return core.arithmetic.ne(data, data) end,
+  isinf = function(data) return core.operators.abs(data):eq(math.huge) end,
+  isfinite = function(data) return core.operators.abs(data):lt(math.huge) end,
 }
 
 ---Finds custom operators. A misspelt name is an error with a suggestion, instead of "attempt to call a nil value".
@@ -43,9 +50,7 @@ return function(title, functions)
   for _, name in ipairs { "foreach", "while_loop", "cond" } do
     space.contrib[name] = function(...) return require("mx.control")[name](...) end
   end
-  for _, name in ipairs { "maximum", "minimum" } do
-    space[name] = core.arithmetic[name]
-  end
-  space.power = core.arithmetic.pow
+  for name, shorthand in pairs(shorthands) do space[name] = shorthand end
+  for name, test in pairs(TESTS) do space.contrib[name] = test end
   return guard(space, title)
 end

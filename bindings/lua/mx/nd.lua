@@ -104,6 +104,12 @@ function nd.full(shape, value, placement, ...)
   return fill(allocate("full", shape, placement, ...), value)
 end
 
+---Moves axes to new places, and keeps the others in order.
+---@param data mx.NDArray
+---@param ... any source, destination: each an axis, or a list of as many
+---@return mx.NDArray
+function nd.moveaxis(data, ...) return require "mx.array.moveaxis" (data, ...) end
+
 local loaded_metadata = setmetatable({}, { __mode = "k" })
 
 ---Writes .safetensors, .npy or .npz by the extension, and otherwise .params. A failure leaves the old file whole.
@@ -129,7 +135,7 @@ function nd.load(path)
 end
 
 nd.arange, nd.eye, nd.linspace = operators._arange, operators._eye, operators._linspace
-nd.random.seed = core.seed
+nd.random.seed, nd.waitall = core.seed, core.waitall
 for name, constructor in pairs(require "mx.sparse") do nd.sparse[name] = constructor end
 
 return nd

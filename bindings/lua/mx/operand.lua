@@ -1,5 +1,6 @@
 -- What arrays and symbols have in common: every operator as a method, Lua's arithmetic, and comparisons.
 local core = require "mx.core"
+local shorthands = require "mx.shorthands"
 
 local arithmetic, operators = core.arithmetic, core.operators
 
@@ -50,7 +51,7 @@ function operand.equip(metatable)
   for _, name in ipairs { "eq", "ne", "gt", "ge", "lt", "le", "maximum", "minimum" } do
     methods[name] = arithmetic[name]
   end
-  methods.reshape = reshape
+  methods.reshape, methods.split_v2 = reshape, shorthands.split_v2
   methods.Custom = function(...) return require("mx.ops.custom").call(false, nil, ...) end
   return methods
 end

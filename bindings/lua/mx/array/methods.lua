@@ -17,6 +17,7 @@ local metatable, operators = core.array_metatable, core.operators
 ---@field shape integer[]
 ---@field dtype mx.Dtype
 ---@field ctx mx.Context
+---@field context mx.Context The same.
 ---@field stype mx.Stype
 ---@field data mx.NDArray Of a sparse array, a copy of what it stores.
 ---@field indices mx.NDArray Likewise: the row, or for csr the column, of each item. They count from 0.
@@ -41,6 +42,17 @@ local NDArray = operand.equip(metatable)
 ---The only element, or the one at these positions, which count from 1.
 ---@type fun(self: mx.NDArray, ...: integer): number
 NDArray.item = core.item
+---The only element: MXNet's name for `item()`.
+---@return number
+function NDArray:asscalar()
+  return core.item(self)
+end
+
+---Waits until the GPUs have done all that they were given. Reading an array does so by itself.
+function NDArray:wait_to_read()
+  core.waitall()
+end
+
 ---The elements, as nested lists.
 ---@type fun(self: mx.NDArray): table|number
 NDArray.totable = core.totable
@@ -139,6 +151,8 @@ local PARTS = {
 local function index_slowly(array, key)
   if key == "T" then
     return operators.transpose(array)
+  elseif key == "context" then
+    return array.ctx
   elseif type(key) ~= "string" then
     return require("mx.array.index").get(array, key)
   elseif PARTS[array.stype][key] then
