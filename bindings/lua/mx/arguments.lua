@@ -1,6 +1,5 @@
 -- Reads the arguments of a constructor the way that operators take theirs: in order, and then a table of named ones.
 local errors = require "mx.errors"
-local options = require "mx.options"
 
 local arguments = {}
 
@@ -120,17 +119,6 @@ function arguments.assign(object, signature, ...)
   local values, given = arguments.read(object.__name, signature, ...)
   for _, argument in ipairs(signature) do object[argument[1]] = values[argument[1]] end
   return given
-end
-
----The class with a name, in any case.
----@param what string For the message.
----@param classes table<string, any> By lower-case name.
----@param name any
----@return any
-function arguments.find_class(what, classes, name)
-  local class = type(name) == "string" and classes[name:lower()]
-  if class then return class end
-  errors.raise("unknown %s %s%s", what, errors.show(name), errors.hint(name, options.sorted_keys(classes)))
 end
 
 return arguments

@@ -1,5 +1,6 @@
 -- Initializers, with Gluon's names and defaults. One is called with an array, and fills it. So may any function be.
 local Object = require "mx.class"
+local Registry = require "mx.registry"
 local arguments = require "mx.arguments"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
@@ -20,15 +21,20 @@ function Initializer:init(...) arguments.assign(self, self.signature, ...) end
 ---@param array mx.NDArray
 function Initializer:__call(array) self:fill(array) end
 
-local by_name = {}
+local registry = Registry("initializer", Initializer)
+
+---Lets a subclass of `Initializer`, which has a method `fill(array)`, be given by its name, in any case.
+---@generic C
+---@param class C
+---@return C
+function init.register(class) return registry:add(class) end
 
 ---@param name string
 ---@param signature mx.Argument[]
 ---@param fill fun(self: mx.Initializer, array: mx.NDArray)
 ---@return fun(...): mx.Initializer
 local function define(name, signature, fill)
-  by_name[name:lower()] = Initializer:extend(name, { signature = signature, fill = fill })
-  return by_name[name:lower()]
+  return registry:add(Initializer:extend(name, { signature = signature, fill = fill }))
 end
 
 local function draw(array, distribution, scale)
@@ -62,7 +68,8 @@ local FACTOR_TYPE = { "factor_type", arguments.one_of("avg", "in", "out"), "avg"
 
 init.Zero = define("Zero", {}, function(_, array) assign(array, 0) end)
 init.One = define("One", {}, function(_, array) assign(array, 1) end)
-by_name.zeros, by_name.ones = init.Zero, init.One
+registry:add(init.Zero, "zeros")
+registry:add(init.One, "ones")
 
 ---A number, or nested lists or an array that broadcast to the parameter.
 init.Constant = define("Constant", { { "value", arguments.any } }, function(self, array) assign(array, self.value) end)
@@ -128,7 +135,7 @@ init._kind = arguments.kind("an initializer or the name of one", kind.accepts)
 ---@param ... any The arguments, for a name.
 ---@return mx.Initializer|fun(array: mx.NDArray)
 function init.create(initializer, ...)
-  if type(initializer) == "string" then return arguments.find_class("initializer", by_name, initializer)(...) end
+  if type(initializer) == "string" then return registry:find(initializer)(...) end
   if type(initializer) == "table" and rawget(initializer, "__name") then
     errors.raise("expected an initializer, got its class: call it, as in %s()", initializer.__name)
   end

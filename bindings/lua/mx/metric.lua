@@ -1,5 +1,6 @@
 -- Running averages over batches, with MXNet's names: `metric:update(labels, preds)`, then `name, value = metric:get()`.
 local Object = require "mx.class"
+local Registry = require "mx.registry"
 local arguments = require "mx.arguments"
 local autograd = require "mx.autograd"
 local errors = require "mx.errors"
@@ -101,16 +102,20 @@ function EvalMetric:__tostring()
   return table.concat(parts, "  ")
 end
 
-local by_name = {}
+local registry = Registry("metric", EvalMetric)
+
+---Lets `create`, and so `mx.fit`, find a subclass of `EvalMetric` by its name, in any case.
+---@generic C
+---@param class C
+---@return C
+function metric.register(class) return registry:add(class) end
 
 ---@param name string
 ---@param signature mx.Argument[]
 ---@param score? fun(self: mx.Metric, label: mx.NDArray, pred: mx.NDArray): mx.NDArray
 ---@return any
 local function define(name, signature, score)
-  local class = EvalMetric:extend(name, { _signature = signature, score = score })
-  by_name[name:lower()] = class
-  return class
+  return registry:add(EvalMetric:extend(name, { _signature = signature, score = score }))
 end
 
 local function named(name) return { "name", arguments.string, name } end
@@ -311,9 +316,12 @@ function Composite:get()
   return names, values
 end
 
-by_name.acc, by_name.ce, by_name.nll_loss = metric.Accuracy, metric.CrossEntropy, metric.NegativeLogLikelihood
-by_name.top_k_accuracy, by_name.top_k_acc = metric.TopKAccuracy, metric.TopKAccuracy
-by_name.pearsonr = metric.PearsonCorrelation
+registry:add(metric.Accuracy, "acc")
+registry:add(metric.TopKAccuracy, "top_k_accuracy", "top_k_acc")
+registry:add(metric.CrossEntropy, "ce")
+registry:add(metric.NegativeLogLikelihood, "nll_loss")
+registry:add(metric.PearsonCorrelation, "pearsonr")
+registry:add(Composite, "composite")
 
 ---@param what any A name such as "accuracy", a function for CustomMetric, a metric, or a list of these.
 ---@param ... any For the constructor.
@@ -322,7 +330,7 @@ function metric.create(what, ...)
   if EvalMetric:has_instance(what) then return what end
   if type(what) == "function" then return metric.CustomMetric(what, ...) end
   if type(what) == "table" and what[1] then return Composite(what) end
-  return arguments.find_class("metric", by_name, what)(...)
+  return registry:find(what)(...)
 end
 
 return metric

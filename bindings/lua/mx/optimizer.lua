@@ -1,6 +1,7 @@
 -- Optimizers, with MXNet's names, options and defaults. The options are fields, which may change between steps.
 local Fused = require "mx.optimizer.fused"
 local Optimizer = require "mx.optimizer.base"
+local Registry = require "mx.registry"
 local arguments = require "mx.arguments"
 local errors = require "mx.errors"
 local layout = require "mx.optimizer.layout"
@@ -9,19 +10,13 @@ local nd = require "mx.nd"
 ---@class mx.optimizer
 local optimizer = { Optimizer = Optimizer }
 
-local by_name = {}
+local registry = Registry("optimizer", Optimizer)
 
 ---Lets `create`, and so a trainer, find a subclass of `Optimizer` by its name, in any case.
 ---@generic C
 ---@param class C
 ---@return C
-function optimizer.register(class)
-  if type(class) ~= "table" or not Optimizer:has_instance(setmetatable({}, class)) then
-    errors.raise("register: expected a subclass of mx.optimizer.Optimizer, got %s", errors.show(class))
-  end
-  by_name[class.__name:lower()] = class
-  return class
-end
+function optimizer.register(class) return registry:add(class) end
 
 ---@param name string
 ---@param signature mx.Argument[]
@@ -189,7 +184,7 @@ end
 ---@param name string Such as "sgd" or "adamw".
 ---@param options? table
 ---@return mx.Optimizer
-function optimizer.create(name, options) return arguments.find_class("optimizer", by_name, name)(options) end
+function optimizer.create(name, options) return registry:find(name)(options) end
 
 ---A function that updates bare arrays, such as an executor's, and keeps a state for each `index`.
 ---@param instance mx.Optimizer

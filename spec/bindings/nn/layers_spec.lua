@@ -80,6 +80,12 @@ describe("losses", function()
 end)
 
 describe("initializers", function()
+  it("can be registered by name", function()
+    mx.init.register(mx.init.Initializer:extend("Sevens", { fill = function(_, array) array[{}] = 7 end }))
+    assert.close({ 7, 7 }, nn.Parameter { shape = 2 }:initialize "sevens":data())
+    assert.fails_with(function() mx.init.register(nn.Dense) end, "subclass of Initializer")
+  end)
+
   local function filled(initializer, shape)
     mx.random.seed(1)
     return nn.Parameter { shape = shape }:initialize(initializer):data()

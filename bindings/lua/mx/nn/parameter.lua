@@ -37,7 +37,7 @@ local LENGTH = arguments.kind("a length or -1", function(x) return arguments.int
 local SIGNATURE = {
   { "name", arguments.string, false },
   GRAD_REQ,
-  { "shape", arguments.list_of(LENGTH), false },
+  { "shape", arguments.either(arguments.list_of(LENGTH), LENGTH), false },
   { "dtype", arguments.string, "float32" },
   { "lr_mult", arguments.number, 1 },
   { "wd_mult", arguments.number, 1 },
@@ -63,7 +63,7 @@ end
 function Parameter:init(...)
   local o = arguments.read("Parameter", SIGNATURE, ...)
   self.name, self.dtype, self.lr_mult, self.wd_mult = o.name, o.dtype, o.lr_mult, o.wd_mult
-  self.shape = o.shape and table.move(o.shape, 1, #o.shape, 1, {})
+  self.shape = o.shape and (type(o.shape) == "table" and { table.unpack(o.shape) } or { o.shape })
   self.deferred = is_incomplete(self.shape)
   self._initializer, self._differentiable = o.init and init.create(o.init), o.differentiable
   self._copies, self.grad_stype, self.grad_req = false, o.grad_stype, o.grad_req
