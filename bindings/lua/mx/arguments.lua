@@ -33,6 +33,9 @@ arguments.count = kind("an integer above 0", function(x) return is_integer(x) an
 arguments.callable = kind("a function", function(x)
   return type(x) == "function" or type(x) == "table" and getmetatable(x) and getmetatable(x).__call
 end)
+arguments.initializer = kind("an initializer or the name of one", function(x)
+  return type(x) == "string" or arguments.callable.accepts(x)
+end)
 
 ---@param ... string
 ---@return mx.Kind

@@ -69,7 +69,7 @@ return function(...)
     errors.raise "fit: 'checkpoint_every' needs a path as 'checkpoint'"
   end
   local store = settings.kvstore or settings.trainer and settings.trainer._kvstore or "local"
-  settings.kvstore = require("mx.kv")._read("fit", store)
+  settings.kvstore = require("mx.kv.store").of("fit", store)
   if given.keep_best == nil then settings.keep_best = settings.patience and true end
   for _, name in ipairs { "log", "plot", "checkpoint" } do -- Better now than after an epoch.
     local folder = settings[name] and settings[name]:match "^(.*)/"

@@ -127,10 +127,6 @@ init.LSTMBias = define("LSTMBias", { { "forget_bias", arguments.number, 1 } }, f
   array[{ { #array // 4 + 1, #array // 2 } }] = self.forget_bias
 end)
 
----The kind of an argument that takes an initializer.
-local kind = arguments.either(arguments.string, arguments.callable)
-init._kind = arguments.kind("an initializer or the name of one", kind.accepts)
-
 ---@param initializer string|mx.Initializer|fun(array: mx.NDArray) A name such as "xavier" is looked up.
 ---@param ... any The arguments, for a name.
 ---@return mx.Initializer|fun(array: mx.NDArray)

@@ -77,7 +77,7 @@ function Trainer:init(params, optimizer, options, more)
     errors.raise("Trainer: options go to the optimizer's own constructor, unless it is given by name")
   end
   self.optimizer = optimizer --[[@as mx.Optimizer]]
-  self._kvstore = kvstore and require("mx.kv")._read("Trainer", kvstore) or false
+  self._kvstore = kvstore and require("mx.kv.store").of("Trainer", kvstore) or false
   local is_shared = self._kvstore and self._kvstore.num_workers > 1
   self._ranks = is_shared and require "mx.kv.ranks" (in_network_order(self, params)) or false
 end

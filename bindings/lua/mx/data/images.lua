@@ -49,16 +49,16 @@ end
 ---Whether a data set is one of these, and no subclass has changed what its samples are.
 ---@param dataset any
 ---@return boolean
-function ImageDataset.is_plain(dataset) return dataset.get == ImageDataset.get end
+function ImageDataset._is_plain(dataset) return dataset.get == ImageDataset.get end
 
 ---@param fn any
 function ImageDataset:transform_first(fn)
-  if not (Transform:has_instance(fn) and self:is_plain()) then return Dataset.transform_first(self, fn) end
+  if not (Transform:has_instance(fn) and self:_is_plain()) then return Dataset.transform_first(self, fn) end
   return self:_with { _chain = Chain(arguments.join(self._chain.steps, fn._steps)) }
 end
 
 function ImageDataset:_subset(indices)
-  if not self:is_plain() then return Dataset._subset(self, indices) end
+  if not self:_is_plain() then return Dataset._subset(self, indices) end
   return self:_with { _rows = self._rows and nd.take(self._rows, indices) or indices }
 end
 

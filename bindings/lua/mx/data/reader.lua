@@ -126,7 +126,7 @@ local function open(dataset, batchify_fn, workers, on_bad_image)
     table.insert(fns, 1, inner.fn)
     inner = inner.source
   end
-  if ImageDataset.is_plain(inner) then return of_images(inner, fns, batchify_fn, workers, on_bad_image) end
+  if ImageDataset._is_plain(inner) then return of_images(inner, fns, batchify_fn, workers, on_bad_image) end
   return by_samples(dataset, batchify_fn or stack)
 end
 

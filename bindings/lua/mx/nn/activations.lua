@@ -35,7 +35,7 @@ local PReLU = Block:extend "PReLU"
 
 function PReLU:init(...)
   self:_configure({
-    { "alpha_initializer", init._kind, init.Constant(0.25) },
+    { "alpha_initializer", arguments.initializer, init.Constant(0.25) },
     { "in_channels", arguments.count, 1 },
   }, ...)
   self.alpha = Parameter { shape = { self.in_channels }, init = self.alpha_initializer }

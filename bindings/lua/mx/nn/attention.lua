@@ -3,7 +3,6 @@ local Dense = require("mx.nn.basic").Dense
 local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
-local init = require "mx.init"
 local nd = require "mx.nd"
 local options = require "mx.options"
 local trace = require "mx.trace"
@@ -20,8 +19,8 @@ local SIGNATURE = {
   { "causal", arguments.boolean, false },
   { "use_bias", arguments.boolean, true },
   { "dtype", arguments.string, "float32" },
-  { "weight_initializer", init._kind, false },
-  { "bias_initializer", init._kind, "zeros" },
+  { "weight_initializer", arguments.initializer, false },
+  { "bias_initializer", arguments.initializer, "zeros" },
   { "in_units", arguments.size, 0 },
 }
 

@@ -4,7 +4,6 @@ local Parameter = require "mx.nn.parameter"
 local activations = require "mx.nn.activations"
 local arguments = require "mx.arguments"
 local errors = require "mx.errors"
-local init = require "mx.init"
 local nd = require "mx.nd"
 
 ---activation(x * weight^T + bias), over all axes but the first, or with `flatten = false` over the last.
@@ -18,8 +17,8 @@ local DENSE = {
   { "use_bias", arguments.boolean, true },
   { "flatten", arguments.boolean, true },
   { "dtype", arguments.string, "float32" },
-  { "weight_initializer", init._kind, false },
-  { "bias_initializer", init._kind, "zeros" },
+  { "weight_initializer", arguments.initializer, false },
+  { "bias_initializer", arguments.initializer, "zeros" },
   { "in_units", arguments.size, 0 },
 }
 
@@ -45,7 +44,7 @@ local EMBEDDING = {
   { "input_dim", arguments.count },
   { "output_dim", arguments.count },
   { "dtype", arguments.string, "float32" },
-  { "weight_initializer", init._kind, false },
+  { "weight_initializer", arguments.initializer, false },
   { "sparse_grad", arguments.boolean, false },
 }
 

@@ -3,7 +3,6 @@ local Affine = require "mx.nn.affine"
 local activations = require "mx.nn.activations"
 local arguments = require "mx.arguments"
 local errors = require "mx.errors"
-local init = require "mx.init"
 local nd = require "mx.nd"
 local window = require "mx.nn.window"
 
@@ -21,8 +20,8 @@ local function signature(rank, is_transposed)
       window.layout(rank),
       activations.OPTION,
       { "use_bias", arguments.boolean, true },
-      { "weight_initializer", init._kind, false },
-      { "bias_initializer", init._kind, "zeros" },
+      { "weight_initializer", arguments.initializer, false },
+      { "bias_initializer", arguments.initializer, "zeros" },
       { "in_channels", arguments.size, 0 },
     }
   )

@@ -5,14 +5,13 @@ local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
-local init = require "mx.init"
 local nd = require "mx.nd"
 
 local EPSILON = { "epsilon", arguments.amount, 1e-5 }
 local CENTER = { "center", arguments.boolean, true }
 local SCALE = { "scale", arguments.boolean, true }
-local BETA = { "beta_initializer", init._kind, "zeros" }
-local GAMMA = { "gamma_initializer", init._kind, "ones" }
+local BETA = { "beta_initializer", arguments.initializer, "zeros" }
+local GAMMA = { "gamma_initializer", arguments.initializer, "ones" }
 local IN_CHANNELS = { "in_channels", arguments.size, 0 }
 
 local function axis_option(default) return { "axis", arguments.integer, default } end
@@ -58,8 +57,8 @@ function BatchNorm:init(...)
     { "use_global_stats", arguments.boolean, false },
     BETA,
     GAMMA,
-    { "running_mean_initializer", init._kind, "zeros" },
-    { "running_variance_initializer", init._kind, "ones" },
+    { "running_mean_initializer", arguments.initializer, "zeros" },
+    { "running_variance_initializer", arguments.initializer, "ones" },
     IN_CHANNELS,
   }, ...)
   self:_build(self.in_channels)

@@ -41,14 +41,14 @@ local SIGNATURE = {
   { "dtype", arguments.string, "float32" },
   { "lr_mult", arguments.number, 1 },
   { "wd_mult", arguments.number, 1 },
-  { "init", init._kind, false },
+  { "init", arguments.initializer, false },
   { "allow_deferred_init", arguments.boolean, true },
   { "differentiable", arguments.boolean, true },
   { "grad_stype", arguments.one_of("default", "row_sparse", "csr"), "default" },
 }
 
 local INITIALIZE = {
-  { "init", init._kind, "uniform" },
+  { "init", arguments.initializer, "uniform" },
   { "ctx", arguments.any, false },
   { "force_reinit", arguments.boolean, false },
 }

@@ -5,7 +5,6 @@ local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
-local init = require "mx.init"
 local nd = require "mx.nd"
 
 ---@class nn.Recurrent: nn.Block
@@ -23,10 +22,10 @@ local STACKING = {
 }
 local INPUT_SIZE = { { "input_size", arguments.size, 0 } }
 local INITIALIZERS = {
-  { "i2h_weight_initializer", init._kind, false },
-  { "h2h_weight_initializer", init._kind, false },
-  { "i2h_bias_initializer", init._kind, "zeros" },
-  { "h2h_bias_initializer", init._kind, "zeros" },
+  { "i2h_weight_initializer", arguments.initializer, false },
+  { "h2h_weight_initializer", arguments.initializer, false },
+  { "i2h_bias_initializer", arguments.initializer, "zeros" },
+  { "h2h_bias_initializer", arguments.initializer, "zeros" },
 }
 local DTYPE = { { "dtype", arguments.string, "float32" } }
 
@@ -66,7 +65,7 @@ end
 ---@param ... any batch_size, func (by default `nd.zeros`), ctx, dtype
 ---@return mx.NDArray[]
 function Recurrent:begin_state(...)
-  local o, weight, states = arguments.read("begin_state", Cell.BEGIN_STATE, ...), self.l0_h2h_weight, {}
+  local o, weight, states = arguments.read("begin_state", Cell._BEGIN_STATE, ...), self.l0_h2h_weight, {}
   local placement = { ctx = o.ctx or weight:_context() or nil, dtype = o.dtype or weight.dtype }
   for i, width in ipairs { self:_width(), self._mode == "lstm" and self.hidden_size or nil } do
     local shape = { self.num_layers * #self:_directions(), o.batch_size, width }
@@ -95,10 +94,10 @@ function Recurrent:forward(x, states)
   if shape and #shape ~= 3 then
     errors.raise("expected an input of 3 axes (%s), got %s", self.layout, errors.shape(shape))
   end
-  if states ~= nil then states = Cell.check_states(states, self._mode == "lstm" and 2 or 1) end
+  if states ~= nil then states = Cell._check_states(states, self._mode == "lstm" and 2 or 1) end
   local function in_layout(array) return self.layout == "NTC" and nd.swapaxes(array, 0, 1) or array end
   x = in_layout(x)
-  local inputs = { x, self:_flat_parameters(shape and shape[3]), table.unpack(states or Cell.zero_states(self, x, 1)) }
+  local inputs = { x, self:_flat_parameters(shape and shape[3]), table.unpack(states or Cell._zero_states(self, x, 1)) }
   local attributes = {
     mode = self._mode,
     state_size = self.hidden_size,
@@ -131,7 +130,7 @@ end
 ---@overload fun(hidden_size: integer, ...): nn.LSTM
 local LSTM = Recurrent:extend "LSTM"
 
-local PROJECTION = { { "projection_size", arguments.count, false }, { "h2r_weight_initializer", init._kind, false } }
+local PROJECTION = { { "projection_size", arguments.count, false }, { "h2r_weight_initializer", arguments.initializer, false } }
 
 function LSTM:init(...)
   self:_configure(arguments.join(SIZES, STACKING, INPUT_SIZE, INITIALIZERS, PROJECTION, DTYPE), ...)

@@ -5,7 +5,6 @@ local activations = require "mx.nn.activations"
 local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
-local init = require "mx.init"
 local nd = require "mx.nd"
 local window = require "mx.nn.window"
 
@@ -70,10 +69,10 @@ local DEFORMABLE = {
   { "use_bias", arguments.boolean, true },
   { "in_channels", arguments.size, 0 },
   activations.OPTION,
-  { "weight_initializer", init._kind, false },
-  { "bias_initializer", init._kind, "zeros" },
-  { "offset_weight_initializer", init._kind, "zeros" },
-  { "offset_bias_initializer", init._kind, "zeros" },
+  { "weight_initializer", arguments.initializer, false },
+  { "bias_initializer", arguments.initializer, "zeros" },
+  { "offset_weight_initializer", arguments.initializer, "zeros" },
+  { "offset_bias_initializer", arguments.initializer, "zeros" },
   { "offset_use_bias", arguments.boolean, true },
 }
 

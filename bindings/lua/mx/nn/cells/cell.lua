@@ -26,7 +26,7 @@ function Cell:_memory()
   return self._kept
 end
 
-Cell.BEGIN_STATE = {
+Cell._BEGIN_STATE = {
   { "batch_size", arguments.size },
   { "func", arguments.callable, false },
   { "ctx", arguments.any, false },
@@ -37,7 +37,7 @@ Cell.BEGIN_STATE = {
 ---@param ... any batch_size, func (by default `nd.zeros`), ctx, dtype
 ---@return mx.NDArray[]
 function Cell:begin_state(...)
-  local o, states = arguments.read("begin_state", Cell.BEGIN_STATE, ...), {}
+  local o, states = arguments.read("begin_state", Cell._BEGIN_STATE, ...), {}
   local weight
   for _, parameter in pairs(self:collect_params()) do weight = weight or parameter end
   local placement = { ctx = o.ctx or weight and weight:_context() or nil, dtype = o.dtype or weight and weight.dtype }
@@ -50,7 +50,7 @@ end
 ---@param x mx.NDArray
 ---@param axis integer The batch's, in `x` and in the states.
 ---@return mx.NDArray[]
-function Cell.zero_states(block, x, axis)
+function Cell._zero_states(block, x, axis)
   local is_symbol = core.symbols.is_symbol(x)
   if not (is_symbol or trace.is_exporting()) then return block:begin_state(x.shape[axis + 1], nil, x.ctx, x.dtype) end
   local states = is_symbol and block:begin_state(1, function(shape, placement)
@@ -63,7 +63,7 @@ end
 ---@param states any
 ---@param count integer
 ---@return mx.NDArray[]
-function Cell.check_states(states, count)
+function Cell._check_states(states, count)
   if core.is_array(states) or core.symbols.is_symbol(states) then states = { states } end
   if type(states) == "table" and #states == count then return states end
   return errors.raise("expected a list of %d state(s), as begin_state gives, got %s", count, errors.show(states))
@@ -94,7 +94,7 @@ end
 ---@param length integer
 ---@param axis integer
 ---@return mx.NDArray[]
-function Cell.split_steps(sequence, length, axis)
+function Cell._split_steps(sequence, length, axis)
   local pieces, steps = nd.split(sequence, { num_outputs = length, axis = axis, squeeze_axis = true }), {}
   for t = 1, length do steps[t] = length == 1 and pieces or pieces[t] end
   return steps
@@ -119,17 +119,17 @@ function Cell:unroll(...)
   local found = type(steps) == "table" and #steps or core.symbols.is_symbol(steps) and o.length
       or self:_shape_of(steps)[axis + 1]
   if found ~= o.length then errors.raise("unroll: expected %d steps (%s), got %s", o.length, o.layout, found) end
-  if type(steps) ~= "table" then steps = Cell.split_steps(steps, o.length, axis) end
+  if type(steps) ~= "table" then steps = Cell._split_steps(steps, o.length, axis) end
 
   local _ <close> = core.symbols.is_symbol(steps[1]) and self:_compose()
   local _ <close> = setmetatable({}, { __close = function() self:reset() end })
   self:reset()
-  local states = Cell.check_states(o.begin_state or Cell.zero_states(self, steps[1], 0), #self:state_info())
+  local states = Cell._check_states(o.begin_state or Cell._zero_states(self, steps[1], 0), #self:state_info())
   local outputs, last = self:_scan(steps, states, valid_length)
   if not (o.merge_outputs or valid_length) then return outputs, last end
   local merged = nd.stack(outputs, { axis = axis })
   if valid_length then merged = nd.SequenceMask(merged, valid_length, { use_sequence_length = true, axis = axis }) end
-  return o.merge_outputs and merged or Cell.split_steps(merged, o.length, axis), last
+  return o.merge_outputs and merged or Cell._split_steps(merged, o.length, axis), last
 end
 
 return Cell

@@ -21,7 +21,7 @@ end
 ---Calls `step(cell, its_states)` for each cell in turn, and joins the states that it returns.
 local function share_states(cells, states, step)
   local joined = {}
-  states = Cell.check_states(states, #joined_info(cells))
+  states = Cell._check_states(states, #joined_info(cells))
   for _, cell in ipairs(cells) do
     append(joined, step(cell, table.move(states, #joined + 1, #joined + #cell:state_info(), 1, {})))
   end
@@ -73,7 +73,7 @@ local function reversed(steps, valid_length)
   local list = {}
   if valid_length then
     local sequence = nd.SequenceReverse(nd.stack(steps), valid_length, { use_sequence_length = true })
-    return Cell.split_steps(sequence, #steps, 0)
+    return Cell._split_steps(sequence, #steps, 0)
   end
   for t = 1, #steps do list[t] = steps[#steps + 1 - t] end
   return list
@@ -140,7 +140,7 @@ function Zoneout:forward(x, states)
     return mask and nd.where(mask, new, old or nd.zeros_like(new)) or new
   end
   local memory, output, new = self:_memory(), self.base_cell(x, states)
-  for k, old in ipairs(Cell.check_states(states, #new)) do new[k] = zone(new[k], old, self.zoneout_states) end
+  for k, old in ipairs(Cell._check_states(states, #new)) do new[k] = zone(new[k], old, self.zoneout_states) end
   memory.output = zone(output, memory.output, self.zoneout_outputs)
   return memory.output, new
 end
@@ -159,7 +159,7 @@ function Variational:_drop(option, x)
 end
 
 function Variational:forward(x, states)
-  states = append({}, Cell.check_states(states, #self:state_info()))
+  states = append({}, Cell._check_states(states, #self:state_info()))
   states[1] = states[1] and self:_drop("drop_states", states[1])
   local output, new = self.base_cell(self:_drop("drop_inputs", x), states)
   return self:_drop("drop_outputs", output), new

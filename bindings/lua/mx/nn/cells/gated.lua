@@ -5,7 +5,6 @@ local activations = require "mx.nn.activations"
 local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
-local init = require "mx.init"
 local nd = require "mx.nd"
 local window = require "mx.nn.window"
 
@@ -67,7 +66,7 @@ end
 ---@return mx.NDArray output
 ---@return mx.NDArray[] states
 function Gated:forward(x, states)
-  states = Cell.check_states(states, self._formula.states)
+  states = Cell._check_states(states, self._formula.states)
   local weight = self.i2h_weight
   if weight.deferred and not core.symbols.is_symbol(x) then
     local shape = self:_shape_of(x)
@@ -84,8 +83,8 @@ local HOW = arguments.either(activations.OPTION[2], arguments.either(arguments.o
 local ACTIVATION = { { "activation", HOW, "tanh" } }
 local HIDDEN_SIZE = { { "hidden_size", arguments.count } }
 local INPUT_SIZE = { { "input_size", arguments.size, 0 } }
-local WEIGHTS = { { "i2h_weight_initializer", init._kind, false }, { "h2h_weight_initializer", init._kind, false } }
-local BIASES = { { "i2h_bias_initializer", init._kind, "zeros" }, { "h2h_bias_initializer", init._kind, "zeros" } }
+local WEIGHTS = { { "i2h_weight_initializer", arguments.initializer, false }, { "h2h_weight_initializer", arguments.initializer, false } }
+local BIASES = { { "i2h_bias_initializer", arguments.initializer, "zeros" }, { "h2h_bias_initializer", arguments.initializer, "zeros" } }
 
 ---@class nn.DenseCell: nn.GatedCell
 local Dense = Gated:extend("DenseCell", { _operator = nd.FullyConnected })
@@ -145,7 +144,7 @@ local cells = {
   LSTMCell = dense("LSTMCell", FORMULAS.LSTM, WEIGHTS, BIASES, INPUT_SIZE, ACTIVATION,
     { { "recurrent_activation", HOW, "sigmoid" } }),
   LSTMPCell = dense("LSTMPCell", FORMULAS.LSTM, { { "projection_size", arguments.count } }, WEIGHTS,
-    { { "h2r_weight_initializer", init._kind, false } }, BIASES, INPUT_SIZE),
+    { { "h2r_weight_initializer", arguments.initializer, false } }, BIASES, INPUT_SIZE),
 }
 
 for kind, formula in pairs(FORMULAS) do
