@@ -58,6 +58,7 @@ local nn = {
   GroupNorm = normalization.GroupNorm,
   InstanceNorm = normalization.InstanceNorm,
   LayerNorm = normalization.LayerNorm,
+  SyncBatchNorm = normalization.SyncBatchNorm,
 
   GRU = recurrent.GRU,
   LSTM = recurrent.LSTM,

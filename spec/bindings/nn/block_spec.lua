@@ -25,6 +25,30 @@ local function ready_model()
 end
 
 describe("nn.Block", function()
+  it("collects by any of several patterns, and initializes what it has collected", function()
+    local net = nn.Sequential { nn.Dense(2, { in_units = 1 }), nn.LayerNorm { in_channels = 2 } }
+    assert.same({ "0.bias", "1.gamma", "1.beta" }, names_of(net:collect_params ".*beta|.*gamma|.*bias"))
+    net:collect_params "weight":initialize(mx.init.Constant(3))
+    assert.close({ { 3 }, { 3 } }, net[1].weight:data())
+    assert.fails_with(function() net[1].bias:data() end, "no values")
+  end)
+
+  it("calls its hooks until they are detached", function()
+    local net, seen = nn.Sequential { function(x) return x * 2 end, function(x) return x + 1 end }, {}
+    local before = net[2]:register_forward_pre_hook(function(_, inputs) table.insert(seen, inputs[1]:item()) end)
+    do
+      local _ <close> = net[2]:register_forward_hook(function(block, _, output)
+        assert.equal(net[2], block)
+        table.insert(seen, output:item())
+      end)
+      assert.close({ 7 }, net(nd.array { 3 }))
+    end
+    net(nd.array { 5 })
+    before:detach()
+    net(nd.array { 8 })
+    assert.same({ 6, 7, 10 }, seen)
+  end)
+
   it("names its parameters by path, in the order of assignment", function()
     local expected = { "stem.0.weight", "stem.0.bias", "stem.1.weight", "gain", "heads.0.weight", "heads.0.bias" }
     assert.same(expected, names_of(Model():collect_params()))

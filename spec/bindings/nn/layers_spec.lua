@@ -17,6 +17,15 @@ describe("an index one past either end", function()
 end)
 
 describe("layers", function()
+  it("have a SyncBatchNorm for one device", function()
+    local x = nd.array { { 1 }, { 3 } }
+    local function train(layer) return autograd.record(function() return layer(x) end) end
+    assert.close({ { -1 }, { 1 } }, train(nn.SyncBatchNorm(1):initialize()), 1e-4)
+    assert.fails_with(function() train(nn.SyncBatchNorm { num_devices = 2 }:initialize()) end, "one device")
+    local on_two = nn.SyncBatchNorm():initialize { ctx = { mx.cpu(0), mx.cpu(1) } }
+    assert.fails_with(function() train(on_two) end, "one device")
+  end)
+
   it("drop elements only in training", function()
     local layer, x = nn.Dropout(0.25), nd.ones { 100, 100 }
     mx.random.seed(1)

@@ -6,6 +6,7 @@ local arguments = require "mx.arguments"
 local call = require "mx.nn.call"
 local core = require "mx.core"
 local errors = require "mx.errors"
+local hooks = require "mx.nn.hooks"
 local options = require "mx.options"
 local parameters = require "mx.nn.parameters"
 local replicas = require "mx.nn.replicas"
@@ -50,13 +51,13 @@ end
 
 local function each_member(block, visit) walk(block, visit, "", 1, {}) end
 
-local is_symbol, note_inputs, note_failure, finish = core.symbols.is_symbol, call.note_inputs, call.note_failure,
-    call.finish
+local is_symbol = core.symbols.is_symbol
+local note_inputs, note_failure, finish = call.note_inputs, call.note_failure, call.finish
 
 ---Until the result is closed, this block's parameters give variables, under their dotted names, as their data.
 function Block:_compose() return Parameter._as_variables(self:collect_params()) end
 
-function Block:__call(...)
+local function run(self, ...)
   if is_symbol((...)) then
     local _ <close> = self:_compose()
     return finish(self, xpcall(self.forward, note_failure, self, ...))
@@ -67,6 +68,22 @@ function Block:__call(...)
   if compiled then return finish(self, xpcall(compiled, note_failure, ...)) end
   return finish(self, xpcall(self.forward, note_failure, self, ...))
 end
+
+function Block:__call(...)
+  if rawget(self, "_hooks") then return hooks.around(run, self, ...) end
+  return run(self, ...)
+end
+
+---Has `hook(block, inputs)` called before each call of the block.
+---@param hook fun(block: nn.Block, inputs: any[])
+---@return nn.HookHandle handle Whose `detach()` ends that.
+function Block:register_forward_pre_hook(hook) return hooks.add("register_forward_pre_hook", self, "before", hook) end
+
+---Has `hook(block, inputs, output)` called after each call; several outputs come as a list. Inside a compiled function
+---or a hybridized parent, hooks run only while that is traced.
+---@param hook fun(block: nn.Block, inputs: any[], output: any)
+---@return nn.HookHandle handle Whose `detach()` ends that.
+function Block:register_forward_hook(hook) return hooks.add("register_forward_hook", self, "after", hook) end
 
 local HYBRIDIZE = {
   { "active", arguments.boolean, true },
@@ -127,13 +144,20 @@ function Block:_shape_of(x)
   return shape or errors.raise("expected an array, got %s", errors.show(x))
 end
 
+local function matches(name, patterns)
+  for pattern in patterns:gmatch "[^|]*" do
+    if name:find(pattern) then return true end
+  end
+  return false
+end
+
 ---The parameters of this block and all under it, by dotted name: "features.0.weight". A shared one has several names.
----@param pattern? string Keeps the names in which this Lua pattern is found.
+---@param pattern? string Keeps the names in which this Lua pattern is found, or one of several with "|" between.
 ---@return nn.Parameters
 function Block:collect_params(pattern)
   local by_name, order = {}, {}
   each_member(self, function(name, member)
-    if Parameter:has_instance(member) and name:find(pattern or "") then
+    if Parameter:has_instance(member) and (not pattern or matches(name, pattern)) then
       by_name[name], order[#order + 1] = member, name
     end
   end)
@@ -144,10 +168,7 @@ end
 ---@param ... any init (by default uniform within 0.07), ctx, force_reinit
 ---@return nn.Block self
 function Block:initialize(...)
-  local how, done = Parameter._read_initialize(...), {}
-  for name, parameter in pairs(self:collect_params()) do
-    if not done[parameter] then parameter.name, done[parameter] = name, parameter:initialize(how) end
-  end
+  self:collect_params():initialize(...)
   return self
 end
 
@@ -186,7 +207,7 @@ end
 ---@param ctx any
 ---@return nn.Block self
 function Block:reset_ctx(ctx)
-  for _, parameter in pairs(self:collect_params()) do parameter:reset_ctx(ctx) end
+  self:collect_params():reset_ctx(ctx)
   return self
 end
 

@@ -47,20 +47,21 @@ end
 ---@overload fun(options?: table): nn.BatchNorm
 local BatchNorm = Normalization:extend "BatchNorm"
 
+local BATCH = {
+  { "momentum", arguments.fraction, 0.9 },
+  EPSILON,
+  CENTER,
+  SCALE,
+  { "use_global_stats", arguments.boolean, false },
+  BETA,
+  GAMMA,
+  { "running_mean_initializer", arguments.initializer, "zeros" },
+  { "running_variance_initializer", arguments.initializer, "ones" },
+}
+BatchNorm._signature = arguments.join({ axis_option(1) }, BATCH, { IN_CHANNELS })
+
 function BatchNorm:init(...)
-  self:_configure({
-    axis_option(1),
-    { "momentum", arguments.fraction, 0.9 },
-    EPSILON,
-    CENTER,
-    SCALE,
-    { "use_global_stats", arguments.boolean, false },
-    BETA,
-    GAMMA,
-    { "running_mean_initializer", arguments.initializer, "zeros" },
-    { "running_variance_initializer", arguments.initializer, "ones" },
-    IN_CHANNELS,
-  }, ...)
+  self:_configure(self._signature, ...)
   self:_build(self.in_channels)
   local shape = self.gamma.shape
   self.running_mean = Parameter { shape = shape, init = self.running_mean_initializer, differentiable = false }
@@ -86,6 +87,21 @@ end
 local BatchNormReLU = BatchNorm:extend "BatchNormReLU"
 
 function BatchNormReLU:forward(x) return nd.Activation(BatchNorm.forward(self, x), "relu") end
+
+---Gluon's layer, on one device, where it is BatchNorm. Statistics are never shared, so several devices are an error.
+---@class nn.SyncBatchNorm: nn.BatchNorm
+---@overload fun(options?: table): nn.SyncBatchNorm
+local SyncBatchNorm = BatchNorm:extend("SyncBatchNorm", {
+  axis = 1,
+  _signature = arguments.join({ IN_CHANNELS, { "num_devices", arguments.count, 1 } }, BATCH),
+})
+
+function SyncBatchNorm:forward(x)
+  if self.num_devices > 1 or self.gamma._copies then
+    errors.raise "expected one device, as statistics cannot be shared between several; use BatchNorm"
+  end
+  return BatchNorm.forward(self, x)
+end
 
 ---Standardises along one axis, by default the last.
 ---@class nn.LayerNorm: nn.Normalization
@@ -139,4 +155,5 @@ return {
   GroupNorm = GroupNorm,
   InstanceNorm = InstanceNorm,
   LayerNorm = LayerNorm,
+  SyncBatchNorm = SyncBatchNorm,
 }

@@ -1,4 +1,5 @@
 -- A table of parameters by name, which `pairs` walks in the order of the network, and its file.
+local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.arguments"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
@@ -56,6 +57,23 @@ end
 function methods:setattr(field, value)
   arguments.read("setattr", { { "field", arguments.one_of("grad_req", "lr_mult", "wd_mult") } }, field)
   for _, parameter in pairs(self) do parameter[field] = value end
+end
+
+---As a block's method of that name.
+---@param ... any init, ctx, force_reinit
+function methods:initialize(...)
+  local how, is_done = Parameter._read_initialize(...), {}
+  for name, parameter in pairs(self) do
+    if not is_done[parameter] then
+      parameter.name, is_done[parameter] = name, true
+      parameter:initialize(how)
+    end
+  end
+end
+
+---@param ctx mx.Context|mx.Context[]
+function methods:reset_ctx(ctx)
+  for _, parameter in pairs(self) do parameter:reset_ctx(ctx) end
 end
 
 function methods:zero_grad()
