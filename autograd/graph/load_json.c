@@ -15,16 +15,20 @@ enum {
     HAS_NEGATIVE_ARG_AXIS = 905,
 };
 
+/* A node can claim many outputs in a few bytes. A file may have this many more outputs than bytes. */
+enum { SPARE_OUTPUTS = 1 << 18 };
+
 typedef struct loader {
     mx_graph *graph;
     const mx_custom_source *source;
-    int depth; /* Of subgraphs. */
+    int depth;             /* Of subgraphs. */
+    int64_t *outputs_left; /* For the whole file. */
     const json_t *nodes;
     json_int_t version;
     bool is_np_shape; /* If not, a 0 in a shape means unknown. */
     struct file_node {
         const mx_op *op; /* Retained. */
-        int number; /* In the graph, which may have gained variables. */
+        int number;      /* In the graph, which may have gained variables. */
         bool is_first_missing;
     } * file_nodes;
     mx_entry *inputs;
@@ -280,8 +284,11 @@ static mx_status create_control(const loader *l, const json_t *node, int num_in,
     mx_graph *graphs[MX_MAX_SUBGRAPHS] = {0};
     mx_status status = list_attributes(node, pairs);
     for (int i = 0; i < count && status == MX_OK; i++) {
-        loader inner = {
-            .source = l->source, .depth = l->depth + 1, .version = l->version, .is_np_shape = l->is_np_shape};
+        loader inner = {.source = l->source,
+                        .depth = l->depth + 1,
+                        .outputs_left = l->outputs_left,
+                        .version = l->version,
+                        .is_np_shape = l->is_np_shape};
         status = read_graph(&inner, json_array_get(subgraphs, (size_t)i), &graphs[i]);
     }
     if (status == MX_OK) status = mx_control_create(*op, pairs, (const mx_graph *const *)graphs, count, num_in, op);
@@ -302,6 +309,8 @@ static mx_status read_node(loader *l, const json_t *node, int n) {
     if (!d.def.op && num_in) return mx_fail(MX_ERR_FORMAT, "a variable takes no inputs, got %d", num_in);
     MX_TRY(read_attrs(l, node, num_in, &d));
     if (d.def.op) MX_TRY(upgrade_inputs(l, &d.def, &num_in));
+    if (d.def.op && (*l->outputs_left -= mx_op_num_outputs(d.def.op, &d.attrs)) < 0)
+        return mx_fail(MX_ERR_FORMAT, "the nodes claim more outputs than a file of this length could use");
     mx_def *def;
     MX_TRY(mx_def_create(&d.def, &def));
     l->file_nodes[n].number = l->graph->num_nodes;
@@ -379,6 +388,7 @@ static mx_status parse(mx_reader *reader, void *context) {
     mx_free(text);
     MX_TRY(status);
     loader l = {.source = r->source,
+                .outputs_left = &(int64_t){(int64_t)size + SPARE_OUTPUTS},
                 .version = graph_attr(root, "mxnet_version", UNSTAMPED_VERSION),
                 .is_np_shape = graph_attr(root, "is_np_shape", 0) != 0};
     status = read_graph(&l, root, &r->graph);

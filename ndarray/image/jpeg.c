@@ -1,4 +1,5 @@
 /* JPEG, through libjpeg. Its errors jump back to the function here that called it, and no further. */
+#include <limits.h>
 #include <setjmp.h>
 #include <stdio.h>
 #include <string.h>
@@ -69,10 +70,18 @@ static J_COLOR_SPACE output_space(J_COLOR_SPACE stored, mx_colors wanted) {
     return is_grey ? JCS_GRAYSCALE : JCS_RGB;
 }
 
+/* Huffman coding spends at least a bit on each block of pixels. Arithmetic coding has no such floor. */
+static void check_length(j_decompress_ptr codec) {
+    require((j_common_ptr)codec, mx_image_check_size(codec->image_width, codec->image_height));
+    const size_t blocks = (size_t)codec->image_width * codec->image_height / DCTSIZE2;
+    if (!codec->arith_code && blocks / CHAR_BIT > codec->src->bytes_in_buffer) WARNMS(codec, JWRN_JPEG_EOF);
+}
+
 static void read_image(j_decompress_ptr codec, mx_decoding how, mx_image *image) {
     static const char exif_name[] = "Exif\0";
     if (how.is_oriented) jpeg_save_markers(codec, EXIF_MARKER, UINT16_MAX);
     jpeg_read_header(codec, TRUE);
+    check_length(codec);
     codec->out_color_space = output_space(codec->jpeg_color_space, how.colors);
     jpeg_calc_output_dimensions(codec);
     /* Ours comes first, so that a limit on memory also holds back libjpeg's buffers, which are in proportion. */

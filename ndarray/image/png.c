@@ -4,6 +4,7 @@
 
 #include "ndarray/core/watch.h"
 #include "ndarray/image/codec.h"
+#include "ndarray/io/reader.h"
 
 typedef struct input {
     const uint8_t *next;
@@ -32,9 +33,14 @@ static void *allocate(png_structp png, png_alloc_size_t bytes) {
 
 static void release(png_structp png, void *memory) { mx_free(memory); }
 
+static void expect_bytes(png_structp png, size_t count) {
+    const input *in = png_get_io_ptr(png);
+    if (count > in->left) require(png, mx_fail(MX_ERR_FORMAT, "the PNG data is cut short"));
+}
+
 static void take_bytes(png_structp png, png_bytep to, size_t count) {
     input *in = png_get_io_ptr(png);
-    if (count > in->left) require(png, mx_fail(MX_ERR_FORMAT, "the PNG data is cut short"));
+    expect_bytes(png, count);
     memcpy(to, in->next, count);
     in->next += count;
     in->left -= count;
@@ -48,6 +54,7 @@ static void read_image(png_structp png, png_infop info, mx_decoding how, mx_imag
     png_read_info(png, info);
     const png_uint_32 width = png_get_image_width(png, info), height = png_get_image_height(png, info);
     require(png, mx_image_check_size(width, height));
+    expect_bytes(png, png_get_rowbytes(png, info) * height / MX_DEFLATE_BEST_RATIO);
 
     png_set_expand(png);
     png_set_strip_16(png);

@@ -17,7 +17,7 @@ static const uint64_t list_magic = 0x112;
 /* An array's first word. In version 0 that is the rank instead. */
 static const uint32_t v1_magic = 0xF993FAC8, v2_magic = 0xF993FAC9, v3_magic = 0xF993FACA;
 
-/* MXNet leaves out the indptr of a matrix of zeros, so the size of the file does not bound this one. */
+/* MXNet leaves out the indptr of a matrix of zeros, so the size of a file does not bound the rows of those. */
 enum { MOST_UNLISTED_ROWS = 1 << 24 };
 
 typedef struct file_header {
@@ -129,16 +129,22 @@ static mx_status tidy_csr(const mx_sparse *parts) {
     return MX_OK;
 }
 
-static mx_status assemble(mx_layout stype, const mx_shape *shape, mx_sparse parts, mx_ndarray **out) {
-    const bool is_unlisted = parts.starts && !mx_ndarray_size(parts.starts) && !mx_ndarray_size(parts.indices);
-    if (is_unlisted && shape->dims[0] <= MOST_UNLISTED_ROWS) parts.starts = NULL;
+static mx_status assemble(mx_layout stype, const mx_shape *shape, mx_sparse parts, int64_t *unlisted_rows,
+                          mx_ndarray **out) {
+    if (parts.starts && !mx_ndarray_size(parts.starts) && !mx_ndarray_size(parts.indices)) {
+        *unlisted_rows += shape->dims[0];
+        if (*unlisted_rows <= MOST_UNLISTED_ROWS)
+            return mx_array_new_as(shape, parts.values->dtype, MX_HOST, stype, out);
+        return mx_fail(MX_ERR_FORMAT, "csr matrices without an indptr have at most %d rows in all, got %" PRId64,
+                       MOST_UNLISTED_ROWS, *unlisted_rows);
+    }
     if (parts.starts) MX_TRY(tidy_csr(&parts));
     const mx_status status = mx_sparse_from_parts(stype, shape, &parts, MX_HOST, out);
     return status == MX_OK || status == MX_ERR_MEMORY ? status : MX_ERR_FORMAT;
 }
 
 /* Leaves *out alone for an absent array. */
-static mx_status read_array(mx_reader *reader, mx_ndarray **out) {
+static mx_status read_array(mx_reader *reader, int64_t *unlisted_rows, mx_ndarray **out) {
     uint32_t first_word;
     int32_t stype_code = 0;
     mx_layout stype;
@@ -156,7 +162,7 @@ static mx_status read_array(mx_reader *reader, mx_ndarray **out) {
     if (mx_stype_check(stype, &shape, MX_HOST) != MX_OK) return MX_ERR_FORMAT;
     mx_sparse parts = {0};
     mx_status status = read_parts(reader, stype, &shape, header.dtype, &parts);
-    if (status == MX_OK) status = assemble(stype, &shape, parts, out);
+    if (status == MX_OK) status = assemble(stype, &shape, parts, unlisted_rows, out);
     mx_sparse_release(&parts);
     return status;
 }
@@ -185,9 +191,10 @@ mx_status mx_params_read(mx_reader *reader, void *result) {
     MX_TRY(mx_reader_expect(reader, header.count, sizeof v2_magic));
 
     mx_array_list *list = result;
+    int64_t unlisted_rows = 0;
     for (uint64_t i = 0; i < header.count; i++) {
         MX_TRY(mx_array_list_append(list, NULL, NULL));
-        MX_TRY(blame(read_array(reader, &list->entries[i].array), "array", i, header.count));
+        MX_TRY(blame(read_array(reader, &unlisted_rows, &list->entries[i].array), "array", i, header.count));
     }
 
     uint64_t names;

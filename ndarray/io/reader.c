@@ -9,9 +9,13 @@
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/cpu.h"
 #include "ndarray/core/error.h"
+#include "ndarray/core/watch.h"
 #include "ndarray/io/system.h"
 
 enum { GZIP_BUFFER_BYTES = 128 * 1024 };
+
+/* Text does not say how long it will be, so a bomb is known only by how far it has already grown. */
+enum { FREELY_UNPACKED_BYTES = 256 << 20, MOST_TEXT_RATIO = 100 };
 
 static mx_status gzip_status(gzFile file) {
     int code;
@@ -69,10 +73,19 @@ mx_status mx_reader_read(mx_reader *reader, void *to, size_t bytes) {
                    reader->position);
 }
 
+static mx_status check_growth(const mx_reader *reader) {
+    if (!reader->compressed || reader->position <= FREELY_UNPACKED_BYTES ||
+        reader->position / MOST_TEXT_RATIO <= (uint64_t)gzoffset(reader->compressed))
+        return mx_check_interrupt();
+    return mx_fail(MX_ERR_FORMAT, "it unpacks to over %d MiB and over %d times its size; if it should, unpack it first",
+                   FREELY_UNPACKED_BYTES >> 20, MOST_TEXT_RATIO);
+}
+
 mx_status mx_read_rest(mx_reader *reader, void *result) {
     mx_bytes *bytes = result;
     const size_t step = reader->compressed ? GZIP_BUFFER_BYTES : (size_t)(reader->limit - reader->position) + 1;
     for (size_t capacity = 0, got = step; got == step; bytes->size += got) {
+        MX_TRY(check_growth(reader));
         if (!mx_reserve(&bytes->data, &capacity, bytes->size + step, 1)) return MX_ERR_MEMORY;
         MX_TRY(read_some(reader, bytes->data + bytes->size, step, &got));
     }

@@ -1,6 +1,10 @@
 /* What Lua cannot reach: failing allocations inside the codecs, the edits and the queue. */
 #include "check.h"
 
+#include <endian.h>
+#include <zlib.h>
+
+#include "ndarray/core/account.h"
 #include "ndarray/image/queue.h"
 #include "ndarray/io/records.h"
 
@@ -69,4 +73,30 @@ TEST(loads_records_when_allocations_fail_on_any_thread) {
     CHECK_OK(mx_write_file("a.rec", write_record, &file));
     mx_free(file.data);
     for (int workers = 0; workers <= 3; workers += 3) check_allocation_failures(load_records, &workers);
+}
+
+static mx_status decode_in_a_megabyte(const mx_buffer *file) {
+    mx_account *account = mx_account_open(), *outer = mx_account_swap(account);
+    account->limit = 1 << 20;
+    const mx_status status = mx_image_decode(file->data, file->size, (mx_decoding){0}, &(mx_image){0});
+    mx_account_close(mx_account_swap(outer));
+    return status;
+}
+
+TEST(makes_no_room_for_more_pixels_than_a_file_can_hold) {
+    enum { PNG_CHUNK = 12, PNG_SIZES = 16, PNG_CHECKSUM = 29, JPEG_SIZES = 5 };
+    mx_buffer png = {0}, jpeg = {0};
+    CHECK_OK(encode(false, &png));
+    const uint32_t sides[] = {htobe32(1 << 14), htobe32(1 << 14)};
+    memcpy(png.data + PNG_SIZES, sides, sizeof sides);
+    const uint32_t checksum = htobe32((uint32_t)crc32(0, png.data + PNG_CHUNK, PNG_CHECKSUM - PNG_CHUNK));
+    memcpy(png.data + PNG_CHECKSUM, &checksum, sizeof checksum);
+    CHECK_FAILS(decode_in_a_megabyte(&png), MX_ERR_FORMAT, "cut short");
+
+    CHECK_OK(encode(true, &jpeg));
+    uint8_t *frame = memmem(jpeg.data, jpeg.size, "\xff\xc0", 2);
+    memcpy(frame + JPEG_SIZES, (uint16_t[]){htobe16(1 << 14), htobe16(1 << 14)}, 2 * sizeof(uint16_t));
+    CHECK_FAILS(decode_in_a_megabyte(&jpeg), MX_ERR_FORMAT, "cut short");
+    mx_free(png.data);
+    mx_free(jpeg.data);
 }

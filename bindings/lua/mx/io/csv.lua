@@ -108,6 +108,8 @@ return function(path, given)
       if not given.columns then table.insert(job.sources, column) end
     end
   end
+  -- Each cell takes a byte, so with this many a row is short. That is reported without making room for the rest.
+  if rows * (job.required or 0) > #job.text + 1 then rows = 0 end
   job.rows, job.dtype, job.missing = rows, given.dtype, tostring(given.missing or "")
   if math.type(given.missing) == "float" then job.missing = ("%.17g"):format(given.missing):gsub(",", ".") end
   job.decimal = given.decimal or decimal or job.separator == ";" and "," or "."
