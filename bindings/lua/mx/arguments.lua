@@ -1,4 +1,5 @@
 -- Reads the arguments of a constructor the way that operators take theirs: in order, and then a table of named ones.
+local core = require "mx.core"
 local errors = require "mx.errors"
 
 local arguments = {}
@@ -24,6 +25,7 @@ arguments.any = kind("a value", function() return true end)
 arguments.boolean = kind("true or false", function(x) return type(x) == "boolean" end)
 arguments.string = kind("a string", function(x) return type(x) == "string" end)
 arguments.number = kind("a number", is_number)
+arguments.figure = kind("a number or NaN", function(x) return type(x) == "number" end)
 arguments.amount = kind("a number of 0 or more", function(x) return is_number(x) and x >= 0 end)
 arguments.positive = kind("a number above 0", function(x) return is_number(x) and x > 0 end)
 arguments.fraction = kind("a number from 0 to 1", function(x) return is_number(x) and x >= 0 and x <= 1 end)
@@ -51,11 +53,52 @@ end
 function arguments.list_of(item, length)
   return kind(("a list%s, each %s"):format(length and " of " .. length or "", item.name), function(list)
     if type(list) ~= "table" or length and #list ~= length then return false end
-    for _, x in ipairs(list) do
-      if not item.accepts(x) then return false end
+    for i = 1, #list do
+      if not item.accepts(list[i]) then return false end
     end
     return true
   end)
+end
+
+---@param item mx.Kind
+---@return mx.Kind
+function arguments.by_name(item)
+  return kind("a table by name, each " .. item.name, function(map)
+    if type(map) ~= "table" then return false end
+    for name, x in pairs(map) do
+      if type(name) ~= "string" or not item.accepts(x) then return false end
+    end
+    return true
+  end)
+end
+
+arguments.arrays = arguments.by_name(kind("an array", core.is_array))
+
+---A table with these fields, and perhaps others.
+---@param fields table<string, mx.Kind>
+---@return mx.Kind
+function arguments.table_of(fields)
+  return kind("a table with " .. table.concat(options.sorted_keys(fields), ", "), function(x)
+    if type(x) ~= "table" then return false end
+    for name, field in pairs(fields) do
+      if not field.accepts(x[name]) then return false end
+    end
+    return true
+  end)
+end
+
+---@param some mx.Kind
+---@return mx.Kind
+function arguments.optional(some)
+  return kind(some.name .. " or nil", function(x) return x == nil or some.accepts(x) end)
+end
+
+---@param owner string Starts the message.
+---@param expected mx.Kind
+---@param value any
+function arguments.check(owner, expected, value)
+  if expected.accepts(value) then return end
+  errors.raise("%s: expected %s, got %s", owner, expected.name, errors.show(value))
 end
 
 ---@param a mx.Kind

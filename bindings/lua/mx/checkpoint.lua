@@ -2,6 +2,7 @@
 -- the random state, and a tree for each entry. Nothing in the file is code.
 local Block = require "mx.nn.block"
 local Trainer = require "mx.trainer"
+local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local json = require "mx.json"
@@ -60,12 +61,16 @@ local function encode(value, place, arrays, depth)
   return node
 end
 
----The JSON reader limits the depth.
+---The JSON reader limits the depth. Each array is used up, so that a short file cannot make many copies of one.
 local function decode(node, arrays)
   if type(node) ~= "table" then return node end
   if node.number then return assert(NOT_FINITE[node.number]) end
-  if node.array then return assert(arrays[node.array]) end
-  if node.text then return text_of_array(arrays[node.text]) end
+  local name = node.array or node.text
+  if name then
+    local array = assert(arrays[name])
+    arrays[name] = nil
+    return node.array and array or text_of_array(array)
+  end
   local value = {}
   for key, item in pairs(node.fields or {}) do value[key] = decode(item, arrays) end
   for key, item in pairs(node.items or {}) do value[math.tointeger(tonumber(key))] = decode(item, arrays) end
@@ -78,6 +83,7 @@ local KINDS = {}
 KINDS.network = {
   pack = function(net) return parameters.arrays(net:collect_params()) end,
   prepare = function(net, arrays, expect)
+    expect(arguments.arrays.accepts(arrays), "is damaged")
     local by_name = net:collect_params()
     local problem = parameters.find_problem(by_name, arrays)
     expect(not problem, "%s", problem)
@@ -90,7 +96,7 @@ KINDS.trainer = {
     return { learning_rate = trainer.optimizer.learning_rate, states = states.pack(trainer) }
   end,
   prepare = function(trainer, saved, expect)
-    expect(type(saved.learning_rate) == "number" and type(saved.states) == "table", "is damaged")
+    expect(type(saved.learning_rate) == "number" and arguments.arrays.accepts(saved.states), "is damaged")
     local restore = states.unpack(trainer, saved.states, expect)
     return function()
       restore()
@@ -143,6 +149,7 @@ local function read(path, expect)
   expect(manifest.version == VERSION, "has version %s, but only %d can be read", manifest.version, VERSION)
   local is_whole = pcall(function()
     assert(math.type(manifest.random[1]) == "integer" and math.type(manifest.random[2]) == "integer")
+    assert(arguments.by_name(arguments.table_of { kind = arguments.string }).accepts(manifest.entries))
     for _, entry in pairs(manifest.entries) do entry.value = decode(entry.value, arrays) end
   end)
   expect(is_whole, "is damaged")

@@ -39,6 +39,7 @@ end
 
 ---@param state table<string, number>
 function EvalMetric:load_state(state)
+  arguments.check("load_state", arguments.by_name(arguments.figure), state)
   for name in pairs(self:state()) do self[name] = state[name] or self[name] end
 end
 
@@ -299,6 +300,7 @@ function Composite:allreduce(kv)
 end
 
 function Composite:load_state(states)
+  arguments.check("load_state", arguments.list_of(arguments.any), states)
   for i, each in ipairs(self.metrics) do each:load_state(states[i] or {}) end
 end
 

@@ -9,6 +9,7 @@ local errors = require "mx.errors"
 local metric = require "mx.metric"
 local parameters = require "mx.nn.parameters"
 local report = require "mx.fit.report"
+local saved_progress = require "mx.fit.progress"
 
 local SECONDS_BETWEEN_SAVES, POINTS_ON_CURVE = 300, 400
 
@@ -26,15 +27,7 @@ function Run:init(settings, given)
   self.loss, self.metrics = metric.Loss(), metric.CompositeEvalMetric()
   if settings.metrics then self.metrics:add(settings.metrics) end
   self:choose_figures()
-  ---@type table<string, any>
-  self.progress = {
-    step = 0,
-    seconds = 0, -- Of this epoch, up to the last save.
-    history = {},
-    curve = { steps = {}, losses = {}, sum = 0, count = 0 },
-    row = nil, -- This epoch's training figures, while it waits for validation.
-    best = nil, -- The epoch, its value, and perhaps its weights.
-  }
+  self.progress = saved_progress.new()
 end
 
 -- Names the figures of an epoch, and finds the one that says which epoch is best.
@@ -83,6 +76,9 @@ function Run:resume()
   local path = self.settings.checkpoint
   local data = checkpoint.load(path, self:objects())
   if not (data.fit and data.loss and data.metrics) then errors.raise("fit: '%s' was not saved by mx.fit", path) end
+  if not saved_progress.fits(data.fit, self.figures, self.settings.net) then
+    errors.raise("fit: '%s' is damaged, or stopped within an epoch of other metrics", path)
+  end
   self.progress = data.fit
   self.loss:load_state(data.loss)
   self.metrics:load_state(data.metrics)

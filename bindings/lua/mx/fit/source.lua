@@ -1,5 +1,6 @@
 -- The batches of mx.fit, whatever they come from, with a position that a checkpoint can hold.
 local Object = require "mx.class"
+local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 
@@ -43,7 +44,9 @@ end
 local function replay(self)
   local seed, number = core.random_position(table.unpack(self._began_at))
   start_loader(self)
-  for _ = 1, self.done do self._next() end
+  for _ = 1, self.done do
+    if self._next() == nil then break end
+  end
   core.random_position(seed, number)
 end
 
@@ -88,8 +91,14 @@ function Source:state()
   return { length = self.length, done = self.done, began_at = self._began_at, loader = loader }
 end
 
+local POSITION = arguments.list_of(arguments.integer, 2)
+local STATE = arguments.table_of { length = arguments.size, done = arguments.size }
+
 ---@param state table
 function Source:load_state(state)
+  if not STATE.accepts(state) or state.done > 0 and not POSITION.accepts(state.began_at) then
+    errors.raise("fit: the checkpoint's position in the data is damaged")
+  end
   if self._keeps_state and state.loader then self._data:load_state(state.loader) end
   if state.done > 0 and (self._keeps_state ~= (state.loader ~= nil) or not self._is_loader
         and state.length ~= (self._fixed_length or #self._data)) then
