@@ -3,6 +3,7 @@ project(mxlua VERSION 0.1.0 DESCRIPTION "A deep-learning runtime embedded in Lua
 
 option(MXLUA_ONEDNN "Use oneDNN for float32 products and convolution" ON)
 option(MXLUA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+option(MXLUA_FUZZ "Build the fuzzer, which needs Clang and MXLUA_SANITIZE" OFF)
 option(MXLUA_C_TESTS "Build the C tests" ON)
 option(MXLUA_WERROR "Treat warnings as errors" OFF)
 

@@ -27,6 +27,10 @@ if(MXLUA_SANITIZE)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
+if(MXLUA_FUZZ)
+  add_compile_options(-fsanitize=fuzzer-no-link)
+endif()
+
 # A host may unload us while OpenMP's workers still spin in our code.
 string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,-z,nodelete")
 string(APPEND CMAKE_MODULE_LINKER_FLAGS " -Wl,-z,nodelete")

@@ -23,6 +23,15 @@ file(GLOB shim CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/vm/predict/*.c)
 target_sources(vm_predict_test PRIVATE ${shim})
 target_compile_definitions(vm_predict_test PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
+# Without MXLUA_FUZZ it is there for the linter alone.
+add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.c)
+target_link_libraries(fuzzer PRIVATE ${runtime} mx_bindings PkgConfig::LUA)
+if(MXLUA_FUZZ)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+  # Optimising the kernels, or tracing their comparisons, would take far longer than it saves on small inputs.
+  target_compile_options(mx_ops PRIVATE -O0 -fno-sanitize-coverage=trace-cmp)
+endif()
+
 if(TARGET mx_cuda)
   add_subdirectory(ndarray/cuda)
   add_subdirectory(ndarray/emulator)

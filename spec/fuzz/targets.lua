@@ -1,0 +1,138 @@
+-- What is fuzzed. A target takes bytes and a folder for its files, and raises an error only when it has found a fault.
+local mx = require "mx"
+local training = require "spec.fuzz.training"
+
+local nd, sym = mx.nd, mx.sym
+
+local targets = {}
+
+local MOST_ELEMENTS_RUN = 1 << 14
+
+local function write(path, bytes)
+  assert(io.open(path, "wb")):write(bytes):close()
+  return path
+end
+
+-- A refusal points at the library's caller. An error that points into the library is an accident.
+local function unless_refused(succeeded, ...)
+  if succeeded then return ... end
+  if (...):find "^mx/" then error(..., 0) end
+  return nil, ...
+end
+
+local function attempt(fn, ...) return unless_refused(pcall(fn, ...)) end
+
+-- No input is long enough to need all the memory, so a reader that runs out has believed a size without checking it.
+local function read(reader, ...)
+  local result, problem = attempt(reader, ...)
+  assert(result or not (problem and problem:find "out of memory"), problem)
+  return result
+end
+
+-- Touches every element, and for a sparse array every place that its indices name.
+local function use(array)
+  if not array or array.size > MOST_ELEMENTS_RUN then return end
+  local dense <close> = array:tostype "default"
+  local _ <close> = dense:astype "float64"
+end
+
+local function load_arrays(bytes, folder)
+  local loaded = read(nd.load, write(folder .. "/arrays", bytes))
+  for _, array in pairs(type(loaded) == "table" and loaded or { loaded }) do use(array) end
+end
+
+targets.params, targets.npy = load_arrays, load_arrays
+
+function targets.safetensors(bytes, folder)
+  load_arrays(bytes, folder)
+  local header = bytes:match("^%b{} *", 9) -- A change to its length would hide all other changes.
+  if header then load_arrays(("<I8"):pack(#header) .. bytes:sub(9), folder) end
+end
+
+function targets.idx(bytes, folder) use(read(mx.io.read_idx, write(folder .. "/idx", bytes))) end
+
+function targets.libsvm(bytes, folder)
+  local path = write(folder .. "/libsvm", bytes)
+  use(read(mx.io.read_libsvm, path))
+  use(read(mx.io.read_libsvm, path, { data_shape = 20, dtype = "int32", label_libsvm = path }))
+end
+
+local CSV_OPTIONS = {
+  {}, { categories = { 1 } }, { columns = { "b", 1 }, header = true }, { dtype = "int8", missing = 0, skip_rows = 1 },
+  { decimal = ",", dtype = "float64" }, { separator = " ", header = false, dtype = "int64" },
+}
+
+function targets.csv(bytes, folder)
+  use(read(mx.io.read_csv, write(folder .. "/csv", bytes), CSV_OPTIONS[#bytes % #CSV_OPTIONS + 1]))
+end
+
+-- The index, a zero byte, and the records.
+function targets.recordio(bytes, folder)
+  local index, records = bytes:match "^([^\0]*)\0?(.*)"
+  local index_path, path = write(folder .. "/records.idx", index), write(folder .. "/records.rec", records)
+  local in_order <close> = mx.recordio.MXRecordIO(path, "r")
+  for record in function() return read(in_order.read, in_order) end do read(mx.recordio.unpack, record) end
+  local by_key <close> = read(mx.recordio.MXIndexedRecordIO, index_path, path, "r", #index % 2 == 0 and "int" or "str")
+  for _, key in ipairs(by_key and by_key.keys or {}) do read(by_key.read_idx, by_key, key) end
+  if index == "" then os.remove(index_path) end
+  local images = read(mx.data.ImageRecordDataset, path)
+  for i = 1, math.min(images and #images or 0, 4) do attempt(images.get, images, i) end
+end
+
+local function is_small(symbol)
+  local arguments, outputs, states = attempt(symbol.infer_shape, symbol:get_internals(), {})
+  for _, shapes in ipairs(arguments and { arguments, outputs, states } or {}) do
+    for _, shape in ipairs(shapes) do
+      local size = 1.0
+      for _, length in ipairs(shape) do size = size * math.max(length, 1) end
+      if size > MOST_ELEMENTS_RUN then return false end
+    end
+  end
+  return arguments ~= nil
+end
+
+local function bind_and_run(symbol, grad_req)
+  local executor <close> = attempt(symbol.simple_bind, symbol, mx.cpu(), {}, { grad_req = grad_req })
+  if not executor then return end
+  for _, array in pairs(executor.arg_dict) do attempt(nd.ones_like, array, { out = array }) end
+  local outputs = attempt(executor.forward, executor, { is_train = grad_req == "write" })
+  if not outputs or grad_req == "null" then return end
+  attempt(executor.backward, executor, outputs)
+end
+
+function targets.symbol(bytes)
+  local symbol = read(sym.load_json, bytes)
+  if not symbol then return end
+  attempt(symbol.tojson, symbol)
+  attempt(symbol.attr_dict, symbol)
+  if not is_small(symbol) or bytes:find 'max_iterations": *"[^"][^"]' then return end
+  bind_and_run(symbol, "null")
+  bind_and_run(symbol, "write")
+end
+
+-- An operator's name, and then a line for each input, "DTYPE SHAPE", and for each attribute, "KEY=VALUE".
+function targets.attributes(bytes)
+  local nodes, node = {}, { op = bytes:match "^[%w_]*", name = "node", attrs = {}, inputs = mx.json.list() }
+  for dtype, shape in bytes:gmatch "\n(%d+) ([ -~]*)" do
+    local attrs = { __dtype__ = dtype, __shape__ = shape }
+    table.insert(node.inputs, { #nodes, 0, 0 })
+    table.insert(nodes, { op = "null", name = "x" .. #nodes, attrs = attrs, inputs = mx.json.list() })
+  end
+  for key, value in bytes:gmatch "\n([%w_]+)=([\1-\9\11-\127]*)" do node.attrs[key] = value end
+  table.insert(nodes, node)
+  targets.symbol(mx.json.encode { nodes = nodes, heads = { { #nodes - 1, 0, 0 } }, arg_nodes = mx.json.list(),
+    attrs = { mxnet_version = { "int", 10901 } } })
+end
+
+-- The manifest, a zero byte, and a file of the other arrays.
+function targets.checkpoint(bytes, folder)
+  local manifest, rest = bytes:match "^([^\0]*)\0?(.*)"
+  local path = write(folder .. "/checkpoint", rest)
+  local arrays = attempt(nd.load, path)
+  if type(arrays) ~= "table" or arrays[1] ~= nil then return end
+  arrays.manifest = nd.array({ manifest:byte(1, -1) }, { dtype = "uint8" })
+  nd.save(path, arrays)
+  attempt(training, path, 2)
+end
+
+return targets
