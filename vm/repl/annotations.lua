@@ -1,7 +1,7 @@
 -- Reads LuaLS annotations from source text.
 local host = require "vm.repl.host"
-local options = require "mx.options"
 local sources = require "vm.repl.sources"
+local tables = require "mx.tables"
 
 local annotations = {}
 
@@ -102,7 +102,7 @@ end
 local function index_library()
   if classes then return end
   classes, definitions = {}, {}
-  for _, chunk_name in ipairs(options.sorted_keys(host.sources)) do
+  for _, chunk_name in ipairs(tables.sorted_keys(host.sources)) do
     if chunk_name:find "^@mx/" then index_file(chunk_name) end
   end
 end

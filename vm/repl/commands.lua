@@ -2,9 +2,9 @@
 local core = require "mx.core"
 local errors = require "mx.errors"
 local host = require "vm.repl.host"
-local options = require "mx.options"
 local pretty = require "vm.repl.pretty"
 local sources = require "vm.repl.sources"
+local tables = require "mx.tables"
 local terminal = require "mx.terminal"
 
 local ROUNDS, ROUND_SECONDS = 5, 0.1
@@ -69,7 +69,7 @@ end
 
 function commands.who(session)
   local variables, rows = session.scope:variables(), { { "name", "bytes", "value" } }
-  for _, name in ipairs(options.sorted_keys(variables)) do
+  for _, name in ipairs(tables.sorted_keys(variables)) do
     local value = variables[name]
     local is_stock = not session.scope.cells[name] and (rawequal(package.loaded[name], value) or name == "arg"
       or name:find "^_%u" or type(value) == "function" and debug.getinfo(value, "S").what == "C")
@@ -128,9 +128,9 @@ local function run(session, text)
     local marks = text:match "^%?+" or text:match "%?+$"
     return require "vm.repl.help".ask(session.scope, text:match "^[?%s]*(.-)[?%s]*$", #marks > 1)
   elseif not commands[name] then
-    refuse("there is no command %%%s%s", name, errors.hint(name, options.sorted_keys(commands)))
+    refuse("there is no command %%%s%s", name, errors.hint(name, tables.sorted_keys(commands)))
   end
   return commands[name](session, argument)
 end
 
-return { run = run, names = options.sorted_keys(commands) }
+return { run = run, names = tables.sorted_keys(commands) }

@@ -2,11 +2,12 @@
 local Object = require "mx.class"
 local annotations = require "vm.repl.annotations"
 local core = require "mx.core"
+local errors = require "mx.errors"
 local inspect = require "vm.repl.inspect"
-local options = require "mx.options"
 local pretty = require "vm.repl.pretty"
 local sources = require "vm.repl.sources"
 local syntax = require "vm.repl.syntax"
+local tables = require "mx.tables"
 local terminal = require "mx.terminal"
 
 local paint = terminal.paint
@@ -136,7 +137,7 @@ end
 ---A few members get a line each, and many only their names.
 local function member_section(title, value, is_wanted, most_described)
   local members, names, rows = inspect.members(value), {}, {}
-  for _, name in ipairs(options.sorted_keys(members)) do
+  for _, name in ipairs(tables.sorted_keys(members)) do
     if not name:find "^_" and is_wanted(members[name], name) then names[#names + 1] = name end
   end
   if #names > (most_described or MOST_MEMBERS_DESCRIBED) then
@@ -205,7 +206,7 @@ local function answer(scope, query, wants_source)
   local value = inspect.resolve(scope, tokens, #tokens)
   if value == nil then value = core.operators[query] end
   local matches, rows = value == nil and search(query) or {}, {}
-  for _, path in ipairs(options.sorted_keys(matches)) do
+  for _, path in ipairs(tables.sorted_keys(matches)) do
     if value == nil and path:match "[%w_]+$" == query then value = matches[path] end
     rows[#rows + 1] = #rows < MOST_MATCHES and { path, (first_sentence(matches[path])) } or nil
   end
@@ -214,7 +215,7 @@ local function answer(scope, query, wants_source)
   local names = {}
   for _, path in pairs(inspect.library()) do names[#names + 1] = path:match "[%w_]+$" end
   table.sort(names, function(a, b) return a > b end) -- Lower case wins a tie.
-  return ("Nothing is named '%s'%s"):format(query, options.hint(query:match "[^.:]*$", names))
+  return ("Nothing is named '%s'%s"):format(query, errors.suggestion(query:match "[^.:]*$", names))
 end
 
 ---@param scope repl.Scope

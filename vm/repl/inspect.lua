@@ -4,9 +4,9 @@ local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local mx = require "mx"
-local options = require "mx.options"
 local sources = require "vm.repl.sources"
 local statistics = require "mx.statistics"
+local tables = require "mx.tables"
 
 local inspect = {}
 
@@ -86,7 +86,7 @@ local function name_library()
   local named, queue = { [mx] = "mx" }, { mx }
   local function visit(holder, prefix)
     local members = inspect.members(holder)
-    for _, key in ipairs(options.sorted_keys(members)) do
+    for _, key in ipairs(tables.sorted_keys(members)) do
       local member = rawget(holder, key)
       if (type(member) == "function" or type(member) == "table") and not named[member] and not key:find "^_" then
         local own_name = inspect.is_class(member) and rawequal(rawget(holder, member.__name), member) and member.__name
@@ -208,7 +208,7 @@ local function annotated_options(doc)
     end
   end
   local ordered = {}
-  for i, name in ipairs(options.sorted_keys(list)) do ordered[i] = list[name] end
+  for i, name in ipairs(tables.sorted_keys(list)) do ordered[i] = list[name] end
   return ordered
 end
 

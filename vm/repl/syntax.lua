@@ -1,4 +1,6 @@
 -- As much of Lua's grammar as it takes to find where statements end. Judging them is left to `load`.
+local set = require("mx.tables").set
+
 local syntax = {}
 
 ---@class repl.Token
@@ -7,14 +9,6 @@ local syntax = {}
 ---@field first integer
 ---@field last integer
 ---@field is_open? boolean A string or comment that the text ends in.
-
----@param words string
----@return table<string, true>
-local function set(words)
-  local members = {}
-  for word in words:gmatch "%S+" do members[word] = true end
-  return members
-end
 
 syntax.KEYWORDS = set [[and break do else elseif end false for function goto if in local nil not or repeat return then
   true until while]]

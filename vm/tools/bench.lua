@@ -2,7 +2,7 @@
 local Model = require "vm.tools.support.model"
 local errors = require "mx.errors"
 local mx = require "mx"
-local options = require "mx.options"
+local tables = require "mx.tables"
 local terminal = require "mx.terminal"
 
 local flags = mx.flags.parse([[
@@ -31,7 +31,7 @@ else
 end
 
 local executor = model:bind(shapes, flags.gpu and mx.gpu(0) or mx.cpu())
-local names = options.sorted_keys(shapes)
+local names = tables.sorted_keys(shapes)
 for _, name in ipairs(names) do mx.nd.random.uniform { shape = shapes[name] }:copyto(executor.arg_dict[name]) end
 
 ---@return number[] seconds Of each run, in order of size.

@@ -3,7 +3,7 @@ local Model = require "vm.tools.support.model"
 local checkpoint = require "vm.tools.support.checkpoint"
 local errors = require "mx.errors"
 local mx = require "mx"
-local options = require "mx.options"
+local tables = require "mx.tables"
 local words = require "vm.tools.support.words"
 
 local flags = mx.flags.parse([[
@@ -51,11 +51,11 @@ end
 local function convert_arrays()
   words.check_array_format(target, ".onnx, ")
   local loaded, metadata = load()
-  local arrays = type(loaded) == "table" and loaded or { loaded }
+  local arrays = tables.as_list(loaded)
   if flags.array ~= "" then
-    local names = arrays[1] == nil and options.sorted_keys(arrays) or {}
+    local names = arrays[1] == nil and tables.sorted_keys(arrays) or {}
     local key = math.tointeger(not names[1] and tonumber(flags.array)) or flags.array
-    local array = arrays[key] or errors.raise("'%s' has no array '%s'%s", source, key, options.hint(key, names))
+    local array = arrays[key] or errors.raise("'%s' has no array '%s'%s", source, key, errors.suggestion(key, names))
     arrays = { [names[1] and key or 1] = array }
   end
   for key, array in pairs(flags.dtype ~= "" and arrays or {}) do

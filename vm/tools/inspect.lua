@@ -5,7 +5,7 @@ local describe_arrays = require "vm.tools.support.statistics"
 local errors = require "mx.errors"
 local layers = require "mx.viz.layers"
 local mx = require "mx"
-local options = require "mx.options"
+local tables = require "mx.tables"
 local terminal = require "mx.terminal"
 local words = require "vm.tools.support.words"
 
@@ -48,7 +48,7 @@ local function inspect_arrays(path)
   print_rows(rows, "lllrrrl")
   local warning = flawed > 0 and terminal.paint("red", ("; %d with NaN or infinity"):format(flawed)) or ""
   print(("\n%d array%s, %s elements%s"):format(#rows - 1, #rows == 2 and "" or "s", grouped(report.elements), warning))
-  for _, key in ipairs(options.sorted_keys(metadata or {})) do print(printable(key .. ": " .. metadata[key])) end
+  for _, key in ipairs(tables.sorted_keys(metadata or {})) do print(printable(key .. ": " .. metadata[key])) end
 end
 
 ---What the text of a graph says, which is all that is known of one with operators that we lack.
@@ -72,16 +72,15 @@ local function read_graph(path)
     for i, head in ipairs(graph.heads) do found.outputs[i] = { name = printable(graph.nodes[head[1] + 1].name) } end
     local stamp = ((graph.attrs or {}).mxnet_version or {})[2]
     found.version = stamp and ("%d.%d.%d"):format(stamp // 10000, stamp // 100 % 100, stamp % 100)
-    found.unsupported = json.list(options.sorted_keys(lacking))
+    found.unsupported = json.list(tables.sorted_keys(lacking))
     return found
   end)
   return is_graph and report or nil
 end
 
 local function check_weights(report, model)
-  local is_used, unused = {}, json.list()
-  for _, name in ipairs(model.saved:list_inputs()) do is_used[name] = true end
-  for _, name in ipairs(options.sorted_keys(model.arrays)) do
+  local is_used, unused = tables.set(model.saved:list_inputs()), json.list()
+  for _, name in ipairs(tables.sorted_keys(model.arrays)) do
     unused[#unused + 1] = not is_used[name] and printable(name) or nil
   end
   report.missing, report.unused, report.not_finite = json.list(), unused, json.list()

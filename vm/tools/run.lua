@@ -3,6 +3,7 @@ local Model = require "vm.tools.support.model"
 local errors = require "mx.errors"
 local mx = require "mx"
 local samples = require "vm.tools.support.samples"
+local tables = require "mx.tables"
 local terminal = require "mx.terminal"
 local words = require "vm.tools.support.words"
 
@@ -45,8 +46,8 @@ if flags.labels ~= "" then
   for line in (text .. "\n"):gmatch "(.-)\r?\n" do labels[#labels + 1] = printable(line) end
 end
 
-local slot, named, paths, is_input, unnamed = { model = model, shapes = {} }, {}, {}, {}, {}
-for _, name in ipairs(model.inputs) do is_input[name] = true end
+local slot, is_input = { model = model, shapes = {} }, tables.set(model.inputs)
+local named, unnamed, paths = {}, {}, {}
 for i = 2, #flags do
   local name, path = flags[i]:match "^([^=]*)=(.*)"
   if is_input[name] then

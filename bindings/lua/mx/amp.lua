@@ -1,31 +1,27 @@
 -- mx.amp: mixed precision. Parameters stay float32; products and convolutions get 16-bit copies of their inputs.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local nd = require "mx.nd"
 local options = require "mx.options"
+local tables = require "mx.tables"
 local trace = require "mx.trace"
 
 local amp = {}
 
-local function set_of(names)
-  local set = {}
-  for name in names:gmatch "%S+" do set[name] = true end
-  return set
-end
-
-local NARROW = set_of [[
+local NARROW = tables.set [[
   Convolution Convolution_v1 Deconvolution FullyConnected dot batch_dot _linalg_gemm2 _contrib_attention
   _contrib_self_attention
 ]]
 
 -- Their range or their sums need float32.
-local WIDE = set_of [[
+local WIDE = tables.set [[
   exp expm1 log log2 log10 log1p square reciprocal rsqrt _power broadcast_power _power_scalar _rpower_scalar
   sum mean prod nansum nanprod norm moments cumsum softmax softmin log_softmax SoftmaxActivation
   LayerNorm InstanceNorm GroupNorm L2Normalization RNN erfinv gamma gammaln
 ]]
 
 -- They take one dtype, so a mixture is widened.
-local JOINS = set_of "Concat stack add_n where LeakyReLU _slice_assign"
+local JOINS = tables.set "Concat stack add_n where LeakyReLU _slice_assign"
 
 local FAMILY_RULES = { loss = "wide", linalg = "wide", elementwise = "joins", broadcast = "joins" }
 
@@ -58,7 +54,7 @@ function amp.init(target_dtype)
   end
   local narrow = target_dtype or "bfloat16"
   if narrow ~= "bfloat16" and narrow ~= "float16" and narrow ~= "float32" then
-    core.raise(("amp.init: expected bfloat16, float16 or float32, got %s"):format(tostring(narrow)))
+    errors.raise("amp.init: expected bfloat16, float16 or float32, got %s", tostring(narrow))
   end
   trace.variant(narrow)
   core.set_input_filter(narrow ~= "float32" and function(name, ...)
@@ -125,7 +121,7 @@ end
 ---@param trainer mx.Trainer
 ---@return mx.NDArray
 function amp.scale_loss(loss, trainer)
-  local scaler = rawget(trainer.optimizer, "_scaler") or core.raise "scale_loss: call amp.init_trainer(trainer) first"
+  local scaler = rawget(trainer.optimizer, "_scaler") or errors.raise "scale_loss: call amp.init_trainer(trainer) first"
   return loss * scaler:state_on(loss.ctx).scale:astype "float32"
 end
 

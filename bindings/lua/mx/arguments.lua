@@ -1,6 +1,7 @@
 -- Reads the arguments of a constructor the way that operators take theirs: in order, and then a table of named ones.
 local core = require "mx.core"
 local errors = require "mx.errors"
+local tables = require "mx.tables"
 
 local arguments = {}
 
@@ -42,8 +43,7 @@ end)
 ---@param ... string
 ---@return mx.Kind
 function arguments.one_of(...)
-  local set = {}
-  for _, word in ipairs { ... } do set[word] = true end
+  local set = tables.set { ... }
   return kind(("'%s'"):format(table.concat({ ... }, "' or '")), function(x) return set[x] end)
 end
 
@@ -78,7 +78,7 @@ arguments.arrays = arguments.by_name(kind("an array", core.is_array))
 ---@param fields table<string, mx.Kind>
 ---@return mx.Kind
 function arguments.table_of(fields)
-  return kind("a table with " .. table.concat(options.sorted_keys(fields), ", "), function(x)
+  return kind("a table with " .. table.concat(tables.sorted_keys(fields), ", "), function(x)
     if type(x) ~= "table" then return false end
     for name, field in pairs(fields) do
       if not field.accepts(x[name]) then return false end
@@ -106,15 +106,6 @@ end
 ---@return mx.Kind
 function arguments.either(a, b)
   return kind(a.name .. " or " .. b.name, function(x) return a.accepts(x) or b.accepts(x) end)
-end
-
----Several signatures, one after the other.
----@param ... mx.Argument[]
----@return mx.Argument[]
-function arguments.join(...)
-  local joined = {}
-  for _, part in ipairs { ... } do table.move(part, 1, #part, #joined + 1, joined) end
-  return joined
 end
 
 ---@param owner string Starts each message.

@@ -1,6 +1,9 @@
 -- mx.autograd: recording, and differentiating what was recorded.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local options = require "mx.options"
+
+local as_list = require("mx.tables").as_list
 
 local autograd = { Function = require "mx.autograd.function" }
 
@@ -21,7 +24,7 @@ end
 ---@return any ... The results of `fn`, or without it a scope.
 local function within(who, recording, training, fn, ...)
   if fn ~= nil and type(fn) ~= "function" then
-    core.raise(("%s: expected a function, got %s"):format(who, type(fn)))
+    errors.raise("%s: expected a function, got %s", who, type(fn))
   end
   local scope = setmetatable({}, Scope)
   local was_recording, was_training = core.swap_mode(recording, training)
@@ -92,12 +95,6 @@ function autograd.set_training(training)
   return (select(2, core.swap_mode(nil, training or false)))
 end
 
----@param value any
----@return any[]
-local function as_list(value)
-  return type(value) == "table" and value or { value }
-end
-
 ---Makes arrays variables whose gradients go to the given arrays.
 ---@param variables mx.NDArray|mx.NDArray[]
 ---@param gradients mx.NDArray|mx.NDArray[]
@@ -106,7 +103,7 @@ function autograd.mark_variables(variables, gradients, reqs)
   variables, gradients = as_list(variables), as_list(gradients)
   if #gradients ~= #variables or type(reqs) == "table" and #reqs ~= #variables then
     local counts = "mark_variables: expected a gradient and a request for each of %d variables, got %d and %d"
-    core.raise(counts:format(#variables, #gradients, type(reqs) == "table" and #reqs or #variables))
+    errors.raise(counts, #variables, #gradients, type(reqs) == "table" and #reqs or #variables)
   end
   for i, variable in ipairs(variables) do
     core.mark(variable, gradients[i], type(reqs) == "table" and reqs[i] or reqs)
@@ -134,7 +131,7 @@ local function differentiate(who, heads, variables, head_grads, settings)
   settings = options.check(who, settings, BACKWARD_OPTIONS)
   heads, head_grads = as_list(heads), as_list(head_grads or settings.head_grads)
   if #heads == 0 or #head_grads > 0 and #head_grads ~= #heads then
-    core.raise(("%s: expected heads, and a head gradient for each, got %d and %d"):format(who, #heads, #head_grads))
+    errors.raise("%s: expected heads, and a head gradient for each, got %d and %d", who, #heads, #head_grads)
   end
   local retain = settings.retain_graph or settings.retain_graph == nil and settings.create_graph
   return core.backward(heads, head_grads, variables, retain, settings.create_graph, settings.train_mode)
@@ -157,7 +154,7 @@ end
 function autograd.grad(heads, variables, head_grads, settings)
   variables = as_list(variables)
   if #variables == 0 then
-    core.raise "grad: expected at least one variable"
+    errors.raise "grad: expected at least one variable"
   end
   return differentiate("grad", heads, variables, head_grads, settings)
 end

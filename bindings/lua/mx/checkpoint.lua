@@ -7,9 +7,9 @@ local core = require "mx.core"
 local errors = require "mx.errors"
 local json = require "mx.json"
 local nd = require "mx.nd"
-local options = require "mx.options"
 local parameters = require "mx.nn.parameters"
 local states = require "mx.optimizer.states"
+local tables = require "mx.tables"
 
 ---@class mx.checkpoint
 local checkpoint = {}
@@ -121,7 +121,7 @@ end
 local function names_of(who, entries)
   local is_by_name = type(entries) == "table" and not getmetatable(entries)
   for name in pairs(is_by_name and entries or {}) do is_by_name = is_by_name and type(name) == "string" end
-  if is_by_name then return options.sorted_keys(entries) end
+  if is_by_name then return tables.sorted_keys(entries) end
   return errors.raise("%s: expected a table by name, such as {net = net}, got %s", who, errors.show(entries))
 end
 
@@ -170,7 +170,7 @@ function checkpoint.load(path, objects)
     local object, entry = objects and objects[name], entries[name]
     local kind = kind_of(object)
     if kind == "value" then errors.raise("checkpoint.load: '%s' is plain data, which is returned instead", name) end
-    expect(entry, "has no '%s'%s", name, errors.hint(name, options.sorted_keys(entries)))
+    expect(entry, "has no '%s'%s", name, errors.hint(name, tables.sorted_keys(entries)))
     expect(entry.kind == kind and (kind == "object" or type(entry.value) == "table"), "has no %s as '%s'", kind, name)
     -- Other objects check their state as they take it, so they go first.
     table.insert(restores, kind == "object" and 1 or #restores + 1, KINDS[kind].prepare(object, entry.value, expect))

@@ -1,5 +1,7 @@
 -- Behind mx.compile and hybridize: traces a function once for each kind of call, and replays the plan.
 local core = require "mx.core"
+local errors = require "mx.errors"
+local is_callable = require("mx.arguments").callable.accepts
 local options = require "mx.options"
 local trace = require "mx.trace"
 local tree = require "mx.compile.tree"
@@ -156,10 +158,11 @@ end
 ---@param holds_variables boolean Whether marked arguments are part of the plan, instead of inputs to it.
 ---@return function
 function compile.cached(who, fn, settings, holds_variables)
+  if not is_callable(fn) then errors.raise("%s: expected a function, got %s", who, type(fn)) end
   settings = options.check(who, settings, { "passes", "max_plans" })
   local max_plans = settings.max_plans or 16
   if math.type(max_plans) ~= "integer" or max_plans < 1 then
-    core.raise(("%s: expected max_plans of 1 or more, got %s"):format(who, tostring(max_plans)))
+    errors.raise("%s: expected max_plans of 1 or more, got %s", who, tostring(max_plans))
   end
   local cache = setmetatable({
     fn = fn,

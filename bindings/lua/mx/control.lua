@@ -1,7 +1,9 @@
 -- contrib.foreach, while_loop and cond. On arrays they are plain Lua loops, and on symbols they make one node.
+local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local options = require "mx.options"
+local tables = require "mx.tables"
 local tree = require "mx.compile.tree"
 
 local operators = core.operators
@@ -13,7 +15,7 @@ local control = {}
 ---@param who string
 ---@param value any
 local function check_function(who, value)
-  if type(value) ~= "function" and not (type(value) == "table" and (getmetatable(value) or {}).__call) then
+  if not arguments.callable.accepts(value) then
     errors.raise("%s: expected a function, got %s", who, errors.show(value))
   end
 end
@@ -163,7 +165,7 @@ function control.while_loop(cond, func, loop_vars, settings)
   if #variables == 0 then errors.raise "while_loop: expected a list of at least one loop variable" end
   local function advance(current)
     local output, changed = func(table.unpack(current))
-    changed = type(changed) == "table" and changed or { changed }
+    changed = tables.as_list(changed)
     if #changed ~= #current then
       errors.raise("while_loop: expected func to return an output and %d loop variables, got %d", #current, #changed)
     end

@@ -5,7 +5,7 @@ local image_files = require "mx.data.image_files"
 local mnist = require "mx.data.mnist"
 local records = require "mx.data.records"
 local samplers = require "mx.data.samplers"
-local tables = require "mx.data.tables"
+local tabular = require "mx.data.tabular"
 local text = require "mx.data.text"
 
 ---@class mx.data
@@ -14,7 +14,7 @@ local data = {
   BatchSampler = samplers.BatchSampler,
   CIFAR10 = cifar.CIFAR10,
   CIFAR100 = cifar.CIFAR100,
-  CSVDataset = tables.CSVDataset,
+  CSVDataset = tabular.CSVDataset,
   DataLoader = require "mx.data.loader",
   Dataset = datasets.Dataset,
   FashionMNIST = mnist.FashionMNIST,
@@ -24,7 +24,7 @@ local data = {
   ImageFolderDataset = image_files.ImageFolderDataset,
   ImageListDataset = image_files.ImageListDataset,
   ImageRecordDataset = records.ImageRecordDataset,
-  LibSVMDataset = tables.LibSVMDataset,
+  LibSVMDataset = tabular.LibSVMDataset,
   MNIST = mnist.MNIST,
   RandomSampler = samplers.RandomSampler,
   RecordFileDataset = records.RecordFileDataset,

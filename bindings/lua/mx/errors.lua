@@ -1,6 +1,5 @@
 -- The library's error messages.
 local core = require "mx.core"
-local options = require "mx.options"
 
 local errors = {}
 
@@ -33,12 +32,21 @@ function errors.shape(shape)
   return shape and ("(%s)"):format(table.concat(lengths, ", ")) or "(?)"
 end
 
+---Gives "; did you mean 'x'?" for the nearest of the known names, or "".
+---@param name any
+---@param known string[]
+---@return string
+function errors.suggestion(name, known)
+  local nearest = core.suggest(tostring(name), known)
+  return nearest and ("; did you mean '%s'?"):format(nearest) or ""
+end
+
 ---How a message about an unknown name ends: with the nearest known one, or else with them all.
 ---@param name any
 ---@param known string[]
 ---@return string
 function errors.hint(name, known)
-  local nearest = options.hint(name, known)
+  local nearest = errors.suggestion(name, known)
   return (nearest ~= "" or #known == 0) and nearest or "; expected one of " .. table.concat(known, ", ")
 end
 

@@ -1,9 +1,11 @@
 -- A symbol bound to arrays. mx/executor/bind.lua makes these.
 local autograd = require "mx.autograd"
 local core = require "mx.core"
+local errors = require "mx.errors"
 local nd = require "mx.nd"
 local options = require "mx.options"
 local printing = require "mx.graph.print"
+local tables = require "mx.tables"
 local variables = require "mx.symbol.variables"
 
 ---@class mx.Executor
@@ -59,9 +61,9 @@ end
 local function check_value(who, name, target, value)
   value = type(value) == "table" and nd.array(value, { dtype = target.dtype }) or value
   if not core.is_array(value) then
-    core.raise(("%s: expected an array for '%s', got %s"):format(who, name, type(value)))
+    errors.raise("%s: expected an array for '%s', got %s", who, name, type(value))
   elseif value.shape ~= target.shape then
-    core.raise(("%s: expected '%s' of shape %s, got %s"):format(who, name, target.shape, value.shape))
+    errors.raise("%s: expected '%s' of shape %s, got %s", who, name, target.shape, value.shape)
   end
   return value
 end
@@ -78,7 +80,7 @@ end
 ---@param name any
 ---@param dictionary table<string, mx.NDArray>
 local function refuse_name(who, what, name, dictionary)
-  core.raise(("%s: there is no %s '%s'%s"):format(who, what, name, options.hint(name, options.sorted_keys(dictionary))))
+  errors.raise("%s: there is no %s '%s'%s", who, what, name, errors.suggestion(name, tables.sorted_keys(dictionary)))
 end
 
 ---Copies the arguments that are given by name, and runs.
@@ -87,7 +89,7 @@ end
 function Executor:forward(settings)
   if type(settings) == "boolean" then settings = { is_train = settings } end
   if settings ~= nil and type(settings) ~= "table" then
-    core.raise(("forward: expected a table such as {is_train = true, data = x}, got %s"):format(type(settings)))
+    errors.raise("forward: expected a table such as {is_train = true, data = x}, got %s", type(settings))
   end
   for name, value in pairs(settings or {}) do
     if name ~= "is_train" then
@@ -106,7 +108,7 @@ function Executor:backward(head_grads)
     head_grads = variables.arrange("backward", "output", self.bound.heads, head_grads)
   end
   local bound = self.bound
-  bound.handle:backward(type(head_grads) == "table" and head_grads or { head_grads }, bound.monitor,
+  bound.handle:backward(tables.as_list(head_grads), bound.monitor,
     bound.monitors_inputs)
 end
 
@@ -122,7 +124,7 @@ function Executor:copy_params_from(arg_params, aux_params, settings)
   end
   local function gather(what, targets, params)
     if type(params) ~= "table" then
-      core.raise(("%s: expected a table of arrays by name, got %s"):format(who, type(params)))
+      errors.raise("%s: expected a table of arrays by name, got %s", who, type(params))
     end
     for name, value in pairs(params) do
       if targets[name] then
@@ -152,7 +154,7 @@ end
 ---@param monitor_all? boolean Inputs too.
 function Executor:set_monitor_callback(callback, monitor_all)
   if callback ~= nil and type(callback) ~= "function" then
-    core.raise(("set_monitor_callback: expected a function, got %s"):format(type(callback)))
+    errors.raise("set_monitor_callback: expected a function, got %s", type(callback))
   end
   self.bound.handle:replan(callback, monitor_all)
   self.bound.monitor, self.bound.monitors_inputs = callback, monitor_all

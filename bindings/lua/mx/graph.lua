@@ -1,8 +1,9 @@
 -- mx.graph: graphs with attributes, and the registry of passes that turn one into another.
 local core = require "mx.core"
-local options = require "mx.options"
+local errors = require "mx.errors"
 local passes = require "mx.graph.passes"
 local printing = require "mx.graph.print"
+local tables = require "mx.tables"
 require "mx.sym"
 
 local symbols = core.symbols
@@ -39,16 +40,16 @@ end
 ---@param pass mx.Pass
 function graphs.register_pass(name, pass)
   if type(name) ~= "string" or type(pass) ~= "function" then
-    core.raise(("register_pass: expected a name and a function, got %s and %s"):format(type(name), type(pass)))
+    errors.raise("register_pass: expected a name and a function, got %s and %s", type(name), type(pass))
   elseif passes[name] then
-    core.raise(("register_pass: there is already a pass '%s'"):format(name))
+    errors.raise("register_pass: there is already a pass '%s'", name)
   end
   passes[name] = pass
 end
 
 ---@return string[]
 function graphs.list_passes()
-  return options.sorted_keys(passes)
+  return tables.sorted_keys(passes)
 end
 
 ---@return mx.Graph
@@ -65,14 +66,14 @@ end
 ---@return mx.Graph result This graph is left as it was.
 function Graph:apply(name, settings)
   if not passes[name] then
-    core.raise(("apply: there is no pass '%s'%s"):format(tostring(name), options.hint(name, graphs.list_passes())))
+    errors.raise("apply: there is no pass '%s'%s", tostring(name), errors.suggestion(name, graphs.list_passes()))
   end
   local copy = self:copy()
   local result = passes[name](copy, settings or {}) or copy
   if symbols.is_symbol(result) then
     return graphs.new(result --[[@as mx.Symbol]])
   elseif getmetatable(result) ~= Graph then
-    core.raise(("%s: expected the pass to return a graph, got %s"):format(name, type(result)))
+    errors.raise("%s: expected the pass to return a graph, got %s", name, type(result))
   end
   return result --[[@as mx.Graph]]
 end
@@ -82,8 +83,8 @@ end
 ---@return any
 function Graph:attr(key)
   if self.attrs[key] == nil then
-    local keys = table.concat(options.sorted_keys(self.attrs), ", ")
-    core.raise(("the graph has no attribute '%s'; it has %s"):format(tostring(key), keys ~= "" and keys or "none"))
+    local keys = table.concat(tables.sorted_keys(self.attrs), ", ")
+    errors.raise("the graph has no attribute '%s'; it has %s", tostring(key), keys ~= "" and keys or "none")
   end
   return self.attrs[key]
 end

@@ -4,6 +4,7 @@ local core = require "mx.core"
 local edits = require "mx.image.edits"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 
 ---@class mx.image
 local image = {}
@@ -24,8 +25,8 @@ local DECODING = {
   { "to_rgb", arguments.either(arguments.boolean, arguments.size), true },
   { "orient", arguments.boolean, true },
 }
-local IMREAD = arguments.join({ { "filename", arguments.string } }, DECODING)
-local IMDECODE = arguments.join({
+local IMREAD = tables.join({ { "filename", arguments.string } }, DECODING)
+local IMDECODE = tables.join({
   { "buf", arguments.kind("a string or a uint8 array", function(x)
     return type(x) == "string" or core.is_array(x) and x.dtype == "uint8"
   end) },

@@ -3,6 +3,7 @@
 local Object = require "mx.class"
 local arguments = require "mx.arguments"
 local errors = require "mx.errors"
+local tables = require "mx.tables"
 
 ---@class mx.lr_scheduler
 local lr_scheduler = {}
@@ -24,7 +25,7 @@ LRScheduler._signature = { BASE_LR }
 lr_scheduler.LRScheduler = LRScheduler
 
 function LRScheduler:init(...)
-  arguments.assign(self, arguments.join(self._signature, WARM_UP), ...)
+  arguments.assign(self, tables.join(self._signature, WARM_UP), ...)
   if self.max_update and self.max_update <= self.warmup_steps then
     local message = "%s: expected max_update above warmup_steps, got %d and %d"
     errors.raise(message, self.__name, self.max_update, self.warmup_steps)

@@ -5,7 +5,7 @@ local arguments = require "mx.arguments"
 local autograd = require "mx.autograd"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
-local options = require "mx.options"
+local tables = require "mx.tables"
 
 ---@class mx.metric
 local metric = {}
@@ -53,7 +53,7 @@ end
 ---@param kv mx.KVStore
 function EvalMetric:allreduce(kv)
   local own = self:state()
-  local names = options.sorted_keys(own)
+  local names = tables.sorted_keys(own)
   local all = nd.zeros({ kv.num_workers, #names }, { dtype = "float64" })
   for i, name in ipairs(names) do all[{ kv.rank + 1, i }] = own[name] end
   self:reset()
@@ -64,7 +64,6 @@ function EvalMetric:allreduce(kv)
   end
 end
 
-local function as_list(arrays) return type(arrays) == "table" and arrays or { arrays } end
 
 local function total(array) return array:astype("float64"):sum():item() end
 
@@ -79,7 +78,7 @@ end
 ---@param labels mx.NDArray|mx.NDArray[]|nil
 ---@param preds mx.NDArray|mx.NDArray[]
 function EvalMetric:update(labels, preds)
-  labels, preds = as_list(labels), as_list(preds)
+  labels, preds = tables.as_list(labels), tables.as_list(preds)
   if #preds == 0 or #labels ~= #preds and not metric.Loss:has_instance(self) then
     errors.raise("%s: expected labels and predictions, got %d and %d arrays", self.__name, #labels, #preds)
   end

@@ -1,5 +1,6 @@
 -- mx.model: MXNet's checkpoints, which are PREFIX-symbol.json and PREFIX-0001.params.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local initializers = require "mx.symbol.initializers"
 local nd = require "mx.nd"
 local sym = require "mx.sym"
@@ -13,7 +14,7 @@ local model = {}
 ---@return string
 local function params_path(who, prefix, epoch)
   if type(prefix) ~= "string" or not math.tointeger(epoch) or epoch < 0 then
-    core.raise(("%s: expected a prefix and an epoch, got %s and %s"):format(who, prefix, epoch))
+    errors.raise("%s: expected a prefix and an epoch, got %s and %s", who, prefix, epoch)
   end
   return ("%s-%04d.params"):format(prefix, epoch)
 end
@@ -27,7 +28,7 @@ function model.save_checkpoint(prefix, epoch, symbol, arg_params, aux_params)
   local path, arrays = params_path("save_checkpoint", prefix, epoch), {}
   for kind, params in pairs { arg = arg_params or false, aux = aux_params or {} } do
     if type(params) ~= "table" or #params > 0 then
-      core.raise(("save_checkpoint: expected %s_params to be a table of arrays by name"):format(kind))
+      errors.raise("save_checkpoint: expected %s_params to be a table of arrays by name", kind)
     end
     for name, array in pairs(params) do
       arrays[kind .. ":" .. name] = array
@@ -50,7 +51,7 @@ local function read_params(path, states)
   end
   for key, array in pairs(nd.load(path)) do
     if type(key) ~= "string" then
-      core.raise(("cannot load '%s': expected arrays with names, got a list"):format(path))
+      errors.raise("cannot load '%s': expected arrays with names, got a list", path)
     end
     local kind, name = key:match "^(%l+):(.*)"
     if not params[kind] then

@@ -1,8 +1,9 @@
 -- Lays a table of operator functions out as MXNet does: `_contrib_X` is also `contrib.X`, and so on.
 local core = require "mx.core"
-local options = require "mx.options"
+local errors = require "mx.errors"
 local shorthands = require "mx.shorthands"
 local statistics = require "mx.statistics"
+local tables = require "mx.tables"
 
 local ROOMS = {
   _contrib_ = "contrib", _linalg_ = "linalg", _image_ = "image", _random_ = "random", _sparse_ = "sparse",
@@ -23,8 +24,8 @@ local function guard(space, title)
     __index = function(_, name)
       local custom = not title:find "%." and require("mx.ops.custom").operator(name, title == "sym")
       if custom then return custom end
-      local hint = options.hint(name, options.sorted_keys(space))
-      core.raise(("there is no %s.%s%s"):format(title, tostring(name), hint))
+      local hint = errors.suggestion(name, tables.sorted_keys(space))
+      errors.raise("there is no %s.%s%s", title, tostring(name), hint)
     end,
   })
 end

@@ -10,6 +10,7 @@ local model = require "mx.model"
 local nd = require "mx.nd"
 local options = require "mx.options"
 local sym = require "mx.sym"
+local tables = require "mx.tables"
 local typing = require "mx.onnx.typing"
 
 ---@class mx.onnx
@@ -42,7 +43,7 @@ end
 ---@param inputs mx.onnx.Inputs Gains the dtypes of the block's latest call.
 ---@return mx.onnx.Source
 local function source_of_block(block, inputs)
-  local names, latest = options.sorted_keys(inputs.shapes), rawget(block, "_last_inputs") or {}
+  local names, latest = tables.sorted_keys(inputs.shapes), rawget(block, "_last_inputs") or {}
   for i in ipairs(names) do
     local name = #names == 1 and "data" or "data" .. i - 1
     if not inputs.shapes[name] then
@@ -56,8 +57,7 @@ local function source_of_block(block, inputs)
       arguments[i] = { shape = shapes[name], dtype = inputs.dtypes[name], ctx = (latest[i] or {}).ctx }
     end
     local symbol, arrays = require("mx.nn.export").trace(block, arguments)
-    local used = {}
-    for _, name in ipairs(symbol:list_inputs()) do used[name] = true end
+    local used = tables.set(symbol:list_inputs())
     for _, name in ipairs(names) do
       if not used[name] then errors.raise("export_model: %s does not use its input '%s'", block.__name, name) end
     end
@@ -73,7 +73,9 @@ local function source_of_symbol(symbol, arrays, inputs)
   local names, given = symbol:list_inputs(), {}
   for _, name in ipairs(names) do given[name] = inputs.shapes[name] or arrays[name] end
   for name in pairs(inputs.shapes) do
-    if not given[name] then errors.raise("export_model: there is no input '%s'%s", name, options.hint(name, names)) end
+    if not given[name] then
+      errors.raise("export_model: there is no input '%s'%s", name, errors.suggestion(name, names))
+    end
   end
   local predictions = model.predictions(symbol, given)
   return function() return predictions, arrays end

@@ -2,7 +2,7 @@
 local core = require "mx.core"
 local custom = require "mx.ops.custom"
 local errors = require "mx.errors"
-local options = require "mx.options"
+local tables = require "mx.tables"
 
 ---@class mx.AttributeInfo
 ---@field name string
@@ -50,7 +50,7 @@ local ops = {}
 
 ---@return string[] names Every name and alias, in order.
 function ops.list()
-  local names = options.sorted_keys(core.operators)
+  local names = tables.sorted_keys(core.operators)
   for _, name in ipairs(custom.list()) do
     names[#names + 1] = not core.operators[name] and name or nil
   end

@@ -1,5 +1,6 @@
 -- mx.profiler: where the time goes, by operator, in eager code and in plans alike.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local options = require "mx.options"
 
 local profiler = {}
@@ -19,7 +20,7 @@ function profiler.stop() core.set_profiling(false) end
 ---@param state "run"|"stop"
 function profiler.set_state(state)
   if state ~= "run" and state ~= "stop" then
-    core.raise(('set_state: expected "run" or "stop", got %s'):format(tostring(state)))
+    errors.raise('set_state: expected "run" or "stop", got %s', tostring(state))
   end
   core.set_profiling(state == "run")
 end

@@ -6,6 +6,7 @@ local errors = require "mx.errors"
 local image = require "mx.image"
 local index = require "mx.io.record_index"
 local options = require "mx.options"
+local tables = require "mx.tables"
 
 ---@class mx.recordio
 local recordio = {}
@@ -89,7 +90,7 @@ recordio.MXIndexedRecordIO = MXIndexedRecordIO
 local KEY_TYPE = { "key_type", arguments.one_of("int", "str"), "int" }
 
 function MXIndexedRecordIO:init(...)
-  arguments.assign(self, arguments.join({ { "idx_path", arguments.string } }, SIGNATURE, { KEY_TYPE }), ...)
+  arguments.assign(self, tables.join({ { "idx_path", arguments.string } }, SIGNATURE, { KEY_TYPE }), ...)
   self:open()
 end
 

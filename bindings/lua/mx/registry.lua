@@ -1,7 +1,7 @@
 -- Finds initializers, optimizers and metrics by name, in any case.
 local Object = require "mx.class"
 local errors = require "mx.errors"
-local options = require "mx.options"
+local tables = require "mx.tables"
 
 ---@class mx.Registry: mx.Object
 ---@field what string For messages.
@@ -28,7 +28,7 @@ end
 function Registry:find(name)
   local class = type(name) == "string" and self.classes[name:lower()]
   if class then return class end
-  errors.raise("unknown %s %s%s", self.what, errors.show(name), errors.hint(name, options.sorted_keys(self.classes)))
+  errors.raise("unknown %s %s%s", self.what, errors.show(name), errors.hint(name, tables.sorted_keys(self.classes)))
 end
 
 return Registry

@@ -1,5 +1,7 @@
 -- What `require "mx"` returns. Everything but arrays is compiled on first use, which keeps start-up short.
 local core = require "mx.core"
+local defer = require "mx.defer"
+local errors = require "mx.errors"
 local nd = require "mx.nd"
 
 ---@class mx
@@ -77,12 +79,6 @@ function mx.fit(...)
   return require "mx.fit" (...)
 end
 
-local collect_on_exit = setmetatable({}, {
-  __close = function()
-    collectgarbage()
-  end,
-})
-
 ---Gives a function that does what `fn` does, as a plan: traced at its first call, and again whenever the arguments'
 ---shapes, dtypes or contexts, the other arguments' values, or the recording and training flags are new.
 ---@generic F: function
@@ -90,9 +86,6 @@ local collect_on_exit = setmetatable({}, {
 ---@param settings? mx.CompileOptions
 ---@return F
 function mx.compile(fn, settings)
-  if type(fn) ~= "function" and not (type(fn) == "table" and (getmetatable(fn) or {}).__call) then
-    core.raise("compile: expected a function, got " .. type(fn))
-  end
   return require("mx.compile").cached("compile", fn, settings, true)
 end
 
@@ -101,9 +94,9 @@ end
 ---@return any ...
 function mx.scope(fn, ...)
   if type(fn) ~= "function" then
-    core.raise("scope: expected a function, got " .. type(fn))
+    errors.raise("scope: expected a function, got %s", type(fn))
   end
-  local _ <close> = collect_on_exit
+  local _ <close> = defer(collectgarbage)
   return fn(...)
 end
 

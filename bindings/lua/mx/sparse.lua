@@ -1,5 +1,6 @@
 -- The constructors in nd.sparse. MXNet tells their forms apart by Python's tuples; here the tables' contents do.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local options = require "mx.options"
 
 local operators = core.operators
@@ -24,7 +25,7 @@ local function read_options(who, source, shape, settings)
   end
   if math.type(all.shape) then all.shape = { all.shape } end
   if all.shape and type(all.shape) ~= "table" then
-    core.raise(("%s: expected a shape such as {2, 3}, got %s"):format(who, type(all.shape)))
+    errors.raise("%s: expected a shape such as {2, 3}, got %s", who, type(all.shape))
   end
   return options.check(who, all, OPTIONS)
 end
@@ -57,13 +58,13 @@ end
 ---Zeros if the source is a shape, and otherwise a copy of its values.
 local function convert(who, stype, source, settings)
   if type(source) ~= "table" and not core.is_array(source) then
-    core.raise(("%s: expected an array, its parts or a shape, got %s"):format(who, type(source)))
+    errors.raise("%s: expected an array, its parts or a shape, got %s", who, type(source))
   end
   local values = not is_flat(source) and as_array(source, settings.dtype) or nil
   local dtype, ctx = settings.dtype or values and values.dtype, settings.ctx or values and values.ctx
   local array = core.empty(who, values and values.shape or source, dtype, ctx, stype)
   if settings.shape and array.shape ~= settings.shape then
-    core.raise(("%s: expected shape (%s), got %s"):format(who, table.concat(settings.shape, ", "), array.shape))
+    errors.raise("%s: expected shape (%s), got %s", who, table.concat(settings.shape, ", "), array.shape)
   end
   return values and values:copyto(array) or array
 end
@@ -73,7 +74,7 @@ local function is_compressed(source, settings)
   if settings.shape or not is_matrix(source) then return true end
   local indptr = source[3]
   if indptr[1] ~= 0 or indptr[#indptr] ~= #indptr then return false end
-  core.raise("csr_matrix: three lists of one length could be {data, indices, indptr} or a matrix; give the shape, " ..
+  errors.raise("csr_matrix: three lists of one length could be {data, indices, indptr} or a matrix; give the shape, " ..
     "or make the matrix with nd.array")
 end
 
@@ -132,7 +133,7 @@ sparse.empty = sparse.zeros
 ---@return mx.NDArray
 function sparse.array(source, placement)
   if not core.is_array(source) or source.stype == "default" then
-    core.raise "sparse.array: expected a sparse array; make one with csr_matrix, row_sparse_array or tostype"
+    errors.raise "sparse.array: expected a sparse array; make one with csr_matrix, row_sparse_array or tostype"
   end
   return convert("sparse.array", source.stype, source, options.check("sparse.array", placement, { "dtype", "ctx" }))
 end

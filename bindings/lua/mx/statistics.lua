@@ -1,5 +1,6 @@
 -- The functions that MXNet's Python puts in front of its samplers and its histogram, for both mx.nd and mx.sym.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local options = require "mx.options"
 
 local statistics = {}
@@ -45,7 +46,7 @@ end
 ---@return any rate
 local function rate_of(scale)
   if type(scale) == "userdata" or type(scale) == "number" and scale > 0 then return 1 / scale end
-  core.raise(("exponential: expected a scale above 0, got %s"):format(tostring(scale)))
+  errors.raise("exponential: expected a scale above 0, got %s", tostring(scale))
 end
 
 ---@param space table mx.nd or mx.sym, with its operators in place.
@@ -80,7 +81,7 @@ function statistics.equip(space)
     local shape = { ... }
     local named = type(shape[#shape]) == "table" and renamed(table.remove(shape), {}) or {}
     named.shape = #shape > 0 and shape or named.shape
-    if named[1] then core.raise "randn: expected the dimensions one by one, got a list" end
+    if named[1] then errors.raise "randn: expected the dimensions one by one, got a list" end
     return random.normal(named)
   end
 

@@ -1,7 +1,9 @@
 -- mx.sym: every operator as a way to compose symbols, and the ways to start one.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local options = require "mx.options"
 local scopes = require "mx.symbol.scopes"
+local tables = require "mx.tables"
 require "mx.symbol.methods"
 
 local operators = core.symbol_operators()
@@ -13,7 +15,7 @@ local sym = require "mx.namespace" ("sym", operators)
 local DTYPE_CODES =
 { float32 = 0, float64 = 1, float16 = 2, uint8 = 3, int32 = 4, int8 = 5, int64 = 6, bool = 7, bfloat16 = 12 }
 local STYPE_CODES = { undefined = -1, default = 0, row_sparse = 1, csr = 2 }
-local VARIABLE_OPTIONS = { "shape", "dtype", "stype", "init", "attr", table.unpack(options.sorted_keys(scopes
+local VARIABLE_OPTIONS = { "shape", "dtype", "stype", "init", "attr", table.unpack(tables.sorted_keys(scopes
   .hidden_keys)) }
 
 ---@param what string
@@ -22,8 +24,8 @@ local VARIABLE_OPTIONS = { "shape", "dtype", "stype", "init", "attr", table.unpa
 ---@return integer?
 local function code_of(what, codes, name)
   if name ~= nil and not codes[name] then
-    local known = table.concat(options.sorted_keys(codes), ", ")
-    core.raise(("var: expected %s among %s, got %s"):format(what, known, tostring(name)))
+    local known = table.concat(tables.sorted_keys(codes), ", ")
+    errors.raise("var: expected %s among %s, got %s", what, known, tostring(name))
   end
   return codes[name]
 end

@@ -1,5 +1,6 @@
 -- How library code stays right when it is traced: by marking the work that belongs to the host.
 local core = require "mx.core"
+local defer = require "mx.defer"
 
 local trace = {}
 
@@ -26,7 +27,7 @@ end
 ---@return table results Packed.
 function trace.collect_hooks(fn, ...)
   local outer, collected = hooks, {}
-  local _ <close> = setmetatable({}, { __close = function() hooks = outer end })
+  local _ <close> = defer(function() hooks = outer end)
   hooks = collected
   return collected, table.pack(fn(...))
 end
@@ -36,7 +37,7 @@ end
 ---@param ... any
 ---@return any ...
 function trace.as_export(fn, ...)
-  local _ <close> = setmetatable({}, { __close = function() is_exporting = false end })
+  local _ <close> = defer(function() is_exporting = false end)
   is_exporting = true
   return fn(...)
 end

@@ -4,6 +4,7 @@ local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 
 ---@class mx.utils
 local utils = {}
@@ -61,7 +62,7 @@ local SPLIT = { { "batch_axis", arguments.size, 0 }, { "even_split", arguments.b
 ---@param ... any batch_axis, even_split
 ---@return mx.NDArray[]
 function utils.split_data(data, num_slice, ...)
-  local o = arguments.read("split_data", arguments.join({ { "num_slice", arguments.count } }, SPLIT), num_slice, ...)
+  local o = arguments.read("split_data", tables.join({ { "num_slice", arguments.count } }, SPLIT), num_slice, ...)
   local length, slices, from = core.is_array(data) and data.shape[o.batch_axis + 1], {}, 0
   if not length then
     errors.raise("split_data: expected an array with an axis %d, got %s", o.batch_axis, errors.show(data))

@@ -1,7 +1,7 @@
 -- Carries out `mxlua -m`. A tool is a script in vm/tools whose first line, a comment, is its entry in the list. It
 -- reads its words with mx.flags, fails by raising an error, and may require the modules in this folder.
 local errors = require "mx.errors"
-local options = require "mx.options"
+local tables = require "mx.tables"
 local terminal = require "mx.terminal"
 
 local sources = ... ---@type table<string, string> By the names of their modules.
@@ -11,7 +11,7 @@ local function compile(module)
 end
 
 local names, rows = {}, {}
-for _, module in ipairs(options.sorted_keys(sources)) do
+for _, module in ipairs(tables.sorted_keys(sources)) do
   local name = module:match "^vm%.tools%.([^.]+)$"
   if name then
     names[#names + 1], rows[#rows + 1] = name, { "  " .. name, sources[module]:match "^%-%- ([^\n]*)" }

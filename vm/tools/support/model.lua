@@ -3,6 +3,7 @@ local checkpoint = require "vm.tools.support.checkpoint"
 local errors = require "mx.errors"
 local layers = require "mx.viz.layers"
 local mx = require "mx"
+local tables = require "mx.tables"
 local words = require "vm.tools.support.words"
 
 ---@class tools.Model
@@ -168,13 +169,11 @@ function Model:input_shapes(text, may_be_free)
     local shape = #self.inputs == 1 and self:guess_shape()
     return shape and { [self.inputs[1]] = shape } or nil, true
   end
-  local shapes, position, names = {}, 0, self.symbol:list_inputs()
+  local shapes, position, is_known = {}, 0, tables.set(self.symbol:list_inputs())
   for item in text:gsub(",%s+", ","):gmatch "[^%s;]+" do
     position = position + 1
     local name = item:match "^(.*)=" or self.inputs[position]
-    local is_known = false
-    for _, known in ipairs(names) do is_known = is_known or known == name end
-    if not is_known then
+    if not is_known[name] then
       words.refuse("--shape has %s, but the inputs are %s", errors.show(item), Model.list(self.inputs))
     end
     shapes[name] = words.lengths("--shape", item:match "[^=]*$", may_be_free)

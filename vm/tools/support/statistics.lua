@@ -1,6 +1,6 @@
 -- What `inspect` says of each array in a file.
 local mx = require "mx"
-local options = require "mx.options"
+local tables = require "mx.tables"
 local terminal = require "mx.terminal"
 
 local function count(flags) return flags:astype "int64":sum():item() end
@@ -34,7 +34,7 @@ end
 ---@param loaded mx.NDArray|table What `nd.load` gave.
 ---@return table[] rows In order. Those of a sparse array are of its stored elements.
 return function(loaded)
-  local arrays, rows = type(loaded) == "table" and loaded or { loaded }, mx.json.list()
-  for i, key in ipairs(options.sorted_keys(arrays)) do rows[i] = describe(tostring(key), arrays[key]) end
+  local arrays, rows = tables.as_list(loaded), mx.json.list()
+  for i, key in ipairs(tables.sorted_keys(arrays)) do rows[i] = describe(tostring(key), arrays[key]) end
   return rows
 end

@@ -1,5 +1,7 @@
 -- Brackets on arrays. They count from 1, and are turned here into the operators' 0-based, end-exclusive slices.
 local core = require "mx.core"
+local errors = require "mx.errors"
+local tables = require "mx.tables"
 
 local operators = core.operators
 
@@ -19,7 +21,7 @@ local function check_whole(value)
   local whole = type(value) == "number" and math.tointeger(value)
   if not whole then
     local got = core.is_array(value) and "an array (take, pick and gather_nd index by arrays)" or tostring(value)
-    core.raise("index: expected a whole number, or a range such as {2, -1}, got " .. got)
+    errors.raise("index: expected a whole number, or a range such as {2, -1}, got %s", got)
   end
   return whole --[[@as integer]]
 end
@@ -32,13 +34,13 @@ end
 local function resolve(value, axis, shape, slack)
   local given, length = check_whole(value), shape[axis]
   if given == 0 then
-    core.raise(
+    errors.raise(
       "index 0 is not valid: brackets count from 1, as in Lua; only operators' axes, positions and labels count from 0"
     )
   end
   local position = given < 0 and length + 1 + given or given
   if position < 1 - (slack or 0) or position > length + (slack or 0) then
-    core.raise(("index %d is out of range for dimension %d of shape %s"):format(given, axis, shape))
+    errors.raise("index %d is out of range for dimension %d of shape %s", given, axis, shape)
   end
   return position
 end
@@ -53,7 +55,7 @@ local function resolve_range(range, axis, shape)
   end
   local step = check_whole(range[3] or 1)
   if step == 0 or #range > 3 then
-    core.raise "index: expected a range {first, last} or {first, last, step}, with a step other than 0"
+    errors.raise "index: expected a range {first, last} or {first, last, step}, with a step other than 0"
   end
   local ends = { range[1], range[2] or range[1] }
   local first, last = resolve(ends[1], axis, shape, 1), resolve(ends[2], axis, shape, 1)
@@ -67,9 +69,9 @@ end
 ---@param key any
 ---@return mx.Selection
 local function select_from(shape, key)
-  local parts = type(key) == "table" and key or { key }
+  local parts = tables.as_list(key)
   if #parts > #shape then
-    core.raise(("index: expected at most %d indices for shape %s, got %d"):format(#shape, shape, #parts))
+    errors.raise("index: expected at most %d indices for shape %s, got %d", #shape, shape, #parts)
   end
   local chosen = { begin = {}, stop = {}, step = {}, kept = {}, shape = {} }
   local offset, is_consecutive, has_several = 0, true, false
@@ -157,15 +159,15 @@ local function fit(value, array, chosen)
   if type(value) == "table" then
     value = core.from_table(value, array.dtype)
   elseif not core.is_array(value) then
-    core.raise("assignment: expected a number, a table or an array, got " .. type(value))
+    errors.raise("assignment: expected a number, a table or an array, got %s", type(value))
   elseif is_being_recorded(value) then
-    core.raise "assignment: cannot store a marked or recorded array while recording, as its gradient would be lost"
+    errors.raise "assignment: cannot store a marked or recorded array while recording, as its gradient would be lost"
   end
   local shape, target = value.shape, chosen.shape
   for back = 0, #shape - 1 do
     local length = shape[#shape - back]
     if length ~= 1 and length ~= target[#target - back] then
-      core.raise(("assignment: cannot broadcast shape %s to (%s)"):format(shape, table.concat(target, ", ")))
+      errors.raise("assignment: cannot broadcast shape %s to (%s)", shape, table.concat(target, ", "))
     end
   end
   value = value.stype == "default" and value or value:tostype "default"
@@ -184,9 +186,9 @@ end
 ---@param value number|boolean|table|mx.NDArray Broadcast to the selection, and converted to the array's dtype.
 function index.set(array, key, value)
   if type(key) == "string" then
-    core.raise(("an array's field '%s' cannot be set"):format(key))
+    errors.raise("an array's field '%s' cannot be set", key)
   elseif is_being_recorded(array) then
-    core.raise "assignment: cannot write into a marked or recorded array while recording"
+    errors.raise "assignment: cannot write into a marked or recorded array while recording"
   end
   array = array.ndim == 0 and type(key) == "table" and #key == 0 and core.view(array, 0, { 1 }) or array
   local chosen = select_from(array.shape, key)

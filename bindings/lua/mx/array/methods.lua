@@ -1,7 +1,9 @@
 -- The methods and metamethods of arrays, beyond the operators.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local operand = require "mx.operand"
 local options = require "mx.options"
+local tables = require "mx.tables"
 
 local metatable, operators = core.array_metatable, core.operators
 
@@ -82,7 +84,7 @@ end
 ---@return mx.NDArray
 function NDArray:copyto(target)
   if target == nil then
-    core.raise "copyto: expected an array or a context, got nil"
+    errors.raise "copyto: expected an array or a context, got nil"
   end
   local into = core.is_array(target) and target or core.empty("copyto", self.shape, self.dtype, target, self.stype)
   return operators._copyto(self, { out = into })
@@ -136,7 +138,7 @@ for _, name in ipairs { "astype", "copyto", "as_in_context", "tostype", "detach"
   local method = NDArray[name]
   NDArray[name] = function(self, ...)
     if not core.is_array(self) then
-      core.raise(("%s: expected an array, got %s; call a method with a colon"):format(name, type(self)))
+      errors.raise("%s: expected an array, got %s; call a method with a colon", name, type(self))
     end
     return method(self, ...)
   end
@@ -160,9 +162,9 @@ local function index_slowly(array, key)
   end
   local custom = require("mx.ops.custom").operator(key)
   if custom then return custom end
-  local names = options.sorted_keys(NDArray)
+  local names = tables.sorted_keys(NDArray)
   table.move({ "shape", "dtype", "ctx", "stype", "size", "ndim", "grad" }, 1, 7, #names + 1, names)
-  core.raise(("an array has no field or method '%s'%s"):format(key, options.hint(key, names)))
+  errors.raise("an array has no field or method '%s'%s", key, errors.suggestion(key, names))
 end
 
 metatable.__index = core.array_indexer(NDArray, index_slowly, (ipairs {}))
@@ -183,7 +185,7 @@ local function only_element(x, comparison)
     return x --[[@as number]]
   elseif x.size ~= 1 then
     local advice = "%s: expected an array of one element, got shape %s; lt, le, gt and ge compare elementwise"
-    core.raise(advice:format(comparison, x.shape))
+    errors.raise(advice, comparison, x.shape)
   end
   return core.item(x)
 end

@@ -2,6 +2,7 @@
 local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
+local tables = require "mx.tables"
 
 local AXES = arguments.either(arguments.integer, arguments.list_of(arguments.integer))
 local SIGNATURE = { { "data", arguments.kind("an array", core.is_array) }, { "source", AXES }, { "destination", AXES } }
@@ -12,7 +13,7 @@ local SIGNATURE = { { "data", arguments.kind("an array", core.is_array) }, { "so
 ---@return table<integer, true> is_listed
 local function resolve(given, shape)
   local axes, is_listed = {}, {}
-  for i, axis in ipairs(type(given) == "table" and given or { given }) do
+  for i, axis in ipairs(tables.as_list(given)) do
     if axis < -#shape or axis >= #shape or is_listed[axis % #shape] then
       errors.raise("moveaxis: expected distinct axes of shape %s, got %s", shape, errors.show(given))
     end

@@ -1,5 +1,5 @@
 -- Arguments and results as trees: plain tables are branches, and everything else is a leaf.
-local core = require "mx.core"
+local errors = require "mx.errors"
 
 local MAX_DEPTH = 32
 
@@ -43,7 +43,7 @@ end
 function tree.map(value, leaf, mark, depth)
   if not is_branch(value) then return leaf(value) end
   if depth == MAX_DEPTH then
-    core.raise(("compile: arguments and results may nest tables %d deep, and not in a cycle"):format(MAX_DEPTH))
+    errors.raise("compile: arguments and results may nest tables %d deep, and not in a cycle", MAX_DEPTH)
   end
   local copy = {}
   for _, key in ipairs(ordered_keys(value)) do

@@ -7,6 +7,7 @@ local edits = require "mx.image.edits"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local paths = require "mx.data.paths"
+local tables = require "mx.tables"
 local text = require "mx.io.text"
 
 ---@class mx.ImageFiles: mx.ImageDataset
@@ -170,7 +171,7 @@ function ImageListDataset:init(...)
     read_list(paths.join(self.root, paths.expand(given.imglist)), add)
   else
     for i, entry in ipairs(given.imglist) do
-      add(i - 1, type(entry[1]) == "table" and entry[1] or { entry[1] }, entry[2])
+      add(i - 1, tables.as_list(entry[1]), entry[2])
     end
   end
   if #names == 0 then errors.raise("%s: the list %s names no image", self.__name, errors.show(given.imglist)) end

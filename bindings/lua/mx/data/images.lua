@@ -5,9 +5,11 @@ local Dataset = require("mx.data.dataset").Dataset
 local Transform = require("mx.data.transforms").Transform
 local arguments = require "mx.arguments"
 local core = require "mx.core"
+local defer = require "mx.defer"
 local edits = require "mx.image.edits"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 
 ---@class mx.ImageSource Gives edited images in the order in which they were asked for.
 ---@field push fun(row: integer, seed: integer)
@@ -39,7 +41,7 @@ function ImageDataset:_describe(row) return ("image %d"):format(row) end
 
 function ImageDataset:get(i)
   local row, seed, source = self:_row(i), edits.seed_for(self._chain.edits), self:_open(0)
-  local _ <close> = setmetatable({}, { __close = source.close })
+  local _ <close> = defer(source.close)
   source.push(row, seed)
   local image, label = source.pop(row, seed)
   if not image then return core.raise(label) end
@@ -54,7 +56,7 @@ function ImageDataset._is_plain(dataset) return dataset.get == ImageDataset.get 
 ---@param fn any
 function ImageDataset:transform_first(fn)
   if not (Transform:has_instance(fn) and self:_is_plain()) then return Dataset.transform_first(self, fn) end
-  return self:_with { _chain = Chain(arguments.join(self._chain.steps, fn._steps)) }
+  return self:_with { _chain = Chain(tables.join(self._chain.steps, fn._steps)) }
 end
 
 function ImageDataset:_subset(indices)
@@ -71,7 +73,7 @@ end)
 ---@param ... any
 ---@return table
 function ImageDataset:_configure(signature, ...)
-  local given = arguments.read(self.__name, arguments.join(signature, { { "transform", TRANSFORM, false } }), ...)
+  local given = arguments.read(self.__name, tables.join(signature, { { "transform", TRANSFORM, false } }), ...)
   if given.transform then self._chain = Chain(given.transform._steps) end
   return given
 end

@@ -3,6 +3,7 @@
 local Object = require "mx.class"
 local arguments = require "mx.arguments"
 local core = require "mx.core"
+local defer = require "mx.defer"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local reader = require "mx.data.reader"
@@ -137,7 +138,7 @@ end
 -- A part with no samples must still take its turn, so it gets arrays of no rows, shaped after the first good sample.
 local function empty_batch(self)
   local probe = open_reader(self, 0)
-  local _ <close> = setmetatable({}, { __close = probe.close })
+  local _ <close> = defer(probe.close)
   for index = 0, #self.dataset - 1 do
     local indices = nd.full({ 1 }, index, { dtype = "int64" })
     if probe.request then probe.request(indices, 0) end
@@ -196,7 +197,7 @@ function DataLoader:batches()
     close()
     if self._epoch == epoch then self._epoch = nil end
   end
-  return iterate, nil, nil, setmetatable({}, { __close = close })
+  return iterate, nil, nil, defer(close)
 end
 
 ---@class mx.LoaderState

@@ -5,6 +5,7 @@ local arguments = require "mx.arguments"
 local core = require "mx.core"
 local edits = require "mx.image.edits"
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 
 ---Call one with an image, or give it to a data set's `transform_first`.
 ---@class mx.Transform: mx.Object
@@ -73,7 +74,7 @@ end)
 
 local BOX = { { "x", edits.offset }, { "y", edits.offset }, { "width", edits.side }, { "height", edits.side } }
 
-define("CropResize", arguments.join(BOX, { { "size", edits.size, false }, INTERPOLATION }), function(given)
+define("CropResize", tables.join(BOX, { { "size", edits.size, false }, INTERPOLATION }), function(given)
   local box = { given.x, given.y, given.width, given.height }
   return { { edit = edits.fixed_crop(box, given.size, given.interpolation) } }
 end)
@@ -91,7 +92,7 @@ local function per_channel(kind)
 end
 
 local function as_list(x)
-  return core.is_array(x) and x:reshape { -1 }:totable() or type(x) == "table" and x or { x }
+  return core.is_array(x) and x:reshape { -1 }:totable() or tables.as_list(x)
 end
 
 local MOMENTS = { { "mean", per_channel(arguments.number), 0 }, { "std", per_channel(arguments.positive), 1 } }

@@ -1,9 +1,11 @@
 -- The three ways to make an executor.
 local Executor = require "mx.executor"
 local core = require "mx.core"
+local errors = require "mx.errors"
 local gradient = require "mx.graph.gradient"
 local nd = require "mx.nd"
 local options = require "mx.options"
+local tables = require "mx.tables"
 local variables = require "mx.symbol.variables"
 
 local flatten = core.symbols.flatten
@@ -40,7 +42,7 @@ local SIMPLE_BIND = { "type_dict", "stype_dict", "shared_arg_names", "shared_buf
 local function check_settings(who, settings, known)
   settings = options.check(who, settings, known)
   if settings.shared_exec ~= nil and getmetatable(settings.shared_exec) ~= Executor then
-    core.raise(("%s: expected shared_exec to be an executor, got %s"):format(who, type(settings.shared_exec)))
+    errors.raise("%s: expected shared_exec to be an executor, got %s", who, type(settings.shared_exec))
   end
   return settings
 end
@@ -96,7 +98,7 @@ local function take_arrays(what, list, given, arrays, args)
   for i, variable in ipairs(list) do
     local array = arranged[i] or nil
     if not core.is_array(array) and (array or not args) then
-      core.raise(("bind: expected an array for the %s '%s', got %s"):format(what, variable.name, type(array)))
+      errors.raise("bind: expected an array for the %s '%s', got %s", what, variable.name, type(array))
     end
     arrays[variable.position] = array
   end
@@ -141,10 +143,10 @@ end
 local function share(variable, array)
   if array and (array.shape ~= variable.shape or array.dtype ~= variable.dtype) then
     local clash = "simple_bind: '%s' is %s %s here, so it cannot be shared with %s %s"
-    core.raise(clash:format(variable.name, variable.dtype, variable.shape, array.dtype, array.shape))
+    errors.raise(clash, variable.name, variable.dtype, variable.shape, array.dtype, array.shape)
   elseif array and array.stype ~= variable.stype then
     local clash = "simple_bind: '%s' has %s storage here, so it cannot be shared with %s storage"
-    core.raise(clash:format(variable.name, variable.stype, array.stype))
+    errors.raise(clash, variable.name, variable.stype, array.stype)
   end
   return array
 end
@@ -159,8 +161,8 @@ local function from_buffer(buffer, key, variable)
   if held and held.size >= size_of(variable.shape) then
     for _, field in ipairs { "dtype", "stype" } do
       if held[field] ~= variable[field] then
-        core.raise(("simple_bind: expected shared_buffer['%s'] of %s %s, got %s"):format(key, field, variable[field],
-          held[field]))
+        errors.raise("simple_bind: expected shared_buffer['%s'] of %s %s, got %s", key, field, variable[field],
+          held[field])
       end
     end
     local can_lend = held.stype == "default" or held.shape == variable.shape
@@ -237,10 +239,7 @@ function binding.simple_bind(symbol, ctx, shapes, settings)
   flat:infer_types(who, false, true)
   flat:place(who, ctx, settings.group2ctx)
 
-  local is_shared = {}
-  for _, name in ipairs(settings.shared_arg_names or {}) do
-    is_shared[name] = true
-  end
+  local is_shared = tables.set(settings.shared_arg_names or {})
   local given = { arrays = {}, grads = {}, reqs = gradient.requests(who, flat, settings.grad_req) }
   local grad_stypes = infer_gradient_storage(who, flat, given.reqs)
   for i, variable in ipairs((select(3, variables.of(flat)))) do
@@ -262,7 +261,7 @@ local function resize(array, variable, allows_growth)
     return core.view(array, 0, variable.shape)
   elseif not allows_growth then
     local refusal = "reshape: '%s' would grow from %s to %s; pass allow_up_sizing, or bind the largest shape first"
-    core.raise(refusal:format(variable.name, array.shape, variable.shape))
+    errors.raise(refusal, variable.name, array.shape, variable.shape)
   end
   return nd.zeros(variable.shape, { dtype = array.dtype, ctx = array.ctx })
 end
@@ -303,7 +302,7 @@ function binding.reshape(executor, named, settings)
     local is_expected = flags.partial_shaping or shapes[variable.name] or variables.is_label(variable)
     if not is_expected and array.shape ~= variable.shape then
       local refusal = "reshape: '%s' would change from %s to %s; name it, or pass partial_shaping"
-      core.raise(refusal:format(variable.name, array.shape, variable.shape))
+      errors.raise(refusal, variable.name, array.shape, variable.shape)
     end
     given.arrays[variable.position] = resize(array, variable, flags.allow_up_sizing)
     given.grads[variable.position] = grad and resize(grad, variable, flags.allow_up_sizing) or nil

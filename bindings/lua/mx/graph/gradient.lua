@@ -1,5 +1,6 @@
 -- The options of the Gradient pass, which binding shares.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local variables = require "mx.symbol.variables"
 
 local gradient = {}
@@ -38,7 +39,7 @@ function gradient.choose_mirrored(who, flat, mirror)
       end
     end
   elseif mirror ~= nil and type(mirror) ~= "boolean" then
-    core.raise(("%s: expected mirror to be a boolean or a function, got %s"):format(who, type(mirror)))
+    errors.raise("%s: expected mirror to be a boolean or a function, got %s", who, type(mirror))
   end
   return mirror == true
 end

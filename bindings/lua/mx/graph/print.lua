@@ -1,5 +1,5 @@
 -- Graphs and memory plans as text.
-local options = require "mx.options"
+local tables = require "mx.tables"
 
 local printing = {}
 
@@ -35,7 +35,7 @@ local function call_text(nodes, node)
   for i, input in ipairs(node.inputs) do
     parts[i] = reference(nodes, input)
   end
-  for _, key in ipairs(options.sorted_keys(node.attrs)) do
+  for _, key in ipairs(tables.sorted_keys(node.attrs)) do
     parts[#parts + 1] = not key:find "^__" and ("%s=%s"):format(key, node.attrs[key]) or nil
   end
   local text = ("%s(%s)"):format(node.op, table.concat(parts, ", "))

@@ -1,7 +1,9 @@
 -- mx.io.read_csv: its options, and the choice of columns.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local find_layout = require "mx.io.csv_layout"
 local options = require "mx.options"
+local tables = require "mx.tables"
 
 ---@class mx.io.CsvOptions
 ---@field columns (string|integer)[]? By name, or by position from 1. The default is all that are not empty.
@@ -28,10 +30,10 @@ local EXPECTED = {
 ---@param given mx.io.CsvOptions?
 ---@return mx.io.CsvOptions
 local function check(given)
-  given = options.check("read_csv", given, options.sorted_keys(EXPECTED))
+  given = options.check("read_csv", given, tables.sorted_keys(EXPECTED))
   for key, value in pairs(given) do
     if not EXPECTED[key][2](value) then
-      core.raise(("read_csv: expected %s for '%s', got %s"):format(EXPECTED[key][1], key, tostring(value)))
+      errors.raise("read_csv: expected %s for '%s', got %s", EXPECTED[key][1], key, tostring(value))
     end
   end
   return given
@@ -58,8 +60,8 @@ local function column_finder(path, width, names)
         or position == 0 and "several have that name"
         or names and ("it has %s"):format(table.concat(names, ", ", 1, math.min(width, 50)))
         or "no header was found (see the option `header`)"
-    local hint = position == column and options.hint(column, names or {}) or ""
-    return core.raise(("cannot load '%s': no column '%s': %s%s"):format(path, tostring(column), problem, hint))
+    local hint = position == column and errors.suggestion(column, names or {}) or ""
+    return errors.raise("cannot load '%s': no column '%s': %s%s", path, tostring(column), problem, hint)
   end
 end
 
@@ -82,8 +84,8 @@ return function(path, given)
   given = check(given)
   local job = { path = path, text = core.read_text(path), first_line = (given.skip_rows or 0) + 1, separator = "," }
   if job.text:find("\0", 1, true) then
-    core.raise(("cannot load '%s': expected text, got zero bytes, as in UTF-16 or a workbook; save it as CSV in UTF-8")
-      :format(path))
+    errors.raise("cannot load '%s': expected text, got zero bytes, as in UTF-16 or a workbook; save it as CSV in UTF-8",
+      path)
   end
   local layout = find_layout(job, given)
   job.names, job.sources, job.levels = names_of(layout), {}, {}

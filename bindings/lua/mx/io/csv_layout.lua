@@ -1,5 +1,6 @@
 -- Finds the table in CSV text from its first rows: the separator, the header, and where the data starts.
 local core = require "mx.core"
+local errors = require "mx.errors"
 
 local SAMPLED_ROWS = 64
 local SEPARATORS = { "\t", ";", "|", ",", " " } -- On a tie the rarer wins, since it is seldom there by chance.
@@ -143,11 +144,11 @@ return function(source, options)
   source.separator = given or find_separator(source, options.decimal)
 
   local rows = core.csv_sample(source)
-  if #rows == 0 then core.raise(("cannot load '%s': expected a table, but it has no cells"):format(source.path)) end
+  if #rows == 0 then errors.raise("cannot load '%s': expected a table, but it has no cells", source.path) end
   local header, first = find_table(rows, options.header)
   if source.separator == "," and not (given or options.decimal) and may_be_one_column(rows, first) then
-    core.raise(("cannot load '%s': line %d: '%s,%s' may be one number or two; give decimal = ',' or separator = ','")
-      :format(source.path, rows[first].line, rows[first][1], rows[first][2]))
+    errors.raise("cannot load '%s': line %d: '%s,%s' may be one number or two; give decimal = ',' or separator = ','",
+      source.path, rows[first].line, rows[first][1], rows[first][2])
   end
   source.first_line = rows[first] and rows[first].line or math.maxinteger
   return { header = rows[header], width = (rows[header] or rows[first] or rows[#rows]).width }

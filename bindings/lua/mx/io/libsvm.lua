@@ -1,5 +1,6 @@
 -- mx.io.read_libsvm: its options, which are those of MXNet's LibSVMIter.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local options = require "mx.options"
 
 ---@class mx.io.LibsvmOptions
@@ -18,7 +19,7 @@ local function width_in(settings, name)
   local given = settings[name]
   local width = type(given) == "table" and #given == 1 and given[1] or given
   if width ~= nil and not (math.type(width) and math.tointeger(width) and width > 0) then
-    core.raise(("read_libsvm: expected %s to be a number of columns, got %s"):format(name, tostring(width)))
+    errors.raise("read_libsvm: expected %s to be a number of columns, got %s", name, tostring(width))
   end
   return width
 end
@@ -36,8 +37,8 @@ return function(path, settings)
   if settings.label_libsvm then
     labels = core.read_libsvm(settings.label_libsvm, width_in(settings, "label_shape"), settings.dtype)[1]
     if #labels ~= #data then
-      core.raise(("read_libsvm: '%s' has %d samples, but '%s' has %d"):format(path, #data, settings.label_libsvm, #
-        labels))
+      errors.raise("read_libsvm: '%s' has %d samples, but '%s' has %d", path, #data, settings.label_libsvm, #
+        labels)
     end
   end
   return data, labels, if_present(weights), if_present(queries)

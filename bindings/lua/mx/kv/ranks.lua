@@ -2,6 +2,7 @@
 local autograd = require "mx.autograd"
 local core = require "mx.core"
 local replicas = require "mx.nn.replicas"
+local tables = require "mx.tables"
 local trace = require "mx.trace"
 
 local HOST = core.cpu()
@@ -51,8 +52,7 @@ end
 ---@param due nn.Parameter[] At least one, all in one context.
 ---@param batch_size? number Ranks that divided by different numbers would drift apart, so they must agree on it.
 function Ranks:sum_gradients(due, batch_size)
-  local is_due, grads, label = {}, {}, string.unpack("j", string.pack("n", batch_size or 0))
-  for _, parameter in ipairs(due) do is_due[parameter] = true end
+  local is_due, grads, label = tables.set(due), {}, string.unpack("j", string.pack("n", batch_size or 0))
   for number, parameter in ipairs(self.parameters) do
     if is_due[parameter] then grads[#grads + 1], label = parameter._grad, label * 31 + number end
   end

@@ -3,6 +3,7 @@ local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local optimizers = require "mx.optimizer"
+local tables = require "mx.tables"
 
 ---@alias mx.KVKey string|integer
 ---@alias mx.KVValue mx.NDArray|mx.NDArray[] An array, or one for each context.
@@ -23,7 +24,7 @@ function KVStore:__tostring() return ("KVStore %s, rank %d of %d"):format(self.t
 ---@param value any
 ---@return mx.NDArray[]
 local function arrays_in(who, value)
-  local arrays = type(value) == "table" and value or { value }
+  local arrays = tables.as_list(value)
   for i = 1, math.max(#arrays, 1) do
     if not core.is_array(arrays[i]) then errors.raise("%s: expected arrays, got %s", who, errors.show(arrays[i])) end
   end

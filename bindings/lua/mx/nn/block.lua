@@ -7,9 +7,9 @@ local call = require "mx.nn.call"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local hooks = require "mx.nn.hooks"
-local options = require "mx.options"
 local parameters = require "mx.nn.parameters"
 local replicas = require "mx.nn.replicas"
+local tables = require "mx.tables"
 
 ---@class nn.Block: mx.Object
 ---@field _fields? (string|integer)[]
@@ -43,7 +43,7 @@ local function walk(holder, visit, prefix, depth, open)
   end
   open[holder] = true
   for position = 1, rawlen(holder) do enter(position - 1, rawget(holder, position)) end
-  for _, key in ipairs(is_plain(holder) and options.sorted_keys(holder, "string") or rawget(holder, "_fields") or {}) do
+  for _, key in ipairs(is_plain(holder) and tables.sorted_keys(holder, "string") or rawget(holder, "_fields") or {}) do
     enter(key, rawget(holder, key))
   end
   open[holder] = nil

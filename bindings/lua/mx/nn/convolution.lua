@@ -4,6 +4,7 @@ local activations = require "mx.nn.activations"
 local arguments = require "mx.arguments"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 local window = require "mx.nn.window"
 
 ---@class nn.Convolution: nn.Affine
@@ -11,7 +12,7 @@ local Convolution = Affine:extend "Convolution"
 
 local function signature(rank, is_transposed)
   local counts, sizes = window.per_axis(arguments.count, rank), window.per_axis(arguments.size, rank)
-  return arguments.join(
+  return tables.join(
     { { "channels", arguments.count }, { "kernel_size", counts }, { "strides", counts, 1 }, { "padding", sizes, 0 } },
     is_transposed and { { "output_padding", sizes, 0 } } or {},
     {

@@ -4,6 +4,7 @@ local core = require "mx.core"
 local errors = require "mx.errors"
 local model = require "mx.model"
 local sym = require "mx.sym"
+local tables = require "mx.tables"
 local trace = require "mx.trace"
 local tree = require "mx.compile.tree"
 
@@ -45,8 +46,7 @@ function export.trace(block, inputs)
     if place and not names[place] then names[place] = name end
   end
 
-  local used, variables, arrays, num_inputs, num_constants = {}, {}, {}, 0, 0
-  for _, name in ipairs(traced:list_inputs()) do used[name] = true end
+  local used, variables, arrays, num_inputs, num_constants = tables.set(traced:list_inputs()), {}, {}, 0, 0
   for _, port in ipairs(ports) do num_inputs = num_inputs + (used[port.name] and port.argument and 1 or 0) end
   for _, port in ipairs(ports) do
     if used[port.name] and port.argument then

@@ -6,6 +6,7 @@ local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 
 local EPSILON = { "epsilon", arguments.amount, 1e-5 }
 local CENTER = { "center", arguments.boolean, true }
@@ -58,7 +59,7 @@ local BATCH = {
   { "running_mean_initializer", arguments.initializer, "zeros" },
   { "running_variance_initializer", arguments.initializer, "ones" },
 }
-BatchNorm._signature = arguments.join({ axis_option(1) }, BATCH, { IN_CHANNELS })
+BatchNorm._signature = tables.join({ axis_option(1) }, BATCH, { IN_CHANNELS })
 
 function BatchNorm:init(...)
   self:_configure(self._signature, ...)
@@ -93,7 +94,7 @@ function BatchNormReLU:forward(x) return nd.Activation(BatchNorm.forward(self, x
 ---@overload fun(options?: table): nn.SyncBatchNorm
 local SyncBatchNorm = BatchNorm:extend("SyncBatchNorm", {
   axis = 1,
-  _signature = arguments.join({ IN_CHANNELS, { "num_devices", arguments.count, 1 } }, BATCH),
+  _signature = tables.join({ IN_CHANNELS, { "num_devices", arguments.count, 1 } }, BATCH),
 })
 
 function SyncBatchNorm:forward(x)

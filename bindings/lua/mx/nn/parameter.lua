@@ -3,6 +3,7 @@ local Object = require "mx.class"
 local arguments = require "mx.arguments"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
+local defer = require "mx.defer"
 local errors = require "mx.errors"
 local init = require "mx.init"
 local nd = require "mx.nd"
@@ -179,7 +180,7 @@ end
 
 local names_in_graph ---@type table<nn.Parameter, string>?
 
-local END_OF_GRAPH = setmetatable({}, { __close = function() names_in_graph = nil end })
+local END_OF_GRAPH = defer(function() names_in_graph = nil end)
 
 ---Has `data` give variables until the result is closed. The outermost call decides their names.
 ---@param by_name nn.Parameters

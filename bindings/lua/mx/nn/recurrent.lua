@@ -6,6 +6,7 @@ local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 
 ---@class nn.Recurrent: nn.Block
 ---@field _mode string
@@ -121,7 +122,7 @@ local RNN = Recurrent:extend "RNN"
 local ACTIVATION = { { "activation", arguments.one_of("relu", "tanh"), "relu" } }
 
 function RNN:init(...)
-  self:_configure(arguments.join(SIZES, ACTIVATION, STACKING, INITIALIZERS, INPUT_SIZE, DTYPE), ...)
+  self:_configure(tables.join(SIZES, ACTIVATION, STACKING, INITIALIZERS, INPUT_SIZE, DTYPE), ...)
   self:_build("rnn_" .. self.activation)
 end
 
@@ -130,10 +131,13 @@ end
 ---@overload fun(hidden_size: integer, ...): nn.LSTM
 local LSTM = Recurrent:extend "LSTM"
 
-local PROJECTION = { { "projection_size", arguments.count, false }, { "h2r_weight_initializer", arguments.initializer, false } }
+local PROJECTION = {
+  { "projection_size", arguments.count, false },
+  { "h2r_weight_initializer", arguments.initializer, false },
+}
 
 function LSTM:init(...)
-  self:_configure(arguments.join(SIZES, STACKING, INPUT_SIZE, INITIALIZERS, PROJECTION, DTYPE), ...)
+  self:_configure(tables.join(SIZES, STACKING, INPUT_SIZE, INITIALIZERS, PROJECTION, DTYPE), ...)
   self:_build "lstm"
 end
 
@@ -143,7 +147,7 @@ end
 local GRU = Recurrent:extend "GRU"
 
 function GRU:init(...)
-  self:_configure(arguments.join(SIZES, STACKING, INPUT_SIZE, INITIALIZERS, DTYPE), ...)
+  self:_configure(tables.join(SIZES, STACKING, INPUT_SIZE, INITIALIZERS, DTYPE), ...)
   self:_build "gru"
 end
 

@@ -1,6 +1,8 @@
 -- A parameter on several contexts. Its own array, on the first, is updated and saved; the copies follow.
 local core = require "mx.core"
+local defer = require "mx.defer"
 local errors = require "mx.errors"
+local tables = require "mx.tables"
 local trace = require "mx.trace"
 
 local replicas = {
@@ -14,7 +16,7 @@ local replicas = {
 ---@return mx.Context|false
 function replicas.place(parameter, ctx)
   if not ctx then return false end
-  local contexts = type(ctx) == "table" and ctx or { ctx }
+  local contexts = tables.as_list(ctx)
   for i, one in ipairs(contexts) do
     for k = 1, i - 1 do
       if contexts[k] == one then errors.raise("%s: %s is listed twice", parameter:_label(), tostring(one)) end
@@ -81,7 +83,7 @@ function replicas.follow(x)
   if not core.is_array(x) then return nil end
   local outer = replicas.current
   replicas.current = x.ctx
-  return setmetatable({}, { __close = function() replicas.current = outer end })
+  return defer(function() replicas.current = outer end)
 end
 
 return replicas

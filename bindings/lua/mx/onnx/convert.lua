@@ -3,7 +3,7 @@ local Builder = require "mx.onnx.builder"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local ops = require "mx.ops"
-local options = require "mx.options"
+local tables = require "mx.tables"
 
 ---Is given a node's attributes and inputs, and returns its outputs, which are then cast to their dtypes.
 ---@alias mx.onnx.Converter fun(g: mx.onnx.Builder, attrs: table<string, any>, ...: mx.onnx.Value): ...
@@ -14,11 +14,10 @@ for family in ("attention detection elementwise index layers random reduce seque
 end
 
 -- These attributes may follow a free length, as their converters then go by the result's shape instead.
-local MAY_BE_FREE = {}
-for name in ([[Reshape.shape _arange.start _arange.stop _full.shape _ones.shape _random_normal.shape
-  _random_uniform.shape _zeros.shape broadcast_axis.size broadcast_to.shape slice.end slice_axis.end]]):gmatch "%S+" do
-  MAY_BE_FREE[name] = true
-end
+local MAY_BE_FREE = tables.set [[
+  Reshape.shape _arange.start _arange.stop _full.shape _ones.shape _random_normal.shape _random_uniform.shape
+  _zeros.shape broadcast_axis.size broadcast_to.shape slice.end slice_axis.end
+]]
 
 local MOST_NAMED = 3
 local SMALL = 4096 -- A constant of this many elements is saved even if it is made from fewer.
@@ -86,7 +85,7 @@ local function convert_node(g, flat, number, node, inputs)
   local info, is_typed = ops.info(node.op), node.outputs[1].shape
   for _, input in ipairs(inputs) do is_typed = is_typed and input.shape end
   g.name, g.outputs, g.shape, g.dtype = node.name, node.outputs, node.outputs[1].shape, node.outputs[1].dtype
-  for _, name in ipairs(options.sorted_keys(node.free or {})) do
+  for _, name in ipairs(tables.sorted_keys(node.free or {})) do
     if not MAY_BE_FREE[node.op .. "." .. name] then g:refuse("`forward` puts a free length into its '%s'", name) end
   end
   if is_typed and is_worth_computing(node, info, inputs) then return compute(g, flat, number, inputs) end

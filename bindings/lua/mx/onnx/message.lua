@@ -1,7 +1,7 @@
 -- A converted graph as a table with the fields of ONNX's ModelProto.
 local Builder = require "mx.onnx.builder"
 local core = require "mx.core"
-local options = require "mx.options"
+local tables = require "mx.tables"
 
 local IR_VERSION, OPSET = 8, 17
 
@@ -81,7 +81,7 @@ return function(graph)
         end
       end
       for i, output in ipairs(node.outputs) do written.output[i] = name_of(output) end
-      for _, name in ipairs(options.sorted_keys(node.attrs)) do
+      for _, name in ipairs(tables.sorted_keys(node.attrs)) do
         if name ~= "outputs" then table.insert(written.attribute, attribute(name, node.attrs[name])) end
       end
       nodes[#nodes + 1] = written

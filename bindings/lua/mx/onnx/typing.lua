@@ -3,6 +3,7 @@
 local core = require "mx.core"
 local errors = require "mx.errors"
 local options = require "mx.options"
+local tables = require "mx.tables"
 
 local typing = {}
 
@@ -45,10 +46,10 @@ function typing.read_inputs(shapes, dtypes)
   end
   local inputs, free = { shapes = {}, dtypes = {} }, {}
   for name, shape in pairs(shapes) do inputs.shapes[name] = name_lengths(name, shape, free) end
-  for name, dtype in pairs(options.check(WHO .. ": input_types", dtypes, options.sorted_keys(shapes))) do
+  for name, dtype in pairs(options.check(WHO .. ": input_types", dtypes, tables.sorted_keys(shapes))) do
     inputs.dtypes[name] = dtype
   end
-  inputs.free = options.sorted_keys(free)
+  inputs.free = tables.sorted_keys(free)
   return inputs
 end
 

@@ -1,7 +1,7 @@
 -- The attributes of a custom operator. Like those in a graph file, they are kept as text, and read from that.
-local core = require "mx.core"
 local errors = require "mx.errors"
 local options = require "mx.options"
+local tables = require "mx.tables"
 
 local attributes = {}
 
@@ -117,7 +117,7 @@ local function declare(who, name, given)
   local kind = given.type or given.choices and "choice" or TYPE_OF_DEFAULT[type(given.default)] or "number"
   if not TYPES[kind] or (kind == "choice") ~= (type(given.choices) == "table") then
     errors.raise("%s: attribute '%s' cannot have the type %s%s", who, name, errors.show(kind),
-      TYPES[kind] and "; 'choice' and `choices` go together" or errors.hint(kind, options.sorted_keys(TYPES)))
+      TYPES[kind] and "; 'choice' and `choices` go together" or errors.hint(kind, tables.sorted_keys(TYPES)))
   end
   local default = given.default ~= nil and attributes.text(who, name, given.default) or given.required == false and "None"
   local attribute = {
@@ -142,7 +142,7 @@ function attributes.schema(who, given)
       by_name[tostring(key)] = declare(who, key, attribute)
     end
   end
-  for _, name in ipairs(options.sorted_keys(by_name)) do schema[#schema + 1] = by_name[name] end
+  for _, name in ipairs(tables.sorted_keys(by_name)) do schema[#schema + 1] = by_name[name] end
   for _, attribute in ipairs(schema) do
     if seen[attribute.name] then errors.raise("%s: two attributes are named '%s'", who, attribute.name) end
     seen[attribute.name] = true
@@ -161,7 +161,7 @@ function attributes.values(who, schema, texts)
     if not schema then
       values[name] = guess(text)
     elseif not is_among(names, name) then
-      core.raise(("%s: unknown attribute '%s'%s"):format(who, name, errors.hint(name, names)))
+      errors.raise("%s: unknown attribute '%s'%s", who, name, errors.hint(name, names))
     end
   end
   for _, attribute in ipairs(schema or {}) do
@@ -176,7 +176,7 @@ end
 ---@return string[] list Names and values in turn, in the order of the names.
 function attributes.list(texts)
   local list = {}
-  for i, name in ipairs(options.sorted_keys(texts)) do list[2 * i - 1], list[2 * i] = name, texts[name] end
+  for i, name in ipairs(tables.sorted_keys(texts)) do list[2 * i - 1], list[2 * i] = name, texts[name] end
   return list
 end
 

@@ -3,6 +3,7 @@ local Object = require "mx.class"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local options = require "mx.options"
+local tables = require "mx.tables"
 
 ---The code of an operator. There is an instance for each eager call, and for each node of each executor or plan.
 ---@class mx.CustomOp: mx.Object
@@ -91,10 +92,10 @@ local LISTS = {
   in_place = "list_in_place",
   backward_dependencies = "declare_backward_dependency",
 }
-for _, field in ipairs(options.sorted_keys(LISTS)) do LISTS[LISTS[field]] = LISTS[field] end
+for _, field in ipairs(tables.sorted_keys(LISTS)) do LISTS[LISTS[field]] = LISTS[field] end
 local HOOKS = { "infer_shape", "infer_type", "create_operator", "workspace", "gradient", "init", "forward", "backward" }
 local FIELDS = { "name", "doc", "attributes", "need_top_grad", table.unpack(HOOKS) }
-for _, field in ipairs(options.sorted_keys(LISTS)) do FIELDS[#FIELDS + 1] = field end
+for _, field in ipairs(tables.sorted_keys(LISTS)) do FIELDS[#FIELDS + 1] = field end
 
 ---@param object table
 ---@param values table<string, any>

@@ -4,7 +4,7 @@ local classes = require "mx.ops.classes"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local instance = require "mx.ops.instance"
-local options = require "mx.options"
+local tables = require "mx.tables"
 
 ---@class mx.CustomDefinition
 ---@field name string
@@ -43,7 +43,7 @@ end
 function custom.list()
   local all = core.custom.registered()
   for name in pairs(definitions) do all[name] = true end
-  return options.sorted_keys(all)
+  return tables.sorted_keys(all)
 end
 
 ---@param definition mx.CustomDefinition
@@ -97,7 +97,7 @@ end
 function custom.unregister(name)
   if not definitions[name] then
     errors.raise("unregister: Lua has registered no operator %s%s", errors.show(name),
-      options.hint(name, options.sorted_keys(definitions)))
+      errors.suggestion(name, tables.sorted_keys(definitions)))
   end
   definitions[name] = nil
 end
@@ -128,9 +128,9 @@ function custom.info(name)
     aliases = {},
     family = "custom",
     doc = definition.doc or "",
-    inputs = instance.joined(names.arguments, names.auxiliary_states),
+    inputs = tables.join(names.arguments, names.auxiliary_states),
     variadic = false,
-    outputs = instance.joined(names.outputs, names.hidden_outputs),
+    outputs = tables.join(names.outputs, names.hidden_outputs),
     attributes = schema,
     mutates = mutates,
     differentiable = definition.has_backward or definition.class ~= nil and definition.class.gradient ~= nil,
@@ -191,7 +191,7 @@ end
 ---@param named table
 ---@return integer count
 local function gather_inputs(who, names, inputs, named)
-  local all, positions = instance.joined(names.arguments, names.auxiliary_states), {}
+  local all, positions = tables.join(names.arguments, names.auxiliary_states), {}
   for position, name in ipairs(all) do positions[name] = position end
   local count = inputs.n
   for key, value in pairs(named) do

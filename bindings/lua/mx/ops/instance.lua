@@ -3,6 +3,7 @@ local CustomOp = require("mx.ops.classes").CustomOp
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 
 ---@class mx.CustomNames
 ---@field arguments string[]
@@ -12,16 +13,7 @@ local nd = require "mx.nd"
 
 local instance = {}
 
----@generic T
----@param ... T[]
----@return T[]
-local function joined(...)
-  local all = {}
-  for _, list in ipairs { ... } do table.move(list, 1, #list, #all + 1, all) end
-  return all
-end
-
-instance.joined = joined
+local joined = tables.join
 
 ---@param who string
 ---@param prop mx.CustomOpProp
@@ -172,7 +164,7 @@ local function find_unread(who, prop, names, made)
   local known, is_unread = joined(lists.in_data, lists.out_data, lists.out_grad), {}
   for _, name in ipairs(known) do is_unread[name] = true end
   local declared = prop:declare_backward_dependency(joined(lists.out_grad), joined(lists.in_data), joined(lists.out_data))
-  for _, item in pairs(type(declared) == "table" and declared or { declared }) do
+  for _, item in pairs(tables.as_list(declared)) do
     for _, name in ipairs(type(item) == "table" and item or is_unread[item] == nil and lists[item] or { item }) do
       if is_unread[name] == nil then
         errors.raise("%s: backward cannot depend on %s%s", who, errors.show(name), errors.hint(name, known))

@@ -8,7 +8,7 @@ local core = require "mx.core"
 local errors = require "mx.errors"
 local layout = require "mx.optimizer.layout"
 local nd = require "mx.nd"
-local options = require "mx.options"
+local tables = require "mx.tables"
 local trace = require "mx.trace"
 local utils = require "mx.utils"
 
@@ -43,7 +43,7 @@ local COMMON = {
 
 local function signature_of(defaults)
   local signature = { { "learning_rate", arguments.amount, defaults.learning_rate or 0.01 } }
-  for _, name in ipairs(options.sorted_keys(defaults)) do
+  for _, name in ipairs(tables.sorted_keys(defaults)) do
     local kind = type(defaults[name]) == "number" and arguments.number or arguments.any
     if name ~= "learning_rate" then signature[#signature + 1] = { name, kind, defaults[name] } end
   end
@@ -52,7 +52,7 @@ end
 
 function Optimizer:init(...)
   local own = self._signature or signature_of(self.defaults or {})
-  local given = arguments.assign(self, arguments.join(own, COMMON), ...)
+  local given = arguments.assign(self, tables.join(own, COMMON), ...)
   if given.learning_rate and LRScheduler:has_instance(self.lr_scheduler) then
     self.lr_scheduler.base_lr = given.learning_rate
   end
@@ -138,7 +138,7 @@ local function prepare_state(self, parameter)
   trace.once(function()
     local master = is_narrow(weight) and self:_wants_master() and weight:astype "float32" or nil
     local made = self:create_state(state.index, master or weight)
-    for k, array in ipairs(type(made) == "table" and made or { made }) do
+    for k, array in ipairs(tables.as_list(made)) do
       if not core.is_array(array) then errors.raise("create_state: expected arrays, got %s", errors.show(array)) end
       if state[k] then state[k]:copyto(array) end
       state[k] = array

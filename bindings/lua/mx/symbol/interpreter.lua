@@ -1,6 +1,7 @@
 -- Runs a graph as ordinary operator calls, which the tape records and a trace sees like any others.
 local core = require "mx.core"
 local errors = require "mx.errors"
+local tables = require "mx.tables"
 
 ---@class mx.Interpreter
 ---@field flat userdata|table With its mutations in order.
@@ -66,7 +67,7 @@ function Interpreter:run(flat, arrays, ctx)
       end
       made = result
     end
-    for i, array in ipairs(type(made) == "table" and made or { made }) do
+    for i, array in ipairs(tables.as_list(made)) do
       values[node.outputs[i]] = array
     end
     for i, input in ipairs(node.inputs) do

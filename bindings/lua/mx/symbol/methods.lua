@@ -1,7 +1,7 @@
 -- The methods of a symbol, beside those that it shares with arrays.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local operand = require "mx.operand"
-local options = require "mx.options"
 local scopes = require "mx.symbol.scopes"
 local variables = require "mx.symbol.variables"
 
@@ -73,23 +73,23 @@ end
 function Symbol:get(key)
   if math.type(key) == "integer" then
     if key == 0 then
-      core.raise "index: brackets count from 1, so a symbol has no output 0"
+      errors.raise "index: brackets count from 1, so a symbol has no output 0"
     elseif key > #self or key < - #self then
-      core.raise(("index: output %d is out of range: the symbol has %d"):format(key, #self))
+      errors.raise("index: output %d is out of range: the symbol has %d", key, #self)
     end
     return symbols.output(self, key > 0 and key or #self + 1 + key)
   end
   local names, found = self:list_outputs(), nil
   for position, name in ipairs(names) do
     if name == key and found then
-      core.raise(("index: more than one output is named '%s'"):format(key))
+      errors.raise("index: more than one output is named '%s'", key)
     end
     found = name == key and position or found
   end
   if not found then
-    local hint = options.hint(tostring(key) .. "_output", names)
-    hint = hint ~= "" and hint or options.hint(key, names)
-    core.raise(("a symbol has no output or method '%s'%s"):format(tostring(key), hint))
+    local hint = errors.suggestion(tostring(key) .. "_output", names)
+    hint = hint ~= "" and hint or errors.suggestion(key, names)
+    errors.raise("a symbol has no output or method '%s'%s", tostring(key), hint)
   end
   return symbols.output(self, found)
 end
@@ -215,7 +215,7 @@ end
 function Symbol:eval(arrays, ctx)
   if type(arrays) == "userdata" and type(ctx) == "table" then arrays, ctx = ctx, arrays end
   arrays = arrays or {}
-  if type(arrays) ~= "table" then core.raise("eval: expected a table of arrays by name, got " .. type(arrays)) end
+  if type(arrays) ~= "table" then errors.raise("eval: expected a table of arrays by name, got %s", type(arrays)) end
   ctx = ctx or not core.is_array(arrays.ctx) and arrays.ctx or core.cpu()
   local executor <close> = self:bind(ctx, arrays, { aux_states = #arrays == 0 and arrays or nil })
   return executor:forward()

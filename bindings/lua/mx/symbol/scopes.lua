@@ -1,5 +1,6 @@
 -- Where a new node gets its name and its attributes from. Scopes belong to a coroutine.
 local core = require "mx.core"
+local errors = require "mx.errors"
 
 local scopes = {}
 
@@ -31,7 +32,7 @@ end
 ---@return any ... The results of `fn`, or without it a scope to close.
 function scopes.within(who, changes, fn)
   if fn ~= nil and type(fn) ~= "function" then
-    core.raise(("%s: expected a function, got %s"):format(who, type(fn)))
+    errors.raise("%s: expected a function, got %s", who, type(fn))
   end
   local outer, thread = current(), coroutine.running()
   innermost[thread] = {
@@ -63,7 +64,7 @@ function scopes.text(who, value)
     end
     return "(" .. table.concat(items, ", ") .. (#items == 1 and ",)" or ")")
   elseif type(value) ~= "string" or value:find "\0" then
-    core.raise(("%s: expected an attribute to be text, a number, a boolean or a list of numbers"):format(who))
+    errors.raise("%s: expected an attribute to be text, a number, a boolean or a list of numbers", who)
   end
   return value
 end
@@ -83,11 +84,11 @@ end
 ---@return table<string, string> tags
 function scopes.merge(who, tags, given)
   if given ~= nil and type(given) ~= "table" then
-    core.raise(("%s: expected a table of attributes, got %s"):format(who, type(given)))
+    errors.raise("%s: expected a table of attributes, got %s", who, type(given))
   end
   for key, value in pairs(given or {}) do
     if type(key) ~= "string" then
-      core.raise(("%s: expected attributes by name, got a key that is a %s"):format(who, type(key)))
+      errors.raise("%s: expected attributes by name, got a key that is a %s", who, type(key))
     end
     tags[scopes.hidden_keys[key] or key] = scopes.text(who, value)
   end
@@ -113,7 +114,7 @@ end
 ---@return string name
 function scopes.check_name(who, name)
   if type(name) ~= "string" or name:find "\0" then
-    core.raise(("%s: expected a name, got %s"):format(who, type(name) == "string" and "a zero byte" or type(name)))
+    errors.raise("%s: expected a name, got %s", who, type(name) == "string" and "a zero byte" or type(name))
   end
   return name
 end
@@ -141,7 +142,7 @@ end
 core.symbols.set_node_describer(function(called, is_arithmetic, given)
   given = given or {}
   if given.out ~= nil or given.req ~= nil then
-    core.raise(("%s: 'out' and 'req' are for arrays, not symbols"):format(called))
+    errors.raise("%s: 'out' and 'req' are for arrays, not symbols", called)
   end
   local scope, name, tags = current(), given.name, scopes.tags(called, given)
   if name == nil then

@@ -1,6 +1,5 @@
 -- A graph's variables, and matching what users give for them, in a list or by name.
-local core = require "mx.core"
-local options = require "mx.options"
+local errors = require "mx.errors"
 
 ---@class mx.Value
 ---@field name string Such as "fc_output", or a variable's name.
@@ -62,7 +61,7 @@ end
 ---@param who string
 ---@param name string
 function variables.refuse_repeated(who, name)
-  core.raise(("%s: '%s' is the name of more than one variable, so it cannot be used by name"):format(who, name))
+  errors.raise("%s: '%s' is the name of more than one variable, so it cannot be used by name", who, name)
 end
 
 ---Puts values in the order of `list`. Any may be left out.
@@ -74,7 +73,7 @@ end
 ---@return table<integer, any>
 function variables.arrange(who, what, list, given, extra)
   if given ~= nil and type(given) ~= "table" then
-    core.raise(("%s: expected a table of values by %s, got %s"):format(who, what, type(given)))
+    errors.raise("%s: expected a table of values by %s, got %s", who, what, type(given))
   end
   local positions, arranged = variables.positions(list), {}
   for key, value in pairs(given or {}) do
@@ -84,14 +83,14 @@ function variables.arrange(who, what, list, given, extra)
     elseif position == false then
       variables.refuse_repeated(who, key)
     elseif type(key) ~= "string" then
-      core.raise(("%s: there is no %s number %s; there are %d"):format(who, what, tostring(key), #list))
+      errors.raise("%s: there is no %s number %s; there are %d", who, what, tostring(key), #list)
     elseif not (extra == true or extra and extra[key]) then
       local names = variables.pluck(list, "name")
-      local hint = options.hint(key, names)
+      local hint = errors.suggestion(key, names)
       if hint == "" and #names > 0 then
         hint = "; there are " .. table.concat(names, ", ", 1, math.min(#names, 10)) .. (#names > 10 and ", ..." or "")
       end
-      core.raise(("%s: there is no %s '%s'%s"):format(who, what, key, hint))
+      errors.raise("%s: there is no %s '%s'%s", who, what, key, hint)
     end
   end
   return arranged
@@ -134,7 +133,7 @@ function variables.declare_storage(who, flat, given, is_strict)
   end
   if undecided[1] then
     local names = table.concat(undecided, "', '", 1, math.min(#undecided, 10))
-    core.raise(("%s: nothing decides the storage type of '%s'%s"):format(who, names, #undecided > 10 and ", ..." or ""))
+    errors.raise("%s: nothing decides the storage type of '%s'%s", who, names, #undecided > 10 and ", ..." or "")
   end
   if next(stypes) then variables.declare(who, flat, "stype", stypes) end
 end

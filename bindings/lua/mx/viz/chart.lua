@@ -5,6 +5,7 @@ local Figure = require "mx.viz.figure"
 local Raster = require "mx.viz.raster"
 local Svg = require "mx.viz.svg"
 local arguments = require "mx.arguments"
+local tables = require "mx.tables"
 local terminal = require "mx.terminal"
 local values = require "mx.viz.values"
 
@@ -165,7 +166,7 @@ end
 ---@param signature mx.Argument[] The subclass's own.
 ---@param options? table
 function Chart:_configure(who, signature, options)
-  for name, value in pairs(values.options(who, arguments.join(SIGNATURE, signature), options)) do
+  for name, value in pairs(values.options(who, tables.join(SIGNATURE, signature), options)) do
     self[name] = type(value) == "string" and terminal.printable(value) or value
   end
   self._legend = {}

@@ -2,7 +2,7 @@
 local Object = require "mx.class"
 local core = require "mx.core"
 local errors = require "mx.errors"
-local options = require "mx.options"
+local tables = require "mx.tables"
 
 ---Something drawn. `tostring` gives it for a terminal.
 ---@class mx.Figure: mx.Object
@@ -22,7 +22,7 @@ end
 function Figure:save(path)
   local render = type(path) == "string" and self._formats[path:lower():match "%.%w+$"]
   if not render then
-    local known = table.concat(options.sorted_keys(self._formats), " or ")
+    local known = table.concat(tables.sorted_keys(self._formats), " or ")
     return errors.raise("save: expected a path that ends in %s, got %s", known, errors.show(path))
   end
   core.save_text(path, render(self))

@@ -3,7 +3,7 @@ local Figure = require "mx.viz.figure"
 local arguments = require "mx.arguments"
 local errors = require "mx.errors"
 local layers = require "mx.viz.layers"
-local options = require "mx.options"
+local tables = require "mx.tables"
 local terminal = require "mx.terminal"
 local values = require "mx.viz.values"
 
@@ -34,7 +34,7 @@ end
 local function appearance(node, has_weights)
   if node.op == "null" then return ('label=%s, shape=oval, fillcolor="#b5ded6"'):format(quoted { node.name }) end
   local lines = { node.name, node.op }
-  for _, key in ipairs(options.sorted_keys(node.attrs)) do
+  for _, key in ipairs(tables.sorted_keys(node.attrs)) do
     if not key:find "^__" and #lines < 2 + MOST_ATTRIBUTES then lines[#lines + 1] = key .. " = " .. node.attrs[key] end
   end
   return ('label=%s, fillcolor="%s"'):format(quoted(lines), has_weights and "#f4c7b8" or "#d9e4f0")

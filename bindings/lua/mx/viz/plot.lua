@@ -3,7 +3,7 @@ local Chart = require "mx.viz.chart"
 local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
-local options = require "mx.options"
+local tables = require "mx.tables"
 local terminal = require "mx.terminal"
 local values = require "mx.viz.values"
 
@@ -45,7 +45,7 @@ local function read_lines(given)
   elseif type(given) == "table" and given[1] == nil and type(next(given)) == "string" then
     local by_name = {}
     for name, line in pairs(given) do by_name[tostring(name)] = line end
-    names = options.sorted_keys(by_name)
+    names = tables.sorted_keys(by_name)
     for i, name in ipairs(names) do lines[i] = values.list(("plot: '%s'"):format(name), by_name[name]) end
   else
     lines[1] = values.list("plot", given)

@@ -4,6 +4,7 @@ local Object = require "mx.class"
 local Parameter = require "mx.nn.parameter"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
+local defer = require "mx.defer"
 local errors = require "mx.errors"
 local layers = require "mx.viz.layers"
 local terminal = require "mx.terminal"
@@ -115,11 +116,12 @@ function Summary:_read_block(net, ...)
   end
 
   local fields = {} -- What each block had of its own, to be put back.
-  local _ <close> = setmetatable({}, {
-    __close = function()
-      for block, own in pairs(fields) do rawset(rawset(block, "forward", own[1]), "_last_inputs", own[2]) end
-    end,
-  })
+  local _ <close> = defer(function()
+    for block, own in pairs(fields) do
+      rawset(block, "forward", own[1])
+      rawset(block, "_last_inputs", own[2])
+    end
+  end)
   for block in pairs(names) do
     local forward = block.forward
     fields[block] = { rawget(block, "forward"), rawget(block, "_last_inputs") }

@@ -2,6 +2,7 @@
 local Block = require "mx.nn.block"
 local arguments = require "mx.arguments"
 local core = require "mx.core"
+local defer = require "mx.defer"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local trace = require "mx.trace"
@@ -122,7 +123,7 @@ function Cell:unroll(...)
   if type(steps) ~= "table" then steps = Cell._split_steps(steps, o.length, axis) end
 
   local _ <close> = core.symbols.is_symbol(steps[1]) and self:_compose()
-  local _ <close> = setmetatable({}, { __close = function() self:reset() end })
+  local _ <close> = defer(function() self:reset() end)
   self:reset()
   local states = Cell._check_states(o.begin_state or Cell._zero_states(self, steps[1], 0), #self:state_info())
   local outputs, last = self:_scan(steps, states, valid_length)

@@ -7,6 +7,7 @@ local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 
 local CELL = arguments.kind("a recurrent cell", function(x) return Cell:has_instance(x) end)
 
@@ -102,7 +103,7 @@ function DropoutCell:forward(x) return self:_drop(x), {} end
 ---@overload fun(base_cell: nn.RecurrentCell): nn.ModifierCell
 local Modifier = Cell:extend("ModifierCell", { _signature = {} })
 
-function Modifier:init(...) arguments.assign(self, arguments.join({ { "base_cell", CELL } }, self._signature), ...) end
+function Modifier:init(...) arguments.assign(self, tables.join({ { "base_cell", CELL } }, self._signature), ...) end
 
 function Modifier:state_info(batch_size) return self.base_cell:state_info(batch_size) end
 

@@ -6,6 +6,7 @@ local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 local window = require "mx.nn.window"
 
 local function activate(how, x)
@@ -83,8 +84,11 @@ local HOW = arguments.either(activations.OPTION[2], arguments.either(arguments.o
 local ACTIVATION = { { "activation", HOW, "tanh" } }
 local HIDDEN_SIZE = { { "hidden_size", arguments.count } }
 local INPUT_SIZE = { { "input_size", arguments.size, 0 } }
-local WEIGHTS = { { "i2h_weight_initializer", arguments.initializer, false }, { "h2h_weight_initializer", arguments.initializer, false } }
-local BIASES = { { "i2h_bias_initializer", arguments.initializer, "zeros" }, { "h2h_bias_initializer", arguments.initializer, "zeros" } }
+
+local function initializer(role, default) return { role .. "_initializer", arguments.initializer, default } end
+
+local WEIGHTS = { initializer("i2h_weight", false), initializer("h2h_weight", false) }
+local BIASES = { initializer("i2h_bias", "zeros"), initializer("h2h_bias", "zeros") }
 
 ---@class nn.DenseCell: nn.GatedCell
 local Dense = Gated:extend("DenseCell", { _operator = nd.FullyConnected })
@@ -103,7 +107,7 @@ local Convolution = Gated:extend("ConvolutionCell", { _operator = nd.Convolution
 
 local function convolution_signature(rank)
   local counts, layout = window.per_axis(arguments.count, rank), window.layout(rank)
-  return arguments.join({
+  return tables.join({
     { "input_shape", arguments.list_of(arguments.count, rank + 1) },
     { "hidden_channels", arguments.count },
     { "i2h_kernel", counts },
@@ -135,7 +139,7 @@ function Convolution:_state_lengths() return self.hidden_channels, table.unpack(
 
 ---@return fun(hidden_size: integer, ...): nn.RecurrentCell
 local function dense(name, formula, ...)
-  return Dense:extend(name, { _formula = formula, _signature = arguments.join(HIDDEN_SIZE, ...) })
+  return Dense:extend(name, { _formula = formula, _signature = tables.join(HIDDEN_SIZE, ...) })
 end
 
 local cells = {
@@ -144,7 +148,7 @@ local cells = {
   LSTMCell = dense("LSTMCell", FORMULAS.LSTM, WEIGHTS, BIASES, INPUT_SIZE, ACTIVATION,
     { { "recurrent_activation", HOW, "sigmoid" } }),
   LSTMPCell = dense("LSTMPCell", FORMULAS.LSTM, { { "projection_size", arguments.count } }, WEIGHTS,
-    { { "h2r_weight_initializer", arguments.initializer, false } }, BIASES, INPUT_SIZE),
+    { initializer("h2r_weight", false) }, BIASES, INPUT_SIZE),
 }
 
 for kind, formula in pairs(FORMULAS) do

@@ -1,5 +1,6 @@
 -- Converters for convolution, pooling and resizing. ONNX has these only with the channels second.
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 
 local converters = {} ---@type table<string, mx.onnx.Converter>
 
@@ -13,7 +14,7 @@ local function filled(list, count, default)
   return items
 end
 
-local function joined(first, second) return table.move(second, 1, #second, #first + 1, filled(first, #first)) end
+local joined = tables.join
 
 local function is_channels_last(a) return a.layout ~= nil and a.layout:sub(-1) == "C" end
 

@@ -5,6 +5,7 @@ local errors = require "mx.errors"
 local nd = require "mx.nd"
 local paths = require "mx.data.paths"
 local readers = require "mx.io"
+local tables = require "mx.tables"
 
 local function check(self, filename, options)
   arguments.read(self.__name, { { "filename", arguments.string } }, filename)
@@ -54,7 +55,7 @@ function CSVDataset:init(filename, options)
   if not label then return ArrayDataset.init(self, features) end
 
   local has_columns = settings.columns ~= nil
-  settings.columns = type(label) == "table" and label or { label }
+  settings.columns = tables.as_list(label)
   local labels, label_names = readers.read_csv(path, settings)
   if not has_columns then
     features, self.names = other_columns(path, features, self.names, settings.columns, labels, label_names)

@@ -1,0 +1,6 @@
+-- `local _ <close> = defer(fn)` calls `fn` when the block ends, however it does.
+local Deferred = { __close = function(self) self[1]() end }
+
+---@param fn fun()
+---@return table
+return function(fn) return setmetatable({ fn }, Deferred) end
