@@ -8,6 +8,13 @@ local function mlp()
       :FullyConnected { num_hidden = 3, no_bias = true, name = "fc2" }:SoftmaxOutput { name = "softmax" }
 end
 
+describe("a number among a symbol's attributes", function()
+  it("reads back exactly", function()
+    assert.equal(1 / 3, tonumber(sym.var("x", { lr_mult = 1 / 3 }):attr "lr_mult"))
+    assert.equal("0.1", sym.var("x", { lr_mult = 0.1 }):attr "lr_mult")
+  end)
+end)
+
 describe("a symbol", function()
   it("lists its arguments depth first, its states and its outputs", function()
     local net = mlp()

@@ -165,7 +165,7 @@ end
 ---@field is_required? boolean
 ---@field choices? string[]
 
-local DTYPES = { "float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32", "int64", "bool" }
+local DTYPES = require("mx.spelling").DTYPES
 
 local SPELLINGS = { True = "true", False = "false", None = "nil" }
 

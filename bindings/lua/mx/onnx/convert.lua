@@ -3,6 +3,7 @@ local Builder = require "mx.onnx.builder"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local ops = require "mx.ops"
+local spelling = require "mx.spelling"
 local tables = require "mx.tables"
 
 ---Is given a node's attributes and inputs, and returns its outputs, which are then cast to their dtypes.
@@ -21,9 +22,8 @@ local MAY_BE_FREE = tables.set [[
 
 local MOST_NAMED = 3
 local SMALL = 4096 -- A constant of this many elements is saved even if it is made from fewer.
-local NOT_FINITE = { inf = math.huge, ["-inf"] = -math.huge, nan = 0 / 0 }
 
-local function parse_number(text) return tonumber(text) or NOT_FINITE[text] or false end
+local function parse_number(text) return spelling.read_number(text) or false end
 
 local function parse_list(text)
   local list = {}

@@ -1,6 +1,7 @@
 -- The attributes of a custom operator. Like those in a graph file, they are kept as text, and read from that.
 local errors = require "mx.errors"
 local options = require "mx.options"
+local spelling = require "mx.spelling"
 local tables = require "mx.tables"
 
 local attributes = {}
@@ -8,38 +9,19 @@ local attributes = {}
 ---Options of a call, which no attribute may be named after.
 attributes.RESERVED = { name = true, out = true, req = true, ctx = true, attr = true, op_type = true }
 
----@param value any
----@return string? text As MXNet spells it, or nil if an attribute cannot hold it.
-local function spell(value)
-  if type(value) == "boolean" then return value and "True" or "False" end
-  if type(value) == "string" then return not value:find "\0" and value or nil end
-  if math.type(value) == "float" then
-    local short = tostring(value)
-    return ((tonumber(short) == value and short or ("%.17g"):format(value)):gsub(",", "."))
-  end
-  if type(value) ~= "table" then return math.type(value) and tostring(value) end
-  local items = {}
-  for i, item in ipairs(value) do
-    if type(item) ~= "number" then return nil end
-    items[i] = spell(item)
-  end
-  return (items[1] or not next(value)) and ("(%s%s)"):format(table.concat(items, ", "), #items == 1 and "," or "") or nil
-end
-
 ---@param who string
 ---@param name string
 ---@param value any
 ---@return string
 function attributes.text(who, name, value)
-  return spell(value) or errors.raise(
+  return spelling.of(value) or errors.raise(
     "%s: expected attribute '%s' to be text, a number, a boolean or a list of numbers, got %s", who, name,
     errors.show(value))
 end
 
-local SPECIAL = { inf = math.huge, ["-inf"] = -math.huge, nan = 0 / 0, ["-nan"] = 0 / 0 }
 local BOOLEANS = { ["true"] = true, ["false"] = false, ["1"] = true, ["0"] = false }
 
-local function read_number(text) return tonumber((text:gsub("L$", ""))) or SPECIAL[text] end
+local read_number = spelling.read_number
 
 local function read_integer(text) return read_number(text) and math.tointeger(read_number(text)) end
 
@@ -62,8 +44,6 @@ local function is_among(list, wanted)
   return false
 end
 
-local DTYPES = { "float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32", "int64", "bool" }
-
 ---How each type is described, and read; nil is a failure.
 ---@type table<string, {[1]: string, [2]: fun(text: string, attribute: table?): any}>
 local TYPES = {
@@ -73,7 +53,7 @@ local TYPES = {
   integers = { "a tuple of integers", list_reader(read_integer) },
   numbers = { "a tuple of numbers", list_reader(read_number) },
   string = { "text", function(text) return text end },
-  dtype = { "a dtype", function(text) return is_among(DTYPES, text) and text or nil end },
+  dtype = { "a dtype", function(text) return is_among(spelling.DTYPES, text) and text or nil end },
   choice = { "one of ", function(text, attribute) return is_among(attribute.choices, text) and text or nil end },
 }
 

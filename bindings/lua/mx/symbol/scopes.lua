@@ -1,6 +1,7 @@
 -- Where a new node gets its name and its attributes from. Scopes belong to a coroutine.
 local core = require "mx.core"
 local errors = require "mx.errors"
+local spelling = require "mx.spelling"
 
 local scopes = {}
 
@@ -48,27 +49,6 @@ function scopes.within(who, changes, fn)
   return fn()
 end
 
----An attribute's value as MXNet spells it.
----@param who string
----@param value any
----@return string
-function scopes.text(who, value)
-  if type(value) == "boolean" then
-    return value and "True" or "False"
-  elseif type(value) == "number" then
-    return (tostring(value):gsub(",", "."))
-  elseif type(value) == "table" and #value > 0 or type(value) == "table" and next(value) == nil then
-    local items = {}
-    for i, item in ipairs(value) do
-      items[i] = scopes.text(who, type(item) == "number" and item or nil)
-    end
-    return "(" .. table.concat(items, ", ") .. (#items == 1 and ",)" or ")")
-  elseif type(value) ~= "string" or value:find "\0" then
-    errors.raise("%s: expected an attribute to be text, a number, a boolean or a list of numbers", who)
-  end
-  return value
-end
-
 local HIDDEN = { "ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage" }
 
 ---The key under which each of MXNet's five hidden attributes is kept.
@@ -90,7 +70,8 @@ function scopes.merge(who, tags, given)
     if type(key) ~= "string" then
       errors.raise("%s: expected attributes by name, got a key that is a %s", who, type(key))
     end
-    tags[scopes.hidden_keys[key] or key] = scopes.text(who, value)
+    tags[scopes.hidden_keys[key] or key] = spelling.of(value)
+        or errors.raise("%s: expected an attribute to be text, a number, a boolean or a list of numbers", who)
   end
   return tags
 end
