@@ -8,6 +8,7 @@ local arguments = {}
 ---@class mx.Kind
 ---@field name string What a message says was expected.
 ---@field accepts fun(value: any): any
+---@field is_whole? boolean A float that it accepts, such as the result of `n / 2`, is made an integer.
 
 ---A name, a kind and a default. Without a default it is required; a default of false stands for "none".
 ---@alias mx.Argument {[1]: string, [2]: mx.Kind, [3]: any}
@@ -20,7 +21,15 @@ function arguments.kind(name, accepts) return { name = name, accepts = accepts }
 local kind = arguments.kind
 
 local function is_number(x) return type(x) == "number" and x == x end
-local function is_integer(x) return is_number(x) and math.tointeger(x) end
+
+---@param name string
+---@param least number
+---@param most number
+---@return mx.Kind
+local function whole(name, least, most)
+  local function accepts(x) return is_number(x) and math.tointeger(x) and x >= least and x <= most end
+  return { name = name, accepts = accepts, is_whole = true }
+end
 
 arguments.any = kind("a value", function() return true end)
 arguments.boolean = kind("true or false", function(x) return type(x) == "boolean" end)
@@ -30,15 +39,20 @@ arguments.figure = kind("a number or NaN", function(x) return type(x) == "number
 arguments.amount = kind("a number of 0 or more", function(x) return is_number(x) and x >= 0 end)
 arguments.positive = kind("a number above 0", function(x) return is_number(x) and x > 0 end)
 arguments.fraction = kind("a number from 0 to 1", function(x) return is_number(x) and x >= 0 and x <= 1 end)
-arguments.integer = kind("an integer", is_integer)
-arguments.size = kind("an integer of 0 or more", function(x) return is_integer(x) and x >= 0 end)
-arguments.count = kind("an integer above 0", function(x) return is_integer(x) and x > 0 end)
+arguments.integer = whole("an integer", -math.huge, math.huge)
+arguments.size = whole("an integer of 0 or more", 0, math.huge)
+arguments.count = whole("an integer above 0", 1, math.huge)
 arguments.callable = kind("a function", function(x)
   return type(x) == "function" or type(x) == "table" and getmetatable(x) and getmetatable(x).__call
 end)
 arguments.initializer = kind("an initializer or the name of one", function(x)
   return type(x) == "string" or arguments.callable.accepts(x)
 end)
+
+---@param least integer
+---@param most integer
+---@return mx.Kind
+function arguments.between(least, most) return whole(("an integer from %d to %d"):format(least, most), least, most) end
 
 ---@param ... string
 ---@return mx.Kind
@@ -142,7 +156,7 @@ function arguments.read(owner, signature, ...)
     if value ~= default and not expected.accepts(value) then
       errors.raise("%s: '%s' expects %s, got %s", owner, name, expected.name, errors.show(value))
     end
-    values[name] = value
+    values[name] = expected.is_whole and math.tointeger(value) or value
   end
   return values, given
 end

@@ -15,23 +15,8 @@ local tables = require "mx.tables"
 local checkpoint = {}
 
 local FORMAT, VERSION, MANIFEST = "mxlua checkpoint", 1, "manifest"
-local MAX_DEPTH, BYTES_AT_ONCE = 32, 4096
+local MAX_DEPTH = 32
 local NOT_FINITE = { nan = 0 / 0, inf = math.huge, ["-inf"] = -math.huge }
-
-local function array_of_text(text)
-  local bytes = {}
-  for i = 1, #text do bytes[i] = text:byte(i) end
-  return nd.array(bytes, { dtype = "uint8" })
-end
-
-local function text_of_array(array)
-  local pieces = {}
-  for first = 1, array.size, BYTES_AT_ONCE do
-    local bytes = array[{ { first, math.min(first + BYTES_AT_ONCE - 1, array.size) } }]:totable()
-    pieces[#pieces + 1] = string.char(table.unpack(bytes))
-  end
-  return table.concat(pieces)
-end
 
 ---A value as JSON can hold it. Arrays go into `arrays`, under their place in the tree.
 local function encode(value, place, arrays, depth)
@@ -43,7 +28,7 @@ local function encode(value, place, arrays, depth)
   elseif kind == "number" and value - value ~= 0 then
     return { number = value ~= value and "nan" or value > 0 and "inf" or "-inf" }
   elseif kind == "string" and not utf8.len(value) then
-    return { text = encode(array_of_text(value), place, arrays, depth).array }
+    return { text = encode(core.from_bytes(value), place, arrays, depth).array }
   elseif kind == "number" or kind == "string" or kind == "boolean" then
     return value
   elseif kind ~= "table" or getmetatable(value) and getmetatable(value).__name ~= "mx.Shape" then
@@ -69,7 +54,7 @@ local function decode(node, arrays)
   if name then
     local array = assert(arrays[name])
     arrays[name] = nil
-    return node.array and array or text_of_array(array)
+    return node.array and array or core.to_bytes(array)
   end
   local value = {}
   for key, item in pairs(node.fields or {}) do value[key] = decode(item, arrays) end
@@ -136,7 +121,7 @@ function checkpoint.save(path, entries)
     if KINDS[kind] then value = KINDS[kind].pack(value) end
     manifest.entries[name] = { kind = kind, value = encode(value, name, arrays, 0) }
   end
-  arrays[MANIFEST] = array_of_text(json.encode(manifest))
+  arrays[MANIFEST] = core.from_bytes(json.encode(manifest))
   nd.save(path, arrays)
 end
 
@@ -144,7 +129,7 @@ end
 ---@return integer[] random
 local function read(path, expect)
   local arrays = nd.load(path)
-  local is_read, manifest = pcall(function() return json.decode(text_of_array(arrays[MANIFEST])) end)
+  local is_read, manifest = pcall(function() return json.decode(core.to_bytes(arrays[MANIFEST])) end)
   expect(is_read and type(manifest) == "table" and manifest.format == FORMAT, "is not a checkpoint")
   expect(manifest.version == VERSION, "has version %s, but only %d can be read", manifest.version, VERSION)
   local is_whole = pcall(function()

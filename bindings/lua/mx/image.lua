@@ -59,10 +59,7 @@ end
 
 local IS_JPEG = { jpg = true, jpeg = true, png = false }
 local PIXELS = { "src", arguments.kind("an array", core.is_array) }
-local percent = arguments.kind("an integer from 1 to 100", function(x)
-  return arguments.count.accepts(x) and x <= 100
-end)
-local QUALITY = { "quality", percent, 95 }
+local QUALITY = { "quality", arguments.between(1, 100), 95 }
 
 local function encode(who, src, format, quality)
   local is_jpeg = IS_JPEG[format:lower():match "[^.]*$"]

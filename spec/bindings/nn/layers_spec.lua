@@ -17,6 +17,11 @@ describe("an index one past either end", function()
 end)
 
 describe("layers", function()
+  it("make an integer of a whole float", function()
+    assert.equal("integer", math.type(nn.Dense(64 / 2).units))
+    assert.matches("^Dense%(32%)", tostring(nn.Dense(64 / 2)))
+  end)
+
   it("have a SyncBatchNorm for one device", function()
     local x = nd.array { { 1 }, { 3 } }
     local function train(layer) return autograd.record(function() return layer(x) end) end

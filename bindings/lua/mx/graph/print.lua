@@ -1,20 +1,15 @@
 -- Graphs and memory plans as text.
+local errors = require "mx.errors"
 local tables = require "mx.tables"
 
 local printing = {}
-
----@param shape integer[]
----@return string
-local function shape_text(shape)
-  return (("(" .. table.concat(shape, ", ") .. ")"):gsub("%-1", "?"))
-end
 
 ---@param value mx.Value
 ---@return string text Such as "float32 (2, 3)", with as much as is known.
 local function type_text(value)
   local words = { value.stype ~= "default" and value.stype or nil } ---@type string[]
   words[#words + 1] = value.dtype
-  words[#words + 1] = value.shape and shape_text(value.shape)
+  words[#words + 1] = value.shape and errors.shape(value.shape)
   return table.concat(words, " ")
 end
 

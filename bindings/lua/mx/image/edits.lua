@@ -16,13 +16,7 @@ local FIXED_CROP, CENTER_CROP, RANDOM_CROP, RANDOM_SIZE_CROP = 5, 6, 7, 8
 local AT_RANDOM, LONGEST_SIDE = 10, 1 << 16
 local INTERPS = { [0] = 0, 1, 2, 3, 4, box = 5, bilinear = 6, bicubic = 7, lanczos = 8, [9] = 9, [10] = AT_RANDOM }
 
-local function length_from(least)
-  return arguments.kind(("an integer from %d to %d"):format(least, LONGEST_SIDE), function(x)
-    return arguments.integer.accepts(x) and x >= least and x <= LONGEST_SIDE
-  end)
-end
-
-edits.side, edits.offset = length_from(1), length_from(0)
+edits.side, edits.offset = arguments.between(1, LONGEST_SIDE), arguments.between(0, LONGEST_SIDE)
 edits.size = arguments.kind(edits.side.name .. ", or {width, height}", function(x)
   return edits.side.accepts(x) or arguments.list_of(edits.side, 2).accepts(x)
 end)

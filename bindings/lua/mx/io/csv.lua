@@ -4,6 +4,7 @@ local errors = require "mx.errors"
 local find_layout = require "mx.io.csv_layout"
 local options = require "mx.options"
 local tables = require "mx.tables"
+local trim = require("mx.io.text").trim
 
 ---@class mx.io.CsvOptions
 ---@field columns (string|integer)[]? By name, or by position from 1. The default is all that are not empty.
@@ -71,7 +72,7 @@ local function names_of(layout)
   if not layout.header then return nil end
   local names = {}
   for column = 1, layout.width do
-    names[column] = ((layout.header[column] or ""):match "%S.*" or ""):match ".*%S" or ""
+    names[column] = trim(layout.header[column] or "")
   end
   names[1] = names[1]:gsub("^# ", "") -- As NumPy's savetxt writes it.
   return names

@@ -129,7 +129,7 @@ function Block:_configure(signature, ...)
   for _, argument in ipairs(signature) do
     local name, default = argument[1], argument[3]
     if given[name] ~= nil and given[name] ~= default then
-      settings[#settings + 1] = (default == nil and "" or name .. " = ") .. errors.show(given[name])
+      settings[#settings + 1] = (default == nil and "" or name .. " = ") .. errors.show(self[name])
     end
   end
   self._settings = table.concat(settings, ", ")

@@ -35,10 +35,10 @@ local SIGNATURE = {
   { "title", arguments.string, "" },
   { "xlabel", arguments.string, "" },
   { "ylabel", arguments.string, "" },
-  { "width", values.between(320, 4096), 900 },
-  { "height", values.between(200, 4096), 540 },
-  { "columns", values.between(30, 1000), false },
-  { "rows", values.between(4, 1000), 16 },
+  { "width", arguments.between(320, 4096), 900 },
+  { "height", arguments.between(200, 4096), 540 },
+  { "columns", arguments.between(30, 1000), false },
+  { "rows", arguments.between(4, 1000), 16 },
 }
 
 function Chart:_x_axis(characters)

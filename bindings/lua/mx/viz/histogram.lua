@@ -1,5 +1,6 @@
 -- Histograms.
 local Chart = require "mx.viz.chart"
+local arguments = require "mx.arguments"
 local values = require "mx.viz.values"
 
 ---@class mx.HistogramOptions: mx.ChartOptions
@@ -12,7 +13,7 @@ local values = require "mx.viz.values"
 ---@overload fun(given: any, options: mx.HistogramOptions?): mx.Histogram
 local Histogram = Chart:extend "Histogram"
 
-local SIGNATURE = { { "bins", values.between(1, 10000), 30 }, { "range", values.RANGE, false } }
+local SIGNATURE = { { "bins", arguments.between(1, 10000), 30 }, { "range", values.RANGE, false } }
 
 function Histogram:init(given, options)
   self:_configure("histogram", SIGNATURE, options)

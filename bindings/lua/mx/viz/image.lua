@@ -25,8 +25,8 @@ local SIGNATURE = {
   { "range", values.RANGE, false },
   { "layout", arguments.one_of("CHW", "HWC"), false },
   { "per_row", arguments.count, false },
-  { "scale", values.between(1, 64), false },
-  { "columns", values.between(1, 1000), false },
+  { "scale", arguments.between(1, 64), false },
+  { "columns", arguments.between(1, 1000), false },
 }
 local CHANNELS, SHADES, SVG_SIZE, MOST_PIXELS = { true, [3] = true, [4] = true }, " .:-=+*#%@", 512, 1 << 28
 

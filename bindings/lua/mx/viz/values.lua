@@ -54,18 +54,7 @@ function values.options(who, signature, given)
   if given ~= nil and (type(given) ~= "table" or given[1] ~= nil) then
     errors.raise("%s: expected a table of options, got %s", who, errors.show(given))
   end
-  local options = arguments.read(who, signature, given)
-  for name, value in pairs(options) do options[name] = math.type(value) and math.tointeger(value) or value end
-  return options
-end
-
----@param least integer
----@param most integer
----@return mx.Kind
-function values.between(least, most)
-  return arguments.kind(("an integer from %d to %d"):format(least, most), function(x)
-    return arguments.integer.accepts(x) and x >= least and x <= most
-  end)
+  return (arguments.read(who, signature, given))
 end
 
 ---The kind of an option such as `{0, 1}`.
