@@ -23,8 +23,7 @@ end
 ---@param value any
 ---@return boolean
 function inspect.is_class(value)
-  return type(value) == "table" and
-      (inspect.class_name(value) or ""):find "^class " ~= nil
+  return type(value) == "table" and (inspect.class_name(value) or ""):find "^class " ~= nil
 end
 
 ---The fields and methods of a value, inherited ones too, found without running its code.

@@ -104,8 +104,7 @@ local function kind_of(value)
 end
 
 local function names_of(who, entries)
-  local is_by_name = type(entries) == "table" and not getmetatable(entries)
-  for name in pairs(is_by_name and entries or {}) do is_by_name = is_by_name and type(name) == "string" end
+  local is_by_name = not getmetatable(entries) and arguments.by_name(arguments.any).accepts(entries)
   if is_by_name then return tables.sorted_keys(entries) end
   return errors.raise("%s: expected a table by name, such as {net = net}, got %s", who, errors.show(entries))
 end

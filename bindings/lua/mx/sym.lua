@@ -12,11 +12,12 @@ local operators = core.symbol_operators()
 ---@field [string] any Every operator.
 local sym = require "mx.namespace" ("sym", operators)
 
-local DTYPE_CODES =
-{ float32 = 0, float64 = 1, float16 = 2, uint8 = 3, int32 = 4, int8 = 5, int64 = 6, bool = 7, bfloat16 = 12 }
+local DTYPE_CODES = {
+  float32 = 0, float64 = 1, float16 = 2, uint8 = 3, int32 = 4, int8 = 5, int64 = 6, bool = 7, bfloat16 = 12,
+}
 local STYPE_CODES = { undefined = -1, default = 0, row_sparse = 1, csr = 2 }
-local VARIABLE_OPTIONS = { "shape", "dtype", "stype", "init", "attr", table.unpack(tables.sorted_keys(scopes
-  .hidden_keys)) }
+local HIDDEN_OPTIONS = tables.sorted_keys(scopes.hidden_keys)
+local VARIABLE_OPTIONS = tables.join({ "shape", "dtype", "stype", "init", "attr" }, HIDDEN_OPTIONS)
 
 ---@param what string
 ---@param codes table<string, integer>

@@ -9,9 +9,11 @@ local GAP = 0 -- Stands for "..." in a list of positions.
 ---@return integer[]
 local function shown_positions(length, elide)
   local positions = {}
-  local has_gap = elide and length > 2 * EDGE
-  for i = 1, has_gap and 2 * EDGE + 1 or length do
-    positions[i] = (not has_gap or i <= EDGE) and i or i == EDGE + 1 and GAP or length + i - 2 * EDGE - 1
+  if elide and length > 2 * EDGE then
+    for i = 1, EDGE do positions[i], positions[EDGE + 1 + i] = i, length - EDGE + i end
+    positions[EDGE + 1] = GAP
+  else
+    for i = 1, length do positions[i] = i end
   end
   return positions
 end

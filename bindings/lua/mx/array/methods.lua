@@ -150,7 +150,8 @@ local PARTS = {
   csr = { data = true, indices = true, indptr = true },
 }
 
-local function index_slowly(array, key)
+---What is neither a method nor one of the fields that C reads.
+local function find_other(array, key)
   if key == "T" then
     return operators.transpose(array)
   elseif key == "context" then
@@ -167,7 +168,7 @@ local function index_slowly(array, key)
   errors.raise("an array has no field or method '%s'%s", key, errors.suggestion(key, names))
 end
 
-metatable.__index = core.array_indexer(NDArray, index_slowly, (ipairs {}))
+metatable.__index = core.array_indexer(NDArray, find_other, (ipairs {}))
 
 function metatable.__newindex(array, key, value)
   require("mx.array.index").set(array, key, value)

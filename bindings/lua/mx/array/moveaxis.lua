@@ -1,4 +1,4 @@
--- nd.moveaxis
+-- nd.moveaxis, which loads on first use.
 local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
@@ -14,7 +14,7 @@ local SIGNATURE = { { "data", arguments.kind("an array", core.is_array) }, { "so
 local function resolve(given, shape)
   local axes, is_listed = {}, {}
   for i, axis in ipairs(tables.as_list(given)) do
-    if axis < -#shape or axis >= #shape or is_listed[axis % #shape] then
+    if axis + #shape < 0 or axis >= #shape or is_listed[axis % #shape] then
       errors.raise("moveaxis: expected distinct axes of shape %s, got %s", shape, errors.show(given))
     end
     axes[i], is_listed[axis % #shape] = axis % #shape, true

@@ -49,7 +49,9 @@ local CIFAR10 = ImageArrayDataset:extend "CIFAR10"
 function CIFAR10:init(...)
   local given = self:_configure({ { "root", arguments.string, "~/.mxnet/datasets/cifar10" }, TRAIN }, ...)
   local names = { "test_batch.bin" }
-  for i = 1, given.train and 5 or 0 do names[i] = ("data_batch_%d.bin"):format(i) end
+  if given.train then
+    for i = 1, 5 do names[i] = ("data_batch_%d.bin"):format(i) end
+  end
   load(self, given.root, { folder = "cifar-10-batches-bin", names = names, labels = 1, label = 1, classes = 10 })
 end
 

@@ -61,8 +61,8 @@ function DataLoader:init(dataset, ...)
   end
   self.dataset, self._epochs, self._is_resumed, self._named = dataset, 0, false, {}
   local given = arguments.assign(self, SIGNATURE, ...)
-  for _, name in ipairs(self.batch_sampler and { "batch_size", "shuffle", "sampler", "last_batch" } or {}) do
-    if given[name] then errors.raise("DataLoader: '%s' is up to the batch_sampler", name) end
+  for _, name in ipairs { "batch_size", "shuffle", "sampler", "last_batch" } do
+    if self.batch_sampler and given[name] then errors.raise("DataLoader: '%s' is up to the batch_sampler", name) end
   end
   if self.sampler and self.shuffle then errors.raise "DataLoader: 'shuffle' is up to the sampler" end
   if not (self.batch_size or self.batch_sampler) then

@@ -216,7 +216,7 @@ end
 
 function FixedBucketSampler:__len()
   local count = 0
-  for _, bucket in ipairs(self._buckets) do count = count - (- #bucket // self.batch_size) end
+  for _, bucket in ipairs(self._buckets) do count = count + math.ceil(#bucket / self.batch_size) end
   return count
 end
 

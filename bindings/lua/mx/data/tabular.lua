@@ -39,8 +39,10 @@ local function other_columns(path, whole, names, wanted, labels, label_names)
     is_label[place] = true
   end
   for place = 1, whole.shape[2] do
-    if not is_label[place] then kept[#kept + 1] = place - 1 end
-    if not is_label[place] and names then kept_names[#kept] = names[place] end
+    if not is_label[place] then
+      kept[#kept + 1] = place - 1
+      if names then kept_names[#kept] = names[place] end
+    end
   end
   return nd.take(whole, nd.array(kept, { dtype = "int64" }), { axis = 1 }), kept_names
 end

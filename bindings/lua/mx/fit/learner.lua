@@ -44,7 +44,10 @@ end
 function Learner:init(settings, given)
   self._params = settings.net:collect_params()
   for name, parameter in pairs(self._params) do
-    if not (parameter._data or parameter._pending) then parameter:initialize().name = name end
+    if not (parameter._data or parameter._pending) then
+      parameter.name = name
+      parameter:initialize()
+    end
     self._ctx = self._ctx or parameter:_context()
   end
   self.trainer = make_trainer(self._params, settings, given)

@@ -37,8 +37,7 @@ return function(path, settings)
   if settings.label_libsvm then
     labels = core.read_libsvm(settings.label_libsvm, width_in(settings, "label_shape"), settings.dtype)[1]
     if #labels ~= #data then
-      errors.raise("read_libsvm: '%s' has %d samples, but '%s' has %d", path, #data, settings.label_libsvm, #
-        labels)
+      errors.raise("read_libsvm: '%s' has %d samples, but '%s' has %d", path, #data, settings.label_libsvm, #labels)
     end
   end
   return data, labels, if_present(weights), if_present(queries)

@@ -1,3 +1,4 @@
+-- Dense layers, embeddings, dropout and flattening.
 local Affine = require "mx.nn.affine"
 local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"

@@ -21,10 +21,12 @@ local Block = Object:extend "Block"
 function Block:__newindex(key, value)
   rawset(self, key, value)
   if not rawget(self, "_fields") then rawset(self, "_fields", {}) end
-  for _, known in ipairs(type(key) == "string" and self._fields or {}) do
-    if known == key then return end
+  if type(key) == "string" then
+    for _, known in ipairs(self._fields) do
+      if known == key then return end
+    end
+    table.insert(self._fields, key)
   end
-  if type(key) == "string" then self._fields[#self._fields + 1] = key end
   if Parameter:has_instance(value) and not value.name then value.name = tostring(key) end
 end
 

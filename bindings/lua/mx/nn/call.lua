@@ -32,9 +32,9 @@ end
 ---@param ... any
 function call.note_inputs(block, ...)
   local notes, count = rawget(block, "_last_inputs"), select("#", ...)
-  local same = notes and notes.n == count and 0 or -1
-  while same >= 0 and same < count and is_noted(notes[same + 1], (select(same + 1, ...))) do same = same + 1 end
-  if same == count then return end
+  local is_same = notes and notes.n == count
+  for i = 1, count do is_same = is_same and is_noted(notes[i], (select(i, ...))) end
+  if is_same then return end
   notes = table.pack(...)
   for i = 1, count do notes[i] = note_of(notes[i]) end
   rawset(block, "_last_inputs", notes)

@@ -154,7 +154,7 @@ function SymbolBlock:forward(...)
   end
   for i, input in ipairs(graph.inputs) do
     arrays[input.node], by_name[input.name] = given[i], given[i]
-    local _ = core.symbols.is_symbol(given[1]) or self:_shape_of(given[i])
+    if not core.symbols.is_symbol(given[1]) then self:_shape_of(given[i]) end -- Refuses what is not an array.
   end
   if core.symbols.is_symbol(given[1]) then
     return self.symbol(by_name)
@@ -167,8 +167,8 @@ function SymbolBlock:forward(...)
     arrays[node] = parameter:data()
   end
   for _, label in ipairs(graph.labels) do
-    arrays[label.node] = nd.zeros(label.shape,
-      { dtype = given[1].dtype:find "float" and given[1].dtype or nil, ctx = ctx })
+    local dtype = given[1].dtype:find "float" and given[1].dtype or nil
+    arrays[label.node] = nd.zeros(label.shape, { dtype = dtype, ctx = ctx })
   end
   return table.unpack(graph.interpreter:run(flat, arrays, ctx))
 end

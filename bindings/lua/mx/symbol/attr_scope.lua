@@ -1,4 +1,4 @@
--- mx.AttrScope
+-- mx.AttrScope: attributes for the nodes that are yet to be made.
 local scopes = require "mx.symbol.scopes"
 
 ---Gives these attributes to every node and variable made while `fn` runs, or until the returned scope is closed.

@@ -74,7 +74,7 @@ function Symbol:get(key)
   if math.type(key) == "integer" then
     if key == 0 then
       errors.raise "index: brackets count from 1, so a symbol has no output 0"
-    elseif key > #self or key < - #self then
+    elseif key > #self or key + #self < 0 then
       errors.raise("index: output %d is out of range: the symbol has %d", key, #self)
     end
     return symbols.output(self, key > 0 and key or #self + 1 + key)

@@ -151,12 +151,13 @@ function Summary:__tostring()
     local shapes = {}
     for k, shape in ipairs(layer.shapes) do shapes[k] = k <= 3 and errors.shape(shape) or k == 4 and "..." or nil end
     local name = ("  "):rep(layer.depth) .. terminal.printable(layer.name)
-    rows[i + 1] = { name, terminal.printable(layer.type), table.concat(shapes, " "), figure(layer.params), figure(layer
-      .flops) }
+    local kind, output = terminal.printable(layer.type), table.concat(shapes, " ")
+    rows[i + 1] = { name, kind, output, figure(layer.params), figure(layer.flops) }
   end
   rows[#rows + 1] = { "total", "", "", terminal.grouped(self.params), terminal.grouped(self.flops) }
-  rows[#rows + 1] = self.trainable_params < self.params and
-      { "trainable", "", "", terminal.grouped(self.trainable_params) } or nil
+  if self.trainable_params < self.params then
+    rows[#rows + 1] = { "trainable", "", "", terminal.grouped(self.trainable_params) }
+  end
   local lines = terminal.columns(rows, "lllrr")
   local rule = terminal.paint("dim", ("-"):rep(terminal.length(lines[1])))
   table.insert(lines, #self.layers + 2, rule)
