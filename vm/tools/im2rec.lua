@@ -1,6 +1,6 @@
 -- Packs a folder of images, or those of a .lst file, into RecordIO.
-local core = require "mx.core"
 local mx = require "mx"
+local words = require "vm.tools.support.words"
 
 local flags = mx.flags.parse([[
 Packs images into PREFIX.rec and PREFIX.idx. SOURCE is a folder with a folder of images for each class, or a .lst file.
@@ -19,15 +19,10 @@ stored as they are, unless a flag asks for a change.]], {
 })
 local source, prefix = flags[1], flags[2]:gsub("%.rec$", "")
 
-local function refuse(message)
-  io.stderr:write(("mxlua -m im2rec: %s\nTry --help.\n"):format(message))
-  os.exit(2, true)
-end
-
 if not ({ [""] = true, jpg = true, jpeg = true, png = true })[flags.encoding:lower():match "[^.]*$"] then
-  refuse(("--encoding expects .jpg or .png, got '%s'"):format(flags.encoding))
+  words.refuse("--encoding expects .jpg or .png, got '%s'", flags.encoding)
 end
-if flags.quality > 100 then refuse(("--quality expects at most 100, got %d"):format(flags.quality)) end
+if flags.quality > 100 then words.refuse("--quality expects at most 100, got %d", flags.quality) end
 
 local function open_source()
   local as_folder <close> = io.open(source .. "/.")
@@ -77,7 +72,7 @@ do
   if packed == 0 then error(("found no image to pack in '%s'"):format(source), 0) end
 end
 if images.synsets then
-  core.save_text(prefix .. ".lst", table.concat(listed))
-  core.save_text(prefix .. ".synsets", table.concat(images.synsets, "\n") .. "\n")
+  mx.io.save_text(prefix .. ".lst", table.concat(listed))
+  mx.io.save_text(prefix .. ".synsets", table.concat(images.synsets, "\n") .. "\n")
 end
 print(("packed %d of %d images into %s.rec"):format(packed, #images, prefix))

@@ -41,9 +41,9 @@ end
 
 local labels
 if flags.labels ~= "" then
-  local text = require("mx.core").read_text(flags.labels):gsub("^\xEF\xBB\xBF", ""):match "^.*%S" or ""
+  local text = mx.io.read_text(flags.labels):match "^.*%S" or ""
   labels = {}
-  for line in (text .. "\n"):gmatch "(.-)\r?\n" do labels[#labels + 1] = printable(line) end
+  for line in (text .. "\n"):gmatch "(.-)\n" do labels[#labels + 1] = printable(line) end
 end
 
 local slot, is_input = { model = model, shapes = {} }, tables.set(model.inputs)

@@ -1,4 +1,4 @@
--- mx.io: readers of data files.
+-- mx.io: readers of data files, and what plain Lua lacks for others.
 local core = require "mx.core"
 
 ---@class mx.io
@@ -30,6 +30,26 @@ end
 ---@return mx.NDArray? queries If any line has a `qid`; 0 for the others.
 function readers.read_libsvm(path, options)
   return require "mx.io.libsvm" (path, options)
+end
+
+---A text file, plain or gzipped, without a byte-order mark and with "\n" ending each line.
+---@param path string
+---@return string
+function readers.read_text(path)
+  return require("mx.io.text").read(path)
+end
+
+---Writes any bytes. If that fails, the old file is left whole.
+---@param path string
+---@param text string
+function readers.save_text(path, text)
+  core.save_text(path, text)
+end
+
+---@param path string
+---@return string[] names Of the files and folders in it, in order.
+function readers.list_folder(path)
+  return (core.list_folder(path))
 end
 
 return readers

@@ -1,6 +1,6 @@
 -- Finds a model's two files from its prefix, from either of them or from their folder.
-local core = require "mx.core"
 local errors = require "mx.errors"
+local mx = require "mx"
 local words = require "vm.tools.support.words"
 
 local checkpoint = {}
@@ -30,9 +30,7 @@ end
 ---@return string[] weights
 local function survey(folder)
   local symbols, others, weights = {}, {}, {}
-  local names = core.list_folder(folder == "" and "." or folder)
-  table.sort(names)
-  for _, name in ipairs(names) do
+  for _, name in ipairs(mx.io.list_folder(folder == "" and "." or folder)) do
     local extension = not name:find "^%." and words.extension(name)
     if extension == ".json" then table.insert(name:find "symbol%.json$" and symbols or others, name) end
     if IS_WEIGHTS[extension] then table.insert(weights, name) end
