@@ -18,6 +18,12 @@ local FORMAT, VERSION, MANIFEST = "mxlua checkpoint", 1, "manifest"
 local MAX_DEPTH = 32
 local NOT_FINITE = { nan = 0 / 0, inf = math.huge, ["-inf"] = -math.huge }
 
+---A sparse array could claim any size.
+local function text_of(array)
+  assert(array.stype == "default" and array.dtype == "uint8")
+  return core.to_bytes(array)
+end
+
 ---A value as JSON can hold it. Arrays go into `arrays`, under their place in the tree.
 local function encode(value, place, arrays, depth)
   local kind = type(value)
@@ -54,7 +60,7 @@ local function decode(node, arrays)
   if name then
     local array = assert(arrays[name])
     arrays[name] = nil
-    return node.array and array or core.to_bytes(array)
+    return node.array and array or text_of(array)
   end
   local value = {}
   for key, item in pairs(node.fields or {}) do value[key] = decode(item, arrays) end
@@ -128,7 +134,7 @@ end
 ---@return integer[] random
 local function read(path, expect)
   local arrays = nd.load(path)
-  local is_read, manifest = pcall(function() return json.decode(core.to_bytes(arrays[MANIFEST])) end)
+  local is_read, manifest = pcall(function() return json.decode(text_of(arrays[MANIFEST])) end)
   expect(is_read and type(manifest) == "table" and manifest.format == FORMAT, "is not a checkpoint")
   expect(manifest.version == VERSION, "has version %s, but only %d can be read", manifest.version, VERSION)
   local is_whole = pcall(function()
