@@ -64,7 +64,6 @@ function EvalMetric:allreduce(kv)
   end
 end
 
-
 local function total(array) return array:astype("float64"):sum():item() end
 
 ---Counts one batch.

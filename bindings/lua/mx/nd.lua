@@ -20,7 +20,7 @@ local nd = require "mx.namespace" ("nd", operators)
 ---Reads a constructor's last arguments: as in MXNet, `ctx` and `dtype` may come in order before the table.
 ---@param who string
 ---@param known string[]
----@param inline mx.Placement What stands in the first argument's own table.
+---@param inline any What stands in the first argument's own table.
 ---@return mx.Dtype?, mx.Context?, mx.Stype?
 local function read_placement(who, known, inline, ctx, dtype, named)
   if ctx ~= nil and type(ctx) ~= "userdata" then

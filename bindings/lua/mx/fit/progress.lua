@@ -22,7 +22,7 @@ local figure = arguments.figure
 ---Whether a run can go on from what a file holds.
 ---@param saved any
 ---@param figures string[] The names of the run's figures.
----@param net mx.Block
+---@param net nn.Block
 ---@return boolean
 function progress.fits(saved, figures, net)
   local past = { epoch = size, step = size, seconds = figure, learning_rate = optional(figure) }

@@ -31,7 +31,7 @@ end
 ---Makes the copies anew, for a parameter that has a new array.
 ---@param parameter nn.Parameter
 function replicas.rebuild(parameter)
-  local copies = assert(parameter._copies)
+  local copies = parameter._copies --[[@as table]]
   for i, ctx in ipairs(copies.contexts) do
     copies[i] = parameter._data:detach():copyto(ctx)
     if parameter._grad then copies[i]:attach_grad(parameter._grad_req, parameter:_grad_stype_on(ctx)) end

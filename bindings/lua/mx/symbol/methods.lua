@@ -216,8 +216,8 @@ function Symbol:eval(arrays, ctx)
   if type(arrays) == "userdata" and type(ctx) == "table" then arrays, ctx = ctx, arrays end
   arrays = arrays or {}
   if type(arrays) ~= "table" then errors.raise("eval: expected a table of arrays by name, got %s", type(arrays)) end
-  ctx = ctx or not core.is_array(arrays.ctx) and arrays.ctx or core.cpu()
-  local executor <close> = self:bind(ctx, arrays, { aux_states = #arrays == 0 and arrays or nil })
+  local place = ctx or not core.is_array(arrays.ctx) and arrays.ctx or core.cpu() ---@type any
+  local executor <close> = self:bind(place, arrays, { aux_states = #arrays == 0 and arrays or nil })
   return executor:forward()
 end
 
