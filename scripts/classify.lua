@@ -15,7 +15,7 @@ net:reset_ctx(ctx)
 
 local names = {}
 if flags.labels ~= "" then
-  for line in io.lines(flags.labels) do names[#names + 1] = line:match "[^\r]*" end
+  for line in mx.io.read_text(flags.labels):gmatch "[^\n]*" do names[#names + 1] = line end
 elseif config.label_names then
   names = config.label_names
 elseif flags.model:find "_in1k$" and not hub.is_folder(flags.model) then -- timm publishes no names for ImageNet's.

@@ -43,5 +43,5 @@ mx.fit(net, train, {
   resume = flags.resume,
 })
 pretrained.save_gpt2(net, config, flags.output)
-hub.write(flags.output .. "/tokenizer.json", hub.read(tokenizer_path))
+mx.io.save_text(flags.output .. "/tokenizer.json", mx.io.read_text(tokenizer_path))
 print("saved " .. flags.output)

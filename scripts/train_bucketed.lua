@@ -1,6 +1,4 @@
 local mx = require "mx"
-package.path = arg[0]:match "^(.-)[^/]*$" .. "?.lua;" .. package.path
-local hub = require "models.hub"
 local nd, sym = mx.nd, mx.sym
 
 local flags = mx.flags.parse("Trains an LSTM on the words of a text's lines, with an executor for each length.", {
@@ -82,7 +80,7 @@ for i, name in ipairs(trained) do
   states[i] = optimizer:create_state(i, weights[name])
 end
 
-hub.write(flags.output .. "-words.txt", table.concat(words, "\n") .. "\n")
+mx.io.save_text(flags.output .. "-words.txt", table.concat(words, "\n") .. "\n")
 for epoch = 1, flags.epochs do
   local bar <close> = mx.progress.Bar(#sentences, ("epoch %d/%d"):format(epoch, flags.epochs), "lines")
   local loss, seen = 0, 0

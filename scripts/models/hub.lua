@@ -45,19 +45,4 @@ function hub.path(model, file)
   return path
 end
 
----@param path string
----@return string
-function hub.read(path)
-  local file <close> = assert(io.open(path, "rb"))
-  return assert(file:read "a")
-end
-
----Replaces the file in one step.
----@param path string
----@param text string
-function hub.write(path, text)
-  assert(assert(assert(io.open(path .. ".part", "wb")):write(text)):close())
-  assert(os.rename(path .. ".part", path))
-end
-
 return hub

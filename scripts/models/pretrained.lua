@@ -42,12 +42,12 @@ local function save(published, config, folder)
   for name, parameter in pairs(published) do arrays[name] = turned(name, parameter:data()) end
   hub.make_folder(folder)
   nd.save(folder .. "/model.safetensors", arrays, { metadata = { format = "pt" } })
-  hub.write(folder .. "/config.json", json.encode(config, { indent = 2 }) .. "\n")
+  mx.io.save_text(folder .. "/config.json", json.encode(config, { indent = 2 }) .. "\n")
 end
 
 ---@param model string
 ---@return table
-function pretrained.config(model) return json.decode(hub.read(hub.path(model, "config.json"))) end
+function pretrained.config(model) return json.decode(mx.io.read_text(hub.path(model, "config.json"))) end
 
 ---@param net nn.Block
 ---@return Published
