@@ -45,4 +45,12 @@ function Object:has_instance(value)
   return class == self
 end
 
+---For the methods that people first call: `net.add(layer)` for `net:add(layer)` is an easy slip, and would do nothing.
+---@param value any What the method got as `self`.
+---@param method string
+function Object:_expect_self(value, method)
+  if self:has_instance(value) then return end
+  errors.raise("%s: expected a %s, got %s; call a method with a colon", method, self.__name, errors.show(value))
+end
+
 return Object

@@ -133,6 +133,7 @@ end
 ---@param batch_size number Over all contexts and ranks.
 ---@param options? {ignore_stale_grad: boolean}|boolean
 function Trainer:step(batch_size, options)
+  Trainer:_expect_self(self, "step")
   local due = find_due(self, ignores_stale("Trainer:step", batch_size, options))
   if self._ranks and #due > 0 then self._ranks:sum_gradients(due, batch_size) end
   update(self, due, batch_size)

@@ -25,6 +25,17 @@ local function ready_model()
 end
 
 describe("nn.Block", function()
+  it("explains the slips of a hand that is used to Python", function()
+    local net = nn.Sequential()
+    assert.fails_with(function() net.add(nn.Dense(2)) end, "add: expected a Sequential, got a Dense", "colon")
+    assert.fails_with(function() net.initialize() end, "initialize: expected a Block, got nil", "colon")
+    assert.fails_with(function()
+      for _ in mx.data.DataLoader(mx.data.ArrayDataset(nd.ones { 2 }), 1) do error "no batch" end
+    end, "loader:batches()")
+    net.layers = { [0] = nn.Dense(2), nn.Dense(2) }
+    assert.fails_with(function() net:collect_params() end, "'layers[0]'", "count from 1")
+  end)
+
   it("collects by any of several patterns, and initializes what it has collected", function()
     local net = nn.Sequential { nn.Dense(2, { in_units = 1 }), nn.LayerNorm { in_channels = 2 } }
     assert.same({ "0.bias", "1.gamma", "1.beta" }, names_of(net:collect_params ".*beta|.*gamma|.*bias"))

@@ -87,6 +87,8 @@ end
 
 function DataLoader:__len() return #batch_sampler(self) end
 
+function DataLoader.__call() errors.raise "DataLoader: a loader is not an iterator; loop over loader:batches()" end
+
 local function on_bad_image(self, message)
   local skip = self.skip_bad_images
   if not skip then errors.raise("%s (the loader's option skip_bad_images leaves such images out)", message) end
@@ -164,6 +166,7 @@ end
 ---@return nil
 ---@return table closer With which a `for` loop stops the threads, however it ends.
 function DataLoader:batches()
+  DataLoader:_expect_self(self, "batches")
   local workers = math.tointeger(self.num_workers or core.num_threads())
   local source = open_reader(self, workers)
   local epoch, plan = begin_epoch(self, source.is_random)

@@ -43,6 +43,10 @@ local function walk(holder, visit, prefix, depth, open)
       walk(value, visit, prefix .. key .. ".", is_block and depth + 1 or depth, open)
     end
   end
+  local zeroth = rawget(holder, 0)
+  if Block:has_instance(zeroth) or Parameter:has_instance(zeroth) then
+    errors.raise("'%s[0]' would never be trained: a block's lists count from 1", prefix:sub(1, -2))
+  end
   open[holder] = true
   for position = 1, rawlen(holder) do enter(position - 1, rawget(holder, position)) end
   for _, key in ipairs(is_plain(holder) and tables.sorted_keys(holder, "string") or rawget(holder, "_fields") or {}) do
@@ -100,6 +104,7 @@ local HYBRIDIZE = {
 ---@param ... any active, static_alloc, static_shape, and mx.compile's passes and max_plans
 ---@return nn.Block self
 function Block:hybridize(...)
+  Block:_expect_self(self, "hybridize")
   local o = arguments.read("hybridize", HYBRIDIZE, ...)
   local settings = { passes = o.passes, max_plans = o.max_plans or nil }
   local function forward(...) return self:forward(...) end
@@ -157,6 +162,7 @@ end
 ---@param pattern? string Keeps the names in which this Lua pattern is found, or one of several with "|" between.
 ---@return nn.Parameters
 function Block:collect_params(pattern)
+  Block:_expect_self(self, "collect_params")
   local by_name, order = {}, {}
   each_member(self, function(name, member)
     if Parameter:has_instance(member) and (not pattern or matches(name, pattern)) then
@@ -170,6 +176,7 @@ end
 ---@param ... any init (by default uniform within 0.07), ctx, force_reinit
 ---@return nn.Block self
 function Block:initialize(...)
+  Block:_expect_self(self, "initialize")
   self:collect_params():initialize(...)
   return self
 end
@@ -223,12 +230,16 @@ Block._each_member = each_member
 function Block:zero_grad() self:collect_params():zero_grad() end
 
 ---@param ... any filename, deduplicate
-function Block:save_parameters(...) parameters.save(self:collect_params(), ...) end
+function Block:save_parameters(...)
+  Block:_expect_self(self, "save_parameters")
+  parameters.save(self:collect_params(), ...)
+end
 
 ---Also initializes, so a new network needs nothing else. No parameter changes unless the whole file fits.
 ---@param ... any filename, ctx, allow_missing, ignore_extra, cast_dtype, dtype_source
 ---@return nn.Block self
 function Block:load_parameters(...)
+  Block:_expect_self(self, "load_parameters")
   parameters.load(self:collect_params(), ...)
   return self
 end

@@ -46,6 +46,7 @@ end
 ---@param ... nn.Block|function
 ---@return nn.Sequential self
 function Sequential:add(...)
+  Sequential:_expect_self(self, "add")
   local layers = table.pack(...)
   for i = 1, layers.n do
     if type(layers[i]) == "function" then layers[i] = Lambda(layers[i]) end
