@@ -25,6 +25,14 @@ local function ready_model()
 end
 
 describe("nn.Block", function()
+  it("runs a layer that is added after it was compiled", function()
+    local inner = nn.Sequential { function(x) return x + 1 end }
+    local net = nn.Sequential { inner }:hybridize()
+    assert.close({ 2 }, net(nd.ones { 1 }))
+    inner:add(function(x) return x * 10 end)
+    assert.close({ 20 }, net(nd.ones { 1 }))
+  end)
+
   it("explains the slips of a hand that is used to Python", function()
     local net = nn.Sequential()
     assert.fails_with(function() net.add(nn.Dense(2)) end, "add: expected a Sequential, got a Dense", "colon")

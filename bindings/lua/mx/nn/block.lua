@@ -10,6 +10,7 @@ local hooks = require "mx.nn.hooks"
 local parameters = require "mx.nn.parameters"
 local replicas = require "mx.nn.replicas"
 local tables = require "mx.tables"
+local trace = require "mx.trace"
 
 ---@class nn.Block: mx.Object
 ---@field _fields? (string|integer)[]
@@ -20,6 +21,7 @@ local Block = Object:extend "Block"
 
 function Block:__newindex(key, value)
   rawset(self, key, value)
+  if rawget(self, "_last_inputs") and Block:has_instance(value) then trace.invalidate() end -- Plans lack the new child.
   if not rawget(self, "_fields") then rawset(self, "_fields", {}) end
   if type(key) == "string" then
     for _, known in ipairs(self._fields) do
