@@ -9,13 +9,15 @@ local flags = mx.flags.parse("Solves u'' + 2 d u' + w^2 u = 0, u(0) = 1, u'(0) =
   { "learning_rate", 0.01, "at the start", min = 0 },
   { "seed", 1, "fixes the weights" },
   { "compile", true, "run each step eagerly" },
+  { "gpu", false, "train on the first GPU" },
 })
 local d, w = flags.damping, flags.frequency
 assert(w > d, "expected --frequency to be above --damping")
 mx.random.seed(flags.seed)
+local ctx = flags.gpu and mx.gpu(0) or mx.cpu()
 
 local net = nn.Sequential { nn.Dense(32, { activation = "tanh" }), nn.Dense(32, { activation = "tanh" }), nn.Dense(1) }
-net:initialize "xavier"
+net:initialize("xavier", ctx)
 local schedule = mx.lr_scheduler.CosineScheduler { max_update = flags.steps, base_lr = flags.learning_rate }
 local trainer = mx.Trainer(net:collect_params(), "adam", { lr_scheduler = schedule })
 
@@ -40,12 +42,12 @@ if flags.compile then step = mx.compile(step) end
 
 -- The exact solution is only used to report the error, at times between those that the network sees.
 local function largest_error()
-  local t, damped = nd.linspace(0, 2, 201):reshape { -1, 1 }, math.sqrt(w ^ 2 - d ^ 2)
+  local t, damped = nd.linspace(0, 2, 201, { ctx = ctx }):reshape { -1, 1 }, math.sqrt(w ^ 2 - d ^ 2)
   local exact = (-d * t):exp() * ((damped * t):cos() + d / damped * (damped * t):sin())
   return (solution(t) - exact):abs():max():item()
 end
 
-local times = nd.linspace(0, 2, flags.points):reshape { -1, 1 }
+local times = nd.linspace(0, 2, flags.points, { ctx = ctx }):reshape { -1, 1 }
 for done = 1, flags.steps do
   local loss = step(times:detach())
   if done % 500 == 0 or done == flags.steps then
