@@ -36,7 +36,7 @@ local function join_maps(maps, first, last)
   return table.concat(parts, "\n")
 end
 
---- A list of { file, text }: each distinct map; each formula and update rule, whether it ran or not; and of any other
+--- A list of { file, text }: each body of a map; each formula and update rule, whether it ran or not; and of any other
 --- file, a text for each dtype and value of its constants.
 function texts.programs(folder)
   local programs, maps, seen, update = {}, {}, {}, nil
