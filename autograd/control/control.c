@@ -9,10 +9,11 @@ static mx_status refuse_bare(const mx_shapes *s) {
 }
 
 /* They are lists of any length, which mx_control_create reads from their text. */
-#define TEXT(field, words) {.name = #field, .kind = MX_ATTR_IGNORED, .preset = "None", .doc = (words)}
+#define TEXT(field, words) \
+    { .name = #field, .kind = MX_ATTR_IGNORED, .preset = "None", .doc = (words) }
 #define COUNTS TEXT(num_args, "The number of subgraphs and inputs."), TEXT(num_outputs, "The number of outputs.")
 #define STACKED TEXT(num_out_data, "How many of the outputs are stacked. The rest are the last states.")
-#define KIND(...)                                                                                          \
+#define KIND(...)                                                                                           \
     .family = "control", .schema = (const mx_attr[]){COUNTS, __VA_ARGS__, {0}}, .num_inputs = mx_any_count, \
     .infer_shape = refuse_bare, .grad = mx_zero_grad
 
@@ -28,7 +29,8 @@ MX_OP(while_loop) = {
     .doc = "Runs a subgraph for as long as another gives true. contrib.while_loop makes one.",
     KIND(STACKED, TEXT(max_iterations, "The most steps, and the length of the stacked outputs."),
          TEXT(cond_input_locs, "Which of the node's inputs the predicate takes."),
-         TEXT(func_input_locs, "Likewise for the body."), TEXT(func_var_locs, "Which input of the body each state is.")),
+         TEXT(func_input_locs, "Likewise for the body."),
+         TEXT(func_var_locs, "Which input of the body each state is.")),
 };
 
 MX_OP(cond) = {
@@ -239,7 +241,8 @@ mx_status mx_control_create(const mx_op *kind, const char *const *attributes, co
         return mx_fail(MX_ERR_ARGUMENT, "expected %d subgraphs, got %d", mx_count_subgraphs(kind), num_graphs);
     mx_control *c = mx_alloc(sizeof *c);
     if (!c) return MX_ERR_MEMORY;
-    *c = (mx_control){.dynamic = {1, destroy, &c->op, kind}, .num_parts = num_graphs, .depth = 1, .num_in = num_in};
+    *c = (mx_control){
+        .dynamic = {1, destroy, &c->op, .kind = kind}, .num_parts = num_graphs, .depth = 1, .num_in = num_in};
     const mx_status status = build(c, attributes, graphs);
     if (status == MX_OK)
         *out = &c->op;

@@ -39,7 +39,8 @@ mx_status mx_control_create(const mx_op *kind, const char *const *attributes, co
 
 /* NULL for any other operator, and for none. */
 static inline const mx_control *mx_control_of(const mx_op *op) {
-    return mx_op_description(op) && mx_count_subgraphs(op->dynamic->kind) ? (const mx_control *)op->dynamic : NULL;
+    const mx_dynamic *made = mx_op_description(op);
+    return made && mx_count_subgraphs(made->kind) ? (const mx_control *)made : NULL;
 }
 
 static inline const mx_subgraph *mx_control_body(const mx_control *c) { return &c->parts[c->num_parts - 1]; }

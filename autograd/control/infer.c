@@ -161,7 +161,8 @@ static mx_status infer_shapes(inference *n, const mx_shapes *s) {
 static mx_status infer_dtypes(inference *n, const mx_types *t) {
     const mx_control *c = n->c;
     for (int i = 0; i < c->num_in; i++) n->in[i].dtype = t->in[i];
-    for (int i = 0; i < c->num_out; i++) MX_TRY(learn_output(n, i, (mx_value_type){unknown.shape, t->out[i], MX_PLAIN}));
+    for (int i = 0; i < c->num_out; i++)
+        MX_TRY(learn_output(n, i, (mx_value_type){unknown.shape, t->out[i], MX_PLAIN}));
     MX_TRY(settle(n));
     for (int i = 0; i < c->num_in; i++) t->in[i] = n->in[i].dtype;
     for (int i = 0; i < c->num_out; i++) t->out[i] = output_type(n, i)->dtype;

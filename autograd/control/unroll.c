@@ -5,12 +5,15 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/init/like.h"
 #include "ops/shape/concat.h"
+#include "ops/shape/slice.h"
+
+enum { MOST_PARTS = 1 << 16, MOST_STEPS = 1 << 24 };
 
 typedef struct unrolling {
     const mx_control *c;
     int64_t steps, length; /* Those taken, and the rows of a stacked output. */
     mx_value *values, *heads;
-    mx_value *data; /* The first row of each; the others follow it. */
+    mx_value *data; /* The first row of the latest split of each; the others follow it. */
     mx_value *rows; /* For each stacked output, `length` of them. */
 } unrolling;
 
@@ -23,14 +26,21 @@ static void stack_rows(mx_builder *b, const unrolling *u, mx_value *out) {
     }
 }
 
+/* One split serves many steps, since the gradient of each slice would be as large as the whole. */
+static void split_data(mx_builder *b, const unrolling *u, const mx_expansion *e, int64_t first) {
+    const mx_slice_axis_attrs rows = {0, first, mx_min(first + MOST_PARTS, u->steps)};
+    for (int i = 0; i < u->c->num_data; i++) {
+        const mx_split_attrs by_row = {.num_outputs = rows.end - first, .squeeze_axis = e->tensors[i].shape.rank > 1};
+        const mx_value part = u->steps > MOST_PARTS ? MX_APPLY(b, slice_axis, &rows, e->in[i]) : e->in[i];
+        u->data[i] = MX_APPLY(b, split, &by_row, part);
+    }
+}
+
 static void unroll_loop(mx_builder *b, const unrolling *u, const mx_expansion *e) {
     const mx_control *c = u->c;
-    for (int i = 0; i < c->num_data && u->steps; i++) {
-        const mx_split_attrs by_row = {.num_outputs = u->steps, .squeeze_axis = e->tensors[i].shape.rank > 1};
-        u->data[i] = MX_APPLY(b, split, &by_row, e->in[i]);
-    }
     for (int64_t step = 0; step < u->steps && b->status == MX_OK; step++) {
-        for (int i = 0; i < c->num_data; i++) u->values[i] = mx_b_output(u->data[i], (int)step);
+        if (step % MOST_PARTS == 0) split_data(b, u, e, step);
+        for (int i = 0; i < c->num_data; i++) u->values[i] = mx_b_output(u->data[i], (int)(step % MOST_PARTS));
         for (int i = 0; i < c->num_parts; i++) mx_b_inline(b, &c->parts[i], u->values, u->heads);
         for (int i = 0; i < c->num_stacked; i++) u->rows[i * u->length + step] = u->heads[i];
         for (int i = 0; i < c->num_states; i++) u->values[c->states[i]] = u->heads[c->num_stacked + i];
@@ -41,11 +51,11 @@ static void unroll_loop(mx_builder *b, const unrolling *u, const mx_expansion *e
 }
 
 static mx_status unroll(mx_builder *b, const mx_expansion *e) {
-    enum { MOST_STEPS = 1 << 24 };
     const mx_control *c = (const mx_control *)mx_dynamic_of(e->attrs);
     const bool is_cond = c->dynamic.kind == &mx_op_cond;
     int64_t memo[MX_MEMO_SIZE] = {-1};
-    if (mx_tensor_size(e->memo) == MX_MEMO_SIZE) mx_convert(memo, MX_INT64, e->memo->data, e->memo->dtype, MX_MEMO_SIZE);
+    if (mx_tensor_size(e->memo) == MX_MEMO_SIZE)
+        mx_convert(memo, MX_INT64, e->memo->data, e->memo->dtype, MX_MEMO_SIZE);
     unrolling u = {c, memo[MX_MEMO_COURSE], .length = c->num_data ? e->tensors[0].shape.dims[0] : c->max_iterations};
     if (is_cond ? u.steps < 1 || u.steps > 2 : u.steps < 0 || u.steps > u.length)
         return mx_fail(MX_ERR_STATE, "its memo is not that of the forward call");

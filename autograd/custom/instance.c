@@ -29,7 +29,8 @@ static mx_status check_names(const char *const *some, const char *const *others,
     for (int i = 0; i < count; i++) {
         all[i] = i < num_some ? some[i] : others[i - num_some];
         if (!*all[i] || strlen(all[i]) > MX_CUSTOM_MAX_NAME)
-            return mx_fail(MX_ERR_ARGUMENT, "expected a name of 1 to %d bytes, got '%.80s'", MX_CUSTOM_MAX_NAME, all[i]);
+            return mx_fail(MX_ERR_ARGUMENT, "expected a name of 1 to %d bytes, got '%.80s'", MX_CUSTOM_MAX_NAME,
+                           all[i]);
         for (int earlier = 0; earlier < i; earlier++)
             if (strcmp(all[earlier], all[i]) == 0) return mx_fail(MX_ERR_ARGUMENT, "two arrays are named '%s'", all[i]);
     }
@@ -65,7 +66,6 @@ static int count_backward_inputs(const void *attrs) {
 static bool is_auxiliary(const void *attrs, int position) {
     return position >= count_arguments(attrs) && position < count_inputs(attrs);
 }
-
 
 static mx_status backward_shape(const mx_shapes *s) {
     const mx_custom *c = mx_custom_in(s->attrs);
@@ -197,7 +197,7 @@ mx_status mx_custom_create(const mx_custom_request *request, const mx_op **out) 
         if (request->release) request->release(request->definition->context);
         return MX_ERR_MEMORY;
     }
-    *c = (mx_custom){.dynamic = {1, destroy, &c->forward, &mx_op_custom},
+    *c = (mx_custom){.dynamic = {1, destroy, &c->forward, .kind = &mx_op_custom},
                      .hooks = *request->definition,
                      .release = request->release,
                      .lock = PTHREAD_MUTEX_INITIALIZER};

@@ -36,7 +36,8 @@ int64_t mx_symbol_next_serial(void) { return next_serial; }
 static mx_status new_node(mx_def *def, int num_in, int num_after, mx_symbol_node **out) {
     mx_symbol_node *node = mx_alloc_zeroed(1, sizeof *node + (size_t)(num_in + num_after) * sizeof *node->edges);
     if (!node) return MX_ERR_MEMORY;
-    *node = (mx_symbol_node){.references = 1, .def = mx_def_retain(def), .serial = next_serial++, .num_in = num_in, .num_after = num_after};
+    *node = (mx_symbol_node){
+        .references = 1, .def = mx_def_retain(def), .serial = next_serial++, .num_in = num_in, .num_after = num_after};
     *out = node;
     return MX_OK;
 }

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "autograd/tape/node.h"
+#include "ops/core/dynamic.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/init/like.h"
 #include "ops/shape/reshape.h"
@@ -20,7 +21,7 @@ mx_status mx_trace_add_port(mx_ports *ports, mx_port port) {
 mx_status mx_trace_add_node(mx_trace *t, const mx_op *op, const void *attrs, const mx_entry *inputs, int num_inputs,
                             const mx_ndarray *like, mx_entry *entry) {
     char name[80];
-    snprintf(name, sizeof name, "%s%d", op ? op->name : "var", t->graph->num_nodes);
+    snprintf(name, sizeof name, "%s%d", op ? mx_op_kind(op)->name : "var", t->graph->num_nodes);
     t->graph->traits.ctx = like->ctx;
     MX_TRY(mx_graph_apply(t->graph, op, attrs, name, inputs, num_inputs, entry));
     *mx_graph_type(t->graph, *entry) = (mx_value_type){like->shape, like->dtype, mx_array_stype(like)};

@@ -107,7 +107,8 @@ static lua_function *push_function(lua_State *L, const char *name) {
     const mx_op **slot = mxlua_new_descriptor(L);
     lua_function *f = mx_alloc(sizeof *f);
     if (!f) mxlua_raise_last_error(L, name);
-    *f = (lua_function){{.references = 1, .destroy = destroy}, {backward, release, record_backward}, .host = mxlua_host_of(L)};
+    *f = (lua_function){
+        {.references = 1, .destroy = destroy}, {backward, release, record_backward}, .host = mxlua_host_of(L)};
     f->op = (mx_op){.name = f->name, .flags = MX_OP_INTERNAL, .num_inputs = mx_any_count, .dynamic = &f->dynamic};
     f->gradient = f->op;
     f->gradient.name = f->gradient_name;

@@ -21,7 +21,8 @@ local MODELS = {
     return { outputs, states[1] }
   end,
   two_sequences = function(F, a)
-    local outputs, total = F.contrib.foreach(function(r, s) return { r[1] * s, r[2] }, s + r[1] * r[2] end, { a.x, a.w }, a.h)
+    local function body(r, s) return { r[1] * s, r[2] }, s + r[1] * r[2] end
+    local outputs, total = F.contrib.foreach(body, { a.x, a.w }, a.h)
     return { outputs[1], outputs[2], total }
   end,
   counted = function(F, a)
@@ -63,7 +64,8 @@ end
 
 local function check_executor(case, symbol)
   local arguments = map(case.arguments, to_array)
-  local executor <close> = symbol:bind(mx.cpu(), arguments, { args_grad = map(arguments, function(x) return x * 0 + 5 end) })
+  local executor <close> = symbol:bind(mx.cpu(), arguments,
+    { args_grad = map(arguments, function(x) return x * 0 + 5 end) })
   local outputs = executor:forward { is_train = true }
   executor:backward(map(case.head_gradients, to_array))
   expect(case, outputs, executor.grad_dict)
@@ -98,7 +100,9 @@ end
 describe("control flow", function()
   for name, model in pairs(MODELS) do
     local case = recorded[name]
-    local function compose() return sym.Group(model(sym, map(case.arguments, function(_, key) return sym.var(key) end))) end
+    local function compose()
+      return sym.Group(model(sym, map(case.arguments, function(_, key) return sym.var(key) end)))
+    end
 
     describe("gives MXNet's outputs and gradients for " .. name, function()
       it("on arrays", function() check_tape(case, function(a) return model(nd, a) end) end)
@@ -128,7 +132,10 @@ describe("control flow", function()
       local inputs = map(symbol:list_arguments(), function(argument)
         return nd.array(case.arguments[argument], { dtype = "float64" })
       end)
-      for position, argument in ipairs(symbol:list_arguments()) do marked[#marked + 1] = argument ~= "n" and position or nil end
+      for position, argument in ipairs(symbol:list_arguments()) do
+        marked[#marked + 1] = argument ~= "n" and position or
+            nil
+      end
       derivatives.check(3, as_function(symbol, name == "nested"), inputs, marked)
     end)
   end
@@ -143,7 +150,8 @@ describe("control flow", function()
     assert.same({ "x", "h", "fc_weight", "fc_bias" }, outputs:list_arguments())
     assert.same({ "loop_output0" }, outputs:list_outputs())
     local arguments, results = outputs:infer_shape { x = { 5, 3, 4 } }
-    assert.same({ { 5, 3, 4 }, { 3, 7 }, { 7, 4 }, { 7 }, { 5, 3, 7 } }, { arguments[1], arguments[2], arguments[3], arguments[4], results[1] })
+    assert.same({ { 5, 3, 4 }, { 3, 7 }, { 7, 4 }, { 7 }, { 5, 3, 7 } },
+      { arguments[1], arguments[2], arguments[3], arguments[4], results[1] })
     assert.same({ -1, 3, 7 }, select(2, outputs:infer_shape_partial { x = { -1, 3, 4 } })[1])
     assert.same({ "float64", "float64", "float64", "float64" }, (outputs:infer_type { h = "float64" }))
   end)
@@ -152,7 +160,10 @@ describe("control flow", function()
     local function double(F, start)
       return (F.contrib.while_loop(function(s) return s:lt(5) end, function(s) return s, s * 2 end, start, 5))
     end
-    for first, expected in pairs { [1] = { { { 1 }, { 2 }, { 4 }, { 0 }, { 0 } }, { 7 } }, [3] = { { { 3 }, { 0 }, { 0 }, { 0 }, { 0 } }, { 1 } } } do
+    for first, expected in pairs {
+      [1] = { { { 1 }, { 2 }, { 4 }, { 0 }, { 0 } }, { 7 } },
+      [3] = { { { 3 }, { 0 }, { 0 }, { 0 }, { 0 } }, { 1 } },
+    } do
       for _, fn in ipairs { function(start) return { double(nd, start) } end, as_function(double(sym, x)) } do
         local start = nd.array { first }
         start:attach_grad()
@@ -177,8 +188,17 @@ describe("control flow", function()
     assert.close({ 1, 1 }, executor.grad_dict.h)
   end)
 
+  it("differentiates more rows than one split makes", function()
+    local length = 65536 + 3
+    local executor <close> = sym.contrib.foreach(sym.square, x):simple_bind(mx.cpu(), { x = { length } })
+    executor:forward { is_train = true, x = nd.arange(0, length) }
+    executor:backward { nd.ones { length, 1 } }
+    assert.equal(0, executor.grad_dict.x:ne(nd.arange(0, length) * 2):sum():item())
+  end)
+
   it("draws anew at each step, and the same again for the gradient", function()
-    local rows = sym.contrib.foreach(function(row) return row:Dropout { p = 0.5 } * sym.random.uniform { shape = { 50 } } end, x)
+    local rows = sym.contrib.foreach(
+      function(row) return row:Dropout { p = 0.5 } * sym.random.uniform { shape = { 50 } } end, x)
     local executor <close> = rows:simple_bind(mx.cpu(), { x = { 2, 50 } })
     local y = executor:forward { is_train = true, x = nd.ones { 2, 50 } }[1]
     executor:backward { nd.ones { 2, 50 } }
@@ -213,7 +233,8 @@ describe("control flow", function()
     it("refuses to let an array decide", function()
       for _, name in ipairs { "counted", "then_branch" } do
         local compiled = mx.compile(function(a) return MODELS[name](nd, a) end)
-        assert.fails_with(function() compiled(map(recorded[name].arguments, to_array)) end, "being traced", "SymbolBlock")
+        local arguments = map(recorded[name].arguments, to_array)
+        assert.fails_with(function() compiled(arguments) end, "being traced", "SymbolBlock")
       end
     end)
   end)
@@ -240,7 +261,8 @@ describe("control flow", function()
 
     it("subgraphs more than 8 deep, composed or in a file", function()
       local function nest(depth)
-        return depth == 0 and x + 1 or sym.contrib.cond(h, function() return nest(depth - 1) end, function() return x end)
+        return depth == 0 and x + 1 or
+            sym.contrib.cond(h, function() return nest(depth - 1) end, function() return x end)
       end
       local deepest = nest(8)
       assert.close({ 3 }, deepest:eval { x = nd.array { 2 }, h = nd.array { 1 } }[1])
@@ -251,6 +273,7 @@ describe("control flow", function()
     end)
 
     it("every damaged attribute or subgraph of a file, or else runs it", function()
+      local texts = { "[]", "[0]", "[0, 0]", "[2, 1, 0]", "[99]", "[-1]", "0", "1", "7", "x", "2147483647" }
       local refused = 0
       for _, name in ipairs { "recurrence", "counted", "then_branch" } do
         local file, case = json.decode(recorded[name].graph), recorded[name]
@@ -259,7 +282,7 @@ describe("control flow", function()
           refused = refused + (pcall(function() check_executor(case, sym.load_json(json.encode(file))) end) and 0 or 1)
         end
         for key, original in pairs(map(node.attrs, tostring)) do
-          for _, text in ipairs { "[]", "[0]", "[0, 0]", "[2, 1, 0]", "[99]", "[-1]", "0", "1", "7", "x", "2147483647" } do
+          for _, text in ipairs(texts) do
             node.attrs[key] = (key ~= "max_iterations" or #text < 9) and text or nil
             try()
           end

@@ -93,7 +93,8 @@ describe("higher derivatives", function()
         mx.random.seed(1)
         local net = nn.Sequential {
           nn.Conv2D(3, 3, { padding = 1 }), nn.BatchNorm(), nn.Activation "tanh", nn.MaxPool2D(2), nn.Dropout(0.2),
-          function(x) return x:reshape { 0, 0, -1 } end, nn.LayerNorm(), nn.MultiHeadAttention(4, 2), nn.GRU(3), nn.Dense(1),
+          function(x) return x:reshape { 0, 0, -1 } end, nn.LayerNorm(), nn.MultiHeadAttention(4, 2),
+          nn.GRU(3), nn.Dense(1),
         }:initialize()
         local x = nd.random.normal { shape = { 2, 2, 4, 4 } }
         net(x)
@@ -106,7 +107,9 @@ describe("higher derivatives", function()
           return (slope:norm() - 1) ^ 2 + score:mean()
         end):backward()
         states[i] = {}
-        for name, p in pairs(net:collect_params()) do states[i][name] = p.grad_req == "null" and p:data() or p:grad() end
+        for name, p in pairs(net:collect_params()) do
+          states[i][name] = p.grad_req == "null" and p:data() or p:grad()
+        end
       end
       for name, expected in pairs(states[1]) do assert.close(expected + 1, states[2][name] + 1, 1e-4) end
     end)

@@ -47,14 +47,16 @@ describe("an operator defined in Lua", function()
     local operator, x = register_power(), nd.array { 1, 2 }
     for _, y in ipairs {
       operator(x, 3, 0.5), nd.scaled_power(x, 3, { scale = 0.5 }), x:scaled_power { power = 3, scale = "0.5" },
-      nd.scaled_power { data = x, power = 3, scale = 0.5 }, nd.Custom(x, { op_type = "scaled_power", power = 3, scale = 0.5 }),
+      nd.scaled_power { data = x, power = 3, scale = 0.5 },
+      nd.Custom(x, { op_type = "scaled_power", power = 3, scale = 0.5 }),
       x:Custom("scaled_power", 3, 0.5), nd.scaled_power({ x }, { power = 3, scale = 0.5, out = nd.zeros { 2 } }),
     } do
       assert.close({ 0.5, 4 }, y)
     end
     assert.close({ 2, 6 }, nd.scaled_power(x, 2, { out = x, req = "add" }))
     local info = mx.ops.info "scaled_power"
-    assert.same({ "A power, scaled.", { "data" }, { "output" }, true }, { info.doc, info.inputs, info.outputs, info.differentiable })
+    assert.same({ "A power, scaled.", { "data" }, { "output" }, true },
+      { info.doc, info.inputs, info.outputs, info.differentiable })
     assert.same({ name = "power", type = "integer", required = true, doc = "The exponent." }, info.attributes[1])
     assert.matches(" scaled_power ", table.concat(mx.ops.list(), " "))
     assert.fails_with(function() x:scaled_power() end, "scaled_power", "'power' is required")
@@ -69,7 +71,8 @@ describe("an operator defined in Lua", function()
     local function square(x) return x:scaled_power(2) end
     local symbol = sym.var "x":scaled_power(2)
     local looped = sym.contrib.foreach(square, sym.var "x"):reshape { -1 }
-    for _, fn in ipairs { square, hybridized(square), nn.SymbolBlock(symbol, { "x" }), nn.SymbolBlock(looped, { "x" }) } do
+    local blocks = { nn.SymbolBlock(symbol, { "x" }), nn.SymbolBlock(looped, { "x" }) }
+    for _, fn in ipairs { square, hybridized(square), table.unpack(blocks) } do
       local x = marked { 1, 2 }
       autograd.record(function() return fn(fn(x)) + fn(x + 1) end):backward()
       assert.close({ 4 + 4, 32 + 6 }, x.grad)
@@ -129,7 +132,8 @@ describe("an operator defined in Lua", function()
       assert.close({ { -1, -4 }, { 1, 4 } }, y)
     end
     for _ = 1, 2 do executor:backward { nd.array { { 0, 0 }, { 1, 1 } } } end
-    assert.same({ { 1, 2 }, { 4, 8 }, 1 }, { executor.grad_dict.c_gain:totable(), executor.aux_dict.c_total:totable(), instances })
+    assert.same({ { 1, 2 }, { 4, 8 }, 1 },
+      { executor.grad_dict.c_gain:totable(), executor.aux_dict.c_total:totable(), instances })
 
     local gain, total, x = marked { 1, 1 }, nd.zeros { 2 }, nd.array { { 1, 2 }, { 3, 6 } }
     local function center(data) return nd.centered(data, gain, total) end
@@ -171,12 +175,15 @@ describe("an operator defined in Lua", function()
 
     function Prop:create_operator() return setmetatable({ scale = self.scale }, Softmax) end
 
-    local from_mxnet = [=[{"nodes": [{"op": "null", "name": "x", "inputs": []}, {"op": "null", "name": "y", "inputs": []},
-      {"op": "Custom", "name": "head", "attrs": {"op_type": "softmax", "scale": "2.0"}, "inputs": [[0, 0, 0], [1, 0, 0]]}],
+    local from_mxnet = [=[{"nodes": [
+      {"op": "null", "name": "x", "inputs": []}, {"op": "null", "name": "y", "inputs": []},
+      {"op": "Custom", "name": "head", "attrs": {"op_type": "softmax", "scale": "2.0"},
+       "inputs": [[0, 0, 0], [1, 0, 0]]}],
       "heads": [[2, 0, 0]], "attrs": {"mxnet_version": ["int", 10901]}}]=]
     assert.fails_with(function() sym.load_json(from_mxnet) end, 'Custom ("softmax", which is not registered)')
     registered.softmax = mx.operator.register "softmax" (Prop)
-    local composed = sym.Custom { data = sym.var "x", label = sym.var "y", op_type = "softmax", scale = 2, name = "head" }
+    local x, y = sym.var "x", sym.var "y"
+    local composed = sym.Custom { data = x, label = y, op_type = "softmax", scale = 2, name = "head" }
     assert.same({ op_type = "softmax", scale = "2" }, composed:list_attr())
     assert.matches('"op": "Custom"', composed:tojson())
     for _, symbol in ipairs { sym.load_json(from_mxnet), composed, sym.load_json(composed:tojson()) } do
@@ -190,7 +197,11 @@ describe("an operator defined in Lua", function()
   it("may have no inputs, several outputs and dtypes of its own", function()
     register {
       name = "ramps",
-      attributes = { shape = "integers", dtype = { type = "dtype", default = "int32" }, way = { choices = { "up", "down" }, default = "up" } },
+      attributes = {
+        shape = "integers",
+        dtype = { type = "dtype", default = "int32" },
+        way = { choices = { "up", "down" }, default = "up" },
+      },
       arguments = {},
       outputs = { "up", "down" },
       infer_shape = function(self) return { self.shape, self.shape } end,
@@ -198,7 +209,8 @@ describe("an operator defined in Lua", function()
       forward = function(self) return nd.arange(0, self.shape[1]), -nd.arange(0, self.shape[1]) end,
     }
     for _, ys in ipairs { nd.ramps { shape = { 2 } }, sym.ramps { shape = 2 }:eval {} } do
-      assert.same({ "int32", { 0, 1 }, "float32", { 0, -1 } }, { ys[1].dtype, ys[1]:totable(), ys[2].dtype, ys[2]:totable() })
+      assert.same({ "int32", { 0, 1 }, "float32", { 0, -1 } },
+        { ys[1].dtype, ys[1]:totable(), ys[2].dtype, ys[2]:totable() })
     end
     assert.fails_with(function() nd.ramps { shape = 2, way = "left" } end, "one of up, down", "'left'")
   end)
@@ -241,7 +253,8 @@ describe("an operator defined in Lua", function()
     local executor <close> = sym.var "x":fragile { name = "f" }:bind(mx.cpu(), { x })
     local calls = { nd.fragile, mx.compile(nd.fragile), function() return executor:forward()[1] end }
     for _, call in ipairs(calls) do
-      assert.fails_with(function() call(x) end, "fragile", "it broke", "stack traceback", "deep_inside", "custom_spec.lua")
+      assert.fails_with(function() call(x) end, "fragile", "it broke", "stack traceback", "deep_inside",
+        "custom_spec.lua")
     end
     fails = false
     for _, call in ipairs(calls) do assert.close({ 1 }, coroutine.wrap(call)(x)) end
@@ -276,7 +289,10 @@ describe("an operator defined in Lua", function()
       end,
     }
     local x, out = marked { 1 }, nd.zeros { 1 }
-    meddle = function() out:free() x:free() end
+    meddle = function()
+      out:free()
+      x:free()
+    end
     assert.close({ 2 }, autograd.record(function() return x:meddler() end))
     meddle = function() nd.meddler(nd.ones { 1 }) end
     assert.fails_with(meddle, "meddler")
@@ -292,7 +308,10 @@ describe("an operator defined in Lua", function()
     local alive = setmetatable({}, { __mode = "k" })
     register {
       name = "brief",
-      forward = function(self, _, _, in_data) alive[self] = true return in_data[1] + 1 end,
+      forward = function(self, _, _, in_data)
+        alive[self] = true
+        return in_data[1] + 1
+      end,
       backward = function(_, _, out_grad) return out_grad end,
     }
     local symbol, x = sym.var "x":brief(), marked { 1 }

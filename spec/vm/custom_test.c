@@ -10,7 +10,9 @@
 
 static int live_states;
 
-static size_t doubles_workspace(const mx_custom_call *call) { return (size_t)call->in_data[0].dims[0] * sizeof(double); }
+static size_t doubles_workspace(const mx_custom_call *call) {
+    return (size_t)call->in_data[0].dims[0] * sizeof(double);
+}
 
 static mx_status vectors_only(const mx_custom_call *call) {
     if (call->in_data[0].rank != 1) return mx_set_last_error(MX_ERR_SHAPE, "expected a vector");
@@ -20,7 +22,9 @@ static mx_status vectors_only(const mx_custom_call *call) {
 
 /* gain * x * x. The state has the gain. */
 static mx_status square_forward(const mx_custom_call *call) {
-    if (!*call->state) live_states += (*call->state = malloc(sizeof(float))) != NULL;
+    live_states += !*call->state;
+    if (!*call->state) *call->state = malloc(sizeof(float));
+    CHECK(*call->state);
     const float *x = call->in_data[0].data, gain = *(float *)*call->state = strtof(call->attributes[0], NULL);
     double *squares = call->workspace;
     for (int64_t i = 0; i < call->in_data[0].dims[0]; i++) {
@@ -33,7 +37,8 @@ static mx_status square_forward(const mx_custom_call *call) {
 static mx_status square_backward(const mx_custom_call *call) {
     const float *x = call->in_data[0].data, *dy = call->out_grad[0].data, gain = *(float *)*call->state;
     CHECK(!call->out_data[0].data);
-    for (int64_t i = 0; i < call->in_data[0].dims[0]; i++) ((float *)call->in_grad[0].data)[i] = 2 * gain * x[i] * dy[i];
+    for (int64_t i = 0; i < call->in_data[0].dims[0]; i++)
+        ((float *)call->in_grad[0].data)[i] = 2 * gain * x[i] * dy[i];
     return MX_OK;
 }
 
@@ -83,7 +88,8 @@ TEST(a_hosts_operator_runs_and_differentiates) {
     CHECK_OK(differentiate(NULL));
     check_allocation_failures(differentiate, NULL);
     mx_ndarray *out = NULL;
-    CHECK_FAILS(mx_invoke("gained_square", NULL, 0, LIST("gian", "2"), &out, 1), MX_ERR_ARGUMENT, "did you mean 'gain'");
+    CHECK_FAILS(mx_invoke("gained_square", NULL, 0, LIST("gian", "2"), &out, 1), MX_ERR_ARGUMENT,
+                "did you mean 'gain'");
     CHECK_FAILS(mx_invoke("Custom", NULL, 0, LIST("op_type", "nothing"), &out, 1), MX_ERR_ARGUMENT, "'nothing'");
 }
 
@@ -148,13 +154,13 @@ TEST(lua_sees_a_hosts_operator) {
     CHECK_EQUAL(live_states, 0);
 }
 
-static const char hooked[] =
-    "function hook() end\n"
-    "mx.ops.register{name = 'hooked', forward = function(_, _, _, x) hook() return x[1] end, backward = function() end}\n"
-    "x = mx.nd.ones{1} x:attach_grad()\n"
-    "Kept = mx.autograd.Function:extend('Kept', {forward = function(_, x) return x end})\n"
-    "y = mx.autograd.record(function() return Kept()(x:hooked()) end)\n"
-    "exe = mx.sym.var 'x':hooked():bind(mx.cpu(), {x}) exe:forward()";
+static const char hooked[] = "function hook() end\n"
+                             "mx.ops.register{name = 'hooked', forward = function(_, _, _, x) hook() return x[1] end, "
+                             "backward = function() end}\n"
+                             "x = mx.nd.ones{1} x:attach_grad()\n"
+                             "Kept = mx.autograd.Function:extend('Kept', {forward = function(_, x) return x end})\n"
+                             "y = mx.autograd.record(function() return Kept()(x:hooked()) end)\n"
+                             "exe = mx.sym.var 'x':hooked():bind(mx.cpu(), {x}) exe:forward()";
 
 TEST(an_operator_belongs_to_its_vm_and_closes_with_it) {
     mxlua_vm *vm = open_vm((mxlua_config){0}), *other = open_vm((mxlua_config){0});
@@ -171,7 +177,8 @@ TEST(an_operator_belongs_to_its_vm_and_closes_with_it) {
 TEST(limits_hold_inside_an_operator_and_a_loop) {
     mxlua_vm *vm = open_vm((mxlua_config){.sandbox = true, .memory_limit = 32 << 20, .time_limit_ms = 300});
     RUNS(vm, hooked);
-    REFUSES(vm, "function hook() while true do end end while true do pcall(exe.forward, exe) end", MX_ERR_TIMEOUT, "time");
+    REFUSES(vm, "function hook() while true do end end while true do pcall(exe.forward, exe) end", MX_ERR_TIMEOUT,
+            "time");
     REFUSES(vm, "function hook() mx.nd.zeros{1e8} end x:hooked()", MX_ERR_MEMORY, "hooked");
     REFUSES(vm,
             "local function id(s) return s end\n"

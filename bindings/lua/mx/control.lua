@@ -128,7 +128,8 @@ function control.foreach(body, data, init_states, settings)
   local length = arrays[1].shape[1]
   for _, array in ipairs(arrays) do
     if array.ndim == 0 or array.shape[1] ~= length then
-      errors.raise("foreach: expected data with %s rows throughout, got shape %s", length or "some", errors.shape(array.shape))
+      errors.raise("foreach: expected data with %s rows throughout, got shape %s", length or "some",
+        errors.shape(array.shape))
     end
     rows[array] = rows[array] or rows_of(array)
   end
@@ -154,7 +155,7 @@ function control.while_loop(cond, func, loop_vars, settings)
   check_function("while_loop", func)
   if type(settings) ~= "table" then settings = { max_iterations = settings } end
   options.check("while_loop", settings, { "max_iterations", "name" })
-  local most = settings.max_iterations
+  local most = settings.max_iterations ---@type any
   most = core.is_array(most) and most:item() or most
   most = type(most) == "number" and math.tointeger(most) or -1
   if most < 0 then

@@ -42,7 +42,7 @@ local tables = require "mx.tables"
 ---@field in_place (string[]|function)? The arguments whose memory the first output may take.
 ---@field backward_dependencies (string[]|function)? What backward reads. By default, everything.
 ---@field need_top_grad boolean?
----@field forward? fun(self: mx.CustomOp, is_train: boolean, req: mx.Req[], in_data: mx.NDArray[], out_data: mx.NDArray[], aux: mx.NDArray[]): ...
+---@field forward? function Of (self, is_train, req, in_data, out_data, aux).
 ---@field backward? function Of (self, req, out_grad, in_data, out_data, in_grad, aux).
 ---@field gradient? function Of (self, out_grad, in_data, out_data, aux), on symbols. It serves every order.
 
@@ -71,7 +71,7 @@ end
 ---@return function operator
 function ops.register(name, descriptor)
   if type(name) == "table" and descriptor == nil then
-    name, descriptor = name.name --[[@as string]], name
+    return ops.register(name.name --[[@as string]], name)
   end
   if core.operators[name] or name ~= nil and rawget(require "mx.nd", name) or core.custom.registered()[name] then
     errors.raise("register: there is an operator '%s' already; mx.operator.register makes it an op_type only", name)

@@ -22,9 +22,11 @@ function Function:save_for_backward(...)
   self.saved_tensors, versions[saved] = saved, noted
 end
 
-function Function:forward() errors.raise("%s: it has no forward method", self.__name) end
+---@type fun(self: mx.autograd.Function, ...): ...
+Function.forward = function(self) errors.raise("%s: it has no forward method", self.__name) end
 
-function Function:backward() errors.raise("%s: it has no backward method, and so no gradient", self.__name) end
+---@type fun(self: mx.autograd.Function, ...): ...
+Function.backward = function(self) errors.raise("%s: it has no backward method, and so no gradient", self.__name) end
 
 ---@param self mx.autograd.Function
 local function check_saved(self)
@@ -74,7 +76,8 @@ local function way_back(self, arguments, positions, count, training)
     local dx = gather(instance:backward(table.unpack(dy)))
     if dx.n == #positions then return dx, records end
     if dx.n ~= count then
-      errors.raise("%s: expected backward to give a gradient for each of %d inputs, got %d", self.__name, #positions, dx.n)
+      errors.raise("%s: expected backward to give a gradient for each of %d inputs, got %d", self.__name,
+        #positions, dx.n)
     end
     for i, position in ipairs(positions) do dx[i] = dx[position] end
     return dx, records

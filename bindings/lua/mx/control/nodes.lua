@@ -151,7 +151,8 @@ function nodes.cond(pred, then_func, else_func, name)
   local draft, mark = new_draft "cond", core.subgraphs.mark()
   local values = { cond_input_locs = draft:add_predicate(pred, mark) }
   local results = table.pack(then_func())
-  local then_heads, else_heads = subgraph.leaves("cond", { table.unpack(results) }), subgraph.leaves("cond", { else_func() })
+  local then_heads = subgraph.leaves("cond", { table.unpack(results) })
+  local else_heads = subgraph.leaves("cond", { else_func() })
   if #then_heads ~= #else_heads then
     errors.raise("cond: expected as many outputs from each branch, got %d and %d", #then_heads, #else_heads)
   end

@@ -99,9 +99,15 @@ local function declare(who, name, given)
     errors.raise("%s: attribute '%s' cannot have the type %s%s", who, name, errors.show(kind),
       TYPES[kind] and "; 'choice' and `choices` go together" or errors.hint(kind, tables.sorted_keys(TYPES)))
   end
-  local default = given.default ~= nil and attributes.text(who, name, given.default) or given.required == false and "None"
+  local default = given.default ~= nil and attributes.text(who, name, given.default)
+      or given.required == false and "None"
   local attribute = {
-    name = name, type = kind, default = default or nil, required = not default, choices = given.choices, doc = given.doc or ""
+    name = name,
+    type = kind,
+    default = default or nil,
+    required = not default,
+    choices = given.choices,
+    doc = given.doc or "",
   }
   if default then read(who, attribute, default) end
   return attribute

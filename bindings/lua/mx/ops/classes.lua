@@ -34,7 +34,7 @@ end
 ---What is known of an operator before it runs. There is an instance for each set of attributes, which `init` is given.
 ---@class mx.CustomOpProp: mx.Object
 ---@field need_top_grad boolean False for a loss, whose backward reads no gradient from above.
----@field gradient? fun(self: mx.CustomOpProp, out_grad: mx.Symbol[], in_data: mx.Symbol[], out_data: mx.Symbol[], aux: mx.Symbol[]): any
+---@field gradient? function Of (self, out_grad, in_data, out_data, aux), on symbols.
 ---@field workspace? fun(self: mx.CustomOpProp, in_shapes: integer[][]): integer|integer[]
 local CustomOpProp = Object:extend "CustomOpProp"
 CustomOpProp.need_top_grad = true
@@ -42,7 +42,7 @@ CustomOpProp.need_top_grad = true
 ---@param settings? boolean|{ need_top_grad: boolean? }
 function CustomOpProp:init(settings)
   if type(settings) == "table" then settings = settings.need_top_grad end
-  self.need_top_grad = settings
+  self.need_top_grad = settings ~= false
 end
 
 function CustomOpProp.list_arguments() return { "data" } end
@@ -79,7 +79,8 @@ function CustomOpProp:declare_backward_dependency(out_grad, in_data, out_data)
   return { in_data, out_data, self.need_top_grad and out_grad or nil }
 end
 
-function CustomOpProp:create_operator() errors.raise("%s has no create_operator method", self.__name) end
+---@type fun(self: mx.CustomOpProp, ctx: mx.Context, shapes: integer[][], dtypes: mx.Dtype[]): any
+CustomOpProp.create_operator = function(self) errors.raise("%s has no create_operator method", self.__name) end
 
 -- A descriptor's fields, and the methods that they become.
 local LISTS = {

@@ -158,7 +158,8 @@ local function split_arguments(arguments)
   while num_inputs < count and (arguments[num_inputs + 1] == nil or is_operand(arguments[num_inputs + 1])) do
     num_inputs = num_inputs + 1
   end
-  return table.pack(table.unpack(arguments, 1, num_inputs)), table.pack(table.unpack(arguments, num_inputs + 1, count)), named
+  local inputs = table.pack(table.unpack(arguments, 1, num_inputs))
+  return inputs, table.pack(table.unpack(arguments, num_inputs + 1, count)), named
 end
 
 ---@param definition mx.CustomDefinition
@@ -196,7 +197,8 @@ local function gather_inputs(who, names, inputs, named)
   local count = inputs.n
   for key, value in pairs(named) do
     if type(key) == "string" and key ~= "out" and is_operand(value) then
-      local position = positions[key] or errors.raise("%s: there is no input called '%s'%s", who, key, errors.hint(key, all))
+      local position = positions[key]
+          or errors.raise("%s: there is no input called '%s'%s", who, key, errors.hint(key, all))
       if inputs[position] ~= nil then errors.raise("%s: input '%s' is given twice", who, key) end
       inputs[position], count = value, math.max(count, position)
     end
@@ -216,10 +218,10 @@ function custom.call(composes, name, ...)
     op_type, positional = positional[1], table.pack(table.unpack(positional, 2, positional.n))
   end
   if op_type == nil then errors.raise "Custom: attribute 'op_type' is required" end
-  local definition = find(op_type)
-      or errors.raise("Custom: no operator %s is registered%s", errors.show(op_type), errors.hint(op_type, custom.list()))
+  local definition = find(op_type) or errors.raise("Custom: no operator %s is registered%s", errors.show(op_type),
+    errors.hint(op_type, custom.list()))
   local use = use_of(definition, gather_attributes(definition, positional, named))
-  local count = gather_inputs(op_type, use.names, inputs, named)
+  local count = gather_inputs(definition.name, use.names, inputs, named)
   composes = composes or core.symbols.is_symbol(inputs[count])
   return use.descriptor:call(name or "Custom", named, inputs, count, composes)
 end

@@ -105,10 +105,12 @@ local function create_operator(prop, in_data)
   for i, array in ipairs(in_data) do shapes[i], dtypes[i] = array.shape, array.dtype end
   local operator = prop:create_operator(core.cpu(), shapes, dtypes)
   if type(operator) ~= "table" then
-    errors.raise("expected create_operator to return a CustomOp, got %s", errors.show(operator))
+    return errors.raise("expected create_operator to return a CustomOp, got %s", errors.show(operator))
   end
   if not getmetatable(operator) then setmetatable(operator, CustomOp) end
-  if type(prop.workspace) == "function" then operator.workspace = nd.zeros(prop:workspace(shapes), { dtype = dtypes[1] }) end
+  if type(prop.workspace) == "function" then
+    operator.workspace = nd.zeros(prop:workspace(shapes), { dtype = dtypes[1] })
+  end
   return operator
 end
 
@@ -163,7 +165,8 @@ local function find_unread(who, prop, names, made)
   for i, name in ipairs(names.outputs) do lists.out_grad[i] = name .. "_grad" end
   local known, is_unread = joined(lists.in_data, lists.out_data, lists.out_grad), {}
   for _, name in ipairs(known) do is_unread[name] = true end
-  local declared = prop:declare_backward_dependency(joined(lists.out_grad), joined(lists.in_data), joined(lists.out_data))
+  local declared = prop:declare_backward_dependency(joined(lists.out_grad), joined(lists.in_data),
+    joined(lists.out_data))
   for _, item in pairs(tables.as_list(declared)) do
     for _, name in ipairs(type(item) == "table" and item or is_unread[item] == nil and lists[item] or { item }) do
       if is_unread[name] == nil then
