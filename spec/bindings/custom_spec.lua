@@ -339,6 +339,15 @@ describe("autograd.Function", function()
     return dy * y * (1 - y)
   end
 
+  it("keeps what it saved through a call that is not recorded", function()
+    local sigmoid, x = Sigmoid(), nd.zeros { 1 }
+    x:attach_grad()
+    local y = autograd.record(function() return sigmoid(x) end)
+    sigmoid(nd.array { 5 })
+    y:backward()
+    assert.close({ 0.25 }, x.grad)
+  end)
+
   it("replaces the gradient, eagerly and in a plan, however often an instance is called", function()
     local sigmoid = Sigmoid()
     local function twice(x) return sigmoid(sigmoid(x) * 3) end

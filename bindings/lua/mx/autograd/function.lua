@@ -45,7 +45,7 @@ local function gather(...)
   return is_list and table.move(first, 1, #first, 1, { n = #first }) or table.pack(...), is_list
 end
 
----Each recorded call after the first gets a copy of the instance, so that it saves values of its own.
+---Each call after the first recorded one gets a copy of the instance, so that it saves values of its own.
 ---@param self mx.autograd.Function
 ---@return mx.autograd.Function
 local function own_instance(self)
@@ -96,7 +96,7 @@ function Function:__call(...)
     end
   end
   local _ <close> = require("mx.autograd").pause { train_mode = training }
-  if not (recording and is_on_tape) then return self:forward(...) end
+  if not (recording and is_on_tape) then return (is_used[self] and own_instance(self) or self):forward(...) end
 
   self = own_instance(self)
   local outputs, is_list = gather(self:forward(...))
