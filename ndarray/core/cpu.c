@@ -15,6 +15,7 @@ static mx_simd simd_level;
 static atomic_int num_threads;
 static atomic_bool forked;
 static _Thread_local bool works_alone;
+static _Thread_local bool is_in_serial_loop;
 
 const char *mx_version(void) { return MX_VERSION; }
 
@@ -70,7 +71,8 @@ int mx_threads_for(int64_t work) {
     return mx_num_threads();
 }
 
-int mx_thread_index(void) { return omp_get_thread_num(); }
+/* In a loop that never entered OpenMP, OpenMP's number is that in the host's own team, if the host has one. */
+int mx_thread_index(void) { return is_in_serial_loop ? 0 : omp_get_thread_num(); }
 
 int mx_threads_lend(int count) {
     const int saved = omp_get_max_threads();
@@ -83,7 +85,10 @@ void mx_parallel_ranges(int64_t count, int64_t cost, int64_t multiple, mx_range_
     if (__builtin_mul_overflow(count, cost, &work)) work = INT64_MAX;
     const int threads = count > multiple ? mx_threads_for(work) : 1;
     if (threads == 1) {
+        const bool was_serial = is_in_serial_loop;
+        is_in_serial_loop = true;
         if (count > 0) body(context, 0, count);
+        is_in_serial_loop = was_serial;
         return;
     }
 #pragma omp parallel num_threads(threads)

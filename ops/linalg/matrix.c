@@ -108,8 +108,7 @@ static void run_share(const job *j, int thread, int64_t begin, int64_t end) {
 }
 
 static void run_range(const void *context, int64_t begin, int64_t end) {
-    const job *j = context;
-    run_share(j, end - begin == j->count ? 0 : mx_thread_index(), begin, end);
+    run_share(context, mx_thread_index(), begin, end);
 }
 
 static mx_status check_limits(const job *j) {
