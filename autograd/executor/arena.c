@@ -30,7 +30,7 @@ mx_status mx_arena_check_idle(const mx_arena *arena) {
     return mx_fail(MX_ERR_STATE, "this executor, or one that shares its memory, is in the middle of a run");
 }
 
-mx_status mx_arena_reserve(mx_arena *arena, mx_region region) {
+mx_status mx_arena_reserve(mx_arena *arena, mx_arena_region region) {
     const size_t at = find_block(arena, region.ctx);
     if (at < arena->num_blocks && arena->blocks[at].memory->bytes >= region.bytes) return MX_OK;
     MX_TRY(mx_arena_check_idle(arena));

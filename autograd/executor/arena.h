@@ -20,7 +20,7 @@ mx_arena *mx_arena_retain(mx_arena *arena);
 void mx_arena_release(mx_arena *arena); /* Accepts NULL. */
 
 /* Makes room for a region. Growing moves the block, and loses what it held. */
-mx_status mx_arena_reserve(mx_arena *arena, mx_region region);
+mx_status mx_arena_reserve(mx_arena *arena, mx_arena_region region);
 
 /* Of a context that has been reserved. */
 char *mx_arena_base(const mx_arena *arena, mx_context ctx);

@@ -169,7 +169,7 @@ mx_status mx_plan_memory(const mx_graph *graph, const mx_node_needs *needs, cons
                          mx_scratch *memory, mx_memory_plan *plan) {
     *plan = (mx_memory_plan){.values = MX_SCRATCH(memory, mx_home, graph->num_values),
                              .workspaces = MX_SCRATCH(memory, mx_home, graph->num_nodes),
-                             .regions = MX_SCRATCH(memory, mx_region, graph->num_nodes)};
+                             .regions = MX_SCRATCH(memory, mx_arena_region, graph->num_nodes)};
     mx_scratch scratch = {0};
     const int most_blocks = graph->num_values + graph->num_nodes;
     planner p = {.graph = graph,

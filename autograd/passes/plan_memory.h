@@ -20,14 +20,14 @@ typedef struct mx_home {
     size_t offset, bytes;
 } mx_home;
 
-typedef struct mx_region {
+typedef struct mx_arena_region {
     mx_context ctx;
     size_t bytes;
-} mx_region;
+} mx_arena_region;
 
 typedef struct mx_memory_plan {
     mx_home *values, *workspaces; /* For each value, and for each node. */
-    mx_region *regions;
+    mx_arena_region *regions;
     int num_regions;
     int num_spares;       /* Sparse values have no size to plan, so each frame has an array for each. */
     size_t planned_bytes; /* Of all the regions. */

@@ -24,7 +24,7 @@ static double uniform(dice *d, double low, double high) {
 static int up_to(dice *d, int most) { return (int)mx_min((int64_t)uniform(d, 0, most + 1), most); }
 
 /* A box of the edit's size, which shrinks in proportion until it fits, in the middle. */
-static mx_box centered(const mx_edit *edit, int width, int height) {
+static mx_rectangle centered(const mx_edit *edit, int width, int height) {
     double w = edit->width, h = edit->height;
     if (height < h) {
         w = w * height / h;
@@ -35,37 +35,37 @@ static mx_box centered(const mx_edit *edit, int width, int height) {
         w = width;
     }
     const int columns = (int)fmax(w, 1), rows = (int)fmax(h, 1);
-    return (mx_box){(width - columns) / 2, (height - rows) / 2, columns, rows};
+    return (mx_rectangle){(width - columns) / 2, (height - rows) / 2, columns, rows};
 }
 
-static mx_box anywhere(mx_box box, int width, int height, dice *d) {
+static mx_rectangle anywhere(mx_rectangle box, int width, int height, dice *d) {
     box.left = up_to(d, width - box.width);
     box.top = up_to(d, height - box.height);
     return box;
 }
 
-static mx_box of_random_size(const mx_edit *edit, int width, int height, dice *d) {
+static mx_rectangle of_random_size(const mx_edit *edit, int width, int height, dice *d) {
     for (int attempt = 0; attempt < SIZE_ATTEMPTS; attempt++) {
         const double area = uniform(d, edit->area[0], edit->area[1]) * width * height;
         const double ratio = exp(uniform(d, log(edit->ratio[0]), log(edit->ratio[1])));
         const double w = round(sqrt(area * ratio)), h = round(sqrt(area / ratio));
         if (w >= 1 && w <= width && h >= 1 && h <= height)
-            return anywhere((mx_box){.width = (int)w, .height = (int)h}, width, height, d);
+            return anywhere((mx_rectangle){.width = (int)w, .height = (int)h}, width, height, d);
     }
     return centered(edit, width, height);
 }
 
-static mx_box box_for(const mx_edit *edit, int width, int height, dice *d) {
+static mx_rectangle box_for(const mx_edit *edit, int width, int height, dice *d) {
     switch (edit->kind) {
     case MX_EDIT_FIXED_CROP: return edit->box;
     case MX_EDIT_CENTER_CROP: return centered(edit, width, height);
     case MX_EDIT_RANDOM_CROP: return anywhere(centered(edit, width, height), width, height, d);
     case MX_EDIT_RANDOM_SIZE_CROP: return of_random_size(edit, width, height, d);
-    default: return (mx_box){0, 0, width, height};
+    default: return (mx_rectangle){0, 0, width, height};
     }
 }
 
-static mx_filter filter_for(int interp, mx_box from, int64_t width, int64_t height, dice *d) {
+static mx_filter filter_for(int interp, mx_rectangle from, int64_t width, int64_t height, dice *d) {
     if (interp == MX_INTERP_AT_RANDOM) return (mx_filter)up_to(d, MX_FILTER_LANCZOS);
     if (interp != MX_INTERP_BY_SIZE) return (mx_filter)interp;
     if (width > from.width && height > from.height) return MX_FILTER_CUBIC;
@@ -74,7 +74,7 @@ static mx_filter filter_for(int interp, mx_box from, int64_t width, int64_t heig
 
 mx_status mx_edit_choose(const mx_edit *edit, int width, int height, uint64_t seed, int position, mx_choice *out) {
     dice d = dice_for(seed, position);
-    const mx_box box = box_for(edit, width, height, &d);
+    const mx_rectangle box = box_for(edit, width, height, &d);
     if (box.left + box.width > width || box.top + box.height > height)
         return mx_fail(MX_ERR_SHAPE, "a crop of %d x %d at (%d, %d) does not fit in an image of %d x %d", box.width,
                        box.height, box.left, box.top, width, height);
@@ -93,7 +93,7 @@ static mx_status pad(mx_image *image, int columns, int rows) {
     MX_TRY(mx_image_create(image->width + 2 * columns, image->height + 2 * rows, image->channels, &padded));
     memset(padded.pixels, 0, (size_t)(padded.height * padded.row_stride));
     mx_image inside = padded;
-    mx_image_crop(&inside, (mx_box){columns, rows, image->width, image->height});
+    mx_image_crop(&inside, (mx_rectangle){columns, rows, image->width, image->height});
     mx_image_copy(&inside, image);
     mx_image_free(image);
     *image = padded;

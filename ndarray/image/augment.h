@@ -22,14 +22,14 @@ enum { MX_INTERP_BY_SIZE = MX_FILTERS, MX_INTERP_AT_RANDOM };
 typedef struct mx_edit {
     mx_edit_kind kind;
     int width, height, interp;
-    mx_box box;               /* Of a fixed crop. */
+    mx_rectangle box;         /* Of a fixed crop. */
     double area[2], ratio[2]; /* Ranges for a crop of random size: its share of the image, and width over height. */
     double probability;       /* Of a flip. */
 } mx_edit;
 
 /* What an edit comes to for one image: the part that it keeps, and how that is resized. */
 typedef struct mx_choice {
-    mx_box box;
+    mx_rectangle box;
     mx_resize resize;
 } mx_choice;
 

@@ -27,7 +27,7 @@ void mx_image_free(mx_image *image) {
     *image = (mx_image){0};
 }
 
-void mx_image_crop(mx_image *image, mx_box box) {
+void mx_image_crop(mx_image *image, mx_rectangle box) {
     image->pixels += box.top * image->row_stride + box.left * image->column_stride;
     image->width = box.width;
     image->height = box.height;

@@ -13,9 +13,9 @@ typedef struct mx_image {
     void *memory; /* What the image owns, or NULL if it borrows its pixels. */
 } mx_image;
 
-typedef struct mx_box {
+typedef struct mx_rectangle {
     int left, top, width, height;
-} mx_box;
+} mx_rectangle;
 
 /* Fails for an image without pixels, or past the limits above. */
 mx_status mx_image_check_size(int64_t width, int64_t height);
@@ -30,7 +30,7 @@ void mx_image_free(mx_image *image);                                            
 
 static inline uint8_t *mx_image_row(const mx_image *image, int y) { return image->pixels + y * image->row_stride; }
 
-void mx_image_crop(mx_image *image, mx_box box); /* The box lies within the image. */
+void mx_image_crop(mx_image *image, mx_rectangle box); /* The box lies within the image. */
 void mx_image_flip_left_right(mx_image *image);
 void mx_image_flip_top_bottom(mx_image *image);
 void mx_image_transpose(mx_image *image);

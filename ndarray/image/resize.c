@@ -228,7 +228,7 @@ static mx_status resize_rows_first(mx_image *image, const mx_resize *resize) {
 }
 
 mx_status mx_image_resize(mx_image *image, const mx_resize *resize) {
-    const mx_box window = resize->window;
+    const mx_rectangle window = resize->window;
     const int lost_rows = image->height - resize->height, lost_columns = image->width - resize->width;
     if (lost_rows == 0 && lost_columns == 0) {
         mx_image_crop(image, window);
@@ -236,7 +236,7 @@ mx_status mx_image_resize(mx_image *image, const mx_resize *resize) {
     }
     /* The order of the passes affects rounding, and Pillow 13 turns it round if the height shrinks much more. */
     if (!is_smooth(resize->filter) || lost_rows <= 2 * mx_max(lost_columns, 0)) return resize_rows_first(image, resize);
-    const mx_box turned = {window.top, window.left, window.height, window.width};
+    const mx_rectangle turned = {window.top, window.left, window.height, window.width};
     mx_image_transpose(image);
     const mx_status status =
         resize_rows_first(image, &(mx_resize){resize->height, resize->width, resize->filter, turned});

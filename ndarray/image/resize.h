@@ -35,7 +35,7 @@ double mx_footprint_weight(const mx_footprint *footprint, int64_t tap);
 typedef struct mx_resize {
     int width, height;
     mx_filter filter;
-    mx_box window;
+    mx_rectangle window;
 } mx_resize;
 
 /* In bytes. It looks only at the size and channels of `from`. */

@@ -20,14 +20,15 @@ static mx_status gather_shape(const mx_shapes *s) {
     return mx_expect_gathered(s, target);
 }
 
-static mx_status locate_points(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_rows *rows) {
+static mx_status locate_points(const void *attrs, const mx_shape *source, const mx_tensor *indices,
+                               mx_row_picks *rows) {
     const int axes = (int)indices->shape.dims[0];
-    *rows = (mx_rows){1,
-                      mx_shape_span(source, 0, axes),
-                      mx_shape_span(&indices->shape, 1, indices->shape.rank),
-                      mx_shape_span(source, axes, source->rank),
-                      rows->numbers,
-                      {MX_ROWS_AT_POINTS, .axes = axes}};
+    *rows = (mx_row_picks){1,
+                           mx_shape_span(source, 0, axes),
+                           mx_shape_span(&indices->shape, 1, indices->shape.rank),
+                           mx_shape_span(source, axes, source->rank),
+                           rows->numbers,
+                           {MX_ROWS_AT_POINTS, .axes = axes}};
     for (int axis = 0; axis < axes; axis++) rows->rule.dims[axis] = source->dims[axis];
     for (int64_t i = 0; rows->numbers && i < rows->count; i++) {
         int64_t number = 0;

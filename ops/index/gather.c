@@ -16,14 +16,14 @@ mx_status mx_resolve_indices(int64_t *to, const int64_t *from, int64_t count, in
     return MX_OK;
 }
 
-mx_status mx_locate_along(mx_axis_split source, const mx_tensor *indices, mx_index_mode mode, mx_rows *rows) {
+mx_status mx_locate_along(mx_axis_split source, const mx_tensor *indices, mx_index_mode mode, mx_row_picks *rows) {
     const int64_t picks = mx_tensor_size(indices) / mx_max(source.outer * source.inner, 1);
-    *rows = (mx_rows){1,
-                      source.outer * source.length * source.inner,
-                      mx_tensor_size(indices),
-                      1,
-                      rows->numbers,
-                      mx_rule_along(picks, source.length, source.inner, mode)};
+    *rows = (mx_row_picks){1,
+                           source.outer * source.length * source.inner,
+                           mx_tensor_size(indices),
+                           1,
+                           rows->numbers,
+                           mx_rule_along(picks, source.length, source.inner, mode)};
     if (!rows->numbers || rows->count == 0) return MX_OK;
     MX_TRY(mx_resolve_indices(rows->numbers, indices->data, rows->count, source.length, mode));
     int64_t *number = rows->numbers;
@@ -54,7 +54,7 @@ const mx_tensor *mx_gather_indices(const mx_call *call) {
 
 /* `whole` is the source or its gradient, and `picked` the result or its gradient. */
 typedef struct job {
-    mx_rows rows;
+    mx_row_picks rows;
     char *whole, *picked;
     int64_t row_bytes;
 } job;

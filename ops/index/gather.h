@@ -6,16 +6,16 @@
 #include "ops/index/gather_shared.h"
 
 /* The source is (batches, length, width) and the result (batches, count, width). Every batch uses the same rows. */
-typedef struct mx_rows {
+typedef struct mx_row_picks {
     int64_t batches, length, count, width;
     int64_t *numbers; /* Room for `count`; NULL while only measuring, and on a GPU. */
     mx_row_rule rule;
-} mx_rows;
+} mx_row_picks;
 
 /* The variant of both operators of a pair. `locate` sets the sizes and the rule from known shapes. If there is room, it
  * then lists the row numbers, each in [0, length), or fails. `indices` is NULL for an operator that was given none. */
 typedef struct mx_gather {
-    mx_status (*locate)(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_rows *rows);
+    mx_status (*locate)(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_row_picks *rows);
     int source; /* Which input of the forward operator is the source: 0 or 1. The other is the indices. */
     const mx_op *forward, *backward;
 } mx_gather;
@@ -24,7 +24,7 @@ typedef struct mx_gather {
 mx_status mx_resolve_indices(int64_t *to, const int64_t *from, int64_t count, int64_t length, mx_index_mode mode);
 
 /* Locates one element for each index: (outer, count, inner) indices, along the middle axis of a source. */
-mx_status mx_locate_along(mx_axis_split source, const mx_tensor *indices, mx_index_mode mode, mx_rows *rows);
+mx_status mx_locate_along(mx_axis_split source, const mx_tensor *indices, mx_index_mode mode, mx_row_picks *rows);
 
 /* Sets the output's shape, and refuses to fill it from an empty source. */
 mx_status mx_expect_gathered(const mx_shapes *s, mx_shape target);
@@ -43,8 +43,8 @@ const mx_tensor *mx_gather_indices(const mx_call *call);
 /* The kernels of a GPU, and their work for other operators: from `whole` to output 0, and from input 0 into output 0,
  * which has one of MX_NUMBERS. The additions are atomic, and so in no fixed order, unless the switch forbids it. */
 mx_status mx_gather_gpu(const mx_call *call), mx_scatter_add_gpu(const mx_call *call);
-mx_status mx_gpu_gather(const mx_call *call, const mx_rows *rows, const void *indices, const mx_tensor *whole);
-mx_status mx_gpu_scatter_add(const mx_call *call, const mx_rows *rows, const void *indices);
+mx_status mx_gpu_gather(const mx_call *call, const mx_row_picks *rows, const void *indices, const mx_tensor *whole);
+mx_status mx_gpu_scatter_add(const mx_call *call, const mx_row_picks *rows, const void *indices);
 
 /* The rule for (outer, picks, inner) indices along the middle axis of a source. */
 static inline mx_row_rule mx_rule_along(int64_t picks, int64_t length, int64_t inner, mx_index_mode mode) {

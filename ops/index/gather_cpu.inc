@@ -2,7 +2,7 @@
  * on any number of threads. */
 static void TYPED(sum_rows)(const void *context, int64_t begin, int64_t end) {
     const job *j = context;
-    const mx_rows rows = j->rows;
+    const mx_row_picks rows = j->rows;
     memset(j->whole + begin * j->row_bytes, 0, (end - begin) * j->row_bytes);
     for (int64_t batch = begin / rows.length; batch * rows.length < end; batch++) {
         for (int64_t i = 0; i < rows.count; i++) {

@@ -14,7 +14,7 @@ static mx_status index_copy_shape(const mx_shapes *s) {
 
 static const mx_take_attrs ROWS = {0, MX_RAISE};
 
-static mx_status locate_rows(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_rows *rows) {
+static mx_status locate_rows(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_row_picks *rows) {
     return ((const mx_gather *)mx_op_take.variant)->locate(&ROWS, source, indices, rows);
 }
 

@@ -24,7 +24,7 @@ static mx_status pick_shape(const mx_shapes *s) {
     return mx_expect_gathered(s, a->keepdims ? kept : legacy);
 }
 
-static mx_status locate_picks(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_rows *rows) {
+static mx_status locate_picks(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_row_picks *rows) {
     const mx_pick_attrs *a = attrs;
     return mx_locate_along(mx_shape_split(source, a->axis), indices, a->strict ? MX_RAISE : a->mode, rows);
 }
@@ -48,7 +48,8 @@ static mx_status batch_take_shape(const mx_shapes *s) {
     return mx_expect_gathered(s, s->in[1]);
 }
 
-static mx_status locate_in_rows(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_rows *rows) {
+static mx_status locate_in_rows(const void *attrs, const mx_shape *source, const mx_tensor *indices,
+                                mx_row_picks *rows) {
     return mx_locate_along(mx_shape_split(source, 1), indices, MX_CLIP, rows);
 }
 
@@ -70,7 +71,7 @@ static const mx_attr along_schema[] = {
 
 static mx_status along_shape(const mx_shapes *s) { return mx_expect_gathered(s, s->in[1]); }
 
-static mx_status locate_along(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_rows *rows) {
+static mx_status locate_along(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_row_picks *rows) {
     return mx_locate_along(mx_split_or_flat(source, *(const int64_t *)attrs), indices, MX_RAISE, rows);
 }
 

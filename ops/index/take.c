@@ -21,11 +21,13 @@ static mx_status take_shape(const mx_shapes *s) {
     return mx_expect_gathered(s, target);
 }
 
-static mx_status locate_slices(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_rows *rows) {
+static mx_status locate_slices(const void *attrs, const mx_shape *source, const mx_tensor *indices,
+                               mx_row_picks *rows) {
     const mx_take_attrs *a = attrs;
     const mx_axis_split split = mx_shape_split(source, a->axis);
-    *rows = (mx_rows){split.outer, split.length,  mx_tensor_size(indices),
-                      split.inner, rows->numbers, mx_rule_along(mx_tensor_size(indices), split.length, 1, a->mode)};
+    *rows =
+        (mx_row_picks){split.outer, split.length,  mx_tensor_size(indices),
+                       split.inner, rows->numbers, mx_rule_along(mx_tensor_size(indices), split.length, 1, a->mode)};
     return rows->numbers ? mx_resolve_indices(rows->numbers, indices->data, rows->count, rows->length, a->mode) : MX_OK;
 }
 
@@ -68,7 +70,8 @@ static mx_status embedding_dtype(const mx_types *t) {
     return mx_infer_same_dtype(t);
 }
 
-static mx_status locate_entries(const void *attrs, const mx_shape *source, const mx_tensor *indices, mx_rows *rows) {
+static mx_status locate_entries(const void *attrs, const mx_shape *source, const mx_tensor *indices,
+                                mx_row_picks *rows) {
     const mx_take_attrs take = {0, ((const mx_embedding_attrs *)attrs)->strict ? MX_RAISE : MX_CLIP};
     return locate_slices(&take, source, indices, rows);
 }

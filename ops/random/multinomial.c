@@ -142,7 +142,7 @@ static mx_status move_cpu(const mx_call *call) {
 
 static mx_status move_gpu(const mx_call *call) {
     const bool spreads = call->op == &mx_op_spread_draws;
-    mx_rows rows = {0};
+    mx_row_picks rows = {0};
     MX_TRY(mx_locate_along(mx_shape_split(&(spreads ? call->out : call->in)->shape, -1), &call->in[1], MX_CLIP, &rows));
     return spreads ? mx_gpu_scatter_add(call, &rows, call->in[1].data)
                    : mx_gpu_gather(call, &rows, call->in[1].data, &call->in[0]);

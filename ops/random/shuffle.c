@@ -31,7 +31,7 @@ static mx_status shuffle_cpu(const mx_call *call) {
 
 static mx_status shuffle_gpu(const mx_call *call) {
     const int64_t count = num_rows(call);
-    const mx_rows rows = {
+    const mx_row_picks rows = {
         1, count, count, mx_tensor_size(&call->in[0]) / count, NULL, mx_rule_along(count, count, 1, MX_CLIP)};
     MX_TRY(
         mx_gpu_sample(call, "permutation", MX_FLOAT32, 1, (mx_draw_arguments){.out = call->workspace, .count = count}));

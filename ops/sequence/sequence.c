@@ -63,9 +63,9 @@ static mx_status last_shape(const mx_shapes *s) {
     return mx_expect_gathered(s, mx_shape_without(&s->in[0], (int)((const sequence_attrs *)s->attrs)->axis));
 }
 
-static mx_status locate_last(const void *attrs, const mx_shape *source, const mx_tensor *lengths, mx_rows *rows) {
+static mx_status locate_last(const void *attrs, const mx_shape *source, const mx_tensor *lengths, mx_row_picks *rows) {
     const grid g = grid_of(attrs, source);
-    *rows = (mx_rows){1, g.steps * g.sequences, g.sequences, g.width, rows->numbers, rule_of(g, MX_ROWS_LAST)};
+    *rows = (mx_row_picks){1, g.steps * g.sequences, g.sequences, g.width, rows->numbers, rule_of(g, MX_ROWS_LAST)};
     for (int64_t i = 0, length; rows->numbers && i < g.sequences; i++) {
         MX_TRY(read_length(lengths, i, 1, g.steps, &length));
         rows->numbers[i] = (length - 1) * g.step_stride + i * g.sequence_stride;
@@ -84,10 +84,11 @@ MX_OP(sequence_last) = {
     MX_GATHERS(sequence_last, 1),
 };
 
-static mx_status locate_reversed(const void *attrs, const mx_shape *source, const mx_tensor *lengths, mx_rows *rows) {
+static mx_status locate_reversed(const void *attrs, const mx_shape *source, const mx_tensor *lengths,
+                                 mx_row_picks *rows) {
     const grid g = grid_of(attrs, source);
-    *rows = (mx_rows){1,       g.steps * g.sequences, g.steps * g.sequences,
-                      g.width, rows->numbers,         rule_of(g, MX_ROWS_REVERSED)};
+    *rows = (mx_row_picks){1,       g.steps * g.sequences, g.steps * g.sequences,
+                           g.width, rows->numbers,         rule_of(g, MX_ROWS_REVERSED)};
     for (int64_t i = 0, length; rows->numbers && i < g.sequences; i++) {
         MX_TRY(read_length(lengths, i, 0, g.steps, &length));
         for (int64_t step = 0; step < g.steps; step++)

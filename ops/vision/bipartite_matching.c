@@ -58,7 +58,7 @@ static void match_range(const void *context, int64_t begin, int64_t end) {
     for (int64_t matrix = begin; matrix < end; matrix++) {
         int64_t count = 0, matched = 0;
         for (int64_t i = 0; i < pairs; i++) {
-            const double cost = sign * mx_element(call->in, matrix * pairs + i);
+            const double cost = sign * mx_real_at(call->in, matrix * pairs + i);
             if (cost < sign * (float)a->threshold) ranks[count++] = (mx_ranked){mx_key_of_real(cost), i};
         }
         mx_sort_ranked(ranks, ranks + count, count);

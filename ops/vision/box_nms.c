@@ -73,8 +73,8 @@ static void move_row(const mx_call *call, int64_t to, int64_t from, bool transpo
         double sum = 0;
         for (int64_t i = 0; i < 2; i++)
             sum += (transposes ? map[i][k / 2] : map[k / 2][i]) *
-                   mx_element(call->in, from * width + a->coord_start + 2 * i + k % 2);
-        mx_set_element(call->out, to * width + a->coord_start + k, sum);
+                   mx_real_at(call->in, from * width + a->coord_start + 2 * i + k % 2);
+        mx_set_real_at(call->out, to * width + a->coord_start + k, sum);
     }
 }
 
@@ -98,8 +98,8 @@ static int64_t choose_rows(const mx_call *call, const scratch *s, int64_t first,
     const int64_t width = from_end(data, 1), rows = from_end(data, 2);
     int64_t count = 0;
     for (int64_t row = first; row < first + rows; row++) {
-        const double score = mx_element(data, row * width + a->score_index);
-        if (a->id_index >= 0 && mx_element(data, row * width + a->id_index) == (double)a->background_id) continue;
+        const double score = mx_real_at(data, row * width + a->score_index);
+        if (a->id_index >= 0 && mx_real_at(data, row * width + a->id_index) == (double)a->background_id) continue;
         if (score > (float)a->valid_thresh) s->ranks[count++] = (mx_ranked){~mx_key_of_real(score), row};
     }
     const int64_t wanted = a->topk > 0 ? mx_min(a->topk, count) : count;
@@ -108,8 +108,8 @@ static int64_t choose_rows(const mx_call *call, const scratch *s, int64_t first,
     for (int64_t i = 0; i < wanted; i++) {
         const int64_t row = s->ranks[i].index;
         float at[4];
-        for (int k = 0; k < 4; k++) at[k] = (float)mx_element(data, row * width + a->coord_start + k);
-        const double class_id = a->id_index < 0 || a->force_suppress ? 0 : mx_element(data, row * width + a->id_index);
+        for (int k = 0; k < 4; k++) at[k] = (float)mx_real_at(data, row * width + a->coord_start + k);
+        const double class_id = a->id_index < 0 || a->force_suppress ? 0 : mx_real_at(data, row * width + a->id_index);
         if (mx_admit(&survivors, mx_box_read(at, a->in_format), (float)trunc(class_id)))
             chosen[survivors.count - 1] = row;
     }

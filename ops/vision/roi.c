@@ -122,7 +122,7 @@ typedef struct region {
 
 static region region_at(const job *j, int64_t number) {
     float row[5];
-    for (int i = 0; i < 5; i++) row[i] = (float)mx_element(j->rois, 5 * number + i);
+    for (int i = 0; i < 5; i++) row[i] = (float)mx_real_at(j->rois, 5 * number + i);
     region r = {number, -1, {extent_of(j->walk, row[2], row[4]), extent_of(j->walk, row[1], row[3])}};
     bool is_valid = row[0] > -1 && (double)row[0] < (double)j->data->shape.dims[0];
     for (int axis = 0; axis < 2; axis++) is_valid &= isfinite(r.extents[axis].start + r.extents[axis].length);
@@ -146,7 +146,7 @@ static void place_bin(const job *j, const region *r, const int64_t *index, int64
             cover_pixels(&b->spans[axis], w, r->extents[axis], index[axis], w->bins[axis]);
         else
             cover_samples(&b->spans[axis], w, r->extents[axis], index[axis], w->bins[axis],
-                          j->shifts ? mx_element(j->shifts, b->shift_at[axis]) : 0);
+                          j->shifts ? mx_real_at(j->shifts, b->shift_at[axis]) : 0);
     }
 }
 

@@ -70,13 +70,13 @@ static void generate_planes(const void *context, int64_t begin, int64_t end) {
     const int64_t height = j->grid->shape.dims[2], width = j->grid->shape.dims[3];
     for (int64_t plane = begin; plane < end; plane++) {
         double row[3] = {plane % 2 == 0, plane % 2 == 1, 0};
-        for (int k = 0; k < 3 && !j->is_warp; k++) row[k] = mx_element(j->source, 3 * plane + k);
+        for (int k = 0; k < 3 && !j->is_warp; k++) row[k] = mx_real_at(j->source, 3 * plane + k);
         const double unit = spacing(plane % 2 ? height : width);
         for (int64_t y = 0, at = plane * height * width; y < height; y++) {
             const double start = row[1] * place(y, height) + row[2];
             for (int64_t x = 0; x < width; x++, at++) {
-                const double flow = j->is_warp ? mx_element(j->source, at) * unit : 0;
-                mx_set_element(j->grid, at, start + row[0] * place(x, width) + flow);
+                const double flow = j->is_warp ? mx_real_at(j->source, at) * unit : 0;
+                mx_set_real_at(j->grid, at, start + row[0] * place(x, width) + flow);
             }
         }
     }
@@ -90,14 +90,14 @@ static void reduce_planes(const void *context, int64_t begin, int64_t end) {
         double sums[3] = {0};
         for (int64_t y = 0, at = plane * height * width; y < height; y++) {
             for (int64_t x = 0; x < width; x++, at++) {
-                const double dy = mx_element(j->grid, at);
-                if (j->is_warp) mx_set_element(j->source, at, dy * unit);
+                const double dy = mx_real_at(j->grid, at);
+                if (j->is_warp) mx_set_real_at(j->source, at, dy * unit);
                 sums[0] += dy * place(x, width);
                 sums[1] += dy * place(y, height);
                 sums[2] += dy;
             }
         }
-        for (int k = 0; k < 3 && !j->is_warp; k++) mx_set_element(j->source, 3 * plane + k, sums[k]);
+        for (int k = 0; k < 3 && !j->is_warp; k++) mx_set_real_at(j->source, 3 * plane + k, sums[k]);
     }
 }
 
