@@ -6,6 +6,7 @@
 #include "autograd/graph/json.h"
 #include "autograd/passes/passes.h"
 #include "ndarray/core/watch.h"
+#include "ndarray/io/buffer.h"
 #include "ndarray/io/writer.h"
 
 /* jansson's setters take NULL for either side, fail, and free the value, so failures are just gathered. */
@@ -148,17 +149,8 @@ static json_t *lowered_json(saver *s, const mx_graph *graph) {
     return json;
 }
 
-typedef struct buffer {
-    char *text;
-    size_t size, room;
-} buffer;
-
-static int collect(const char *text, size_t size, void *context) {
-    buffer *b = context;
-    if (!mx_reserve(&b->text, &b->room, b->size + size + 1, 1)) return -1;
-    memcpy(b->text + b->size, text, size);
-    b->text[b->size += size] = '\0';
-    return 0;
+static int collect(const char *text, size_t size, void *buffer) {
+    return mx_buffer_append(buffer, text, size) == MX_OK ? 0 : -1;
 }
 
 mx_status mx_graph_to_json(const mx_graph *graph, char **out) {
@@ -166,19 +158,19 @@ mx_status mx_graph_to_json(const mx_graph *graph, char **out) {
     json_t *root = lowered_json(&s, graph), *attrs = json_pack("{s[si]}", "mxnet_version", "int", MX_SAVED_VERSION);
     if (s.is_np_shape) set(&s, attrs, "is_np_shape", json_pack("[si]", "int", 1));
     set(&s, root, "attrs", attrs);
-    buffer b = {0};
+    mx_buffer b = {0};
     mx_status status = MX_OK;
     if (s.status != MX_OK)
         status = s.status;
     else if (s.failures)
         status = mx_fail(MX_ERR_ARGUMENT, "a name or an attribute is not UTF-8 text, or memory ran out");
-    else if (json_dump_callback(root, collect, &b, JSON_INDENT(2)) != 0 || collect("\n", 1, &b) != 0)
+    else if (json_dump_callback(root, collect, &b, JSON_INDENT(2)) != 0 || collect("\n", sizeof "\n", &b) != 0)
         status = mx_fail(MX_ERR_MEMORY, "out of memory");
     json_decref(root);
     if (status == MX_OK)
-        *out = b.text;
+        *out = (char *)b.data;
     else
-        mx_free(b.text);
+        mx_buffer_free(&b);
     return status;
 }
 

@@ -85,8 +85,5 @@ void mxlua_open_cluster(lua_State *L) {
         {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
-    luaL_newmetatable(L, REDUCER);
-    lua_pushcfunction(L, collect_reducer);
-    lua_setfield(L, -2, "__gc");
-    lua_pop(L, 1);
+    mxlua_new_handle_type(L, REDUCER, (const luaL_Reg[]){{"__gc", collect_reducer}, {NULL, NULL}});
 }

@@ -205,11 +205,8 @@ void mxlua_open_compile(lua_State *L) {
         {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
-    luaL_newmetatable(L, TRACE);
-    luaL_setfuncs(L, (const luaL_Reg[]){{"__gc", free_trace}, {"__close", free_trace}, {NULL, NULL}}, 0);
-    luaL_newmetatable(L, PLAN);
-    luaL_setfuncs(L, (const luaL_Reg[]){{"__gc", free_plan}, {NULL, NULL}}, 0);
-    lua_pop(L, 2);
+    mxlua_new_handle_type(L, TRACE, (const luaL_Reg[]){{"__gc", free_trace}, {"__close", free_trace}, {NULL, NULL}});
+    mxlua_new_handle_type(L, PLAN, (const luaL_Reg[]){{"__gc", free_plan}, {NULL, NULL}});
     lua_newtable(L);
     for (int i = 0; mx_optimizers[i].name; i++) {
         lua_pushstring(L, mx_optimizers[i].name);

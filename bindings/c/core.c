@@ -21,6 +21,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_custom(L);
     mxlua_open_subgraphs(L);
     mxlua_open_function(L);
+    mxlua_open_buffers(L);
     mxlua_open_files(L);
     mxlua_open_csv(L);
     mxlua_open_json(L);

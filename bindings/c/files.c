@@ -1,6 +1,5 @@
 /* Arrays to and from files. */
-#include "bindings/c/glue.h"
-#include "ndarray/core/alloc.h"
+#include "bindings/c/buffers.h"
 #include "ndarray/io/list.h"
 #include "ndarray/io/reader.h"
 #include "ndarray/io/writer.h"
@@ -121,23 +120,15 @@ static int l_save_text(lua_State *L) {
     return 0;
 }
 
-static int push_bytes(lua_State *L) {
-    const mx_bytes *bytes = lua_touserdata(L, 1);
-    lua_pushlstring(L, bytes->data, bytes->size);
-    return 1;
-}
-
 /* read_text(path): the bytes of a file, plain or gzipped. */
 static int l_read_text(lua_State *L) {
     const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ);
-    mx_bytes bytes = {0};
-    const mx_status status = mx_parse_file(path, MX_MAY_BE_GZIPPED, mx_read_rest, &bytes);
-    lua_pushcfunction(L, push_bytes);
-    lua_pushlightuserdata(L, &bytes);
-    const bool is_pushed = status == MX_OK && lua_pcall(L, 1, 1, 0) == LUA_OK;
-    mx_free(bytes.data);
+    mx_buffer *bytes = mxlua_new_buffer(L);
+    const mx_status status = mx_parse_file(path, MX_MAY_BE_GZIPPED, mx_read_rest, bytes);
+    if (status != MX_OK) mx_buffer_free(bytes); /* The collector does not know how large it is. */
     mxlua_check(L, status);
-    return is_pushed ? 1 : lua_error(L);
+    mxlua_push_buffer(L, bytes);
+    return 1;
 }
 
 /* read_idx(path) */
@@ -156,8 +147,5 @@ void mxlua_open_files(lua_State *L) {
                                          {"save_text", l_save_text}, {"read_text", l_read_text},
                                          {"read_idx", l_read_idx},   {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
-    luaL_newmetatable(L, LIST);
-    lua_pushcfunction(L, collect_list);
-    lua_setfield(L, -2, "__gc");
-    lua_pop(L, 1);
+    mxlua_new_handle_type(L, LIST, (const luaL_Reg[]){{"__gc", collect_list}, {NULL, NULL}});
 }

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "bindings/c/graphs.h"
+#include "bindings/c/glue.h"
 
 #define FOLDER "mx.Folder"
 

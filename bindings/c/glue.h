@@ -26,6 +26,12 @@ const char *mxlua_type_name(lua_State *L, int index);
 /* A message handler that turns any error into text, with a traceback. */
 int mxlua_add_traceback(lua_State *L);
 
+/* Finds the first line up the stack that is neither C nor our own library. */
+bool mxlua_find_caller(lua_State *L, lua_Debug *frame);
+
+/* The state whose eager call is running on this thread, for a late report from a GPU to name its line; or NULL. */
+extern _Thread_local lua_State *mxlua_calling_state;
+
 /* values.c */
 
 /* Pushes an array that is still empty, and gives the slot for it: the Lua value owns whatever is put there. */
@@ -73,6 +79,9 @@ const char *mxlua_check_path(lua_State *L, int index, const char *who, mxlua_acc
 /* Puts a new table with weak keys in the registry. */
 void mxlua_register_weak_table(lua_State *L, const void *key);
 
+/* Registers a metatable for a private handle. Indexing one reaches its methods, but not its metamethods. */
+void mxlua_new_handle_type(lua_State *L, const char *name, const luaL_Reg *methods);
+
 /* Pushes a pointer that is NULL, with the named metatable, whose __gc frees what is put there. */
 void *mxlua_new_slot(lua_State *L, const char *metatable);
 
@@ -110,12 +119,6 @@ typedef struct mxlua_mode {
 mxlua_mode mxlua_mode_of(lua_State *L); /* Each coroutine has its own. */
 
 /* Each of these adds its functions to the table on top of the stack, which becomes mx.core. */
-/* Finds the first line up the stack that is neither C nor our own library. */
-bool mxlua_find_caller(lua_State *L, lua_Debug *frame);
-
-/* The state whose eager call is running on this thread, for a late report from a GPU to name its line; or NULL. */
-extern _Thread_local lua_State *mxlua_calling_state;
-
 void mxlua_open_errors(lua_State *L);
 void mxlua_open_values(lua_State *L);
 void mxlua_open_collector(lua_State *L);
@@ -129,6 +132,7 @@ void mxlua_open_autograd(lua_State *L);
 void mxlua_open_symbols(lua_State *L);
 void mxlua_open_graphs(lua_State *L);
 void mxlua_open_executors(lua_State *L);
+void mxlua_open_buffers(lua_State *L);
 void mxlua_open_files(lua_State *L);
 void mxlua_open_folders(lua_State *L);
 void mxlua_open_images(lua_State *L);

@@ -291,16 +291,6 @@ static int l_call(lua_State *L) {
     return 1;
 }
 
-void mxlua_new_handle_type(lua_State *L, const char *name, const luaL_Reg *methods) {
-    luaL_newmetatable(L, name);
-    luaL_getsubtable(L, -1, "__index");
-    for (; methods->name; methods++) {
-        lua_pushcfunction(L, methods->func);
-        lua_setfield(L, strncmp(methods->name, "__", 2) == 0 ? -3 : -2, methods->name);
-    }
-    lua_pop(L, 2);
-}
-
 void mxlua_open_graphs(lua_State *L) {
     static const luaL_Reg methods[] = {
         {"__gc", l_free},

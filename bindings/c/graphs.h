@@ -13,9 +13,6 @@ mx_symbol *mxlua_check_symbol(lua_State *L, int index, const char *who);
 mx_graph **mxlua_check_graph(lua_State *L, int index);
 int mxlua_check_node(lua_State *L, int index, const mx_graph *graph); /* Lua counts them from 1. */
 
-/* Registers a metatable for a private handle. Indexing one reaches its methods, but not its metamethods. */
-void mxlua_new_handle_type(lua_State *L, const char *name, const luaL_Reg *methods);
-
 /* Pushes "fc_output", or a variable's name. */
 void mxlua_push_output_name(lua_State *L, const mx_def *def, int output);
 

@@ -1,5 +1,4 @@
 /* A handle on the queue that loads images ahead, for the data sets. */
-#include "bindings/c/graphs.h"
 #include "bindings/c/images.h"
 #include "ndarray/core/cpu.h"
 #include "ndarray/image/queue.h"

@@ -2,28 +2,14 @@
  * those that safety needs. */
 #include "bindings/c/images.h"
 
-#include <string.h>
-
-#include "bindings/c/graphs.h"
 #include "ndarray/core/cpu.h"
 
 #define IMAGE "mx.Image"
-#define BUFFER "mx.Buffer"
 
 enum { MOST_CHANNELS = 512, MOST_EDITS = 1000 };
 
 static int collect_image(lua_State *L) {
     mx_image_free(luaL_checkudata(L, 1, IMAGE));
-    return 0;
-}
-
-static void free_buffer(mx_buffer *bytes) {
-    mx_free(bytes->data);
-    *bytes = (mx_buffer){0};
-}
-
-static int collect_buffer(lua_State *L) {
-    free_buffer(luaL_checkudata(L, 1, BUFFER));
     return 0;
 }
 
@@ -33,18 +19,8 @@ mx_image *mxlua_new_image(lua_State *L) {
     return image;
 }
 
-mx_buffer *mxlua_new_buffer(lua_State *L) {
-    mx_buffer *bytes = mxlua_new_room(L, 1, sizeof *bytes);
-    luaL_setmetatable(L, BUFFER);
-    return bytes;
-}
-
-void mxlua_push_buffer(lua_State *L, mx_buffer *bytes) {
-    lua_pushlstring(L, (const char *)bytes->data, bytes->size);
-    free_buffer(bytes);
-}
-
-mx_image mxlua_check_image(lua_State *L, int index, const char *who) {
+/* Borrows a uint8 array of (height, width, channels) on the host, as mxlua_check_array does. */
+static mx_image check_image(lua_State *L, int index, const char *who) {
     const mx_ndarray *array = mxlua_check_array(L, index, who);
     const int64_t *dims = array->shape.dims;
     if (array->dtype != MX_UINT8 || array->ctx.type != MX_CPU || array->shape.rank != 3 || dims[2] < 1 ||
@@ -142,7 +118,7 @@ static int l_encode_image(lua_State *L) {
     const char *who = luaL_checkstring(L, 1);
     const int quality = (int)luaL_optinteger(L, 3, 0);
     mx_buffer *file = mxlua_new_buffer(L);
-    const mx_image image = mxlua_check_image(L, 2, who);
+    const mx_image image = check_image(L, 2, who);
     if ((quality ? mx_jpeg_encode(&image, quality, file) : mx_png_encode(&image, file)) != MX_OK)
         mxlua_raise_last_error(L, who);
     mxlua_push_buffer(L, file);
@@ -157,7 +133,7 @@ static int l_edit_image(lua_State *L) {
     const mx_edit *edits = mxlua_check_edits(L, 3, &count);
     mx_image *image = mxlua_new_image(L);
     mxlua_collect_ahead(L);
-    *image = mxlua_check_image(L, 2, who);
+    *image = check_image(L, 2, who);
     mx_status status = mx_image_edit(image, edits, count, seed);
     if (status == MX_OK && !image->memory) status = mx_image_compact(image); /* A finalizer could free the source. */
     if (status != MX_OK) mxlua_raise_last_error(L, who);
@@ -195,7 +171,7 @@ static void read_by_channel(lua_State *L, int index, int channels, float *number
 
 static mx_image listed_image(lua_State *L, int list, lua_Integer position, const char *who) {
     lua_rawgeti(L, list, position);
-    const mx_image image = mxlua_check_image(L, -1, who);
+    const mx_image image = check_image(L, -1, who);
     lua_pop(L, 1);
     return image;
 }
@@ -220,31 +196,16 @@ static int l_images_to_tensor(lua_State *L) {
     return 1;
 }
 
-/* from_bytes(string): a uint8 vector. */
-static int l_from_bytes(lua_State *L) {
-    size_t size;
-    const char *bytes = luaL_checklstring(L, 1, &size);
-    const mx_ndarray *array = mxlua_push_empty(L, &MX_SHAPE((int64_t)size), MX_UINT8, MX_HOST, "array");
-    if (size) memcpy(mx_array_data(array), bytes, size);
-    return 1;
-}
-
-/* to_bytes(array): its elements as uint8, in a string. */
-static int l_to_bytes(lua_State *L) {
-    const int64_t size = mx_ndarray_size(mxlua_check_array(L, 1, "bytes"));
-    char *bytes = lua_newuserdatauv(L, (size_t)size, 0);
-    mxlua_check(L, mx_ndarray_read(mxlua_check_array(L, 1, "bytes"), bytes, MX_UINT8, size));
-    lua_pushlstring(L, bytes, (size_t)size);
-    return 1;
-}
-
 void mxlua_open_images(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"load_image", l_load_image}, {"decode_image", l_decode_image}, {"encode_image", l_encode_image},
-        {"edit_image", l_edit_image}, {"choose_edit", l_choose_edit},   {"images_to_tensor", l_images_to_tensor},
-        {"from_bytes", l_from_bytes}, {"to_bytes", l_to_bytes},         {NULL, NULL},
+        {"load_image", l_load_image},
+        {"decode_image", l_decode_image},
+        {"encode_image", l_encode_image},
+        {"edit_image", l_edit_image},
+        {"choose_edit", l_choose_edit},
+        {"images_to_tensor", l_images_to_tensor},
+        {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
     mxlua_new_handle_type(L, IMAGE, (const luaL_Reg[]){{"__gc", collect_image}, {NULL, NULL}});
-    mxlua_new_handle_type(L, BUFFER, (const luaL_Reg[]){{"__gc", collect_buffer}, {NULL, NULL}});
 }

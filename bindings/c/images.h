@@ -1,24 +1,15 @@
 /* What the bindings of images and of their queue share. */
 #pragma once
 
-#include "bindings/c/glue.h"
+#include "bindings/c/buffers.h"
 #include "ndarray/image/augment.h"
 #include "ndarray/image/codec.h"
-
-/* Borrows a uint8 array of (height, width, channels) on the host, as mxlua_check_array does. */
-mx_image mxlua_check_image(lua_State *L, int index, const char *who);
 
 /* Pushes an image that is still empty. The Lua value frees whatever is put there. */
 mx_image *mxlua_new_image(lua_State *L);
 
 /* Pushes an array with the pixels of such an image, and frees the image. */
 void mxlua_push_image(lua_State *L, mx_image *image, const char *who);
-
-/* Pushes a run of bytes that is still empty. The Lua value frees whatever is put there. */
-mx_buffer *mxlua_new_buffer(lua_State *L);
-
-/* Pushes such bytes as a string, and frees them. */
-void mxlua_push_buffer(lua_State *L, mx_buffer *bytes);
 
 /* Reads `flag` at `index`, and `orient` after it. */
 mx_decoding mxlua_check_decoding(lua_State *L, int index);

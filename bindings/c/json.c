@@ -98,8 +98,5 @@ void mxlua_open_json(lua_State *L) {
                                          {"encode_json_float", l_encode_json_float},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
-    luaL_newmetatable(L, VALUE);
-    lua_pushcfunction(L, collect_value);
-    lua_setfield(L, -2, "__gc");
-    lua_pop(L, 1);
+    mxlua_new_handle_type(L, VALUE, (const luaL_Reg[]){{"__gc", collect_value}, {NULL, NULL}});
 }

@@ -1,8 +1,7 @@
 /* Handles on RecordIO files, for mx/recordio.lua. */
 #include "ndarray/io/records.h"
 
-#include "bindings/c/graphs.h"
-#include "bindings/c/images.h"
+#include "bindings/c/buffers.h"
 
 #define READER "mx.RecordReader"
 #define WRITER "mx.RecordWriter"

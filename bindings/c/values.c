@@ -11,6 +11,16 @@
 /* Registry keys. An address is found faster than a name. */
 static const char array_metatable, interned_contexts;
 
+void mxlua_new_handle_type(lua_State *L, const char *name, const luaL_Reg *methods) {
+    luaL_newmetatable(L, name);
+    luaL_getsubtable(L, -1, "__index");
+    for (; methods->name; methods++) {
+        lua_pushcfunction(L, methods->func);
+        lua_setfield(L, strncmp(methods->name, "__", 2) == 0 ? -3 : -2, methods->name);
+    }
+    lua_pop(L, 2);
+}
+
 void *mxlua_new_slot(lua_State *L, const char *metatable) {
     void **slot = lua_newuserdatauv(L, sizeof *slot, 0);
     *slot = NULL;

@@ -1,7 +1,8 @@
 /* What mx.viz needs of C: PNG files, and the arithmetic in a graph. */
 #include "autograd/trace/trace.h"
+#include "bindings/c/buffers.h"
 #include "bindings/c/graphs.h"
-#include "bindings/c/images.h"
+#include "ndarray/image/codec.h"
 
 enum { MOST_PNG_BYTES = 1 << 30 }; /* libpng sizes its buffers in 32 bits. */
 

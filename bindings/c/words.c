@@ -49,11 +49,9 @@ static int l_split_words(lua_State *L) {
 }
 
 void mxlua_open_words(lua_State *L) {
+    mxlua_new_handle_type(L, SPLITTER, (const luaL_Reg[]){{"__gc", collect_splitter}, {NULL, NULL}});
     mxlua_new_room(L, 1, sizeof(splitter));
-    luaL_newmetatable(L, SPLITTER);
-    lua_pushcfunction(L, collect_splitter);
-    lua_setfield(L, -2, "__gc");
-    lua_setmetatable(L, -2);
+    luaL_setmetatable(L, SPLITTER);
     lua_pushcclosure(L, l_split_words, 1);
     lua_setfield(L, -2, "split_words");
 }

@@ -69,12 +69,12 @@ static mx_status read_whole(mx_reader *reader, void *result) {
 }
 
 mx_status mx_image_load(const char *path, mx_decoding how, mx_image *out) {
-    mx_bytes file = {0};
+    mx_buffer file = {0};
     mx_status status = mx_parse_file(path, MX_AS_IT_IS, read_whole, &file);
     if (status == MX_OK) {
-        status = mx_image_decode((const uint8_t *)file.data, file.size, how, out);
+        status = mx_image_decode(file.data, file.size, how, out);
         if (status != MX_OK) mx_error_prepend("cannot load '%s': ", path);
     }
-    mx_free(file.data);
+    mx_buffer_free(&file);
     return status;
 }

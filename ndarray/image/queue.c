@@ -49,8 +49,7 @@ static mx_status decode_record(const mx_image_queue *queue, const mx_buffer *rec
     if (record->size >= sizeof header) memcpy(&header, record->data, sizeof header);
     const size_t start = sizeof header + header.num_labels * sizeof(float);
     if (start > record->size) return mx_fail(MX_ERR_FORMAT, "it does not start with an image's header and labels");
-    MX_TRY(mx_buffer_extend(&t->header, start));
-    memcpy(t->header.data, record->data, start);
+    MX_TRY(mx_buffer_append(&t->header, record->data, start));
     const mx_status status = mx_image_decode(record->data + start, record->size - start, queue->decoding, &t->image);
     if (status != MX_OK) mx_error_prepend("image %" PRIu64 ": ", header.id);
     return status;
@@ -63,7 +62,7 @@ static mx_status load_record(const mx_image_queue *queue, task *t) {
         status = decode_record(queue, &record, t);
         if (status != MX_OK) mx_records_blame(queue->records, t->offset);
     }
-    mx_free(record.data);
+    mx_buffer_free(&record);
     return status;
 }
 
@@ -142,7 +141,7 @@ mx_status mx_image_queue_create(const mx_image_recipe *recipe, int workers, mx_i
 
 static void free_task(task *t) {
     mx_image_free(&t->image);
-    mx_free(t->header.data);
+    mx_buffer_free(&t->header);
     mx_free(t->message);
     mx_free(t);
 }

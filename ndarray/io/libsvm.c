@@ -31,7 +31,7 @@ typedef struct parser {
     int64_t width, widest; /* As asked for, and as needed. */
     mx_dtype dtype;
     mx_libsvm result;
-    mx_bytes text;
+    mx_buffer text;
     const char *word, *next; /* The start of the word at hand, and how far it has been read. */
     feature *features;
     sample *samples;
@@ -135,7 +135,6 @@ static mx_status read_sample(parser *p) {
 }
 
 static mx_status read_lines(parser *p) {
-    p->next = p->text.data;
     skip(p, "\ufeff");
     for (int64_t line = 1; *p->next; line++) {
         if (line % LINES_PER_POLL == 0) MX_TRY(mx_check_interrupt());
@@ -183,8 +182,8 @@ static mx_status make_matrix(parser *p) {
 static mx_status parse(mx_reader *reader, void *result) {
     parser *p = result;
     MX_TRY(mx_read_rest(reader, &p->text));
-    if (strlen(p->text.data) != p->text.size)
-        return mx_refuse_kind("LibSVM text in UTF-8", reader->head, reader->head_size);
+    p->next = (const char *)p->text.data;
+    if (strlen(p->next) != p->text.size) return mx_refuse_kind("LibSVM text in UTF-8", reader->head, reader->head_size);
     MX_TRY(read_lines(p));
     MX_TRY(make_matrix(p));
     const mx_dtype real = mx_dtype_is_float(p->dtype) ? p->dtype : MX_FLOAT32;
@@ -196,7 +195,7 @@ static mx_status parse(mx_reader *reader, void *result) {
 mx_status mx_libsvm_load(const char *path, int64_t width, mx_dtype dtype, mx_libsvm *out) {
     parser p = {.width = width, .dtype = dtype};
     const mx_status status = mx_parse_file(path, MX_MAY_BE_GZIPPED, parse, &p);
-    mx_free(p.text.data);
+    mx_buffer_free(&p.text);
     mx_free(p.features);
     mx_free(p.samples);
     *out = status == MX_OK ? p.result : (mx_libsvm){0};

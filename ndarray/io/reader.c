@@ -6,7 +6,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "ndarray/core/alloc.h"
 #include "ndarray/core/cpu.h"
 #include "ndarray/core/error.h"
 #include "ndarray/core/watch.h"
@@ -82,11 +81,11 @@ static mx_status check_growth(const mx_reader *reader) {
 }
 
 mx_status mx_read_rest(mx_reader *reader, void *result) {
-    mx_bytes *bytes = result;
+    mx_buffer *bytes = result;
     const size_t step = reader->compressed ? GZIP_BUFFER_BYTES : (size_t)(reader->limit - reader->position) + 1;
-    for (size_t capacity = 0, got = step; got == step; bytes->size += got) {
+    for (size_t got = step; got == step; bytes->size += got) {
         MX_TRY(check_growth(reader));
-        if (!mx_reserve(&bytes->data, &capacity, bytes->size + step, 1)) return MX_ERR_MEMORY;
+        if (!mx_reserve(&bytes->data, &bytes->capacity, bytes->size + step, 1)) return MX_ERR_MEMORY;
         MX_TRY(read_some(reader, bytes->data + bytes->size, step, &got));
     }
     bytes->data[bytes->size] = '\0';

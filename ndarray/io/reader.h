@@ -5,6 +5,7 @@
 #include <zlib.h>
 
 #include "ndarray/core/array.h"
+#include "ndarray/io/buffer.h"
 #include "ndarray/io/identify.h"
 
 enum { MX_DEFLATE_BEST_RATIO = 1032 };
@@ -43,11 +44,7 @@ mx_status mx_reader_expect(const mx_reader *reader, uint64_t count, size_t size)
 
 mx_status mx_reader_read(mx_reader *reader, void *to, size_t bytes);
 
-/* A parser for whole files: the result is an mx_bytes, whose data the caller frees. A zero byte follows the data. */
-typedef struct mx_bytes {
-    char *data;
-    size_t size;
-} mx_bytes;
+/* A parser for whole files, whose result is an empty mx_buffer. A zero byte follows what it holds afterwards. */
 mx_parser mx_read_rest;
 
 /* For a parser that has had a library read the plain file, or the memory. */

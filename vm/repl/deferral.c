@@ -53,12 +53,11 @@ static int l_deferred_signal(lua_State *L) {
 }
 
 void mxlua_offer_deferral(lua_State *L) {
-    luaL_newmetatable(L, DEFERRAL);
-    luaL_setfuncs(L, (const luaL_Reg[]){{"__close", l_release}, {"__gc", l_release}, {NULL, NULL}}, 0);
+    static const luaL_Reg functions[] = {
+        {"defer_signals", l_defer_signals}, {"deferred_signal", l_deferred_signal}, {NULL, NULL}};
+    mxlua_new_handle_type(L, DEFERRAL, (const luaL_Reg[]){{"__close", l_release}, {"__gc", l_release}, {NULL, NULL}});
     luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
     lua_getfield(L, -1, "mx.core");
-    luaL_setfuncs(
-        L, (const luaL_Reg[]){{"defer_signals", l_defer_signals}, {"deferred_signal", l_deferred_signal}, {NULL, NULL}},
-        0);
-    lua_pop(L, 3);
+    luaL_setfuncs(L, functions, 0);
+    lua_pop(L, 2);
 }
