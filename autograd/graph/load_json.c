@@ -381,17 +381,13 @@ static mx_status parse(mx_reader *reader, void *context) {
         return mx_refuse_kind("an MXNet graph in JSON", reader->head, reader->head_size);
     if (size > MX_MAX_JSON_BYTES)
         return mx_fail(MX_ERR_FORMAT, "a graph takes at most %d bytes, got %zu", MX_MAX_JSON_BYTES, size);
-    char *text = mx_alloc(size);
-    mx_status status = text ? mx_reader_read(reader, text, size) : MX_ERR_MEMORY;
-    json_t *root = NULL;
-    if (status == MX_OK) status = mx_json_parse(text, size, 0, &root);
-    mx_free(text);
-    MX_TRY(status);
+    json_t *root;
+    MX_TRY(mx_json_read(reader, size, 0, &root));
     loader l = {.source = r->source,
                 .outputs_left = &(int64_t){(int64_t)size + SPARE_OUTPUTS},
                 .version = graph_attr(root, "mxnet_version", UNSTAMPED_VERSION),
                 .is_np_shape = graph_attr(root, "is_np_shape", 0) != 0};
-    status = read_graph(&l, root, &r->graph);
+    const mx_status status = read_graph(&l, root, &r->graph);
     json_decref(root);
     return status;
 }

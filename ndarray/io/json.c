@@ -16,3 +16,11 @@ mx_status mx_json_parse(const char *text, size_t size, size_t flags, json_t **ou
     default: return mx_fail(MX_ERR_FORMAT, "it is not valid JSON: line %d: %s", error.line, error.text);
     }
 }
+
+mx_status mx_json_read(mx_reader *reader, size_t size, size_t flags, json_t **out) {
+    char *text = mx_alloc(size);
+    mx_status status = text ? mx_reader_read(reader, text, size) : MX_ERR_MEMORY;
+    if (status == MX_OK) status = mx_json_parse(text, size, flags, out);
+    mx_free(text);
+    return status;
+}

@@ -4,7 +4,10 @@
 
 #include <jansson.h>
 
-#include "mx/status.h"
+#include "ndarray/io/reader.h"
 
 /* `flags` are json_loadb's. A byte-order mark is skipped. The caller owns *out. */
 mx_status mx_json_parse(const char *text, size_t size, size_t flags, json_t **out);
+
+/* The same, of a file's next `size` bytes. */
+mx_status mx_json_read(mx_reader *reader, size_t size, size_t flags, json_t **out);

@@ -116,14 +116,19 @@ static mx_status parse_all(mx_reader *reader, mx_parser *parse, void *result) {
                    reader->position - 1);
 }
 
-/* On success the reader owns the descriptor. */
-static mx_status attach(mx_reader *reader, int descriptor, mx_compression compression) {
+mx_status mx_open_file(const char *path, int *descriptor, int64_t *size) {
     struct stat facts;
-    if (fstat(descriptor, &facts) != 0) return mx_system_failure();
-    if (!S_ISREG(facts.st_mode))
-        return mx_fail(MX_ERR_IO, "expected a file, got %s", S_ISDIR(facts.st_mode) ? "a folder" : "a pipe or device");
-    reader->limit = (uint64_t)facts.st_size;
+    /* Without O_NONBLOCK, opening a pipe would wait for a writer before we could refuse it. */
+    *descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+    if (*descriptor < 0 || fstat(*descriptor, &facts) != 0) return mx_system_failure();
+    *size = facts.st_size;
+    if (S_ISREG(facts.st_mode)) return MX_OK;
+    return mx_fail(MX_ERR_IO, "expected a file, got %s", S_ISDIR(facts.st_mode) ? "a folder" : "a pipe or device");
+}
 
+/* On success the reader owns the descriptor. */
+static mx_status attach(mx_reader *reader, int descriptor, int64_t size, mx_compression compression) {
+    reader->limit = (uint64_t)size;
     char magic[2];
     if (compression == MX_AS_IT_IS || pread(descriptor, magic, 2, 0) != 2 || memcmp(magic, "\x1f\x8b", 2) != 0) {
         reader->file = fdopen(descriptor, "rb");
@@ -138,9 +143,10 @@ static mx_status attach(mx_reader *reader, int descriptor, mx_compression compre
 
 mx_status mx_parse_file(const char *path, mx_compression compression, mx_parser *parse, void *result) {
     mx_reader reader = {0};
-    /* Without O_NONBLOCK, opening a pipe would wait for a writer before we could refuse it. */
-    const int descriptor = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    mx_status status = descriptor < 0 ? mx_system_failure() : attach(&reader, descriptor, compression);
+    int descriptor;
+    int64_t size;
+    mx_status status = mx_open_file(path, &descriptor, &size);
+    if (status == MX_OK) status = attach(&reader, descriptor, size, compression);
     if (status == MX_OK) status = parse_all(&reader, parse, result);
 
     if (reader.compressed)

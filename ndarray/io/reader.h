@@ -32,6 +32,9 @@ typedef mx_status mx_parser(mx_reader *reader, void *result);
 
 typedef enum mx_compression { MX_AS_IT_IS, MX_MAY_BE_GZIPPED } mx_compression;
 
+/* Refuses all but ordinary files. Whatever happens, the caller closes *descriptor unless it is negative. */
+mx_status mx_open_file(const char *path, int *descriptor, int64_t *size);
+
 /* These also fail if the parser leaves bytes unread. Whatever it has put in `result` is then the caller's to free. */
 mx_status mx_parse_file(const char *path, mx_compression compression, mx_parser *parse, void *result);
 mx_status mx_parse_memory(const void *bytes, size_t size, mx_parser *parse, void *result);

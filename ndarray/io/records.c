@@ -2,13 +2,11 @@
  * words. A record is cut wherever it holds the magic as a word, so that the magic only ever starts a part. */
 #include "ndarray/io/records.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "ndarray/core/cpu.h"
-#include "ndarray/io/identify.h"
+#include "ndarray/io/reader.h"
 #include "ndarray/io/system.h"
 
 enum { WORD = 4, LENGTH_BITS = 29 };
@@ -32,18 +30,12 @@ static mx_status read_at(const mx_records *records, int64_t offset, void *to, si
 }
 
 static mx_status attach(mx_records *records) {
-    struct stat facts;
-    /* Without O_NONBLOCK, opening a pipe would wait for a writer before we could refuse it. */
-    records->descriptor = open(records->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (records->descriptor < 0 || fstat(records->descriptor, &facts) != 0) return mx_system_failure();
-    if (!S_ISREG(facts.st_mode)) return mx_fail(MX_ERR_IO, "it is not an ordinary file");
-    records->size = facts.st_size;
+    MX_TRY(mx_open_file(records->path, &records->descriptor, &records->size));
     char head[MX_HEAD_BYTES];
     const size_t size = (size_t)mx_min(records->size, sizeof head);
     MX_TRY(read_at(records, 0, head, size));
-    return memcmp(head, &magic, (size_t)mx_min((int64_t)size, WORD)) == 0
-               ? MX_OK
-               : mx_refuse_kind("a RecordIO file", head, size);
+    if (memcmp(head, &magic, (size_t)mx_min((int64_t)size, WORD)) == 0) return MX_OK;
+    return mx_refuse_kind("a RecordIO file", head, size);
 }
 
 mx_status mx_records_open(const char *path, mx_records **out) {

@@ -118,11 +118,7 @@ static mx_status read_header(mx_reader *reader, json_t **header) {
     MX_TRY(mx_reader_expect(reader, length, 1));
     if (length > MAX_HEADER_BYTES)
         return mx_fail(MX_ERR_FORMAT, "a header takes at most %d bytes, got %" PRIu64, MAX_HEADER_BYTES, length);
-    char *text = mx_alloc(length);
-    mx_status status = text ? mx_reader_read(reader, text, length) : MX_ERR_MEMORY;
-    if (status == MX_OK) status = mx_json_parse(text, length, JSON_REJECT_DUPLICATES, header);
-    mx_free(text);
-    return status;
+    return mx_json_read(reader, length, JSON_REJECT_DUPLICATES, header);
 }
 
 mx_status mx_safetensors_read(mx_reader *reader, mx_array_list *list) {
