@@ -63,17 +63,6 @@ static inline bool mx_shapes_may_match(mx_shape a, mx_shape b) {
 /* Where a call keeps an attribute, or NULL if its operator has none of that name. */
 const void *mx_call_attr(const mx_call *call, const char *name);
 
-/* Positions in a list of keys, gathered by key. */
-typedef struct mx_groups {
-    int64_t count;
-    int64_t *keys;   /* Ascending. */
-    int64_t *starts; /* Of each group in `members`, and last their number. */
-    int64_t *members;
-} mx_groups;
-
-/* The keys are in [0, bound). The time is linear in `count`, and members stay in order. */
-mx_status mx_group_by_key(mx_spares *spares, const int64_t *keys, int64_t count, int64_t bound, mx_groups *groups);
-
 /* Copies these rows of a row_sparse tensor to consecutive ones. */
 void mx_sparse_take_rows(void *to, const mx_tensor *from, const int64_t *rows, int64_t count);
 

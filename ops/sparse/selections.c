@@ -4,7 +4,7 @@
 #include "ops/index/take.h"
 #include "ops/shape/concat.h"
 #include "ops/shape/region.h"
-#include "ops/sparse/kernel.h"
+#include "ops/sparse/groups.h"
 
 extern const mx_op mx_op_sparse_embedding;
 
