@@ -77,14 +77,15 @@ int mx_sole_reader(const mx_facts *f, mx_entry entry) {
     return made->phase == read->phase && mx_context_equal(made->ctx, read->ctx) ? reader : MX_NO_NODE;
 }
 
-bool mx_is_steady(const mx_facts *f, mx_entry entry, int earlier, int later) {
+/* Whether the value reads the same at two nodes. */
+static bool is_steady(const mx_facts *f, mx_entry entry, int earlier, int later) {
     const struct mx_value_facts *value = mx_facts_of(f, entry);
     return value->last_write < earlier || value->first_write > later;
 }
 
 bool mx_can_delay(const mx_facts *f, int node, int until) {
     for (int i = 0; i < f->graph->nodes[node].num_in; i++)
-        if (!mx_is_steady(f, mx_graph_input(f->graph, node, i), node, until)) return false;
+        if (!is_steady(f, mx_graph_input(f->graph, node, i), node, until)) return false;
     return true;
 }
 

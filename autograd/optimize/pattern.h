@@ -42,8 +42,7 @@ static inline bool mx_is_never_written(const mx_facts *f, mx_entry entry) {
 /* The node that alone reads a value, once, and in the phase and context that made it; or MX_NO_NODE. */
 int mx_sole_reader(const mx_facts *f, mx_entry entry);
 
-/* Whether the value reads the same at two nodes, and whether all of a node's inputs read the same at a later one. */
-bool mx_is_steady(const mx_facts *f, mx_entry entry, int earlier, int later);
+/* Whether all of a node's inputs read the same at a later one. */
 bool mx_can_delay(const mx_facts *f, int node, int until);
 
 /* Whether a node applies this formula to arrays alone. */

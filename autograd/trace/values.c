@@ -28,7 +28,7 @@ mx_status mx_trace_add_node(mx_trace *t, const mx_op *op, const void *attrs, con
     return MX_OK;
 }
 
-mx_status mx_trace_add_variable(mx_trace *t, const mx_ndarray *like, mx_port port, mx_entry *entry) {
+static mx_status add_variable(mx_trace *t, const mx_ndarray *like, mx_port port, mx_entry *entry) {
     /* Room first, so that the ports and the graph's variables stay in step. */
     if (!mx_reserve(&t->variables.at, &t->variables.room, t->variables.count + 1, sizeof port)) return MX_ERR_MEMORY;
     MX_TRY(mx_trace_add_node(t, NULL, NULL, NULL, 0, like, entry));
@@ -40,7 +40,7 @@ mx_status mx_trace_add_variable(mx_trace *t, const mx_ndarray *like, mx_port por
 static mx_status add_held_variable(mx_trace *t, mx_ndarray *array, mx_entry *entry) {
     mx_ndarray *view;
     MX_TRY(mx_array_view(array, 0, &array->shape, &view));
-    const mx_status status = mx_trace_add_variable(t, view, (mx_port){.kind = MX_PORT_HELD, .array = view}, entry);
+    const mx_status status = add_variable(t, view, (mx_port){.kind = MX_PORT_HELD, .array = view}, entry);
     mx_ndarray_release(view);
     return status;
 }
@@ -94,7 +94,7 @@ static mx_status reshape(mx_trace *t, mx_entry *entry, const mx_ndarray *like) {
     if (mx_shape_equal(&mx_graph_type(t->graph, *entry)->shape, &like->shape)) return MX_OK;
     mx_entry inputs[] = {*entry, MX_NO_ENTRY};
     if (like->shape.rank == 0 || mx_ndarray_size(like) == 0) { /* Reshape's attribute cannot say these. */
-        MX_TRY(mx_trace_add_variable(t, like, (mx_port){.kind = MX_PORT_UNBOUND}, &inputs[1]));
+        MX_TRY(add_variable(t, like, (mx_port){.kind = MX_PORT_UNBOUND}, &inputs[1]));
         return mx_trace_add_node(t, &mx_op_reshape_like, NULL, inputs, 2, like, entry);
     }
     mx_reshape_attrs attrs = {.shape.count = like->shape.rank};
@@ -128,7 +128,7 @@ static bool spans_storage(const mx_ndarray *array) { return mx_array_bytes(array
 
 static mx_status read_computed(mx_trace *t, mx_trace_buffer *buffer, const mx_ndarray *array, mx_entry *entry) {
     if (buffer->value.node == MX_NO_NODE) { /* Unspecified elements may as well be zeros. */
-        MX_TRY(mx_trace_add_variable(t, buffer->whole, (mx_port){.kind = MX_PORT_UNBOUND}, entry));
+        MX_TRY(add_variable(t, buffer->whole, (mx_port){.kind = MX_PORT_UNBOUND}, entry));
         MX_TRY(mx_trace_add_node(t, &mx_op_zeros_like, NULL, &(mx_entry){entry->node, 0}, 1, buffer->whole,
                                  &buffer->value));
     }
@@ -144,7 +144,7 @@ static mx_status read_computed(mx_trace *t, mx_trace_buffer *buffer, const mx_nd
 }
 
 mx_status mx_trace_read(mx_trace *t, mx_ndarray *array, mx_entry *entry) {
-    if (!array->storage) return mx_trace_add_variable(t, array, (mx_port){.kind = MX_PORT_UNBOUND}, entry);
+    if (!array->storage) return add_variable(t, array, (mx_port){.kind = MX_PORT_UNBOUND}, entry);
     mx_trace_buffer *buffer = find_buffer(t, array);
     if (!buffer) MX_TRY(mx_array_check_real(array));
     if (buffer && find_window(t, buffer, array, entry)) return MX_OK;
@@ -227,7 +227,7 @@ mx_status mx_trace_stand_in(mx_trace *t, const mx_shape *shape, mx_dtype dtype, 
 
 mx_status mx_trace_input(mx_trace *t, const mx_ndarray *like, mx_port port, mx_ndarray **out) {
     mx_entry variable;
-    MX_TRY(mx_trace_add_variable(t, like, port, &variable));
+    MX_TRY(add_variable(t, like, port, &variable));
     MX_TRY(mx_trace_stand_in(t, &like->shape, like->dtype, like->ctx, out));
     (*out)->storage->layout = mx_array_stype(like);
     mx_trace_buffer *buffer = find_buffer(t, *out);

@@ -5,8 +5,7 @@
 
 mx_status mx_trace_add_port(mx_ports *ports, mx_port port); /* Retains the port's array. */
 
-/* Appends a variable, or a node of one output, with the type and context of `like`. */
-mx_status mx_trace_add_variable(mx_trace *trace, const mx_ndarray *like, mx_port port, mx_entry *entry);
+/* Appends a node of one output, with the type and context of `like`. */
 mx_status mx_trace_add_node(mx_trace *trace, const mx_op *op, const void *attrs, const mx_entry *inputs, int num_inputs,
                             const mx_ndarray *like, mx_entry *entry);
 

@@ -29,9 +29,6 @@ int mxlua_add_traceback(lua_State *L);
 /* Finds the first line up the stack that is neither C nor our own library. */
 bool mxlua_find_caller(lua_State *L, lua_Debug *frame);
 
-/* The state whose eager call is running on this thread, for a late report from a GPU to name its line; or NULL. */
-extern _Thread_local lua_State *mxlua_calling_state;
-
 /* values.c */
 
 /* Pushes an array that is still empty, and gives the slot for it: the Lua value owns whatever is put there. */
@@ -117,6 +114,11 @@ typedef struct mxlua_mode {
 } mxlua_mode;
 
 mxlua_mode mxlua_mode_of(lua_State *L); /* Each coroutine has its own. */
+
+/* gpu.c */
+
+/* The state whose eager call is running on this thread, for a late report from a GPU to name its line; or NULL. */
+extern _Thread_local lua_State *mxlua_calling_state;
 
 /* Each of these adds its functions to the table on top of the stack, which becomes mx.core. */
 void mxlua_open_errors(lua_State *L);

@@ -10,8 +10,8 @@ enum { MOST_WORKERS = 256 };
 /* image_queue(path of the records or nil, flag, orient, edits, workers) */
 static int l_image_queue(lua_State *L) {
     const lua_Integer wanted = luaL_checkinteger(L, 5);
-    const bool is_sandbox =
-        lua_getfield(L, LUA_REGISTRYINDEX, MXLUA_PATH_GUARD) != LUA_TNIL; /* It starts no threads. */
+    /* A sandbox starts no threads. */
+    const bool is_sandbox = lua_getfield(L, LUA_REGISTRYINDEX, MXLUA_PATH_GUARD) != LUA_TNIL;
     const int workers = is_sandbox ? 0 : (int)mx_max(mx_min(wanted, MOST_WORKERS), 0);
     mx_image_recipe recipe = {.records = lua_isnil(L, 1) ? NULL : mxlua_check_path(L, 1, "load", MXLUA_READ),
                               .decoding = mxlua_check_decoding(L, 2)};

@@ -165,8 +165,8 @@ static const char *find_element(const mx_ndarray *array, int64_t position) {
     const size_t size = mx_dtype_size(array->dtype);
     if (!mx_array_is_sparse(array)) return (const char *)tensor.data + stored_position(array, position) * size;
     const mx_lines lines = mx_lines_of(&tensor);
-    const int64_t item = position / lines.width,
-                  at = mx_lines_find(&lines, item / lines.length, item % lines.length, 0);
+    const int64_t item = position / lines.width;
+    const int64_t at = mx_lines_find(&lines, item / lines.length, item % lines.length, 0);
     return at < 0 ? NULL : lines.values + at * lines.item_bytes + position % lines.width * size;
 }
 

@@ -150,9 +150,12 @@ static mx_status rows_to_csr(const mx_tensor *to, const mx_tensor *from) {
     mx_sparse parts = {0};
     const mx_status status = mx_sparse_allocate(to, sift(&form, &values, NULL), &parts);
     if (status == MX_OK) {
-        int64_t *starts = mx_part_data(parts.starts), next = sift(&form, &values, &parts);
-        for (int64_t row = rows.length, at = rows.num_stored - 1; row-- > 0; starts[row] = next)
+        int64_t *starts = mx_part_data(parts.starts);
+        int64_t next = sift(&form, &values, &parts);
+        for (int64_t row = rows.length - 1, at = rows.num_stored - 1; row >= 0; row--) {
             if (at >= 0 && rows.indices[at] == row) next = starts[at--];
+            starts[row] = next;
+        }
     }
     return mx_sparse_install(to, &parts, status);
 }

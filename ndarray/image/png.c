@@ -90,8 +90,8 @@ mx_status mx_png_decode(const uint8_t *bytes, size_t size, mx_decoding how, mx_i
         try_reading(png, info, how, image);
     }
     png_destroy_read_struct(&png, &info, NULL);
-    return in.is_out_of_memory ? MX_ERR_MEMORY
-                               : in.status; /* libpng does without some chunks, the orientation's too. */
+    /* Short of memory, libpng goes on without some chunks, the orientation's among them. */
+    return in.is_out_of_memory ? MX_ERR_MEMORY : in.status;
 }
 
 mx_status mx_png_encode(const mx_image *image, mx_buffer *file) {

@@ -177,7 +177,10 @@ mx_status mx_image_queue_push(mx_image_queue *queue, const char *path, int64_t o
     if (path) memcpy(t->path, path, length + 1);
 
     pthread_mutex_lock(&queue->lock);
-    *(queue->oldest ? &queue->newest->next : &queue->oldest) = t;
+    if (queue->oldest)
+        queue->newest->next = t;
+    else
+        queue->oldest = t;
     queue->newest = t;
     if (!queue->unclaimed) queue->unclaimed = t;
     pthread_mutex_unlock(&queue->lock);

@@ -39,7 +39,8 @@ static const struct signature {
     {AT(0, "{"), "JSON text"},
 };
 
-const char *mx_identify(const void *head, size_t size) {
+/* NULL for a kind that we do not know. */
+static const char *identify(const void *head, size_t size) {
     if (size == 0) return "an empty file";
     for (const struct signature *s = signatures; s < signatures + MX_COUNT(signatures); s++)
         if (size >= s->offset + s->length && memcmp((const char *)head + s->offset, s->bytes, s->length) == 0)
@@ -48,7 +49,7 @@ const char *mx_identify(const void *head, size_t size) {
 }
 
 mx_status mx_refuse_kind(const char *expected, const void *head, size_t size) {
-    const char *kind = mx_identify(head, size);
+    const char *kind = identify(head, size);
     mx_error_set("expected %s, got %s", expected, kind ? kind : "one that starts with the bytes");
     for (size_t i = 0; !kind && i < size && i < 8; i++) mx_error_append(" %02x", ((const unsigned char *)head)[i]);
     return MX_ERR_FORMAT;

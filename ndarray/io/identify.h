@@ -7,8 +7,5 @@
 
 enum { MX_HEAD_BYTES = 32 }; /* Enough of a file's start to recognise it. */
 
-/* What a file that starts with these bytes is, such as "a Git LFS pointer (...)", or NULL if we do not know. */
-const char *mx_identify(const void *head, size_t size);
-
 /* Fails with MX_ERR_FORMAT and "expected <expected>, got <what the file is>". */
 mx_status mx_refuse_kind(const char *expected, const void *head, size_t size);

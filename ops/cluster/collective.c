@@ -76,9 +76,7 @@ static mx_status collective_gpu(const mx_call *call) {
 
 #define COLLECTIVE(kind)                                                                                       \
     MX_CLUSTER_OP, .mutates = MX_EVERY, .cpu = collective_cpu, .gpu = collective_gpu, .gpu_accepts = has_nccl, \
-                   .variant = &(const mx_collective_kind) {                                                    \
-        kind                                                                                                   \
-    }
+                   .variant = (&(const mx_collective_kind){kind})
 
 MX_OP(cluster_sum) = {
     .name = "_cluster_sum",

@@ -136,8 +136,11 @@ static mx_status offer_cpu(const mx_call *call) {
     const int64_t position = ((const mx_cluster_attrs *)call->attrs)->label;
     if (fits(r, position, &call->in[1])) fill(r, position, &call->in[1]);
     while (r->num_started < r->num_buckets && is_full(&r->buckets[r->num_started])) MX_TRY(start_next(r));
-    for (bool has_ended = true; has_ended && r->num_ended < r->num_started; r->num_ended += has_ended)
+    for (; r->num_ended < r->num_started; r->num_ended++) {
+        bool has_ended;
         MX_TRY(mx_cluster_check(r->mpi, r->mpi->test(&r->buckets[r->num_ended].request, &has_ended)));
+        if (!has_ended) break;
+    }
     return MX_OK;
 }
 

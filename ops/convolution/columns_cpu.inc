@@ -23,8 +23,8 @@ static void TYPED(move_planes)(const void *context, int64_t begin, int64_t end) 
         T *image = (T *)j->conv.x + plane * pixels;
         if (!j->unfolds) memset(image, 0, pixels * sizeof(T));
         for (int64_t tap = 0; tap < taps; tap++) {
-            const int64_t across = tap % w->kernel, down = tap / w->kernel % h->kernel,
-                          deep = tap / w->kernel / h->kernel;
+            const int64_t across = tap % w->kernel, down = tap / w->kernel % h->kernel;
+            const int64_t deep = tap / w->kernel / h->kernel;
             for (int64_t layer = 0; layer < d->out; layer++) {
                 for (int64_t row = 0; row < h->out; row++, run += w->out) {
                     const int64_t z = position_read(d, layer, deep), y = position_read(h, row, down);

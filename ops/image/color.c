@@ -93,8 +93,10 @@ static void turn_pixel_back(double *gradient, const double *rgb, double turn) {
 static void change_run(const job *j, double *run, const double *input, int64_t count) {
     const double factor = j->amounts[0], turn = remainder(factor, 1), *in = gathering(j), *out = spreading(j);
     for (double *p = run; p < run + count; p += 3, input += 3) {
-        if (j->kind == MX_COLOR_HUE) {
-            j->input ? turn_pixel_back(p, input, turn) : turn_pixel(p, turn);
+        if (j->kind == MX_COLOR_HUE && j->input) {
+            turn_pixel_back(p, input, turn);
+        } else if (j->kind == MX_COLOR_HUE) {
+            turn_pixel(p, turn);
         } else if (j->kind == MX_COLOR_OFFSET) {
             for (int c = 0; c < 3; c++) p[c] += j->amounts[c];
         } else {

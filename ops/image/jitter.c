@@ -181,9 +181,7 @@ static void offset_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) { d
 
 #define BY_FACTOR(id, kind)                                                                    \
     COLORS(id), .flags = MX_OP_RANDOM, MX_SCHEMA(range_attrs, range_schema), .cpu = range_cpu, \
-                .variant = &(const mx_color_kind) {                                            \
-        kind                                                                                   \
-    }
+                .variant = (&(const mx_color_kind){kind})
 
 MX_OP(image_random_brightness) = {
     BY_FACTOR(random_brightness, MX_COLOR_BRIGHTNESS),

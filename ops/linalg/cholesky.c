@@ -68,7 +68,9 @@ MX_OP(linalg_potrf) = {
 };
 
 MX_OP(linalg_potri) = {
-    MX_LINALG(potri),   .doc = "The inverse of the matrix whose Cholesky factor is A.",
-    CHOLESKY,           MX_OF_EACH_MATRIX(.run = invert_product),
+    MX_LINALG(potri),
+    .doc = "The inverse of the matrix whose Cholesky factor is A, where only one triangle of A is read.",
+    CHOLESKY,
+    MX_OF_EACH_MATRIX(.run = invert_product),
     .grad = potri_grad,
 };

@@ -53,8 +53,8 @@ static const char *invert_or_zero(const mx_matrix_call *m) {
 }
 
 static void inverse_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] =
-        mx_b_product(builder, g->out[0], true, mx_b_product(builder, g->dy[0], false, g->out[0], true, 1), false, -1);
+    const mx_value y = g->out[0], right = mx_b_product(builder, g->dy[0], false, y, true, 1);
+    dx[0] = mx_b_product(builder, y, true, right, false, -1);
 }
 
 MX_OP(linalg_inverse) = {
@@ -134,7 +134,10 @@ static void det_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 }
 
 MX_OP(linalg_det) = {
-    MX_LINALG(det),   .doc = "The determinant of each matrix.", .outputs = {"output0"}, MEASURES(find_determinant),
+    MX_LINALG(det),
+    .doc = "The determinant of each matrix, from an LU factorisation. The gradient holds at a singular one too.",
+    .outputs = {"output0"},
+    MEASURES(find_determinant),
     .grad = det_grad,
 };
 

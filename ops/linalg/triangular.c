@@ -89,8 +89,10 @@ static void trsm_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
                                                    .infer_shape = triangular_shape
 
 MX_OP(linalg_trmm) = {
-    MX_LINALG(trmm),   .doc = "alpha * A * B, where only one triangle of A is read.",
-    TRIANGULAR,        MX_MATRIX_KERNEL(.run = multiply),
+    MX_LINALG(trmm),
+    .doc = "alpha * A * B, or with `rightside` alpha * B * A. Only the triangle of A that `lower` names is read.",
+    TRIANGULAR,
+    MX_MATRIX_KERNEL(.run = multiply),
     .grad = trmm_grad,
 };
 
@@ -132,6 +134,10 @@ static void syrk_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 }
 
 MX_OP(linalg_syrk) = {
-    MX_LINALG(syrk),           .doc = "alpha * A times its own transpose.",  MX_SCHEMA(mx_linalg_attrs, syrk_schema),
-    .infer_shape = syrk_shape, MX_OF_EACH_MATRIX(.run = multiply_by_itself), .grad = syrk_grad,
+    MX_LINALG(syrk),
+    .doc = "alpha * A times its own transpose, or with `transpose` alpha times that transpose times A.",
+    MX_SCHEMA(mx_linalg_attrs, syrk_schema),
+    .infer_shape = syrk_shape,
+    MX_OF_EACH_MATRIX(.run = multiply_by_itself),
+    .grad = syrk_grad,
 };

@@ -62,7 +62,8 @@ static mx_pool_axis pooled_axis(const mx_pooling_attrs *a, int i, int64_t length
     return axis;
 }
 
-mx_pool mx_pooling_geometry(const mx_pooling_attrs *attrs, const mx_tensor *data) {
+/* The geometry of a call that has passed inference, with `data` the array before pooling. */
+static mx_pool geometry_of(const mx_pooling_attrs *attrs, const mx_tensor *data) {
     const mx_shape *shape = &data->shape;
     const int count = shape->rank - 2;
     const int64_t channels = shape->dims[has_channels_at_end(attrs) ? shape->rank - 1 : 1];
@@ -185,7 +186,7 @@ static bool is_v1(const mx_op *op) { return op->schema == v1_schema; }
 
 static mx_status pooling_kernel(const mx_call *call) {
     const mx_pooling_attrs *a = call->attrs;
-    mx_pool pool = mx_pooling_geometry(a, &call->in[0]);
+    mx_pool pool = geometry_of(a, &call->in[0]);
     pool.pads_max_with_zero = is_v1(call->op);
     if (is_v1(call->op) && a->pool_type == MX_POOLING_AVG) pool.divisor = MX_POOL_BY_KERNEL;
     if (a->pool_type == MX_POOLING_MAX)
@@ -240,7 +241,7 @@ MX_OP(pooling_v1) = {
 #define PART_OF_GRADIENT WINDOWED, .flags = MX_OP_INTERNAL, MX_SCHEMA(mx_pooling_attrs, pooling_schema)
 
 static mx_status backward_sum_kernel(const mx_call *call) {
-    const mx_pool pool = mx_pooling_geometry(call->attrs, &call->out[0]);
+    const mx_pool pool = geometry_of(call->attrs, &call->out[0]);
     return mx_pool_run(call, MX_POOL_PASS_SUM_BACKWARD, &pool, &call->in[0], &call->out[0], NULL);
 }
 
@@ -260,7 +261,7 @@ MX_OP(backward_sum_pooling) = {
 };
 
 static mx_status pick_kernel(const mx_call *call) {
-    const mx_pool pool = mx_pooling_geometry(call->attrs, &call->in[0]);
+    const mx_pool pool = geometry_of(call->attrs, &call->in[0]);
     return mx_pool_run(call, MX_POOL_PASS_PICK, &pool, &call->out[0], &call->in[0], &call->in[1]);
 }
 
@@ -280,7 +281,7 @@ MX_OP(pick_pooled) = {
 };
 
 static mx_status backward_max_kernel(const mx_call *call) {
-    const mx_pool pool = mx_pooling_geometry(call->attrs, &call->out[0]);
+    const mx_pool pool = geometry_of(call->attrs, &call->out[0]);
     return mx_pool_run(call, MX_POOL_PASS_MAX_BACKWARD, &pool, &call->in[0], &call->out[0], &call->in[1]);
 }
 

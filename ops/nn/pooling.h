@@ -22,6 +22,3 @@ typedef struct mx_pooling_attrs {
 /* Max pooling has a hidden second output, the choices of pool.h, and its gradient is
  * _backward_max_pooling(dy, choices, data). That of the others is _backward_sum_pooling(dy, data). */
 extern const mx_op mx_op_pooling, mx_op_backward_max_pooling, mx_op_backward_sum_pooling;
-
-/* The geometry of a call that has passed inference, with `data` the array before pooling. */
-mx_pool mx_pooling_geometry(const mx_pooling_attrs *attrs, const mx_tensor *data);

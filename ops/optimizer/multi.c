@@ -65,10 +65,8 @@ static mx_status multi_cpu(const mx_call *call) {
     return MX_OK;
 }
 
-#define EACH_WEIGHTS_OWN                                                               \
-    {MX_FIELD(multi_attrs, lrs, REALS), .doc = "The learning rate of each weight."}, { \
-        MX_FIELD(multi_attrs, wds, REALS), .doc = "The weight decay of each."          \
-    }
+#define LRS MX_FIELD(multi_attrs, lrs, REALS), .doc = "The learning rate of each weight."
+#define WDS MX_FIELD(multi_attrs, wds, REALS), .doc = "The weight decay of each."
 
 #define MULTI(id, rule, states, has_master, ...)                                                      \
     static bool id##_mutates(const void *attrs, int position) {                                       \
@@ -90,7 +88,7 @@ static mx_status multi_cpu(const mx_call *call) {
         .variant = &(const form){&mx_rule_##rule, has_master},                                        \
     }
 
-MULTI(sgd_update, sgd, 0, false, EACH_WEIGHTS_OWN);
-MULTI(sgd_mom_update, sgd_mom, 1, false, EACH_WEIGHTS_OWN, {MOMENTUM});
-MULTI(mp_sgd_update, sgd, 0, true, EACH_WEIGHTS_OWN);
-MULTI(mp_sgd_mom_update, sgd_mom, 1, true, EACH_WEIGHTS_OWN, {MOMENTUM});
+MULTI(sgd_update, sgd, 0, false, {LRS}, {WDS});
+MULTI(sgd_mom_update, sgd_mom, 1, false, {LRS}, {WDS}, {MOMENTUM});
+MULTI(mp_sgd_update, sgd, 0, true, {LRS}, {WDS});
+MULTI(mp_sgd_mom_update, sgd_mom, 1, true, {LRS}, {WDS}, {MOMENTUM});

@@ -43,8 +43,8 @@ static mx_status infer_rows(const mx_shapes *s, mx_shape *sources) {
     MX_TRY(mx_expect_rank_from(s, 0, 2));
     mx_shape rows = s->in[0];
     if (!mx_shape_has_rank(&rows)) return MX_OK;
-    const int64_t width = rows.dims[--rows.rank],
-                  last = mx_max(a->coord_start + 3, mx_max(a->score_index, a->id_index));
+    const int64_t width = rows.dims[--rows.rank];
+    const int64_t last = mx_max(a->coord_start + 3, mx_max(a->score_index, a->id_index));
     if (width != MX_UNKNOWN && last >= width)
         return mx_fail(MX_ERR_SHAPE, "expected rows that have a column %" PRId64 ", got %s", last,
                        MX_SHAPE_TEXT(s->in));

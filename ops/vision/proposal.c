@@ -77,8 +77,8 @@ static mx_box grown(mx_box b, float pixels) { return (mx_box){b.left, b.top, b.r
 /* By its edges. Its sides are whole at a scale of 1. */
 static mx_box anchor_at(const proposal_attrs *a, int64_t number, int64_t row, int64_t column) {
     const float cell = (float)a->feature_stride, scale = (float)a->scales.at[number % a->scales.count];
-    const float ratio = (float)a->ratios.at[number / a->scales.count],
-                width = roundf(sqrtf(floorf(cell * cell / ratio)));
+    const float ratio = (float)a->ratios.at[number / a->scales.count];
+    const float width = roundf(sqrtf(floorf(cell * cell / ratio)));
     return mx_box_around(((float)column + 0.5F) * cell, ((float)row + 0.5F) * cell, width * scale,
                          roundf(width * ratio) * scale);
 }
@@ -125,8 +125,8 @@ static void propose_range(const void *context, int64_t begin, int64_t end) {
         mx_survivors survivors = {s.blocks, .threshold = (float)a->threshold};
         for (int64_t i = 0; i < offered && survivors.count < wanted; i++)
             if (mx_admit(&survivors, grown(s.boxes[s.ranks[i].index], 1), 0)) s.ranks[survivors.count - 1] = s.ranks[i];
-        for (int64_t i = 0, next = 0; i < wanted; i++, next = next + 1 < survivors.count ? next + 1 : 0) {
-            const int64_t chosen = s.ranks[next].index;
+        for (int64_t i = 0; i < wanted; i++) {
+            const int64_t chosen = s.ranks[i % survivors.count].index; /* The best always survives. */
             float *row = (float *)call->out[REGIONS].data + 5 * (image * wanted + i);
             row[0] = (float)image;
             memcpy(row + 1, &s.boxes[chosen], sizeof *s.boxes);

@@ -87,8 +87,8 @@ typedef struct job {
 typedef struct bin {
     span spans[2];
     int64_t channels;
-    int64_t bin_at, image_at,
-        stride; /* Its first channel in the bins and in the image's first pixel; the step there. */
+    int64_t bin_at, image_at; /* Its first channel in the bins, and in the image's first pixel. */
+    int64_t stride;           /* Between its channels in the image. */
     int64_t shift_at[2];
     void *maxima;
     int64_t *winners;

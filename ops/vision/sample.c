@@ -159,7 +159,9 @@ static void coordinates_grad(mx_builder *builder, const mx_grad *g, mx_value *dx
                                    how->has_mask ? MUL(head, g->in[MASK]) : head};
         mx_sampling higher = *how;
         higher.has_mask = true;
-        ++*(channel == (how->placement == MX_BY_GRID) ? &higher.order_y : &higher.order_x);
+        const int y_channel = how->placement == MX_BY_GRID ? 1 : 0;
+        higher.order_y += channel == y_channel;
+        higher.order_x += channel != y_channel;
         for (int i = 0; i < g->num_in; i++) {
             mx_value part = partial(builder, &higher, (role)i, values);
             if (i == MASK) part = MUL(head, part);
