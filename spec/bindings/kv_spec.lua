@@ -64,6 +64,12 @@ describe("parameters on several contexts", function()
     end)
   end
 
+  it("are measured against labels from anywhere", function()
+    local accuracy = mx.metric.Accuracy()
+    accuracy:update(nd.array { 1, 1 }, nd.array({ { 0, 1 }, { 1, 0 } }, { ctx = mx.cpu(1) }))
+    assert.are.equal(0.5, select(2, accuracy:get()))
+  end)
+
   it("follow writes, loads, casts and moves", function()
     local scratch <close> = shell.scratch()
     local layer = nn.Dense(1, { in_units = 1 }):initialize { ctx = CONTEXTS }
@@ -95,7 +101,7 @@ describe("an MPI job", function()
 
   local SCENARIOS = {
     "eager", "compiled", "hybridized", "changed", "changed_compiled", "stray_backward", "frozen", "accumulated",
-    "store", "fit", "unfinished",
+    "store", "sparse", "fit", "unfinished",
   }
 
   for ranks = 2, 3 do

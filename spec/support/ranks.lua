@@ -87,6 +87,21 @@ function scenarios.store()
   assert(mx.num_threads() == 1 or mx.num_threads() * n <= tonumber(io.popen "getconf _NPROCESSORS_ONLN":read "l"))
 end
 
+function scenarios.sparse()
+  local function train_table(kvstore, ids)
+    local words = nn.Embedding(50, 2, { sparse_grad = true }):initialize "ones"
+    local trainer = mx.Trainer(words:collect_params(), "adam", { kvstore = kvstore })
+    for shift = 0, 2 do
+      autograd.record(function() return words(ids + shift):square() end):backward()
+      trainer:step(BATCH)
+    end
+    return words.weight:data()
+  end
+  local ids = nd.arange(0, BATCH) * 3 % 20
+  local own = ids[{ { kv.rank * SHARE + 1, (kv.rank + 1) * SHARE } }]
+  assert((train_table(kv, own) - train_table(nil, ids)):abs():max():item() < 1e-5)
+end
+
 -- The last batch has one sample, so that the other ranks have none.
 function scenarios.fit()
   local function fit(kvstore, batch_size)

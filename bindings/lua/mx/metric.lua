@@ -3,6 +3,7 @@ local Object = require "mx.class"
 local Registry = require "mx.registry"
 local arguments = require "mx.arguments"
 local autograd = require "mx.autograd"
+local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local tables = require "mx.tables"
@@ -82,7 +83,10 @@ function EvalMetric:update(labels, preds)
     errors.raise("%s: expected labels and predictions, got %d and %d arrays", self.__name, #labels, #preds)
   end
   local _ <close> = autograd.is_recording() and autograd.pause()
-  for i, pred in ipairs(preds) do self:_add(labels[i], pred) end
+  for i, pred in ipairs(preds) do
+    local label = labels[i]
+    self:_add(core.is_array(label) and core.is_array(pred) and label:as_in_context(pred.ctx) or label, pred)
+  end
 end
 
 ---@return string name
