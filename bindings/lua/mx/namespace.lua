@@ -10,8 +10,11 @@ local ROOMS = {
 }
 
 local TESTS = {
+  ---1 where an element is NaN, and 0 elsewhere.
   isnan = function(data) return core.arithmetic.ne(data, data) end,
+  ---1 where an element is infinite, and 0 elsewhere.
   isinf = function(data) return core.operators.abs(data):eq(math.huge) end,
+  ---1 where an element is neither NaN nor infinite, and 0 elsewhere.
   isfinite = function(data) return core.operators.abs(data):lt(math.huge) end,
 }
 
