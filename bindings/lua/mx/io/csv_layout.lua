@@ -103,7 +103,7 @@ local function find_table(rows, has_header)
   local header, first = nil, nil
   for i, row in ipairs(rows) do
     local numbers, names = count(row, "number", is_numeric), count(row, "text", is_numeric)
-    local is_title = not spans(row, rows[#rows]) and (row.width < width or numbers == 0 and count(row, "text") > 0)
+    local is_title = not spans(row, rows[#rows]) and count(row, "text") > 0 and (row.width < width or numbers == 0)
     if numbers > 0 and names == 0 and row.width >= width then
       first = first or i
       break
