@@ -1,59 +1,26 @@
+/* The structure of a graph file: its operators, nodes, edges, subgraphs and heads. */
 #include <string.h>
 
 #include "autograd/control/control.h"
 #include "autograd/custom/custom.h"
 #include "autograd/graph/json.h"
+#include "autograd/graph/loader.h"
 #include "autograd/graph/map.h"
 #include "autograd/graph/symbol.h"
-#include "ndarray/io/json.h"
-#include "ndarray/io/reader.h"
-
-enum {
-    UNSTAMPED_VERSION = 800,
-    HAS_AUX_INPUTS = 900, /* The versions from which files have these. */
-    HAS_INITIALIZERS = 904,
-    HAS_NEGATIVE_ARG_AXIS = 905,
-};
 
 /* A node can claim many outputs in a few bytes. A file may have this many more outputs than bytes. */
 enum { SPARE_OUTPUTS = 1 << 18 };
 
-typedef struct loader {
-    mx_graph *graph;
-    const mx_custom_source *source;
-    int depth;             /* Of subgraphs. */
-    int64_t *outputs_left; /* For the whole file. */
-    const json_t *nodes;
-    json_int_t version;
-    bool is_np_shape; /* If not, a 0 in a shape means unknown. */
-    struct file_node {
-        const mx_op *op; /* Retained. */
-        int number;      /* In the graph, which may have gained variables. */
-        bool is_first_missing;
-    } * file_nodes;
-    mx_entry *inputs;
-    size_t inputs_room;
-} loader;
-
-/* A node's attributes, on their way into a definition. */
-typedef struct draft {
-    mx_def def;
-    mx_attrs attrs;
-    mx_tag tags[MX_MAX_TAGS];
-    mx_attr_text shape;
-} draft;
+enum { UNSTAMPED_VERSION = 800 };
 
 static const char *text_at(const json_t *object, const char *key) {
     return json_string_value(json_object_get(object, key));
 }
 
-/* The dictionaries that a node's attributes have been kept under. */
-static const char *const dictionaries[] = {"param", "attr", "attrs"};
-
 static const char *custom_type(const json_t *node) {
     const char *type = NULL;
-    for (int i = 0; !type && i < MX_COUNT(dictionaries); i++)
-        type = text_at(json_object_get(node, dictionaries[i]), "op_type");
+    for (int i = 0; !type && i < MX_COUNT(mx_attr_dictionaries); i++)
+        type = text_at(json_object_get(node, mx_attr_dictionaries[i]), "op_type");
     return type;
 }
 
@@ -67,10 +34,10 @@ enum { MOST_PAIRS = 2 * MX_MAX_TAGS };
 /* The attributes of a node whose descriptor is made from them, less its tags: names and values in turn, and NULL. */
 static mx_status list_attributes(const json_t *node, const char **pairs) {
     int count = 0;
-    for (int i = 0; i < MX_COUNT(dictionaries); i++) {
+    for (int i = 0; i < MX_COUNT(mx_attr_dictionaries); i++) {
         const char *key;
         json_t *value;
-        json_object_foreach(json_object_get(node, dictionaries[i]), key, value) {
+        json_object_foreach(json_object_get(node, mx_attr_dictionaries[i]), key, value) {
             if (mx_is_hidden_key(mx_tag_key(key)) || !json_is_string(value)) continue;
             if (count == MOST_PAIRS) return mx_fail(MX_ERR_FORMAT, "it has over %d attributes", MX_MAX_TAGS);
             pairs[count++] = key;
@@ -87,7 +54,7 @@ static mx_status blame(const json_t *node, int n, mx_status status) {
 }
 
 /* Leaves *op NULL if nobody has registered that type. */
-static mx_status create_custom(const loader *l, const json_t *node, const char *type, const mx_op **op) {
+static mx_status create_custom(const mx_loader *l, const json_t *node, const char *type, const mx_op **op) {
     const char *pairs[MOST_PAIRS + 1];
     MX_TRY(list_attributes(node, pairs));
     if (l->source) MX_TRY(l->source->create(l->source->context, type, pairs, op));
@@ -96,7 +63,7 @@ static mx_status create_custom(const loader *l, const json_t *node, const char *
 
 /* `seen` gives the first node with each name, so that each is looked up and reported once. It is two maps: for
  * operators, and for the types of Custom nodes. */
-static mx_status find_operators(loader *l, mx_map *seen) {
+static mx_status find_operators(mx_loader *l, mx_map *seen) {
     for (int n = 0; n < (int)json_array_size(l->nodes); n++) {
         const json_t *node = json_array_get(l->nodes, (size_t)n);
         const char *name = text_at(node, "op");
@@ -115,7 +82,7 @@ static mx_status find_operators(loader *l, mx_map *seen) {
     return MX_OK;
 }
 
-static mx_status refuse_missing(const loader *l) {
+static mx_status refuse_missing(const mx_loader *l) {
     int num_missing = 0;
     for (int n = 0; n < (int)json_array_size(l->nodes); n++) {
         const json_t *node = json_array_get(l->nodes, (size_t)n);
@@ -129,7 +96,7 @@ static mx_status refuse_missing(const loader *l) {
 }
 
 /* Only nodes below `limit` have been read. */
-static mx_status read_node_number(const loader *l, const json_t *item, int limit, int *node) {
+static mx_status read_node_number(const mx_loader *l, const json_t *item, int limit, int *node) {
     const json_int_t number = json_integer_value(item), count = (json_int_t)json_array_size(l->nodes);
     if (!json_is_integer(item)) return mx_fail(MX_ERR_FORMAT, "expected an entry such as [3, 0] of whole numbers");
     if (number < 0 || number >= count)
@@ -143,7 +110,7 @@ static mx_status read_node_number(const loader *l, const json_t *item, int limit
     return MX_OK;
 }
 
-static mx_status read_entry(const loader *l, const json_t *item, int limit, mx_entry *entry) {
+static mx_status read_entry(const mx_loader *l, const json_t *item, int limit, mx_entry *entry) {
     MX_TRY(read_node_number(l, json_array_get(item, 0), limit, &entry->node));
     const mx_node *source = &l->graph->nodes[entry->node];
     const json_t *output = json_array_get(item, 1);
@@ -154,108 +121,7 @@ static mx_status read_entry(const loader *l, const json_t *item, int limit, mx_e
     return MX_OK;
 }
 
-static mx_status add_tag(draft *d, const char *key, const char *value) {
-    if (d->def.num_tags == MX_MAX_TAGS) return mx_fail(MX_ERR_FORMAT, "it has over %d attributes", MX_MAX_TAGS);
-    d->tags[d->def.num_tags++] = (mx_tag){key, value};
-    return MX_OK;
-}
-
-static void mark_unknowns(mx_ints *dims) {
-    for (int i = 0; i < dims->count; i++) dims->at[i] = dims->at[i] ? dims->at[i] : MX_UNKNOWN;
-}
-
-static mx_status add_shape_tag(const loader *l, draft *d, const char *text) {
-    const mx_attr tuple = {.name = MX_SHAPE_TAG, .kind = MX_ATTR_INTS};
-    mx_ints dims;
-    MX_TRY(mx_attr_set_text(&tuple, &dims, text));
-    if (strcmp(text, "None") == 0 || (!l->is_np_shape && dims.count == 0)) return MX_OK;
-    if (!l->is_np_shape) mark_unknowns(&dims);
-    d->shape = mx_attr_format(&tuple, &dims);
-    return add_tag(d, MX_SHAPE_TAG, d->shape.text);
-}
-
-static const mx_attr *find_attr(const mx_op *op, const char *key) {
-    if (strcmp(key, "type") == 0 && strcmp(op->name, "SoftmaxActivation") == 0) key = "mode";
-    for (const mx_attr *attr = op->schema; attr && attr->name; attr++) {
-        const size_t length = strlen(attr->name);
-        const bool is_extension = attr->extension && mx_is_hidden_key(key) && strlen(key) == length + 4 &&
-                                  !strncmp(key + 2, attr->name, length);
-        if (is_extension || strcmp(key, attr->name) == 0) return attr;
-    }
-    return NULL;
-}
-
-/* For a key such as "weight_lr_mult": the input's position, and in *tag_key "__lr_mult__". Otherwise -1. */
-static int input_of_key(const mx_op *op, const char *key, const char **tag_key) {
-    for (int i = 0; i < MX_MAX_NAMES && op->inputs[i]; i++) {
-        const size_t length = strlen(op->inputs[i]);
-        if (strncmp(key, op->inputs[i], length) != 0 || key[length] != '_') continue;
-        *tag_key = mx_tag_key(key + length + 1);
-        if (*tag_key != key + length + 1) return i;
-    }
-    return -1;
-}
-
-static mx_status read_attr(const loader *l, draft *d, int num_in, const char *key, const char *value, bool is_users) {
-    const mx_op *op = d->def.op;
-    if (!value) return mx_fail(MX_ERR_FORMAT, "expected attribute '%.80s' to be a string", key);
-    if (strcmp(key, MX_SHAPE_TAG) == 0) return add_shape_tag(l, d, value);
-    key = mx_tag_key(key);
-    if (!op) return add_tag(d, key, value);
-    if (op->dynamic) return mx_is_hidden_key(key) ? add_tag(d, key, value) : MX_OK;
-
-    const mx_attr *attr = find_attr(op, key);
-    if (attr) {
-        const bool is_arg = strcmp(op->name, "argmax") == 0 || strcmp(op->name, "argmin") == 0;
-        if (is_arg && l->version < HAS_NEGATIVE_ARG_AXIS && !strcmp(key, "axis") && !strcmp(value, "-1")) return MX_OK;
-        d->def.given |= MX_AT(attr - op->schema);
-        return mx_attr_set_text(attr, &d->attrs, value);
-    }
-    const char *tag_key;
-    const int position = input_of_key(op, key, &tag_key);
-    if (position >= 0 && position < num_in && !l->graph->nodes[l->inputs[position].node].op)
-        return mx_graph_amend(l->graph, l->inputs[position].node, NULL, &(mx_tag){tag_key, value}, 1);
-    if (position >= 0 || is_users || !op->schema || mx_is_hidden_key(key)) return add_tag(d, key, value);
-    return mx_op_find_attr(op, key, &attr);
-}
-
-static mx_status read_attrs(const loader *l, const json_t *node, int num_in, draft *d) {
-    const mx_op *op = d->def.op;
-    if (op) mx_op_default_attrs(op, &d->attrs);
-    for (int i = 0; i < MX_COUNT(dictionaries); i++) {
-        json_t *dictionary = json_object_get(node, dictionaries[i]), *value;
-        if (dictionary && !json_is_object(dictionary))
-            return mx_fail(MX_ERR_FORMAT, "expected \"%s\" to be an object", dictionaries[i]);
-        const bool is_users = i > 0 && json_object_get(node, "param");
-        const char *key;
-        json_object_foreach(dictionary, key, value) {
-            MX_TRY(read_attr(l, d, num_in, key, json_string_value(value), is_users));
-        }
-    }
-    mx_ints *shape = op ? mx_source_shape(op, &d->attrs) : NULL;
-    if (shape && !l->is_np_shape) mark_unknowns(shape);
-    return op ? mx_op_check_required(op, d->def.given) : MX_OK;
-}
-
-static mx_status upgrade_inputs(loader *l, const mx_def *def, int *num_in) {
-    const int expected = mx_op_num_inputs(def->op, def->attrs);
-    for (; l->version < HAS_AUX_INPUTS && *num_in < expected && *num_in < MX_MAX_NAMES; ++*num_in) {
-        mx_def *variable;
-        MX_TRY(mx_def_for_input(def, *num_in, &variable));
-        const mx_status status = mx_graph_add(l->graph, variable, NULL, 0, &l->inputs[*num_in]);
-        mx_def_release(variable);
-        MX_TRY(status);
-    }
-    for (int i = 0; l->version < HAS_INITIALIZERS && i < *num_in; i++) {
-        const mx_tag init = {"__init__", mx_default_initializer(def, i)};
-        const mx_node *input = &l->graph->nodes[l->inputs[i].node];
-        if (init.value && !input->op && !mx_def_tag(input->def, init.key))
-            MX_TRY(mx_graph_amend(l->graph, l->inputs[i].node, NULL, &init, 1));
-    }
-    return mx_op_check_num_inputs(def->op, def->attrs, *num_in);
-}
-
-static mx_status read_edges(const loader *l, const json_t *node, int n) {
+static mx_status read_edges(const mx_loader *l, const json_t *node, int n) {
     const json_t *inputs = json_object_get(node, "inputs"), *after = json_object_get(node, "control_deps");
     for (int i = 0; i < (int)json_array_size(inputs); i++) {
         const json_t *stamp = json_array_get(json_array_get(inputs, (size_t)i), 2);
@@ -270,10 +136,10 @@ static mx_status read_edges(const loader *l, const json_t *node, int n) {
     return MX_OK;
 }
 
-static mx_status read_graph(loader *l, const json_t *root, mx_graph **out);
+static mx_status read_graph(mx_loader *l, const json_t *root, mx_graph **out);
 
 /* Replaces the kind in *op with the node's own descriptor. */
-static mx_status create_control(const loader *l, const json_t *node, int num_in, const mx_op **op) {
+static mx_status create_control(const mx_loader *l, const json_t *node, int num_in, const mx_op **op) {
     const json_t *subgraphs = json_object_get(node, "subgraphs");
     const int count = mx_count_subgraphs(*op);
     if (json_array_size(subgraphs) != (size_t)count)
@@ -284,11 +150,11 @@ static mx_status create_control(const loader *l, const json_t *node, int num_in,
     mx_graph *graphs[MX_MAX_SUBGRAPHS] = {0};
     mx_status status = list_attributes(node, pairs);
     for (int i = 0; i < count && status == MX_OK; i++) {
-        loader inner = {.source = l->source,
-                        .depth = l->depth + 1,
-                        .outputs_left = l->outputs_left,
-                        .version = l->version,
-                        .is_np_shape = l->is_np_shape};
+        mx_loader inner = {.source = l->source,
+                           .depth = l->depth + 1,
+                           .outputs_left = l->outputs_left,
+                           .version = l->version,
+                           .is_np_shape = l->is_np_shape};
         status = read_graph(&inner, json_array_get(subgraphs, (size_t)i), &graphs[i]);
     }
     if (status == MX_OK) status = mx_control_create(*op, pairs, (const mx_graph *const *)graphs, count, num_in, op);
@@ -296,7 +162,7 @@ static mx_status create_control(const loader *l, const json_t *node, int num_in,
     return status;
 }
 
-static mx_status read_node(loader *l, const json_t *node, int n) {
+static mx_status read_node(mx_loader *l, const json_t *node, int n) {
     const json_t *inputs = json_object_get(node, "inputs");
     int num_in = (int)json_array_size(inputs);
     if (!mx_reserve(&l->inputs, &l->inputs_room, (size_t)num_in + MX_MAX_NAMES, sizeof *l->inputs))
@@ -304,15 +170,8 @@ static mx_status read_node(loader *l, const json_t *node, int n) {
     for (int i = 0; i < num_in; i++) MX_TRY(read_entry(l, json_array_get(inputs, (size_t)i), n, &l->inputs[i]));
 
     if (mx_count_subgraphs(l->file_nodes[n].op)) MX_TRY(create_control(l, node, num_in, &l->file_nodes[n].op));
-    draft d;
-    d.def = (mx_def){.op = l->file_nodes[n].op, .attrs = &d.attrs, .name = text_at(node, "name"), .tags = d.tags};
-    if (!d.def.op && num_in) return mx_fail(MX_ERR_FORMAT, "a variable takes no inputs, got %d", num_in);
-    MX_TRY(read_attrs(l, node, num_in, &d));
-    if (d.def.op) MX_TRY(upgrade_inputs(l, &d.def, &num_in));
-    if (d.def.op && (*l->outputs_left -= mx_op_num_outputs(d.def.op, &d.attrs)) < 0)
-        return mx_fail(MX_ERR_FORMAT, "the nodes claim more outputs than a file of this length could use");
     mx_def *def;
-    MX_TRY(mx_def_create(&d.def, &def));
+    MX_TRY(mx_load_def(l, node, l->file_nodes[n].op, &num_in, &def));
     l->file_nodes[n].number = l->graph->num_nodes;
     const mx_status status = mx_graph_add(l->graph, def, l->inputs, num_in, &(mx_entry){0});
     mx_def_release(def);
@@ -324,7 +183,7 @@ static json_int_t graph_attr(const json_t *root, const char *key, json_int_t pre
     return json_is_integer(value) ? json_integer_value(value) : preset;
 }
 
-static mx_status read_nodes_and_heads(loader *l, const json_t *root) {
+static mx_status read_nodes_and_heads(mx_loader *l, const json_t *root) {
     const json_t *heads = json_object_get(root, "heads");
     l->nodes = json_object_get(root, "nodes");
     const int count = (int)json_array_size(l->nodes);
@@ -354,7 +213,7 @@ static mx_status read_nodes_and_heads(loader *l, const json_t *root) {
     return MX_OK;
 }
 
-static mx_status read_graph(loader *l, const json_t *root, mx_graph **out) {
+static mx_status read_graph(mx_loader *l, const json_t *root, mx_graph **out) {
     MX_TRY(mx_graph_create(&l->graph));
     const mx_status status = read_nodes_and_heads(l, root);
     for (size_t n = 0; l->file_nodes && n < json_array_size(l->nodes); n++) mx_op_release(l->file_nodes[n].op);
@@ -383,10 +242,10 @@ static mx_status parse(mx_reader *reader, void *context) {
         return mx_fail(MX_ERR_FORMAT, "a graph takes at most %d bytes, got %zu", MX_MAX_JSON_BYTES, size);
     json_t *root;
     MX_TRY(mx_json_read(reader, size, 0, &root));
-    loader l = {.source = r->source,
-                .outputs_left = &(int64_t){(int64_t)size + SPARE_OUTPUTS},
-                .version = graph_attr(root, "mxnet_version", UNSTAMPED_VERSION),
-                .is_np_shape = graph_attr(root, "is_np_shape", 0) != 0};
+    mx_loader l = {.source = r->source,
+                   .outputs_left = &(int64_t){(int64_t)size + SPARE_OUTPUTS},
+                   .version = graph_attr(root, "mxnet_version", UNSTAMPED_VERSION),
+                   .is_np_shape = graph_attr(root, "is_np_shape", 0) != 0};
     const mx_status status = read_graph(&l, root, &r->graph);
     json_decref(root);
     return status;

@@ -1,0 +1,28 @@
+/* What the two halves of reading a graph file share. */
+#pragma once
+
+#include "autograd/custom/custom.h"
+#include "ndarray/io/json.h"
+
+typedef struct mx_loader {
+    mx_graph *graph;
+    const mx_custom_source *source;
+    int depth;             /* Of subgraphs. */
+    int64_t *outputs_left; /* For the whole file. */
+    const json_t *nodes;
+    json_int_t version;
+    bool is_np_shape; /* If not, a 0 in a shape means unknown. */
+    struct file_node {
+        const mx_op *op; /* Retained. */
+        int number;      /* In the graph, which may have gained variables. */
+        bool is_first_missing;
+    } * file_nodes;
+    mx_entry *inputs;
+    size_t inputs_room;
+} mx_loader;
+
+/* The dictionaries that a node's attributes have been kept under. */
+extern const char *const mx_attr_dictionaries[3];
+
+/* Defines a node whose inputs are the first `*num_in` of l->inputs. Those that an old file leaves out are added. */
+mx_status mx_load_def(mx_loader *l, const json_t *node, const mx_op *op, int *num_in, mx_def **out);
