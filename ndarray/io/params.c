@@ -1,6 +1,5 @@
 /* MXNet's lists of arrays. docs/files.md gives the layout. */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "ndarray/core/alloc.h"
@@ -9,6 +8,7 @@
 #include "ndarray/core/sparse.h"
 #include "ndarray/io/elements.h"
 #include "ndarray/io/formats.h"
+#include "ndarray/io/tidy_csr.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are read and written as they lie in memory");
 
@@ -84,51 +84,6 @@ static mx_status read_parts(mx_reader *reader, mx_layout stype, const mx_shape *
     return MX_OK;
 }
 
-typedef struct element {
-    int64_t column;
-    uint64_t bits;
-} element;
-
-static int compare_columns(const void *a, const void *b) {
-    const int64_t first = ((const element *)a)->column, second = ((const element *)b)->column;
-    return (first > second) - (first < second);
-}
-
-static mx_status sort_row(const mx_sparse *parts, int64_t begin, int64_t count) {
-    const size_t size = mx_dtype_size(parts->values->dtype);
-    int64_t *columns = (int64_t *)mx_part_data(parts->indices) + begin, ordered = 1;
-    char *values = (char *)mx_part_data(parts->values) + begin * size;
-    while (ordered < count && columns[ordered - 1] < columns[ordered]) ordered++;
-    if (ordered >= count) return MX_OK;
-    element *row = mx_alloc_zeroed((size_t)count, sizeof *row);
-    if (!row) return MX_ERR_MEMORY;
-    for (int64_t i = 0; i < count; i++) {
-        row[i].column = columns[i];
-        memcpy(&row[i].bits, values + i * size, size);
-    }
-    qsort(row, (size_t)count, sizeof *row, compare_columns);
-    for (int64_t i = 0; i < count; i++) {
-        columns[i] = row[i].column;
-        memcpy(values + i * size, &row[i].bits, size);
-    }
-    mx_free(row);
-    return MX_OK;
-}
-
-/* MXNet's own sums and products of csr matrices have their columns in any order, and unused room at the end. Whatever
- * else is wrong is left for the checks to name. */
-static mx_status tidy_csr(const mx_sparse *parts) {
-    const int64_t *starts = mx_part_data(parts->starts), rows = mx_ndarray_size(parts->starts) - 1;
-    if (parts->starts->dtype != MX_INT64 || parts->indices->dtype != MX_INT64 || rows < 0 || starts[0] != 0)
-        return MX_OK;
-    for (int64_t row = 0; row < rows; row++) {
-        if (starts[row + 1] < starts[row] || starts[row + 1] > mx_ndarray_size(parts->indices)) return MX_OK;
-        MX_TRY(sort_row(parts, starts[row], starts[row + 1] - starts[row]));
-    }
-    parts->values->shape = parts->indices->shape = MX_SHAPE(starts[rows]);
-    return MX_OK;
-}
-
 static mx_status assemble(mx_layout stype, const mx_shape *shape, mx_sparse parts, int64_t *unlisted_rows,
                           mx_ndarray **out) {
     if (parts.starts && !mx_ndarray_size(parts.starts) && !mx_ndarray_size(parts.indices)) {
@@ -138,7 +93,7 @@ static mx_status assemble(mx_layout stype, const mx_shape *shape, mx_sparse part
         return mx_fail(MX_ERR_FORMAT, "csr matrices without an indptr have at most %d rows in all, got %" PRId64,
                        MOST_UNLISTED_ROWS, *unlisted_rows);
     }
-    if (parts.starts) MX_TRY(tidy_csr(&parts));
+    if (parts.starts) MX_TRY(mx_tidy_csr(&parts));
     const mx_status status = mx_sparse_from_parts(stype, shape, &parts, MX_HOST, out);
     return status == MX_OK || status == MX_ERR_MEMORY ? status : MX_ERR_FORMAT;
 }
