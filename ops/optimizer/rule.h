@@ -39,6 +39,10 @@ mx_status mx_infer_group_shape(const mx_shapes *s, int first, int count);
 
 mx_status mx_expect_one_element(const mx_shapes *s, int position);
 
+/* Whether it is one of mx.optimizer's, which take the settings and then a weight, a gradient and states for each
+ * parameter. The variant of those is a rule. */
+bool mx_updates_many(const mx_op *op);
+
 /* The GPU kernels of the operators for one parameter, and for many. */
 mx_status mx_update_gpu(const mx_call *call);
 mx_status mx_update_many_gpu(const mx_call *call);

@@ -60,6 +60,8 @@ static mx_status step_cpu(const mx_call *call) {
     return MX_OK;
 }
 
+bool mx_updates_many(const mx_op *op) { return op->cpu == step_cpu; }
+
 #define RULE(id, states, ...)                                                             \
     static bool id##_mutates(const void *attrs, int position) {                           \
         return position > 0 && (position - 1) % (2 + (states)) != 1;                      \

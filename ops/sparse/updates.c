@@ -2,17 +2,14 @@
  * operator's own dense kernel, and put back. The other rows neither decay nor move. */
 #include <string.h>
 
+#include "ops/optimizer/rule.h"
 #include "ops/sparse/kernel.h"
 
-/* Those of mx.optimizer, which take the settings and then a weight, a gradient and states for each parameter. */
-static bool updates_many(const mx_op *op) { return strncmp(op->name, "_step_", strlen("_step_")) == 0; }
+extern const mx_op mx_op_ftrl_update, mx_op_sparse_adagrad_update;
 
-/* The second input that is only read is the second parameter's gradient. */
+/* The inputs that belong to one parameter. */
 static int group_size(const mx_call *call) {
-    if (!updates_many(call->op)) return call->num_in;
-    int next = 3;
-    while (next < call->num_in && mx_op_mutates(call->op, call->attrs, next)) next++;
-    return next < call->num_in ? next - 2 : call->num_in - 1;
+    return mx_updates_many(call->op) ? 2 + ((const mx_rule *)call->op->variant)->num_states : call->num_in;
 }
 
 /* `rows` receives a row_sparse copy of each input that is narrowed, and `seen` what the dense kernel is to see. */
@@ -30,7 +27,7 @@ static mx_status narrow_group(const mx_tensor *in, int count, mx_tensor *rows, m
 }
 
 static mx_status update_rows(const mx_call *call, mx_spares *spares) {
-    const bool is_single = !updates_many(call->op);
+    const bool is_single = !mx_updates_many(call->op);
     const int size = group_size(call);
     mx_tensor room;
     MX_TRY(mx_spare(spares, &MX_SHAPE(2 * (int64_t)call->num_in, sizeof(mx_tensor)), MX_UINT8, MX_PLAIN, &room));
@@ -56,7 +53,7 @@ static mx_status update_rows(const mx_call *call, mx_spares *spares) {
 
 /* Only a parameter with a row_sparse gradient may have other sparse arrays, and those must be row_sparse too. */
 static bool has_usable_layouts(const mx_call *call) {
-    const int first = updates_many(call->op), size = group_size(call);
+    const int first = mx_updates_many(call->op), size = group_size(call);
     for (int i = 0; i < call->num_in; i++) {
         const mx_layout layout = mx_stype_of(call->in[i].layout);
         if (layout == MX_CSR ||
@@ -68,14 +65,13 @@ static bool has_usable_layouts(const mx_call *call) {
 
 /* As in MXNet, the mp_ operators are never lazy: they make the whole weight anew from its master copy. */
 mx_sparse_plan mx_sparse_updates(const mx_call *call) {
-    const char *name = call->op->name;
     if (call->op->dynamic || call->op->shape_inputs || call->num_in < 2) return MX_NO_PLAN;
-    if (updates_many(call->op))
-        return call->num_in > 2 && (call->num_in - 1) % group_size(call) == 0 && has_usable_layouts(call)
-                   ? (mx_sparse_plan){.run = update_rows}
-                   : MX_NO_PLAN;
+    if (mx_updates_many(call->op)) {
+        const bool is_usable = (call->num_in - 1) % group_size(call) == 0 && has_usable_layouts(call);
+        return is_usable ? (mx_sparse_plan){.run = update_rows} : MX_NO_PLAN;
+    }
     const bool *is_lazy = mx_call_attr(call, "lazy_update");
-    const bool is_always_lazy = strcmp(name, "ftrl_update") == 0 || strcmp(name, "_sparse_adagrad_update") == 0;
+    const bool is_always_lazy = call->op == &mx_op_ftrl_update || call->op == &mx_op_sparse_adagrad_update;
     if ((!is_lazy && !is_always_lazy) || call->in[1].layout != MX_ROW_SPARSE || !has_usable_layouts(call))
         return MX_NO_PLAN;
     if (is_lazy && !*is_lazy) return (mx_sparse_plan){mx_dense_after_all, .made_dense = MX_EVERY};
