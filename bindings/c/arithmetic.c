@@ -64,7 +64,7 @@ static mx_dtype dtype_of_pair(kind how, mx_dtype a, mx_dtype b) {
 
 static void apply(lua_State *L, const mx_op *op, const void *attrs, int first_input, int num_inputs) {
     mxlua_dispatch(
-        L, &(mxlua_call){op, op->name, attrs, first_input, num_inputs, .given = MX_AT(0), .is_arithmetic = true});
+        L, &(mxlua_op_call){op, op->name, attrs, first_input, num_inputs, .given = MX_AT(0), .is_arithmetic = true});
 }
 
 static void cast_in_place(lua_State *L, int index, mx_dtype from, mx_dtype to) {

@@ -4,7 +4,7 @@
 #include "bindings/c/glue.h"
 #include "ops/core/step.h"
 
-typedef struct mxlua_call {
+typedef struct mxlua_op_call {
     const mx_op *op;
     const char *name; /* As it was called, which may be an alias. */
     const void *attrs;
@@ -14,17 +14,17 @@ typedef struct mxlua_call {
     mx_mask given;          /* The attributes that were spelt out. */
     const char *tag_option; /* One of the options, if any, that only a symbol takes: "attr", "lr_mult"... */
     bool is_arithmetic;
-} mxlua_call;
+} mxlua_op_call;
 
 /* Parses the whole stack: inputs or one list of them, positional attributes, and a table of named attributes, inputs
  * and options. `attrs` holds the defaults, and must outlive the call. */
-mxlua_call mxlua_parse_call(lua_State *L, const mx_op *op, const char *name, void *attrs);
+mxlua_op_call mxlua_parse_call(lua_State *L, const mx_op *op, const char *name, void *attrs);
 
 /* Pushes the result: one array, a list of them, or if the inputs are symbols what mxlua_compose pushes. */
-void mxlua_dispatch(lua_State *L, const mxlua_call *call);
+void mxlua_dispatch(lua_State *L, const mxlua_op_call *call);
 
 /* symbols.c */
-void mxlua_compose(lua_State *L, const mxlua_call *call);
+void mxlua_compose(lua_State *L, const mxlua_op_call *call);
 bool mxlua_is_symbol(lua_State *L, int index);
 mx_dtype mxlua_declared_dtype(lua_State *L, int index); /* Of a symbol: unknown, unless it is a variable with a hint. */
 

@@ -32,12 +32,12 @@ static int l_call(lua_State *L) {
     luaL_checkstack(L, count + LUA_MINSTACK, "too many inputs");
     for (int i = 0; i < count; i++) lua_geti(L, INPUTS, i + 1);
     const bool composes = lua_toboolean(L, COMPOSES);
-    const mxlua_call call = {.op = op,
-                             .name = composes ? luaL_checkstring(L, NAME) : op->name,
-                             .attrs = &op->dynamic,
-                             .first_input = COMPOSES + 1,
-                             .num_inputs = count,
-                             .options = lua_istable(L, OPTIONS) ? OPTIONS : 0};
+    const mxlua_op_call call = {.op = op,
+                                .name = composes ? luaL_checkstring(L, NAME) : op->name,
+                                .attrs = &op->dynamic,
+                                .first_input = COMPOSES + 1,
+                                .num_inputs = count,
+                                .options = lua_istable(L, OPTIONS) ? OPTIONS : 0};
     (composes ? mxlua_compose : mxlua_dispatch)(L, &call);
     return 1;
 }

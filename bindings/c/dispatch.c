@@ -9,7 +9,7 @@
 enum { USUAL_OPERANDS = 12, MOST_OUTPUTS = 1 << 16 };
 
 typedef struct eager_call {
-    const mxlua_call *parsed;
+    const mxlua_op_call *parsed;
     int first_output, num_visible; /* The visible outputs are on the Lua stack. */
     bool has_out;
     mx_req req;
@@ -27,7 +27,7 @@ mx_req mxlua_opt_req(lua_State *L, int index, const char *who) {
                 luaL_tolstring(L, index, NULL));
 }
 
-static int push_option(lua_State *L, const mxlua_call *call, const char *key) {
+static int push_option(lua_State *L, const mxlua_op_call *call, const char *key) {
     lua_pushstring(L, key);
     return lua_rawget(L, call->options);
 }
@@ -79,12 +79,12 @@ static mx_status invoke(lua_State *L, const eager_call *e, bool record) {
 }
 
 /* The runtime knows an operator by its own name. Users should also see the one they wrote. */
-static _Noreturn void raise_failure(lua_State *L, const mxlua_call *call) {
+static _Noreturn void raise_failure(lua_State *L, const mxlua_op_call *call) {
     const bool is_alias = call->name != call->op->name && strcmp(call->name, call->op->name) != 0;
     mxlua_raise_last_error(L, is_alias ? call->name : NULL);
 }
 
-static void run_on_arrays(lua_State *L, const mxlua_call *call) {
+static void run_on_arrays(lua_State *L, const mxlua_op_call *call) {
     const int num_out = mx_op_num_outputs(call->op, call->attrs);
     if (num_out > MOST_OUTPUTS)
         mxlua_raise(L, "%s: expected at most %d outputs, got %d", call->name, MOST_OUTPUTS, num_out);
@@ -128,7 +128,7 @@ static void run_on_arrays(lua_State *L, const mxlua_call *call) {
 static const char input_filter; /* The registry key of mixed precision's hook. */
 
 /* An `out` has its dtype already, so such a call is left alone. */
-static void filter_inputs(lua_State *L, const mxlua_call *call) {
+static void filter_inputs(lua_State *L, const mxlua_op_call *call) {
     const int top = lua_gettop(L);
     const bool is_set = lua_rawgetp(L, LUA_REGISTRYINDEX, &input_filter) != LUA_TNIL;
     if (is_set && !(call->options && push_option(L, call, "out") != LUA_TNIL)) {
@@ -142,7 +142,7 @@ static void filter_inputs(lua_State *L, const mxlua_call *call) {
     lua_settop(L, top);
 }
 
-void mxlua_dispatch(lua_State *L, const mxlua_call *call) {
+void mxlua_dispatch(lua_State *L, const mxlua_op_call *call) {
     const int last = call->first_input + call->num_inputs - 1;
     if (call->num_inputs && !mxlua_array_slot(L, last) && mxlua_is_symbol(L, last)) {
         mxlua_compose(L, call);

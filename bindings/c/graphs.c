@@ -281,13 +281,13 @@ static int l_call(lua_State *L) {
         dims->count = inferred->rank;
         memcpy(dims->at, inferred->dims, (size_t)inferred->rank * sizeof *dims->at);
     }
-    mxlua_dispatch(L, &(mxlua_call){.op = node->op,
-                                    .name = node->op->name,
-                                    .attrs = &attrs,
-                                    .first_input = 5,
-                                    .num_inputs = node->num_in,
-                                    .options = lua_istable(L, 3) ? 3 : 0,
-                                    .given = node->def->given});
+    mxlua_dispatch(L, &(mxlua_op_call){.op = node->op,
+                                       .name = node->op->name,
+                                       .attrs = &attrs,
+                                       .first_input = 5,
+                                       .num_inputs = node->num_in,
+                                       .options = lua_istable(L, 3) ? 3 : 0,
+                                       .given = node->def->given});
     return 1;
 }
 

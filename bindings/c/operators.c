@@ -10,7 +10,7 @@ enum {
     DEFAULTS
 }; /* The upvalues of an operator's function. The defaults are parsed at the first call. */
 
-static inline int call_operator(lua_State *L, void (*finish)(lua_State *, const mxlua_call *)) {
+static inline int call_operator(lua_State *L, void (*finish)(lua_State *, const mxlua_op_call *)) {
     const mx_op *op = lua_touserdata(L, lua_upvalueindex(OP));
     mx_attrs attrs;
     if (op->attrs_size) {
@@ -20,7 +20,7 @@ static inline int call_operator(lua_State *L, void (*finish)(lua_State *, const 
         }
         memcpy(&attrs, lua_touserdata(L, lua_upvalueindex(DEFAULTS)), op->attrs_size);
     }
-    const mxlua_call call = mxlua_parse_call(L, op, lua_touserdata(L, lua_upvalueindex(NAME)), &attrs);
+    const mxlua_op_call call = mxlua_parse_call(L, op, lua_touserdata(L, lua_upvalueindex(NAME)), &attrs);
     finish(L, &call);
     return 1;
 }

@@ -7,7 +7,7 @@
 
 typedef struct parser {
     lua_State *L;
-    mxlua_call call;
+    mxlua_op_call call;
     void *attrs;
     mx_mask given;
 } parser;
@@ -140,7 +140,7 @@ static int push_inputs(parser *p, int top) {
     return next;
 }
 
-mxlua_call mxlua_parse_call(lua_State *L, const mx_op *op, const char *name, void *attrs) {
+mxlua_op_call mxlua_parse_call(lua_State *L, const mx_op *op, const char *name, void *attrs) {
     parser p = {.L = L, .call = {.op = op, .name = name, .attrs = attrs}, .attrs = attrs};
     const int top = lua_gettop(L), first_positional = push_inputs(&p, top);
     /* The last table holds the named arguments. Its list part, if any, is inputs or one more positional attribute. */

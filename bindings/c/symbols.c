@@ -45,7 +45,7 @@ static int read_tags(lua_State *L, int table, mx_tag *tags) {
 }
 
 /* An operator with any number of inputs also takes them as one symbol, as it takes a list of arrays. */
-static const mx_symbol_entry *read_inputs(lua_State *L, const mxlua_call *call, int *count) {
+static const mx_symbol_entry *read_inputs(lua_State *L, const mxlua_op_call *call, int *count) {
     if (call->num_inputs == 1 && mx_op_num_inputs(call->op, call->attrs) == MX_ANY_COUNT) {
         const mx_symbol *all = mxlua_check_symbol(L, call->first_input, call->name);
         *count = all->num_outputs;
@@ -58,7 +58,7 @@ static const mx_symbol_entry *read_inputs(lua_State *L, const mxlua_call *call, 
     return inputs;
 }
 
-void mxlua_compose(lua_State *L, const mxlua_call *call) {
+void mxlua_compose(lua_State *L, const mxlua_op_call *call) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     int num_inputs;
     const mx_symbol_entry *inputs = read_inputs(L, call, &num_inputs);
