@@ -15,13 +15,13 @@ the mxlua program, the module for lua5.4, and the C libraries with their headers
 set(scratch ${CPACK_MXLUA_BUILD}/shlibdeps)
 file(WRITE ${scratch}/debian/control "")
 execute_process(
-  COMMAND dpkg-shlibdeps -O --warnings=0 ${CPACK_MXLUA_BUILD}/mxlua
+  COMMAND dpkg-shlibdeps -O --warnings=0 -xlibopenblas0 ${CPACK_MXLUA_BUILD}/mxlua
   WORKING_DIRECTORY ${scratch}
   OUTPUT_VARIABLE linked OUTPUT_STRIP_TRAILING_WHITESPACE
   COMMAND_ERROR_IS_FATAL ANY)
 string(REPLACE "shlibs:Depends=" "" CPACK_DEBIAN_PACKAGE_DEPENDS ${linked})
 
-# That misses libzip, which is loaded on first use, and lets any build of OpenBLAS stand for the OpenMP one.
+# That misses libzip, which is loaded on first use. And libopenblas0 would bring a build other than the OpenMP one.
 foreach(libraries CPACK_MXLUA_LIBZIP CPACK_MXLUA_OPENBLAS)
   list(GET ${libraries} 0 library)
   file(REAL_PATH ${library} library)
