@@ -6,7 +6,7 @@ local tensor = require("spec.support.ops.tensor")
 local bound = { STALE_GRADIENT = eager.STALE_GRADIENT }
 
 -- Operators that MXNet lacks, and that saving does not lower.
-local NEVER_SAVED = { _contrib_attention = true, _contrib_self_attention = true }
+local NEVER_SAVED = { _contrib_attention = true, _contrib_self_attention = true, _contrib_cache_append = true }
 
 function bound.symbol(call)
   local arguments = tensor.map(call.inputs, function(_, position) return mx.sym.var("input" .. position) end)
