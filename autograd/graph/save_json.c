@@ -7,6 +7,7 @@
 #include "autograd/passes/passes.h"
 #include "ndarray/core/watch.h"
 #include "ndarray/io/buffer.h"
+#include "ndarray/io/system.h"
 #include "ndarray/io/writer.h"
 
 /* jansson's setters take NULL for either side, fail, and free the value, so failures are just gathered. */
@@ -149,28 +150,36 @@ static json_t *lowered_json(saver *s, const mx_graph *graph) {
     return json;
 }
 
-static int collect(const char *text, size_t size, void *buffer) {
-    return mx_buffer_append(buffer, text, size) == MX_OK ? 0 : -1;
+typedef struct output {
+    mx_buffer bytes;
+    bool has_failed; /* jansson overlooks a failure to write a key. */
+} output;
+
+static int collect(const char *text, size_t size, void *context) {
+    output *o = context;
+    o->has_failed = o->has_failed || mx_buffer_append(&o->bytes, text, size) != MX_OK;
+    return o->has_failed ? -1 : 0;
 }
 
 mx_status mx_graph_to_json(const mx_graph *graph, char **out) {
     saver s = {.is_np_shape = graph_needs_np_shape(graph)};
+    errno = 0;
     json_t *root = lowered_json(&s, graph), *attrs = json_pack("{s[si]}", "mxnet_version", "int", MX_SAVED_VERSION);
     if (s.is_np_shape) set(&s, attrs, "is_np_shape", json_pack("[si]", "int", 1));
     set(&s, root, "attrs", attrs);
-    mx_buffer b = {0};
+    output o = {0};
     mx_status status = MX_OK;
     if (s.status != MX_OK)
         status = s.status;
     else if (s.failures)
-        status = mx_fail(MX_ERR_ARGUMENT, "a name or an attribute is not UTF-8 text, or memory ran out");
-    else if (json_dump_callback(root, collect, &b, JSON_INDENT(2)) != 0 || collect("\n", sizeof "\n", &b) != 0)
+        status = mx_library_failure(MX_ERR_ARGUMENT, "a name or an attribute is not UTF-8 text");
+    else if (json_dump_callback(root, collect, &o, JSON_INDENT(2)) != 0 || collect("\n", sizeof "\n", &o) != 0)
         status = mx_fail(MX_ERR_MEMORY, "out of memory");
     json_decref(root);
     if (status == MX_OK)
-        *out = (char *)b.data;
+        *out = (char *)o.bytes.data;
     else
-        mx_buffer_free(&b);
+        mx_buffer_free(&o.bytes);
     return status;
 }
 

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "bindings/c/glue.h"
+#include "ndarray/io/system.h"
 
 #define FOLDER "mx.Folder"
 
@@ -39,6 +40,11 @@ static void push_sorted_keys(lua_State *L, size_t count) {
     lua_remove(L, -2);
 }
 
+static _Noreturn void refuse(lua_State *L, const char *path) {
+    mx_system_failure();
+    mxlua_raise(L, "cannot list '%s': %s", path, mx_last_error());
+}
+
 /* list_folder(path): the names in it but "." and "..", in order; whether each is a folder, by name; and a string that
  * only this folder gives, whichever link led to it. */
 static int l_list_folder(lua_State *L) {
@@ -46,7 +52,7 @@ static int l_list_folder(lua_State *L) {
     DIR **folder = mxlua_new_slot(L, FOLDER);
     struct stat facts;
     *folder = opendir(path);
-    if (!*folder || fstat(dirfd(*folder), &facts) != 0) mxlua_raise(L, "cannot list '%s': %s", path, strerror(errno));
+    if (!*folder || fstat(dirfd(*folder), &facts) != 0) refuse(L, path);
     lua_newtable(L);
     size_t count = 0;
     for (const struct dirent *entry; errno = 0, entry = readdir(*folder);) {
@@ -56,7 +62,7 @@ static int l_list_folder(lua_State *L) {
         lua_setfield(L, -3, entry->d_name);
         lua_pop(L, 1);
     }
-    if (errno) mxlua_raise(L, "cannot list '%s': %s", path, strerror(errno));
+    if (errno) refuse(L, path);
     closedir(*folder);
     *folder = NULL;
     push_sorted_keys(L, count);

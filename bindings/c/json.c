@@ -1,6 +1,7 @@
 /* JSON text to Lua values, and the scalars of the way back. */
 #include "ndarray/io/json.h"
 
+#include <errno.h>
 #include <string.h>
 
 #include "autograd/graph/json.h"
@@ -63,8 +64,7 @@ static int l_decode_json(lua_State *L) {
     if (size > MX_MAX_JSON_BYTES)
         mxlua_raise(L, "json.decode: expected at most %d bytes, got %I", MX_MAX_JSON_BYTES, (lua_Integer)size);
     json_t **slot = mxlua_new_slot(L, VALUE);
-    if (mx_json_parse(text, size, JSON_DECODE_ANY | JSON_ALLOW_NUL, slot) != MX_OK)
-        mxlua_raise_last_error(L, "json.decode");
+    if (mx_json_parse(text, size, JSON_ALLOW_NUL, slot) != MX_OK) mxlua_raise_last_error(L, "json.decode");
     push_value(L, *slot, 0);
     json_decref(*slot);
     *slot = NULL;
@@ -78,9 +78,11 @@ static int l_encode_json_text(lua_State *L) {
     const size_t room = size * strlen("\\u0000") + strlen("\"\"");
     luaL_Buffer buffer;
     char *quoted = luaL_buffinitsize(L, &buffer, room);
+    errno = 0;
     json_t *value = json_stringn(text, size);
     size = value ? json_dumpb(value, quoted, room, JSON_ENCODE_ANY) : 0;
     json_decref(value);
+    if (!size && errno == ENOMEM) mxlua_raise(L, "json.encode: out of memory");
     luaL_pushresultsize(&buffer, size);
     return size > 0;
 }

@@ -5,6 +5,7 @@
 #include "ndarray/core/watch.h"
 #include "ndarray/image/codec.h"
 #include "ndarray/io/reader.h"
+#include "ndarray/io/system.h"
 
 typedef struct input {
     const uint8_t *next;
@@ -103,6 +104,7 @@ mx_status mx_png_encode(const mx_image *image, mx_buffer *file) {
                      .height = image->height,
                      .format = formats[image->channels - 1]};
     MX_TRY(mx_buffer_extend(file, PNG_IMAGE_PNG_SIZE_MAX(png)));
+    errno = 0;
     if (png_image_write_to_memory(&png, file->data, &file->size, false, image->pixels, 0, NULL)) return MX_OK;
-    return mx_fail(MX_ERR_FORMAT, "%s", png.message);
+    return mx_library_failure(MX_ERR_FORMAT, png.message);
 }

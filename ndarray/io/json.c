@@ -1,20 +1,76 @@
 #include "ndarray/io/json.h"
 
+#include <errno.h>
+#include <stdbool.h>
 #include <string.h>
 
 #include "ndarray/core/error.h"
 
+/* If jansson cannot enlarge the buffer that holds a token, it drops the token's end and then reads past it. So the text
+ * reaches it as the second item of a list. The first is a string of blanks, long enough that the buffer never grows
+ * again, and the input ends there if memory ran out. */
+typedef struct feed {
+    const char *text;
+    size_t size, blanks, given;
+} feed;
+
+static const char opening[] = "[\"", middle[] = "\",", closing[] = "]";
+
+static size_t text_start(const feed *f) { return strlen(opening) + f->blanks + strlen(middle); }
+
+/* The buffer doubles at powers of two, which this keeps away from the string's end. */
+static size_t count_blanks(const char *text, size_t size) {
+    enum { LOOKAHEAD = 8 };
+    size_t blanks = 32, start = 0;
+    bool is_quoted = false;
+    for (size_t i = 0; i < size; i++) {
+        if (is_quoted && text[i] == '\\')
+            i++;
+        else if (text[i] == '"')
+            is_quoted = !is_quoted;
+        else if (!is_quoted && text[i] == ',')
+            start = i;
+        if (i - start + LOOKAHEAD > blanks) blanks *= 2;
+    }
+    return blanks;
+}
+
+static size_t give(void *to, size_t room, void *context) {
+    feed *f = context;
+    const struct {
+        const char *bytes;
+        size_t size;
+    } parts[] = {{opening, strlen(opening)},
+                 {NULL, f->blanks},
+                 {middle, strlen(middle)},
+                 {f->text, f->size},
+                 {closing, strlen(closing)}};
+    size_t at = f->given;
+    int part = 0;
+    while (part < MX_COUNT(parts) && at >= parts[part].size) at -= parts[part++].size;
+    if (part == MX_COUNT(parts) || errno == ENOMEM) return 0;
+    const size_t count = parts[part].size - at < room ? parts[part].size - at : room;
+    parts[part].bytes ? memcpy(to, parts[part].bytes + at, count) : memset(to, ' ', count);
+    f->given += count;
+    return count;
+}
+
 mx_status mx_json_parse(const char *text, size_t size, size_t flags, json_t **out) {
     const size_t start = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    feed f = {text + start, size - start, count_blanks(text, size), 0};
     json_error_t error;
-    *out = json_loadb(text + start, size - start, flags, &error);
+    errno = 0;
+    json_t *list = json_load_callback(give, &f, flags, &error);
+    const bool is_out_of_memory = !list && errno == ENOMEM, is_parsed = list;
+    *out = json_array_size(list) == 2 ? json_incref(json_array_get(list, 1)) : NULL;
+    json_decref(list);
     if (*out) return MX_OK;
-    switch (json_error_code(&error)) {
-    case json_error_out_of_memory: return mx_fail(MX_ERR_MEMORY, "out of memory");
-    case json_error_premature_end_of_input:
+    if (is_out_of_memory) return mx_fail(MX_ERR_MEMORY, "out of memory");
+    if (is_parsed || json_error_code(&error) == json_error_end_of_input_expected)
+        return mx_fail(MX_ERR_FORMAT, "it is not valid JSON: there is more after its one value");
+    if ((size_t)error.position > text_start(&f) + f.size)
         return mx_fail(MX_ERR_FORMAT, "it is cut short: the JSON ends early, at line %d", error.line);
-    default: return mx_fail(MX_ERR_FORMAT, "it is not valid JSON: line %d: %s", error.line, error.text);
-    }
+    return mx_fail(MX_ERR_FORMAT, "it is not valid JSON: line %d: %s", error.line, error.text);
 }
 
 mx_status mx_json_read(mx_reader *reader, size_t size, size_t flags, json_t **out) {

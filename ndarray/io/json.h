@@ -6,7 +6,7 @@
 
 #include "ndarray/io/reader.h"
 
-/* `flags` are json_loadb's. A byte-order mark is skipped. The caller owns *out. */
+/* `flags` are json_loadb's, and any value may be the root. A byte-order mark is skipped. The caller owns *out. */
 mx_status mx_json_parse(const char *text, size_t size, size_t flags, json_t **out);
 
 /* The same, of a file's next `size` bytes. */

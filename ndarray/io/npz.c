@@ -15,6 +15,7 @@ static const char suffix[] = ".npy";
 
 static mx_status open_for_reading(const mx_reader *reader, zip_t **archive) {
     zip_error_t error = {0};
+    errno = 0;
     if (reader->file) {
         const int descriptor = fcntl(fileno(reader->file), F_DUPFD_CLOEXEC, 0);
         if (descriptor < 0) return mx_system_failure();
@@ -24,7 +25,8 @@ static mx_status open_for_reading(const mx_reader *reader, zip_t **archive) {
         if (!(*archive = source ? mx_zip.open_from_source(source, ZIP_RDONLY, &error) : NULL))
             mx_zip.source_free(source);
     }
-    const mx_status status = *archive ? MX_OK : mx_zip_failure(&error);
+    /* Short of memory, libzip may say that this is no archive. */
+    const mx_status status = *archive ? MX_OK : errno == ENOMEM ? mx_system_failure() : mx_zip_failure(&error);
     mx_zip.error_fini(&error);
     return status;
 }
@@ -123,12 +125,13 @@ static mx_status add_member(zip_t *archive, const mx_array_entry *entry, member 
 
     const zip_buffer_fragment_t parts[] = {{(zip_uint8_t *)m->header.bytes, m->header.size},
                                            {mx_array_data(m->plain), mx_array_bytes(m->plain)}};
+    errno = 0;
     zip_source_t *source = mx_zip.source_buffer_fragment(archive, parts, parts[1].length ? 2 : 1, 0);
     const zip_int64_t index = source ? mx_zip.file_add(archive, name, source, ZIP_FL_ENC_UTF_8) : -1;
     mx_free(name);
     if (index < 0) {
         mx_zip.source_free(source);
-        return mx_fail(MX_ERR_ARGUMENT, "its name is not UTF-8 text, or memory ran out");
+        return mx_library_failure(MX_ERR_ARGUMENT, "its name is not UTF-8 text");
     }
     /* With a fixed date, the same arrays give the same file. */
     if (mx_zip.set_file_compression(archive, (zip_uint64_t)index, ZIP_CM_STORE, 0) == 0 &&

@@ -7,6 +7,7 @@
 #include "ndarray/io/elements.h"
 #include "ndarray/io/formats.h"
 #include "ndarray/io/json.h"
+#include "ndarray/io/system.h"
 
 enum { MAX_HEADER_BYTES = 100000000, HEADER_ALIGNMENT = 8 };
 
@@ -57,7 +58,9 @@ static mx_status read_description(json_t *entry, description *d) {
     json_error_t error;
     if (json_unpack_ex(entry, &error, 0, "{ss so s[II!]}", "dtype", &dtype, "shape", &shape, "data_offsets", &d->begin,
                        &d->end) != 0)
-        return mx_fail(MX_ERR_FORMAT, "expected a dtype, a shape and two data_offsets: %s", error.text);
+        return json_error_code(&error) == json_error_out_of_memory
+                   ? mx_fail(MX_ERR_MEMORY, "out of memory")
+                   : mx_fail(MX_ERR_FORMAT, "expected a dtype, a shape and two data_offsets: %s", error.text);
     for (int i = 0; i < MX_COUNT(element_types); i++)
         if (strcmp(dtype, element_types[i].name) == 0) d->type = &element_types[i];
     if (!d->type) return mx_fail(MX_ERR_UNSUPPORTED, "the dtype %.20s is not supported", dtype);
@@ -138,7 +141,7 @@ static bool is_written_as(const mx_ndarray *array, const struct element_type *ty
 /* Takes over `value`, which may be NULL. */
 static mx_status set(json_t *object, const char *key, json_t *value) {
     if (json_object_set_new(object, key, value) == 0) return MX_OK;
-    return mx_fail(MX_ERR_ARGUMENT, "a name or some metadata is not UTF-8 text, or memory ran out");
+    return mx_library_failure(MX_ERR_ARGUMENT, "a name or some metadata is not UTF-8 text");
 }
 
 static mx_status describe_array(json_t *header, const mx_array_entry *entry, const char *dtype, json_int_t *offset) {
@@ -182,6 +185,7 @@ static mx_status write_header(mx_writer *writer, const json_t *header) {
 }
 
 mx_status mx_safetensors_write(mx_writer *writer, const mx_array_list *list) {
+    errno = 0;
     json_t *header = json_object();
     mx_status status = describe(header, list);
     if (status == MX_OK) status = write_header(writer, header);

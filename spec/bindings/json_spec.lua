@@ -31,6 +31,12 @@ describe("mx.json", function()
     assert.fails_with(function() json.decode '{\n"a": }' end, "json_spec.lua", "not valid JSON: line 2")
     assert.fails_with(function() json.decode(("["):rep(101) .. ("]"):rep(101)) end, "more than 100 deep")
     assert.fails_with(function() json.decode(("["):rep(1000000)) end, "depth")
+    for _, text in ipairs { "", "[1", '{"a": 1', '"a' } do
+      assert.fails_with(function() json.decode(text) end, "cut short")
+    end
+    for _, text in ipairs { "1, 2", "1]", "[]]", "1], [2", "1 2" } do
+      assert.fails_with(function() json.decode(text) end, "not valid JSON")
+    end
     assert.fails_with(function() json.decode(5) end, "got number")
     assert.fails_with(function() json.encode(loop) end, "holds itself")
     assert.fails_with(function() json.encode { 0 / 0 } end, "NaN")
