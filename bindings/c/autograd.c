@@ -29,6 +29,15 @@ static int l_swap_mode(lua_State *L) {
     return 2;
 }
 
+/* restore_mode{recording, training}. As a __close method it allocates nothing, where a call from Lua might. */
+static int l_restore_mode(lua_State *L) {
+    lua_settop(L, 1);
+    lua_getfield(L, 1, "recording");
+    lua_getfield(L, 1, "training");
+    lua_remove(L, 1);
+    return l_swap_mode(L);
+}
+
 /* mark(array, grad, req) */
 static int l_mark(lua_State *L) {
     const char *who = "mark_variables";
@@ -53,18 +62,12 @@ static int l_set_grad_fresh(lua_State *L) {
     return 0;
 }
 
-static int list_length(lua_State *L, int list) {
-    luaL_checktype(L, list, LUA_TTABLE);
-    luaL_argcheck(L, lua_rawlen(L, list) < LUAI_MAXSTACK, list, "too many arrays");
-    return (int)lua_rawlen(L, list);
-}
-
 /* backward(heads, head_grads, variables, retain_graph, create_graph, train_mode): the variables' gradients. */
 static int l_backward(lua_State *L) {
     enum { HEADS = 1, HEAD_GRADS, VARIABLES, RETAIN_GRAPH, CREATE_GRAPH, TRAIN_MODE };
     lua_settop(L, TRAIN_MODE);
     luaL_checktype(L, HEAD_GRADS, LUA_TTABLE);
-    const int num_heads = list_length(L, HEADS), num_variables = list_length(L, VARIABLES);
+    const int num_heads = mxlua_check_length(L, HEADS), num_variables = mxlua_check_length(L, VARIABLES);
     mxlua_collect_ahead(L); /* The pass frees the graph behind it. */
 
     mx_ndarray **heads =
@@ -99,6 +102,7 @@ static int l_backward(lua_State *L) {
 void mxlua_open_autograd(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"swap_mode", l_swap_mode},
+        {"restore_mode", l_restore_mode},
         {"mark", l_mark},
         {"is_on_tape", l_is_on_tape},
         {"grad_is_fresh", l_grad_is_fresh},

@@ -31,9 +31,7 @@ static int l_barrier(lua_State *L) {
 
 /* The arguments are a list of arrays and a label. */
 static int run(lua_State *L, const mx_op *op, mx_ndarray *reducer) {
-    luaL_checktype(L, 1, LUA_TTABLE);
-    luaL_argcheck(L, lua_rawlen(L, 1) < LUAI_MAXSTACK, 1, "too many arrays");
-    const int count = (int)lua_rawlen(L, 1), first = reducer != NULL;
+    const int count = mxlua_check_length(L, 1), first = reducer != NULL;
     const mx_cluster_attrs attrs = {luaL_optinteger(L, 2, 0)};
     mx_ndarray **in = mxlua_new_room(L, (size_t)count + 1, sizeof(mx_ndarray *)), *zero = NULL;
     mxlua_collect_ahead(L); /* The other ranks would not try again. */

@@ -11,13 +11,6 @@
 #define TRACE "mx.Trace"
 #define PLAN "mx.Plan"
 
-static void **new_handle(lua_State *L, const char *type) {
-    void **slot = lua_newuserdatauv(L, sizeof(void *), 0);
-    *slot = NULL;
-    luaL_setmetatable(L, type);
-    return slot;
-}
-
 static void *check_handle(lua_State *L, int index, const char *type) {
     void *handle = *(void **)luaL_checkudata(L, index, type);
     luaL_argcheck(L, handle, index, "it has been freed");
@@ -25,21 +18,17 @@ static void *check_handle(lua_State *L, int index, const char *type) {
 }
 
 static int free_trace(lua_State *L) {
-    void **slot = luaL_checkudata(L, 1, TRACE);
-    mx_trace_free(*slot);
-    *slot = NULL;
+    mx_trace_free(mxlua_take_to_free(L, TRACE));
     return 0;
 }
 
 static int free_plan(lua_State *L) {
-    void **slot = luaL_checkudata(L, 1, PLAN);
-    mx_plan_release(*slot);
-    *slot = NULL;
+    mx_plan_release(mxlua_take_to_free(L, PLAN));
     return 0;
 }
 
 static int l_new_trace(lua_State *L) {
-    void **slot = new_handle(L, TRACE);
+    void **slot = mxlua_new_slot(L, TRACE);
     mx_trace *trace;
     mxlua_check(L, mx_trace_create(&trace));
     *slot = trace;
@@ -96,11 +85,10 @@ static mx_ndarray **push_room(lua_State *L, size_t count) {
 static int l_make_plan(lua_State *L) {
     mx_trace *trace = check_tracing(L);
     luaL_checktype(L, 1, LUA_TTABLE);
-    luaL_checktype(L, 2, LUA_TTABLE);
     lua_settop(L, 4);
-    const int num_results = (int)lua_rawlen(L, 2);
+    const int num_results = mxlua_check_length(L, 2);
     mx_ndarray **arguments = push_room(L, (size_t)trace->num_arguments + (size_t)num_results);
-    void **slot = new_handle(L, PLAN);
+    void **slot = mxlua_new_slot(L, PLAN);
     const mx_plan_request request = {arguments,
                                      arguments + trace->num_arguments,
                                      num_results,
@@ -125,15 +113,14 @@ static int l_plan_is_current(lua_State *L) {
 
 /* run_plan(plan, arguments): a list of results. */
 static int l_run_plan(lua_State *L) {
-    const mx_plan *sizes = check_handle(L, 1, PLAN);
-    const int num_arguments = sizes->num_arguments, num_results = sizes->num_results;
+    mx_plan *plan = check_handle(L, 1, PLAN);
+    const int num_arguments = plan->num_arguments, num_results = plan->num_results;
     luaL_checktype(L, 2, LUA_TTABLE);
     mxlua_collect_ahead(L);
     mx_ndarray **arguments = push_room(L, (size_t)num_arguments + (size_t)num_results),
                **results = arguments + num_arguments;
     mxlua_push_array_slots(L, num_results);
     mxlua_fetch_operands(L, 2, num_arguments, false, arguments, "compile");
-    mx_plan *plan = check_handle(L, 1, PLAN);
     mxlua_hold(arguments, num_arguments);
     const mx_status status = mx_plan_run(plan, arguments, results);
     mxlua_let_go(arguments, num_arguments);
@@ -153,8 +140,9 @@ static void push_port(lua_State *L, const mx_trace *trace, int position) {
     const mx_port port = trace->variables.at[position];
     const mx_node *variable = &trace->graph->nodes[trace->graph->variables[position]];
     const mx_value_type type = trace->graph->values[variable->first_value];
+    const char *name = variable->def->name; /* A finalizer may add nodes, which moves them. */
     lua_newtable(L);
-    mxlua_set_text(L, "name", variable->def->name);
+    mxlua_set_text(L, "name", name);
     if (port.kind == MX_PORT_ARGUMENT)
         lua_pushinteger(L, port.index + 1);
     else if (port.array)
@@ -167,8 +155,7 @@ static void push_port(lua_State *L, const mx_trace *trace, int position) {
 /* traced_symbol(results): the symbol, and for each variable {name, argument} or {name, array}. */
 static int l_traced_symbol(lua_State *L) {
     mx_trace *trace = check_tracing(L);
-    luaL_checktype(L, 1, LUA_TTABLE);
-    const int num_results = (int)lua_rawlen(L, 1);
+    const int num_results = mxlua_check_length(L, 1);
     for (int i = 0; i < num_results; i++, lua_pop(L, 1)) {
         lua_rawgeti(L, 1, i + 1);
         mxlua_check(L,
@@ -180,7 +167,8 @@ static int l_traced_symbol(lua_State *L) {
     if (writes)
         mxlua_raise(L, "export: the block writes into an array that outlives the call, which a graph file cannot say");
 
-    mxlua_check(L, mx_symbol_of_graph(trace->graph, mxlua_new_symbol(L)));
+    mx_symbol **symbol = mxlua_new_symbol(L);
+    mxlua_check(L, mx_symbol_of_graph(trace->graph, symbol));
     lua_newtable(L);
     for (int i = 0; i < trace->graph->num_variables; i++) {
         push_port(L, trace, i);
@@ -191,20 +179,14 @@ static int l_traced_symbol(lua_State *L) {
 
 void mxlua_open_compile(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"new_trace", l_new_trace},
-        {"under", l_under},
-        {"is_tracing", l_is_tracing},
-        {"trace_argument", l_trace_argument},
-        {"signature", l_signature},
-        {"make_plan", l_make_plan},
-        {"plan_is_current", l_plan_is_current},
-        {"run_plan", l_run_plan},
-        {"free_plan", free_plan},
-        {"place_of", l_place_of},
-        {"traced_symbol", l_traced_symbol},
-        {NULL, NULL},
+        {"new_trace", l_new_trace}, {"is_tracing", l_is_tracing},           {"trace_argument", l_trace_argument},
+        {"signature", l_signature}, {"plan_is_current", l_plan_is_current}, {"free_plan", free_plan},
+        {"place_of", l_place_of},   {"traced_symbol", l_traced_symbol},     {NULL, NULL},
     };
+    static const luaL_Reg holding[] = {
+        {"under", l_under}, {"make_plan", l_make_plan}, {"run_plan", l_run_plan}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
+    mxlua_set_holding_functions(L, holding);
     mxlua_new_handle_type(L, TRACE, (const luaL_Reg[]){{"__gc", free_trace}, {"__close", free_trace}, {NULL, NULL}});
     mxlua_new_handle_type(L, PLAN, (const luaL_Reg[]){{"__gc", free_plan}, {NULL, NULL}});
     lua_newtable(L);

@@ -198,7 +198,7 @@ typedef struct fill {
 /* Numbers the texts of a column in the order in which they first appear. */
 static mx_cell category(const fill *self, const char *text) {
     lua_State *L = self->scan.L;
-    lua_rawgeti(L, self->levels, self->scan.column + 1);
+    luaL_argcheck(L, lua_geti(L, self->levels, self->scan.column + 1) == LUA_TTABLE, 1, "a column has no levels");
     const lua_Integer count = (lua_Integer)lua_rawlen(L, -1);
     const lua_Integer level = lua_getfield(L, -1, text) == LUA_TNIL ? count : lua_tointeger(L, -1);
     if (level == count) {
@@ -291,8 +291,10 @@ static int l_fill(lua_State *L) {
     self.cells = mxlua_new_room(L, self.width, sizeof *self.cells);
     for (size_t i = 0; i < self.width; i++) self.cells[i].kind = MX_CELL_MISSING;
 
-    mx_shape shape = MX_SHAPE(integer_field(L, "rows"), 0);
-    self.sources = read_sources(L, self.width, &shape.dims[1]);
+    int64_t dims[] = {integer_field(L, "rows"), 0};
+    self.sources = read_sources(L, self.width, &dims[1]);
+    mx_shape shape;
+    mxlua_check(L, mx_shape_make(dims, 2, &shape));
     lua_getfield(L, 1, "dtype");
     self.result = mxlua_push_empty(L, &shape, mxlua_opt_dtype(L, -1, MX_FLOAT32, "read_csv"), MX_HOST, "read_csv");
     const int result = lua_gettop(L);

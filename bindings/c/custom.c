@@ -17,9 +17,7 @@ static const mx_op *check_descriptor(lua_State *L, int index) {
 }
 
 static int l_collect(lua_State *L) {
-    const mx_op **slot = luaL_checkudata(L, 1, DESCRIPTOR);
-    mx_op_release(*slot);
-    *slot = NULL;
+    mx_op_release(mxlua_take_to_free(L, DESCRIPTOR));
     return 0;
 }
 
@@ -27,7 +25,7 @@ static int l_collect(lua_State *L) {
 static int l_call(lua_State *L) {
     enum { OP = 1, NAME, OPTIONS, INPUTS, COUNT, COMPOSES };
     const mx_op *op = check_descriptor(L, OP);
-    const int count = (int)mx_min(luaL_checkinteger(L, COUNT), LUAI_MAXSTACK);
+    const int count = (int)mx_max(0, mx_min(luaL_checkinteger(L, COUNT), LUAI_MAXSTACK));
     lua_settop(L, COMPOSES);
     luaL_checkstack(L, count + LUA_MINSTACK, "too many inputs");
     for (int i = 0; i < count; i++) lua_geti(L, INPUTS, i + 1);
@@ -116,7 +114,10 @@ static int l_create(lua_State *L) {
     mx_custom_request request = {&definition, texts_field(L, "attributes", &(int){0}), (const char *[]){NULL},
                                  .release = release};
     if (lua_getfield(L, 1, "gradient") != LUA_TNIL) {
-        mx_graph *graph = request.gradient.graph = *mxlua_check_graph(L, -1);
+        const int given = lua_gettop(L);
+        mx_graph **copy = mxlua_new_graph(L); /* Which no finalizer can reach. */
+        mxlua_check(L, mx_graph_copy(*mxlua_check_graph(L, given), copy));
+        mx_graph *graph = request.gradient.graph = *copy;
         const int num_values = counts.num_arguments + counts.num_states + counts.num_outputs + counts.num_visible;
         request.gradient.sources = positions_field(L, "sources", graph->num_variables, num_values);
         request.targets = positions_field(L, "targets", graph->num_heads, counts.num_arguments);

@@ -117,7 +117,9 @@ static void run_on_arrays(lua_State *L, const mxlua_op_call *call) {
     push_outputs(L, &e);
 
     mx_status status = invoke(L, &e, mode.is_recording);
-    if (status != MX_OK && mxlua_collect_for_retry(L, status)) status = invoke(L, &e, mode.is_recording);
+    /* A trace may have kept part of a call that failed, such as its write. */
+    if (status != MX_OK && !mx_current_interceptor() && mxlua_collect_for_retry(L, status))
+        status = invoke(L, &e, mode.is_recording);
     if (status != MX_OK) raise_failure(L, call);
     if (e.num_visible == 1) return;
     lua_createtable(L, e.num_visible, 0);

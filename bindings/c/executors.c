@@ -12,16 +12,17 @@ static mx_executor *check_executor(lua_State *L, int index) {
 }
 
 static int l_collect(lua_State *L) {
-    mx_executor **slot = luaL_checkudata(L, 1, EXECUTOR);
-    mx_executor_free(*slot);
-    *slot = NULL;
+    mx_executor_free(mxlua_take_to_free(L, EXECUTOR));
     return 0;
 }
 
 static int l_free(lua_State *L) {
     mx_executor **slot = luaL_checkudata(L, 1, EXECUTOR);
     if (*slot && mx_arena_check_idle((*slot)->frame->arena) != MX_OK) mxlua_raise_last_error(L, "free");
-    return l_collect(L);
+    mxlua_check_unshared(L);
+    mx_executor_free(*slot);
+    *slot = NULL;
+    return 0;
 }
 
 /* The list may have nil or false where there is no array. */
@@ -101,6 +102,8 @@ static int l_plan(lua_State *L) {
 /* replan(executor, is_observed, keeps_inputs) */
 static int l_replan(lua_State *L) {
     mx_executor *executor = check_executor(L, 1);
+    if (mx_arena_check_idle(executor->frame->arena) != MX_OK) mxlua_raise_last_error(L, "set_monitor_callback");
+    mxlua_check_unshared(L);
     mx_program_options options = executor->options;
     if (lua_toboolean(L, 2))
         options = (mx_program_options){.skipped_optimizers = MX_EVERY,
@@ -201,6 +204,6 @@ void mxlua_open_executors(lua_State *L) {
         {"replan", l_replan}, {"forward", l_forward}, {"backward", l_backward}, {NULL, NULL},
     };
     mxlua_new_handle_type(L, EXECUTOR, methods);
-    lua_pushcfunction(L, l_bind);
+    mxlua_push_holding(L, l_bind);
     lua_setfield(L, -2, "bind");
 }

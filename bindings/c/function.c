@@ -123,7 +123,7 @@ static lua_function *push_function(lua_State *L, const char *name) {
 static int l_record_function(lua_State *L) {
     enum { NAME = 1, FUNCTION, INPUTS, OUTPUTS };
     const char *name = luaL_checkstring(L, NAME);
-    const int num_in = (int)luaL_len(L, INPUTS), num_out = (int)luaL_len(L, OUTPUTS);
+    const int num_in = mxlua_check_length(L, INPUTS), num_out = mxlua_check_length(L, OUTPUTS);
     lua_function *f = push_function(L, name);
     lua_pushvalue(L, FUNCTION);
     lua_rawsetp(L, LUA_REGISTRYINDEX, f);

@@ -53,7 +53,10 @@ mx_ndarray *mxlua_check_any_storage(lua_State *L, int index, const char *who);
  * stand-ins pass, and any array while tracing. */
 mx_ndarray *mxlua_check_operand(lua_State *L, int index, const char *who);
 
-/* Likewise for a list. With `may_be_absent`, nil and false give NULL. */
+/* The length of a list of arrays, which is below LUAI_MAXSTACK. */
+int mxlua_check_length(lua_State *L, int list);
+
+/* Like mxlua_check_operand, for a list. With `may_be_absent`, nil and false give NULL. */
 void mxlua_fetch_operands(lua_State *L, int list, int count, bool may_be_absent, mx_ndarray **arrays, const char *who);
 
 void mxlua_push_context(lua_State *L, mx_context ctx);
@@ -76,7 +79,8 @@ const char *mxlua_check_path(lua_State *L, int index, const char *who, mxlua_acc
 /* Puts a new table with weak keys in the registry. */
 void mxlua_register_weak_table(lua_State *L, const void *key);
 
-/* Registers a metatable for a private handle. Indexing one reaches its methods, but not its metamethods. */
+/* Registers a metatable for a private handle. Indexing one reaches its methods, but not its metamethods. The methods
+ * hold their arguments, as handles.h explains. */
 void mxlua_new_handle_type(lua_State *L, const char *name, const luaL_Reg *methods);
 
 /* Pushes a pointer that is NULL, with the named metatable, whose __gc frees what is put there. */

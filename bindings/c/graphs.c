@@ -19,10 +19,13 @@ mx_graph **mxlua_check_graph(lua_State *L, int index) {
     return slot;
 }
 
+static mx_graph **check_graph_to_change(lua_State *L) {
+    mxlua_check_unshared(L);
+    return mxlua_check_graph(L, 1);
+}
+
 static int l_free(lua_State *L) {
-    mx_graph **slot = luaL_checkudata(L, 1, GRAPH);
-    mx_graph_free(*slot);
-    *slot = NULL;
+    mx_graph_free(mxlua_take_to_free(L, GRAPH));
     return 0;
 }
 
@@ -113,7 +116,7 @@ int mxlua_check_node(lua_State *L, int index, const mx_graph *graph) {
 
 /* declare(graph, node, who, shape, dtype, stype), where any may be nil and the shape may hold -1. */
 static int l_declare(lua_State *L) {
-    const mx_graph *graph = *mxlua_check_graph(L, 1);
+    const mx_graph *graph = *check_graph_to_change(L);
     mx_value_type *type = mx_graph_type(graph, (mx_entry){mxlua_check_node(L, 2, graph), 0});
     const char *who = luaL_checkstring(L, 3);
     type->dtype = mxlua_opt_dtype(L, 5, type->dtype, who);
@@ -124,7 +127,7 @@ static int l_declare(lua_State *L) {
 
 /* tag(graph, node, key, value) */
 static int l_tag(lua_State *L) {
-    mx_graph *graph = *mxlua_check_graph(L, 1);
+    mx_graph *graph = *check_graph_to_change(L);
     const mx_tag tag = {luaL_checkstring(L, 3), luaL_checkstring(L, 4)};
     mxlua_check(L, mx_graph_amend(graph, mxlua_check_node(L, 2, graph), NULL, &tag, 1));
     return 0;
@@ -137,33 +140,25 @@ static int finish_pass(lua_State *L, mx_status status) {
 }
 
 static int l_check_names(lua_State *L) { return finish_pass(L, mx_graph_check_names(*mxlua_check_graph(L, 1))); }
-static int l_order_mutation(lua_State *L) { return finish_pass(L, mx_order_mutation(mxlua_check_graph(L, 1))); }
-
-/* The graph is out of its slot meanwhile, where a custom operator could free or change it. */
-static const mx_graph *infer(lua_State *L, bool is_of_shapes) {
-    mx_graph **slot = mxlua_check_graph(L, 1), *graph = *slot;
-    *slot = NULL;
-    const mx_status status = is_of_shapes ? mx_infer_shapes(graph) : mx_infer_types(graph, lua_toboolean(L, 4));
-    *slot = graph;
-    finish_pass(L, status);
-    return graph;
-}
+static int l_order_mutation(lua_State *L) { return finish_pass(L, mx_order_mutation(check_graph_to_change(L))); }
 
 /* infer_shapes(graph, who, is_partial) */
 static int l_infer_shapes(lua_State *L) {
-    const mx_graph *graph = infer(L, true);
+    mx_graph *graph = *check_graph_to_change(L);
+    finish_pass(L, mx_infer_shapes(graph));
     return finish_pass(L, lua_toboolean(L, 3) ? MX_OK : mx_require_shapes(graph));
 }
 
 /* infer_types(graph, who, is_partial, defaults_all) */
 static int l_infer_types(lua_State *L) {
-    const mx_graph *graph = infer(L, false);
+    mx_graph *graph = *check_graph_to_change(L);
+    finish_pass(L, mx_infer_types(graph, lua_toboolean(L, 4)));
     return finish_pass(L, lua_toboolean(L, 3) ? MX_OK : mx_require_types(graph));
 }
 
 /* infer_storage(graph, who): whether any value is sparse, or any gradient would be. */
 static int l_infer_storage(lua_State *L) {
-    mx_graph *graph = *mxlua_check_graph(L, 1);
+    mx_graph *graph = *check_graph_to_change(L);
     finish_pass(L, mx_infer_storage_types(graph));
     bool is_sparse = false;
     for (int n = 0; n < graph->num_nodes; n++)
@@ -177,7 +172,7 @@ static int l_optimize(lua_State *L) {
     const mx_optimizer *pass = mx_optimizers;
     while (pass->name && strcmp(pass->name, luaL_checkstring(L, 2)) != 0) pass++;
     if (!pass->name) mxlua_raise(L, "there is no such pass");
-    return finish_pass(L, pass->run(mxlua_check_graph(L, 1)));
+    return finish_pass(L, pass->run(check_graph_to_change(L)));
 }
 
 int mxlua_check_groups(lua_State *L, int index, const char *who, const mx_group **groups) {
@@ -206,7 +201,7 @@ static int l_place(lua_State *L) {
     const char *who = luaL_checkstring(L, 2);
     const mx_group *groups = NULL;
     const int num_groups = mxlua_check_groups(L, 4, who, &groups);
-    mx_graph **graph = mxlua_check_graph(L, 1);
+    mx_graph **graph = check_graph_to_change(L);
     finish_pass(L, mx_assign_contexts(*graph, mxlua_opt_context(L, 3, who), groups, num_groups));
     return finish_pass(L, mx_copy_across_contexts(graph, NULL));
 }
@@ -236,14 +231,14 @@ static mx_status aggregate_in_lua(void *context, mx_graph *graph, const mx_entry
 static int l_gradient(lua_State *L) {
     lua_settop(L, AGGREGATE);
     luaL_checktype(L, 3, LUA_TTABLE);
-    mx_graph **graph = mxlua_check_graph(L, 1);
+    mx_graph **graph = check_graph_to_change(L);
     mx_req *reqs = mxlua_new_room(L, (size_t)(*graph)->num_variables, sizeof *reqs);
     for (int i = 0; i < (*graph)->num_variables; i++, lua_pop(L, 1)) {
         lua_rawgeti(L, 3, i + 1);
         reqs[i] = mxlua_opt_req(L, -1, luaL_checkstring(L, 2));
     }
     const mx_gradient_options options = {lua_toboolean(L, 4), lua_isnil(L, AGGREGATE) ? NULL : aggregate_in_lua, L};
-    mx_graph *taken = *graph; /* Out of its slot, where the Lua function could free or change it. */
+    mx_graph *taken = *graph; /* Out of its slot, where the Lua function could find it half made. */
     *graph = NULL;
     const mx_status status = mx_add_backward(&taken, reqs, &options);
     *graph = taken;
@@ -269,10 +264,6 @@ static int l_call(lua_State *L) {
     luaL_checktype(L, 4, LUA_TTABLE);
     luaL_checkstack(L, node->num_in + LUA_MINSTACK, "too many inputs");
     for (int i = 0; i < node->num_in; i++) lua_rawgeti(L, 4, i + 1);
-    if (node->op->dynamic) { /* Its hooks could free the graph. */
-        const mx_op **held = mxlua_new_descriptor(L);
-        *held = mx_op_retain(node->op);
-    }
     mx_attrs attrs;
     if (node->attrs) memcpy(&attrs, node->attrs, node->op->attrs_size);
     mx_ints *dims = mx_source_shape(node->op, &attrs);

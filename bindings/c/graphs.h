@@ -4,6 +4,7 @@
 #include "autograd/executor/executor.h"
 #include "autograd/graph/symbol.h"
 #include "bindings/c/call.h"
+#include "bindings/c/handles.h"
 
 /* As with arrays, the Lua value that these push owns whatever is put in its slot. */
 mx_symbol **mxlua_new_symbol(lua_State *L);

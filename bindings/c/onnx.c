@@ -11,6 +11,8 @@ extern const ProtobufCMessageDescriptor onnx__model_proto__descriptor;
 /* The stack of l_save_onnx. The messages point into MODEL and into what KEPT lists. */
 enum { PATH = 1, MODEL, KEPT };
 
+enum { MOST_SLOTS = 200 }; /* Each level of nesting takes one or two. */
+
 static void keep(lua_State *L) { lua_rawseti(L, KEPT, (lua_Integer)lua_rawlen(L, KEPT) + 1); }
 
 static void *kept_room(lua_State *L, size_t count, size_t size) {
@@ -68,6 +70,7 @@ static void read_field(lua_State *L, const ProtobufCFieldDescriptor *field, char
 
 static ProtobufCMessage *read_message(lua_State *L, const ProtobufCMessageDescriptor *descriptor) {
     luaL_checktype(L, -1, LUA_TTABLE);
+    if (lua_gettop(L) > MOST_SLOTS) mxlua_raise(L, "export_model: the model is nested too deeply");
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     ProtobufCMessage *message = kept_room(L, 1, descriptor->sizeof_message);
     protobuf_c_message_init(descriptor, message);

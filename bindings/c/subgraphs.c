@@ -48,6 +48,7 @@ static int l_create(lua_State *L) {
 void mxlua_open_subgraphs(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"mark", l_mark}, {"cut", l_cut}, {"identity", l_identity}, {"create", l_create}, {NULL, NULL}};
-    luaL_newlib(L, functions);
+    lua_newtable(L);
+    mxlua_set_holding_functions(L, functions);
     lua_setfield(L, -2, "subgraphs");
 }

@@ -3,6 +3,7 @@
 #include "ops/core/dynamic.h"
 
 #define SYMBOL "mx.Symbol"
+#define DEFINITION "mx.Definition"
 
 static const char describer_key; /* Of the Lua function that gives a new node its name and its tags. */
 
@@ -44,34 +45,37 @@ static int read_tags(lua_State *L, int table, mx_tag *tags) {
     return count;
 }
 
-/* An operator with any number of inputs also takes them as one symbol, as it takes a list of arrays. */
-static const mx_symbol_entry *read_inputs(lua_State *L, const mxlua_op_call *call, int *count) {
+/* An operator with any number of inputs also takes them as one symbol, as it takes a list of arrays. The entries are
+ * borrowed, so read them after the last Lua allocation. */
+static const mx_symbol_entry *read_inputs(lua_State *L, const mxlua_op_call *call, mx_symbol_entry *room, int *count) {
     if (call->num_inputs == 1 && mx_op_num_inputs(call->op, call->attrs) == MX_ANY_COUNT) {
         const mx_symbol *all = mxlua_check_symbol(L, call->first_input, call->name);
         *count = all->num_outputs;
         return all->outputs;
     }
     *count = call->num_inputs;
-    mx_symbol_entry *inputs = mxlua_new_room(L, (size_t)*count, sizeof *inputs);
     for (int i = 0; i < *count; i++)
-        if (!lua_isnil(L, call->first_input + i)) inputs[i] = check_single(L, call->first_input + i, call->name);
-    return inputs;
+        if (!lua_isnil(L, call->first_input + i)) room[i] = check_single(L, call->first_input + i, call->name);
+    return room;
 }
 
 void mxlua_compose(lua_State *L, const mxlua_op_call *call) {
     luaL_checkstack(L, LUA_MINSTACK, NULL);
     int num_inputs;
-    const mx_symbol_entry *inputs = read_inputs(L, call, &num_inputs);
+    mx_symbol_entry *room = mxlua_new_room(L, (size_t)call->num_inputs, sizeof *room);
+    read_inputs(L, call, room, &num_inputs); /* A wrong call uses up no name. */
     lua_rawgetp(L, LUA_REGISTRYINDEX, &describer_key);
     lua_pushstring(L, call->name);
     lua_pushboolean(L, call->is_arithmetic);
     if (call->options) lua_pushvalue(L, call->options);
     lua_call(L, call->options ? 3 : 2, 2);
+    const int description = lua_gettop(L);
+    const char *name = lua_tostring(L, description - 1);
+    mx_symbol **slot = mxlua_new_symbol(L);
     mx_tag tags[MX_MAX_TAGS];
-    const int num_tags = read_tags(L, lua_gettop(L), tags);
-    const mx_def draft = {call->op, call->attrs, lua_tostring(L, -2), call->given, num_tags, tags, 0};
-    if (mx_symbol_compose(&draft, inputs, num_inputs, mxlua_new_symbol(L)) != MX_OK)
-        mxlua_raise_last_error(L, call->name);
+    const mx_def draft = {call->op, call->attrs, name, call->given, read_tags(L, description, tags), tags, 0};
+    const mx_symbol_entry *inputs = read_inputs(L, call, room, &num_inputs);
+    if (mx_symbol_compose(&draft, inputs, num_inputs, slot) != MX_OK) mxlua_raise_last_error(L, call->name);
 }
 
 /* set_node_describer(fn), where fn(called_name, is_arithmetic, options) gives a name and a table of tags. */
@@ -106,11 +110,12 @@ static int l_group(lua_State *L) {
     for (lua_Integer i = 1; i <= length; i++) count += symbol_in_list(L, i)->num_outputs;
     if (count > MX_MAX_GRAPH_ITEMS) mxlua_raise(L, "Group: a symbol has at most %d outputs", MX_MAX_GRAPH_ITEMS);
     mx_symbol_entry *outputs = mxlua_new_room(L, (size_t)count, sizeof *outputs), *next = outputs;
+    mx_symbol **slot = mxlua_new_symbol(L);
     for (lua_Integer i = 1; i <= length; i++) {
         const mx_symbol *part = symbol_in_list(L, i);
         for (int output = 0; output < part->num_outputs; output++) *next++ = part->outputs[output];
     }
-    if (mx_symbol_create(outputs, (int)count, mxlua_new_symbol(L)) != MX_OK) mxlua_raise_last_error(L, "Group");
+    if (mx_symbol_create(outputs, (int)count, slot) != MX_OK) mxlua_raise_last_error(L, "Group");
     return 1;
 }
 
@@ -155,8 +160,10 @@ void mxlua_push_attrs(lua_State *L, const mx_def *def) {
 static int l_describe(lua_State *L) {
     const mx_symbol_node *node = mx_symbol_only_node(mxlua_check_symbol(L, 1, "attr"));
     if (!node) return 0;
-    lua_pushstring(L, node->def->name);
-    mxlua_push_attrs(L, node->def);
+    mx_def **def = mxlua_new_slot(L, DEFINITION); /* A finalizer may amend the node. */
+    *def = mx_def_retain(node->def);
+    lua_pushstring(L, (*def)->name);
+    mxlua_push_attrs(L, *def);
     return 2;
 }
 
@@ -192,11 +199,13 @@ static int l_children(lua_State *L) {
 /* substitute(symbol, inputs, num_variables), where `inputs` has a symbol at the position of each one to replace. */
 static int l_substitute(lua_State *L) {
     const mx_symbol *symbol = mxlua_check_symbol(L, 1, "compose");
+    luaL_checktype(L, 2, LUA_TTABLE);
     const lua_Integer count = luaL_checkinteger(L, 3);
     mx_symbol_entry *inputs = mxlua_new_room(L, (size_t)count, sizeof *inputs);
+    mx_symbol **slot = mxlua_new_symbol(L);
     for (lua_Integer i = 0; i < count; i++, lua_pop(L, 1))
-        if (lua_geti(L, 2, i + 1) != LUA_TNIL) inputs[i] = check_single(L, -1, "compose");
-    mxlua_check(L, mx_symbol_substitute(symbol, inputs, (int)count, mxlua_new_symbol(L)));
+        if (lua_rawgeti(L, 2, i + 1) != LUA_TNIL) inputs[i] = check_single(L, -1, "compose");
+    mxlua_check(L, mx_symbol_substitute(symbol, inputs, (int)count, slot));
     return 1;
 }
 
@@ -206,11 +215,12 @@ static int l_compose(lua_State *L) {
     const mx_node *node = &graph->nodes[mxlua_check_node(L, 2, graph)];
     luaL_checktype(L, 3, LUA_TTABLE);
     mx_symbol_entry *inputs = mxlua_new_room(L, (size_t)node->num_in, sizeof *inputs);
+    mx_symbol **slot = mxlua_new_symbol(L);
     for (int i = 0; i < node->num_in; i++, lua_pop(L, 1)) {
         lua_rawgeti(L, 3, i + 1);
         inputs[i] = check_single(L, -1, "rewrite");
     }
-    mxlua_check(L, mx_symbol_compose(node->def, inputs, node->num_in, mxlua_new_symbol(L)));
+    mxlua_check(L, mx_symbol_compose(node->def, inputs, node->num_in, slot));
     return 1;
 }
 
@@ -243,9 +253,12 @@ static int l_same(lua_State *L) {
 }
 
 static int l_collect(lua_State *L) {
-    mx_symbol **slot = luaL_checkudata(L, 1, SYMBOL);
-    mx_symbol_free(*slot);
-    *slot = NULL;
+    mx_symbol_free(mxlua_take_to_free(L, SYMBOL));
+    return 0;
+}
+
+static int collect_definition(lua_State *L) {
+    mx_def_release(mxlua_take_to_free(L, DEFINITION));
     return 0;
 }
 
@@ -253,7 +266,6 @@ void mxlua_open_symbols(lua_State *L) {
     static const luaL_Reg metamethods[] = {{"__gc", l_collect}, {"__len", l_length}, {"__eq", l_same}, {NULL, NULL}};
     static const luaL_Reg functions[] = {
         {"set_node_describer", l_set_node_describer},
-        {"is_symbol", l_is_symbol},
         {"variable", l_variable},
         {"group", l_group},
         {"output", l_output},
@@ -267,7 +279,11 @@ void mxlua_open_symbols(lua_State *L) {
         {"flatten", l_flatten},
         {NULL, NULL},
     };
-    luaL_newlib(L, functions);
+    mxlua_new_handle_type(L, DEFINITION, (const luaL_Reg[]){{"__gc", collect_definition}, {NULL, NULL}});
+    lua_newtable(L);
+    mxlua_set_holding_functions(L, functions);
+    lua_pushcfunction(L, l_is_symbol);
+    lua_setfield(L, -2, "is_symbol");
     luaL_newmetatable(L, SYMBOL);
     luaL_setfuncs(L, metamethods, 0);
     lua_setfield(L, -2, "metatable");

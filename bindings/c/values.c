@@ -11,23 +11,6 @@
 /* Registry keys. An address is found faster than a name. */
 static const char array_metatable, interned_contexts;
 
-void mxlua_new_handle_type(lua_State *L, const char *name, const luaL_Reg *methods) {
-    luaL_newmetatable(L, name);
-    luaL_getsubtable(L, -1, "__index");
-    for (; methods->name; methods++) {
-        lua_pushcfunction(L, methods->func);
-        lua_setfield(L, strncmp(methods->name, "__", 2) == 0 ? -3 : -2, methods->name);
-    }
-    lua_pop(L, 2);
-}
-
-void *mxlua_new_slot(lua_State *L, const char *metatable) {
-    void **slot = lua_newuserdatauv(L, sizeof *slot, 0);
-    *slot = NULL;
-    luaL_setmetatable(L, metatable);
-    return slot;
-}
-
 void *mxlua_new_room(lua_State *L, size_t count, size_t size) {
     if (count > PTRDIFF_MAX / size) mxlua_raise(L, "out of memory");
     return memset(lua_newuserdatauv(L, count * size, 0), 0, count * size);
@@ -138,6 +121,12 @@ mx_ndarray *mxlua_check_array(lua_State *L, int index, const char *who) {
     mx_ndarray *array = mxlua_check_any_storage(L, index, who);
     if (mx_array_check_dense(array) != MX_OK) mxlua_raise_last_error(L, who);
     return array;
+}
+
+int mxlua_check_length(lua_State *L, int list) {
+    luaL_checktype(L, list, LUA_TTABLE);
+    luaL_argcheck(L, lua_rawlen(L, list) < LUAI_MAXSTACK, list, "too many arrays");
+    return (int)lua_rawlen(L, list);
 }
 
 void mxlua_fetch_operands(lua_State *L, int list, int count, bool may_be_absent, mx_ndarray **arrays, const char *who) {

@@ -63,5 +63,5 @@ static int l_count_flops(lua_State *L) {
 
 void mxlua_open_viz(lua_State *L) {
     static const luaL_Reg functions[] = {{"encode_png", l_encode_png}, {"count_flops", l_count_flops}, {NULL, NULL}};
-    luaL_setfuncs(L, functions, 0);
+    mxlua_set_holding_functions(L, functions);
 }

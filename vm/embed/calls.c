@@ -10,7 +10,7 @@ static void begin_outermost(mxlua_vm *vm) {
     atomic_store_explicit(&vm->watch.is_interrupted, false, memory_order_relaxed);
     mx_watch_set_deadline(&vm->watch, vm->config.time_limit_ms);
     vm->stop = MX_OK;
-    vm->has_raised = vm->met_limit = false;
+    vm->has_raised = vm->met_limit = vm->ran_short = false;
     mxlua_ration_memory(vm);
 }
 
@@ -62,9 +62,10 @@ static mx_status judge(mxlua_vm *vm, int outcome) {
     const bool met_limit = vm->met_limit || vm->account->has_refused;
     if (outcome == LUA_ERRMEM && met_limit)
         return mx_fail(MX_ERR_MEMORY, "out of memory: the VM has a limit of %zu bytes", vm->config.memory_limit);
-    /* The runtime's refusals reach here as text, as do Lua's when a script passes them on. */
-    const bool is_memory = outcome == LUA_ERRMEM || strstr(message, "out of memory") ||
-                           (met_limit && strstr(message, "not enough memory"));
+    /* The runtime's refusals reach here as text, as do Lua's when a script passes them on or a stack cannot grow. */
+    const bool is_memory =
+        outcome == LUA_ERRMEM || strstr(message, "out of memory") ||
+        (vm->ran_short && (strstr(message, "not enough memory") || strstr(message, "stack overflow")));
     return mx_fail(is_memory ? MX_ERR_MEMORY : MX_ERR_SCRIPT, "%s", message);
 }
 

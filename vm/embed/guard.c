@@ -22,11 +22,13 @@ void mxlua_describe_stop(const mxlua_vm *vm) {
         mx_error_set("the call was interrupted");
 }
 
-/* Whether a script's own code is running, or is calling the C function that is. */
+/* Whether a script's own code is running, or is calling the C function that is, unless that closes a scope. */
 static bool runs_script(lua_State *L) {
     lua_Debug frame;
-    for (int level = 0; level < 2 && lua_getstack(L, level, &frame) && lua_getinfo(L, "S", &frame); level++)
+    for (int level = 0; level < 2 && lua_getstack(L, level, &frame) && lua_getinfo(L, "Sn", &frame); level++) {
         if (strcmp(frame.what, "C") != 0) return strncmp(frame.source, "@mx/", strlen("@mx/")) != 0;
+        if (strcmp(frame.namewhat, "metamethod") == 0 && strcmp(frame.name, "close") == 0) break;
+    }
     return false;
 }
 

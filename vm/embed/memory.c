@@ -22,6 +22,7 @@ void *mxlua_allocate(void *vm, void *block, size_t old_size, size_t size) {
     else if (size <= old_size || may_grow(vm, size - old_size))
         moved = realloc(block, size);
     if (moved || size == 0) account->outside += size - old_size;
+    ((mxlua_vm *)vm)->ran_short |= size && !moved;
     return moved;
 }
 

@@ -29,7 +29,8 @@ struct mxlua_vm {
     mx_status stop;  /* Why it has to end, once that has been noticed. */
     int grace;       /* The steps that the library may still take. */
     bool has_raised; /* The stop has been raised as an error. */
-    bool met_limit;  /* An allocation has been refused. */
+    bool met_limit;  /* An allocation has been refused, */
+    bool ran_short;  /* or one of Lua's has failed for any reason. */
     int closing;     /* How many coroutine.close calls are in progress. */
 
     size_t least_used; /* Since the last collection for the limit's sake. */

@@ -11,11 +11,7 @@ local autograd = { Function = require "mx.autograd.function" }
 ---@class mx.autograd.Scope
 ---@field recording boolean?
 ---@field training boolean?
-local Scope = { __name = "mx.autograd.Scope" }
-
-function Scope:__close()
-  core.swap_mode(self.recording, self.training)
-end
+local Scope = { __name = "mx.autograd.Scope", __close = core.restore_mode }
 
 ---@param who string
 ---@param recording boolean?
@@ -26,11 +22,11 @@ local function within(who, recording, training, fn, ...)
   if fn ~= nil and type(fn) ~= "function" then
     errors.raise("%s: expected a function, got %s", who, type(fn))
   end
-  local scope = setmetatable({}, Scope)
+  local scope = setmetatable({ recording = false, training = false }, Scope) -- Filling it in then takes no memory.
   local was_recording, was_training = core.swap_mode(recording, training)
-  scope.training = was_training
-  if recording ~= nil then
-    scope.recording = was_recording
+  scope.recording, scope.training = was_recording, was_training
+  if recording == nil then
+    scope.recording = nil
   end
   if not fn then
     return scope

@@ -134,10 +134,10 @@ end
 ---@return integer[] random
 local function read(path, expect)
   local arrays = nd.load(path)
-  local is_read, manifest = pcall(function() return json.decode(text_of(arrays[MANIFEST])) end)
+  local is_read, manifest = errors.try(function() return json.decode(text_of(arrays[MANIFEST])) end)
   expect(is_read and type(manifest) == "table" and manifest.format == FORMAT, "is not a checkpoint")
   expect(manifest.version == VERSION, "has version %s, but only %d can be read", manifest.version, VERSION)
-  local is_whole = pcall(function()
+  local is_whole = errors.try(function()
     assert(math.type(manifest.random[1]) == "integer" and math.type(manifest.random[2]) == "integer")
     assert(arguments.by_name(arguments.table_of { kind = arguments.string }).accepts(manifest.entries))
     for _, entry in pairs(manifest.entries) do entry.value = decode(entry.value, arrays) end

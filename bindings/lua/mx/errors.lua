@@ -9,6 +9,21 @@ local errors = {}
 ---@return any never
 function errors.raise(format, ...) return core.raise(format:format(...)) end
 
+local function unless_out_of_memory(ok, ...)
+  local message = not ok and type((...)) == "string" and ... or ""
+  if message:find "out of memory" or message:find "not enough memory" or message:find "stack overflow" then
+    error(message, 0)
+  end
+  return ok, ...
+end
+
+---`pcall`, for code that concludes something from a failure. Running out of memory proves nothing, so it is raised.
+---@param fn function
+---@param ... any
+---@return boolean ok
+---@return any ...
+function errors.try(fn, ...) return unless_out_of_memory(pcall(fn, ...)) end
+
 ---A value as a message shows it.
 ---@param value any
 ---@return string

@@ -20,7 +20,11 @@ local function nothing() end
 local RESTORE = { __close = function(saved) core.random_position(saved[1], saved[2]) end }
 
 ---Moves to a seed's stream, until the result is closed.
-local function on_stream(seed) return setmetatable({ core.random_position(seed, 0) }, RESTORE) end
+local function on_stream(seed)
+  local saved = setmetatable({ 0, 0 }, RESTORE)
+  saved[1], saved[2] = core.random_position(seed, 0)
+  return saved
+end
 
 local function check_sample(index, ...)
   if (...) == nil then errors.raise("DataLoader: the data set returned nothing for sample %d", index + 1) end

@@ -58,7 +58,7 @@ local function find_separator(source, decimal)
   local best, best_score = ",", -1
   for _, separator in ipairs(SEPARATORS) do
     source.separator = separator
-    local parsed, rows = pcall(core.csv_sample, source) -- The wrong separator may leave a quote open.
+    local parsed, rows = errors.try(core.csv_sample, source) -- The wrong separator may leave a quote open.
     if parsed and (shape_of(rows) > 1 or decimal == ",") then
       local score = 0
       for _, row in ipairs(rows) do score = score + select(2, count(row, "number")) end

@@ -187,8 +187,9 @@ local END_OF_GRAPH = defer(function() names_in_graph = nil end)
 ---@return table?
 function Parameter._as_variables(by_name)
   if names_in_graph then return nil end
-  names_in_graph = {}
-  for name, parameter in pairs(by_name) do names_in_graph[parameter] = names_in_graph[parameter] or name end
+  local names = {}
+  for name, parameter in pairs(by_name) do names[parameter] = names[parameter] or name end
+  names_in_graph = names
   return END_OF_GRAPH
 end
 

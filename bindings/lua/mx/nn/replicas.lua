@@ -82,8 +82,9 @@ end
 function replicas.follow(x)
   if not core.is_array(x) then return nil end
   local outer = replicas.current
+  local exit = defer(function() replicas.current = outer end)
   replicas.current = x.ctx
-  return defer(function() replicas.current = outer end)
+  return exit
 end
 
 return replicas

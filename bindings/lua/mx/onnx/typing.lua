@@ -86,7 +86,7 @@ local function take_samples(source, inputs)
       shapes[name] = {}
       for axis, length in ipairs(shape) do shapes[name][axis] = lengths[length] or length end
     end
-    local succeeded, result = pcall(infer, source, shapes, inputs.dtypes)
+    local succeeded, result = errors.try(infer, source, shapes, inputs.dtypes)
     if succeeded then samples[#samples + 1] = result else problem = problem or result end
   end
   if samples[2] then return samples end

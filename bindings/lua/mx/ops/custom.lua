@@ -107,8 +107,8 @@ end
 ---@return mx.CustomNames
 local function default_names(definition)
   if definition.names then return definition.names end
-  local ok, prop = pcall(function() return definition.class(attributes.values("", definition.schema, {})) end)
-  local is_named, names = pcall(instance.names, "", ok and prop or definition.class)
+  local ok, prop = errors.try(function() return definition.class(attributes.values("", definition.schema, {})) end)
+  local is_named, names = errors.try(instance.names, "", ok and prop or definition.class)
   return is_named and names or { arguments = {}, auxiliary_states = {}, outputs = {}, hidden_outputs = {} }
 end
 

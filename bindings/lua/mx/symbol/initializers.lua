@@ -31,7 +31,7 @@ local function parse(text)
   for key, value in text:gmatch '"([%w_]+)":%s*"?([^",}]*)' do
     settings[key] = tonumber(value) or value
   end
-  local is_known, initializer = pcall(init.create, text:match "[%w_]+" or "", settings)
+  local is_known, initializer = errors.try(init.create, text:match "[%w_]+" or "", settings)
   return is_known and initializer or nil
 end
 

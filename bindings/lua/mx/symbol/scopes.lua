@@ -36,12 +36,12 @@ function scopes.within(who, changes, fn)
     errors.raise("%s: expected a function, got %s", who, type(fn))
   end
   local outer, thread = current(), coroutine.running()
+  local exit = setmetatable({ thread = thread, outer = outer }, Exit) -- First, in case memory runs out.
   innermost[thread] = {
     tags = changes.tags or outer.tags,
     prefix = changes.prefix or outer.prefix,
     counts = changes.counts or outer.counts,
   }
-  local exit = setmetatable({ thread = thread, outer = outer }, Exit)
   if not fn then
     return exit
   end
