@@ -22,6 +22,9 @@ endforeach()
 file(GLOB shim CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/vm/predict/*.c)
 target_sources(vm_predict_test PRIVATE ${shim})
 target_compile_definitions(vm_predict_test PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+foreach(target vm_allocation_test vm_hostile_test)
+  target_compile_definitions(${target} PRIVATE SOURCE_ROOT="${PROJECT_SOURCE_DIR}")
+endforeach()
 
 # Without MXLUA_FUZZ it is there for the linter alone.
 add_executable(fuzzer EXCLUDE_FROM_ALL fuzz/fuzzer.c)

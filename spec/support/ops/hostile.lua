@@ -2,6 +2,7 @@
 -- MXLUA_HOSTILE_ROUNDS sets how many calls an operator gets; MXLUA_HOSTILE_TRACE prints each first, to find a crash.
 local calls = require("spec.support.ops.calls")
 local checks = require("spec.support.ops.checks")
+local core = require("mx.core")
 local fixtures = require("spec.support.ops.fixtures")
 local mx = require("mx")
 local tensor = require("spec.support.ops.tensor")
@@ -9,7 +10,7 @@ local tensor = require("spec.support.ops.tensor")
 local with = tensor.with
 
 local ROUNDS = tonumber(os.getenv("MXLUA_HOSTILE_ROUNDS")) or 60
-local MEMORY_ALLOWANCE = 4 << 20
+local MEMORY_ALLOWANCE, MOST_RANK = 4 << 20, 8
 local DTYPES = { "float32", "float64", "float16", "bfloat16", "int8", "uint8", "int32", "int64", "bool" }
 local INTEGERS = { 0, 1, -1, 2, -2, 3, -5, 64, 1 << 31, -(1 << 31), 1 << 32, 1 << 62, math.maxinteger, math.mininteger }
 local ELEMENTS = { 0, -1, 100, -100, 0.5, 3e9, -3e9, 1e30, math.huge, -math.huge, 0 / 0 }
@@ -27,10 +28,16 @@ local function spoil_shape(input)
     function() shape[axis] = 1 end,
     function() shape[axis] = (shape[axis] or 0) + 1 end,
     function() shape = {} end,
+    function() while #shape < MOST_RANK do table.insert(shape, 1, 1) end end,
+    function() -- Empty, but too long to loop over.
+      shape[axis] = pick({ 1 << 31, 1 << 40 })
+      shape[#shape > 1 and (axis + random(#shape - 1) - 1) % #shape + 1 or 2] = 0
+    end,
   })()
+  if #shape > MOST_RANK or #input.values == 0 then return {} end
   local values = {}
   for i = 1, tensor.size(shape) do values[i] = input.values[i] or input.values[1] or 1 end
-  return { shape = shape, values = values }
+  return { shape = shape, values = values, stype = false }
 end
 
 local function spoil_dtype(input)
@@ -43,15 +50,21 @@ local function spoil_element(input)
   return { values = with(input.values, { [random(#input.values)] = element }) }
 end
 
+local function spoil_storage(input)
+  if #input.shape == 0 or #input.values == 0 then return {} end
+  return { stype = #input.shape == 2 and pick({ "csr", "row_sparse" }) or "row_sparse" }
+end
+
 local function spoil_input(call)
   if #call.inputs == 0 then return call end
   local position = random(#call.inputs)
-  return calls.with_input(call, position, pick({ spoil_shape, spoil_dtype, spoil_element })(call.inputs[position]))
+  local spoil = pick({ spoil_shape, spoil_shape, spoil_dtype, spoil_element, spoil_storage })
+  return calls.with_input(call, position, spoil(call.inputs[position]))
 end
 
 -- The same change to every input gets past the checks that they agree.
 local function spoil_every_input(call)
-  local spoil, seed = pick({ spoil_shape, spoil_dtype }), random(1 << 30)
+  local spoil, seed = pick({ spoil_shape, spoil_shape, spoil_dtype, spoil_storage }), random(1 << 30)
   for position, input in ipairs(call.inputs) do
     math.randomseed(seed)
     call = calls.with_input(call, position, spoil(input))
@@ -86,14 +99,15 @@ end
 
 local SPOILERS = { spoil_input, spoil_input, spoil_every_input, spoil_input_count, spoil_attribute, spoil_attribute }
 
-local function lift_limit()
+local function restore(saved)
+  core.report_fallbacks(saved.reports)
   mx.memory.set_limit(0)
   collectgarbage("restart")
 end
 
 --- Runs spoiled forms of one operator's calls, under a memory limit.
 return function(runner, valid_calls)
-  local _ <close> = setmetatable({}, { __close = lift_limit })
+  local _ <close> = setmetatable({ reports = core.report_fallbacks(false) }, { __close = restore })
   collectgarbage("stop") -- Near a limit, full collections would take most of the time.
   for round = 1, ROUNDS do
     if round % 20 == 0 then collectgarbage("step") end

@@ -1,4 +1,4 @@
--- A tensor is a plain table {shape, dtype, values, index?, channels_last?}: what fixtures hold and runners exchange.
+-- A tensor is a plain table {shape, dtype, values, index?, channels_last?, stype?}, as fixtures and runners have it.
 local compare = require("spec.support.compare")
 local nd = require("mx").nd
 
@@ -67,6 +67,7 @@ function tensor.to_array(t)
     array = #t.shape == 0 and nd.array(t.values[1], placement) or nd.array(t.values, placement):reshape(t.shape)
   end
   if tensor.context then array = array:copyto(tensor.context) end
+  if t.stype then return array:tostype(t.stype) end
   return t.channels_last and require("mx.core").to_channels_last(array) or array
 end
 
