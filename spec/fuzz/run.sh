@@ -20,7 +20,8 @@ for target in $targets; do
   mkdir -p "$folder/corpus/$target" "$folder/findings"
   "$mxlua" spec/fuzz/seeds.lua "$target" "$folder/corpus/$target"
   # Leaks are looked for at the end. Lua's garbage would have libFuzzer look after every input.
-  MXLUA_FUZZ_TARGET=$target "$fuzzer" -max_total_time=300 -max_len=8192 -timeout=20 -detect_leaks=0 \
+  # Its entropic schedule takes a third of the time in a program this large.
+  MXLUA_FUZZ_TARGET=$target "$fuzzer" -max_total_time=300 -max_len=8192 -timeout=20 -detect_leaks=0 -entropic=0 \
     -print_final_stats=1 -artifact_prefix="$folder/findings/$target-" "$@" "$folder/corpus/$target" ||
     failed="$failed $target"
 done

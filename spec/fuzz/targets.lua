@@ -6,7 +6,7 @@ local nd, sym = mx.nd, mx.sym
 
 local targets = {}
 
-local MOST_ELEMENTS_RUN = 1 << 14
+local MOST_ELEMENTS_RUN = 1 << 12
 
 local function write(path, bytes)
   assert(io.open(path, "wb")):write(bytes):close()
