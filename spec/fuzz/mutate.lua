@@ -1,4 +1,5 @@
 -- Changes one whole number or word. Most changes of single bytes would only show that JSON has a syntax.
+local OPERATORS = require "mx".ops.list()
 local EDGES = { 0, 1, 2, 3, 8, 9, -1, -2, -4, 255, 1 << 16, 1 << 24, (1 << 31) - 1, 1 << 31, -(1 << 31), 1 << 32,
   1 << 55, 1 << 62, math.maxinteger, math.mininteger }
 local VALUES = { "null", "true", "[]", "{}", '""', "0.5", "1e308", "1e-320", "nan", "-inf", "None", "()", "(0,)" }
@@ -13,8 +14,14 @@ local function change_binary(bytes)
   return bytes:sub(1, at) .. format:pack(edge) .. bytes:sub(at + size + 1)
 end
 
+local function change_operators(graph)
+  local function perhaps_another() return math.random(4) == 1 and ('"op": "%s"'):format(any(OPERATORS)) end
+  return (graph:gsub('"op": "[^n][%w_]*"', perhaps_another))
+end
+
 return function(bytes, seed)
   math.randomseed(seed)
+  if bytes:find '"op": ' and math.random(3) == 1 then return change_operators(bytes) end
   local pattern, tokens = any(TOKENS), {}
   for first, text in bytes:gmatch("()(" .. pattern .. ")") do tokens[#tokens + 1] = { first = first, text = text } end
   if #tokens == 0 or bytes:find("\0", 1, true) and math.random(2) == 1 then return change_binary(bytes) end
