@@ -9,10 +9,14 @@
 #include "host.h"
 #include "vm/embed/vm.h"
 
-static inline bool is_exhaustive(void) { return getenv("MXLUA_FAULTS") && strcmp(getenv("MXLUA_FAULTS"), "all") == 0; }
+static inline bool is_exhaustive(void) {
+    const char *extent = getenv("MXLUA_FAULTS");
+    return extent && strcmp(extent, "all") == 0;
+}
 
 static inline int64_t setting(const char *variable, int64_t preset) {
-    return getenv(variable) ? strtoll(getenv(variable), NULL, 10) : preset;
+    const char *text = getenv(variable);
+    return text ? strtoll(text, NULL, 10) : preset;
 }
 
 static inline void discard_text(void *context, const char *text, size_t size) {}
