@@ -125,8 +125,9 @@ static void propose_range(const void *context, int64_t begin, int64_t end) {
         mx_survivors survivors = {s.blocks, .threshold = (float)a->threshold};
         for (int64_t i = 0; i < offered && survivors.count < wanted; i++)
             if (mx_admit(&survivors, grown(s.boxes[s.ranks[i].index], 1), 0)) s.ranks[survivors.count - 1] = s.ranks[i];
+        const int64_t distinct = mx_max(survivors.count, 1); /* The best always survives. */
         for (int64_t i = 0; i < wanted; i++) {
-            const int64_t chosen = s.ranks[i % survivors.count].index; /* The best always survives. */
+            const int64_t chosen = s.ranks[i % distinct].index;
             float *row = (float *)call->out[REGIONS].data + 5 * (image * wanted + i);
             row[0] = (float)image;
             memcpy(row + 1, &s.boxes[chosen], sizeof *s.boxes);
