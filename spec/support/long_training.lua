@@ -28,9 +28,10 @@ end
 for _ = 1, 2 do
   local arrays, heap = 0, 0
   for i = 1, steps // 2 do
-    -- Most batches have one of a few shapes, whose plans are replayed. The rest have one of a thousand.
+    -- Most batches have one of a few shapes, whose plans are replayed. The rest go through a thousand, in the same
+    -- order in both halves: oneDNN's caches are bounded, but take many shapes to fill.
     local size, width = math.random(2, 9), 6
-    if i % 10 == 0 then size, width = math.random(2, 41), math.random(3, 27) end
+    if i % 10 == 0 then size, width = 2 + i // 10 % 40, 3 + i // 400 % 25 end
     local loss = step(nd.random.normal { shape = { size, 1, 4, width } }, nd.random.randint(0, 3, { size }))
     assert(loss:item() < 10)
     local stats = mx.memory.stats()
