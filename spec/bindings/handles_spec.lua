@@ -15,7 +15,7 @@ local function at_each_allocation(make, fn, harm)
     __close = function()
       collectgarbage("generational", 20)
       collectgarbage(mode)
-    end
+    end,
   })
   local harmed = 0
   for nth = 1, 12 do
