@@ -1,5 +1,7 @@
 #include "ops/core/step.h"
 
+#include <limits.h>
+
 #include "ndarray/core/pool.h"
 #include "ops/core/profile.h"
 #include "ops/cuda/kernel.h"
@@ -44,11 +46,15 @@ static bool needs_staging(const mx_operand *held, const mx_tensor *seen, bool is
            (held->tensor.layout != seen->layout && mx_layout_matters(&seen->shape));
 }
 
+enum { MASK_BITS = sizeof(mx_mask) * CHAR_BIT };
+
 bool mx_step_overlaps(const mx_step *step, int output) {
     const mx_op *op = step->call.op;
     const mx_tensor *out = &step->operands[step->call.num_in + output].tensor;
     const uintptr_t out_begin = (uintptr_t)out->data, out_end = out_begin + mx_tensor_bytes(out);
-    for (int i = 0; out->data && i < step->call.num_in; i++) {
+    /* The gradient of a join has an output for each of many inputs, of which it reads only the shapes. */
+    const int num_read = mx_mask_has(op->shape_inputs, MASK_BITS) ? MASK_BITS : INT_MAX;
+    for (int i = 0; out->data && i < step->call.num_in && i < num_read; i++) {
         const mx_tensor *in = &step->operands[i].tensor;
         const uintptr_t begin = (uintptr_t)in->data, end = begin + mx_tensor_bytes(in);
         if (mx_mask_has(op->shape_inputs, i) || !in->data || begin >= out_end || out_begin >= end) continue;
