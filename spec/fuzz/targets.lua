@@ -70,7 +70,8 @@ end
 function targets.recordio(bytes, folder)
   local index, records = bytes:match "^([^\0]*)\0?(.*)"
   local index_path, path = write(folder .. "/records.idx", index), write(folder .. "/records.rec", records)
-  local in_order <close> = mx.recordio.MXRecordIO(path, "r")
+  local in_order <close> = read(mx.recordio.MXRecordIO, path, "r")
+  if not in_order then return end
   for record in function() return read(in_order.read, in_order) end do read(mx.recordio.unpack, record) end
   local by_key <close> = read(mx.recordio.MXIndexedRecordIO, index_path, path, "r", #index % 2 == 0 and "int" or "str")
   for _, key in ipairs(by_key and by_key.keys or {}) do read(by_key.read_idx, by_key, key) end
