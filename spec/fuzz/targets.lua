@@ -95,7 +95,7 @@ end
 local function bind_and_run(symbol, grad_req)
   local executor <close> = attempt(symbol.simple_bind, symbol, mx.cpu(), {}, { grad_req = grad_req })
   if not executor then return end
-  for _, array in pairs(executor.arg_dict) do attempt(nd.ones_like, array, { out = array }) end
+  for _, array in ipairs(executor.arg_arrays) do attempt(nd.ones_like, array, { out = array }) end
   local outputs = attempt(executor.forward, executor, { is_train = grad_req == "write" })
   if not outputs or grad_req == "null" then return end
   attempt(executor.backward, executor, outputs)
