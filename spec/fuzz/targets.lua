@@ -25,7 +25,7 @@ local function attempt(fn, ...) return unless_refused(pcall(fn, ...)) end
 -- No input is long enough to need all the memory, so a reader that runs out has believed a size without checking it.
 local function read(reader, ...)
   local result, problem = attempt(reader, ...)
-  assert(result or not (problem and problem:find "out of memory"), problem)
+  assert(result or not (problem and problem:find "out of memory: [%a ]*%d+ [%a ]*bytes"), problem)
   return result
 end
 
