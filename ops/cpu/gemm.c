@@ -5,10 +5,14 @@
 #include <limits.h>
 #include <string.h>
 
+#include "ndarray/core/tasks.h"
 #include "ops/cpu/block.h"
 
 enum {
     PRODUCTS_PER_WORK = 8, /* Multiply-adds that cost as much as one cheap element operation. */
+    KEPT_ROWS_RATIO = 6,   /* With more columns than this to a row, reading all of b takes longer. */
+    TASKS_A_THREAD = 8,
+    LEAST_TASK = 4 * MX_WORK_PER_THREAD,
     FEW_ROWS = 4,
     ROWS_AT_ONCE = 8, /* Of b, when a has few. */
     LONG_ROW = 64,
@@ -160,13 +164,21 @@ static void multiply_by_blocks(const mx_gemm_args *g) {
     if (g->batches < 4 * threads && g->batches * j.row_shares % threads) {
         /* Threads that split the rows each pack all of b, so the columns are split first if they split evenly. */
         const bool is_even = mx_ceil_div(panels, threads) * threads * mx_panel_width() * 8 <= j.g.n * 9;
-        if (is_even || m < threads * MX_TILE_ROWS)
+        /* A packed b costs nothing to share, and then a thread is best left with the rows that it wrote last: cores
+         * that have no cache in common pass data slowly. */
+        const bool keeps_rows = g->b_is_packed && m * KEPT_ROWS_RATIO >= j.g.n;
+        if ((is_even && !keeps_rows) || m < threads * MX_TILE_ROWS)
             j.column_shares = mx_min(threads, panels);
         else
             j.row_shares = mx_round_up(j.row_shares, threads);
     }
+    /* Finer tasks let a faster thread take on more. Each would turn a transposed a again. */
+    if (threads > 1 && !j.g.a.transposed && m > FEW_ROWS) {
+        const int64_t wanted = mx_min(TASKS_A_THREAD * threads, work / LEAST_TASK) / (g->batches * j.row_shares);
+        j.column_shares = mx_min(mx_max(wanted / j.column_shares, 1) * j.column_shares, panels);
+    }
     const int64_t tasks = g->batches * j.row_shares * j.column_shares;
-    mx_parallel_ranges(tasks, mx_ceil_div(work, tasks), 1, run_tasks, &j);
+    mx_parallel_tasks(tasks, mx_ceil_div(work, tasks), run_tasks, &j);
 }
 
 /* OpenBLAS packs both operands, which wins when all sizes are large, if it has recognised the processor. */
