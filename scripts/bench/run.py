@@ -19,7 +19,7 @@ from pathlib import Path
 
 from harness import HERE, Race, Workload
 
-SETTLE_SECONDS = 0.05  # Idle OpenMP workers spin for a while, and would slow the next side down.
+SETTLE_SECONDS = 0.15  # Idle workers spin, in ONNX Runtime for some 60 ms, and would slow the next side down.
 
 # The overheads come first, since their large product sets the peak that the rest are measured against.
 SUITES = dict.fromkeys(["overheads", *sorted(path.parent.name for path in HERE.glob("*/suite.py"))])
