@@ -2,6 +2,7 @@
  * cache-sized tiles. Groups grow backwards from their last node, where the fused one is placed. */
 #include "autograd/optimize/pattern.h"
 #include "autograd/passes/infer_storage.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/fused.h"
 
 typedef struct group {
@@ -22,7 +23,8 @@ static bool is_pointwise(const mx_graph *g, int n) {
     const mx_dtype dtype = g->values[node->first_value].dtype;
     for (int i = 0; i < node->num_in; i++)
         if (g->values[mx_graph_input_value(g, n, i)].dtype != dtype) return false;
-    return node->num_out == 1 && (MX_REALS & MX_DTYPE_BIT(dtype)) && !mx_node_is_sparse(g, n);
+    const unsigned fusable = node->traits.ctx.type == MX_CPU ? MX_FLOATS : MX_REALS;
+    return node->num_out == 1 && (fusable & MX_DTYPE_BIT(dtype)) && !mx_node_is_sparse(g, n);
 }
 
 static int position_in(const group *members, int n) {
@@ -61,7 +63,7 @@ static bool describe(const mx_facts *f, const group *members, fusion *made) {
         if (first < MX_FUSED_SCALAR || second < MX_FUSED_SCALAR) return false;
         made->attrs.steps[position] =
             (mx_fused_step){pointwise.formula,
-                            pointwise.scalar.real,
+                            mx_scalar_for(pointwise.scalar, f->graph->values[node->first_value].dtype).real,
                             {pointwise.scalar_role == MX_SCALAR_IS_A ? MX_FUSED_SCALAR : first,
                              pointwise.scalar_role == MX_SCALAR_IS_B ? MX_FUSED_SCALAR : second},
                             -1};

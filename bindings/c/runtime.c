@@ -120,6 +120,7 @@ static int l_features(lua_State *L) {
     mxlua_set_text(L, "blas", libraries.blas);
     mxlua_set_text(L, "blas_kernel", libraries.blas_kernel);
     mxlua_set_text(L, "onednn", libraries.onednn[0] ? libraries.onednn : NULL);
+    mxlua_set_text(L, "bfloat16", libraries.bfloat16);
     mxlua_set_text(L, "gpu", gpu_name());
     set_count(L, "threads", (size_t)mx_num_threads());
     return 1;

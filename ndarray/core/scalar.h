@@ -20,7 +20,7 @@ static inline float mx_from_bfloat16(uint16_t half) { return mx_bits_float((uint
 
 static inline uint16_t mx_to_bfloat16(float value) {
     const uint32_t bits = mx_float_bits(value);
-    return (uint16_t)(value != value ? (bits >> 16) | 0x40 : (bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
+    return (uint16_t)((value != value ? bits | 0x400000 : bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
 }
 
 static inline float mx_from_float16(uint16_t half) {

@@ -38,6 +38,12 @@ static mx_conv work_of(const mx_call *call) {
     return conv;
 }
 
+static mx_mask conv_keeps_bfloat16(const mx_call *call) {
+    const mx_bilinear_call tensors = mx_bilinear_sort(call);
+    const mx_conv conv = work_of(call);
+    return mx_conv_keeps_bfloat16(&conv, MX_AT(tensors.a - call->in) | MX_AT(tensors.y - call->in));
+}
+
 static size_t conv_workspace(const mx_call *call) {
     const mx_conv conv = work_of(call);
     return mx_conv_call_workspace(call, &conv);
@@ -64,7 +70,8 @@ static void conv_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 #define SHARED(kind)                                                                                   \
     .family = "nn", MX_SCHEMA(mx_conv_attrs, kind##_schema), .variant = &kind##s, .cpu = conv_kernel,  \
     .gpu = conv_kernel, .gpu_workspace = conv_workspace, .gpu_dtypes = MX_FLOATS, .flops = conv_flops, \
-    .workspace = conv_workspace, .wants_channels_last = mx_conv_wants_channels_last
+    .workspace = conv_workspace, .keeps_bfloat16 = conv_keeps_bfloat16,                                \
+    .wants_channels_last = mx_conv_wants_channels_last
 
 #define FORWARD(kind)                                                                                       \
     SHARED(kind), .inputs = {"data", "weight", "bias"}, .num_inputs = conv_inputs, .grad = conv_grad,       \

@@ -54,5 +54,6 @@ mx_conv mx_conv_describe(const mx_conv_attrs *attrs, bool is_transposed, const m
 /* The hooks of an operator that describes its work like that. Images that come channels-first, as those of 1 and 3
  * dimensions do, are turned in the workspace. */
 bool mx_conv_wants_channels_last(const mx_call *call);
+mx_mask mx_conv_keeps_bfloat16(const mx_conv *conv, mx_mask images);
 size_t mx_conv_call_workspace(const mx_call *call, const mx_conv *conv);
 mx_status mx_conv_call_run(const mx_call *call, const mx_conv *conv);

@@ -42,6 +42,12 @@ static mx_conv fused_work(const mx_call *call) {
     return conv;
 }
 
+static mx_mask fused_keeps_bfloat16(const mx_call *call) {
+    const bool has_bias = !((const mx_conv_attrs *)call->attrs)->no_bias;
+    const mx_conv conv = fused_work(call);
+    return mx_conv_keeps_bfloat16(&conv, ~(MX_AT(1) | (has_bias ? MX_AT(2) : 0)));
+}
+
 static size_t fused_workspace(const mx_call *call) {
     const mx_conv conv = fused_work(call);
     return mx_conv_call_workspace(call, &conv);
@@ -72,6 +78,7 @@ MX_OP(fused_convolution) = {
     .layout_inputs = ~MX_AT(1),
     .layout_outputs = MX_AT(0),
     .wants_channels_last = mx_conv_wants_channels_last,
+    .keeps_bfloat16 = fused_keeps_bfloat16,
     .workspace = fused_workspace,
     .cpu = fused_kernel,
     .gpu = fused_kernel,

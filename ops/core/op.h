@@ -95,6 +95,11 @@ struct mx_op {
     mx_mask index_outputs;           /* Likewise. An index that the user's dtype cannot hold is an error. */
     mx_mask raw_inputs, raw_outputs; /* Never widened: masks and other private formats. */
 
+    /* Where the CPU's kernel reads bfloat16 in some calls only. Asked when output 0 is bfloat16, before anything is
+     * widened, it gives the operands to leave as they are. They are numbered through the inputs and then the outputs.
+     */
+    mx_mask (*keeps_bfloat16)(const mx_call *call);
+
     /* The 4-D tensors in these sets reach the kernel all plain or all channels-last; the others always plain. The hook
      * sees the layouts as they came and picks; by default it is mx_any_channels_last. */
     mx_mask layout_inputs, layout_outputs;

@@ -34,6 +34,11 @@ static mx_dtype kernel_dtype(const mx_call *call, role r, mx_dtype dtype) {
     return handled & MX_DTYPE_BIT(MX_INT64) ? MX_INT64 : MX_FLOAT64;
 }
 
+static mx_mask kept_narrow(const mx_call *call) {
+    const bool is_asked = call->declared_dtype == MX_BFLOAT16 && call->ctx.type == MX_CPU && call->op->keeps_bfloat16;
+    return is_asked ? call->op->keeps_bfloat16(call) : 0;
+}
+
 static bool runs_channels_last(const mx_call *call) {
     const mx_op *op = call->op;
     if (op->wants_channels_last) return op->wants_channels_last(call);
@@ -70,10 +75,10 @@ static void arrange(mx_step *step) {
     const int count = call->num_in + call->num_out;
     call->out = call->in + call->num_in;
     call->declared_dtype = step->operands[call->num_in].tensor.dtype;
-    for (int i = 0; i < count; i++) {
-        call->in[i] = step->operands[i].tensor;
-        call->in[i].dtype = kernel_dtype(call, role_of(step, i), call->in[i].dtype);
-    }
+    for (int i = 0; i < count; i++) call->in[i] = step->operands[i].tensor;
+    const mx_mask kept = kept_narrow(call);
+    for (int i = 0; i < count; i++)
+        if (!mx_mask_has(kept, i)) call->in[i].dtype = kernel_dtype(call, role_of(step, i), call->in[i].dtype);
 
     const bool channels_last = runs_channels_last(call);
     mx_carver carver = {0};

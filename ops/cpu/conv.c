@@ -4,14 +4,11 @@
 #include <string.h>
 
 #include "ops/cpu/block.h"
+#include "ops/cpu/libraries.h"
 
 /* Fastest first. The last suits everything. */
 static const mx_conv_method *const methods[] = {
-    &mx_conv_pointwise, &mx_conv_winograd, &mx_conv_direct, &mx_conv_depthwise,
-#ifdef MX_HAVE_ONEDNN
-    &mx_conv_onednn,
-#endif
-    &mx_conv_im2col,
+    &mx_conv_pointwise, &mx_conv_winograd, &mx_conv_direct, &mx_conv_depthwise, &mx_conv_onednn, &mx_conv_im2col,
 };
 
 static bool is_empty(const mx_conv *conv) {
@@ -42,9 +39,23 @@ static mx_status run_empty(const mx_conv *conv, char *workspace) {
 const mx_conv_method *mx_conv_method_for(const mx_conv *conv) {
     static const mx_conv_method empty = {.name = "empty", .run = run_empty};
     if (is_empty(conv)) return &empty;
+    if (conv->dtype == MX_BFLOAT16) return &mx_conv_onednn;
     int i = 0;
     while (i < MX_COUNT(methods) - 1 && !methods[i]->suits(conv)) i++;
     return methods[i];
+}
+
+/* AVX-512's bfloat16 instructions halve the time of the arithmetic, where Winograd's method quarters it; and that
+ * method would lose two more bits than bfloat16 does if it rounded its points to use them. AMX is faster than either.
+ */
+mx_conv_narrowing mx_conv_narrowing_for(const mx_conv *conv) {
+    if (is_empty(conv)) return MX_CONV_ALL_WIDE;
+    mx_conv wide = *conv;
+    wide.dtype = MX_FLOAT32;
+    const bool suits_winograd = mx_conv_winograd.suits(&wide);
+    if (mx_bfloat16_in_use() >= (suits_winograd ? MX_BFLOAT16_AMX : MX_BFLOAT16_AVX512) && mx_conv_onednn.suits(conv))
+        return MX_CONV_ALL_NARROW;
+    return suits_winograd ? MX_CONV_NARROW_IMAGES : MX_CONV_ALL_WIDE;
 }
 
 bool mx_conv_suits_blocks(const mx_conv *conv) {

@@ -21,9 +21,19 @@ typedef struct mx_conv {
     int64_t batch, groups, in_channels, out_channels, weights_last;
     mx_conv_axis axes[MX_CONV_AXES]; /* Depth, height and width. One that is not there has 1 for all but `pad`. */
     void *x, *w, *y;
-    bool is_packed;       /* w is what mx_conv_pack made. */
-    mx_epilogue epilogue; /* For x or y. */
+    bool has_bfloat16_images; /* x, y and a residual, though the dtype is float32. */
+    bool is_packed;           /* w is what mx_conv_pack made. */
+    mx_epilogue epilogue;     /* For x or y. */
 } mx_conv;
+
+/* How much of a bfloat16 convolution may stay so. The caller widens the rest to float32. */
+typedef enum mx_conv_narrowing { MX_CONV_ALL_WIDE, MX_CONV_NARROW_IMAGES, MX_CONV_ALL_NARROW } mx_conv_narrowing;
+
+mx_conv_narrowing mx_conv_narrowing_for(const mx_conv *conv);
+
+static inline mx_dtype mx_conv_image_dtype(const mx_conv *conv) {
+    return conv->has_bfloat16_images ? MX_BFLOAT16 : conv->dtype;
+}
 
 size_t mx_conv_workspace(const mx_conv *conv);
 mx_status mx_conv_run(const mx_conv *conv, char *workspace);

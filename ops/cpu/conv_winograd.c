@@ -32,8 +32,8 @@ typedef struct points {
 } points;
 
 typedef struct image {
-    float *data;
-    int64_t height, width, channels;
+    char *data;
+    int64_t height, width, channels, size; /* The size is an element's. */
 } image;
 
 typedef struct plan {
@@ -78,13 +78,14 @@ static int64_t pixel_offset(const image *m, place at) {
 }
 
 /* The pixels of a square, with zeros for those outside the image. */
-static inline void find_pixels(const plan *p, const image *m, place at, int size, const float **pixels) {
+static inline void find_pixels(const plan *p, const image *m, place at, int size, const void **pixels) {
     const int64_t corner = pixel_offset(m, at);
     for (int i = 0; i < size; i++)
         for (int j = 0; j < size; j++) {
             const bool inside =
                 (uint64_t)(at.row + i) < (uint64_t)m->height && (uint64_t)(at.column + j) < (uint64_t)m->width;
-            pixels[i * size + j] = inside ? m->data + (corner + (i * m->width + j) * m->channels) : p->zeros;
+            pixels[i * size + j] =
+                inside ? m->data + (corner + (i * m->width + j) * m->channels) * m->size : (char *)p->zeros;
         }
 }
 
@@ -112,8 +113,9 @@ static int64_t panels_size(const plan *p, int64_t rows) {
 
 static plan outline(const mx_conv *conv) {
     const mx_conv_axis *rows = &conv->axes[1], *columns = &conv->axes[2];
-    const image x = {conv->x, rows->in, columns->in, conv->in_channels};
-    const image y = {conv->y, rows->out, columns->out, conv->out_channels};
+    const int64_t size = (int64_t)mx_dtype_size(mx_conv_image_dtype(conv));
+    const image x = {conv->x, rows->in, columns->in, conv->in_channels, size};
+    const image y = {conv->y, rows->out, columns->out, conv->out_channels, size};
     plan p = {conv, x, y, rows->pad, columns->pad, .threads = mx_conv_threads(conv)};
     if (conv->pass == MX_CONV_DATA_GRAD) p = (plan){conv, y, x, 2 - rows->pad, 2 - columns->pad, .threads = p.threads};
     p.down = mx_ceil_div(p.result.height, TILE);
@@ -189,11 +191,13 @@ static void multiply_points(mx_block block, points a, points b, points c, mx_reg
 
 /* Roughly the part of an image that a range of tiles is the first to touch: a tile needs whole rows. */
 static mx_region region_of(const plan *p, const image *m, int64_t first, int64_t count) {
-    const int64_t floats = m->height * m->width * m->channels, tiles = p->down * p->across;
+    const int64_t floats = m->height * m->width * m->channels * m->size / (int64_t)sizeof(float),
+                  tiles = p->down * p->across;
     first += p->across / 2;
     count = mx_min(count, p->tiles - first);
     if (count <= 0) return (mx_region){0};
-    return mx_region_run(m->data + first / tiles * floats + first % tiles * (floats / tiles), count * (floats / tiles));
+    return mx_region_run((float *)m->data + first / tiles * floats + first % tiles * (floats / tiles),
+                         count * (floats / tiles));
 }
 
 /* The weights that are transformed after those of a panel's channels up to `channel`. */

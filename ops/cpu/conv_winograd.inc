@@ -72,37 +72,41 @@ MX_INLINE void TYPED(to_filter)(vec *out, const vec *in) {
 
 #define POINT(points, offset) AT((points).data + (offset) + (i * WINDOW + j) * (points).step)
 
-static void TYPED(windows_to_points)(const plan *p, int64_t first, int64_t count, points to) {
+MX_INLINE void TYPED(transform_windows)(const plan *p, int64_t first, int64_t count, points to, bool narrow) {
     const int64_t channels = p->source.channels, batch = p->batch;
     place at = place_of(p, first);
     for (int64_t tile = 0; tile < count; tile++, next_place(p, &at)) {
-        const float *pixels[POINTS];
+        const void *pixels[POINTS];
         find_pixels(p, &p->source, (place){at.image, at.row - p->top, at.column - p->left}, WINDOW, pixels);
         for (int64_t c = 0; c < channels; c += LANES) {
             const int64_t offset = (c / LINE * batch + tile) * LINE + c % LINE;
-            TRANSFORM(from_window, WINDOW, WINDOW, AT(pixels[i * WINDOW + j] + c), POINT(to, offset) = value);
+            TRANSFORM(from_window, WINDOW, WINDOW, TYPED(load)(pixels[i * WINDOW + j], c, narrow),
+                      POINT(to, offset) = value);
         }
     }
 }
 
-static void TYPED(tiles_to_points)(const plan *p, int64_t panel, int64_t first, int64_t count, points to) {
+MX_INLINE void TYPED(transform_tiles)(const plan *p, int64_t panel, int64_t first, int64_t count, points to,
+                                      bool narrow) {
     const int64_t columns = panel_columns(p, panel);
     place at = place_of(p, first);
     for (int64_t tile = 0; tile < count; tile++, next_place(p, &at)) {
-        const float *pixels[TILE * TILE];
+        const void *pixels[TILE * TILE];
         find_pixels(p, &p->result, at, TILE, pixels);
         for (int64_t c = 0; c < columns; c += LANES)
-            TRANSFORM(from_tile, TILE, WINDOW, AT(pixels[i * TILE + j] + panel * PANEL + c),
+            TRANSFORM(from_tile, TILE, WINDOW, TYPED(load)(pixels[i * TILE + j], panel * PANEL + c, narrow),
                       POINT(to, tile * columns + c) = value);
     }
 }
 
-static void TYPED(points_to_tiles)(const plan *p, int64_t panel, int64_t first, int64_t count, points from) {
+MX_INLINE void TYPED(restore_tiles)(const plan *p, int64_t panel, int64_t first, int64_t count, points from,
+                                    bool narrow) {
     const int64_t columns = panel_columns(p, panel), pixel = p->result.channels, row = p->result.width * pixel;
     const mx_epilogue *epilogue = &p->conv->epilogue;
-    const float *bias = epilogue->bias ? epilogue->bias : p->zeros, *residual = epilogue->residual;
+    const float *bias = epilogue->bias ? epilogue->bias : p->zeros;
+    const void *residual = epilogue->residual;
     const bool relu = epilogue->relu;
-    float *result = p->result.data;
+    void *result = p->result.data;
     place at = place_of(p, first);
     for (int64_t tile = 0; tile < count; tile++, next_place(p, &at)) {
         const int64_t corner = pixel_offset(&p->result, at) + panel * PANEL;
@@ -112,11 +116,26 @@ static void TYPED(points_to_tiles)(const plan *p, int64_t panel, int64_t first, 
                 const int64_t to = corner + c + i * row + j * pixel;
                 if (i >= height || j >= width) continue;
                 value += AT(bias + panel * PANEL + c);
-                if (residual) value += AT(residual + to);
+                if (residual) value += TYPED(load)(residual, to, narrow);
                 if (relu) value = RELU(value);
-                AT(result + to) = value;
+                TYPED(store)(result, to, value, narrow);
             });
     }
+}
+
+#define FOR_EITHER_DTYPE(name, ...) \
+    p->conv->has_bfloat16_images ? TYPED(name)(p, __VA_ARGS__, true) : TYPED(name)(p, __VA_ARGS__, false)
+
+static void TYPED(windows_to_points)(const plan *p, int64_t first, int64_t count, points to) {
+    FOR_EITHER_DTYPE(transform_windows, first, count, to);
+}
+
+static void TYPED(tiles_to_points)(const plan *p, int64_t panel, int64_t first, int64_t count, points to) {
+    FOR_EITHER_DTYPE(transform_tiles, panel, first, count, to);
+}
+
+static void TYPED(points_to_tiles)(const plan *p, int64_t panel, int64_t first, int64_t count, points from) {
+    FOR_EITHER_DTYPE(restore_tiles, panel, first, count, from);
 }
 
 /* Filters pass through a buffer of this many channels, which holds a row of the panel for each of their taps. */
@@ -164,6 +183,7 @@ static void TYPED(points_to_filters)(const plan *p, int64_t panel, int64_t first
 }
 
 #undef FEW
+#undef FOR_EITHER_DTYPE
 #undef POINT
 #undef TRANSFORM
 #undef WEIGHT_Q

@@ -1,5 +1,9 @@
 /* Compiles MX_TEMPLATE for float32 with AVX2 and with AVX-512, for kernels that spell their vectors out. The template
  * sees `vec`, which holds LANES floats at any address, and PANEL, the columns of a panel (see block.h). */
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "ops/cpu/block.h"
 #include "ops/cpu/kernel.h"
 
@@ -18,6 +22,7 @@ MX_BEGIN_TARGET("avx2,fma")
 #define vec mx_vec8
 #define LANES 8
 #define PANEL MX_PANEL_AVX2
+#include "ops/cpu/vector.inc"
 #include MX_TEMPLATE
 #undef PANEL
 #undef LANES
@@ -30,6 +35,7 @@ MX_BEGIN_TARGET("avx512f,avx512bw,avx512dq,avx512vl,fma")
 #define vec mx_vec16
 #define LANES 16
 #define PANEL MX_PANEL_AVX512
+#include "ops/cpu/vector.inc"
 #include MX_TEMPLATE
 #undef PANEL
 #undef LANES

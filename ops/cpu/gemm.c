@@ -3,20 +3,17 @@
 
 #include <cblas.h>
 #include <limits.h>
+#include <math.h>
 #include <string.h>
 
 #include "ndarray/core/tasks.h"
 #include "ops/cpu/block.h"
+#include "ops/cpu/gemm_methods.h"
 
 enum {
-    PRODUCTS_PER_WORK = 8, /* Multiply-adds that cost as much as one cheap element operation. */
-    KEPT_ROWS_RATIO = 6,   /* With more columns than this to a row, reading all of b takes longer. */
+    KEPT_ROWS_RATIO = 6, /* With more columns than this to a row, reading all of b takes longer. */
     TASKS_A_THREAD = 8,
     LEAST_TASK = 4 * MX_WORK_PER_THREAD,
-    FEW_ROWS = 4,
-    ROWS_AT_ONCE = 8, /* Of b, when a has few. */
-    LONG_ROW = 64,
-    SUMMED_APART = 8192, /* Terms of a dot product, so that a long one stays accurate. */
     BLOCK_ROWS = 45 * MX_TILE_ROWS,
     TURNED_DEPTH = 128,
     TURNED_TILE = TURNED_DEPTH * MX_TILE_ROWS + MX_LINE_FLOATS, /* An odd number of cache lines. */
@@ -29,13 +26,11 @@ typedef struct job {
     int64_t row_shares, column_shares;
 } job;
 
-#define MX_TEMPLATE "ops/cpu/gemm.inc"
-#include "ops/cpu/each_vector.h"
-
 static int64_t work_of(const mx_gemm_args *g) {
     /* With few rows or columns, the time goes into reading the other operand. */
-    const double products = (double)mx_max(g->m, FEW_ROWS) * (double)mx_max(g->n, FEW_ROWS) * (double)mx_max(g->k, 1);
-    return (int64_t)fmin(products * (double)g->batches / PRODUCTS_PER_WORK, INT32_MAX);
+    const double products =
+        (double)mx_max(g->m, MX_FEW_ROWS) * (double)mx_max(g->n, MX_FEW_ROWS) * (double)mx_max(g->k, 1);
+    return (int64_t)fmin(products * (double)g->batches / MX_PRODUCTS_PER_WORK, INT32_MAX);
 }
 
 static void blas_batches(const void *context, int64_t begin, int64_t end) {
@@ -134,8 +129,6 @@ static void run_tasks(const void *context, int64_t begin, int64_t end) {
         const mx_block block = mx_block_columns(block_of(g, batch, row, rows), column, columns);
         if (g->a.transposed)
             multiply_turned(&block);
-        else if (g->m <= FEW_ROWS && !g->b_is_packed && (g->b.transposed ? g->k : g->n) >= LONG_ROW)
-            MX_PICK_VECTOR(multiply_rows)(&block);
         else
             mx_block_multiply(&block);
     }
@@ -153,27 +146,31 @@ static mx_gemm_args as_row(mx_gemm_args g) {
     return g;
 }
 
-static void multiply_by_blocks(const mx_gemm_args *g) {
-    const bool is_column = g->n == 1 && g->ldc == 1 && !g->epilogue.bias && !g->b_is_packed;
-    job j = {is_column ? as_row(*g) : *g, 1, 1};
+static mx_gemm_args oriented(mx_gemm_args g) {
+    if (g.n == 1 && g.ldc == 1 && !g.epilogue.bias && !g.b_is_packed && !g.b_is_bfloat16) g = as_row(g);
     /* Nothing is read across a single row or column, so that it counts as lying either way. */
-    if (j.g.a.transposed && (j.g.k == 0 || (j.g.m == 1 && j.g.a.ld == 1))) j.g.a.transposed = false;
+    if (g.a.transposed && (g.k == 0 || (g.m == 1 && g.a.ld == 1))) g.a.transposed = false;
+    return g;
+}
+
+static void multiply_by_blocks(const mx_gemm_args *g) {
+    job j = {*g, 1, 1};
     const int64_t work = work_of(g), threads = mx_threads_for(work);
-    const int64_t m = j.g.m, panels = mx_ceil_div(j.g.n, mx_panel_width());
+    const int64_t m = g->m, panels = mx_ceil_div(g->n, mx_panel_width());
     j.row_shares = mx_ceil_div(m, BLOCK_ROWS);
     if (g->batches < 4 * threads && g->batches * j.row_shares % threads) {
         /* Threads that split the rows each pack all of b, so the columns are split first if they split evenly. */
-        const bool is_even = mx_ceil_div(panels, threads) * threads * mx_panel_width() * 8 <= j.g.n * 9;
+        const bool is_even = mx_ceil_div(panels, threads) * threads * mx_panel_width() * 8 <= g->n * 9;
         /* A packed b costs nothing to share, and then a thread is best left with the rows that it wrote last: cores
          * that have no cache in common pass data slowly. */
-        const bool keeps_rows = g->b_is_packed && m * KEPT_ROWS_RATIO >= j.g.n;
+        const bool keeps_rows = g->b_is_packed && m * KEPT_ROWS_RATIO >= g->n;
         if ((is_even && !keeps_rows) || m < threads * MX_TILE_ROWS)
             j.column_shares = mx_min(threads, panels);
         else
             j.row_shares = mx_round_up(j.row_shares, threads);
     }
     /* Finer tasks let a faster thread take on more. Each would turn a transposed a again. */
-    if (threads > 1 && !j.g.a.transposed && m > FEW_ROWS) {
+    if (threads > 1 && !g->a.transposed && m > MX_FEW_ROWS) {
         const int64_t wanted = mx_min(TASKS_A_THREAD * threads, work / LEAST_TASK) / (g->batches * j.row_shares);
         j.column_shares = mx_min(mx_max(wanted / j.column_shares, 1) * j.column_shares, panels);
     }
@@ -196,11 +193,29 @@ static mx_gemm_args completed(mx_gemm_args g) {
     return g;
 }
 
+mx_gemm_narrowing mx_gemm_narrowing_for(const mx_gemm_args *args) {
+    const mx_gemm_args g = completed(*args);
+    if (mx_blocks_suit(MX_FLOAT32) && mx_gemm_has_few_rows(&g)) return MX_GEMM_NARROW_B;
+    return mx_onednn_multiplies(&g) ? MX_GEMM_ALL_NARROW : MX_GEMM_ALL_WIDE;
+}
+
+size_t mx_gemm_workspace(const mx_gemm_args *args) {
+    if (args->dtype != MX_BFLOAT16) return 0;
+    const mx_gemm_args g = completed(*args);
+    return mx_onednn_product_workspace(&g);
+}
+
+mx_status mx_gemm_bfloat16(const mx_gemm_args *args, char *workspace) {
+    const mx_gemm_args g = completed(*args);
+    return mx_onednn_multiply(&g, workspace);
+}
+
 mx_status mx_gemm(const mx_gemm_args *args) {
     if (args->m == 0 || args->n == 0) return MX_OK;
     const mx_gemm_args g = completed(*args);
     if (!mx_blocks_suit(g.dtype) || blas_is_faster(&g)) return multiply_by_blas(&g);
-    multiply_by_blocks(&g);
+    const mx_gemm_args own = oriented(g);
+    (mx_gemm_has_few_rows(&own) ? mx_gemm_few_rows : multiply_by_blocks)(&own);
     return MX_OK;
 }
 

@@ -61,7 +61,6 @@ static mx_value gelu_tanh_curvature(mx_builder *builder, mx_value x) {
         *da = a_gradient;                                                                                       \
         *db = b_gradient;                                                                                       \
     }                                                                                                           \
-    enum { id##_dtypes = DTYPES_##numbers };                                                                    \
     _Static_assert(sizeof #value <= MX_FORMULA_BYTES, "too long");                                              \
     const mx_formula mx_formula_##id = {                                                                        \
         #value,                                                                                                 \
@@ -69,7 +68,7 @@ static mx_value gelu_tanh_curvature(mx_builder *builder, mx_value x) {
         {{INSTANCES_##numbers(id##_both)}, {INSTANCES_##numbers(id##_a)}, {INSTANCES_##numbers(id##_b)}},       \
         id##_derive};
 
-#define APPLIES(id) MX_ELEMENTWISE, .dtypes = id##_dtypes, MX_POINTWISE_KERNELS, .variant = &mx_formula_##id
+#define APPLIES(id) MX_ELEMENTWISE, MX_POINTWISE_KERNELS, .variant = &mx_formula_##id
 #define WITH_SCALAR                                                                                                 \
     .family = "scalar", .inputs = {"data"}, MX_SCHEMA(mx_scalar_attrs, scalar_schema), .infer_dtype = scalar_dtype, \
     .grad = scalar_grad

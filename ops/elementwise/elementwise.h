@@ -40,13 +40,10 @@ extern const mx_op mx_op_cast_like; /* (data, like): data in the dtype of `like`
 /* The value that a number has beside an array of this dtype. */
 mx_number mx_scalar_for(mx_number number, mx_dtype dtype);
 
-/* Applies a binary formula with a number as b, or with `number_first` as a. */
-void mx_formula_apply_scalar(const mx_formula *formula, const mx_call *call, mx_number number, bool number_first);
-
 /* The kernel and the rule of an operator with a `pointwise` hook, and that hook where the variant is the formula. */
 mx_status mx_pointwise_kernel(const mx_call *call);
 mx_status mx_pointwise_gpu(const mx_call *call);
-#define MX_POINTWISE_KERNELS .cpu = mx_pointwise_kernel, .gpu = mx_pointwise_gpu, .gpu_dtypes = MX_ALL_DTYPES
+#define MX_POINTWISE_KERNELS .cpu = mx_pointwise_kernel, .gpu = mx_pointwise_gpu, .dtypes = MX_ALL_DTYPES
 mx_grad_rule mx_pointwise_grad;
 mx_pointwise mx_formula_of_variant(const mx_op *op, const void *attrs);
 

@@ -20,6 +20,27 @@ typedef struct mx_formula {
     void (*derive)(mx_builder *builder, mx_value dy, mx_value a, mx_value b, mx_value y, mx_value *da, mx_value *db);
 } mx_formula;
 
+/* The dtype in which a formula computes a result of this one: float32, float64 or int64. */
+mx_dtype mx_formula_dtype(const mx_formula *formula, mx_dtype result);
+
+/* A loop for operands of any dtypes. Those that are not its own are converted a tile at a time, within the cache. */
+typedef struct mx_typed_loop {
+    mx_loop *loop;
+    mx_stride stride;
+    mx_dtype own, out, a, b;
+    bool converts;
+} mx_typed_loop;
+
+mx_typed_loop mx_formula_loop(const mx_formula *formula, mx_stride stride, mx_dtype out, mx_dtype a, mx_dtype b);
+void mx_loop_converting(const mx_typed_loop *loop, int64_t count, void *out, const void *a, const void *b);
+
+static inline void mx_loop_run(const mx_typed_loop *loop, int64_t count, void *out, const void *a, const void *b) {
+    if (loop->converts)
+        mx_loop_converting(loop, count, out, a, b);
+    else
+        loop->loop(count, out, a, b);
+}
+
 /* Applies a formula on as many threads as repay it. The inputs broadcast to `out`; `b` is NULL for a unary one. */
 void mx_formula_apply(const mx_formula *formula, const mx_tensor *out, const mx_tensor *a, const mx_tensor *b);
 

@@ -10,38 +10,27 @@ enum { TILE_BYTES = 2048 };
 typedef struct job {
     const mx_call *call;
     mx_walk walk;
-    int instance;
     size_t size;
+    mx_typed_loop loops[MX_FUSED_STEPS];
     _Alignas(8) char scalars[MX_FUSED_STEPS][8];
 } job;
 
-/* An operand within a tile: one element, unless it advances. */
-typedef struct lane {
-    const char *data;
-    bool advances;
-} lane;
+static int64_t row_stride(const job *j, int input) { return j->walk.strides[input][j->walk.rank - 1]; }
 
 static void run_tile(const job *j, const mx_cursor *row, int64_t skip, int64_t count) {
     const mx_fused_attrs *a = j->call->attrs;
     _Alignas(MX_ALIGNMENT) char results[MX_FUSED_STEPS][TILE_BYTES];
-    lane lanes[MX_FUSED_INPUTS + MX_FUSED_STEPS];
-    for (int i = 0; i < a->num_inputs; i++) {
-        const int64_t stride = j->walk.strides[i][j->walk.rank - 1];
-        lanes[i] = (lane){(const char *)j->call->in[i].data + (row->offsets[i] + skip * stride) * j->size, stride != 0};
-    }
+    const char *values[MX_FUSED_INPUTS + MX_FUSED_STEPS];
+    for (int i = 0; i < a->num_inputs; i++)
+        values[i] = (const char *)j->call->in[i].data + (row->offsets[i] + skip * row_stride(j, i)) * j->size;
     for (int s = 0; s < a->num_steps; s++) {
         const mx_fused_step *step = &a->steps[s];
-        const lane scalar = {j->scalars[s], false};
-        const lane x = step->operands[0] == MX_FUSED_SCALAR ? scalar : lanes[step->operands[0]];
-        const lane y = step->operands[1] == MX_FUSED_SCALAR ? scalar : lanes[step->operands[1]];
+        const char *x = step->operands[0] == MX_FUSED_SCALAR ? j->scalars[s] : values[step->operands[0]];
+        const char *y = step->operands[1] == MX_FUSED_SCALAR ? j->scalars[s] : values[step->operands[1]];
         char *output = step->output < 0 ? NULL : j->call->out[step->output].data;
         char *result = output ? output + (row->position + skip) * j->size : results[s];
-        /* Every step has the outputs' shape, so one of its operands advances along any axis longer than 1. */
-        const mx_stride stride = x.advances == y.advances ? MX_BOTH_ADVANCE
-                                 : x.advances             ? MX_A_ADVANCES
-                                                          : MX_B_ADVANCES;
-        step->formula->loops[stride][j->instance](count, result, x.data, y.data);
-        lanes[MX_FUSED_INPUTS + s] = (lane){result, true};
+        mx_loop_run(&j->loops[s], count, result, x, y);
+        values[MX_FUSED_INPUTS + s] = result;
     }
 }
 
@@ -52,17 +41,34 @@ static void run_range(const void *context, int64_t begin, int64_t end) {
         for (int64_t skip = 0; skip < row.count; skip += tile) run_tile(j, &row, skip, mx_min(tile, row.count - skip));
 }
 
+static bool advances(const job *j, int operand) {
+    return operand != MX_FUSED_SCALAR && (operand >= MX_FUSED_INPUTS || row_stride(j, operand) != 0);
+}
+
+/* A 16-bit result is rounded after every step, as it would be if the steps ran apart. */
+static mx_typed_loop loop_of(const job *j, const mx_fused_step *step, mx_dtype dtype) {
+    const int x = step->operands[0], y = step->operands[1];
+    const mx_dtype own = mx_formula_dtype(step->formula, dtype);
+    /* Every step has the outputs' shape, so one of its operands advances along any axis longer than 1. */
+    const mx_stride stride = advances(j, x) == advances(j, y) ? MX_BOTH_ADVANCE
+                             : advances(j, x)                 ? MX_A_ADVANCES
+                                                              : MX_B_ADVANCES;
+    return mx_formula_loop(step->formula, stride, dtype, x == MX_FUSED_SCALAR ? own : dtype,
+                           y == MX_FUSED_SCALAR ? own : dtype);
+}
+
 static mx_status fused_cpu(const mx_call *call) {
     const mx_fused_attrs *a = call->attrs;
     const mx_tensor *out = &call->out[0], *inputs[MX_FUSED_INPUTS];
-    job j = {.call = call, .instance = mx_instance_for(out->dtype), .size = mx_dtype_size(out->dtype)};
-    int cost = 0;
-    for (int s = 0; s < a->num_steps; s++) {
-        mx_convert(j.scalars[s], out->dtype, &a->steps[s].scalar, MX_FLOAT64, 1);
-        cost += a->steps[s].formula->cost;
-    }
+    job j = {.call = call, .size = mx_dtype_size(out->dtype)};
     for (int i = 0; i < call->num_in; i++) inputs[i] = &call->in[i];
     mx_walk_plan(&j.walk, out, inputs, call->num_in);
+    int cost = 0;
+    for (int s = 0; s < a->num_steps; s++) {
+        j.loops[s] = loop_of(&j, &a->steps[s], out->dtype);
+        mx_convert(j.scalars[s], j.loops[s].own, &a->steps[s].scalar, MX_FLOAT64, 1);
+        cost += a->steps[s].formula->cost;
+    }
     mx_parallel_ranges(mx_tensor_size(out), cost, 64, run_range, &j);
     return MX_OK;
 }
@@ -113,7 +119,7 @@ MX_OP(fused_pointwise) = {
     .layout_inputs = MX_EVERY,
     .layout_outputs = MX_EVERY,
     .wants_channels_last = mx_broadcast_wants_channels_last,
+    .dtypes = MX_FLOATS,
     .cpu = fused_cpu,
-    .gpu_dtypes = MX_FLOATS,
     .gpu = fused_gpu,
 };

@@ -23,21 +23,16 @@ mx_number mx_scalar_for(mx_number number, mx_dtype dtype) {
     return number;
 }
 
-void mx_formula_apply_scalar(const mx_formula *formula, const mx_call *call, mx_number number, bool number_first) {
-    const mx_tensor *out = &call->out[0];
-    mx_tensor array = call->in[0];
-    if (array.dtype != out->dtype) { /* Integers, whose result is float64. */
-        mx_tensor_assign(out, &array);
-        array = *out;
-    }
-    number = mx_scalar_for(number, call->declared_dtype);
-    _Alignas(8) char widened[8];
-    if (mx_dtype_is_float(out->dtype))
-        mx_convert(widened, out->dtype, &number.real, MX_FLOAT64, 1);
+static void apply_with_scalar(const mx_pointwise *p, const mx_tensor *out, const mx_tensor *array) {
+    const mx_number number = mx_scalar_for(p->scalar, out->dtype);
+    _Alignas(8) char element[8];
+    const mx_tensor scalar = {.data = element, .dtype = mx_formula_dtype(p->formula, out->dtype)};
+    if (scalar.dtype == MX_INT64)
+        mx_convert(element, scalar.dtype, &number.integer, MX_INT64, 1);
     else
-        mx_convert(widened, out->dtype, &number.integer, MX_INT64, 1);
-    const mx_tensor scalar = {.data = widened, .dtype = out->dtype};
-    mx_formula_apply(formula, out, number_first ? &scalar : &array, number_first ? &array : &scalar);
+        mx_convert(element, scalar.dtype, &number.real, MX_FLOAT64, 1);
+    const bool is_first = p->scalar_role == MX_SCALAR_IS_A;
+    mx_formula_apply(p->formula, out, is_first ? &scalar : array, is_first ? array : &scalar);
 }
 
 mx_status mx_pointwise_kernel(const mx_call *call) {
@@ -45,7 +40,7 @@ mx_status mx_pointwise_kernel(const mx_call *call) {
     if (p.scalar_role == MX_NO_SCALAR)
         mx_formula_apply(p.formula, &call->out[0], &call->in[0], call->num_in > 1 ? &call->in[1] : NULL);
     else
-        mx_formula_apply_scalar(p.formula, call, p.scalar, p.scalar_role == MX_SCALAR_IS_A);
+        apply_with_scalar(&p, &call->out[0], &call->in[0]);
     return MX_OK;
 }
 
@@ -58,7 +53,7 @@ mx_status mx_pointwise_gpu(const mx_call *call) {
     char body[MX_FORMULA_BYTES * 2];
     stpcpy(stpcpy(body, operands), p.formula->text);
     mx_map map = {body, call->out[0].dtype, call->num_in, 1, call->in, call->out, MX_NO_NUMBERS};
-    if (!mx_dtype_is_float(map.dtype) && !p.formula->loops[MX_BOTH_ADVANCE][MX_INSTANCE_INT64]) map.dtype = MX_FLOAT64;
+    if (mx_formula_dtype(p.formula, map.dtype) == MX_FLOAT64) map.dtype = MX_FLOAT64;
     if (p.scalar_role != MX_NO_SCALAR) map.numbers[0] = mx_scalar_for(p.scalar, call->declared_dtype);
     return mx_gpu_map(call, &map);
 }

@@ -9,7 +9,7 @@ static void pass_through(mx_builder *builder, const mx_grad *g, mx_value *dx) { 
     .pointwise = mx_formula_of_variant, MX_POINTWISE_KERNELS, .grad = pass_through, .variant = &mx_formula_##id
 
 MX_OP(round_ste) = {STRAIGHT_THROUGH(round)};
-MX_OP(sign_ste) = {STRAIGHT_THROUGH(sign), .dtypes = MX_NUMBERS};
+MX_OP(sign_ste) = {STRAIGHT_THROUGH(sign)};
 
 static const mx_attr multiplier_schema[] = {
     {MX_FIELD(mx_scalar_attrs, scalar, NUMBER), .preset = "1", .doc = "The factor of the gradient."},

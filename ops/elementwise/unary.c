@@ -16,7 +16,6 @@
                  .doc = description,                                                                                 \
                  .inputs = {"data"},                                                                                 \
                  MX_ELEMENTWISE,                                                                                     \
-                 .dtypes = DTYPES_##numbers,                                                                         \
                  .pointwise = mx_formula_of_variant,                                                                 \
                  MX_POINTWISE_KERNELS,                                                                               \
                  .grad = mx_pointwise_grad,                                                                          \

@@ -140,8 +140,8 @@ MX_OP(leaky_relu) = {
     .layout_outputs = MX_AT(0),
     .wants_channels_last = leaky_wants_channels_last,
     .pointwise = leaky_formula,
+    .dtypes = MX_FLOATS,
     .cpu = leaky_cpu,
-    .gpu_dtypes = MX_FLOATS,
     .gpu = leaky_gpu,
     .grad = leaky_grad,
 };

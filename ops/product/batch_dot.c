@@ -1,4 +1,5 @@
 /* Products of stacks of matrices. Their gradients are the same products with other transposes. */
+#include "ops/cpu/rows.h"
 #include "ops/cuda/task.h"
 #include "ops/elementwise/rules.h"
 #include "ops/product/product.h"
@@ -55,32 +56,54 @@ static mx_status stack_shape(const mx_shapes *s) {
 /* The axes before the rows make a batch of blocks. Those between rows and columns interleave matrices in a block. */
 static mx_gemm_operand operand_of(const mx_tensor *t, int rows, int64_t interleaved, bool transposed) {
     const mx_shape *shape = &t->shape;
-    return (mx_gemm_operand){(char *)t->data + interleaved * shape->dims[shape->rank - 1] * mx_dtype_size(t->dtype),
+    return (mx_gemm_operand){mx_element(t, interleaved * shape->dims[shape->rank - 1]),
                              mx_shape_span(shape, rows + 1, shape->rank), mx_shape_span(shape, rows, shape->rank),
                              transposed};
 }
 
-static mx_status stack_kernel(const mx_call *call) {
+static int row_axis(const gemm_attrs *attrs, const mx_shape *shape) {
+    return (int)(attrs->axis < 0 ? attrs->axis + shape->rank : attrs->axis);
+}
+
+static mx_gemm_args stack_product(const mx_call *call, int64_t interleaved) {
     const gemm_attrs attrs = attrs_of(call->op, call->attrs);
     const mx_tensor *a = &call->in[0], *b = &call->in[1], *y = &call->out[0];
-    const int columns = y->shape.rank - 1, rows = (int)(attrs.axis < 0 ? attrs.axis + y->shape.rank : attrs.axis);
+    const int columns = y->shape.rank - 1, rows = row_axis(&attrs, &y->shape);
+    const mx_gemm_operand c = operand_of(y, rows, interleaved, false);
+    return (mx_gemm_args){
+        .dtype = y->dtype,
+        .m = y->shape.dims[rows],
+        .n = y->shape.dims[columns],
+        .k = a->shape.dims[attrs.transpose_a ? rows : columns],
+        .a = operand_of(a, rows, interleaved, attrs.transpose_a),
+        .b = operand_of(b, rows, interleaved, attrs.transpose_b),
+        .c = (void *)c.data,
+        .ldc = c.ld,
+        .stride_c = c.stride,
+        .alpha = attrs.alpha,
+        .beta = call->num_in == 3 ? attrs.beta : 0,
+        .batches = mx_shape_span(&y->shape, 0, rows),
+        .b_is_bfloat16 = b->dtype != y->dtype,
+    };
+}
+
+static mx_mask stack_keeps_bfloat16(const mx_call *call) {
+    const mx_gemm_args g = stack_product(call, 0);
+    return mx_product_keeps_bfloat16(&g, true);
+}
+
+static size_t stack_workspace(const mx_call *call) {
+    const mx_gemm_args g = stack_product(call, 0);
+    return mx_gemm_workspace(&g);
+}
+
+static mx_status stack_kernel(const mx_call *call) {
+    const gemm_attrs attrs = attrs_of(call->op, call->attrs);
+    const mx_tensor *y = &call->out[0];
     if (call->num_in == 3) MX_TRY(mx_device_assign(call->ctx, y, &call->in[2]));
-    for (int64_t i = 0; i < mx_shape_span(&y->shape, rows + 1, columns); i++) {
-        const mx_gemm_operand c = operand_of(y, rows, i, false);
-        MX_TRY(mx_device_gemm(call, &(mx_gemm_args){
-                                        .dtype = y->dtype,
-                                        .m = y->shape.dims[rows],
-                                        .n = y->shape.dims[columns],
-                                        .k = a->shape.dims[attrs.transpose_a ? rows : columns],
-                                        .a = operand_of(a, rows, i, attrs.transpose_a),
-                                        .b = operand_of(b, rows, i, attrs.transpose_b),
-                                        .c = (void *)c.data,
-                                        .ldc = c.ld,
-                                        .stride_c = c.stride,
-                                        .alpha = attrs.alpha,
-                                        .beta = call->num_in == 3 ? attrs.beta : 0,
-                                        .batches = mx_shape_span(&y->shape, 0, rows),
-                                    }));
+    for (int64_t i = 0; i < mx_shape_span(&y->shape, row_axis(&attrs, &y->shape) + 1, y->shape.rank - 1); i++) {
+        const mx_gemm_args g = stack_product(call, i);
+        MX_TRY(mx_device_gemm(call, &g));
     }
     return MX_OK;
 }
@@ -109,7 +132,8 @@ static double stack_flops(const mx_call *call) {
 
 #define STACKS                                                                                                \
     .infer_shape = stack_shape, .infer_dtype = mx_infer_same_float, .cpu = stack_kernel, .gpu = stack_kernel, \
-    .gpu_dtypes = MX_FLOATS, .flops = stack_flops, .grad = stack_grad
+    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = stack_keeps_bfloat16, .workspace = stack_workspace,            \
+    .flops = stack_flops, .grad = stack_grad
 
 MX_OP(batch_dot) = {
     .name = "batch_dot",

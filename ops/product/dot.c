@@ -28,7 +28,13 @@ mx_gemm_args mx_product_for(const mx_bilinear_call *tensors, mx_gemm_args forwar
     g.dtype = result->dtype;
     g.c = result->data;
     g.alpha = 1;
+    g.b_is_bfloat16 = tensors->b->dtype != g.dtype;
     return g;
+}
+
+mx_mask mx_product_keeps_bfloat16(const mx_gemm_args *product, bool b_is_input_1) {
+    const mx_gemm_narrowing narrowing = mx_gemm_narrowing_for(product);
+    return narrowing == MX_GEMM_ALL_NARROW ? MX_EVERY : narrowing == MX_GEMM_NARROW_B && b_is_input_1 ? MX_AT(1) : 0;
 }
 
 const mx_attr mx_dot_schema[] = {
@@ -64,29 +70,43 @@ static mx_status dot_shape(const mx_shapes *s) {
     return mx_expect_output(s, 0, y.rank ? y : MX_SHAPE(1));
 }
 
-static mx_status dot_kernel(const mx_call *call) {
+static mx_gemm_args dot_product(const mx_call *call) {
     const mx_dot_attrs *attrs = call->attrs;
     const mx_bilinear_call t = mx_bilinear_sort(call);
     const sides left = sides_of(&t.a->shape, attrs->transpose_a), right = sides_of(&t.b->shape, !attrs->transpose_b);
-    const mx_gemm_args g = mx_product_for(&t, (mx_gemm_args){.m = mx_shape_span(&t.a->shape, left.begin, left.end),
-                                                             .n = mx_shape_span(&t.b->shape, right.begin, right.end),
-                                                             .k = t.a->shape.dims[left.summed],
-                                                             .a.transposed = attrs->transpose_a,
-                                                             .b.transposed = attrs->transpose_b});
+    return mx_product_for(&t, (mx_gemm_args){.m = mx_shape_span(&t.a->shape, left.begin, left.end),
+                                             .n = mx_shape_span(&t.b->shape, right.begin, right.end),
+                                             .k = t.a->shape.dims[left.summed],
+                                             .a.transposed = attrs->transpose_a,
+                                             .b.transposed = attrs->transpose_b});
+}
+
+static mx_mask dot_keeps_bfloat16(const mx_call *call) {
+    const mx_gemm_args g = dot_product(call);
+    return mx_product_keeps_bfloat16(&g, call->op == &mx_op_dot);
+}
+
+static size_t dot_workspace(const mx_call *call) {
+    const mx_gemm_args g = dot_product(call);
+    return mx_gemm_workspace(&g);
+}
+
+static mx_status dot_kernel(const mx_call *call) {
+    const mx_gemm_args g = dot_product(call);
     return mx_device_gemm(call, &g);
 }
 
 static double dot_flops(const mx_call *call) {
-    const mx_bilinear_call t = mx_bilinear_sort(call);
-    const sides left = sides_of(&t.a->shape, ((const mx_dot_attrs *)call->attrs)->transpose_a);
-    return 2 * (double)mx_tensor_size(t.y) * (double)t.a->shape.dims[left.summed];
+    const mx_gemm_args g = dot_product(call);
+    return 2 * (double)g.m * (double)g.n * (double)g.k;
 }
 
 static const mx_bilinear dots = {{&mx_op_dot, &mx_op_backward_dot_lhs, &mx_op_backward_dot_rhs}};
 
-#define DOTS                                                                                          \
-    .family = "matrix", MX_SCHEMA(mx_dot_attrs, mx_dot_schema), .cpu = dot_kernel, .gpu = dot_kernel, \
-    .gpu_dtypes = MX_FLOATS, .flops = dot_flops, .variant = &dots
+#define DOTS                                                                                                       \
+    .family = "matrix", MX_SCHEMA(mx_dot_attrs, mx_dot_schema), .cpu = dot_kernel, .gpu = dot_kernel,              \
+    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = dot_keeps_bfloat16, .workspace = dot_workspace, .flops = dot_flops, \
+    .variant = &dots
 
 MX_OP(dot) = {
     .name = "dot",

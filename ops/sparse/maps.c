@@ -16,9 +16,8 @@ static mx_pointwise with_scalar(const mx_op *op, const void *attrs) {
     return (mx_pointwise){op->variant, MX_SCALAR_IS_B, ((const mx_scalar_attrs *)attrs)->scalar};
 }
 
-#define SCATTERS(id)                                                                                           \
-    .family = "sparse", MX_ELEMENTWISE, .dtypes = MX_NUMBERS, MX_POINTWISE_KERNELS, .grad = mx_pointwise_grad, \
-    .variant = &mx_formula_##id
+#define SCATTERS(id) \
+    .family = "sparse", MX_ELEMENTWISE, MX_POINTWISE_KERNELS, .grad = mx_pointwise_grad, .variant = &mx_formula_##id
 #define WITH_SCALAR .inputs = {"data"}, MX_SCHEMA(mx_scalar_attrs, scalar_schema), .pointwise = with_scalar
 
 MX_OP(scatter_add_scalar) = {

@@ -1,0 +1,18 @@
+/* The kernels that gemm.c picks from. It has filled in the defaults of the arguments, and m and n are not 0. */
+#pragma once
+
+#include "ops/cpu/gemm.h"
+
+enum {
+    MX_FEW_ROWS = 4,
+    MX_PRODUCTS_PER_WORK = 8 /* Multiply-adds that cost as much as one cheap element operation. */
+};
+
+/* Whether a has so few rows that the time goes into reading b, which is then read once, along its rows. */
+bool mx_gemm_has_few_rows(const mx_gemm_args *args);
+void mx_gemm_few_rows(const mx_gemm_args *args);
+
+/* Whether the processor has bfloat16 instructions, and oneDNN a kernel that uses them to advantage on this product. */
+bool mx_onednn_multiplies(const mx_gemm_args *args);
+size_t mx_onednn_product_workspace(const mx_gemm_args *args);
+mx_status mx_onednn_multiply(const mx_gemm_args *args, char *workspace);
