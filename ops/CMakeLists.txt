@@ -3,7 +3,7 @@ mx_add_layer(ops ROOMS * USES mx_ndarray PkgConfig::OPENBLAS ${SLEEF_LIBRARY} m)
 
 # ISO C keeps a multiplication apart from its addition, which would halve the speed of products.
 set_property(SOURCE attention/kernel.c cpu/block.c cpu/conv_depthwise.c cpu/conv_winograd.c cpu/gemm_rows.c
-  rnn/sweep.c sparse/products.c
+  elementwise/binary.c elementwise/unary.c rnn/sweep.c sparse/products.c
   APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 
 if(MXLUA_ONEDNN)

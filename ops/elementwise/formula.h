@@ -1,7 +1,8 @@
 /* An elementwise formula, written once in unary.def or binary.def, as every back end and fusion use it. */
 #pragma once
 
-#include "ops/cpu/kernel.h"
+#include "ops/cpu/inline_math.h"
+#define DECAY MX_EXP
 #include "ops/elementwise/formula_shared.h"
 
 /* out[i] = formula(a[i], b[i]) for `count` elements. `out` may be `a` or `b`. A unary loop ignores `b`. */

@@ -13,10 +13,15 @@
 #define GELU_CUBIC (0.044715 * GELU_LINEAR)
 #define GELU_GATE(x) (1 / (1 + exp(-(x) * (NUM(GELU_LINEAR) + NUM(GELU_CUBIC) * (x) * (x)))))
 
+/* For arguments that are not positive. The CPU has one that is inlined. */
+#ifndef DECAY
+#define DECAY(x) exp(x)
+#endif
+
 /* The standard normal density and distribution function. In float32 the latter is Abramowitz and Stegun's 26.2.17,
  * within 1e-7: several times cheaper than erf, and sharing its exponential with the density. */
 #define NORMAL_PEAK 0.3989422804014327
-#define NORMAL_PDF(x) (NUM(NORMAL_PEAK) * exp(NUM(-0.5) * (x) * (x)))
+#define NORMAL_PDF(x) (NUM(NORMAL_PEAK) * DECAY(NUM(-0.5) * (x) * (x)))
 #define NORMAL_SERIES(t)       \
     ((t) * (NUM(0.319381530) + \
             (t) * (NUM(-0.356563782) + (t) * (NUM(1.781477937) + (t) * (NUM(-1.821255978) + (t)*NUM(1.330274429))))))
