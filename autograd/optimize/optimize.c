@@ -13,6 +13,7 @@ const mx_optimizer mx_optimizers[] = {
     {"PackWeights", mx_pack_weights},
     {"FusePointwise", mx_fuse_pointwise},
     {"RemoveDeadNodes", mx_remove_dead_nodes},
+    {"JoinUpdates", NULL},
     {"CarryChannelsLast", NULL},
     {0},
 };

@@ -45,7 +45,7 @@ mx_status mx_lower_for_mxnet(mx_graph **graph);
 /* The optimising passes, which run in this order on a placed graph of known types, just before it is planned. */
 typedef struct mx_optimizer {
     const char *name;
-    mx_status (*run)(mx_graph **graph);
+    mx_status (*run)(mx_graph **graph); /* NULL if it rewrites no graph, but is done while tracing or planning. */
 } mx_optimizer;
 
 extern const mx_optimizer mx_optimizers[]; /* Ends with {0}. */

@@ -171,7 +171,7 @@ static int l_infer_storage(lua_State *L) {
 static int l_optimize(lua_State *L) {
     const mx_optimizer *pass = mx_optimizers;
     while (pass->name && strcmp(pass->name, luaL_checkstring(L, 2)) != 0) pass++;
-    if (!pass->name) mxlua_raise(L, "there is no such pass");
+    if (!pass->run) mxlua_raise(L, "there is no such pass");
     return finish_pass(L, pass->run(check_graph_to_change(L)));
 }
 
@@ -311,9 +311,10 @@ void mxlua_open_graphs(lua_State *L) {
     mxlua_new_handle_type(L, OWNER, (const luaL_Reg[]){{"__gc", l_clear}, {NULL, NULL}});
     luaL_newlib(L, functions);
     lua_newtable(L);
-    for (int i = 0; mx_optimizers[i].name; i++) {
-        lua_pushstring(L, mx_optimizers[i].name);
-        lua_rawseti(L, -2, i + 1);
+    for (const mx_optimizer *pass = mx_optimizers; pass->name; pass++) {
+        if (!pass->run) continue;
+        lua_pushstring(L, pass->name);
+        lua_rawseti(L, -2, luaL_len(L, -2) + 1);
     }
     lua_setfield(L, -2, "optimizers");
     lua_setfield(L, -2, "graphs");

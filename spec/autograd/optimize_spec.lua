@@ -72,6 +72,31 @@ describe("the optimising pass", function()
     assert.same({ _fused_pointwise = 1 }, calls(fn, true, table.unpack(inputs)))
   end)
 
+  it("JoinUpdates makes one call of the updates, with the same results", function()
+    local function train(is_on)
+      mx.random.seed(1)
+      local net = nn.Sequential { nn.Dense(3), nn.Dense(2) }:initialize()
+      net(matrix)
+      net:collect_params()["1.weight"].lr_mult = 3
+      local trainer, backward = mx.Trainer(net:collect_params(), "adam"), step_of(net)
+      local counts = calls(function(x)
+        backward(x)
+        trainer:step(5)
+      end, { JoinUpdates = is_on }, matrix)
+      return counts._step_adam, net(matrix):totable()
+    end
+    local joined, together = train(true)
+    local separate, apart = train(false)
+    assert.same({ 1, 4, together }, { joined, separate, apart })
+  end)
+
+  it("is unknown to mx.graph if it rewrites no graph", function()
+    local graph = mx.graph.new(mx.sym.var("x", { shape = { 2 }, dtype = "float32" }) + 1)
+    for _, name in ipairs { "JoinUpdates", "CarryChannelsLast" } do
+      assert.fails_with(function() graph:apply(name) end, name)
+    end
+  end)
+
   it("never moves a read past a write", function()
     local state = nd.array { 1 }
     local compiled = mx.compile(function()

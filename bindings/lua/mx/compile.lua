@@ -75,7 +75,7 @@ function Cache:trace(arguments, reqs)
   end
   for i = 1, arguments.n do traced[i] = tree.map(arguments[i], stand_in_for) end
 
-  entry.hooks, entry.results = trace.collect_hooks(self.fn, table.unpack(traced, 1, arguments.n))
+  entry.hooks, entry.results = trace.collect_hooks(self.skipped_passes, self.fn, table.unpack(traced, 1, arguments.n))
   entry.results = tree.map(entry.results, function(value)
     if not core.is_array(value) then return value end
     arrays[#arrays + 1] = value

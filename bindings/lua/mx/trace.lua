@@ -5,6 +5,7 @@ local defer = require "mx.defer"
 local trace = {}
 
 local hooks ---@type function[]? Of the function that is being traced.
+local skipped_passes = 0 -- Likewise.
 local epoch, variant, is_exporting = 0, "", false
 
 ---Runs `fn` now, untraced, and never again: for making parameters and optimizer states on first use.
@@ -21,15 +22,27 @@ function trace.on_every_call(fn)
 end
 
 ---Calls `fn` under the current trace.
+---@param skipped integer The mask of the passes that are switched off.
 ---@param fn function
 ---@param ... any
 ---@return function[] hooks What it passed to `on_every_call`.
 ---@return table results Packed.
-function trace.collect_hooks(fn, ...)
-  local outer, collected = hooks, {}
-  local _ <close> = defer(function() hooks = outer end)
-  hooks = collected
+function trace.collect_hooks(skipped, fn, ...)
+  local outer, outer_skipped, collected = hooks, skipped_passes, {}
+  local _ <close> = defer(function() hooks, skipped_passes = outer, outer_skipped end)
+  hooks, skipped_passes = collected, skipped
   return collected, table.pack(fn(...))
+end
+
+---Whether a function is being traced with this pass switched off.
+---@param pass string
+---@return boolean
+function trace.skips(pass)
+  if skipped_passes == 0 then return false end
+  for position, name in ipairs(core.optimizing_passes) do
+    if name == pass then return skipped_passes >> position - 1 & 1 == 1 end
+  end
+  return false
 end
 
 ---Calls `fn` under the current trace, which will be saved for MXNet.

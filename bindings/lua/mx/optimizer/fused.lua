@@ -1,7 +1,9 @@
 -- Optimizers whose formula is a rule of ops/optimizer/rules.def, so that one operator call updates all parameters.
 local Optimizer = require "mx.optimizer.base"
 local errors = require "mx.errors"
+local layout = require "mx.optimizer.layout"
 local nd = require "mx.nd"
+local trace = require "mx.trace"
 
 ---@class mx.FusedOptimizer: mx.Optimizer
 ---@field _rule fun(self: mx.Optimizer): string, integer The operator, and how many arrays it keeps for a parameter.
@@ -38,6 +40,13 @@ function Fused:update(index, weight, grad, state) self:_update_array(index, weig
 function Fused:_apply(settings, weights, grads, states)
   if self.update ~= Fused.update then
     errors.raise("%s: only a subclass of mx.optimizer.Optimizer itself can have an update of its own", self.__name)
+  end
+  if #weights > 1 and trace.skips "JoinUpdates" then
+    local applied
+    for i = 1, #weights do
+      applied = Fused._apply(self, layout.only(settings, i), { weights[i] }, { grads[i] }, { states[i] })
+    end
+    return applied
   end
   local operator, size = self:_rule()
   local inputs, at = { settings }, 1

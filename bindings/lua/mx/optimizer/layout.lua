@@ -17,6 +17,14 @@ function layout.decays(settings) return rows(settings)[{ {}, 2 }] * settings[lay
 ---@return mx.NDArray
 function layout.counts(settings) return rows(settings)[{ {}, 3 }] end
 
+---The settings of one parameter alone.
+---@param settings mx.NDArray
+---@param position integer
+---@return mx.NDArray
+function layout.only(settings, position)
+  return nd.concat(settings[{ { 1, layout.FOR_ALL } }], rows(settings)[position], { dim = 0 })
+end
+
 ---Settings under which no bias is corrected.
 ---@param settings mx.NDArray
 ---@return mx.NDArray
