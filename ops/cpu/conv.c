@@ -45,17 +45,16 @@ const mx_conv_method *mx_conv_method_for(const mx_conv *conv) {
     return methods[i];
 }
 
-/* AVX-512's bfloat16 instructions halve the time of the arithmetic, where Winograd's method quarters it; and that
- * method would lose two more bits than bfloat16 does if it rounded its points to use them. AMX is faster than either.
- */
+/* Winograd's method competes with the bfloat16 instructions, and cannot use them: rounding its points would lose two
+ * more bits than bfloat16 does. */
 mx_conv_narrowing mx_conv_narrowing_for(const mx_conv *conv) {
+    static const double gains[] = {[MX_BFLOAT16_WIDENED] = 0, [MX_BFLOAT16_AVX512] = 2, [MX_BFLOAT16_AMX] = 8};
     if (is_empty(conv)) return MX_CONV_ALL_WIDE;
     mx_conv wide = *conv;
     wide.dtype = MX_FLOAT32;
-    const bool suits_winograd = mx_conv_winograd.suits(&wide);
-    if (mx_bfloat16_in_use() >= (suits_winograd ? MX_BFLOAT16_AMX : MX_BFLOAT16_AVX512) && mx_conv_onednn.suits(conv))
-        return MX_CONV_ALL_NARROW;
-    return suits_winograd ? MX_CONV_NARROW_IMAGES : MX_CONV_ALL_WIDE;
+    const double by_winograd = mx_conv_winograd_gain(&wide);
+    if (gains[mx_bfloat16_in_use()] > by_winograd && mx_conv_onednn.suits(conv)) return MX_CONV_ALL_NARROW;
+    return by_winograd > 1 ? MX_CONV_NARROW_IMAGES : MX_CONV_ALL_WIDE;
 }
 
 bool mx_conv_suits_blocks(const mx_conv *conv) {

@@ -59,6 +59,9 @@ extern const mx_conv_method mx_conv_onednn, mx_conv_im2col;
 
 const mx_conv_method *mx_conv_method_for(const mx_conv *conv);
 
+/* About how many times as fast as the direct method it is; 0 where it does not apply. */
+double mx_conv_winograd_gain(const mx_conv *conv);
+
 #define MX_CONV_PRODUCT(conv, field) ((conv)->axes[0].field * (conv)->axes[1].field * (conv)->axes[2].field)
 
 static inline int64_t mx_conv_taps(const mx_conv *conv) { return MX_CONV_PRODUCT(conv, kernel); }

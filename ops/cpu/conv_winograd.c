@@ -325,17 +325,19 @@ static size_t winograd_workspace(const mx_conv *conv) {
     return carver.used;
 }
 
-static bool winograd_suits(const mx_conv *conv) {
-    if (!mx_conv_suits_blocks(conv) || conv->in_channels % LINE || conv->out_channels % LINE) return false;
+double mx_conv_winograd_gain(const mx_conv *conv) {
+    if (!mx_conv_suits_blocks(conv) || conv->in_channels % LINE || conv->out_channels % LINE) return 0;
     for (const mx_conv_axis *axis = conv->axes + 1; axis < conv->axes + MX_CONV_AXES; axis++)
-        if (axis->kernel != 3 || axis->stride != 1 || axis->dilate != 1 || axis->pad > 2) return false;
-    if (mx_max(conv->in_channels, conv->out_channels) > MOST_CHANNELS) return false;
+        if (axis->kernel != 3 || axis->stride != 1 || axis->dilate != 1 || axis->pad > 2) return 0;
+    if (mx_max(conv->in_channels, conv->out_channels) > MOST_CHANNELS) return 0;
     /* The cost of one filter's channel, in multiply-adds. */
     const plan p = outline(conv);
     const double tile = POINTS + TILE_COST * (1.0 / (double)conv->in_channels + 1.0 / (double)conv->out_channels);
     const double filter = conv->is_packed && packs_points(&p) ? 0 : FILTER_COST;
-    return (double)p.tiles * tile + filter < (double)TAPS * (double)mx_conv_out_pixels(conv);
+    return (double)TAPS * (double)mx_conv_out_pixels(conv) / ((double)p.tiles * tile + filter);
 }
+
+static bool winograd_suits(const mx_conv *conv) { return mx_conv_winograd_gain(conv) > 1; }
 
 static int64_t winograd_packed_size(const mx_conv *conv) {
     const plan p = outline(conv);
