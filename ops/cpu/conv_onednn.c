@@ -19,7 +19,8 @@ static dnnl_status_t describe_image(dnnl_memory_desc_t *d, const mx_conv *conv, 
     return mx_dnnl_describe_tagged(d, rank, dims, mx_dnnl_type(conv->dtype), rank == 4 ? dnnl_nhwc : dnnl_ndhwc);
 }
 
-static dnnl_status_t describe_weights(dnnl_memory_desc_t *d, const mx_conv *conv, mx_dtype dtype, bool in_any_form) {
+static dnnl_status_t describe_weights(mx_dnnl_plan *plan, const mx_conv *conv) {
+    const dnnl_data_type_t type = mx_dnnl_type(conv->dtype);
     const int64_t filters = conv->out_channels / conv->groups, width = conv->in_channels / conv->groups;
     const int64_t filter_size = width * mx_conv_taps(conv);
     dnnl_dims_t dims = {conv->groups, filters, width};
@@ -31,9 +32,10 @@ static dnnl_status_t describe_weights(dnnl_memory_desc_t *d, const mx_conv *conv
         strides[at] = step;
         step *= dims[at];
     }
-    const dnnl_data_type_t type = mx_dnnl_type(dtype);
-    return in_any_form ? mx_dnnl_describe_tagged(d, rank - skipped, dims + skipped, type, dnnl_format_tag_any)
-                       : mx_dnnl_describe_strided(d, rank - skipped, dims + skipped, type, strides + skipped);
+    MX_DNNL_TRY(
+        mx_dnnl_describe_strided(&plan->given[MX_DNNL_W], rank - skipped, dims + skipped, type, strides + skipped));
+    MX_DNNL_TRY(mx_dnnl_describe_tagged(&plan->any_w, rank - skipped, dims + skipped, type, dnnl_format_tag_any));
+    return mx_dnnl_describe_tagged(&plan->given[MX_DNNL_BIAS], 1, (dnnl_dims_t){conv->out_channels}, type, dnnl_x);
 }
 
 typedef struct window {
@@ -51,11 +53,10 @@ static window window_of(const mx_conv *conv) {
 }
 
 /* A gradient is planned beside the `forward` pass. */
-static dnnl_status_t plan_pass(mx_dnnl_plan *plan, const mx_conv *conv, mx_dnnl_view w,
-                               const_dnnl_primitive_desc_t forward, dnnl_engine_t engine,
-                               const_dnnl_primitive_attr_t attr) {
+static dnnl_status_t plan_pass(mx_dnnl_plan *plan, const mx_conv *conv, const_dnnl_primitive_desc_t forward,
+                               dnnl_engine_t engine, const_dnnl_primitive_attr_t attr) {
     const mx_dnnl_view x = MX_DNNL_VIEW(plan->given[MX_DNNL_X]), y = MX_DNNL_VIEW(plan->given[MX_DNNL_Y]);
-    const mx_dnnl_view bias = MX_DNNL_VIEW(plan->given[MX_DNNL_BIAS]);
+    const mx_dnnl_view w = MX_DNNL_VIEW(plan->any_w), bias = MX_DNNL_VIEW(plan->given[MX_DNNL_BIAS]);
     const dnnl_alg_kind_t direct = dnnl_convolution_direct;
     const window v = window_of(conv);
     dnnl_primitive_desc_t *made = &plan->primitive;
@@ -82,30 +83,16 @@ static dnnl_status_t plan_pass(mx_dnnl_plan *plan, const mx_conv *conv, mx_dnnl_
 #endif
 }
 
-/* A gradient of the weights is made in float32, and narrowed as it is reordered. Left to narrow it, the AMX kernel of
- * version 2.6 gives wrong values for some numbers of channels, such as 38. */
-static dnnl_status_t plan_own_weights(mx_dnnl_plan *plan, const mx_conv *conv, const_dnnl_primitive_desc_t forward,
-                                      dnnl_engine_t engine, const_dnnl_primitive_attr_t attr) {
-    dnnl_memory_desc_t w;
-    MX_DNNL_TRY(
-        describe_weights(&w, conv, forward && conv->pass == MX_CONV_WEIGHT_GRAD ? MX_FLOAT32 : conv->dtype, true));
-    const dnnl_status_t status = plan_pass(plan, conv, MX_DNNL_VIEW(w), forward, engine, attr);
-    mx_dnnl_forget(w);
-    return status;
-}
-
 static dnnl_status_t plan_conv(mx_dnnl_plan *plan, const void *key, dnnl_engine_t engine, dnnl_primitive_attr_t attr) {
     const mx_conv *conv = key;
     MX_DNNL_TRY(describe_image(&plan->given[MX_DNNL_X], conv, false));
     MX_DNNL_TRY(describe_image(&plan->given[MX_DNNL_Y], conv, true));
-    MX_DNNL_TRY(describe_weights(&plan->given[MX_DNNL_W], conv, conv->dtype, false));
-    MX_DNNL_TRY(mx_dnnl_describe_tagged(&plan->given[MX_DNNL_BIAS], 1, (dnnl_dims_t){conv->out_channels},
-                                        mx_dnnl_type(conv->dtype), dnnl_x));
-    MX_DNNL_TRY(plan_own_weights(plan, conv, NULL, engine, attr));
+    MX_DNNL_TRY(describe_weights(plan, conv));
+    MX_DNNL_TRY(plan_pass(plan, conv, NULL, engine, attr));
     if (conv->pass == MX_CONV_FORWARD) return dnnl_success;
     dnnl_primitive_desc_t forward = plan->primitive;
     plan->primitive = NULL;
-    const dnnl_status_t status = plan_own_weights(plan, conv, forward, engine, attr);
+    const dnnl_status_t status = plan_pass(plan, conv, forward, engine, attr);
     dnnl_primitive_desc_destroy(forward);
     return status;
 }

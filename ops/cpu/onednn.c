@@ -82,6 +82,7 @@ static void clear(entry *e) {
     dnnl_primitive_destroy(e->reorder);
     dnnl_primitive_desc_destroy(e->plan.primitive);
     for (int i = 0; i < MX_DNNL_OPERANDS; i++) mx_dnnl_forget(e->plan.given[i]);
+    mx_dnnl_forget(e->plan.any_w);
     memset(e, 0, sizeof *e);
 }
 

@@ -38,7 +38,7 @@ typedef enum mx_dnnl_operand { MX_DNNL_X, MX_DNNL_W, MX_DNNL_Y, MX_DNNL_BIAS, MX
 /* What a planner fills in. The cache destroys it, also after a failure. If the primitive wants w in another form than
  * the given one, it is reordered in the workspace. */
 typedef struct mx_dnnl_plan {
-    dnnl_memory_desc_t given[MX_DNNL_OPERANDS];
+    dnnl_memory_desc_t given[MX_DNNL_OPERANDS], any_w;
     dnnl_primitive_desc_t primitive;
 } mx_dnnl_plan;
 
