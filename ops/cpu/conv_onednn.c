@@ -3,6 +3,7 @@
 
 #ifdef MX_HAVE_ONEDNN
 
+#include "ops/cpu/libraries.h"
 #include "ops/cpu/onednn.h"
 
 enum { KEY_BYTES = offsetof(mx_conv, x) };
@@ -119,9 +120,15 @@ static bool is_ordinary(const mx_conv *conv) {
     return mx_dnnl_can_address((double)mx_max(mx_max(x, y), mx_conv_weight_size(conv)));
 }
 
+/* Version 2.6 gets some such weight gradients wrong with AMX. */
+static bool is_unreliable(const mx_conv *conv) {
+    if (DNNL_VERSION_MAJOR >= 3 || conv->dtype != MX_BFLOAT16 || conv->pass != MX_CONV_WEIGHT_GRAD) return false;
+    return (first_axis(conv) == 0 || MX_CONV_PRODUCT(conv, dilate) > 1) && mx_bfloat16_in_use() == MX_BFLOAT16_AMX;
+}
+
 static bool onednn_suits(const mx_conv *conv) {
     const mx_dnnl_work work = work_of(conv);
-    return conv->dtype != MX_FLOAT64 && is_ordinary(conv) && mx_dnnl_takes(&work);
+    return conv->dtype != MX_FLOAT64 && is_ordinary(conv) && !is_unreliable(conv) && mx_dnnl_takes(&work);
 }
 
 static size_t onednn_workspace(const mx_conv *conv) {
