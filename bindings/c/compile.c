@@ -64,6 +64,16 @@ static int l_trace_argument(lua_State *L) {
     return 1;
 }
 
+/* trace_has_reached(array): whether a traced backward has given it a gradient. */
+static int l_trace_has_reached(lua_State *L) {
+    const mx_trace *trace = check_tracing(L);
+    const mx_history *variable = mxlua_check_operand(L, 1, "compile")->history;
+    size_t i = 0;
+    while (i < trace->num_reached && trace->reached[i] != variable) i++;
+    lua_pushboolean(L, i < trace->num_reached);
+    return 1;
+}
+
 /* signature(array): text that is equal for arrays that one plan can serve; and the request that a stand-in for it
  * would be marked with, or nil if it is not on the tape. */
 static int l_signature(lua_State *L) {
@@ -179,9 +189,16 @@ static int l_traced_symbol(lua_State *L) {
 
 void mxlua_open_compile(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"new_trace", l_new_trace}, {"is_tracing", l_is_tracing},           {"trace_argument", l_trace_argument},
-        {"signature", l_signature}, {"plan_is_current", l_plan_is_current}, {"free_plan", free_plan},
-        {"place_of", l_place_of},   {"traced_symbol", l_traced_symbol},     {NULL, NULL},
+        {"new_trace", l_new_trace},
+        {"is_tracing", l_is_tracing},
+        {"trace_argument", l_trace_argument},
+        {"signature", l_signature},
+        {"plan_is_current", l_plan_is_current},
+        {"free_plan", free_plan},
+        {"place_of", l_place_of},
+        {"traced_symbol", l_traced_symbol},
+        {"trace_has_reached", l_trace_has_reached},
+        {NULL, NULL},
     };
     static const luaL_Reg holding[] = {
         {"under", l_under}, {"make_plan", l_make_plan}, {"run_plan", l_run_plan}, {NULL, NULL}};

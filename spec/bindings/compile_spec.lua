@@ -144,6 +144,7 @@ describe("mx.compile", function()
 
   it("suggests the pass that was meant", function()
     assert.fails_with(function() mx.compile(print, { passes = { FusePointwize = false } }) end, "FusePointwise")
+    assert.fails_with(function() mx.compile(print, { passes = { FusePointwise = 0 } }) end, "expected true or false")
   end)
 end)
 

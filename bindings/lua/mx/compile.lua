@@ -1,4 +1,5 @@
 -- Behind mx.compile and hybridize: traces a function once for each kind of call, and replays the plan.
+local Guards = require "mx.compile.guards"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local is_callable = require("mx.arguments").callable.accepts
@@ -10,10 +11,9 @@ local tree = require "mx.compile.tree"
 ---@field passes? table<string, boolean>|boolean Optimising passes to switch off by name, or `false` for all.
 ---@field max_plans? integer How many plans to keep; the one unused for longest goes first. 16 by default.
 
----@class mx.compile.Entry
+---@class mx.compile.Entry: mx.trace.Notes
 ---@field plan userdata
 ---@field results table The traced results, with a slot for each array.
----@field hooks function[] The host's work before each run.
 ---@field anchors any[] Objects that the key names by address.
 ---@field epoch integer
 ---@field used_at integer
@@ -62,7 +62,8 @@ end
 ---@return mx.compile.Entry
 function Cache:trace(arguments, reqs)
   local recording = core.swap_mode()
-  local entry, stand_ins, traced, arrays = { anchors = {} }, {}, {}, {}
+  local entry = { anchors = {}, hooks = {}, guards = Guards(), skipped_passes = self.skipped_passes }
+  local stand_ins, traced, arrays = {}, {}, {}
   local function stand_in_for(value)
     if not is_input(self, value, recording) then
       entry.anchors[#entry.anchors + 1] = value
@@ -75,7 +76,8 @@ function Cache:trace(arguments, reqs)
   end
   for i = 1, arguments.n do traced[i] = tree.map(arguments[i], stand_in_for) end
 
-  entry.hooks, entry.results = trace.collect_hooks(self.skipped_passes, self.fn, table.unpack(traced, 1, arguments.n))
+  entry.results = trace.with_notes(entry, self.fn, table.unpack(traced, 1, arguments.n))
+  entry.guards:settle()
   entry.results = tree.map(entry.results, function(value)
     if not core.is_array(value) then return value end
     arrays[#arrays + 1] = value
@@ -88,6 +90,12 @@ function Cache:trace(arguments, reqs)
   return entry
 end
 
+---@param entry mx.compile.Entry
+---@return boolean
+local function is_current(entry)
+  return entry.epoch == trace.epoch() and core.plan_is_current(entry.plan) and entry.guards:hold()
+end
+
 ---Frees the plans that are out of date, and one more if there is no room for another.
 function Cache:evict()
   local count, oldest = 0, nil
@@ -96,7 +104,7 @@ function Cache:evict()
     self.entries[key] = nil
   end
   for key, entry in pairs(self.entries) do
-    if entry.epoch ~= trace.epoch() or not core.plan_is_current(entry.plan) then
+    if not is_current(entry) then
       drop(key)
     else
       count = count + 1
@@ -123,7 +131,7 @@ function Cache:call(...)
   local arguments = table.pack(...)
   local key, inputs = self:describe(arguments)
   local entry = self.entries[key]
-  if entry and entry.epoch == trace.epoch() and core.plan_is_current(entry.plan) then
+  if entry and is_current(entry) then
     for _, hook in ipairs(entry.hooks) do hook() end
   else
     entry = self:compile(arguments, inputs) -- Tracing has run the hooks.
@@ -147,6 +155,9 @@ function compile.skipped_passes(who, passes)
   local chosen = type(passes) ~= "boolean" and options.check(who .. ": passes", passes, core.optimizing_passes) or {}
   local mask = 0
   for position, name in ipairs(core.optimizing_passes) do
+    if type(chosen[name] or false) ~= "boolean" then
+      errors.raise("%s: expected true or false for the pass %s, got %s", who, name, errors.show(chosen[name]))
+    end
     if passes == false or chosen[name] == false then mask = mask | 1 << position - 1 end
   end
   return mask

@@ -4,8 +4,13 @@ local defer = require "mx.defer"
 
 local trace = {}
 
-local hooks ---@type function[]? Of the function that is being traced.
-local skipped_passes = 0 -- Likewise.
+---What is gathered about a function while it is traced.
+---@class mx.trace.Notes
+---@field hooks function[] What it passed to `on_every_call`.
+---@field guards mx.compile.Guards
+---@field skipped_passes integer The mask of those that are switched off.
+
+local notes ---@type mx.trace.Notes?
 local epoch, variant, is_exporting = 0, "", false
 
 ---Runs `fn` now, untraced, and never again: for making parameters and optimizer states on first use.
@@ -17,30 +22,32 @@ end
 ---Runs `fn` now, untraced. A compiled function that was tracing calls it again before each replay.
 ---@param fn fun()
 function trace.on_every_call(fn)
-  if hooks and core.is_tracing() then hooks[#hooks + 1] = fn end
+  if notes and core.is_tracing() then table.insert(notes.hooks, fn) end
   trace.once(fn)
 end
 
 ---Calls `fn` under the current trace.
----@param skipped integer The mask of the passes that are switched off.
+---@param own mx.trace.Notes
 ---@param fn function
 ---@param ... any
----@return function[] hooks What it passed to `on_every_call`.
 ---@return table results Packed.
-function trace.collect_hooks(skipped, fn, ...)
-  local outer, outer_skipped, collected = hooks, skipped_passes, {}
-  local _ <close> = defer(function() hooks, skipped_passes = outer, outer_skipped end)
-  hooks, skipped_passes = collected, skipped
-  return collected, table.pack(fn(...))
+function trace.with_notes(own, fn, ...)
+  local outer = notes
+  local _ <close> = defer(function() notes = outer end)
+  notes = own
+  return table.pack(fn(...))
 end
+
+---@return mx.compile.Guards? guards Of the function that is being compiled, if any.
+function trace.guards() return notes and core.is_tracing() and notes.guards or nil end
 
 ---Whether a function is being traced with this pass switched off.
 ---@param pass string
 ---@return boolean
 function trace.skips(pass)
-  if skipped_passes == 0 then return false end
+  if not notes then return false end
   for position, name in ipairs(core.optimizing_passes) do
-    if name == pass then return skipped_passes >> position - 1 & 1 == 1 end
+    if name == pass then return notes.skipped_passes >> position - 1 & 1 == 1 end
   end
   return false
 end

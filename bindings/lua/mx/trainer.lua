@@ -9,6 +9,7 @@ local nd = require "mx.nd"
 local optimizers = require "mx.optimizer"
 local replicas = require "mx.nn.replicas"
 local states = require "mx.optimizer.states"
+local trace = require "mx.trace"
 
 local is_fresh, set_fresh = core.grad_is_fresh, core.set_grad_fresh
 
@@ -104,11 +105,17 @@ local function ignores_stale(who, batch_size, options)
   return not is_usual and arguments.read(who, STEP, batch_size, options).ignore_stale_grad
 end
 
+-- Whether the trace that is under way leaves a parameter's backward pass to its caller.
+local function comes_from_outside(parameter)
+  return parameter._grad and not parameter._copies and not core.trace_has_reached(parameter._data)
+end
+
 ---@return nn.Parameter[] due Those with fresh gradients, into which those of other contexts have been added.
 local function find_due(self, may_be_stale)
-  local due, parameters = {}, self._parameters
+  local due, parameters, guards = {}, self._parameters, trace.guards()
   for i = 1, #parameters do
     local parameter = parameters[i]
+    if guards and comes_from_outside(parameter) then guards:assume(function() return is_fresh(parameter._data) end) end
     if parameter._copies and parameter._grad then autograd.pause(function() replicas.gather(parameter) end) end
     if parameter._grad and is_fresh(parameter._data) then
       due[#due + 1] = parameter
@@ -121,8 +128,11 @@ end
 
 local function update(self, due, batch_size)
   if #due > 0 then self.optimizer:_update(due, batch_size) end
+  local is_compiling = trace.guards() ~= nil
   for i = 1, #due do
-    set_fresh(due[i]._data, false)
+    local data = due[i]._data
+    if is_compiling and comes_from_outside(due[i]) then trace.on_every_call(function() set_fresh(data, false) end) end
+    set_fresh(data, false)
     if due[i]._copies then autograd.pause(function() replicas.spread(due[i]) end) end
   end
 end

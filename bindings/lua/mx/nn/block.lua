@@ -21,7 +21,6 @@ local Block = Object:extend "Block"
 
 function Block:__newindex(key, value)
   rawset(self, key, value)
-  if rawget(self, "_last_inputs") and Block:has_instance(value) then trace.invalidate() end -- Plans lack the new child.
   if not rawget(self, "_fields") then rawset(self, "_fields", {}) end
   if type(key) == "string" then
     for _, known in ipairs(self._fields) do
@@ -59,6 +58,27 @@ end
 
 local function each_member(block, visit) walk(block, visit, "", 1, {}) end
 
+local BOOKKEEPING = tables.set "_compiled _fields _hooks _last_inputs"
+
+---Guards the fields of a block and of those under it, and of their plain tables that hold members or nothing yet.
+---@return boolean has_members
+local function watch(holder, guards, seen)
+  if seen[holder] or guards:is_watching(holder) then return guards:is_watching(holder) end
+  seen[holder] = true
+  local has_members = not is_plain(holder)
+  for key, value in next, holder do
+    local is_holder = not BOOKKEEPING[key] and (is_plain(value) or Block:has_instance(value))
+    has_members = is_holder and watch(value, guards, seen) or has_members or Parameter:has_instance(value)
+  end
+  if has_members or next(holder) == nil then guards:watch(holder, BOOKKEEPING) end
+  return has_members
+end
+
+local function guard(block)
+  local guards = trace.guards()
+  if guards then watch(block, guards, {}) end
+end
+
 local is_symbol = core.symbols.is_symbol
 local note_inputs, note_failure, finish = call.note_inputs, call.note_failure, call.finish
 
@@ -71,6 +91,7 @@ local function run(self, ...)
     return finish(self, xpcall(self.forward, note_failure, self, ...))
   end
   note_inputs(self, ...)
+  guard(self)
   local _ <close> = replicas.are_in_use and replicas.follow((...))
   local compiled = rawget(self, "_compiled")
   if compiled then return finish(self, xpcall(compiled, note_failure, ...)) end
@@ -101,15 +122,18 @@ local HYBRIDIZE = {
   { "max_plans", arguments.any, false },
 }
 
----Runs the block as a compiled plan from now on, with the same results; or with `false`, eagerly again. Call it anew
----after changing a field that `forward` reads. Plans are always static, so Gluon's two flags for that have no effect.
+---Runs the block as a compiled plan from now on, with the same results; or with `false`, eagerly again. It is traced
+---anew when a field of it, or of a block under it, changes. Plans are always static, so Gluon's two flags do nothing.
 ---@param ... any active, static_alloc, static_shape, and mx.compile's passes and max_plans
 ---@return nn.Block self
 function Block:hybridize(...)
   Block:_expect_self(self, "hybridize")
   local o = arguments.read("hybridize", HYBRIDIZE, ...)
   local settings = { passes = o.passes, max_plans = o.max_plans or nil }
-  local function forward(...) return self:forward(...) end
+  local function forward(...)
+    guard(self)
+    return self:forward(...)
+  end
   self:apply(function(block) rawset(block, "_compiled", nil) end)
   rawset(self, "_compiled", o.active and require("mx.compile").cached("hybridize", forward, settings, false) or nil)
   return self

@@ -51,8 +51,8 @@ local function signature_of(defaults)
 end
 
 function Optimizer:init(...)
-  local own = self._signature or signature_of(self.defaults or {})
-  local given = arguments.assign(self, tables.join(own, COMMON), ...)
+  self._options = self._signature or signature_of(self.defaults or {})
+  local given = arguments.assign(self, tables.join(self._options, COMMON), ...)
   if given.learning_rate and LRScheduler:has_instance(self.lr_scheduler) then
     self.lr_scheduler.base_lr = given.learning_rate
   end
@@ -71,7 +71,8 @@ end
 ---@param rate number
 function Optimizer:set_learning_rate(rate)
   if self.lr_scheduler then errors.raise("set_learning_rate: the optimizer's lr_scheduler decides the rate") end
-  self.learning_rate = arguments.read("set_learning_rate", { { "rate", arguments.amount } }, rate).rate
+  rate = arguments.read("set_learning_rate", { { "rate", arguments.amount } }, rate).rate
+  trace.on_every_call(function() self.learning_rate = rate end)
 end
 
 ---What `update` needs to remember of a weight. A subclass overrides it.
@@ -128,6 +129,14 @@ function Optimizer:_has_outgrown(_) return false end -- luacheck: no self
 -- The settings that only fused formulas read: decay1, decay2, epsilon and clip_weights.
 function Optimizer:_coefficients() return 0, 0, 0, -1 end -- luacheck: no self
 
+---The options that reach the formula as Lua values and not in the settings, so that a trace takes them as constants.
+---@return any ...
+function Optimizer:_constants()
+  local values = {}
+  for i, option in ipairs(self._options) do values[i] = option[1] ~= "learning_rate" and self[option[1]] end
+  return not self.clip_gradient, table.unpack(values, 1, #self._options)
+end
+
 local function is_narrow(weight) return weight.dtype == "float16" or weight.dtype == "bfloat16" end
 
 -- States follow their weight when it is cast or moved, and take over the values of those that were loaded.
@@ -135,6 +144,7 @@ local function prepare_state(self, parameter)
   local weight = parameter._data
   local state = self._states[parameter] or { count = self.begin_num_update } ---@type mx.OptimizerState
   if not state.index then state.index, self._num_states = self._num_states + 1, self._num_states + 1 end
+  if state.weight then trace.invalidate() end
   trace.once(function()
     local master = is_narrow(weight) and self:_wants_master() and weight:astype "float32" or nil
     local made = self:create_state(state.index, master or weight)
@@ -217,7 +227,8 @@ end
 ---@param batch_size number
 function Optimizer:_update(parameters, batch_size)
   local _ <close> = autograd.is_recording() and autograd.pause()
-  local weights, grads, states = {}, {}, {}
+  local weights, grads, states, guards = {}, {}, {}, trace.guards()
+  if guards then guards:assume(function() return self.clip_global_norm, self:_constants() end) end
   for i = 1, #parameters do
     local parameter = parameters[i]
     local state, weight, grad = self._states[parameter], assert(parameter._data), assert(parameter._grad)
