@@ -129,16 +129,15 @@ static void run_on_arrays(lua_State *L, const mxlua_op_call *call) {
 
 static const char input_filter; /* The registry key of mixed precision's hook. */
 
-/* An `out` has its dtype already, so such a call is left alone. */
 static void filter_inputs(lua_State *L, const mxlua_op_call *call) {
     const int top = lua_gettop(L);
-    const bool is_set = lua_rawgetp(L, LUA_REGISTRYINDEX, &input_filter) != LUA_TNIL;
-    if (is_set && !(call->options && push_option(L, call, "out") != LUA_TNIL)) {
-        lua_settop(L, top + 1);
-        luaL_checkstack(L, call->num_inputs + 1, "too many inputs");
+    if (lua_rawgetp(L, LUA_REGISTRYINDEX, &input_filter) != LUA_TNIL) {
+        luaL_checkstack(L, call->num_inputs + 2, "too many inputs");
         lua_pushstring(L, call->op->name);
+        if (call->options) (void)push_option(L, call, "out");
+        lua_settop(L, top + 3);
         for (int i = 0; i < call->num_inputs; i++) lua_pushvalue(L, call->first_input + i);
-        lua_call(L, call->num_inputs + 1, call->num_inputs);
+        lua_call(L, call->num_inputs + 2, call->num_inputs);
         for (int i = call->num_inputs - 1; i >= 0; i--) lua_replace(L, call->first_input + i);
     }
     lua_settop(L, top);
@@ -156,7 +155,7 @@ void mxlua_dispatch(lua_State *L, const mxlua_op_call *call) {
     run_on_arrays(L, call);
 }
 
-/* set_input_filter(fn or nil): fn(operator, inputs...) returns the inputs to use instead. */
+/* set_input_filter(fn or nil): fn(operator, out, inputs...) returns the inputs to use instead. */
 static int l_set_input_filter(lua_State *L) {
     lua_settop(L, 1);
     lua_rawsetp(L, LUA_REGISTRYINDEX, &input_filter);

@@ -1,5 +1,6 @@
 require "spec.support.assertions"
 local mx = require "mx"
+local shell = require "spec.support.shell"
 local amp, autograd, nd, nn = mx.amp, mx.autograd, mx.nd, mx.nn
 
 describe("mx.amp", function()
@@ -14,6 +15,69 @@ describe("mx.amp", function()
     assert.same({ "bfloat16", "bfloat16" }, { product.dtype, product:relu().dtype })
     assert.same({ "float32", "float32" }, { product:sum().dtype, nd.concat(product, a).dtype })
     assert.equal("float32", nd.linalg.trsm(a, product).dtype)
+  end)
+
+  it("widens what meets float32 in any operator, and what holds indices", function()
+    amp.init "bfloat16"
+    local scores = nd.dot(nd.one_hot(nd.array { 301 }, 400), nd.eye(400))
+    assert.same({ 301, 301 }, { scores:argmax(1):item(), nd.contrib.arange_like(scores, { axis = 1 }):item(302) })
+    local image = nd.ones({ 1, 1, 2, 2 }, { dtype = "bfloat16" })
+    assert.equal(1, nd.BilinearSampler(image, nd.zeros { 1, 2, 1, 1 }):item())
+    local cache = nd.zeros { 1, 2, 2 }
+    nd.contrib.cache_append(image[1], nd.zeros(1), cache)
+    assert.equal(4, cache:sum():item())
+  end)
+
+  it("leaves attention's lengths and sparse products exact", function()
+    amp.init "bfloat16"
+    local values = nd.one_hot(nd.array { 256 }, 300):reshape { 1, 300, 1 } * 257 -- bfloat16 rounds 257 to 256.
+    local how = { heads = 1, masking = "length" }
+    local mean = nd.contrib.attention(nd.ones { 1, 1, 1 }, nd.ones { 1, 300, 1 }, values, nd.array { 257 }, how)
+    assert.near(1, mean:item(), 0.01)
+    assert.equal(257, nd.dot(nd.eye(1):tostype "csr", nd.full({ 1, 1 }, 257)):item())
+  end)
+
+  it("gives inputs the dtype of `out`", function()
+    amp.init "bfloat16"
+    local one, total = nd.ones { 1, 1 }, nd.zeros { 1, 1 }
+    local product = nd.dot(one, one)
+    nd.elemwise_add(product, one, { out = product })
+    nd.dot(product, one, { out = total, req = "add" })
+    nd.elemwise_add(total, product, { out = total })
+    assert.equal(4, total:item())
+  end)
+
+  it("keeps losses and their labels in float32", function()
+    amp.init "float16"
+    local pred = nd.dot(nd.eye(1), nd.eye(1))
+    assert.equal(99999, mx.loss.L1Loss()(pred, nd.array { 1e5 }):item())
+    assert.equal(0, mx.loss.KLDivLoss()(pred, nd.array { 0 }):item())
+  end)
+
+  it("takes a product as a Function's gradient", function()
+    amp.init "bfloat16"
+    local Triple, x = autograd.Function:extend "Triple", nd.ones { 1, 1 }
+    function Triple.forward(_, input) return input * 3 end
+
+    function Triple.backward(_, grad) return nd.dot(grad, nd.full({ 1, 1 }, 3)) end
+
+    x:attach_grad()
+    autograd.record(function() return Triple()(x) end):backward()
+    assert.equal(3, x.grad:item())
+  end)
+
+  it("stays out of an exported graph", function()
+    amp.init "bfloat16"
+    local net, scratch <close> = nn.Dense(2):initialize(), shell.scratch()
+    net(nd.ones { 1, 3 })
+    net:export(scratch "net")
+    assert.is_nil(shell.read(scratch "net-symbol.json"):find "bfloat16")
+  end)
+
+  it("refuses a bad trainer or scale", function()
+    local trainer = mx.Trainer(nn.Dense(1):collect_params(), "sgd")
+    assert.fails_with(function() amp.init_trainer(trainer, { init_scale = 0 }) end, "'init_scale' expects a number")
+    assert.fails_with(function() amp.scale_loss(nd.ones(1)) end, "'trainer' (a trainer) is required")
   end)
 
   it("gives float32 parameters gradients near the float32 ones", function()

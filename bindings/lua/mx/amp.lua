@@ -1,52 +1,15 @@
 -- mx.amp: mixed precision. Parameters stay float32; products and convolutions get 16-bit copies of their inputs.
-local core = require "mx.core"
+local Trainer = require "mx.trainer"
+local arguments = require "mx.arguments"
+local casts = require "mx.amp.casts"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local options = require "mx.options"
-local tables = require "mx.tables"
 local trace = require "mx.trace"
 
 local amp = {}
 
-local NARROW = tables.set [[
-  Convolution Convolution_v1 Deconvolution FullyConnected dot batch_dot _linalg_gemm2 _contrib_attention
-  _contrib_self_attention
-]]
-
--- Their range or their sums need float32.
-local WIDE = tables.set [[
-  exp expm1 log log2 log10 log1p square reciprocal rsqrt _power broadcast_power _power_scalar _rpower_scalar
-  sum mean prod nansum nanprod norm moments cumsum softmax softmin log_softmax SoftmaxActivation
-  LayerNorm InstanceNorm GroupNorm L2Normalization RNN erfinv gamma gammaln
-]]
-
--- They take one dtype, so a mixture is widened.
-local JOINS = tables.set "Concat stack add_n where LeakyReLU _slice_assign"
-
-local FAMILY_RULES = { loss = "wide", linalg = "wide", elementwise = "joins", broadcast = "joins" }
-
-local rules = setmetatable({}, {
-  __index = function(self, name)
-    self[name] = NARROW[name] and "narrow" or WIDE[name] and "wide" or JOINS[name] and "joins"
-        or FAMILY_RULES[core.op_info(name).family] or "none"
-    return self[name]
-  end,
-})
-
-local function convert(inputs, from, to)
-  for i = 1, inputs.n do
-    if core.is_array(inputs[i]) and inputs[i].dtype == from then inputs[i] = core.operators.Cast(inputs[i], to) end
-  end
-end
-
-local function holds_float32(inputs)
-  for i = 1, inputs.n do
-    if core.is_array(inputs[i]) and inputs[i].dtype == "float32" then return true end
-  end
-  return false
-end
-
----Switches mixed precision on for every later operator call that has no `out`, or with "float32" off again.
+---Switches mixed precision on for every later operator call on arrays, or with "float32" off again.
 ---@param target_dtype? "bfloat16"|"float16"|"float32"|{ target_dtype: string } By default bfloat16.
 function amp.init(target_dtype)
   if type(target_dtype) == "table" then
@@ -56,16 +19,7 @@ function amp.init(target_dtype)
   if narrow ~= "bfloat16" and narrow ~= "float16" and narrow ~= "float32" then
     errors.raise("amp.init: expected bfloat16, float16 or float32, got %s", tostring(narrow))
   end
-  trace.variant(narrow)
-  core.set_input_filter(narrow ~= "float32" and function(name, ...)
-    local rule, inputs = rules[name], table.pack(...)
-    if rule == "narrow" then
-      convert(inputs, "float32", narrow)
-    elseif rule == "wide" or rule == "joins" and holds_float32(inputs) then
-      convert(inputs, narrow, "float32")
-    end
-    return table.unpack(inputs, 1, inputs.n)
-  end or nil)
+  casts.choose(narrow)
 end
 
 ---Dynamic loss scaling, wholly in arrays, so that a compiled step keeps adapting.
@@ -105,13 +59,16 @@ function Scaler:adjust(settings, parameters)
   return adjusted
 end
 
+local TRAINER = { "trainer", arguments.kind("a trainer", function(x) return Trainer:has_instance(x) end) }
+local SCALING = { TRAINER, { "init_scale", arguments.positive, 65536 }, { "scale_window", arguments.count, 2000 } }
+
 ---Has a trainer expect losses from `scale_loss`, as float16's narrow range needs. A step whose gradients overflow is
 ---skipped and halves the scale; `scale_window` clean steps in a row double it.
 ---@param trainer mx.Trainer
 ---@param settings? { init_scale: number?, scale_window: integer? } 65536 and 2000 by default.
 function amp.init_trainer(trainer, settings)
-  settings = options.check("init_trainer", settings, { "init_scale", "scale_window" })
-  local scaler = { initial = settings.init_scale or 65536, window = settings.scale_window or 2000 }
+  local o = arguments.read("init_trainer", SCALING, trainer, settings)
+  local scaler = { initial = o.init_scale, window = o.scale_window }
   rawset(trainer.optimizer, "_scaler", setmetatable(scaler, Scaler))
   trace.invalidate()
 end
@@ -121,6 +78,7 @@ end
 ---@param trainer mx.Trainer
 ---@return mx.NDArray
 function amp.scale_loss(loss, trainer)
+  arguments.read("scale_loss", { TRAINER }, trainer)
   local scaler = rawget(trainer.optimizer, "_scaler") or errors.raise "scale_loss: call amp.init_trainer(trainer) first"
   return loss * scaler:state_on(loss.ctx).scale:astype "float32"
 end

@@ -2,6 +2,7 @@
 -- `loss(pred, label, sample_weight?)`. The option `weight` scales them all.
 local Block = require "mx.nn.block"
 local arguments = require "mx.arguments"
+local casts = require "mx.amp.casts"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 
@@ -62,7 +63,8 @@ end
 ---@param forward fun(self: mx.Loss, ...: mx.NDArray): mx.NDArray
 ---@return fun(...): mx.Loss
 local function define(name, signature, forward)
-  return Loss:extend(name, { _signature = signature, forward = forward })
+  local function in_float32(self, ...) return forward(self, casts.widen(...)) end
+  return Loss:extend(name, { _signature = signature, forward = in_float32 })
 end
 
 ---A loss that is the mean of a formula of each prediction and its label.

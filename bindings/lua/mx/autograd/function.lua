@@ -1,5 +1,6 @@
 -- autograd.Function: a step of the tape with a gradient of the user's own.
 local Object = require "mx.class"
+local casts = require "mx.amp.casts"
 local core = require "mx.core"
 local errors = require "mx.errors"
 
@@ -61,10 +62,11 @@ end
 ---@param self mx.autograd.Function
 ---@param arguments table? Packed, if the function is of a higher order.
 ---@param positions integer[] Of the arrays among the arguments.
+---@param dtypes string[] Of those arrays.
 ---@param count integer Of the arguments.
 ---@param training boolean
 ---@return fun(dy: mx.NDArray[], creates_graph: boolean): table, boolean
-local function way_back(self, arguments, positions, count, training)
+local function way_back(self, arguments, positions, dtypes, count, training)
   return function(dy, creates_graph)
     local records, instance = creates_graph and arguments ~= nil, self
     core.swap_mode(records, training) -- This coroutine ends with the call.
@@ -74,12 +76,11 @@ local function way_back(self, arguments, positions, count, training)
       instance:forward(table.unpack(arguments, 1, count))
     end
     local dx = gather(instance:backward(table.unpack(dy)))
-    if dx.n == #positions then return dx, records end
-    if dx.n ~= count then
+    if dx.n ~= #positions and dx.n ~= count then
       errors.raise("%s: expected backward to give a gradient for each of %d inputs, got %d", self.__name,
         #positions, dx.n)
     end
-    for i, position in ipairs(positions) do dx[i] = dx[position] end
+    for i, position in ipairs(positions) do dx[i] = casts.to(dx[dx.n == count and position or i], dtypes[i]) end
     return dx, records
   end
 end
@@ -88,10 +89,10 @@ end
 ---@return any ... What forward returns.
 function Function:__call(...)
   local recording, training = core.swap_mode()
-  local arguments, inputs, positions, is_on_tape = table.pack(...), {}, {}, false
+  local arguments, inputs, positions, dtypes, is_on_tape = table.pack(...), {}, {}, {}, false
   for i = 1, arguments.n do
     if core.is_array(arguments[i]) then
-      inputs[#inputs + 1], positions[#positions + 1] = arguments[i], i
+      inputs[#inputs + 1], positions[#positions + 1], dtypes[#dtypes + 1] = arguments[i], i, arguments[i].dtype
       is_on_tape = is_on_tape or core.is_on_tape(arguments[i])
     end
   end
@@ -105,7 +106,7 @@ function Function:__call(...)
       errors.raise("%s: expected forward to return arrays, got %s", self.__name, errors.show(outputs[i]))
     end
   end
-  local backward = way_back(self, self.higher_order and arguments or nil, positions, arguments.n, training)
+  local backward = way_back(self, self.higher_order and arguments or nil, positions, dtypes, arguments.n, training)
   outputs = core.record_function(self.__name, backward, inputs, outputs)
   if is_list then return outputs end
   return table.unpack(outputs)
