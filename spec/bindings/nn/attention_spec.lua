@@ -30,6 +30,24 @@ end
 describe("nn.MultiHeadAttention", function()
   before_each(function() mx.random.seed(1) end)
 
+  it("hides the future from an exported bfloat16 graph, past the positions that bfloat16 counts", function()
+    local layer = nn.MultiHeadAttention(1, 1, { causal = true, use_bias = false }):initialize "ones"
+    local x = nd.zeros { 1, 258, 1 }
+    x[{ 1, 258 }] = 100
+    layer(x)
+    assert.equal(0, spelt_out(layer:cast "bfloat16", x:astype "bfloat16"):item(1, 257, 1))
+  end)
+
+  it("exports lengths as an input, and wants them in an array", function()
+    local layer, x = nn.MultiHeadAttention(2, 1):initialize(), normal(2, 3, 2)
+    layer(x, { valid_length = nd.array { 1, 2 } })
+    local scratch <close> = require("spec.support.shell").scratch()
+    layer:export(scratch "net")
+    local loaded = nn.SymbolBlock.imports(scratch "net-symbol.json", { "data0", "data1" }, scratch "net-0000.params")
+    assert.close(layer(x), loaded(x, nd.array { 3, 3 }))
+    assert.fails_with(function() layer(x, { valid_length = { 1, 2 } }) end, "expected an array as 'mask' or")
+  end)
+
   it("has two dense layers, the first with rows for queries, keys and then values", function()
     local layer, names = nn.MultiHeadAttention(1, 1, { use_bias = false }), {}
     for name in pairs(layer:collect_params()) do names[#names + 1] = name end

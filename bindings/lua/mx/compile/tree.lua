@@ -24,7 +24,7 @@ end
 
 ---@param branch table
 ---@return any[] keys The list part, and then the other keys, in an order that depends on nothing but the keys.
-local function ordered_keys(branch)
+function tree.ordered_keys(branch)
   local keys, others = {}, {}
   while branch[#keys + 1] ~= nil do keys[#keys + 1] = #keys + 1 end
   for key in next, branch do
@@ -46,7 +46,7 @@ function tree.map(value, leaf, mark, depth)
     errors.raise("compile: arguments and results may nest tables %d deep, and not in a cycle", MAX_DEPTH)
   end
   local copy = {}
-  for _, key in ipairs(ordered_keys(value)) do
+  for _, key in ipairs(tree.ordered_keys(value)) do
     if mark then mark(tree.identity(key) .. "=") end
     copy[key] = tree.map(value[key], leaf, mark, (depth or 0) + 1)
   end

@@ -54,18 +54,23 @@ function MultiHeadAttention:_project(x, part)
   return nd.FullyConnected(x, third(weight), attributes)
 end
 
+local function as(x, dtype) return x.dtype == dtype and x or nd.cast(x, dtype) end
+
 ---1 where a query sees a key, in a shape that broadcasts to (batch, heads, queries, keys); nil if all see all.
 local function visibility(q, k, attributes, mask)
-  local function positions(x, shape) return nd.reshape(nd._contrib_arange_like(x, { axis = 1 }), shape) end
-  local seen = mask and nd.cast(mask, q.dtype)
+  local function exact(x) return as(x, "float32") end -- Sixteen bits would round positions.
+  local function positions(x, shape) return nd.reshape(nd._contrib_arange_like(exact(x), { axis = 1 }), shape) end
+  local seen = mask and exact(mask)
   if attributes.masking == "length" then
     seen = nd.broadcast_lesser(positions(k, { 1, 1, 1, -1 }), nd.reshape(seen, { -1, 1, 1, 1 }))
   elseif attributes.masking == "mask" then
     seen = nd.expand_dims(nd._not_equal_scalar(#mask.shape == 2 and nd.expand_dims(seen, 0) or seen, 0), 1)
   end
-  if not attributes.causal then return seen end
-  local earlier = nd.broadcast_lesser_equal(positions(k, { 1, 1, 1, -1 }), positions(q, { 1, 1, -1, 1 }))
-  return seen and nd.broadcast_mul(seen, earlier) or earlier
+  if attributes.causal then
+    local earlier = nd.broadcast_lesser_equal(positions(k, { 1, 1, 1, -1 }), positions(q, { 1, 1, -1, 1 }))
+    seen = seen and nd.broadcast_mul(seen, earlier) or earlier
+  end
+  return seen and as(seen, q.dtype)
 end
 
 ---The fused operator in MXNet's own, for any batch size and length.
@@ -99,6 +104,9 @@ function MultiHeadAttention:forward(x, memory, masks)
   if memory then self:_check_input(memory) end
 
   local mask = masks.mask or masks.valid_length
+  if mask and not core.is_array(mask) then
+    errors.raise("expected an array as 'mask' or 'valid_length', got %s", errors.show(mask))
+  end
   local masking = masks.mask and "mask" or masks.valid_length and "length" or "none"
   local attributes = { heads = self.heads, causal = self.causal, masking = masking }
   local inputs = { memory and self:_project(x, 0) or self.qkv(x) }

@@ -7,21 +7,32 @@ local call = {}
 
 local function is_live(x) return is_array(x) and not is_freed(x) end
 
+local function holds_array(x)
+  if type(x) ~= "table" or getmetatable(x) then return false end
+  for _, item in next, x do
+    if is_live(item) then return true end
+  end
+  return false
+end
+
 local function note_of(x)
   if is_live(x) then return { shape = x.shape, dtype = x.dtype, ctx = x.ctx, signature = signature(x) } end
-  if type(x) ~= "table" or getmetatable(x) or not is_live(x[1]) then return { value = x } end
-  local list = {}
-  for i, item in ipairs(x) do list[i] = is_live(item) and note_of(item) or { value = item } end
-  return { list = list }
+  if not holds_array(x) then return { value = x } end
+  local items = {}
+  for key, item in next, x do items[key] = is_live(item) and note_of(item) or { value = item } end
+  return { items = items }
 end
 
 local function is_noted(note, x)
   if not note then return false end
   if note.signature then return is_live(x) and signature(x) == note.signature end
-  if not note.list then return rawequal(note.value, x) end
-  if type(x) ~= "table" or #x ~= #note.list then return false end
-  for i, item in ipairs(note.list) do
-    if not is_noted(item, x[i]) then return false end
+  if not note.items then return rawequal(note.value, x) end
+  if type(x) ~= "table" then return false end
+  for key, item in next, note.items do
+    if not is_noted(item, rawget(x, key)) then return false end
+  end
+  for key in next, x do
+    if not note.items[key] then return false end
   end
   return true
 end

@@ -10,13 +10,14 @@ local tree = require "mx.compile.tree"
 
 local function argument_like(input)
   if input.shape then return core.trace_argument(core.empty("export", input.shape, input.dtype, input.ctx)) end
-  local list = input.list and {}
-  for i, item in ipairs(input.list or {}) do list[i] = argument_like(item) end
-  return list or input.value
+  if not input.items then return input.value end
+  local items = {}
+  for _, key in ipairs(tree.ordered_keys(input.items)) do items[key] = argument_like(input.items[key]) end
+  return items
 end
 
 ---@param block nn.Block
----@param inputs table Packed: `{shape, dtype, ctx}` for an array, `{list}` for several, and otherwise `{value}`.
+---@param inputs table Packed: `{shape, dtype, ctx}` for an array, `{items}` for several, or else `{value}`.
 ---@return mx.Symbol symbol, table[] ports For each variable, its name, and its array or its number among the arguments.
 local function trace_inference(block, inputs)
   local recorder <close> = core.new_trace()
