@@ -7,7 +7,7 @@ local nd = mx.nd
 ---@param how Sampling
 ---@return integer token
 local function choose(scores, how)
-  if how.temperature == 0 then return math.tointeger(scores:argmax(1):item()) --[[@as integer]] end
+  if how.temperature == 0 then return scores:argmax { axis = 1, dtype = "int32" }:item() --[[@as integer]] end
   local count = math.min(how.top_k or scores.size, scores.size)
   local best, tokens = table.unpack(scores:topk { k = count, ret_typ = "both", dtype = "int32" })
   return tokens:item(1, 1 + nd.random.multinomial(best:softmax { temperature = how.temperature }):item())

@@ -44,6 +44,13 @@ describe("GPT-2", function()
     end
   end)
 
+  it("chooses a token that bfloat16 cannot count to", function()
+    local net = require "models.gpt2" { tokens = 400, context = 2, width = 2, heads = 1, layers = 1 }:initialize "zeros"
+    net.norm.beta:set_data { 1, 1 }
+    net.tokens.weight:data()[302] = 1
+    assert.equal(301, sample(net:cast "bfloat16", { 0 }, { temperature = 0 })())
+  end)
+
   it("draws among the likeliest tokens only", function()
     local net, drawn = pretrained.gpt2(GPT2), {}
     local best = net(nd.array { { 3, 4 } })[1][-1]:topk { k = 2, dtype = "int32" }:totable()
