@@ -87,6 +87,11 @@ end
 
 function DataLoader:__len() return #batch_sampler(self) end
 
+function DataLoader.__index(_, key)
+  if type(key) == "number" then errors.raise "DataLoader: a loader is not a list; loop over loader:batches()" end
+  return DataLoader[key]
+end
+
 function DataLoader.__call() errors.raise "DataLoader: a loader is not an iterator; loop over loader:batches()" end
 
 local function on_bad_image(self, message)
