@@ -4,6 +4,7 @@
 
 #include <lauxlib.h>
 #include <lua.h>
+#include <stdio.h>
 
 #include "ndarray/core/array.h"
 #include "ndarray/core/error.h"
@@ -123,6 +124,11 @@ mxlua_mode mxlua_mode_of(lua_State *L); /* Each coroutine has its own. */
 
 /* The state whose eager call is running on this thread, for a late report from a GPU to name its line; or NULL. */
 extern _Thread_local lua_State *mxlua_calling_state;
+
+/* The standard error of the VM that this thread is in, if its host has taken that over. */
+extern _Thread_local FILE *mxlua_host_log;
+
+static inline FILE *mxlua_notices(void) { return mxlua_host_log ? mxlua_host_log : stderr; }
 
 /* Each of these adds its functions to the table on top of the stack, which becomes mx.core. */
 void mxlua_open_errors(lua_State *L);

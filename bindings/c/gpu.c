@@ -15,7 +15,7 @@ static bool locate(char *place, size_t bytes) {
 }
 
 static void notice(const char *op) {
-    fprintf(stderr, "mx: %s has no GPU kernel for this call, so its arrays go through the CPU\n", op);
+    fprintf(mxlua_notices(), "mx: %s has no GPU kernel for this call, so its arrays go through the CPU\n", op);
 }
 
 /* gpu_switch(name, value): gives the switch as it was, and sets it unless `value` is nil. */

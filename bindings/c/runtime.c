@@ -11,6 +11,8 @@
 #include "ops/core/profile.h"
 #include "ops/cpu/libraries.h"
 
+_Thread_local FILE *mxlua_host_log;
+
 static void set_count(lua_State *L, const char *key, size_t count) {
     lua_pushinteger(L, (lua_Integer)count);
     lua_setfield(L, -2, key);

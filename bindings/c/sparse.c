@@ -64,7 +64,7 @@ static int l_num_stored(lua_State *L) {
     return 1;
 }
 
-static void notice(const char *message) { fprintf(stderr, "mx: %s\n", message); }
+static void notice(const char *message) { fprintf(mxlua_notices(), "mx: %s\n", message); }
 
 /* report_fallbacks(is_on): gives the old setting. */
 static int l_report_fallbacks(lua_State *L) {

@@ -133,6 +133,11 @@ TEST(redirects_printing_and_logs) {
     RUNS(vm, "mx.progress.Bar(1, 'epoch'):finish()");
     mxlua_close(vm);
     CHECK(strncmp(t.out, "epoch", 5) == 0);
+
+    vm = open_vm((mxlua_config){.log = note_log, .context = &t});
+    RUNS(vm, "mx.nd.eye(2):tostype('csr'):cosh()");
+    mxlua_close(vm);
+    CHECK(strstr(t.log, "cosh has no sparse kernel"));
 }
 
 TEST(keeps_frozen_arrays_from_every_kind_of_write) {

@@ -26,10 +26,12 @@ mx_status mxlua_enter(mxlua_vm *vm, mxlua_visit *visit) {
                            .stream = mx_stream_swap(&vm->stream),
                            .interceptor = mx_intercept(NULL),
                            .profile = mx_current_profile,
+                           .log = mxlua_host_log,
                            .locale = uselocale(vm->locale),
                            .is_single_threaded = mx_set_single_threaded(true),
                            .top = lua_gettop(vm->L)};
     if (visit->account != vm->account) mx_current_profile = vm->profile;
+    mxlua_host_log = vm->err;
     mx_set_single_threaded(visit->is_single_threaded || vm->config.single_threaded);
     return MX_OK;
 }
@@ -42,6 +44,7 @@ mx_status mxlua_leave(mxlua_vm *vm, const mxlua_visit *visit, mx_status status) 
     mx_intercept(visit->interceptor);
     vm->profile = mx_current_profile;
     if (visit->account != vm->account) mx_current_profile = visit->profile;
+    mxlua_host_log = visit->log;
     uselocale(visit->locale);
     mx_set_single_threaded(visit->is_single_threaded);
     if (--vm->depth == 0) atomic_store_explicit(&vm->thread, 0, memory_order_release);

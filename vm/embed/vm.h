@@ -53,6 +53,7 @@ typedef struct mxlua_visit {
     mx_stream *stream;
     mx_interceptor *interceptor;
     mx_profile *profile;
+    FILE *log;
     locale_t locale;
     bool is_single_threaded;
     int top;
