@@ -4,6 +4,7 @@
  * vector lane. What belongs to the queries is therefore transposed on its way in and out. */
 #include <float.h>
 
+#include "ndarray/core/tasks.h"
 #include "ops/attention/mask.h"
 #include "ops/cpu/block.h"
 #include "ops/cpu/fold.h"
@@ -156,11 +157,10 @@ static void multiply(mx_rows c, mx_rows a, mx_rows b, int64_t m, int64_t n, int6
 #define MX_TEMPLATE "ops/attention/kernel_cpu.inc"
 #include "ops/cpu/each_real.h"
 
-static void run_workers(const void *context, int64_t begin, int64_t end) {
+static void run_tasks(const void *context, int64_t first, int64_t last) {
     const job *j = context;
     const mx_dtype dtype = j->parts[0].dtype;
-    block b = carve(j, &(mx_carver){j->call->workspace + begin * bytes_per_worker(j), 0});
-    const int64_t first = mx_share_start(j->tasks, j->workers, begin), last = mx_share_start(j->tasks, j->workers, end);
+    block b = carve(j, &(mx_carver){j->call->workspace + mx_thread_index() * bytes_per_worker(j), 0});
     for (int64_t task = first; task < last; task++) {
         if (j->is_backward) {
             start_head(&b, task, MX_KEY);
@@ -183,6 +183,7 @@ static void run_workers(const void *context, int64_t begin, int64_t end) {
 mx_status mx_attention_cpu(const mx_call *call) {
     const job j = job_of(call);
     MX_TRY(mx_mask_check(&j.mask));
-    mx_parallel_ranges(j.workers, (int64_t)fmin(flops_of(&j) / 16 / (double)j.workers, INT32_MAX), 1, run_workers, &j);
+    mx_parallel_tasks(j.tasks, (int64_t)fmin(flops_of(&j) / 16 / (double)mx_max(j.tasks, 1), INT32_MAX), 1, run_tasks,
+                      &j);
     return MX_OK;
 }

@@ -5,6 +5,7 @@
  * stride, and each phase is a convolution without a stride by the taps that can reach it. */
 #include <string.h>
 
+#include "ndarray/core/tasks.h"
 #include "ops/cpu/block.h"
 #include "ops/cpu/conv.h"
 #include "ops/cpu/gemm.h"
@@ -41,6 +42,7 @@ typedef struct chunk {
     int64_t image, images, row, rows;
     float *copy;
     int32_t *windows, *results;
+    int64_t first_filter, filters; /* That are computed from it. */
 } chunk;
 
 static walk walk_of(const mx_conv *conv, mx_conv_axis a) {
@@ -86,9 +88,11 @@ static int64_t phase_taps(const plan *p, int64_t phase) {
     return count;
 }
 
+static int64_t panel_count(const plan *p) { return mx_ceil_div(p->filters, mx_panel_width()); }
+
 static void cut_chunks(plan *p) {
     const mx_conv *conv = p->conv;
-    const int64_t threads = mx_conv_threads(conv), panels = mx_ceil_div(p->filters, mx_panel_width());
+    const int64_t threads = mx_conv_threads(conv), panels = panel_count(p);
     const int64_t per_image = p->down.windows * p->across.windows;
     const int64_t fair = conv->batch * per_image * mx_min(panels, threads) / threads;
     const int64_t wanted = mx_min(CHUNK_WINDOWS, mx_max(fair, LEAST_WINDOWS));
@@ -140,7 +144,7 @@ static plan plan_of(const mx_conv *conv, mx_carver *carver) {
     mx_carver scratch = {0};
     carve_scratch(&p, &scratch, &(chunk){0});
     p.scratch_bytes = scratch.used;
-    p.scratch = mx_carve(carver, p.chunk_shares * p.column_shares, p.scratch_bytes);
+    p.scratch = mx_carve(carver, mx_conv_threads(conv), p.scratch_bytes);
     return p;
 }
 
@@ -257,16 +261,13 @@ static mx_region next_chunk(const plan *p, const chunk *c) {
     return source.columns > result.columns ? source : result;
 }
 
-static void multiply_share(const plan *p, int64_t share, mx_block block) {
-    const int64_t width = mx_panel_width(), panels = mx_ceil_div(p->filters, width);
-    const int64_t first = mx_share_start(panels, p->column_shares, share) * width;
-    const int64_t end = mx_min(mx_share_start(panels, p->column_shares, share + 1) * width, p->filters);
+static void multiply_share(const chunk *c, mx_block block) {
     block.alpha = 1;
-    block = mx_block_columns(block, first, end - first);
+    block = mx_block_columns(block, c->first_filter, c->filters);
     mx_block_multiply(&block);
 }
 
-static void convolve_chunk(const plan *p, const chunk *c, int64_t column_share) {
+static void convolve_chunk(const plan *p, const chunk *c) {
     const mx_conv *conv = p->conv;
     mx_block block = {
         .a = c->copy,
@@ -283,44 +284,44 @@ static void convolve_chunk(const plan *p, const chunk *c, int64_t column_share) 
         block.rows = list_windows(p, c, phase);
         block.depth = block.ldb = phase_taps(p, phase) * p->channels;
         block.next = mx_region_share(next_chunk(p, c), phase_count(p), phase);
-        if (block.rows) multiply_share(p, column_share, block);
+        if (block.rows) multiply_share(c, block);
         block.a_columns += block.depth;
         block.b += block.depth * mx_packed_columns(p->filters);
     }
 }
 
-static void sum_chunk(const plan *p, const chunk *c, int64_t column_share, float *sums, bool is_first) {
-    multiply_share(p, column_share,
-                   (mx_block){
-                       .rows = p->channels * mx_conv_taps(p->conv),
-                       .depth = list_windows(p, c, 0),
-                       .a = c->copy,
-                       .a_rows = p->taps,
-                       .a_columns = c->windows,
-                       .b = p->result + result_start(p, c),
-                       .ldb = p->filters,
-                       .c = sums,
-                       .c_rows = p->tap_rows,
-                       .beta = is_first ? 0 : 1,
-                       .next = next_chunk(p, c),
-                   });
+static void sum_chunk(const plan *p, const chunk *c, float *sums, bool is_first) {
+    multiply_share(c, (mx_block){
+                          .rows = p->channels * mx_conv_taps(p->conv),
+                          .depth = list_windows(p, c, 0),
+                          .a = c->copy,
+                          .a_rows = p->taps,
+                          .a_columns = c->windows,
+                          .b = p->result + result_start(p, c),
+                          .ldb = p->filters,
+                          .c = sums,
+                          .c_rows = p->tap_rows,
+                          .beta = is_first ? 0 : 1,
+                          .next = next_chunk(p, c),
+                      });
 }
 
-static void run_shares(const void *context, int64_t begin, int64_t end) {
+/* A task is one share of the chunks and one of the panels. A stage is a chunk, and a lane a panel. */
+static void run_chunk(const void *context, mx_leg leg) {
     const plan *p = context;
-    for (int64_t task = begin; task < end; task++) {
-        const int64_t share = task / p->column_shares, first = mx_share_start(p->chunks, p->chunk_shares, share);
-        chunk c;
-        carve_scratch(p, &(mx_carver){.base = p->scratch + task * p->scratch_bytes}, &c);
-        for (int64_t i = first; i < mx_share_start(p->chunks, p->chunk_shares, share + 1); i++) {
-            load_chunk(p, i, &c);
-            if (p->tap_rows)
-                sum_chunk(p, &c, task % p->column_shares, p->weights + share * mx_conv_weight_size(p->conv),
-                          i == first);
-            else
-                convolve_chunk(p, &c, task % p->column_shares);
-        }
-    }
+    const int64_t share = leg.task / p->column_shares, across = leg.task % p->column_shares;
+    const int64_t index = mx_share_start(p->chunks, p->chunk_shares, share) + leg.stage;
+    const int64_t panel = mx_share_start(panel_count(p), p->column_shares, across);
+    const int64_t end = mx_min(panel + leg.end, mx_share_start(panel_count(p), p->column_shares, across + 1));
+    chunk c = {.first_filter = (panel + leg.begin) * mx_panel_width()};
+    c.filters = mx_min(end * mx_panel_width(), p->filters) - c.first_filter;
+    if (c.filters <= 0 || index == mx_share_start(p->chunks, p->chunk_shares, share + 1)) return;
+    carve_scratch(p, &(mx_carver){.base = p->scratch + mx_thread_index() * p->scratch_bytes}, &c);
+    load_chunk(p, index, &c);
+    if (p->tap_rows)
+        sum_chunk(p, &c, p->weights + share * mx_conv_weight_size(p->conv), leg.stage == 0);
+    else
+        convolve_chunk(p, &c);
 }
 
 static void collect_filters(const void *context, int64_t begin, int64_t end) {
@@ -338,7 +339,9 @@ static mx_status direct_run(const mx_conv *conv, char *workspace) {
     const int64_t taps = mx_conv_taps(conv);
     list_taps(&p);
     if (conv->pass == MX_CONV_DATA_GRAD) mx_parallel_ranges(p.channels, p.filters * taps, 1, pack_phases, &p);
-    mx_parallel_ranges(p.chunk_shares * p.column_shares, MX_WORK_PER_THREAD, 1, run_shares, &p);
+    mx_parallel_relay((mx_relay){p.chunk_shares * p.column_shares, mx_ceil_div(p.chunks, p.chunk_shares),
+                                 mx_ceil_div(panel_count(&p), p.column_shares), 1, MX_WORK_PER_THREAD},
+                      run_chunk, &p);
     if (conv->pass == MX_CONV_WEIGHT_GRAD)
         mx_parallel_ranges(p.filters, p.channels * taps, MX_LINE_FLOATS, collect_filters, &p);
     return MX_OK;

@@ -6,6 +6,7 @@
  * round. The weight gradient runs the last transform and the filters' backwards, and its products sum over tiles. */
 #include <string.h>
 
+#include "ndarray/core/tasks.h"
 #include "ops/cpu/block.h"
 #include "ops/cpu/conv.h"
 
@@ -145,7 +146,7 @@ static scratch carve_scratch(const plan *p, mx_carver *carver) {
 }
 
 static scratch own_scratch(const plan *p) {
-    return carve_scratch(p, &(mx_carver){.base = p->scratch + mx_thread_index() % p->threads * p->scratch_bytes});
+    return carve_scratch(p, &(mx_carver){.base = p->scratch + mx_thread_index() * p->scratch_bytes});
 }
 
 static plan plan_of(const mx_conv *conv, mx_carver *carver) {
@@ -159,7 +160,8 @@ static plan plan_of(const mx_conv *conv, mx_carver *carver) {
         const int64_t least = mx_ceil_div(channels, GRADIENT_CHANNELS);
         p.channel_shares = mx_min(p.panels % p.threads ? mx_round_up(least, p.threads) : least, channels / 4);
     } else {
-        p.batch = p.shares_tiles ? p.tiles : mx_min(BATCH_TILES, mx_ceil_div(p.tiles, p.threads));
+        const int64_t batches = mx_round_up(mx_ceil_div(p.tiles, BATCH_TILES), p.threads);
+        p.batch = p.shares_tiles ? p.tiles : mx_ceil_div(p.tiles, batches);
         if (conv->is_packed && packs_points(&p)) p.filters = conv->w;
         if (!conv->is_packed && !p.shares_tiles) p.filters = mx_carve(carver, panels_size(&p, channels), sizeof(float));
     }
@@ -174,7 +176,7 @@ static plan plan_of(const mx_conv *conv, mx_carver *carver) {
 }
 
 static void share_out(const plan *p, int64_t count, mx_range_body *body) {
-    mx_parallel_ranges(count, p->threads > 1 ? MX_WORK_PER_THREAD : 0, 1, body, p);
+    mx_parallel_tasks(count, p->threads > 1 ? 2 * MX_WORK_PER_THREAD : 0, 1, body, p);
 }
 
 /* The first half of the points fetch block.next, and the second half `also`. */
@@ -227,12 +229,12 @@ static void transform_filters(const void *context, int64_t begin, int64_t end) {
     }
 }
 
-static void convolve_tiles(const void *context, int64_t begin, int64_t end) {
+static void convolve_batches(const void *context, int64_t begin, int64_t end) {
     const plan *p = context;
     const scratch s = own_scratch(p);
     mx_block block = {.depth = p->source.channels, .lda = LINE, .a_columns = p->channel_at};
-    for (int64_t first = begin; first < end; first += p->batch) {
-        block.rows = mx_min(p->batch, end - first);
+    for (int64_t first = begin * p->batch; first < end * p->batch; first += p->batch) {
+        block.rows = mx_min(p->batch, p->tiles - first);
         MX_PICK_VECTOR(windows_to_points)(p, first, block.rows, s.windows);
         const mx_region source = region_of(p, &p->source, first + p->batch, p->batch);
         const mx_region result = region_of(p, &p->result, first + p->batch, p->batch);
@@ -314,7 +316,7 @@ static mx_status winograd_run(const mx_conv *conv, char *workspace) {
         share_out(&p, p.panels, convolve_panels);
     } else {
         if (!conv->is_packed) share_out(&p, p.panels * (p.source.channels / LINE), transform_filters);
-        share_out(&p, p.tiles, convolve_tiles);
+        share_out(&p, mx_ceil_div(p.tiles, p.batch), convolve_batches);
     }
     return MX_OK;
 }

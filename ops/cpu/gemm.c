@@ -15,6 +15,7 @@ enum {
     TASKS_A_THREAD = 8,
     LEAST_TASK = 4 * MX_WORK_PER_THREAD,
     BLOCK_ROWS = 45 * MX_TILE_ROWS,
+    LEAST_TILES = 4, /* That repay packing b once more. */
     TURNED_DEPTH = 128,
     TURNED_TILE = TURNED_DEPTH * MX_TILE_ROWS + MX_LINE_FLOATS, /* An odd number of cache lines. */
     LARGE = 1024                                                /* See blas_is_faster. */
@@ -85,53 +86,51 @@ static mx_block block_of(const mx_gemm_args *g, int64_t batch, int64_t row, int6
     return block;
 }
 
-/* A tile would read a transposed a a few bytes from each of many cache lines, so each tile's part is copied together,
- * a layer of the depth at a time. */
-static __attribute__((noinline)) void multiply_turned(const mx_block *block) {
-    _Alignas(MX_ALIGNMENT) float turned[BLOCK_ROWS / MX_TILE_ROWS * TURNED_TILE];
-    int32_t rows[BLOCK_ROWS], columns[TURNED_DEPTH];
-    const int64_t tiles = block->rows / MX_TILE_ROWS, left = block->rows % MX_TILE_ROWS;
-    for (int i = 0; i < block->rows; i++) rows[i] = i / MX_TILE_ROWS * TURNED_TILE + i % MX_TILE_ROWS;
-    for (int k = 0; k < TURNED_DEPTH; k++) columns[k] = k * MX_TILE_ROWS;
-    for (int64_t first = 0; first < block->depth; first += TURNED_DEPTH) {
-        mx_block layer = *block;
-        layer.depth = mx_min(TURNED_DEPTH, block->depth - first);
-        for (int64_t k = 0; k < layer.depth; k++) {
-            const float *from = block->a + (first + k) * block->lda;
-            float *to = turned + columns[k];
-            for (int64_t i = 0; i < tiles; i++, from += MX_TILE_ROWS, to += TURNED_TILE)
-                memcpy(to, from, MX_TILE_ROWS * sizeof(float));
-            for (int64_t i = 0; i < left; i++) to[i] = from[i];
-        }
-        const int64_t next = first + layer.depth, more = mx_min(TURNED_DEPTH, block->depth - next);
-        layer.a = turned;
-        layer.a_rows = rows;
-        layer.a_columns = columns;
-        layer.b += block->b_form == MX_BLOCK_TRANSPOSED ? first : first * block->ldb;
-        if (first > 0) layer.beta = 1;
-        if (more) layer.epilogue = (mx_epilogue){0};
-        if (more) layer.next = mx_region_of(block->a + next * block->lda, more, block->rows, block->lda);
-        mx_block_multiply(&layer);
+/* The rows from `begin` to `end` of a task's own, which may be fewer. */
+static mx_block block_for(const job *j, int64_t task, int64_t begin, int64_t end) {
+    const mx_gemm_args *g = &j->g;
+    const int64_t width = mx_panel_width(), panels = mx_ceil_div(g->n, width);
+    const int64_t across = task % j->column_shares, down = task / j->column_shares % j->row_shares;
+    const int64_t row = mx_share_start(g->m, j->row_shares, down);
+    const int64_t rows = mx_min(mx_share_start(g->m, j->row_shares, down + 1) - row, end) - begin;
+    const int64_t column = mx_share_start(panels, j->column_shares, across) * width;
+    const int64_t columns = mx_min(mx_share_start(panels, j->column_shares, across + 1) * width, g->n) - column;
+    return mx_block_columns(block_of(g, task / j->column_shares / j->row_shares, row + begin, rows), column, columns);
+}
+
+static void multiply_blocks(const void *context, int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; task++) {
+        const mx_block block = block_for(context, task, 0, BLOCK_ROWS);
+        mx_block_multiply(&block);
     }
 }
 
-static void run_tasks(const void *context, int64_t begin, int64_t end) {
-    const job *j = context;
-    const mx_gemm_args *g = &j->g;
-    const int64_t width = mx_panel_width(), panels = mx_ceil_div(g->n, width);
-    for (int64_t task = begin; task < end; task++) {
-        const int64_t across = task % j->column_shares, down = task / j->column_shares % j->row_shares;
-        const int64_t row = mx_share_start(g->m, j->row_shares, down);
-        const int64_t rows = mx_share_start(g->m, j->row_shares, down + 1) - row;
-        const int64_t column = mx_share_start(panels, j->column_shares, across) * width;
-        const int64_t columns = mx_min(mx_share_start(panels, j->column_shares, across + 1) * width, g->n) - column;
-        const int64_t batch = task / j->column_shares / j->row_shares;
-        const mx_block block = mx_block_columns(block_of(g, batch, row, rows), column, columns);
-        if (g->a.transposed)
-            multiply_turned(&block);
-        else
-            mx_block_multiply(&block);
+/* A tile would read a transposed a a few bytes from each of many cache lines, so each tile's part is copied together.
+ * A stage is a layer of the depth, and a lane the rows of a tile. */
+static void multiply_turned(const void *context, mx_leg leg) {
+    _Alignas(MX_ALIGNMENT) float turned[BLOCK_ROWS / MX_TILE_ROWS * TURNED_TILE];
+    int32_t rows[BLOCK_ROWS], columns[TURNED_DEPTH];
+    mx_block layer = block_for(context, leg.task, leg.begin * MX_TILE_ROWS, leg.end * MX_TILE_ROWS);
+    const int64_t first = leg.stage * TURNED_DEPTH, more = mx_min(TURNED_DEPTH, layer.depth - first - TURNED_DEPTH);
+    const int64_t tiles = layer.rows / MX_TILE_ROWS, left = layer.rows % MX_TILE_ROWS;
+    const float *a = layer.a + first * layer.lda;
+    layer.depth = mx_min(TURNED_DEPTH, layer.depth - first);
+    for (int i = 0; i < layer.rows; i++) rows[i] = i / MX_TILE_ROWS * TURNED_TILE + i % MX_TILE_ROWS;
+    for (int k = 0; k < layer.depth; k++) {
+        const float *from = a + k * layer.lda;
+        float *to = turned + (columns[k] = k * MX_TILE_ROWS);
+        for (int64_t i = 0; i < tiles; i++, from += MX_TILE_ROWS, to += TURNED_TILE)
+            memcpy(to, from, MX_TILE_ROWS * sizeof(float));
+        for (int64_t i = 0; i < left; i++) to[i] = from[i];
     }
+    layer.a = turned;
+    layer.a_rows = rows;
+    layer.a_columns = columns;
+    layer.b += layer.b_form == MX_BLOCK_TRANSPOSED ? first : first * layer.ldb;
+    if (first > 0) layer.beta = 1;
+    if (more > 0) layer.epilogue = (mx_epilogue){0};
+    if (more > 0) layer.next = mx_region_of(a + TURNED_DEPTH * layer.lda, more, layer.rows, layer.lda);
+    mx_block_multiply(&layer);
 }
 
 /* A column is better computed as a row: (a b)' = b' a'. */
@@ -175,7 +174,12 @@ static void multiply_by_blocks(const mx_gemm_args *g) {
         j.column_shares = mx_min(mx_max(wanted / j.column_shares, 1) * j.column_shares, panels);
     }
     const int64_t tasks = g->batches * j.row_shares * j.column_shares;
-    mx_parallel_tasks(tasks, mx_ceil_div(work, tasks), run_tasks, &j);
+    const int64_t cost = mx_ceil_div(work, tasks), tiles = mx_ceil_div(mx_ceil_div(m, j.row_shares), MX_TILE_ROWS);
+    if (g->a.transposed)
+        mx_parallel_relay((mx_relay){tasks, mx_ceil_div(g->k, TURNED_DEPTH), tiles, LEAST_TILES, cost}, multiply_turned,
+                          &j);
+    else
+        mx_parallel_tasks(tasks, cost, 1, multiply_blocks, &j);
 }
 
 /* OpenBLAS packs both operands, which wins when all sizes are large, if it has recognised the processor. */

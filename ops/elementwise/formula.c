@@ -1,5 +1,6 @@
 #include "ops/elementwise/formula.h"
 
+#include "ndarray/core/tasks.h"
 #include "ops/elementwise/broadcast.h"
 
 enum { WIDENED_AT_ONCE = 512 };
@@ -75,7 +76,7 @@ void mx_formula_apply(const mx_formula *formula, const mx_tensor *out, const mx_
                              : !j.walk.strides[0][last] ? MX_B_ADVANCES
                                                         : MX_BOTH_ADVANCE;
     j.loop = mx_formula_loop(formula, stride, out->dtype, a->dtype, b->dtype);
-    mx_parallel_ranges(mx_tensor_size(out), formula->cost, 64, last == 0 ? run_flat : run_rows, &j);
+    mx_parallel_tasks(mx_tensor_size(out), formula->cost, 64, last == 0 ? run_flat : run_rows, &j);
 }
 
 void mx_formula_apply_real(const mx_formula *formula, const mx_tensor *out, const mx_tensor *a, double b) {

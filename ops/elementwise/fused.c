@@ -3,6 +3,7 @@
 
 #include <stdio.h>
 
+#include "ndarray/core/tasks.h"
 #include "ops/cuda/map.h"
 
 enum { TILE_BYTES = 2048 };
@@ -69,7 +70,7 @@ static mx_status fused_cpu(const mx_call *call) {
         mx_convert(j.scalars[s], j.loops[s].own, &a->steps[s].scalar, MX_FLOAT64, 1);
         cost += a->steps[s].formula->cost;
     }
-    mx_parallel_ranges(mx_tensor_size(out), cost, 64, run_range, &j);
+    mx_parallel_tasks(mx_tensor_size(out), cost, 64, run_range, &j);
     return MX_OK;
 }
 

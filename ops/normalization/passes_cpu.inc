@@ -89,7 +89,7 @@ SPECIALISED(sum_tasks)
 static void TYPED(sum)(const mx_norm_job *j) {
     const int64_t tasks = j->batches * j->parts * mx_ceil_div(j->channels, tile_of(j));
     const int64_t cost = j->outer / j->parts * mx_min(j->channels, tile_of(j)) * j->inner;
-    mx_parallel_ranges(tasks, cost, 1, TYPED(sum_tasks_range), j);
+    mx_parallel_tasks(tasks, cost, 1, TYPED(sum_tasks_range), j);
     join_parts(j, j->batches * j->channels);
 }
 
@@ -127,8 +127,8 @@ SPECIALISED(apply_runs)
 
 static void TYPED(apply)(const mx_norm_job *j) {
     const int64_t rows = j->batches * j->outer;
-    mx_parallel_ranges(j->inner == 1 ? rows : rows * j->channels, j->inner == 1 ? j->channels : j->inner, 1,
-                       TYPED(apply_runs_range), j);
+    mx_parallel_tasks(j->inner == 1 ? rows : rows * j->channels, j->inner == 1 ? j->channels : j->inner, 1,
+                      TYPED(apply_runs_range), j);
 }
 
 MX_INLINE void TYPED(line_forward)(const mx_norm_job *j, int64_t line, bool half) {
@@ -179,7 +179,7 @@ MX_INLINE void TYPED(line_parts)(const mx_norm_job *j, int64_t begin, int64_t en
 SPECIALISED(line_parts)
 
 static void TYPED(lines)(const mx_norm_job *j) {
-    mx_parallel_ranges(j->parts, 2 * j->channels / j->parts * j->inner, 1, TYPED(line_parts_range), j);
+    mx_parallel_tasks(j->parts, 2 * j->channels / j->parts * j->inner, 1, TYPED(line_parts_range), j);
     if (j->dy) join_parts(j, j->inner);
 }
 

@@ -3,6 +3,7 @@
  * They have no attributes. Every setting comes in an array, so that a traced or captured step follows a schedule.
  * The inputs are that array, and then the weight, gradient and states of each parameter in turn; weights and states
  * change in place. The output is 1, or 0 if rescale_grad asked for the step to be skipped. */
+#include "ndarray/core/tasks.h"
 #include "ops/optimizer/rule.h"
 
 /* Each parameter starts at a multiple of this in the range that threads divide, so that they split whole vectors. */
@@ -55,7 +56,7 @@ static mx_status step_cpu(const mx_call *call) {
     const bool skips = mx_rescale_skips(((const mx_step_settings *)call->in[0].data)->rescale_grad);
     int64_t total = 0;
     for (int i = 1; i < call->num_in; i += group_size(call->op)) total += padded_size(&call->in[i]);
-    if (!skips) mx_parallel_ranges(total, MX_UPDATE_COST, BLOCK, step_range, call);
+    if (!skips) mx_parallel_tasks(total, MX_UPDATE_COST, BLOCK, step_range, call);
     *(float *)call->out[0].data = skips ? 0 : 1;
     return MX_OK;
 }

@@ -45,55 +45,56 @@ size_t mx_rnn_backward_workspace(const mx_call *call) {
 }
 
 /* The gradient of a last state, which is missing if RNN does not show it. */
-static mx_rows last_grad(const backward *b, int output, int64_t first) {
+static mx_rows last_grad(const backward *b, int output) {
     const bool is_given = ((const mx_rnn_attrs *)b->call->attrs)->state_outputs;
-    return is_given ? mx_rnn_state_rows(&b->dy[output], b->sweep, first) : (mx_rows){0};
+    return is_given ? mx_rnn_state_rows(&b->dy[output], b->sweep, 0) : (mx_rows){0};
 }
 
-/* What the step after `done` others started from: one of `all_steps`, or else a begin state. */
-static mx_rows rows_before(const backward *b, mx_rows all_steps, int begin_state, int64_t done, int64_t first) {
-    if (done == 0) return mx_rnn_state_rows(&b->in[begin_state], b->sweep, first);
-    return mx_rows_from(all_steps, mx_rnn_time(&b->r, b->sweep, done - 1) * b->r.batch + first, 0);
+static mx_rows state_before(const backward *b, int which, int64_t done, int64_t first) {
+    const mx_rows all_steps = which == MX_RNN_CELL ? b->memory : b->output;
+    return mx_rnn_rows_before(&b->r, b->sweep, all_steps, &b->in[which], done, first);
 }
 
-static void run_samples(const void *context, int64_t first, int64_t end) {
+static void undo_step(const void *context, int64_t undone, int64_t first, int64_t count) {
     const backward *b = context;
     const mx_rnn *r = &b->r;
-    const mx_tensor *out = b->call->out;
-    const int64_t count = end - first;
     const bool is_lstm = r->mode == MX_LSTM;
-    const mx_rows state_grad = mx_rows_from(b->state_grad, first, 0), cell_grad = mx_rows_from(b->cell_grad, first, 0);
-    mx_rnn_copy(r, state_grad, last_grad(b, MX_RNN_LAST_STATE, first), count, r->width);
-    if (is_lstm) mx_rnn_copy(r, cell_grad, last_grad(b, MX_RNN_LAST_CELL, first), count, r->hidden);
-    for (int64_t done = r->steps - 1; done >= 0; done--) {
-        const int64_t row = mx_rnn_time(r, b->sweep, done) * r->batch + first;
-        const mx_rnn_step step = {
-            .count = count,
-            .hidden = r->hidden,
-            .gates = mx_rows_from(b->gates, row, 0),
-            .memory = mx_rows_from(b->memory, row, 0),
-            .output = mx_rows_from(b->output, row, 0),
-            .before = is_lstm ? rows_before(b, b->memory, MX_RNN_CELL, done, first)
-                              : rows_before(b, b->output, MX_RNN_STATE, done, first),
-            .recurrent = mx_rows_from(b->recurrent_grad, row, 0),
-            .output_grad = r->projects ? mx_rows_from(b->unprojected_grad, first, 0) : state_grad,
-            .gates_grad = mx_rows_from(b->gates_grad, row, 0),
-            .carried = is_lstm ? cell_grad : state_grad,
-        };
-        if (r->gpu) mx_rnn_gpu_move(r, state_grad, mx_rows_from(b->output_grad, row, 0), count, r->width, true);
-        for (int64_t i = 0; !r->gpu && i < count; i++)
-            mx_accumulate(mx_rows_from(state_grad, i, 0).data, state_grad.dtype,
-                          mx_rows_from(b->output_grad, row + i, 0).data, state_grad.dtype, r->width);
-        if (r->projects) {
-            mx_rnn_copy(r, mx_rows_from(b->projected_grad, row, 0), state_grad, count, r->width);
-            mx_rnn_product_run(&b->projection, step.output_grad, state_grad, count, false);
-        }
-        mx_rnn_cell_backward(r, &step);
-        if (done > 0 || out[MX_RNN_STATE].data)
-            mx_rnn_product_run(&b->h2h, state_grad, step.recurrent, count, r->mode == MX_GRU);
+    const int64_t done = r->steps - 1 - undone, row = mx_rnn_time(r, b->sweep, done) * r->batch + first;
+    const mx_rows state_grad = mx_rows_from(b->state_grad, first, 0);
+    const mx_rnn_step step = {
+        .count = count,
+        .hidden = r->hidden,
+        .gates = mx_rows_from(b->gates, row, 0),
+        .memory = mx_rows_from(b->memory, row, 0),
+        .output = mx_rows_from(b->output, row, 0),
+        .before = state_before(b, is_lstm ? MX_RNN_CELL : MX_RNN_STATE, done, first),
+        .recurrent = mx_rows_from(b->recurrent_grad, row, 0),
+        .output_grad = r->projects ? mx_rows_from(b->unprojected_grad, first, 0) : state_grad,
+        .gates_grad = mx_rows_from(b->gates_grad, row, 0),
+        .carried = is_lstm ? mx_rows_from(b->cell_grad, first, 0) : state_grad,
+    };
+    if (r->gpu) mx_rnn_gpu_move(r, state_grad, mx_rows_from(b->output_grad, row, 0), count, r->width, true);
+    for (int64_t i = 0; !r->gpu && i < count; i++)
+        mx_accumulate(mx_rows_from(state_grad, i, 0).data, state_grad.dtype,
+                      mx_rows_from(b->output_grad, row + i, 0).data, state_grad.dtype, r->width);
+    if (r->projects) {
+        mx_rnn_copy(r, mx_rows_from(b->projected_grad, row, 0), state_grad, count, r->width);
+        mx_rnn_product_run(&b->projection, step.output_grad, state_grad, count, false);
     }
-    mx_rnn_copy(r, mx_rnn_state_rows(&out[MX_RNN_STATE], b->sweep, first), state_grad, count, r->width);
-    if (is_lstm) mx_rnn_copy(r, mx_rnn_state_rows(&out[MX_RNN_CELL], b->sweep, first), cell_grad, count, r->hidden);
+    mx_rnn_cell_backward(r, &step);
+    if (done > 0 || b->call->out[MX_RNN_STATE].data)
+        mx_rnn_product_run(&b->h2h, state_grad, step.recurrent, count, r->mode == MX_GRU);
+}
+
+static void undo_steps(const backward *b) {
+    const mx_rnn *r = &b->r;
+    const mx_tensor *out = b->call->out;
+    const bool is_lstm = r->mode == MX_LSTM;
+    mx_rnn_copy(r, b->state_grad, last_grad(b, MX_RNN_LAST_STATE), r->batch, r->width);
+    if (is_lstm) mx_rnn_copy(r, b->cell_grad, last_grad(b, MX_RNN_LAST_CELL), r->batch, r->hidden);
+    mx_rnn_sweep(r, undo_step, b);
+    mx_rnn_copy(r, mx_rnn_state_rows(&out[MX_RNN_STATE], b->sweep, 0), b->state_grad, r->batch, r->width);
+    if (is_lstm) mx_rnn_copy(r, mx_rnn_state_rows(&out[MX_RNN_CELL], b->sweep, 0), b->cell_grad, r->batch, r->hidden);
 }
 
 /* The gradient of the matrix at `offset`, which took `count` rows of `input` to those whose gradient is `grad`. */
@@ -133,7 +134,7 @@ static mx_status parameter_grads(const backward *b, mx_rows input) {
 
     /* The first step read the begin state, and each other one its neighbour's output. */
     MX_TRY(matrix_grad(b, at.h2h, mx_rows_from(b->recurrent_grad, mx_rnn_time(r, b->sweep, 0) * r->batch, 0),
-                       rows_before(b, b->output, MX_RNN_STATE, 0, 0), r->batch, r->width, false));
+                       state_before(b, MX_RNN_STATE, 0, 0), r->batch, r->width, false));
     if (r->steps > 1)
         MX_TRY(matrix_grad(b, at.h2h, mx_rows_from(b->recurrent_grad, shift, 0),
                            mx_rows_from(b->output, r->batch - shift, 0), rows - r->batch, r->width, true));
@@ -169,7 +170,7 @@ static mx_status run_sweep(backward *b, const layer_ends *layer) {
     b->output_grad = mx_rows_from(layer->output_grad, 0, direction * r->width);
     mx_rnn_product_load(&b->h2h, mx_element(parameters, at.h2h), NULL);
     if (r->projects) mx_rnn_product_load(&b->projection, mx_element(parameters, at.projection), NULL);
-    mx_rnn_share_samples(r, run_samples, b);
+    undo_steps(b);
 
     if (b->call->out[MX_RNN_PARAMETERS].data && r->steps) MX_TRY(parameter_grads(b, layer->input));
     if (!layer->input_grad.data) return MX_OK;

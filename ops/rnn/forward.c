@@ -39,34 +39,34 @@ size_t mx_rnn_forward_workspace(const mx_call *call) {
     return carver.used;
 }
 
-static void run_samples(const void *context, int64_t first, int64_t end) {
+static mx_rows state_before(const forward *f, int which, int64_t done, int64_t first) {
+    const mx_rows all_steps = which == MX_RNN_CELL ? f->memory : f->output;
+    return mx_rnn_rows_before(&f->r, f->sweep, all_steps, &f->call->in[which], done, first);
+}
+
+static void run_step(const void *context, int64_t done, int64_t first, int64_t count) {
     const forward *f = context;
     const mx_rnn *r = &f->r;
-    const mx_tensor *in = f->call->in, *out = f->call->out;
-    const int64_t count = end - first;
-    const bool is_lstm = r->mode == MX_LSTM, is_gru = r->mode == MX_GRU;
-    mx_rows state = mx_rnn_state_rows(&in[MX_RNN_STATE], f->sweep, first);
-    mx_rows cell = is_lstm ? mx_rnn_state_rows(&in[MX_RNN_CELL], f->sweep, first) : state;
-    for (int64_t done = 0; done < r->steps; done++) {
-        const int64_t row = mx_rnn_time(r, f->sweep, done) * r->batch + first;
-        const mx_rows output = mx_rows_from(f->output, row, 0);
-        const mx_rnn_step step = {
-            .count = count,
-            .hidden = r->hidden,
-            .gates = mx_rows_from(f->gates, row, 0),
-            .memory = mx_rows_from(f->memory, row, 0),
-            .output = r->projects ? mx_rows_from(f->unprojected, row, 0) : output,
-            .before = is_lstm ? cell : state,
-            .recurrent = mx_rows_from(f->recurrent, first, 0),
-        };
-        mx_rnn_product_run(&f->h2h, is_gru ? step.recurrent : step.gates, state, count, !is_gru);
-        mx_rnn_cell_forward(r, &step);
-        if (r->projects) mx_rnn_product_run(&f->projection, output, step.output, count, false);
-        state = output;
-        cell = step.memory;
-    }
-    mx_rnn_copy(r, mx_rnn_state_rows(&out[MX_RNN_LAST_STATE], f->sweep, first), state, count, r->width);
-    if (is_lstm) mx_rnn_copy(r, mx_rnn_state_rows(&out[MX_RNN_LAST_CELL], f->sweep, first), cell, count, r->hidden);
+    const bool is_gru = r->mode == MX_GRU;
+    const int64_t row = mx_rnn_time(r, f->sweep, done) * r->batch + first;
+    const mx_rows state = state_before(f, MX_RNN_STATE, done, first), output = mx_rows_from(f->output, row, 0);
+    const mx_rnn_step step = {
+        .count = count,
+        .hidden = r->hidden,
+        .gates = mx_rows_from(f->gates, row, 0),
+        .memory = mx_rows_from(f->memory, row, 0),
+        .output = r->projects ? mx_rows_from(f->unprojected, row, 0) : output,
+        .before = r->mode == MX_LSTM ? state_before(f, MX_RNN_CELL, done, first) : state,
+        .recurrent = mx_rows_from(f->recurrent, first, 0),
+    };
+    mx_rnn_product_run(&f->h2h, is_gru ? step.recurrent : step.gates, state, count, !is_gru);
+    mx_rnn_cell_forward(r, &step);
+    if (r->projects) mx_rnn_product_run(&f->projection, output, step.output, count, false);
+}
+
+static void keep_last_state(const forward *f, int output, int which, int64_t columns) {
+    mx_rnn_copy(&f->r, mx_rnn_state_rows(&f->call->out[output], f->sweep, 0), state_before(f, which, f->r.steps, 0),
+                f->r.batch, columns);
 }
 
 static mx_status run_sweep(forward *f, mx_rows input, mx_rows output) {
@@ -93,7 +93,9 @@ static mx_status run_sweep(forward *f, mx_rows input, mx_rows output) {
                                    }));
     mx_rnn_product_load(&f->h2h, mx_element(parameters, at.h2h), mx_element(parameters, at.h2h_bias));
     if (r->projects) mx_rnn_product_load(&f->projection, mx_element(parameters, at.projection), NULL);
-    mx_rnn_share_samples(r, run_samples, f);
+    mx_rnn_sweep(r, run_step, f);
+    keep_last_state(f, MX_RNN_LAST_STATE, MX_RNN_STATE, r->width);
+    if (r->mode == MX_LSTM) keep_last_state(f, MX_RNN_LAST_CELL, MX_RNN_CELL, r->hidden);
     return MX_OK;
 }
 

@@ -1,5 +1,6 @@
 #include "ops/rnn/sweep.h"
 
+#include "ndarray/core/tasks.h"
 #include "ops/cpu/inline_math.h"
 #include "ops/rnn/gpu.h"
 
@@ -41,14 +42,26 @@ void mx_rnn_product_run(const mx_rnn_product *product, mx_rows to, mx_rows from,
     (void)mx_gemm(&gemm); /* No size is larger than in the product over all steps, which has succeeded. */
 }
 
-void mx_rnn_share_samples(const mx_rnn *r, mx_range_body *body, const void *context) {
-    if (r->gpu) {
-        body(context, 0, r->batch);
-        return;
-    }
-    const int64_t shares = mx_max(mx_min(mx_num_threads(), r->batch / SAMPLES_PER_THREAD), 1);
-    const int64_t cost = mx_min(r->steps * r->gates, INT32_MAX) * (CELL_COST + r->width / 8);
-    mx_parallel_ranges(r->batch, cost, mx_ceil_div(r->batch, shares), body, context);
+typedef struct sweep {
+    mx_rnn_step_body *body;
+    const void *context;
+    int64_t batch, share;
+} sweep;
+
+static void run_step(const void *context, mx_leg leg) {
+    const sweep *s = context;
+    const int64_t first = leg.task * s->share + leg.begin, count = mx_min(leg.end - leg.begin, s->batch - first);
+    if (count > 0) s->body(s->context, leg.stage, first, count);
+}
+
+void mx_rnn_sweep(const mx_rnn *r, mx_rnn_step_body *body, const void *context) {
+    const int64_t shares = r->gpu ? 1 : mx_max(mx_min(mx_num_threads(), r->batch / SAMPLES_PER_THREAD), 1);
+    const int64_t share = mx_max(mx_ceil_div(r->batch, shares), 1);
+    const int64_t cost = mx_min(mx_min(r->steps * r->gates, INT32_MAX) * (CELL_COST + r->width / 8), INT32_MAX) * share;
+    /* Unpacked, a product of few rows would take another kernel, which rounds differently. */
+    const int64_t least = r->steps >= STEPS_THAT_REPAY_PACKING ? SAMPLES_PER_THREAD : share;
+    mx_parallel_relay((mx_relay){mx_ceil_div(r->batch, share), r->steps, share, least, cost}, run_step,
+                      &(sweep){body, context, r->batch, share});
 }
 
 typedef struct dropping {

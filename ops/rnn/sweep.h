@@ -1,7 +1,7 @@
 /* What the forward and backward kernels share.
  *
  * Whatever does not depend on the step before is one large product over all steps. For the rest, samples do not depend
- * on each other: each thread takes some through the whole sequence, and never waits for another. */
+ * on each other: each thread takes some through the sequence, and no step waits for another thread. */
 #pragma once
 
 #include "ops/cpu/gemm.h"
@@ -12,6 +12,13 @@
 static inline mx_rows mx_rnn_state_rows(const mx_tensor *states, int64_t sweep, int64_t first) {
     const int64_t *dims = states->shape.dims;
     return mx_rows_in(states, (sweep * dims[1] + first) * dims[2], dims[2]);
+}
+
+/* What the step after `done` others starts from: rows of `all_steps`, or at first of the begin state. */
+static inline mx_rows mx_rnn_rows_before(const mx_rnn *r, int64_t sweep, mx_rows all_steps,
+                                         const mx_tensor *begin_state, int64_t done, int64_t first) {
+    if (done == 0) return mx_rnn_state_rows(begin_state, sweep, first);
+    return mx_rows_from(all_steps, mx_rnn_time(r, sweep, done - 1) * r->batch + first, 0);
 }
 
 /* A product with a matrix of weights that every step repeats. */
@@ -32,8 +39,9 @@ void mx_rnn_product_run(const mx_rnn_product *product, mx_rows to, mx_rows from,
 /* mx_rows_copy, on the device at work. */
 void mx_rnn_copy(const mx_rnn *r, mx_rows to, mx_rows from, int64_t count, int64_t columns);
 
-/* Calls `body` on ranges of the batch. */
-void mx_rnn_share_samples(const mx_rnn *r, mx_range_body *body, const void *context);
+/* Calls `body` for each range of the batch and each number of steps that are `done`, in order. */
+typedef void mx_rnn_step_body(const void *context, int64_t done, int64_t first, int64_t count);
+void mx_rnn_sweep(const mx_rnn *r, mx_rnn_step_body *body, const void *context);
 
 /* One step of some samples. Going forward, `gates` arrive as sums and leave activated. */
 typedef struct mx_rnn_step {
