@@ -16,6 +16,7 @@ enum {
     LEAST_TASK = 4 * MX_WORK_PER_THREAD,
     BLOCK_ROWS = 45 * MX_TILE_ROWS,
     LEAST_TILES = 4, /* That repay packing b once more. */
+    COLUMNS_A_TURN = 96,
     TURNED_DEPTH = 128,
     TURNED_TILE = TURNED_DEPTH * MX_TILE_ROWS + MX_LINE_FLOATS, /* An odd number of cache lines. */
     LARGE = 1024                                                /* See blas_is_faster. */
@@ -168,9 +169,11 @@ static void multiply_by_blocks(const mx_gemm_args *g) {
         else
             j.row_shares = mx_round_up(j.row_shares, threads);
     }
-    /* Finer tasks let a faster thread take on more. Each would turn a transposed a again. */
-    if (threads > 1 && !g->a.transposed && m > MX_FEW_ROWS) {
-        const int64_t wanted = mx_min(TASKS_A_THREAD * threads, work / LEAST_TASK) / (g->batches * j.row_shares);
+    /* Finer tasks let a faster thread take on more. Each turns a transposed a again, so a deep one is relayed instead.
+     */
+    if (threads > 1 && m > MX_FEW_ROWS && (!g->a.transposed || g->k <= 2 * TURNED_DEPTH)) {
+        int64_t wanted = mx_min(TASKS_A_THREAD * threads, work / LEAST_TASK) / (g->batches * j.row_shares);
+        if (g->a.transposed) wanted = mx_min(wanted, g->n / COLUMNS_A_TURN);
         j.column_shares = mx_min(mx_max(wanted / j.column_shares, 1) * j.column_shares, panels);
     }
     const int64_t tasks = g->batches * j.row_shares * j.column_shares;
