@@ -36,7 +36,7 @@ def large(title: str, torch: str) -> Workload:
 
 def mixed_beside_float32(race: Race) -> None:
     race.peers.append(race.lua("mxlua float32", "training/ours.lua", "compiled"))
-    race.ours.append(race.lua("mxlua bfloat16", "training/ours.lua", "bfloat16", agrees=False))
+    race.ours.append(race.lua("mxlua bfloat16", "training/ours.lua", "bfloat16"))
 
 
 WORKLOADS = {
