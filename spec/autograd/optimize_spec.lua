@@ -72,6 +72,16 @@ describe("the optimising pass", function()
     assert.same({ _fused_pointwise = 1 }, calls(fn, true, table.unpack(inputs)))
   end)
 
+  it("PackWeights narrows a weight once for mixed precision, and again when it changes", function()
+    finally(function() mx.amp.init "float32" end)
+    mx.amp.init "bfloat16"
+    local dense, x = nn.Dense(1, { use_bias = false, weight_initializer = "ones" }):initialize(), nd.ones { 1, 70 }
+    assert.same({ 2, 1 }, { calls(dense, { PackWeights = false }, x).Cast, calls(dense, true, x).Cast })
+    assert.equal(70, dense:hybridize()(x):item())
+    dense.weight:set_data(x * 2)
+    assert.equal(140, dense(x):item())
+  end)
+
   it("JoinUpdates makes one call of the updates, with the same results", function()
     local function train(is_on)
       mx.random.seed(1)
