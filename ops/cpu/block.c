@@ -26,16 +26,16 @@ typedef struct stream {
 typedef struct fetcher {
     stream streams[2];
     int count, turn;
-    mx_region scattered[2]; /* What is not one run is fetched between tiles, this many rows at a time. */
+    mx_ahead scattered[2]; /* What is not one run is fetched between tiles, this many rows at a time. */
     int64_t rows_a_tile[2];
 } fetcher;
 
 /* `more` is the b of the next product, and is shared among the tiles of one; p->next among those of `count`. */
-static inline fetcher fetcher_for(const mx_block *p, mx_region more, int64_t count) {
+static inline fetcher fetcher_for(const mx_block_args *p, mx_ahead more, int64_t count) {
     const int runs = (more.rows == 1) + (p->next.rows == 1);
     fetcher f = {.streams = {{(const char *)p->b, 0}}};
     for (int i = 0; i < 2; i++) {
-        const mx_region *r = i ? &p->next : &more;
+        const mx_ahead *r = i ? &p->next : &more;
         const int64_t tiles = mx_ceil_div(p->rows, MX_TILE_ROWS) * (i ? count : 1);
         if (r->rows == 1) {
             const int64_t step = mx_ceil_div(r->columns * runs * (int64_t)sizeof(float), mx_max(tiles * p->depth, 1));
@@ -50,7 +50,7 @@ static inline fetcher fetcher_for(const mx_block *p, mx_region more, int64_t cou
 
 static inline stream fetch_for_tile(fetcher *f, int64_t depth) {
     for (int i = 0; i < 2; i++) {
-        mx_region *r = &f->scattered[i];
+        mx_ahead *r = &f->scattered[i];
         for (int64_t row = 0; r->rows > 0 && row < f->rows_a_tile[i]; row++, r->rows--, r->data += r->ld)
             for (int64_t j = 0; j < r->columns; j += MX_LINE_FLOATS) __builtin_prefetch(r->data + j, 0, 2);
     }
@@ -71,7 +71,7 @@ void mx_block_transpose(float *to, int64_t ld_to, const float *from, int64_t ld_
     MX_PICK_VECTOR(transpose)(to, ld_to, from, ld_from, rows, columns, adds);
 }
 
-static void keep_columns(mx_block *p, int64_t first, int64_t count) {
+static void keep_columns(mx_block_args *p, int64_t first, int64_t count) {
     p->columns = count;
     p->b += first * (p->b_form == MX_BLOCK_PLAIN ? 1 : p->b_form == MX_BLOCK_PACKED ? p->depth : p->ldb);
     if (p->c) p->c += first;
@@ -79,22 +79,22 @@ static void keep_columns(mx_block *p, int64_t first, int64_t count) {
     if (p->epilogue.residual) p->epilogue.residual = (const float *)p->epilogue.residual + first;
 }
 
-mx_block mx_block_columns(mx_block block, int64_t first, int64_t count) {
+mx_block_args mx_block_columns(mx_block_args block, int64_t first, int64_t count) {
     keep_columns(&block, first, count);
     return block;
 }
 
-void mx_block_pack(const mx_block *block, float *packed) {
+void mx_block_pack(const mx_block_args *block, float *packed) {
     const int64_t width = mx_panel_width();
     for (int64_t j = 0; j < block->columns; j += width) {
-        const mx_block panel = mx_block_columns(*block, j, mx_min(width, block->columns - j));
+        const mx_block_args panel = mx_block_columns(*block, j, mx_min(width, block->columns - j));
         MX_PICK_VECTOR(pack_panel)(&panel, packed + j * block->depth);
     }
 }
 
 /* One panel of a block, over part of its depth. */
-static mx_block piece_of(const mx_block *block, int64_t column, int64_t k, int64_t depth) {
-    mx_block p = *block;
+static mx_block_args piece_of(const mx_block_args *block, int64_t column, int64_t k, int64_t depth) {
+    mx_block_args p = *block;
     keep_columns(&p, column, mx_min(mx_panel_width(), block->columns - column));
     if (p.b_form == MX_BLOCK_PACKED) p.ldb = mx_packed_columns(p.columns);
     p.depth = mx_min(depth, block->depth - k);
@@ -107,27 +107,27 @@ static mx_block piece_of(const mx_block *block, int64_t column, int64_t k, int64
 }
 
 /* What follows a piece: more of its panel, or else the next one. After a packed block, that is often another. */
-static mx_region what_follows(const mx_block *block, const mx_block *p, int64_t column, int64_t k) {
-    if (p->b_form == MX_BLOCK_PACKED) return mx_region_run(p->b + p->depth * p->ldb, p->depth * p->ldb);
+static mx_ahead what_follows(const mx_block_args *block, const mx_block_args *p, int64_t column, int64_t k) {
+    if (p->b_form == MX_BLOCK_PACKED) return mx_ahead_run(p->b + p->depth * p->ldb, p->depth * p->ldb);
     k += p->depth;
     if (k == block->depth) {
         k = 0;
         column += p->columns;
     }
     const int64_t columns = mx_min(p->columns, block->columns - column), depth = mx_min(p->depth, block->depth - k);
-    if (columns == 0) return (mx_region){0};
-    return p->b_form == MX_BLOCK_TRANSPOSED ? mx_region_of(block->b + column * p->ldb + k, columns, depth, p->ldb)
-                                            : mx_region_of(block->b + k * p->ldb + column, depth, columns, p->ldb);
+    if (columns == 0) return (mx_ahead){0};
+    return p->b_form == MX_BLOCK_TRANSPOSED ? mx_ahead_of(block->b + column * p->ldb + k, columns, depth, p->ldb)
+                                            : mx_ahead_of(block->b + k * p->ldb + column, depth, columns, p->ldb);
 }
 
 /* Copying a plain panel repays itself only if it is scattered, and is read several times. */
-static bool is_read_in_place(const mx_block *p) {
+static bool is_read_in_place(const mx_block_args *p) {
     if (p->b_form != MX_BLOCK_PLAIN) return p->b_form == MX_BLOCK_PACKED;
     return p->columns == mx_packed_columns(p->columns) &&
            (p->rows <= 2 * (int64_t)MX_TILE_ROWS || p->ldb == p->columns);
 }
 
-void mx_block_multiply(const mx_block *block) {
+void mx_block_multiply(const mx_block_args *block) {
     _Alignas(MX_ALIGNMENT) float packed[PANEL_FLOATS];
     const int64_t width = mx_panel_width();
     const int64_t layers = block->depth * width <= PANEL_FLOATS ? 1 : mx_ceil_div(block->depth * width, PANEL_FLOATS);
@@ -136,9 +136,9 @@ void mx_block_multiply(const mx_block *block) {
     for (int64_t column = 0, piece = 0; column < block->columns; column += width) {
         int64_t k = 0;
         do {
-            mx_block p = piece_of(block, column, k, depth);
-            const mx_region more = what_follows(block, &p, column, k);
-            p.next = mx_region_share(p.next, pieces, piece++);
+            mx_block_args p = piece_of(block, column, k, depth);
+            const mx_ahead more = what_follows(block, &p, column, k);
+            p.next = mx_ahead_share(p.next, pieces, piece++);
             if (!is_read_in_place(&p)) {
                 MX_PICK_VECTOR(pack_panel)(&p, packed);
                 p.b = packed;
@@ -150,10 +150,10 @@ void mx_block_multiply(const mx_block *block) {
     }
 }
 
-void mx_block_multiply_series(const mx_block *first, mx_block_series series) {
-    mx_block p = *first;
+void mx_block_multiply_series(const mx_block_args *first, mx_block_series series) {
+    mx_block_args p = *first;
     p.ldb = p.columns;
-    fetcher f = fetcher_for(&p, mx_region_run(p.b, p.depth * p.ldb), series.count);
+    fetcher f = fetcher_for(&p, mx_ahead_run(p.b, p.depth * p.ldb), series.count);
     for (int64_t i = 0; i < series.count; i++) {
         p.a = first->a + i * series.a;
         p.b = first->b + i * series.b;

@@ -25,27 +25,27 @@ static inline int64_t mx_packed_columns(int64_t columns) {
 }
 
 /* Memory that will be wanted soon: `rows` runs of `columns` floats. It is only prefetched, so it need not all exist. */
-typedef struct mx_region {
+typedef struct mx_ahead {
     const float *data;
     int64_t rows, columns, ld;
-} mx_region;
+} mx_ahead;
 
-static inline mx_region mx_region_run(const float *data, int64_t floats) { return (mx_region){data, 1, floats, 0}; }
+static inline mx_ahead mx_ahead_run(const float *data, int64_t floats) { return (mx_ahead){data, 1, floats, 0}; }
 
-static inline mx_region mx_region_of(const float *data, int64_t rows, int64_t columns, int64_t ld) {
-    return columns == ld ? mx_region_run(data, rows * ld) : (mx_region){data, rows, columns, ld};
+static inline mx_ahead mx_ahead_of(const float *data, int64_t rows, int64_t columns, int64_t ld) {
+    return columns == ld ? mx_ahead_run(data, rows * ld) : (mx_ahead){data, rows, columns, ld};
 }
 
 /* Share `i` of `shares`. */
-static inline mx_region mx_region_share(mx_region r, int64_t shares, int64_t i) {
+static inline mx_ahead mx_ahead_share(mx_ahead r, int64_t shares, int64_t i) {
     if (r.rows == 0 || shares == 1) return r;
-    if (r.rows == 1) return mx_region_run(r.data + r.columns / shares * i, r.columns / shares);
+    if (r.rows == 1) return mx_ahead_run(r.data + r.columns / shares * i, r.columns / shares);
     const int64_t rows = mx_ceil_div(r.rows, shares), first = mx_min(rows * i, r.rows);
-    return (mx_region){r.data + first * r.ld, mx_min(rows, r.rows - first), r.columns, r.ld};
+    return (mx_ahead){r.data + first * r.ld, mx_min(rows, r.rows - first), r.columns, r.ld};
 }
 
 /* c = epilogue(alpha * a * b + beta * c), where c may hold junk if beta is 0. The depth may be 0. */
-typedef struct mx_block {
+typedef struct mx_block_args {
     int64_t rows, columns, depth;
     const float *a, *b;
     float *c;
@@ -55,10 +55,10 @@ typedef struct mx_block {
     mx_block_form b_form;
     float alpha, beta;
     mx_epilogue epilogue;
-    mx_region next; /* What the caller will touch next, which is fetched while the arithmetic goes on. */
-} mx_block;
+    mx_ahead next; /* What the caller will touch next, which is fetched while the arithmetic goes on. */
+} mx_block_args;
 
-void mx_block_multiply(const mx_block *block);
+void mx_block_multiply(const mx_block_args *block);
 
 /* Blocks that differ only in where a, b and c lie, which is this much further each time. */
 typedef struct mx_block_series {
@@ -66,13 +66,13 @@ typedef struct mx_block_series {
 } mx_block_series;
 
 /* Spares small blocks the setting up. They have `a_columns`, and a b that is one packed panel of whole vectors. */
-void mx_block_multiply_series(const mx_block *first, mx_block_series series);
+void mx_block_multiply_series(const mx_block_args *first, mx_block_series series);
 
 /* Narrows a block to the columns from `first`, which starts a panel. */
-mx_block mx_block_columns(mx_block block, int64_t first, int64_t count);
+mx_block_args mx_block_columns(mx_block_args block, int64_t first, int64_t count);
 
 /* Packs the b of a block, into depth * mx_packed_columns(columns) floats. */
-void mx_block_pack(const mx_block *block, float *packed);
+void mx_block_pack(const mx_block_args *block, float *packed);
 
 /* to = the transpose of `from`, which is rows x columns; or to += that. */
 void mx_block_transpose(float *to, int64_t ld_to, const float *from, int64_t ld_from, int64_t rows, int64_t columns,

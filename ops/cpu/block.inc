@@ -1,7 +1,7 @@
 #define VECTORS (PANEL / LANES)
 
 /* With constant `rows` and `vectors`, the sums are registers. */
-MX_INLINE void TYPED(multiply_tile)(const mx_block *p, int64_t first, stream fetch, int rows, int vectors) {
+MX_INLINE void TYPED(multiply_tile)(const mx_block_args *p, int64_t first, stream fetch, int rows, int vectors) {
 #define EACH_ROW MX_UNROLL for (int r = 0; r < rows; r++)
 #define EACH_SUM EACH_ROW MX_UNROLL for (int v = 0; v < vectors; v++)
     const float *a[MX_TILE_ROWS], *b = p->b;
@@ -49,9 +49,9 @@ MX_INLINE void TYPED(multiply_tile)(const mx_block *p, int64_t first, stream fet
 #undef EACH_ROW
 }
 
-#define TILE(rows, vectors)                                                                      \
-    static void TYPED(tile_##rows##_##vectors)(const mx_block *p, int64_t first, stream fetch) { \
-        TYPED(multiply_tile)(p, first, fetch, rows, vectors);                                    \
+#define TILE(rows, vectors)                                                                           \
+    static void TYPED(tile_##rows##_##vectors)(const mx_block_args *p, int64_t first, stream fetch) { \
+        TYPED(multiply_tile)(p, first, fetch, rows, vectors);                                         \
     }
 #define TILE_ENTRY(rows, vectors) TYPED(tile_##rows##_##vectors),
 #define HEIGHTS(F, vectors) F(1, vectors) F(2, vectors) F(3, vectors) F(4, vectors) F(5, vectors) F(6, vectors)
@@ -61,7 +61,7 @@ MX_INLINE void TYPED(multiply_tile)(const mx_block *p, int64_t first, stream fet
 #define SIZES(F) HEIGHTS(F, 1) HEIGHTS(F, 2) HEIGHTS(F, 3) HEIGHTS(F, 4)
 #endif
 SIZES(TILE)
-static void (*const TYPED(tiles)[VECTORS * MX_TILE_ROWS])(const mx_block *p, int64_t first,
+static void (*const TYPED(tiles)[VECTORS * MX_TILE_ROWS])(const mx_block_args *p, int64_t first,
                                                           stream fetch) = {SIZES(TILE_ENTRY)};
 #undef SIZES
 #undef HEIGHTS
@@ -69,7 +69,7 @@ static void (*const TYPED(tiles)[VECTORS * MX_TILE_ROWS])(const mx_block *p, int
 #undef TILE
 
 /* A tile of under four rows waits on its own sums, so the last two share what is left. */
-static void TYPED(multiply_vectors)(const mx_block *p, fetcher *f) {
+static void TYPED(multiply_vectors)(const mx_block_args *p, fetcher *f) {
     const int64_t kind = (p->columns / LANES - 1) * MX_TILE_ROWS;
     for (int64_t first = 0; first < p->rows;) {
         const int64_t left = p->rows - first;
@@ -80,10 +80,10 @@ static void TYPED(multiply_vectors)(const mx_block *p, fetcher *f) {
 }
 
 /* Columns that end within a vector are computed aside, and finished an element at a time. */
-static void TYPED(multiply_ragged)(const mx_block *p, fetcher *f) {
+static void TYPED(multiply_ragged)(const mx_block_args *p, fetcher *f) {
     _Alignas(MX_ALIGNMENT) float sums[RAGGED_ROWS * PANEL];
     const float *bias = p->epilogue.bias, *residual = p->epilogue.residual;
-    mx_block whole = *p;
+    mx_block_args whole = *p;
     whole.columns = whole.ldc = mx_round_up(p->columns, LANES);
     whole.c = sums;
     whole.c_rows = NULL;
@@ -109,7 +109,7 @@ static void TYPED(multiply_ragged)(const mx_block *p, fetcher *f) {
     }
 }
 
-static void TYPED(multiply_panel)(const mx_block *p, mx_region more) {
+static void TYPED(multiply_panel)(const mx_block_args *p, mx_ahead more) {
     fetcher f = fetcher_for(p, more, 1);
     if (p->columns % LANES)
         TYPED(multiply_ragged)(p, &f);
@@ -164,7 +164,7 @@ static void TYPED(transpose)(float *to, int64_t ld_to, const float *from, int64_
 }
 
 /* The columns that fill the last vector are zeros, as junk there could be slow subnormal numbers. */
-static void TYPED(pack_panel)(const mx_block *p, float *packed) {
+static void TYPED(pack_panel)(const mx_block_args *p, float *packed) {
     const int64_t width = mx_round_up(p->columns, LANES), whole = p->columns / LANES * LANES;
     const int64_t depth = p->depth, ldb = p->ldb;
     const float *b = p->b;

@@ -245,23 +245,23 @@ static int64_t list_windows(const plan *p, const chunk *c, int64_t phase) {
 }
 
 /* About as much again of the result, or of the source, as the chunk has, and just after it. */
-static mx_region next_of(const plan *p, const chunk *c, bool of_source) {
+static mx_ahead next_of(const plan *p, const chunk *c, bool of_source) {
     const walk *down = &p->down, *across = &p->across;
     const int64_t length = of_source ? down->source_length : down->result_length;
     const int64_t step = of_source ? down->step * down->skip : down->phases;
     const int64_t row = of_source ? across->source_length * p->channels : across->result_length * p->filters;
     const int64_t rows = c->images * mx_min(c->rows * step, length), first = c->image * length + c->row * step + rows;
-    if (first + rows > p->conv->batch * length) return (mx_region){0};
-    return mx_region_run((of_source ? p->source : p->result) + first * row, rows * row);
+    if (first + rows > p->conv->batch * length) return (mx_ahead){0};
+    return mx_ahead_run((of_source ? p->source : p->result) + first * row, rows * row);
 }
 
 /* The larger of the two is the one to fetch ahead. */
-static mx_region next_chunk(const plan *p, const chunk *c) {
-    const mx_region source = next_of(p, c, true), result = next_of(p, c, false);
+static mx_ahead next_chunk(const plan *p, const chunk *c) {
+    const mx_ahead source = next_of(p, c, true), result = next_of(p, c, false);
     return source.columns > result.columns ? source : result;
 }
 
-static void multiply_share(const chunk *c, mx_block block) {
+static void multiply_share(const chunk *c, mx_block_args block) {
     block.alpha = 1;
     block = mx_block_columns(block, c->first_filter, c->filters);
     mx_block_multiply(&block);
@@ -269,7 +269,7 @@ static void multiply_share(const chunk *c, mx_block block) {
 
 static void convolve_chunk(const plan *p, const chunk *c) {
     const mx_conv *conv = p->conv;
-    mx_block block = {
+    mx_block_args block = {
         .a = c->copy,
         .a_rows = c->windows,
         .a_columns = p->taps,
@@ -283,7 +283,7 @@ static void convolve_chunk(const plan *p, const chunk *c) {
     for (int64_t phase = 0; phase < phase_count(p); phase++) {
         block.rows = list_windows(p, c, phase);
         block.depth = block.ldb = phase_taps(p, phase) * p->channels;
-        block.next = mx_region_share(next_chunk(p, c), phase_count(p), phase);
+        block.next = mx_ahead_share(next_chunk(p, c), phase_count(p), phase);
         if (block.rows) multiply_share(c, block);
         block.a_columns += block.depth;
         block.b += block.depth * mx_packed_columns(p->filters);
@@ -291,7 +291,7 @@ static void convolve_chunk(const plan *p, const chunk *c) {
 }
 
 static void sum_chunk(const plan *p, const chunk *c, float *sums, bool is_first) {
-    multiply_share(c, (mx_block){
+    multiply_share(c, (mx_block_args){
                           .rows = p->channels * mx_conv_taps(p->conv),
                           .depth = list_windows(p, c, 0),
                           .a = c->copy,

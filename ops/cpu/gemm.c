@@ -65,8 +65,8 @@ static mx_status multiply_by_blas(const mx_gemm_args *g) {
     return MX_OK;
 }
 
-static mx_block block_of(const mx_gemm_args *g, int64_t batch, int64_t row, int64_t rows) {
-    mx_block block = {
+static mx_block_args block_of(const mx_gemm_args *g, int64_t batch, int64_t row, int64_t rows) {
+    mx_block_args block = {
         .rows = rows,
         .columns = g->n,
         .depth = g->k,
@@ -88,7 +88,7 @@ static mx_block block_of(const mx_gemm_args *g, int64_t batch, int64_t row, int6
 }
 
 /* The rows from `begin` to `end` of a task's own, which may be fewer. */
-static mx_block block_for(const job *j, int64_t task, int64_t begin, int64_t end) {
+static mx_block_args block_for(const job *j, int64_t task, int64_t begin, int64_t end) {
     const mx_gemm_args *g = &j->g;
     const int64_t width = mx_panel_width(), panels = mx_ceil_div(g->n, width);
     const int64_t across = task % j->column_shares, down = task / j->column_shares % j->row_shares;
@@ -101,7 +101,7 @@ static mx_block block_for(const job *j, int64_t task, int64_t begin, int64_t end
 
 static void multiply_blocks(const void *context, int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; task++) {
-        const mx_block block = block_for(context, task, 0, BLOCK_ROWS);
+        const mx_block_args block = block_for(context, task, 0, BLOCK_ROWS);
         mx_block_multiply(&block);
     }
 }
@@ -111,7 +111,7 @@ static void multiply_blocks(const void *context, int64_t begin, int64_t end) {
 static void multiply_turned(const void *context, mx_leg leg) {
     _Alignas(MX_ALIGNMENT) float turned[BLOCK_ROWS / MX_TILE_ROWS * TURNED_TILE];
     int32_t rows[BLOCK_ROWS], columns[TURNED_DEPTH];
-    mx_block layer = block_for(context, leg.task, leg.begin * MX_TILE_ROWS, leg.end * MX_TILE_ROWS);
+    mx_block_args layer = block_for(context, leg.task, leg.begin * MX_TILE_ROWS, leg.end * MX_TILE_ROWS);
     const int64_t first = leg.stage * TURNED_DEPTH, more = mx_min(TURNED_DEPTH, layer.depth - first - TURNED_DEPTH);
     const int64_t tiles = layer.rows / MX_TILE_ROWS, left = layer.rows % MX_TILE_ROWS;
     const float *a = layer.a + first * layer.lda;
@@ -130,7 +130,7 @@ static void multiply_turned(const void *context, mx_leg leg) {
     layer.b += layer.b_form == MX_BLOCK_TRANSPOSED ? first : first * layer.ldb;
     if (first > 0) layer.beta = 1;
     if (more > 0) layer.epilogue = (mx_epilogue){0};
-    if (more > 0) layer.next = mx_region_of(a + TURNED_DEPTH * layer.lda, more, layer.rows, layer.lda);
+    if (more > 0) layer.next = mx_ahead_of(a + TURNED_DEPTH * layer.lda, more, layer.rows, layer.lda);
     mx_block_multiply(&layer);
 }
 
@@ -231,13 +231,13 @@ int64_t mx_gemm_packed_size(const mx_gemm_args *args) {
 }
 
 typedef struct packing {
-    mx_block block;
+    mx_block_args block;
     float *packed;
 } packing;
 
 static void pack_columns(const void *context, int64_t begin, int64_t end) {
     const packing *p = context;
-    const mx_block part = mx_block_columns(p->block, begin, end - begin);
+    const mx_block_args part = mx_block_columns(p->block, begin, end - begin);
     mx_block_pack(&part, p->packed + begin * part.depth);
 }
 
@@ -247,10 +247,10 @@ void mx_gemm_pack(const mx_gemm_args *args, void *packed) {
         memcpy(packed, g.b.data, g.k * g.n * mx_dtype_size(g.dtype));
         return;
     }
-    const mx_block b = {.columns = g.n,
-                        .depth = g.k,
-                        .b = g.b.data,
-                        .ldb = g.b.ld,
-                        .b_form = g.b.transposed ? MX_BLOCK_TRANSPOSED : MX_BLOCK_PLAIN};
+    const mx_block_args b = {.columns = g.n,
+                             .depth = g.k,
+                             .b = g.b.data,
+                             .ldb = g.b.ld,
+                             .b_form = g.b.transposed ? MX_BLOCK_TRANSPOSED : MX_BLOCK_PLAIN};
     mx_parallel_ranges(g.n, g.k, mx_panel_width(), pack_columns, &(packing){b, packed});
 }

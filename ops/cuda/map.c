@@ -8,7 +8,7 @@ _Static_assert((int)MX_MAP_RANK == (int)MX_MAX_RANK, "a map takes any shape");
 
 /* Lists the output's axes in stored order, merged wherever every input treats them alike. Gives their number, and for
  * each input a bit for each axis along which it advances. */
-static int merge_axes(const mx_map *map, int64_t *dims, unsigned *axes) {
+static int merge_axes(const mx_map_args *map, int64_t *dims, unsigned *axes) {
     static const int channels_last_order[] = {0, 2, 3, 1};
     const mx_tensor *out = map->out;
     unsigned previous = 0;
@@ -55,7 +55,7 @@ static mx_dtype wide_dtype(mx_dtype dtype) {
     return !mx_dtype_is_float(dtype) ? MX_INT64 : dtype == MX_FLOAT64 ? MX_FLOAT64 : MX_FLOAT32;
 }
 
-mx_status mx_gpu_map(const mx_call *call, const mx_map *map) {
+mx_status mx_gpu_map(const mx_call *call, const mx_map_args *map) {
     enum { MOST_BODY_BYTES = 12 << 10, ROOM_FOR_OPERANDS = 1 << 10, VECTOR_BYTES = 16, MOST_WIDTH = 8 };
     if (strlen(map->body) > MOST_BODY_BYTES) return mx_fail(MX_ERR_UNSUPPORTED, "the formula is too long for a kernel");
     const mx_dtype dtype = wide_dtype(map->dtype);

@@ -66,6 +66,6 @@ mx_status mx_gpu_epilogue(const mx_call *call, const mx_epilogue *epilogue, cons
         in[count++] = (mx_tensor){(void *)epilogue->residual, result->shape, result->dtype, MX_PLAIN};
     const char *body = "out[0] = in[0]; for (int j = 1; j < NUM_IN; j++) out[0] += in[j]; "
                        "if (number[0] && out[0] < 0) out[0] = 0";
-    return mx_gpu_map(call,
-                      &(mx_map){body, result->dtype, count, 1, in, result, {mx_number_of_integer(epilogue->relu)}});
+    return mx_gpu_map(
+        call, &(mx_map_args){body, result->dtype, count, 1, in, result, {mx_number_of_integer(epilogue->relu)}});
 }

@@ -33,8 +33,8 @@ static mx_status add_n_gpu(const mx_call *call) {
         mx_tensor terms[MX_MAP_INPUTS] = {call->out[0]};
         int count = next > 0;
         while (count < MX_MAP_INPUTS && next < call->num_in) terms[count++] = call->in[next++];
-        MX_TRY(mx_gpu_map(call, &(mx_map){"out[0] = in[0]; for (int j = 1; j < NUM_IN; j++) out[0] += in[j]",
-                                          call->out[0].dtype, count, 1, terms, call->out, MX_NO_NUMBERS}));
+        MX_TRY(mx_gpu_map(call, &(mx_map_args){"out[0] = in[0]; for (int j = 1; j < NUM_IN; j++) out[0] += in[j]",
+                                               call->out[0].dtype, count, 1, terms, call->out, MX_NO_NUMBERS}));
     }
     return MX_OK;
 }

@@ -38,7 +38,8 @@ static mx_status repeat_cpu(const mx_call *call) {
 }
 
 static mx_status repeat_gpu(const mx_call *call) {
-    return mx_gpu_map(call, &(mx_map){"out[0] = in[0]", call->out[0].dtype, 1, 1, call->in, call->out, MX_NO_NUMBERS});
+    return mx_gpu_map(call,
+                      &(mx_map_args){"out[0] = in[0]", call->out[0].dtype, 1, 1, call->in, call->out, MX_NO_NUMBERS});
 }
 
 static void repeat_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {

@@ -80,7 +80,7 @@ static mx_status fused_gpu(const mx_call *call) {
     const mx_fused_attrs *a = call->attrs;
     char body[(MX_FUSED_STEPS + 1) * STEP_BYTES], *end = body;
     mx_tensor wanted[MX_FUSED_OUTPUTS];
-    mx_map map = {body, call->out[0].dtype, call->num_in, 0, call->in, wanted, MX_NO_NUMBERS};
+    mx_map_args map = {body, call->out[0].dtype, call->num_in, 0, call->in, wanted, MX_NO_NUMBERS};
     end += snprintf(end, STEP_BYTES, "T v[%d]; for (int j = 0; j < NUM_IN; j++) v[j] = in[j];", NUMBER + 1);
     for (int s = 0; s < a->num_steps; s++) {
         const mx_fused_step *step = &a->steps[s];

@@ -52,7 +52,7 @@ mx_status mx_pointwise_gpu(const mx_call *call) {
                                                              : "const T x = in[0]; out[0] = ";
     char body[MX_FORMULA_BYTES * 2];
     stpcpy(stpcpy(body, operands), p.formula->text);
-    mx_map map = {body, call->out[0].dtype, call->num_in, 1, call->in, call->out, MX_NO_NUMBERS};
+    mx_map_args map = {body, call->out[0].dtype, call->num_in, 1, call->in, call->out, MX_NO_NUMBERS};
     if (mx_formula_dtype(p.formula, map.dtype) == MX_FLOAT64) map.dtype = MX_FLOAT64;
     if (p.scalar_role != MX_NO_SCALAR) map.numbers[0] = mx_scalar_for(p.scalar, call->declared_dtype);
     return mx_gpu_map(call, &map);

@@ -49,8 +49,8 @@ static mx_status where_cpu(const mx_call *call) {
 static mx_status where_gpu(const mx_call *call) {
     mx_tensor in[] = {call->in[0], call->in[1], call->in[2]};
     while (in[0].shape.rank < call->out[0].shape.rank) in[0].shape.dims[in[0].shape.rank++] = 1;
-    return mx_gpu_map(call, &(mx_map){"out[0] = OWN(0) != 0 ? in[1] : in[2]", call->out[0].dtype, 3, 1, in, call->out,
-                                      MX_NO_NUMBERS});
+    return mx_gpu_map(call, &(mx_map_args){"out[0] = OWN(0) != 0 ? in[1] : in[2]", call->out[0].dtype, 3, 1, in,
+                                           call->out, MX_NO_NUMBERS});
 }
 
 static void where_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {

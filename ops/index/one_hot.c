@@ -47,14 +47,14 @@ static mx_status one_hot_gpu(const mx_call *call) {
     const one_hot_attrs *a = call->attrs;
     mx_tensor indices = call->in[0];
     indices.shape.dims[indices.shape.rank++] = 1;
-    return mx_gpu_map(call, &(mx_map){"out[0] = OWN(0) == i % (int64_t)number[0] ? number[1] : number[2]",
-                                      MX_FLOAT64,
-                                      1,
-                                      1,
-                                      &indices,
-                                      call->out,
-                                      {mx_number_of_integer(a->depth), mx_number_of_real(a->on_value),
-                                       mx_number_of_real(a->off_value)}});
+    return mx_gpu_map(call, &(mx_map_args){"out[0] = OWN(0) == i % (int64_t)number[0] ? number[1] : number[2]",
+                                           MX_FLOAT64,
+                                           1,
+                                           1,
+                                           &indices,
+                                           call->out,
+                                           {mx_number_of_integer(a->depth), mx_number_of_real(a->on_value),
+                                            mx_number_of_real(a->off_value)}});
 }
 
 MX_OP(one_hot) = {

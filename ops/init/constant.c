@@ -145,7 +145,7 @@ static mx_status eye_gpu(const mx_call *call) {
     const mx_number k = mx_number_of_integer(((const eye_attrs *)call->attrs)->k);
     return mx_gpu_map(
         call,
-        &(mx_map){
+        &(mx_map_args){
             "out[0] = i % number[0] - i / number[0] == number[1]", MX_INT64, 0, 1, NULL, call->out, {columns, k}});
 }
 

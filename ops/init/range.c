@@ -43,13 +43,13 @@ static void ramp_range(const void *context, int64_t begin, int64_t end) {
 
 static mx_status fill_ramp(const mx_call *call, const ramp *r) {
     if (call->ctx.type == MX_GPU)
-        return mx_gpu_map(call, &(mx_map){"out[0] = number[0] + (T)(i / (int64_t)number[2]) * number[1]",
-                                          is_whole(r) ? MX_INT64 : MX_FLOAT64,
-                                          0,
-                                          1,
-                                          NULL,
-                                          r->out,
-                                          {r->start, r->step, mx_number_of_integer(r->repeat)}});
+        return mx_gpu_map(call, &(mx_map_args){"out[0] = number[0] + (T)(i / (int64_t)number[2]) * number[1]",
+                                               is_whole(r) ? MX_INT64 : MX_FLOAT64,
+                                               0,
+                                               1,
+                                               NULL,
+                                               r->out,
+                                               {r->start, r->step, mx_number_of_integer(r->repeat)}});
     mx_parallel_ranges(mx_tensor_size(r->out), 2, 64, ramp_range, r);
     return MX_OK;
 }

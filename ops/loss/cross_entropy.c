@@ -139,13 +139,13 @@ static mx_status total_cpu(const mx_call *call) {
 static mx_status total_gpu(const mx_call *call) {
     const mx_tensor losses = carve_total(call, call->workspace).losses;
     MX_TRY(mx_softmax_loss_gpu(call, lines_of(&call->in[0], 1), losses.data));
-    MX_TRY(mx_gpu_map(call, &(mx_map){"out[0] = MINIMUM(in[0], number[0])",
-                                      losses.dtype,
-                                      1,
-                                      1,
-                                      &losses,
-                                      &losses,
-                                      {mx_number_of_real(-log(1e-8))}}));
+    MX_TRY(mx_gpu_map(call, &(mx_map_args){"out[0] = MINIMUM(in[0], number[0])",
+                                           losses.dtype,
+                                           1,
+                                           1,
+                                           &losses,
+                                           &losses,
+                                           {mx_number_of_real(-log(1e-8))}}));
     return mx_reduce_on(call, (mx_reduction){.fold = MX_FOLD_SUM, .axes = 1}, &call->out[0], &losses, NULL);
 }
 

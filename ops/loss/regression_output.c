@@ -29,7 +29,7 @@ static mx_status logistic_cpu(const mx_call *call) {
 
 static mx_status logistic_gpu(const mx_call *call) {
     return mx_gpu_map(
-        call, &(mx_map){"out[0] = 1 / (1 + exp(-in[0]))", call->out->dtype, 1, 1, call->in, call->out, {{0, 0}}});
+        call, &(mx_map_args){"out[0] = 1 / (1 + exp(-in[0]))", call->out->dtype, 1, 1, call->in, call->out, {{0, 0}}});
 }
 
 /* The prediction `y` is never the head's own output, through which a second derivative would meet this rule again. */

@@ -100,8 +100,8 @@ static mx_status leaky_gpu(const mx_call *call) {
     else
         MX_TRY(mx_device_fill(slopes, call->ctx, (a->lower_bound + a->upper_bound) / 2));
     return mx_gpu_map(
-        call,
-        &(mx_map){"out[0] = in[0] > 0 ? in[0] : in[0] * in[1]", slopes->dtype, 2, 1, operands, call->out, {{0, 0}}});
+        call, &(mx_map_args){
+                  "out[0] = in[0] > 0 ? in[0] : in[0] * in[1]", slopes->dtype, 2, 1, operands, call->out, {{0, 0}}});
 }
 
 static void leaky_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {

@@ -168,11 +168,11 @@ static mx_status pool_powers(const mx_pool *pool, const mx_call *call, bool cube
     powers.data = call->workspace;
     if (call->ctx.type == MX_GPU) {
         const char *raise = cubes ? "out[0] = in[0] * in[0] * in[0]" : "out[0] = in[0] * in[0]";
-        MX_TRY(mx_gpu_map(call, &(mx_map){raise, in->dtype, 1, 1, in, &powers, {{0, 0}}}));
+        MX_TRY(mx_gpu_map(call, &(mx_map_args){raise, in->dtype, 1, 1, in, &powers, {{0, 0}}}));
         MX_TRY(mx_pool_run(call, MX_POOL_PASS_SUM, pool, out, &powers, NULL));
         return mx_gpu_map(
-            call,
-            &(mx_map){cubes ? "out[0] = cbrt(in[0])" : "out[0] = sqrt(in[0])", in->dtype, 1, 1, out, out, {{0, 0}}});
+            call, &(mx_map_args){
+                      cubes ? "out[0] = cbrt(in[0])" : "out[0] = sqrt(in[0])", in->dtype, 1, 1, out, out, {{0, 0}}});
     }
     mx_formula_apply(&mx_formula_square, &powers, in, NULL);
     if (cubes) mx_formula_apply(&mx_formula_mul, &powers, &powers, in);

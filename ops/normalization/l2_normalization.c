@@ -38,9 +38,10 @@ static mx_status l2_kernel(const mx_call *call) {
     if (call->ctx.type == MX_GPU) {
         const mx_tensor operands[] = {call->in[0], *norm};
         MX_TRY(mx_gpu_map(
-            call,
-            &(mx_map){"out[0] = sqrt(in[0] + number[0])", norm->dtype, 1, 1, norm, norm, {mx_number_of_real(a->eps)}}));
-        return mx_gpu_map(call, &(mx_map){"out[0] = in[0] / in[1]", norm->dtype, 2, 1, operands, call->out, {{0, 0}}});
+            call, &(mx_map_args){
+                      "out[0] = sqrt(in[0] + number[0])", norm->dtype, 1, 1, norm, norm, {mx_number_of_real(a->eps)}}));
+        return mx_gpu_map(call,
+                          &(mx_map_args){"out[0] = in[0] / in[1]", norm->dtype, 2, 1, operands, call->out, {{0, 0}}});
     }
     mx_formula_apply_real(&mx_formula_add, norm, norm, a->eps);
     mx_formula_apply(&mx_formula_sqrt, norm, norm, NULL);

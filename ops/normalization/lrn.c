@@ -50,13 +50,13 @@ static mx_status lrn_gpu(const mx_call *call) {
     MX_TRY(MX_MAP_CALL(call, "out[0] = in[0] * in[0]", {0, 0}));
     MX_TRY(average_neighbours(call, &call->out[1], &call->out[0]));
     return mx_gpu_map(
-        call, &(mx_map){"out[1] = in[1] * number[0] + number[1]; out[0] = in[0] * pow(out[1], -number[2])",
-                        call->in[0].dtype,
-                        2,
-                        2,
-                        operands,
-                        call->out,
-                        {mx_number_of_real(a->alpha), mx_number_of_real(a->knorm), mx_number_of_real(a->beta)}});
+        call, &(mx_map_args){"out[1] = in[1] * number[0] + number[1]; out[0] = in[0] * pow(out[1], -number[2])",
+                             call->in[0].dtype,
+                             2,
+                             2,
+                             operands,
+                             call->out,
+                             {mx_number_of_real(a->alpha), mx_number_of_real(a->knorm), mx_number_of_real(a->beta)}});
 }
 
 static mx_status neighbours_kernel(const mx_call *call) {

@@ -41,7 +41,7 @@ static mx_status spread_gpu(const mx_call *call) {
     kept.shape = kept_shape(call->attrs, &call->in[1].shape);
     const mx_number count = mx_number_of_integer(mx_tensor_size(call->out) / mx_tensor_size(&kept));
     const char *body = call->op == &mx_op_backward_mean ? "out[0] = in[0] / number[0]" : "out[0] = in[0]";
-    return mx_gpu_map(call, &(mx_map){body, kept.dtype, 1, 1, &kept, call->out, {count}});
+    return mx_gpu_map(call, &(mx_map_args){body, kept.dtype, 1, 1, &kept, call->out, {count}});
 }
 
 static void spread_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {

@@ -62,6 +62,6 @@ void mx_rnn_gpu_drop(const mx_rnn *r, mx_rows to, mx_rows from, const uint8_t *k
     const mx_tensor in[] = {{from.data, shape, from.dtype, MX_PLAIN}, {(void *)kept, shape, MX_UINT8, MX_PLAIN}};
     const mx_tensor out = {to.data, shape, to.dtype, MX_PLAIN};
     const mx_number scale = mx_number_of_real(r->dropout < 1 ? 1 / (1 - r->dropout) : 0);
-    const mx_map map = {"out[0] = in[0] * (in[1] * number[0])", to.dtype, 2, 1, in, &out, {scale}};
+    const mx_map_args map = {"out[0] = in[0] * (in[1] * number[0])", to.dtype, 2, 1, in, &out, {scale}};
     UNLESS_FAILED(r->gpu, mx_gpu_map(r->gpu->call, &map));
 }

@@ -150,13 +150,13 @@ static mx_status mask_gpu(const mx_call *call) {
         if (axis != 1 - a->axis) operands[1].shape.dims[axis] = 1;
     const mx_dtype exact = operands[0].dtype == MX_INT64 ? MX_INT64 : MX_FLOAT64;
     return mx_gpu_map(
-        call, &(mx_map){"out[0] = i / (int64_t)number[0] % (int64_t)number[1] < OWN(1) ? in[0] : number[2]",
-                        exact,
-                        2,
-                        1,
-                        operands,
-                        call->out,
-                        {mx_number_of_integer(g.step_stride * g.width), mx_number_of_integer(g.steps), a->value}});
+        call, &(mx_map_args){"out[0] = i / (int64_t)number[0] % (int64_t)number[1] < OWN(1) ? in[0] : number[2]",
+                             exact,
+                             2,
+                             1,
+                             operands,
+                             call->out,
+                             {mx_number_of_integer(g.step_stride * g.width), mx_number_of_integer(g.steps), a->value}});
 }
 
 static void mask_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
