@@ -39,12 +39,15 @@ static mx_simd detect_simd(void) {
 /* OpenMP's workers do not survive a fork, and a child that waited for them would hang. */
 static void note_fork(void) { forked = true; }
 
+/* OpenBLAS hangs, and oneDNN leaves work undone, in a team that is smaller than they asked for. */
+static int within_limit(int count) { return (int)mx_min(count, mx_min(omp_get_thread_limit(), MAX_THREADS)); }
+
 __attribute__((constructor)) static void survey_processor(void) {
     simd_level = detect_simd();
     const char *cap = getenv("MXLUA_SIMD");
     for (mx_simd level = MX_SIMD_BASELINE; cap && level < simd_level; level++)
         if (strcasecmp(cap, mx_simd_name(level)) == 0) simd_level = level;
-    num_threads = (int)mx_min(omp_get_max_threads(), MAX_THREADS);
+    num_threads = within_limit(omp_get_max_threads());
     pthread_atfork(NULL, NULL, note_fork);
 }
 
@@ -61,7 +64,7 @@ bool mx_set_single_threaded(bool is_single_threaded) {
 mx_status mx_set_num_threads(int count) {
     if (count < 1 || count > MAX_THREADS)
         return mx_fail(MX_ERR_ARGUMENT, "set_num_threads: expected 1 to %d threads, got %d", MAX_THREADS, count);
-    num_threads = count;
+    num_threads = within_limit(count);
     return MX_OK;
 }
 
@@ -74,9 +77,12 @@ int mx_threads_for(int64_t work) {
 /* In a loop that never entered OpenMP, OpenMP's number is that in the host's own team, if the host has one. */
 int mx_thread_index(void) { return is_in_serial_loop ? 0 : omp_get_thread_num(); }
 
+/* A negative count is one that OpenMP may reduce, as under OMP_DYNAMIC. Only the host's own can be. */
 int mx_threads_lend(int count) {
-    const int saved = omp_get_max_threads();
-    if (count != saved) omp_set_num_threads(count);
+    const int saved = omp_get_dynamic() ? -omp_get_max_threads() : omp_get_max_threads();
+    if (count == saved) return saved;
+    omp_set_dynamic(count < 0);
+    omp_set_num_threads(abs(count));
     return saved;
 }
 
