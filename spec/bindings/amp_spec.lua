@@ -28,6 +28,15 @@ describe("mx.amp", function()
     assert.equal(4, cache:sum():item())
   end)
 
+  it("leaves a shuffled array's dtype, and a state that the operator writes", function()
+    amp.init "bfloat16"
+    local x, average = nd.full({ 2, 1 }, 0.5, { dtype = "bfloat16" }), nd.zeros(1, { dtype = "bfloat16" })
+    assert.equal("bfloat16", nd.shuffle(x).dtype)
+    x:attach_grad()
+    autograd.record(function() return nd.IdentityAttachKLSparseReg(x, average, { momentum = 0.5 }) end):backward()
+    assert.equal(0.25, average:item())
+  end)
+
   it("leaves attention's lengths and sparse products exact", function()
     amp.init "bfloat16"
     local values = nd.one_hot(nd.array { 256 }, 300):reshape { 1, 300, 1 } * 257 -- bfloat16 rounds 257 to 256.

@@ -20,13 +20,16 @@ local WIDE = tables.set [[
   exp expm1 log log2 log10 log1p square reciprocal rsqrt rcbrt sinh cosh tan erfinv gamma gammaln
   _power broadcast_power _power_scalar _rpower_scalar _rdiv_scalar _square_sum cumsum
   softmax softmin log_softmax SoftmaxActivation LayerNorm InstanceNorm GroupNorm L2Normalization RNN
-  IdentityAttachKLSparseReg _contrib_arange_like _contrib_index_copy _scatter_set_nd
+  _contrib_arange_like _contrib_index_copy _scatter_set_nd
 ]]
 
 -- They take one dtype, so a mixture is widened.
 local JOINS = tables.set [[
   Concat stack add_n where LeakyReLU _slice_assign UpSampling khatri_rao _rnn_param_concat _scatter_elemwise_div
 ]]
+
+-- They write to this input, which a copy would hide, so their first takes its dtype.
+local WRITTEN = { _contrib_cache_append = 3, IdentityAttachKLSparseReg = 2 }
 
 local FAMILY_RULES = {
   broadcast = "joins",
@@ -38,10 +41,10 @@ local FAMILY_RULES = {
   vision = "wide",
 }
 
-local rules = setmetatable({ _contrib_cache_append = "appends" }, {
+local rules = setmetatable({ _shuffle = "none" }, {
   __index = function(self, name)
     self[name] = NARROW[name] and "narrow" or WIDE[name] and "wide" or JOINS[name] and "joins"
-        or FAMILY_RULES[core.op_info(name).family] or "none"
+        or WRITTEN[name] and "writes" or FAMILY_RULES[core.op_info(name).family] or "none"
     return self[name]
   end,
 })
@@ -81,7 +84,7 @@ local function filter(name, out, ...)
   local rule = rules[name]
   if rule == "none" then return ... end
   local inputs, wanted = table.pack(...), dtype_of(type(out) == "table" and out[1] or out)
-  if rule == "appends" then return convert(inputs, dtype_of(inputs[3]), 1) end
+  if rule == "writes" then return convert(inputs, dtype_of(inputs[WRITTEN[name]]), 1) end
   if rule == "wide" then return convert(inputs, wanted ~= narrow and "float32") end
   -- A saved graph is for any machine, and a sparse product reads too little of its weights to pay for a copy.
   if rule == "narrow" and not trace.is_exporting() and core.is_array(inputs[1]) and inputs[1].stype == "default" then
