@@ -43,6 +43,9 @@ describe("nn.Block", function()
     assert.fails_with(function()
       for _ in ipairs(mx.data.DataLoader(mx.data.ArrayDataset(nd.ones { 2 }), 1)) do error "no batch" end
     end, "loader:batches()")
+    assert.fails_with(function()
+      for _ in ipairs(mx.data.SimpleDataset { 1, 2 }:take(1)) do error "no sample" end
+    end, "a data set is not a list")
     net.layers = { [0] = nn.Dense(2), nn.Dense(2) }
     assert.fails_with(function() net:collect_params() end, "'layers[0]'", "count from 1")
   end)

@@ -30,16 +30,25 @@ function Dataset:_with(changes)
   return setmetatable(changes, getmetatable(self))
 end
 
+-- The base of the library's own, over which `ipairs` would otherwise find nothing. A user's may have numbered fields.
+local BuiltIn = Dataset:extend "Dataset"
+
+function BuiltIn:__index(key)
+  if type(key) == "number" then errors.raise("%s: a data set is not a list; read a sample with get", self.__name) end
+  return BuiltIn[key]
+end
+
 -- A subclass that overrides `get` alone must not be read through its parent's `get_batch`.
 local function reads_batches(dataset)
   local holder = dataset
   while type(holder) == "table" and not rawget(holder, "get_batch") and not rawget(holder, "get") do
-    holder = getmetatable(holder) and getmetatable(holder).__index
+    local class = getmetatable(holder)
+    holder = class and (type(class.__index) == "function" and class or class.__index)
   end
   return type(holder) == "table" and rawget(holder, "get_batch") ~= nil
 end
 
-local Subset = Dataset:extend "Subset"
+local Subset = BuiltIn:extend "Subset"
 
 function Subset:init(source, indices)
   self.source, self._indices = source, indices
@@ -100,7 +109,7 @@ function Dataset:split(fraction)
   return self:_subset(samplers.span(order, 1, kept)), self:_subset(samplers.span(order, kept + 1, #self))
 end
 
-local Transformed = Dataset:extend "Transformed"
+local Transformed = BuiltIn:extend "Transformed"
 
 function Transformed:init(source, fn) self.source, self.fn = source, fn end
 
@@ -132,7 +141,7 @@ end
 ---@class mx.ArrayDataset: mx.Dataset
 ---@field arrays mx.NDArray[]
 ---@overload fun(...: mx.NDArray|table): mx.ArrayDataset
-local ArrayDataset = Dataset:extend "ArrayDataset"
+local ArrayDataset = BuiltIn:extend "ArrayDataset"
 
 function ArrayDataset:init(...)
   self.arrays = { ... }
@@ -168,7 +177,7 @@ end
 ---Each item of a list is a sample of one part.
 ---@class mx.SimpleDataset: mx.Dataset
 ---@overload fun(items: any[]): mx.SimpleDataset
-local SimpleDataset = Dataset:extend "SimpleDataset"
+local SimpleDataset = BuiltIn:extend "SimpleDataset"
 
 function SimpleDataset:init(items)
   if type(items) ~= "table" then errors.raise("%s: expected a list, got %s", self.__name, errors.show(items)) end
@@ -184,6 +193,7 @@ end
 
 return {
   ArrayDataset = ArrayDataset,
+  BuiltIn = BuiltIn,
   Dataset = Dataset,
   SimpleDataset = SimpleDataset,
   Transformed = Transformed,

@@ -1,7 +1,7 @@
 -- What data sets of images share. A sample is a float32 image in [0, 1], shaped (channels, height, width), and a label.
 -- Built-in transforms do not wrap such a set: they join its chain, and so work on the bytes, in C.
 local Chain = require "mx.data.chain"
-local Dataset = require("mx.data.dataset").Dataset
+local Dataset = require("mx.data.dataset").BuiltIn
 local Transform = require("mx.data.transforms").Transform
 local arguments = require "mx.arguments"
 local core = require "mx.core"

@@ -1,5 +1,5 @@
 -- Data sets over a RecordIO file, in the order of the .idx file beside it if there is one.
-local Dataset = require("mx.data.dataset").Dataset
+local Dataset = require("mx.data.dataset").BuiltIn
 local ImageDataset = require("mx.data.images").ImageDataset
 local arguments = require "mx.arguments"
 local core = require "mx.core"

@@ -21,7 +21,7 @@ end
 ---Each sample is a line, as a string without its ending.
 ---@class mx.TextLineDataset: mx.Dataset
 ---@overload fun(filename: string, options?: {skip_empty?: boolean}): mx.TextLineDataset
-local TextLineDataset = datasets.Dataset:extend "TextLineDataset"
+local TextLineDataset = datasets.BuiltIn:extend "TextLineDataset"
 
 function TextLineDataset:init(...)
   arguments.assign(self, { FILENAME, { "skip_empty", arguments.boolean, true } }, ...)
