@@ -74,6 +74,15 @@ static int l_trace_has_reached(lua_State *L) {
     return 1;
 }
 
+static int l_trace_has_drawn(lua_State *L) {
+    const mx_graph *graph = check_tracing(L)->graph;
+    bool has_drawn = false;
+    for (int n = 0; n < graph->num_nodes; n++)
+        has_drawn |= graph->nodes[n].op && graph->nodes[n].op->flags & MX_OP_RANDOM;
+    lua_pushboolean(L, has_drawn);
+    return 1;
+}
+
 /* signature(array): text that is equal for arrays that one plan can serve; and the request that a stand-in for it
  * would be marked with, or nil if it is not on the tape. */
 static int l_signature(lua_State *L) {
@@ -198,6 +207,7 @@ void mxlua_open_compile(lua_State *L) {
         {"place_of", l_place_of},
         {"traced_symbol", l_traced_symbol},
         {"trace_has_reached", l_trace_has_reached},
+        {"trace_has_drawn", l_trace_has_drawn},
         {NULL, NULL},
     };
     static const luaL_Reg holding[] = {

@@ -47,6 +47,33 @@ for way, wrap in pairs { ["a hybridized block"] = nn.Block.hybridize, ["a compil
       end)
     end
 
+    it("follows a field that comes back, and a new one of a class with its own __newindex", function()
+      for _, class in ipairs { Product, Product:extend("Raw", { __newindex = rawset }) } do
+        local net, x = class(), nd.ones { 1, 1 }
+        local run, last = wrap(net), times(7)
+        for _ = 1, 2 do
+          net.last = nil
+          assert.equal(30, run(x):item())
+          net.last = last
+          assert.equal(210, run(x):item())
+        end
+      end
+    end)
+
+    it("says once what keeps it tracing", function()
+      local stderr, said = io.stderr, {}
+      finally(function() rawset(io, "stderr", stderr) end)
+      rawset(io, "stderr", { write = function(_, text) said[#said + 1] = text end })
+      local net, x = Product(), nd.ones { 1, 1 }
+      local run = wrap(net, { max_plans = 1 })
+      for i = 1, 18 do
+        net.factor = i
+        run(x)
+      end
+      assert.equal(1, #said)
+      assert.matches("last 17 calls was traced anew.*the field 'factor' of a Product keeps changing", said[1])
+    end)
+
     it("is not traced again for fields that it sets itself, for lists of numbers or for NaN", function()
       local net = Product()
       net.history, net.best = { 1 }, 0 / 0
@@ -59,6 +86,22 @@ for way, wrap in pairs { ["a hybridized block"] = nn.Block.hybridize, ["a compil
     end)
   end)
 end
+
+describe("a seed in a compiled function", function()
+  local function draw(seed)
+    mx.random.seed(seed)
+    return nd.random.uniform(0, 1, { 3 })
+  end
+
+  it("acts on every call", function()
+    local run, expected = mx.compile(draw), draw(5):totable()
+    for _ = 1, 3 do assert.same(expected, run(5):totable()) end
+  end)
+
+  it("is refused after a draw", function()
+    assert.fails_with(mx.compile(function() return draw(5), draw(6) end), "must call it first")
+  end)
+end)
 
 describe("a compiled step", function()
   local x = nd.full({ 1, 1 }, 4)

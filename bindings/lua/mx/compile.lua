@@ -19,14 +19,19 @@ local tree = require "mx.compile.tree"
 ---@field used_at integer
 
 ---@class mx.compile.Cache
+---@field who string
 ---@field fn function
 ---@field entries table<string, mx.compile.Entry>
 ---@field skipped_passes integer
 ---@field max_plans integer
 ---@field clock integer
+---@field misses integer Calls since a plan last served again.
+---@field has_warned? boolean
 ---@field holds_variables boolean
 local Cache = {}
 Cache.__index = Cache
+
+local TRACES_BEFORE_NOTICE = 16 -- In a row, beyond those that could fill the cache.
 
 local Slot = {} -- The metatable of `{position}`, which stands for an array among the results.
 
@@ -91,9 +96,11 @@ function Cache:trace(arguments, reqs)
 end
 
 ---@param entry mx.compile.Entry
----@return boolean
-local function is_current(entry)
-  return entry.epoch == trace.epoch() and core.plan_is_current(entry.plan) and entry.guards:hold()
+---@return string? what Nil if the plan is current.
+local function find_change(entry)
+  if entry.epoch ~= trace.epoch() then return "a parameter or a hook" end
+  if not core.plan_is_current(entry.plan) then return "the gradient array of a marked array" end
+  return entry.guards:find_change()
 end
 
 ---Frees the plans that are out of date, and one more if there is no room for another.
@@ -104,7 +111,7 @@ function Cache:evict()
     self.entries[key] = nil
   end
   for key, entry in pairs(self.entries) do
-    if not is_current(entry) then
+    if find_change(entry) then
       drop(key)
     else
       count = count + 1
@@ -125,17 +132,29 @@ function Cache:compile(arguments, inputs)
   return core.under(recorder, self.trace, self, arguments, reqs)
 end
 
+---@param change string
+function Cache:note_miss(change)
+  self.misses = self.misses + 1
+  if self.has_warned or self.misses < self.max_plans + TRACES_BEFORE_NOTICE then return end
+  self.has_warned = true
+  local notice = "%s: each of the last %d calls was traced anew, which is slow; %s keeps changing\n"
+  io.stderr:write(notice:format(self.who, self.misses, change))
+end
+
 ---@return any ...
 function Cache:call(...)
   if core.is_tracing() then return self.fn(...) end
   local arguments = table.pack(...)
   local key, inputs = self:describe(arguments)
   local entry = self.entries[key]
-  if entry and is_current(entry) then
-    for _, hook in ipairs(entry.hooks) do hook() end
-  else
+  local change = not entry and "an argument's shape or value" or find_change(entry)
+  if change then
     entry = self:compile(arguments, inputs) -- Tracing has run the hooks.
     self.entries[key] = entry
+    self:note_miss(change)
+  else
+    self.misses = 0
+    for _, hook in ipairs(entry.hooks) do hook() end
   end
   self.clock = self.clock + 1
   entry.used_at = self.clock
@@ -176,11 +195,13 @@ function compile.cached(who, fn, settings, holds_variables)
     errors.raise("%s: expected max_plans of 1 or more, got %s", who, tostring(max_plans))
   end
   local cache = setmetatable({
+    who = who,
     fn = fn,
     entries = {},
     skipped_passes = compile.skipped_passes(who, settings.passes),
     max_plans = max_plans,
     clock = 0,
+    misses = 0,
     holds_variables = holds_variables,
   }, Cache)
   return function(...) return cache:call(...) end

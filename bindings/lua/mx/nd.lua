@@ -1,6 +1,8 @@
 -- mx.nd: every operator, and the ways to make an array.
 local core = require "mx.core"
+local errors = require "mx.errors"
 local options = require "mx.options"
+local trace = require "mx.trace"
 require "mx.array.methods"
 
 local operators = core.operators
@@ -134,8 +136,18 @@ function nd.load(path)
   return arrays, metadata
 end
 
+---Restarts the stream of random numbers. A compiled function does so on every call, before its plan runs.
+---@param seed integer
+function nd.random.seed(seed)
+  if not math.tointeger(seed or false) then errors.raise("seed: expected an integer, got %s", errors.show(seed)) end
+  if trace.guards() and core.trace_has_drawn() then
+    errors.raise "seed: a compiled function must call it first, before any operator that may draw"
+  end
+  trace.on_every_call(function() core.seed(seed) end)
+end
+
 nd.arange, nd.eye, nd.linspace = operators._arange, operators._eye, operators._linspace
-nd.random.seed, nd.waitall = core.seed, core.waitall
+nd.waitall = core.waitall
 for name, constructor in pairs(require "mx.sparse") do nd.sparse[name] = constructor end
 
 return nd

@@ -115,7 +115,9 @@ local function find_due(self, may_be_stale)
   local due, parameters, guards = {}, self._parameters, trace.guards()
   for i = 1, #parameters do
     local parameter = parameters[i]
-    if guards and comes_from_outside(parameter) then guards:assume(function() return is_fresh(parameter._data) end) end
+    if guards and comes_from_outside(parameter) then
+      guards:assume("the set of fresh gradients", function() return is_fresh(parameter._data) end)
+    end
     if parameter._copies and parameter._grad then autograd.pause(function() replicas.gather(parameter) end) end
     if parameter._grad and is_fresh(parameter._data) then
       due[#due + 1] = parameter

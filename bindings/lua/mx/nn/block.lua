@@ -1,5 +1,6 @@
 -- The base of layers, networks and losses. A block's children and parameters are the fields that hold them, or that
 -- hold plain tables of them, in the order in which they were first assigned.
+local Guards = require "mx.compile.guards"
 local Object = require "mx.class"
 local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.arguments"
@@ -21,6 +22,7 @@ local Block = Object:extend "Block"
 
 function Block:__newindex(key, value)
   rawset(self, key, value)
+  Guards.note_addition()
   if not rawget(self, "_fields") then rawset(self, "_fields", {}) end
   if type(key) == "string" then
     for _, known in ipairs(self._fields) do
@@ -58,7 +60,7 @@ end
 
 local function each_member(block, visit) walk(block, visit, "", 1, {}) end
 
-local BOOKKEEPING = tables.set "_compiled _fields _hooks _last_inputs"
+local BOOKKEEPING = tables.set "_compiled _fields _hooks _last_inputs _settings"
 
 ---Guards the fields of a block and of those under it, and of their plain tables that hold members or nothing yet.
 ---@return boolean has_members
@@ -70,7 +72,9 @@ local function watch(holder, guards, seen)
     local is_holder = not BOOKKEEPING[key] and (is_plain(value) or Block:has_instance(value))
     has_members = is_holder and watch(value, guards, seen) or has_members or Parameter:has_instance(value)
   end
-  if has_members or next(holder) == nil then guards:watch(holder, BOOKKEEPING) end
+  if has_members or next(holder) == nil then
+    guards:watch(holder, BOOKKEEPING, holder.__newindex == Block.__newindex)
+  end
   return has_members
 end
 

@@ -228,7 +228,9 @@ end
 function Optimizer:_update(parameters, batch_size)
   local _ <close> = autograd.is_recording() and autograd.pause()
   local weights, grads, states, guards = {}, {}, {}, trace.guards()
-  if guards then guards:assume(function() return self.clip_global_norm, self:_constants() end) end
+  if guards then
+    guards:assume("an option of the optimizer", function() return self.clip_global_norm, self:_constants() end)
+  end
   for i = 1, #parameters do
     local parameter = parameters[i]
     local state, weight, grad = self._states[parameter], assert(parameter._data), assert(parameter._grad)
