@@ -6,7 +6,10 @@
 #include "ops/cpu/libraries.h"
 #include "ops/cpu/onednn.h"
 
-enum { LEAST_PRODUCTS = 1 << 18 }; /* Fewer take less time than making a primitive does, or even calling one. */
+enum {
+    LEAST_PRODUCTS = 1 << 18, /* Fewer take less time than making a primitive does, or even calling one. */
+    LEAST_SIZE = 5            /* A thinner product waits on memory, and version 3.13 gets some of one column wrong. */
+};
 
 typedef struct sizes {
     int64_t batches, m, n, k, a_is_transposed, b_is_transposed;
@@ -55,7 +58,8 @@ static bool is_tight(const mx_gemm_args *g, mx_gemm_operand x, int64_t rows, int
 
 bool mx_onednn_multiplies(const mx_gemm_args *g) {
     const double products = (double)g->batches * (double)g->m * (double)g->n * (double)g->k;
-    if (products < LEAST_PRODUCTS || g->alpha != 1 || g->beta != 0 || mx_bfloat16_in_use() == MX_BFLOAT16_WIDENED ||
+    if (products < LEAST_PRODUCTS || mx_min(g->m, mx_min(g->n, g->k)) < LEAST_SIZE) return false;
+    if (g->alpha != 1 || g->beta != 0 || mx_bfloat16_in_use() == MX_BFLOAT16_WIDENED ||
         !is_tight(g, g->a, g->m, g->k) || !is_tight(g, g->b, g->k, g->n) ||
         !is_tight(g, (mx_gemm_operand){.ld = g->ldc, .stride = g->stride_c}, g->m, g->n))
         return false;

@@ -92,7 +92,7 @@ static void undo_steps(const backward *b) {
     const bool is_lstm = r->mode == MX_LSTM;
     mx_rnn_copy(r, b->state_grad, last_grad(b, MX_RNN_LAST_STATE), r->batch, r->width);
     if (is_lstm) mx_rnn_copy(r, b->cell_grad, last_grad(b, MX_RNN_LAST_CELL), r->batch, r->hidden);
-    mx_rnn_sweep(r, undo_step, b);
+    mx_rnn_sweep(r, b->state_grad.dtype, undo_step, b);
     mx_rnn_copy(r, mx_rnn_state_rows(&out[MX_RNN_STATE], b->sweep, 0), b->state_grad, r->batch, r->width);
     if (is_lstm) mx_rnn_copy(r, mx_rnn_state_rows(&out[MX_RNN_CELL], b->sweep, 0), b->cell_grad, r->batch, r->hidden);
 }

@@ -93,7 +93,7 @@ static mx_status run_sweep(forward *f, mx_rows input, mx_rows output) {
                                    }));
     mx_rnn_product_load(&f->h2h, mx_element(parameters, at.h2h), mx_element(parameters, at.h2h_bias));
     if (r->projects) mx_rnn_product_load(&f->projection, mx_element(parameters, at.projection), NULL);
-    mx_rnn_sweep(r, run_step, f);
+    mx_rnn_sweep(r, input.dtype, run_step, f);
     keep_last_state(f, MX_RNN_LAST_STATE, MX_RNN_STATE, r->width);
     if (r->mode == MX_LSTM) keep_last_state(f, MX_RNN_LAST_CELL, MX_RNN_CELL, r->hidden);
     return MX_OK;

@@ -1,6 +1,7 @@
 #include "ops/rnn/sweep.h"
 
 #include "ndarray/core/tasks.h"
+#include "ops/cpu/block.h"
 #include "ops/cpu/inline_math.h"
 #include "ops/rnn/gpu.h"
 
@@ -54,12 +55,12 @@ static void run_step(const void *context, mx_leg leg) {
     if (count > 0) s->body(s->context, leg.stage, first, count);
 }
 
-void mx_rnn_sweep(const mx_rnn *r, mx_rnn_step_body *body, const void *context) {
+void mx_rnn_sweep(const mx_rnn *r, mx_dtype dtype, mx_rnn_step_body *body, const void *context) {
     const int64_t shares = r->gpu ? 1 : mx_max(mx_min(mx_num_threads(), r->batch / SAMPLES_PER_THREAD), 1);
     const int64_t share = mx_max(mx_ceil_div(r->batch, shares), 1);
     const int64_t cost = mx_min(mx_min(r->steps * r->gates, INT32_MAX) * (CELL_COST + r->width / 8), INT32_MAX) * share;
-    /* Unpacked, a product of few rows would take another kernel, which rounds differently. */
-    const int64_t least = r->steps >= STEPS_THAT_REPAY_PACKING ? SAMPLES_PER_THREAD : share;
+    /* Only the block product, which packed weights always get, rounds a row alike whatever rows are beside it. */
+    const int64_t least = r->steps >= STEPS_THAT_REPAY_PACKING && mx_blocks_suit(dtype) ? SAMPLES_PER_THREAD : share;
     mx_parallel_relay((mx_relay){mx_ceil_div(r->batch, share), r->steps, share, least, cost}, run_step,
                       &(sweep){body, context, r->batch, share});
 }

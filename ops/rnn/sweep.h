@@ -41,7 +41,7 @@ void mx_rnn_copy(const mx_rnn *r, mx_rows to, mx_rows from, int64_t count, int64
 
 /* Calls `body` for each range of the batch and each number of steps that are `done`, in order. */
 typedef void mx_rnn_step_body(const void *context, int64_t done, int64_t first, int64_t count);
-void mx_rnn_sweep(const mx_rnn *r, mx_rnn_step_body *body, const void *context);
+void mx_rnn_sweep(const mx_rnn *r, mx_dtype dtype, mx_rnn_step_body *body, const void *context);
 
 /* One step of some samples. Going forward, `gates` arrive as sums and leave activated. */
 typedef struct mx_rnn_step {

@@ -94,11 +94,14 @@ describe("in bfloat16, one rounding from float64,", function()
     check_convolution("Convolution", 16, { 1, 12, 12 }, { kernel = { 1, 3, 3 }, pad = { 0, 1, 1 }, num_filter = 16 })
   end)
 
-  it("come the weight gradients that oneDNN 2.6 gets wrong with AMX", function()
+  it("come the results that some version of oneDNN gets wrong", function()
     check_convolution("Convolution", 38, { 3, 4 },
       { kernel = { 2, 2 }, dilate = { 2, 1 }, pad = { 1, 1 }, num_filter = 66 })
     check_convolution("Convolution", 66, { 2, 5, 3 },
       { kernel = { 2, 3, 2 }, stride = { 2, 1, 1 }, pad = { 1, 0, 1 }, num_filter = 21, num_group = 3 })
+    check_convolution("Convolution", 3, { 2, 1, 4 },
+      { kernel = { 2, 1, 3 }, stride = { 2, 1, 3 }, pad = { 1, 0, 1 }, num_filter = 66 })
+    check_with_gradients(nd.batch_dot, { noise { 5, 752, 96 }, noise { 5, 96, 1 } })
   end)
 
   local function sizes() return either(random(4), random(60, 90)), random(64, 130), random(64, 130) end
