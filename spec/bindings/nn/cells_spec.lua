@@ -36,6 +36,17 @@ describe("a recurrent cell", function()
     end
   end)
 
+  it("that keeps something between steps gives the same results hybridized", function()
+    local function zoneout() return nn.ZoneoutCell(Counter(), 0.25, 0.5) end
+    local cells = { zoneout(), nn.VariationalDropoutCell(Counter(), 0.5, 0.5), nn.SequentialRNNCell { zoneout() } }
+    for _, cell in ipairs(cells) do
+      local function last() return autograd.train_mode(function() return steps_of(cell) end)[2] end
+      local expected = last()
+      cell:hybridize()
+      assert.close(expected, last())
+    end
+  end)
+
   it("steps as the fused layer runs, and exports with its states as inputs", function()
     local scratch <close> = shell.scratch()
     local cell, layer, x = nn.LSTMCell(3), nn.LSTM(3):initialize "xavier", nd.random.normal { shape = { 1, 2, 4 } }

@@ -133,7 +133,10 @@ end
 ---In training, each element of the output and the states keeps its old value with some probability.
 ---@class nn.ZoneoutCell: nn.ModifierCell
 ---@overload fun(base_cell: nn.RecurrentCell, zoneout_outputs?: number, zoneout_states?: number): nn.ZoneoutCell
-local Zoneout = Modifier:extend("ZoneoutCell", { _signature = { rate "zoneout_outputs", rate "zoneout_states" } })
+local Zoneout = Modifier:extend("ZoneoutCell", {
+  _signature = { rate "zoneout_outputs", rate "zoneout_states" },
+  _has_memory = true,
+})
 
 function Zoneout:forward(x, states)
   local function zone(new, old, p)
@@ -151,6 +154,7 @@ end
 ---@overload fun(base_cell: nn.RecurrentCell, ...): nn.VariationalDropoutCell
 local Variational = Modifier:extend("VariationalDropoutCell", {
   _signature = { rate "drop_inputs", rate "drop_states", rate "drop_outputs" },
+  _has_memory = true,
 })
 
 function Variational:_drop(option, x)
