@@ -9,10 +9,10 @@ enum {
 };
 
 /* Whether a has so few rows that the time goes into reading b, which is then read once, along its rows. */
-bool mx_gemm_has_few_rows(const mx_gemm_args *args);
-void mx_gemm_few_rows(const mx_gemm_args *args);
+bool mx_gemm_has_few_rows(const mx_gemm_args *g);
+void mx_gemm_few_rows(const mx_gemm_args *g);
 
 /* Whether the processor has bfloat16 instructions, and oneDNN a kernel that uses them to advantage on this product. */
-bool mx_onednn_multiplies(const mx_gemm_args *args);
-size_t mx_onednn_product_workspace(const mx_gemm_args *args);
-mx_status mx_onednn_multiply(const mx_gemm_args *args, char *workspace);
+bool mx_onednn_multiplies(const mx_gemm_args *g);
+size_t mx_onednn_product_workspace(const mx_gemm_args *g);
+mx_status mx_onednn_multiply(const mx_gemm_args *g, char *workspace);

@@ -20,7 +20,8 @@ MX_INLINE void TYPED(store)(void *data, int64_t at, vec value, bool narrow) {
         AT((float *)data + at) = value;
         return;
     }
-    const TYPED(words) bits = (TYPED(words))value, is_nan = (TYPED(words))(value != value);
+    const TYPED(words) bits = (TYPED(words))value;
+    const TYPED(words) is_nan = (TYPED(words))((bits & 0x7fffffff) > 0x7f800000);
     const TYPED(words) rounded = (is_nan & (bits | 0x400000)) | (~is_nan & (bits + 0x7fff + (bits >> 16 & 1)));
     *(TYPED(halves) *)((uint16_t *)data + at) = __builtin_convertvector(rounded >> 16, TYPED(halves));
 }

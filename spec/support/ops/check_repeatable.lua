@@ -1,4 +1,5 @@
 -- Prints the operators whose values or gradients change from one call to the next, as threads help each other.
+local mx = require "mx"
 local autograd, nd = mx.autograd, mx.nd
 mx.set_num_threads(3)
 
