@@ -1,5 +1,6 @@
 #include "ops/cuda/task.h"
 #include "ops/reduce/engine.h"
+#include "ops/rnn/distinct.h"
 #include "ops/rnn/gpu.h"
 
 typedef struct backward {
@@ -8,6 +9,7 @@ typedef struct backward {
     mx_rnn r;
     int64_t sweep;
     mx_rnn_product h2h, projection;
+    mx_distinct distinct; /* Of this layer's input. */
     /* Of this sweep, for all steps. Only a GRU's recurrent terms have a gradient of their own. */
     mx_rows gates, memory, output, output_grad, gates_grad, recurrent_grad;
     mx_rows projected_grad;                          /* The output's, with what later steps add. */
@@ -24,6 +26,7 @@ static backward carve(const mx_call *call, mx_rnn_gpu *gpu, mx_carver *carver) {
     const mx_dtype dtype = b.in[MX_RNN_DATA].dtype;
     const int64_t rows = mx_rnn_rows(r);
     b.h2h = mx_rnn_product_carve(carver, r, dtype, r->gates, r->width, false);
+    b.distinct = mx_distinct_carve(carver, r, dtype);
     b.gates_grad = mx_rows_carve(carver, rows, r->gates, dtype);
     b.recurrent_grad = r->mode == MX_GRU ? mx_rows_carve(carver, rows, r->gates, dtype) : b.gates_grad;
     b.state_grad = mx_rows_carve(carver, r->batch, r->width, dtype);
@@ -130,7 +133,10 @@ static mx_status parameter_grads(const backward *b, mx_rows input) {
     const mx_rnn *r = &b->r;
     const mx_rnn_weights at = mx_rnn_weights_of(r, b->sweep);
     const int64_t rows = mx_rnn_rows(r), shift = b->sweep % r->directions ? 0 : r->batch;
-    MX_TRY(matrix_grad(b, at.i2h, b->gates_grad, input, rows, input.ld, false));
+    const mx_distinct *d = &b->distinct;
+    if (d->count) mx_distinct_sum(d, b->gates_grad);
+    MX_TRY(d->count ? matrix_grad(b, at.i2h, d->gates, d->inputs, d->count, input.ld, false)
+                    : matrix_grad(b, at.i2h, b->gates_grad, input, rows, input.ld, false));
 
     /* The first step read the begin state, and each other one its neighbour's output. */
     MX_TRY(matrix_grad(b, at.h2h, mx_rows_from(b->recurrent_grad, mx_rnn_time(r, b->sweep, 0) * r->batch, 0),
@@ -205,6 +211,7 @@ mx_status mx_rnn_backward(const mx_call *call) {
         ends.input = layer ? mx_rows_in(reserve, drops ? gap.dropped : gap.output, columns)
                            : mx_rows_in(&b.in[MX_RNN_DATA], 0, r->features);
         ends.input_grad = layer ? b.layer_grads[(layer - 1) % 2] : mx_rows_in(&call->out[MX_RNN_DATA], 0, r->features);
+        if (layer == 0 && call->out[MX_RNN_PARAMETERS].data) mx_distinct_find(&b.distinct, ends.input);
         for (b.sweep = layer * r->directions; b.sweep < (layer + 1) * r->directions; b.sweep++)
             MX_TRY(run_sweep(&b, &ends));
         if (layer == 0) return gpu.status;

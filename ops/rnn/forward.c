@@ -1,4 +1,5 @@
 #include "ops/cuda/task.h"
+#include "ops/rnn/distinct.h"
 #include "ops/rnn/gpu.h"
 
 enum { DECISIONS_PER_BLOCK = 8, CHANCES = 1 << 16 };
@@ -8,6 +9,7 @@ typedef struct forward {
     mx_rnn r;
     int64_t sweep;
     mx_rnn_product h2h, projection;
+    mx_distinct distinct;                       /* Of this layer's input. */
     mx_rows gates, memory, unprojected, output; /* Of this sweep, for all steps. */
     mx_rows recurrent;                          /* For one step. */
     /* What takes the reserve's place when nobody wants that. A layer may overwrite what the one before last wrote. */
@@ -23,6 +25,7 @@ static forward carve(const mx_call *call, mx_rnn_gpu *gpu, mx_carver *carver) {
     const int64_t rows = mx_rnn_rows(r);
     f.h2h = mx_rnn_product_carve(carver, r, dtype, r->width, r->gates, true);
     if (r->projects) f.projection = mx_rnn_product_carve(carver, r, dtype, r->hidden, r->width, true);
+    f.distinct = mx_distinct_carve(carver, r, dtype);
     if (r->mode == MX_GRU) f.recurrent = mx_rows_carve(carver, r->batch, r->gates, dtype);
     f.gates = mx_rows_carve(carver, rows, r->gates, dtype);
     if (r->gates > r->hidden) f.memory = mx_rows_carve(carver, rows, r->hidden, dtype);
@@ -59,6 +62,7 @@ static void run_step(const void *context, int64_t done, int64_t first, int64_t c
         .before = r->mode == MX_LSTM ? state_before(f, MX_RNN_CELL, done, first) : state,
         .recurrent = mx_rows_from(f->recurrent, first, 0),
     };
+    if (f->distinct.count) mx_distinct_spread(&f->distinct, f->gates, row, count);
     mx_rnn_product_run(&f->h2h, is_gru ? step.recurrent : step.gates, state, count, !is_gru);
     mx_rnn_cell_forward(r, &step);
     if (r->projects) mx_rnn_product_run(&f->projection, output, step.output, count, false);
@@ -80,14 +84,15 @@ static mx_status run_sweep(forward *f, mx_rows input, mx_rows output) {
         f->unprojected = mx_rows_in(reserve, trail.unprojected, r->hidden);
     }
     f->output = mx_rows_from(output, 0, f->sweep % r->directions * r->width);
+    const mx_distinct *d = &f->distinct;
     MX_TRY(mx_device_gemm(f->call, &(mx_gemm_args){
                                        .dtype = input.dtype,
-                                       .m = mx_rnn_rows(r),
+                                       .m = d->count ? d->count : mx_rnn_rows(r),
                                        .n = r->gates,
                                        .k = input.ld,
-                                       .a.data = input.data,
+                                       .a.data = d->count ? d->inputs.data : input.data,
                                        .b = {mx_element(parameters, at.i2h), .transposed = true},
-                                       .c = f->gates.data,
+                                       .c = d->count ? d->gates.data : f->gates.data,
                                        .alpha = 1,
                                        .epilogue.bias = mx_element(parameters, at.i2h_bias),
                                    }));
@@ -123,6 +128,7 @@ mx_status mx_rnn_forward(const mx_call *call) {
     const mx_tensor *reserve = &call->out[MX_RNN_RESERVE];
     const int64_t columns = mx_rnn_output_width(r);
     mx_rows input = mx_rows_in(&call->in[MX_RNN_DATA], 0, r->features);
+    mx_distinct_find(&f.distinct, input);
     for (int64_t layer = 0; layer < r->layers; layer++) {
         const bool is_last = layer == r->layers - 1;
         const mx_rnn_gap gap = mx_rnn_gap_after(r, layer);
@@ -131,6 +137,7 @@ mx_status mx_rnn_forward(const mx_call *call) {
                                                : f.spare_outputs[layer % 2];
         for (; f.sweep < (layer + 1) * r->directions; f.sweep++) MX_TRY(run_sweep(&f, input, output));
         input = output;
+        f.distinct.count = 0;
         if (is_last || !mx_rnn_drops(r, call)) continue;
         uint8_t *kept = reserve->data ? mx_element(reserve, gap.kept) : f.spare_kept;
         if (reserve->data) input = mx_rows_in(reserve, gap.dropped, columns);
