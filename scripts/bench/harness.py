@@ -78,6 +78,7 @@ class Race:
         self.ours: list[Side] = []
         self.peers: list[Side] = []  # Ratios are to the first of these, and to the fastest.
         self.others: list[Side] = []  # Shown without a ratio.
+        self.yardstick: Side | None = None  # A large product, timed in the same turns, whose speed is the peak.
         self.expected: Worker | None = None
 
     def worker(self, title: str, program: Sequence[str], script: str, variant: str, agrees: bool = True) -> Worker:

@@ -17,11 +17,10 @@ import sys
 import time
 from pathlib import Path
 
-from harness import HERE, Race, Workload
+from harness import HERE, Race, Worker, Workload
 
 SETTLE_SECONDS = 0.15  # Idle workers spin, in ONNX Runtime for some 60 ms, and would slow the next side down.
 
-# The overheads come first, since their large product sets the peak that the rest are measured against.
 SUITES = dict.fromkeys(["overheads", *sorted(path.parent.name for path in HERE.glob("*/suite.py"))])
 WORKLOADS: dict[str, Workload] = {
     name: workload for suite in SUITES for name, workload in importlib.import_module(f"{suite}.suite").WORKLOADS.items()
@@ -33,9 +32,10 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}"
 
 
-def report(workload: Workload, race: Race, peak_flops: float) -> None:
+def report(workload: Workload, race: Race) -> None:
     median = {side: statistics.median(side.times) for side in race.ours + race.peers + race.others}
     rivals = dict.fromkeys(race.peers[:1] + sorted(race.peers, key=median.__getitem__)[:1])
+    peak_flops = WORKLOADS["product"].flops / statistics.median(race.yardstick.times) if race.yardstick else 0
     for side in median:
         line = f"  {side.name:<36}{duration(median[side]):>10}"
         line += f"{side.peak_mb:>7.0f} MB" if side.peak_mb else ""
@@ -78,7 +78,7 @@ def main() -> None:
     os.environ.update(PYTHONPATH=str(HERE), LUA_PATH_5_4=f"{HERE.parent}/?.lua;;")
     describe_machine(options.mxlua)
 
-    device, peak_flops = "gpu" if options.gpu else "cpu", 0.0
+    device = "gpu" if options.gpu else "cpu"
     for name in options.workloads or [name for name, workload in WORKLOADS.items() if device in workload.devices]:
         workload = WORKLOADS[name]
         print(f"\n{workload.title}", flush=True)
@@ -89,12 +89,13 @@ def main() -> None:
             race = Race(name, options.mxlua, options.quick, stack)
             workload.enter(race)
             sides = race.ours + race.peers + race.others
+            if workload.flops and name != "product" and not options.gpu:
+                race.yardstick = Worker("product", [options.mxlua, str(HERE / "overheads/ours.lua"), "product"], stack)
+                sides.append(race.yardstick)
             for side in sides * options.turns:
                 time.sleep(SETTLE_SECONDS)
                 side.take_turn()
-        if name == "product":
-            peak_flops = workload.flops / min(min(side.times) for side in sides)
-        report(workload, race, peak_flops)
+        report(workload, race)
 
 
 if __name__ == "__main__":
