@@ -94,12 +94,15 @@ static bool claim_offer(race *r, int expected) {
     return r->state == expected && atomic_compare_exchange_strong(&r->state, &expected, BUSY);
 }
 
+static bool can_split(const mx_relay *relay, mx_leg leg) {
+    return (leg.end - leg.begin) / 2 >= relay->least_lanes && leg.stage + 1 < relay->stages;
+}
+
 static void run_to_the_end(race *r, mx_leg leg) {
     for (; leg.stage < r->relay.stages; leg.stage++) {
-        const int64_t half = (leg.end - leg.begin) / 2;
-        if (half >= r->relay.least_lanes && leg.stage + 1 < r->relay.stages && r->idle && claim_offer(r, EMPTY)) {
+        if (can_split(&r->relay, leg) && r->idle && claim_offer(r, EMPTY)) {
             r->offered = leg;
-            r->offered.begin = leg.end = leg.begin + half;
+            r->offered.begin = leg.end = (leg.begin + leg.end) / 2;
             r->unfinished++;
             r->state = FULL;
         }
@@ -134,8 +137,8 @@ void mx_parallel_relay(mx_relay relay, mx_leg_body *body, const void *context) {
     r.body = body;
     r.context = context;
     const int threads = threads_for(relay.tasks, relay.cost);
-    if (threads == 1) {
-        mx_parallel_ranges(relay.tasks, 0, 1, run_in_order, &r);
+    if (threads == 1 || !can_split(&relay, (mx_leg){.end = relay.lanes})) {
+        mx_parallel_tasks(relay.tasks, relay.cost, 1, run_in_order, &r);
         return;
     }
     deal(&r.queues, relay.tasks, threads);
