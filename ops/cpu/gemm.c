@@ -169,8 +169,7 @@ static void multiply_by_blocks(const mx_gemm_args *g) {
         else
             j.row_shares = mx_round_up(j.row_shares, threads);
     }
-    /* Finer tasks let a faster thread take on more. Each turns a transposed a again, so a deep one is relayed instead.
-     */
+    /* Finer tasks let a faster thread take on more. Each turns a transposed a again, so a deep one is relayed. */
     if (threads > 1 && m > MX_FEW_ROWS && (!g->a.transposed || g->k <= 2 * TURNED_DEPTH)) {
         int64_t wanted = mx_min(TASKS_A_THREAD * threads, work / LEAST_TASK) / (g->batches * j.row_shares);
         if (g->a.transposed) wanted = mx_min(wanted, g->n / COLUMNS_A_TURN);
