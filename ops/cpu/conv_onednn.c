@@ -120,7 +120,7 @@ static bool is_ordinary(const mx_conv *conv) {
     return mx_dnnl_can_address((double)mx_max(mx_max(x, y), mx_conv_weight_size(conv)));
 }
 
-/* Version 2.6 gets some bfloat16 weight gradients wrong in three dimensions, and with AMX some dilated ones. */
+/* On an emulated processor, version 2.6 got some bfloat16 weight gradients wrong: in 3-D, and with AMX if dilated. */
 static bool is_unreliable(const mx_conv *conv) {
     if (DNNL_VERSION_MAJOR >= 3 || conv->dtype != MX_BFLOAT16 || conv->pass != MX_CONV_WEIGHT_GRAD) return false;
     return first_axis(conv) == 0 || (MX_CONV_PRODUCT(conv, dilate) > 1 && mx_bfloat16_in_use() == MX_BFLOAT16_AMX);

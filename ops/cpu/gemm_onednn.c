@@ -8,7 +8,7 @@
 
 enum {
     LEAST_PRODUCTS = 1 << 18, /* Fewer take less time than making a primitive does, or even calling one. */
-    LEAST_SIZE = 5            /* A thinner product waits on memory, and version 3.13 gets some of one column wrong. */
+    LEAST_SIZE = 5            /* A thinner product waits on memory, and emulated, 3.13 got some of one column wrong. */
 };
 
 typedef struct sizes {

@@ -94,7 +94,7 @@ describe("in bfloat16, one rounding from float64,", function()
     check_convolution("Convolution", 16, { 1, 12, 12 }, { kernel = { 1, 3, 3 }, pad = { 0, 1, 1 }, num_filter = 16 })
   end)
 
-  it("come the results that some version of oneDNN gets wrong", function()
+  it("come the results that some version of oneDNN got wrong under emulation", function()
     check_convolution("Convolution", 38, { 3, 4 },
       { kernel = { 2, 2 }, dilate = { 2, 1 }, pad = { 1, 1 }, num_filter = 66 })
     check_convolution("Convolution", 66, { 2, 5, 3 },
