@@ -22,7 +22,7 @@ typedef struct job {
     int64_t batch, heads, queries, keys;
     int64_t widths[MX_ATTENTION_PARTS]; /* Of one head. */
     int64_t blocks;                     /* Of queries, in one head. */
-    int64_t tasks, workers;             /* A task is a block going forward, and a head going backward. */
+    int64_t tasks;                      /* A task is a block going forward, and a head going backward. */
     double scale;
 } job;
 
@@ -50,7 +50,6 @@ static job job_of(const mx_call *call) {
     j.mask = (mx_mask_reader){attrs, &call->in[call->num_in - 1], j.keys};
     j.blocks = mx_ceil_div(j.queries, TILE_QUERIES);
     j.tasks = j.batch * j.heads * (j.is_backward ? 1 : j.blocks);
-    j.workers = mx_min(j.tasks, mx_num_threads());
     j.scale = 1 / sqrt((double)j.widths[MX_QUERY]);
     return j;
 }
@@ -78,7 +77,7 @@ static size_t bytes_per_worker(const job *j) {
 size_t mx_attention_workspace(const mx_call *call) {
     const job j = job_of(call);
     mx_carver carver = {0};
-    mx_carve(&carver, j.workers, bytes_per_worker(&j));
+    mx_carve(&carver, mx_min(j.tasks, mx_num_threads()), bytes_per_worker(&j));
     return carver.used;
 }
 

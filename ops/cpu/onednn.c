@@ -12,7 +12,7 @@ enum { CACHE_ENTRIES = 256 };
 enum { OWN_W = MX_DNNL_OPERANDS, SCRATCH, PARTS };
 
 typedef struct entry {
-    mx_dnnl_work work; /* Without its key or data. */
+    mx_dnnl_work work; /* Its pointers to a key and to data are stale. */
     char key[MX_DNNL_KEY_BYTES];
     int users;
     uint64_t last_use; /* 0 for a free entry. */
