@@ -120,6 +120,14 @@ static int l_save_text(lua_State *L) {
     return 0;
 }
 
+/* check_writable(path): raises the error that would keep a save there from starting. */
+static int l_check_writable(lua_State *L) {
+    mx_writer *writer;
+    mxlua_check(L, mx_writer_open(mxlua_check_path(L, 1, "save", MXLUA_WRITE), &writer));
+    mx_writer_close(writer, false);
+    return 0;
+}
+
 /* read_text(path): the bytes of a file, plain or gzipped. */
 static int l_read_text(lua_State *L) {
     const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ);
@@ -143,9 +151,13 @@ static int l_read_idx(lua_State *L) {
 }
 
 void mxlua_open_files(lua_State *L) {
-    static const luaL_Reg functions[] = {{"load", l_load},           {"save", l_save},
-                                         {"save_text", l_save_text}, {"read_text", l_read_text},
-                                         {"read_idx", l_read_idx},   {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"load", l_load},
+                                         {"save", l_save},
+                                         {"save_text", l_save_text},
+                                         {"read_text", l_read_text},
+                                         {"read_idx", l_read_idx},
+                                         {"check_writable", l_check_writable},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     mxlua_new_handle_type(L, LIST, (const luaL_Reg[]){{"__gc", collect_list}, {NULL, NULL}});
 }

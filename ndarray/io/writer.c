@@ -125,7 +125,8 @@ static void open_beside(mx_writer *writer, const char *target, const struct stat
 static void begin(mx_writer *writer, const char *target) {
     struct stat old;
     if (stat(target, &old) != 0) {
-        if (check(writer, errno == ENOENT)) open_beside(writer, target, NULL);
+        const bool names_a_file = *target && target[strlen(target) - 1] != '/';
+        if (check(writer, errno == ENOENT && names_a_file)) open_beside(writer, target, NULL);
     } else if (S_ISREG(old.st_mode)) {
         /* Renaming would replace even a file that its owner has made read-only. */
         if (check(writer, faccessat(AT_FDCWD, target, W_OK, AT_EACCESS) == 0)) open_beside(writer, target, &old);

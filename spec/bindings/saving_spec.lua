@@ -46,3 +46,20 @@ describe("a save that runs out of room", function()
     end)
   end
 end)
+
+describe("check_writable", function()
+  local core = require "mx.core"
+
+  it("raises what a save would, and changes nothing", function()
+    local scratch <close> = shell.scratch()
+    for _, path in ipairs { scratch "missing/a.txt", scratch "missing/", scratch.path, "" } do
+      local _, expected = pcall(core.save_text, path, "new")
+      assert.matches("cannot save", expected)
+      assert.same({ false, expected }, { pcall(core.check_writable, path) })
+    end
+    core.check_writable(shell.write(scratch "old.txt", "old"))
+    core.check_writable(scratch "new.txt")
+    assert.same({ "old.txt" }, (core.list_folder(scratch.path)))
+    assert.equal("old", shell.read(scratch "old.txt"))
+  end)
+end)
