@@ -79,6 +79,17 @@ mx_status mx_array_check_real(const mx_ndarray *array) {
                    MX_SHAPE_TEXT(&array->shape));
 }
 
+mx_status mx_array_check_writable(const mx_ndarray *array) {
+    const mx_storage *storage = array ? array->storage : NULL;
+    if (storage && storage->is_selection)
+        return mx_fail(MX_ERR_STATE,
+                       "this array of shape %s holds elements copied from another, which a write would not reach; "
+                       "assign to that one with one bracket, as in m[{i, j}] = v, or write to a copy()",
+                       MX_SHAPE_TEXT(&array->shape));
+    if (!storage || !storage->is_frozen) return MX_OK;
+    return mx_fail(MX_ERR_STATE, "this array of shape %s is read-only; write to a copy", MX_SHAPE_TEXT(&array->shape));
+}
+
 mx_status mx_array_check_dense(const mx_ndarray *array) {
     if (!mx_array_is_sparse(array)) return MX_OK;
     return mx_fail(MX_ERR_UNSUPPORTED, "expected a dense array, got a %s one of shape %s; convert it with tostype",

@@ -64,11 +64,7 @@ static inline bool mx_array_is_stand_in(const mx_ndarray *a) { return a->storage
 mx_status mx_array_check_real(const mx_ndarray *array);
 
 /* Whoever writes an array's elements calls both of these. The first accepts NULL. */
-static inline mx_status mx_array_check_writable(const mx_ndarray *a) {
-    if (!a || !a->storage || !a->storage->is_frozen) return MX_OK;
-    return mx_fail(MX_ERR_STATE, "this array of shape %s is read-only; write to a copy", MX_SHAPE_TEXT(&a->shape));
-}
-
+mx_status mx_array_check_writable(const mx_ndarray *array);
 static inline void mx_array_touch(mx_ndarray *a) { a->storage->version++; }
 
 /* True when the caller's reference is the only way to these bytes. */

@@ -13,6 +13,7 @@ typedef struct mx_storage {
     mx_layout layout;
     _Atomic uint64_t version; /* Rises with every write, so that the tape can tell when a saved value has changed. */
     bool is_frozen;           /* Nothing may write it, and it is plain, so threads can share it. */
+    bool is_selection;        /* A copy that looks like a view, as m.T does. Writing it is an error, and not a loss. */
     char *data;
     size_t bytes;
     mx_block *block;         /* Holds the data, unless it is in `small` or borrowed. */
