@@ -64,10 +64,12 @@ end
 ---Runs under a trace.
 ---@param arguments table
 ---@param reqs table<mx.NDArray, mx.Req>
+---@param endings mx.trace.Endings
 ---@return mx.compile.Entry
-function Cache:trace(arguments, reqs)
+function Cache:trace(arguments, reqs, endings)
   local recording = core.swap_mode()
   local entry = { anchors = {}, hooks = {}, guards = Guards(), skipped_passes = self.skipped_passes }
+  entry.endings = endings
   local stand_ins, traced, arrays = {}, {}, {}
   local function stand_in_for(value)
     if not is_input(self, value, recording) then
@@ -91,7 +93,7 @@ function Cache:trace(arguments, reqs)
   collectgarbage() -- What the function made and still holds after this, it means to keep.
   local _, sibling = next(self.entries)
   entry.plan = core.make_plan(stand_ins, arrays, self.skipped_passes, sibling and sibling.plan)
-  entry.epoch = trace.epoch()
+  entry.epoch, entry.endings = trace.epoch(), nil
   return entry
 end
 
@@ -123,13 +125,14 @@ end
 
 ---@param arguments table
 ---@param inputs mx.NDArray[]
+---@param endings mx.trace.Endings
 ---@return mx.compile.Entry
-function Cache:compile(arguments, inputs)
+function Cache:compile(arguments, inputs, endings)
   self:evict()
   local reqs = {}
   for _, input in ipairs(inputs) do reqs[input] = select(2, core.signature(input)) end
   local recorder <close> = core.new_trace()
-  return core.under(recorder, self.trace, self, arguments, reqs)
+  return core.under(recorder, self.trace, self, arguments, reqs, endings)
 end
 
 ---@param change string
@@ -148,13 +151,14 @@ function Cache:call(...)
   local key, inputs = self:describe(arguments)
   local entry = self.entries[key]
   local change = not entry and "an argument's shape or value" or find_change(entry)
+  local endings <close> = (change or entry.hooks[1]) and trace.new_endings()
   if change then
-    entry = self:compile(arguments, inputs) -- Tracing has run the hooks.
+    entry = self:compile(arguments, inputs, endings) -- Tracing has run the hooks.
     self.entries[key] = entry
     self:note_miss(change)
   else
     self.misses = 0
-    for _, hook in ipairs(entry.hooks) do hook() end
+    for _, hook in ipairs(entry.hooks) do hook(endings) end
   end
   self.clock = self.clock + 1
   entry.used_at = self.clock

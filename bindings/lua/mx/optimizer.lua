@@ -122,6 +122,7 @@ function optimizer.LAMB:_apply(settings, weights, grads, states)
   for i, weight in ipairs(weights) do
     (weight - directions[i] * rates[i]:astype(directions[i].dtype)):reshape_like(weight):copyto(weight)
   end
+  return applied
 end
 
 -- The rest are written as a user's would be.

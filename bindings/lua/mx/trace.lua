@@ -7,6 +7,7 @@ local trace = {}
 ---What is gathered about a function while it is traced.
 ---@class mx.trace.Notes
 ---@field hooks function[] What it passed to `on_every_call`.
+---@field endings? mx.trace.Endings Those of the call that traces it.
 ---@field guards mx.compile.Guards
 ---@field skipped_passes integer The mask of those that are switched off.
 
@@ -19,11 +20,27 @@ function trace.once(fn)
   if core.is_tracing() then core.under(nil, fn) else fn() end
 end
 
+---Functions to call, last first, once a call's kernels have run or failed. Closing the list does that.
+---@class mx.trace.Endings
+---@field [integer] fun(has_failed: boolean)
+local Endings = {}
+
+function Endings:__close(failure)
+  for i = #self, 1, -1 do self[i](failure ~= nil) end
+end
+
+---@return mx.trace.Endings
+function trace.new_endings() return setmetatable({}, Endings) end
+
 ---Runs `fn` now, untraced. A compiled function that was tracing calls it again before each replay.
----@param fn fun()
+---@param fn fun(endings: mx.trace.Endings) It may add to the list.
+---@return mx.trace.Endings? endings In eager code, for the caller to close. A compiled function closes its own.
 function trace.on_every_call(fn)
-  if notes and core.is_tracing() then table.insert(notes.hooks, fn) end
-  trace.once(fn)
+  local own = core.is_tracing() and notes
+  local endings = own and own.endings or trace.new_endings()
+  if own then table.insert(own.hooks, fn) end
+  trace.once(function() fn(endings) end)
+  return not own and endings or nil
 end
 
 ---Calls `fn` under the current trace.

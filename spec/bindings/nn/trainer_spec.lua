@@ -92,13 +92,13 @@ describe("mx.Trainer", function()
     local on_every_call, operator = trace.on_every_call, nd._step_sgd
     finally(function() trace.on_every_call, nd._step_sgd = on_every_call, operator end)
     trace.on_every_call = function(fn)
-      host_part = fn; fn()
+      host_part = fn; fn {}
     end
     nd._step_sgd = function(given)
-      inputs = table.move(given, 1, #given, 1, {}); operator(given)
+      inputs = table.move(given, 1, #given, 1, {}); return operator(given)
     end
     descend(trainer, p, 1)
-    host_part()
+    host_part {}
     operator(inputs)
     assert.equal(1 - 1 / 8 - 2 / 8, p:data():item())
   end)

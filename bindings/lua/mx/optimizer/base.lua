@@ -5,6 +5,7 @@ local Object = require "mx.class"
 local arguments = require "mx.arguments"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
+local counts = require "mx.optimizer.counts"
 local errors = require "mx.errors"
 local layout = require "mx.optimizer.layout"
 local nd = require "mx.nd"
@@ -23,13 +24,15 @@ local utils = require "mx.utils"
 
 ---@class mx.Optimizer: mx.Object
 ---@field learning_rate number Used when there is no `lr_scheduler`.
----@field num_update integer The most updates that any parameter has had.
+---@field num_update integer The most updates that any parameter has had. One that is skipped or fails is not counted.
 ---@field defaults? table<string, any> The options that a subclass adds, with their defaults.
 ---@field _states table<nn.Parameter, mx.OptimizerState>
+---@field _has_skipped? boolean Whether the latest step was not applied.
+---@field _initial_rate number The `learning_rate` that it was made with.
 ---@field [string] any
 local Optimizer = Object:extend "Optimizer"
 
-local RATE, RESCALE_GRAD, FOR_ALL = layout.RATE, layout.RESCALE_GRAD, layout.FOR_ALL
+local RESCALE_GRAD = layout.RESCALE_GRAD
 
 local COMMON = {
   { "wd", arguments.amount, 0 },
@@ -57,16 +60,21 @@ function Optimizer:init(...)
     self.lr_scheduler.base_lr = given.learning_rate
   end
   self.num_update, self._states, self._num_states = self.begin_num_update, {}, 0
+  self._initial_rate = self.learning_rate
+end
+
+---@param update integer
+---@return number
+function Optimizer:_rate_of(update)
+  if not self.lr_scheduler then return self.learning_rate end
+  local rate = self.lr_scheduler(update)
+  if arguments.number.accepts(rate) then return rate end
+  return errors.raise("lr_scheduler: expected a number for update %d, got %s", update, errors.show(rate))
 end
 
 ---The rate of the latest update.
 ---@return number
-function Optimizer:current_rate()
-  if not self.lr_scheduler then return self.learning_rate end
-  local rate = self.lr_scheduler(self.num_update)
-  if arguments.number.accepts(rate) then return rate end
-  return errors.raise("lr_scheduler: expected a number for update %d, got %s", self.num_update, errors.show(rate))
-end
+function Optimizer:current_rate() return self:_rate_of(self.num_update) end
 
 ---@param rate number
 function Optimizer:set_learning_rate(rate)
@@ -122,6 +130,10 @@ function Optimizer:_wants_master() return true end -- luacheck: no self
 ---@return boolean
 function Optimizer:_is_lazy() return false end -- luacheck: no self
 
+---Whether a step is skipped if its gradients are not finite.
+---@return boolean
+function Optimizer:_may_skip() return (self._scaler or self.clip_global_norm) and true or false end
+
 ---@param _ mx.OptimizerState
 ---@return boolean
 function Optimizer:_has_outgrown(_) return false end -- luacheck: no self
@@ -160,33 +172,6 @@ local function prepare_state(self, parameter)
   return state
 end
 
--- The host's part of a step: counts it, and lists the settings.
-local function advance(self, parameters, states, batch_size)
-  local values = { 0, self.wd, self.rescale_grad / batch_size, self.clip_gradient or -1, self:_coefficients() }
-  local at, most = FOR_ALL, self.num_update
-  for i = 1, #parameters do
-    local parameter, state = parameters[i], states[i]
-    local count = state.count + 1
-    state.count, most = count, count > most and count or most
-    values[at + 1], values[at + 2], values[at + 3], at = parameter.lr_mult, parameter.wd_mult, count, at + 3
-  end
-  self.num_update = most
-  values[RATE] = self:current_rate()
-  return values
-end
-
--- Eager steps share one array. A traced one has its own, as a plan may hold several.
-local function settings_for(self, parameters, states, batch_size)
-  local size, ctx, is_traced = FOR_ALL + layout.FOR_EACH * #parameters, parameters[1]._data.ctx, core.is_tracing()
-  local settings = self._settings
-  if is_traced or not settings or settings.size ~= size or settings.ctx ~= ctx then
-    trace.once(function() settings = nd.empty(size, { dtype = "float64", ctx = ctx }) end)
-    if not is_traced then self._settings = settings end
-  end
-  trace.on_every_call(function() core.overwrite(settings, advance(self, parameters, states, batch_size)) end)
-  return settings
-end
-
 -- Folds the clipping into rescale_grad, which saves a pass. A norm that is not finite skips the step.
 local function clip_by_norm(self, settings, parameters)
   local grads, rescale = {}, settings[RESCALE_GRAD]
@@ -205,9 +190,10 @@ end
 ---@param weights mx.NDArray[]
 ---@param grads mx.NDArray[]
 ---@param states mx.OptimizerState[]
+---@return mx.NDArray? applied 1, or 0 if the step was skipped. Nil if it cannot be.
 function Optimizer:_apply(settings, weights, grads, states)
   local rescale, limit = settings[RESCALE_GRAD], settings[layout.CLIP_GRADIENT]
-  local is_skipped = (self._scaler or self.clip_global_norm) and 1 - rescale:ne(0) * rescale:abs():lt(math.huge)
+  local is_skipped = self:_may_skip() and 1 - rescale:ne(0) * rescale:abs():lt(math.huge)
   local current = { rates = layout.rates(settings), decays = layout.decays(settings), counts = layout.counts(settings) }
   self._current = current
   for position, weight in ipairs(weights) do
@@ -220,6 +206,7 @@ function Optimizer:_apply(settings, weights, grads, states)
     for k, values in ipairs(before) do write_where(is_skipped, written[k], values) end
   end
   self._current = nil
+  return is_skipped and 1 - is_skipped or nil
 end
 
 ---Updates parameters from their gradients divided by `batch_size`.
@@ -245,10 +232,13 @@ function Optimizer:_update(parameters, batch_size)
     end
     weights[i], grads[i], states[i] = weight, grad, state
   end
-  local settings = settings_for(self, parameters, states, batch_size)
+  local step = counts.begin_step(self, parameters, states, batch_size)
+  local _ <close> = step.endings
+  local settings = step.settings
   if self._scaler then settings = self._scaler:adjust(settings, parameters) end
   if self.clip_global_norm then settings = clip_by_norm(self, settings, parameters) end
-  self:_apply(settings, weights, grads, states)
+  local applied = self:_apply(settings, weights, grads, states)
+  if step.receipt then (applied or nd.ones_like(step.receipt)):copyto(step.receipt) end
   for i = 1, #states do
     if states[i].master then states[i].master:copyto(states[i].weight) end
   end
