@@ -19,30 +19,52 @@ mx_image *mxlua_new_image(lua_State *L) {
     return image;
 }
 
-/* Borrows a uint8 array of (height, width, channels) on the host, as mxlua_check_array does. */
-static mx_image check_image(lua_State *L, int index, const char *who) {
+static const mx_ndarray *check_pixels(lua_State *L, int index, const char *who) {
     const mx_ndarray *array = mxlua_check_array(L, index, who);
     const int64_t *dims = array->shape.dims;
-    if (array->dtype != MX_UINT8 || array->ctx.type != MX_CPU || array->shape.rank != 3 || dims[2] < 1 ||
-        dims[2] > MOST_CHANNELS)
-        mxlua_raise(L, "%s: expected a uint8 image of (height, width, channels) on the CPU, got %s %s", who,
-                    mx_dtype_name(array->dtype), MX_SHAPE_TEXT(&array->shape));
+    if ((array->dtype != MX_UINT8 && array->dtype != MX_INT32) || array->ctx.type != MX_CPU || array->shape.rank != 3 ||
+        dims[2] < 1 || dims[2] > MOST_CHANNELS)
+        mxlua_raise(
+            L, "%s: expected a uint8 image of (height, width, channels) on the CPU, or int32 for 16 bits, got %s %s",
+            who, mx_dtype_name(array->dtype), MX_SHAPE_TEXT(&array->shape));
     if (mx_image_check_size(dims[1], dims[0]) != MX_OK) mxlua_raise_last_error(L, who);
-    return mx_image_over(mx_array_data(array), (int)dims[1], (int)dims[0], (int)dims[2]);
+    return array;
+}
+
+/* Fills an image from mxlua_new_image. It borrows a uint8 array, as mxlua_check_array does, and copies an int32 one. */
+static void take_pixels(lua_State *L, const mx_ndarray *array, const char *who, mx_image *image) {
+    const int64_t *dims = array->shape.dims;
+    if (array->dtype == MX_UINT8) {
+        *image = mx_image_over(mx_array_data(array), (int)dims[1], (int)dims[0], (int)dims[2]);
+        return;
+    }
+    mxlua_check(L, mx_image_create(dims[1], dims[0], (int)dims[2], sizeof(uint16_t), image));
+    const int32_t *values = mx_array_data(array);
+    uint16_t *samples = image->memory;
+    for (int64_t i = 0, count = mx_ndarray_size(array); i < count; i++) {
+        samples[i] = (uint16_t)values[i];
+        if (samples[i] != values[i])
+            mxlua_raise(L, "%s: an int32 image holds 16 bits, from 0 to 65535, got %d", who, values[i]);
+    }
 }
 
 void mxlua_push_image(lua_State *L, mx_image *image, const char *who) {
     const mx_shape shape = MX_SHAPE(image->height, image->width, image->channels);
-    const mx_ndarray *array = mxlua_push_empty(L, &shape, MX_UINT8, MX_HOST, who);
-    const mx_image target = mx_image_over(mx_array_data(array), image->width, image->height, image->channels);
-    mx_image_copy(&target, image);
+    const mx_dtype dtype = mx_image_is_16_bit(image) ? MX_INT32 : MX_UINT8;
+    void *elements = mx_array_data(mxlua_push_empty(L, &shape, dtype, MX_HOST, who));
+    if (dtype == MX_INT32) {
+        mx_image_to_int32(elements, image);
+    } else {
+        const mx_image target = mx_image_over(elements, image->width, image->height, image->channels);
+        mx_image_copy(&target, image);
+    }
     mx_image_free(image);
 }
 
 mx_decoding mxlua_check_decoding(lua_State *L, int index) {
-    const lua_Integer flag = luaL_checkinteger(L, index);
-    const mx_colors colors = flag < 0 ? MX_COLORS_AS_STORED : flag == 0 ? MX_COLORS_GREY : MX_COLORS_RGB;
-    return (mx_decoding){colors, lua_toboolean(L, index + 1)};
+    const lua_Integer colors = luaL_checkinteger(L, index);
+    luaL_argcheck(L, colors >= MX_COLORS_AS_INDICES && colors <= MX_COLORS_RGB, index, "a flag expected");
+    return (mx_decoding){(mx_colors)colors, lua_toboolean(L, index + 1)};
 }
 
 /* A field of the table on top of the stack, or 0. */
@@ -118,9 +140,11 @@ static int l_encode_image(lua_State *L) {
     const char *who = luaL_checkstring(L, 1);
     const int quality = (int)luaL_optinteger(L, 3, 0);
     mx_buffer *file = mxlua_new_buffer(L);
-    const mx_image image = check_image(L, 2, who);
-    if ((quality ? mx_jpeg_encode(&image, quality, file) : mx_png_encode(&image, file)) != MX_OK)
-        mxlua_raise_last_error(L, who);
+    mx_image *image = mxlua_new_image(L);
+    take_pixels(L, check_pixels(L, 2, who), who, image);
+    const mx_status status = quality ? mx_jpeg_encode(image, quality, file) : mx_png_encode(image, file);
+    mx_image_free(image);
+    if (status != MX_OK) mxlua_raise_last_error(L, who);
     mxlua_push_buffer(L, file);
     return 1;
 }
@@ -133,7 +157,7 @@ static int l_edit_image(lua_State *L) {
     const mx_edit *edits = mxlua_check_edits(L, 3, &count);
     mx_image *image = mxlua_new_image(L);
     mxlua_collect_ahead(L);
-    *image = check_image(L, 2, who);
+    take_pixels(L, check_pixels(L, 2, who), who, image);
     mx_status status = mx_image_edit(image, edits, count, seed);
     if (status == MX_OK && !image->memory) status = mx_image_compact(image); /* A finalizer could free the source. */
     if (status != MX_OK) mxlua_raise_last_error(L, who);
@@ -169,11 +193,11 @@ static void read_by_channel(lua_State *L, int index, int channels, float *number
     }
 }
 
-static mx_image listed_image(lua_State *L, int list, lua_Integer position, const char *who) {
+static const mx_ndarray *listed_pixels(lua_State *L, int list, lua_Integer position, const char *who) {
     lua_rawgeti(L, list, position);
-    const mx_image image = check_image(L, -1, who);
+    const mx_ndarray *array = check_pixels(L, -1, who);
     lua_pop(L, 1);
-    return image;
+    return array;
 }
 
 /* images_to_tensor(who, images of one size, means, deviations): (batch, channels, height, width). */
@@ -181,17 +205,19 @@ static int l_images_to_tensor(lua_State *L) {
     const char *who = luaL_checkstring(L, 1);
     luaL_checktype(L, 2, LUA_TTABLE);
     const int64_t count = (int64_t)lua_rawlen(L, 2);
-    const mx_image first = listed_image(L, 2, 1, who);
+    mx_image *image = mxlua_new_image(L);
+    const mx_shape first = listed_pixels(L, 2, 1, who)->shape;
     float mean[MOST_CHANNELS], deviation[MOST_CHANNELS];
-    read_by_channel(L, 3, first.channels, mean);
-    read_by_channel(L, 4, first.channels, deviation);
-    const mx_shape shape = MX_SHAPE(count, first.channels, first.height, first.width);
+    read_by_channel(L, 3, (int)first.dims[2], mean);
+    read_by_channel(L, 4, (int)first.dims[2], deviation);
+    const mx_shape shape = MX_SHAPE(count, first.dims[2], first.dims[0], first.dims[1]);
     float *batch = mx_array_data(mxlua_push_empty(L, &shape, MX_FLOAT32, MX_HOST, who));
     for (int64_t i = 0; i < count; i++) {
-        const mx_image image = listed_image(L, 2, i + 1, who);
-        luaL_argcheck(L, image.width == first.width && image.height == first.height && image.channels == first.channels,
-                      2, "images of one size expected");
-        mx_image_to_tensor(batch + i * mx_shape_span(&shape, 1, 4), &image, mean, deviation);
+        const mx_ndarray *pixels = listed_pixels(L, 2, i + 1, who);
+        luaL_argcheck(L, mx_shape_equal(&pixels->shape, &first), 2, "images of one size expected");
+        take_pixels(L, pixels, who, image);
+        mx_image_to_tensor(batch + i * mx_shape_span(&shape, 1, 4), image, mean, deviation);
+        mx_image_free(image);
     }
     return 1;
 }

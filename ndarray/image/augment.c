@@ -90,7 +90,8 @@ mx_status mx_edit_choose(const mx_edit *edit, int width, int height, uint64_t se
 
 static mx_status pad(mx_image *image, int columns, int rows) {
     mx_image padded;
-    MX_TRY(mx_image_create(image->width + 2 * columns, image->height + 2 * rows, image->channels, &padded));
+    MX_TRY(mx_image_create(image->width + 2 * columns, image->height + 2 * rows, image->channels, image->sample_size,
+                           &padded));
     memset(padded.pixels, 0, (size_t)(padded.height * padded.row_stride));
     mx_image inside = padded;
     mx_image_crop(&inside, (mx_rectangle){columns, rows, image->width, image->height});

@@ -4,31 +4,36 @@
 #include "ndarray/image/codec.h"
 #include "ndarray/io/reader.h"
 
-enum { TIFF_HEADER_BYTES = 8, TIFF_ENTRY_BYTES = 12, ORIENTATION_TAG = 0x112 };
+static bool has_alpha(const mx_image *image) { return image->channels % 2 == 0; }
 
-static uint32_t tiff_number(const uint8_t *exif, size_t offset, int bytes) {
-    uint32_t number = 0;
-    for (int i = 0; i < bytes; i++) number = number << 8 | exif[offset + (exif[0] == 'M' ? i : bytes - 1 - i)];
-    return number;
+/* A PNG file may hold its whole picture in what 8-bit colours leave out: ids in the low bytes, or strokes in alpha. */
+static mx_status check_not_blacked_out(const mx_image *image) {
+    const int colors = image->channels - has_alpha(image), low_bits = mx_image_is_16_bit(image) ? 8 : 0;
+    int first[4] = {0};
+    bool is_blank = true;
+    for (int y = 0; y < image->height; y++)
+        for (int x = 0; x < image->width; x++)
+            for (int c = 0; c < image->channels; c++) {
+                const void *pixel = mx_image_pixel(image, x, y);
+                const int sample = low_bits ? ((const uint16_t *)pixel)[c] : ((const uint8_t *)pixel)[c];
+                if (c < colors && sample >> low_bits) return MX_OK;
+                if (x == 0 && y == 0) first[c] = sample;
+                is_blank = is_blank && sample == first[c];
+            }
+    if (is_blank) return MX_OK;
+    return mx_fail(MX_ERR_FORMAT, "it would come out all black, as %s; read it with flag = -1",
+                   low_bits ? "its 16-bit colours are all below 256" : "its picture is in its alpha channel");
 }
 
-static uint32_t find_orientation(const uint8_t *exif, size_t size) {
-    const size_t directory = size < TIFF_HEADER_BYTES ? size : tiff_number(exif, 4, 4);
-    if (directory + 2 > size) return 0;
-    size_t entry = directory + 2;
-    for (uint32_t left = tiff_number(exif, directory, 2); left > 0 && entry + TIFF_ENTRY_BYTES <= size; left--) {
-        if (tiff_number(exif, entry, 2) == ORIENTATION_TAG) return tiff_number(exif, entry + 8, 2);
-        entry += TIFF_ENTRY_BYTES;
-    }
-    return 0;
-}
-
-void mx_image_orient(mx_image *image, const uint8_t *exif, size_t size) {
-    const uint32_t orientation = find_orientation(exif, size), corner = (orientation - 1) % 4;
-    if (orientation < 1 || orientation > 8) return;
-    if (orientation > 4) mx_image_transpose(image);
-    if (corner == 1 || corner == 2) mx_image_flip_left_right(image);
-    if (corner == 2 || corner == 3) mx_image_flip_top_bottom(image);
+/* In place. Each pixel keeps its address, so the strides hold. */
+static void keep_high_bytes(mx_image *image) {
+    for (int y = 0; y < image->height; y++)
+        for (int x = 0; x < image->width; x++) {
+            uint8_t *bytes = mx_image_pixel(image, x, y);
+            const uint16_t *samples = mx_image_pixel(image, x, y);
+            for (int c = 0; c < image->channels; c++) bytes[c] = (uint8_t)(samples[c] >> 8);
+        }
+    image->sample_size = 1;
 }
 
 /* In place, with the weights of ITU-R BT.601. */
@@ -43,6 +48,18 @@ static void make_grey(mx_image *image) {
     image->channels = 1;
 }
 
+static mx_status reduce(mx_image *image, mx_colors wanted) {
+    if (wanted == MX_COLORS_AS_INDICES && image->channels > 1)
+        return mx_fail(MX_ERR_FORMAT, "expected a palette or grey image for its indices, got %d channels",
+                       image->channels);
+    if (wanted == MX_COLORS_AS_INDICES || wanted == MX_COLORS_AS_STORED) return MX_OK;
+    if (has_alpha(image) || mx_image_is_16_bit(image)) MX_TRY(check_not_blacked_out(image));
+    if (has_alpha(image)) image->channels--;
+    if (mx_image_is_16_bit(image)) keep_high_bytes(image);
+    if (wanted == MX_COLORS_GREY && image->channels > 1) make_grey(image);
+    return MX_OK;
+}
+
 static bool is_jpeg(const uint8_t *head, size_t size) { return size >= 2 && memcmp(head, "\xff\xd8", 2) == 0; }
 
 static mx_status check_kind(const uint8_t *head, size_t size) {
@@ -53,12 +70,12 @@ static mx_status check_kind(const uint8_t *head, size_t size) {
 mx_status mx_image_decode(const uint8_t *bytes, size_t size, mx_decoding how, mx_image *out) {
     MX_TRY(check_kind(bytes, size));
     mx_image image = {0};
-    const mx_status status = (is_jpeg(bytes, size) ? mx_jpeg_decode : mx_png_decode)(bytes, size, how, &image);
+    mx_status status = (is_jpeg(bytes, size) ? mx_jpeg_decode : mx_png_decode)(bytes, size, how, &image);
+    if (status == MX_OK) status = reduce(&image, how.colors);
     if (status != MX_OK) {
         mx_image_free(&image);
         return status == MX_ERR_ARGUMENT ? MX_ERR_FORMAT : status;
     }
-    if (how.colors == MX_COLORS_GREY && image.channels > 1) make_grey(&image);
     *out = image;
     return MX_OK;
 }

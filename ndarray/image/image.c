@@ -13,12 +13,12 @@ mx_status mx_image_check_size(int64_t width, int64_t height) {
                    MX_LONGEST_SIDE, width, height);
 }
 
-mx_status mx_image_create(int64_t width, int64_t height, int channels, mx_image *out) {
+mx_status mx_image_create(int64_t width, int64_t height, int channels, int sample_size, mx_image *out) {
     MX_TRY(mx_image_check_size(width, height));
-    void *memory = mx_alloc((size_t)(width * height * channels));
+    const int pixel_size = channels * sample_size;
+    void *memory = mx_alloc((size_t)(width * height * pixel_size));
     if (!memory) return MX_ERR_MEMORY;
-    *out = mx_image_over(memory, (int)width, (int)height, channels);
-    out->memory = memory;
+    *out = (mx_image){memory, (int)width, (int)height, channels, sample_size, pixel_size, width * pixel_size, memory};
     return MX_OK;
 }
 
@@ -45,31 +45,40 @@ void mx_image_flip_top_bottom(mx_image *image) {
 
 void mx_image_transpose(mx_image *image) {
     const mx_image old = *image;
-    *image = (mx_image){old.pixels, old.height, old.width, old.channels, old.row_stride, old.column_stride, old.memory};
+    image->width = old.height;
+    image->height = old.width;
+    image->column_stride = old.row_stride;
+    image->row_stride = old.column_stride;
 }
 
 MX_IMAGE_INLINE void copy_pixels(uint8_t *to, ptrdiff_t to_stride, const uint8_t *from, ptrdiff_t from_stride,
-                                 int count, size_t channels) {
-    for (int x = 0; x < count; x++) memcpy(to + x * to_stride, from + x * from_stride, channels);
+                                 int count, size_t pixel_size) {
+    for (int x = 0; x < count; x++) memcpy(to + x * to_stride, from + x * from_stride, pixel_size);
 }
 
 void mx_image_copy(const mx_image *to, const mx_image *from) {
-    const int channels = from->channels, width = from->width;
+    const int pixel_size = from->channels * from->sample_size, width = from->width;
     for (int y = 0; y < from->height; y++) {
         uint8_t *target = mx_image_row(to, y);
         const uint8_t *source = mx_image_row(from, y);
-        if (to->column_stride == channels && from->column_stride == channels)
-            memcpy(target, source, (size_t)width * channels);
-        else if (channels == 3)
+        if (to->column_stride == pixel_size && from->column_stride == pixel_size)
+            memcpy(target, source, (size_t)width * pixel_size);
+        else if (pixel_size == 3)
             copy_pixels(target, to->column_stride, source, from->column_stride, width, 3);
         else
-            copy_pixels(target, to->column_stride, source, from->column_stride, width, channels);
+            copy_pixels(target, to->column_stride, source, from->column_stride, width, pixel_size);
     }
+}
+
+void mx_image_to_int32(int32_t *to, const mx_image *from) {
+    for (int y = 0; y < from->height; y++)
+        for (int x = 0; x < from->width; x++)
+            for (int c = 0; c < from->channels; c++) *to++ = ((const uint16_t *)mx_image_pixel(from, x, y))[c];
 }
 
 mx_status mx_image_compact(mx_image *image) {
     mx_image compact;
-    MX_TRY(mx_image_create(image->width, image->height, image->channels, &compact));
+    MX_TRY(mx_image_create(image->width, image->height, image->channels, image->sample_size, &compact));
     mx_image_copy(&compact, image);
     mx_image_free(image);
     *image = compact;
@@ -97,8 +106,18 @@ MX_IMAGE_AVX2 static void to_tensor_avx2(float *to, const mx_image *from, const 
     to_tensor(to, from, mean, deviation);
 }
 
+static void to_tensor_16_bit(float *to, const mx_image *from, const float *mean, const float *deviation) {
+    const int64_t count = (int64_t)from->width * from->height;
+    const uint16_t *samples = mx_image_pixel(from, 0, 0);
+    for (int c = 0; c < from->channels; c++)
+        for (int64_t i = 0; i < count; i++)
+            to[c * count + i] = ((float)samples[i * from->channels + c] / UINT16_MAX - mean[c]) / deviation[c];
+}
+
 void mx_image_to_tensor(float *to, const mx_image *from, const float *mean, const float *deviation) {
-    if (mx_simd_level() >= MX_SIMD_AVX2)
+    if (mx_image_is_16_bit(from))
+        to_tensor_16_bit(to, from, mean, deviation);
+    else if (mx_simd_level() >= MX_SIMD_AVX2)
         to_tensor_avx2(to, from, mean, deviation);
     else
         to_tensor(to, from, mean, deviation);

@@ -10,13 +10,15 @@
 
 #include "ndarray/core/watch.h"
 #include "ndarray/image/codec.h"
+#include "ndarray/image/orientation.h"
 
-enum { MOST_SCANS = 500, EXIF_MARKER = JPEG_APP0 + 1, OUTPUT_STEP = 1 << 16 };
+enum { MOST_SCANS = 500, METADATA_MARKER = JPEG_APP0 + 1, OUTPUT_STEP = 1 << 16 };
 
 typedef struct guard {
     struct jpeg_error_mgr errors; /* First, so that libjpeg's pointer to it leads here. */
     jmp_buf escape;
     mx_status status;
+    bool is_past_end; /* libjpeg has run out of bytes, and supplied the closing marker itself. */
 } guard;
 
 static void require(j_common_ptr codec, mx_status status) {
@@ -25,20 +27,37 @@ static void require(j_common_ptr codec, mx_status status) {
     if (status != MX_OK) longjmp(g->escape, 1);
 }
 
+static void refuse_as_cut_short(j_common_ptr codec) {
+    require(codec, mx_fail(MX_ERR_FORMAT, "the JPEG data is cut short"));
+}
+
 static void on_error(j_common_ptr codec) {
     char reason[JMSG_LENGTH_MAX];
     codec->err->format_message(codec, reason);
     if (codec->err->msg_code == JERR_OUT_OF_MEMORY) require(codec, mx_fail(MX_ERR_MEMORY, "out of memory"));
-    if (codec->err->msg_code == JWRN_JPEG_EOF) require(codec, mx_fail(MX_ERR_FORMAT, "the JPEG data is cut short"));
+    if (((guard *)codec->err)->is_past_end) refuse_as_cut_short(codec);
     const char *context = codec->is_decompressor ? "the JPEG data is damaged or unsupported: " : "";
     require(codec, mx_fail(MX_ERR_FORMAT, "%s%s", context, reason));
 }
 
-/* After these warnings libjpeg would make pixels up. The others are about harmless oddities that cameras write. */
+/* Whether libjpeg would make pixels up after its last warning. The others are about oddities that cameras write. */
+static bool loses_pixels(j_common_ptr codec) {
+    switch (codec->err->msg_code) {
+    case JWRN_HIT_MARKER:
+    case JWRN_HUFF_BAD_CODE:
+    case JWRN_ARITH_BAD_CODE:
+    case JWRN_MUST_RESYNC: return true;
+    /* A file may lack just its closing marker. Huffman decoding then tells if it lacks more; arithmetic cannot. */
+    case JWRN_JPEG_EOF: return ((j_decompress_ptr)codec)->arith_code;
+    /* Bytes left over in such a file are filler, as after a broken download, and pixels have been read from it. */
+    case JWRN_EXTRANEOUS_DATA: return ((guard *)codec->err)->is_past_end;
+    default: return false;
+    }
+}
+
 static void on_message(j_common_ptr codec, int level) {
-    const int code = codec->err->msg_code;
-    if (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER || code == JWRN_HUFF_BAD_CODE || code == JWRN_MUST_RESYNC)
-        on_error(codec);
+    if (codec->err->msg_code == JWRN_JPEG_EOF) ((guard *)codec->err)->is_past_end = true;
+    if (loses_pixels(codec)) on_error(codec);
 }
 
 static struct jpeg_error_mgr *arm(guard *g) {
@@ -46,6 +65,7 @@ static struct jpeg_error_mgr *arm(guard *g) {
     g->errors.error_exit = on_error;
     g->errors.emit_message = on_message;
     g->status = MX_OK;
+    g->is_past_end = false;
     return &g->errors;
 }
 
@@ -66,7 +86,7 @@ static void inks_to_rgb(mx_image *image) {
 
 static J_COLOR_SPACE output_space(J_COLOR_SPACE stored, mx_colors wanted) {
     if (stored == JCS_CMYK || stored == JCS_YCCK) return JCS_CMYK;
-    const bool is_grey = wanted == MX_COLORS_GREY || (wanted == MX_COLORS_AS_STORED && stored == JCS_GRAYSCALE);
+    const bool is_grey = wanted == MX_COLORS_GREY || (wanted != MX_COLORS_RGB && stored == JCS_GRAYSCALE);
     return is_grey ? JCS_GRAYSCALE : JCS_RGB;
 }
 
@@ -74,28 +94,43 @@ static J_COLOR_SPACE output_space(J_COLOR_SPACE stored, mx_colors wanted) {
 static void check_length(j_decompress_ptr codec) {
     require((j_common_ptr)codec, mx_image_check_size(codec->image_width, codec->image_height));
     const size_t blocks = (size_t)codec->image_width * codec->image_height / DCTSIZE2;
-    if (!codec->arith_code && blocks / CHAR_BIT > codec->src->bytes_in_buffer) WARNMS(codec, JWRN_JPEG_EOF);
+    if (!codec->arith_code && blocks / CHAR_BIT > codec->src->bytes_in_buffer) refuse_as_cut_short((j_common_ptr)codec);
+}
+
+/* A file of several scans has been read by now. If it ended between two of them, libjpeg has not noticed. */
+static void check_scans(j_decompress_ptr codec) {
+    if (!((guard *)codec->err)->is_past_end) return;
+    for (int c = 0; c < codec->num_components; c++) {
+        bool is_whole = codec->comp_info[c].quant_table; /* A component's first scan sets it. */
+        for (int i = 0; codec->progressive_mode && i < DCTSIZE2; i++) is_whole &= codec->coef_bits[c][i] == 0;
+        if (!is_whole) refuse_as_cut_short((j_common_ptr)codec);
+    }
+}
+
+static mx_metadata_block find_metadata(j_decompress_ptr codec, const char *header, size_t size) {
+    for (jpeg_saved_marker_ptr marker = codec->marker_list; marker; marker = marker->next)
+        if (marker->data_length > size && memcmp(marker->data, header, size) == 0)
+            return (mx_metadata_block){marker->data, marker->data_length};
+    return (mx_metadata_block){0};
 }
 
 static void read_image(j_decompress_ptr codec, mx_decoding how, mx_image *image) {
-    static const char exif_name[] = "Exif\0";
-    if (how.is_oriented) jpeg_save_markers(codec, EXIF_MARKER, UINT16_MAX);
+    static const char xmp_header[] = "http://ns.adobe.com/xap/1.0/";
+    if (how.is_oriented) jpeg_save_markers(codec, METADATA_MARKER, UINT16_MAX);
     jpeg_read_header(codec, TRUE);
     check_length(codec);
     codec->out_color_space = output_space(codec->jpeg_color_space, how.colors);
     jpeg_calc_output_dimensions(codec);
     /* Ours comes first, so that a limit on memory also holds back libjpeg's buffers, which are in proportion. */
     require((j_common_ptr)codec,
-            mx_image_create(codec->output_width, codec->output_height, codec->output_components, image));
+            mx_image_create(codec->output_width, codec->output_height, codec->output_components, 1, image));
     jpeg_start_decompress(codec);
+    check_scans(codec);
     while (codec->output_scanline < codec->output_height)
         jpeg_read_scanlines(codec, &(JSAMPROW){mx_image_row(image, (int)codec->output_scanline)}, 1);
     if (codec->out_color_space == JCS_CMYK) inks_to_rgb(image);
-    for (jpeg_saved_marker_ptr marker = codec->marker_list; marker; marker = marker->next)
-        if (marker->data_length > sizeof exif_name && memcmp(marker->data, exif_name, sizeof exif_name) == 0) {
-            mx_image_orient(image, marker->data + sizeof exif_name, marker->data_length - sizeof exif_name);
-            break;
-        }
+    require((j_common_ptr)codec, mx_image_orient(image, find_metadata(codec, MX_EXIF_HEADER, sizeof MX_EXIF_HEADER),
+                                                 find_metadata(codec, xmp_header, sizeof xmp_header)));
     jpeg_finish_decompress(codec);
 }
 
@@ -152,6 +187,8 @@ static void try_writing(j_compress_ptr codec, struct jpeg_destination_mgr *outpu
 mx_status mx_jpeg_encode(const mx_image *image, int quality, mx_buffer *file) {
     if (image->channels != 1 && image->channels != 3)
         return mx_fail(MX_ERR_SHAPE, "expected 1 or 3 channels for JPEG, got %d", image->channels);
+    if (mx_image_is_16_bit(image))
+        return mx_fail(MX_ERR_DTYPE, "expected uint8 for JPEG, got 16 bits, which PNG holds");
     guard g;
     struct jpeg_destination_mgr output = {
         .init_destination = grow_output, .empty_output_buffer = on_full_output, .term_destination = trim_output};

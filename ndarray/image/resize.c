@@ -188,6 +188,34 @@ MX_IMAGE_AVX2 static void resample_avx2(const mx_image *to, const plan *p, const
     resample(to, p, from);
 }
 
+static int64_t to_16_bits(int64_t sum, int shift) {
+    return mx_min(mx_max((sum + (INT64_C(1) << (shift - 1))) >> shift, 0), UINT16_MAX);
+}
+
+/* 16-bit samples would overflow the lanes. Such images are rare, so each output is summed by itself, without the ring.
+ */
+static uint16_t resample_16_bit(const plan *p, const mx_image *from, int x, int y, int channel) {
+    const int32_t *across = p->across.weights + (size_t)x * p->across.most;
+    const int32_t *down = p->down.weights + (size_t)y * p->down.most;
+    int64_t sum = 0;
+    for (int i = 0; i < p->down.count[y]; i++) {
+        int64_t row = 0;
+        for (int k = 0; k < p->across.count[x]; k++) {
+            const uint16_t *pixel = mx_image_pixel(from, p->across.first[x] + k, p->down.first[y] + i);
+            row += (int64_t)pixel[channel] * across[k];
+        }
+        sum += (is_smooth(p->filter) ? to_16_bits(row, WEIGHT_BITS) << WEIGHT_BITS : row) * down[i];
+    }
+    return (uint16_t)to_16_bits(sum, 2 * WEIGHT_BITS);
+}
+
+static void resample_all_16_bit(const mx_image *to, const plan *p, const mx_image *from) {
+    uint16_t *next = mx_image_pixel(to, 0, 0);
+    for (int y = 0; y < to->height; y++)
+        for (int x = 0; x < to->width; x++)
+            for (int c = 0; c < to->channels; c++) *next++ = resample_16_bit(p, from, x, y, c);
+}
+
 size_t mx_resize_workspace(const mx_resize *resize, const mx_image *from) {
     return lay_out(&(plan){0}, resize, from, NULL);
 }
@@ -196,6 +224,7 @@ void mx_resize_into(const mx_image *to, const mx_resize *resize, const mx_image 
     plan p;
     lay_out(&p, resize, from, workspace);
     const bool shrinks = resize->width <= from->width && resize->height <= from->height;
+    const int down_bits = mx_image_is_16_bit(from) ? WEIGHT_BITS : SHORT_WEIGHT_BITS;
     for (int x = 0; x < to->width; x++)
         if (is_smooth(p.filter))
             weigh_smoothly(&p.across, p.filter, resize->window.left + x, x);
@@ -205,8 +234,10 @@ void mx_resize_into(const mx_image *to, const mx_resize *resize, const mx_image 
         if (is_smooth(p.filter))
             weigh_smoothly(&p.down, p.filter, resize->window.top + y, y);
         else
-            weigh_plainly(&p.down, p.filter, shrinks, SHORT_WEIGHT_BITS, resize->window.top + y, y);
-    if (mx_simd_level() >= MX_SIMD_AVX2)
+            weigh_plainly(&p.down, p.filter, shrinks, down_bits, resize->window.top + y, y);
+    if (mx_image_is_16_bit(from))
+        resample_all_16_bit(to, &p, from);
+    else if (mx_simd_level() >= MX_SIMD_AVX2)
         resample_avx2(to, &p, from);
     else
         resample(to, &p, from);
@@ -214,7 +245,7 @@ void mx_resize_into(const mx_image *to, const mx_resize *resize, const mx_image 
 
 static mx_status resize_rows_first(mx_image *image, const mx_resize *resize) {
     mx_image resized;
-    MX_TRY(mx_image_create(resize->window.width, resize->window.height, image->channels, &resized));
+    MX_TRY(mx_image_create(resize->window.width, resize->window.height, image->channels, image->sample_size, &resized));
     void *workspace = mx_alloc(mx_resize_workspace(resize, image));
     if (!workspace) {
         mx_image_free(&resized);

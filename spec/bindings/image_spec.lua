@@ -29,17 +29,45 @@ describe("mx.image.imread", function()
     assert.equal(0, distance(color, image.imdecode(nd.array({ bytes:byte(1, -1) }, { dtype = "uint8" }))))
   end)
 
-  it("refuses a file that is cut short at any length", function()
-    for _, name in ipairs { "color.jpg", "progressive.jpg", "palette.png" } do
-      local bytes = pictures.bytes(name)
-      for length = 0, #bytes - 1 do assert(not pcall(image.imdecode, bytes:sub(1, length)), name .. length) end
+  it("reads a file that lacks only its ending, and refuses one that is cut anywhere before", function()
+    for name, ending in pairs { ["color.jpg"] = 2, ["progressive.jpg"] = 2, ["palette.png"] = 19, ["deep.png"] = 19 } do
+      local bytes, expected = pictures.bytes(name), pictures.expected[name .. ".rgb"]
+      for length = 0, #bytes - 1 do
+        local is_read, pixels = pcall(image.imdecode, bytes:sub(1, length))
+        if length >= #bytes - ending then assert(is_read, pixels) end
+        if is_read then assert.equal(0, distance(expected, pixels), name .. length) end
+      end
     end
+  end)
+
+  it("refuses a file whose end is filler", function()
+    for _, name in ipairs { "color.jpg", "progressive.jpg", "color.png" } do
+      local bytes = pictures.bytes(name):sub(1, -60) .. ("\0"):rep(4096)
+      assert.fails_with(function() image.imdecode(bytes) end, name:find "jpg" and "cut short" or "damaged")
+    end
+  end)
+
+  it("gives the places in a palette, or the levels of grey, on request", function()
+    local mask = image.imread(pictures.path "ids_palette.png", { indices = true })
+    assert.same({ "uint8", { { { 0 }, { 1 }, { 2 } }, { { 3 }, { 4 }, { 5 } } } }, { mask.dtype, mask:totable() })
+    local bits = image.imread(pictures.path "bilevel.png", { indices = true })
+    assert.equal(0, distance(pictures.expected["bilevel.png.grey"] / 255, bits))
+    for _, name in ipairs { "color.png", "color.jpg" } do
+      assert.fails_with(function() image.imread(pictures.path(name), { indices = true }) end, name, "palette or grey")
+    end
+  end)
+
+  it("refuses to drop an alpha channel that holds the whole picture", function()
+    local strokes = image.imencode(nd.array({ { { 0, 0 }, { 0, 255 } } }, { dtype = "uint8" }), ".png")
+    assert.fails_with(function() image.imdecode(strokes) end, "alpha", "flag = -1")
+    local blank = image.imencode(nd.array({ { { 0, 255 }, { 0, 255 } } }, { dtype = "uint8" }), ".png")
+    assert.same({ { { 0 }, { 0 } } }, image.imdecode(blank, 0):totable())
   end)
 
   it("survives damage anywhere, and prints nothing", function()
     local result = shell.run({ shell.mxlua, "-" }, [[
       math.randomseed(1)
-      for name in ("progressive.jpg cmyk.jpg turned_5.jpg turned_8.png deep.png"):gmatch "%S+" do
+      for name in ("progressive.jpg cmyk.jpg turned_5.jpg turned_8.png deep.png xmp.jpg raw_profile.png"):gmatch "%S+" do
         local bytes = io.open("spec/fixtures/images/" .. name):read "a"
         for _ = 1, 200 do
           local at = math.random(#bytes)
@@ -75,6 +103,57 @@ describe("mx.image.imwrite", function()
     assert.fails_with(function() image.imwrite(folder "a.jpg", alpha) end, "1 or 3 channels", "got 4")
     assert.fails_with(function() image.imwrite(folder "a.gif", alpha) end, "expected .jpg, .jpeg or .png")
     assert.fails_with(function() image.imencode(alpha / 255) end, "uint8", "float32 (17, 23, 4)")
+  end)
+end)
+
+describe("images of 16 bits", function()
+  local steps = nd.array({ { { 0 }, { 1 }, { 2 } }, { { 3 }, { 4 }, { 5 } } }, { dtype = "int32" })
+  local ramp = steps * 13107
+
+  it("are read as int32 with a flag of -1, and otherwise keep their high byte", function()
+    local stored = image.imread(pictures.path "ramp_16.png", -1)
+    assert.same({ "int32", ramp:totable() }, { stored.dtype, stored:totable() })
+    assert.equal(0, distance(steps * 51, image.imread(pictures.path "ids_16.png", -1)))
+    assert.equal(0, distance(steps * 51, image.imread(pictures.path "ramp_16.png", 0)))
+    local deep = image.imread(pictures.path "deep.png", -1)
+    assert.equal(0, distance(pictures.expected["deep.png.rgb"], (deep / 256):floor()))
+  end)
+
+  it("are not turned all black", function()
+    assert.fails_with(function() image.imread(pictures.path "ids_16.png") end, "ids_16.png", "16-bit", "flag = -1")
+  end)
+
+  it("are written whole, or refused", function()
+    for channels = 1, 4 do
+      local noise = nd.random.randint(0, 65536, { shape = { 3, 5, channels }, dtype = "int32" })
+      assert.equal(0, distance(noise, image.imdecode(image.imencode(noise, ".png"), -1)))
+    end
+    assert.fails_with(function() image.imencode(ramp, ".jpg") end, "uint8 for JPEG")
+    assert.fails_with(function() image.imencode(ramp + 1, ".png") end, "0 to 65535, got 65536")
+    assert.fails_with(function() image.imencode(ramp - 1, ".png") end, "0 to 65535, got -1")
+  end)
+
+  it("are resized as floats and as bytes are", function()
+    assert.equal(0, distance(ramp:take(nd.array { 0, 0, 1, 1, 2, 2 }, { axis = 1 }), image.imresize(ramp, 6, 2, 0)))
+    local deep = color:astype "int32" * 257
+    for interp = 1, 4 do
+      local exact = image.imresize(deep:astype "float64", 15, 30, interp):clip(0, 65535)
+      assert.is_true(distance(exact, image.imresize(deep, 15, 30, interp)) < 0.6)
+    end
+    local resized = image.imresize(deep, 40, 17, "bicubic")
+    assert.is_true(distance(pictures.expected["bicubic_40x17.rgb"], resized / 257) < 0.6)
+  end)
+
+  it("go through a data set's transforms, and come out from 0 to 1", function()
+    local transforms = mx.data.transforms
+    local edits = transforms.Compose { transforms.RandomFlipLeftRight(1), transforms.RandomCrop({ 5, 4 }, 1) }
+    local expected = { { { 0, 0, 0, 0, 0 }, { 0, 0.4, 0.2, 0, 0 }, { 0, 1, 0.8, 0.6, 0 }, { 0, 0, 0, 0, 0 } } }
+    local set = mx.data.ImageListDataset(pictures.path "", { { 0, "ramp_16.png" } }, { flag = -1, transform = edits })
+    assert.close(expected, (set:get(1)))
+    assert.close(expected, transforms.ToTensor()(edits(ramp)))
+    local batches = {}
+    for batch in mx.data.DataLoader(set, 1):batches() do batches[#batches + 1] = batch:totable() end
+    assert.close({ { expected } }, nd.array(batches))
   end)
 end)
 

@@ -59,6 +59,8 @@ function seeds.npy()
   add("\x93NUMPY\2\0" .. ("<s4"):pack "{'descr': '>u2', 'fortran_order': True, 'shape': (2L, 3), }" .. ("ab"):rep(6))
 end
 
+function seeds.image() add_fixtures "images/*.[jp][pn]g" end
+
 function seeds.idx()
   for code, size in pairs { [0x08] = 1, [0x09] = 1, [0x0B] = 2, [0x0C] = 4, [0x0D] = 4, [0x0E] = 8 } do
     add_with_gzipped((">I2BB I4I4"):pack(0, code, 2, 2, 3) .. ("x"):rep(6 * size))

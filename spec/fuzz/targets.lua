@@ -49,6 +49,12 @@ function targets.safetensors(bytes, folder)
   if header then load_arrays(("<I8"):pack(#header) .. bytes:sub(9), folder) end
 end
 
+function targets.image(bytes)
+  for _, how in ipairs { { flag = 1 }, { flag = -1 }, { indices = true } } do
+    use(attempt(mx.image.imdecode, bytes, how))
+  end
+end
+
 function targets.idx(bytes, folder) use(read(mx.io.read_idx, write(folder .. "/idx", bytes))) end
 
 function targets.libsvm(bytes, folder)

@@ -5,6 +5,7 @@
 #include <zlib.h>
 
 #include "ndarray/core/account.h"
+#include "ndarray/image/orientation.h"
 #include "ndarray/image/queue.h"
 #include "ndarray/io/records.h"
 
@@ -74,6 +75,18 @@ TEST(loads_records_when_allocations_fail_on_any_thread) {
     mx_free(file.data);
     for (int workers = 0; workers <= 3; workers += 3) check_allocation_failures(load_records, &workers);
 }
+
+static mx_status turn(void *context) {
+    static const char exif[] = "MM\0*\0\0\0\x08\0\2"           /* The header, and two entries: */
+                               "\x01\x0f\0\2\0\0\0\3ab\0\0"    /* a maker, */
+                               "\x01\x12\0\3\0\0\0\1\0\6\0\0"; /* and orientation 6. */
+    mx_image image = mx_image_over((uint8_t[2]){0}, 2, 1, 1);
+    MX_TRY(mx_image_orient(&image, (mx_metadata_block){exif, sizeof exif}, (mx_metadata_block){0}));
+    CHECK_EQUAL(image.height, 2);
+    return MX_OK;
+}
+
+TEST(turns_an_image_or_fails_when_allocations_fail) { check_allocation_failures(turn, NULL); }
 
 static mx_status decode_in_a_megabyte(const mx_buffer *file) {
     mx_account *account = mx_account_open(), *outer = mx_account_swap(account);

@@ -28,6 +28,17 @@ describe("mxlua -m im2rec", function()
     assert.same({ { 1, 2.5 }, "40\t0\n" }, { label, shell.read(folder "a.idx") })
   end)
 
+  it("keeps 16 bits, as stored or encoded again as PNG", function()
+    local folder <close> = shell.scratch()
+    local list = shell.write(folder "a.lst", "0\t1\tids_16.png\n")
+    for _, flag in ipairs { "--shuffle", "--encoding=png" } do
+      assert.equal(0, im2rec(list, folder "a", "--root", pictures.path "", flag).status)
+      local records <close> = mx.recordio.MXRecordIO(folder "a.rec", "r")
+      local _, pixels = mx.recordio.unpack_img(records:read())
+      assert.same({ 0, 51, 102, 153, 204, 255 }, pixels:reshape { -1 }:totable())
+    end
+  end)
+
   it("stops at a bad image and leaves no file, unless told to skip it", function()
     local folder <close> = shell.scratch()
     pictures.fill(folder, 3)

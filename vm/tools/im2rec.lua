@@ -34,15 +34,25 @@ end
 local images = open_source()
 local is_changed = flags.resize > 0 or flags.center_crop or flags.grey or flags.encoding ~= ""
 
+---PNG keeps 16 bits, unless colours are to be made grey.
+---@param path string
+---@return mx.NDArray
+local function read_for_change(path)
+  local stored = flags.encoding:lower():find "png$" and mx.image.imread(path, -1)
+  if stored and stored.dtype == "int32" and (stored.shape[3] == 1 or not flags.grey) then return stored end
+  return mx.image.imread(path, flags.grey and 0 or 1)
+end
+
 ---Even an image that is stored as it is gets decoded, so that a bad one is found now and not while training.
 ---@param path string
 ---@return string
 local function contents(path)
-  local image = mx.image.imread(path, flags.grey and 0 or 1)
   if not is_changed then
+    mx.image.imread(path, -1)
     local file <close> = assert(io.open(path, "rb"))
     return assert(file:read "a")
   end
+  local image = read_for_change(path)
   if flags.resize > 0 then image = mx.image.resize_short(image, flags.resize, "bilinear") end
   if flags.center_crop then image = mx.image.center_crop(image, math.min(image.shape[1], image.shape[2])) end
   return mx.image.imencode(image, flags.encoding ~= "" and flags.encoding or ".jpg", flags.quality)

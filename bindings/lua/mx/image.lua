@@ -13,17 +13,19 @@ local array = arguments.kind("an image, as an array of (height, width, channels)
   return core.is_array(x) and x.ndim == 3
 end)
 local SRC, SIZE, INTERP = { "src", array }, { "size", edits.size }, { "interp", edits.interp, 2 }
-local LAST_PLAIN_FILTER = 4
+local LAST_PLAIN_FILTER, AS_INDICES = 4, -2
 
 ---@class mx.Decoding
----@field flag? integer 1 gives three channels (the default), 0 one, and -1 those of the file, alpha included.
+---@field flag? integer 1 gives three channels (the default), 0 one, and -1 those of the file, with its alpha and 16 bits.
+---@field indices? boolean If true, the one channel holds places in the palette, as a mask of classes stores them.
 ---@field to_rgb? boolean|integer If false, colours come as BGR.
----@field orient? boolean If false, the file's EXIF orientation is ignored.
+---@field orient? boolean If false, the file's orientation is ignored.
 
 local DECODING = {
   { "flag", edits.flag, 1 },
   { "to_rgb", arguments.either(arguments.boolean, arguments.size), true },
   { "orient", arguments.boolean, true },
+  { "indices", arguments.boolean, false },
 }
 local IMREAD = tables.join({ { "filename", arguments.string } }, DECODING)
 local IMDECODE = tables.join({
@@ -32,19 +34,21 @@ local IMDECODE = tables.join({
   end) },
 }, DECODING)
 
+local function colors(given) return given.indices and AS_INDICES or given.flag end
+
 local function in_order(pixels, to_rgb)
   local channels = pixels.shape[3]
   if to_rgb and to_rgb ~= 0 or channels < 3 then return pixels end
   return pixels:take(nd.array(channels == 3 and { 2, 1, 0 } or { 2, 1, 0, 3 }), { axis = 2 })
 end
 
----Reads a JPEG or PNG file as uint8.
+---Reads a JPEG or PNG file as uint8. With a `flag` of -1, 16 bits come as int32.
 ---@param filename string
 ---@param ... integer|boolean|mx.Decoding
 ---@return mx.NDArray
 function image.imread(filename, ...)
   local given = arguments.read("imread", IMREAD, filename, ...)
-  return in_order(core.load_image(given.filename, given.flag, given.orient), given.to_rgb)
+  return in_order(core.load_image(given.filename, colors(given), given.orient), given.to_rgb)
 end
 
 ---The same, from the bytes of such a file.
@@ -54,7 +58,7 @@ end
 function image.imdecode(buf, ...)
   local given = arguments.read("imdecode", IMDECODE, buf, ...)
   local bytes = type(given.buf) == "string" and given.buf or core.to_bytes(given.buf)
-  return in_order(core.decode_image("imdecode", bytes, given.flag, given.orient), given.to_rgb)
+  return in_order(core.decode_image("imdecode", bytes, colors(given), given.orient), given.to_rgb)
 end
 
 local IS_JPEG = { jpg = true, jpeg = true, png = false }
@@ -68,7 +72,7 @@ local function encode(who, src, format, quality)
   return core.encode_image(who, src:as_in_context(core.cpu()), is_jpeg and quality or nil)
 end
 
----The bytes of a file with this uint8 image: `imencode(src, ".jpg", 95)`, or ".png".
+---The bytes of a file with this uint8 image: `imencode(src, ".jpg", 95)`, or ".png", which stores int32 in 16 bits.
 ---@param src mx.NDArray
 ---@param ... string|integer|{img_fmt?: string, quality?: integer}
 ---@return string
@@ -77,7 +81,7 @@ function image.imencode(src, ...)
   return encode("imencode", given.src, given.img_fmt, given.quality)
 end
 
----Writes a uint8 image in the format that the extension names. If it fails, the old file is left whole.
+---Writes such an image in the format that the extension names. If it fails, the old file is left whole.
 ---@param filename string
 ---@param src mx.NDArray
 ---@param ... integer|{quality?: integer}
@@ -94,12 +98,13 @@ end
 local function apply(who, src, edit)
   local seed = edits.seed_for { edit }
   local x, y, w, h, width, height, filter = core.choose_edit(who, edit, src.shape[2], src.shape[1], seed)
-  if src.dtype == "uint8" then
+  local is_resized = w ~= width or h ~= height
+  if src.dtype == "uint8" or src.dtype == "int32" and is_resized then
     return core.edit_image(who, src:as_in_context(core.cpu()), { edit }, seed):as_in_context(src.ctx), { x, y, w, h }
   end
   local part = src:slice { begin = { y, x }, ["end"] = { y + h, x + w } }
-  if w == width and h == height then return part, { x, y, w, h } end
-  if filter > LAST_PLAIN_FILTER then errors.raise("%s: a named filter needs a uint8 image, got %s", who, src.dtype) end
+  if not is_resized then return part, { x, y, w, h } end
+  if filter > LAST_PLAIN_FILTER then errors.raise("%s: a named filter needs uint8 or int32, got %s", who, src.dtype) end
   return nd.image.resize(part, { size = { width, height }, interp = filter }), { x, y, w, h }
 end
 
@@ -177,13 +182,13 @@ local by_channel = arguments.kind("a number, a list or an array", function(x)
 end)
 local COLOR_NORMALIZE = { PIXELS, { "mean", by_channel, false }, { "std", by_channel, false } }
 
----`(src - mean) / std` as a new array, which is float32 for a uint8 image: `color_normalize(src, mean, std)`.
+---`(src - mean) / std` as a new array, which is float32 for integers: `color_normalize(src, mean, std)`.
 ---@param src mx.NDArray
 ---@param ... number|table|mx.NDArray
 ---@return mx.NDArray
 function image.color_normalize(src, ...)
   local given = arguments.read("color_normalize", COLOR_NORMALIZE, src, ...)
-  local pixels = given.src.dtype == "uint8" and given.src:astype "float32" or given.src
+  local pixels = given.src.dtype:find "float" and given.src or given.src:astype "float32"
   local function operand(x) return type(x) == "table" and nd.array(x, { ctx = pixels.ctx }) or x end
   return (pixels - operand(given.mean or 0)) / operand(given.std or 1)
 end

@@ -15,7 +15,9 @@ local nd = require "mx.nd"
 
 local TO_TENSOR = { name = "ToTensor" }
 
-local function is_image(x) return core.is_array(x) and x.dtype == "uint8" and x.ndim == 3 end
+local IS_SAMPLE_TYPE = { uint8 = true, int32 = true } -- Of 8 and of 16 bits.
+
+local function is_image(x) return core.is_array(x) and IS_SAMPLE_TYPE[x.dtype] and x.ndim == 3 end
 
 local function to_batch(images, step)
   return core.images_to_tensor(step.name, images, step.mean or { 0 }, step.std or { 1 })
@@ -41,7 +43,7 @@ local function run(steps, x)
   for _, step in ipairs(steps) do
     if step.fn then
       x = step.fn(x)
-    elseif not core.is_array(x) or x.dtype ~= "uint8" and not step.mean then
+    elseif not (is_image(x) or core.is_array(x) and (x.dtype == "uint8" or step.mean)) then
       local got = core.is_array(x) and x.dtype .. " " .. errors.shape(x.shape) or errors.show(x)
       local advice = "it must come before whatever makes floats"
       errors.raise("%s: expected a uint8 image of (height, width, channels), got %s; %s", step.name, got, advice)
@@ -80,7 +82,8 @@ end
 ---@return any
 function Chain:finish(image)
   local x = run(self.middle, image)
-  return is_image(x) and convert(x, self.last) or x
+  local is_unconverted = is_image(x) and (x.dtype == "uint8" or x.dtype == image.dtype) -- Not a cast to int32.
+  return is_unconverted and convert(x, self.last) or x
 end
 
 ---The same for images of one size, if no steps lie in the middle.

@@ -1,0 +1,27 @@
+#include "ndarray/core/library.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <string.h>
+
+#include "ndarray/core/error.h"
+
+static bool bind_symbols(const mx_library *library) {
+    void *handle = dlopen(library->file, RTLD_LAZY | RTLD_LOCAL);
+    for (const mx_library_symbol *symbol = library->symbols; handle && symbol->name; symbol++) {
+        void *function = dlsym(handle, symbol->name);
+        if (!function) return false;
+        memcpy(symbol->pointer, (const void *)&function, sizeof function);
+    }
+    return handle;
+}
+
+mx_status mx_library_load(mx_library *library, const char *users) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (library->is_loaded) return MX_OK;
+    pthread_mutex_lock(&lock);
+    if (!library->is_loaded) library->is_loaded = bind_symbols(library);
+    pthread_mutex_unlock(&lock);
+    if (library->is_loaded) return MX_OK;
+    return mx_fail(MX_ERR_UNSUPPORTED, "%s need %s, which cannot be loaded", users, library->file);
+}
