@@ -42,6 +42,5 @@ mx.fit(net, train, {
   checkpoint = flags.output .. "/checkpoint.safetensors",
   resume = flags.resume,
 })
-pretrained.save_gpt2(net, config, flags.output)
-mx.io.save_text(flags.output .. "/tokenizer.json", mx.io.read_text(tokenizer_path))
+pretrained.save_gpt2(net, config, flags.output, mx.io.read_text(tokenizer_path))
 print("saved " .. flags.output)

@@ -80,7 +80,7 @@ for i, name in ipairs(trained) do
   states[i] = optimizer:create_state(i, weights[name])
 end
 
-mx.io.save_text(flags.output .. "-words.txt", table.concat(words, "\n") .. "\n")
+mx.io.check_writable(flags.output .. "-symbol.json")
 for epoch = 1, flags.epochs do
   local bar <close> = mx.progress.Bar(#sentences, ("epoch %d/%d"):format(epoch, flags.epochs), "lines")
   local loss, seen = 0, 0
@@ -94,7 +94,13 @@ for epoch = 1, flags.epochs do
     bar:advance(#x)
   end
   bar:finish(("perplexity %.2f"):format(math.exp(loss / seen)))
-  mx.model.save_checkpoint(flags.output, epoch, scores, weights, {})
+  local arrays = {}
+  for name, weight in pairs(weights) do arrays["arg:" .. name] = weight end
+  mx.io.save_together { -- A checkpoint, and the words that its ids stand for.
+    { flags.output .. "-symbol.json", scores:tojson() },
+    { ("%s-%04d.params"):format(flags.output, epoch), arrays },
+    { flags.output .. "-words.txt", table.concat(words, "\n") .. "\n" },
+  }
 end
 local summary = "%d executors share %.2f MB, where they would take %.2f MB apart"
 print(summary:format(count, first:memory_plan().planned_bytes / 1e6, unshared_bytes / 1e6))

@@ -7,6 +7,7 @@
 #include "autograd/passes/passes.h"
 #include "ndarray/core/watch.h"
 #include "ndarray/io/buffer.h"
+#include "ndarray/io/extension.h"
 #include "ndarray/io/system.h"
 #include "ndarray/io/writer.h"
 
@@ -184,6 +185,7 @@ mx_status mx_graph_to_json(const mx_graph *graph, char **out) {
 }
 
 mx_status mx_graph_save(const mx_graph *graph, const char *path) {
+    MX_TRY(mx_check_extension(path, ".json .txt"));
     char *text = NULL;
     mx_status status = mx_graph_to_json(graph, &text);
     if (status == MX_OK)

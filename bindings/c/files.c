@@ -1,8 +1,7 @@
 /* Arrays to and from files. */
 #include "bindings/c/buffers.h"
-#include "ndarray/io/list.h"
-#include "ndarray/io/reader.h"
-#include "ndarray/io/writer.h"
+#include "bindings/c/writers.h"
+#include "ndarray/io/formats.h"
 
 #define LIST "mx.ArrayList"
 
@@ -92,8 +91,8 @@ static void append_metadata(lua_State *L, int table, mx_array_list *list) {
     }
 }
 
-/* save(path, array | list | table by name, metadata | nil) */
-static int l_save(lua_State *L) {
+/* stage_arrays(path, array | list | table by name, metadata | nil): a writer that holds them. */
+static int l_stage_arrays(lua_State *L) {
     const char *path = mxlua_check_path(L, 1, "save", MXLUA_WRITE);
     lua_settop(L, 3);
     mx_array_list **slot = new_list_slot(L);
@@ -105,27 +104,12 @@ static int l_save(lua_State *L) {
     if (!lua_isnil(L, 3)) append_metadata(L, 3, *slot);
     mx_array_list_sort(*slot);
 
-    mx_status status = mx_arrays_save(path, *slot);
-    if (mxlua_collect_for_retry(L, status)) status = mx_arrays_save(path, *slot);
+    mx_writer **writer = mxlua_new_writer(L);
+    mx_status status = mx_arrays_stage(path, *slot, writer);
+    if (mxlua_collect_for_retry(L, status)) status = mx_arrays_stage(path, *slot, writer);
     free_list(slot);
     mxlua_check(L, status);
-    return 0;
-}
-
-/* save_text(path, text) */
-static int l_save_text(lua_State *L) {
-    size_t length;
-    const char *path = mxlua_check_path(L, 1, "save", MXLUA_WRITE), *text = luaL_checklstring(L, 2, &length);
-    mxlua_check(L, mx_write_bytes(path, text, length));
-    return 0;
-}
-
-/* check_writable(path): raises the error that would keep a save there from starting. */
-static int l_check_writable(lua_State *L) {
-    mx_writer *writer;
-    mxlua_check(L, mx_writer_open(mxlua_check_path(L, 1, "save", MXLUA_WRITE), &writer));
-    mx_writer_close(writer, false);
-    return 0;
+    return 1;
 }
 
 /* read_text(path): the bytes of a file, plain or gzipped. */
@@ -152,11 +136,9 @@ static int l_read_idx(lua_State *L) {
 
 void mxlua_open_files(lua_State *L) {
     static const luaL_Reg functions[] = {{"load", l_load},
-                                         {"save", l_save},
-                                         {"save_text", l_save_text},
+                                         {"stage_arrays", l_stage_arrays},
                                          {"read_text", l_read_text},
                                          {"read_idx", l_read_idx},
-                                         {"check_writable", l_check_writable},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     mxlua_new_handle_type(L, LIST, (const luaL_Reg[]){{"__gc", collect_list}, {NULL, NULL}});

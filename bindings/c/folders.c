@@ -1,4 +1,4 @@
-/* What a folder holds. */
+/* What a folder holds, and where a path leads. */
 #include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -71,7 +71,17 @@ static int l_list_folder(lua_State *L) {
     return 3;
 }
 
+/* same_file(a, b) */
+static int l_same_file(lua_State *L) {
+    const char *a = mxlua_check_path(L, 1, "same_file", MXLUA_READ),
+               *b = mxlua_check_path(L, 2, "same_file", MXLUA_READ);
+    struct stat first, second;
+    lua_pushboolean(L, stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+                           first.st_ino == second.st_ino);
+    return 1;
+}
+
 void mxlua_open_folders(lua_State *L) {
-    luaL_setfuncs(L, (const luaL_Reg[]){{"list_folder", l_list_folder}, {NULL, NULL}}, 0);
+    luaL_setfuncs(L, (const luaL_Reg[]){{"list_folder", l_list_folder}, {"same_file", l_same_file}, {NULL, NULL}}, 0);
     mxlua_new_handle_type(L, FOLDER, (const luaL_Reg[]){{"__gc", close_folder}, {NULL, NULL}});
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "bindings/c/glue.h"
+#include "ndarray/io/extension.h"
 #include "ndarray/io/writer.h"
 
 /* Generated at build time. */
@@ -96,6 +97,7 @@ static void write_model(mx_writer *writer, const void *model) {
 /* save_onnx(path, model) */
 static int l_save_onnx(lua_State *L) {
     const char *path = mxlua_check_path(L, PATH, "export_model", MXLUA_WRITE);
+    mxlua_check(L, mx_check_extension(path, ".onnx .pb"));
     lua_settop(L, MODEL);
     lua_newtable(L);
     lua_pushvalue(L, MODEL);

@@ -1,4 +1,7 @@
 /* Symbols, and composing them. mx/sym.lua and mx/symbol are the interface. */
+#include <stdlib.h>
+#include <string.h>
+
 #include "bindings/c/graphs.h"
 #include "ops/core/dynamic.h"
 
@@ -33,7 +36,12 @@ mx_dtype mxlua_declared_dtype(lua_State *L, int index) {
     return !def->op && mx_def_dtype_hint(def, &dtype) == MX_OK ? dtype : MX_DTYPE_UNKNOWN;
 }
 
-/* The table's strings stay alive for as long as it does. */
+static int compare_tags(const void *a, const void *b) {
+    return strcmp(((const mx_tag *)a)->key, ((const mx_tag *)b)->key);
+}
+
+/* The table's strings stay alive for as long as it does. The tags are sorted, as Lua's order changes from run to run,
+ * and the same graph should give the same file. */
 static int read_tags(lua_State *L, int table, mx_tag *tags) {
     int count = 0;
     luaL_checktype(L, table, LUA_TTABLE);
@@ -42,6 +50,7 @@ static int read_tags(lua_State *L, int table, mx_tag *tags) {
         if (count == MX_MAX_TAGS) mxlua_raise(L, "a node holds at most %d attributes", MX_MAX_TAGS);
         tags[count++] = (mx_tag){mx_tag_key(lua_tostring(L, -2)), lua_tostring(L, -1)};
     }
+    qsort(tags, (size_t)count, sizeof *tags, compare_tags);
     return count;
 }
 

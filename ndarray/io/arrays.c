@@ -1,9 +1,9 @@
 /* Arrays in a file of any format: chosen by its content to load, and by its extension to save. */
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "ndarray/core/alloc.h"
+#include "ndarray/io/extension.h"
 #include "ndarray/io/formats.h"
 
 /* Arrays without names get those that NumPy gives them. */
@@ -91,11 +91,6 @@ static const struct format {
     {".npz", mx_npz_write, false},
 };
 
-typedef struct job {
-    const struct format *format;
-    const mx_array_list *list;
-} job;
-
 /* Fills an empty list, in order of name. */
 static mx_status name_entries(const mx_array_list *list, mx_array_list *named) {
     for (size_t i = 0; i < list->count; i++) {
@@ -114,22 +109,35 @@ static mx_status name_entries(const mx_array_list *list, mx_array_list *named) {
     return MX_OK;
 }
 
-static void write_job(mx_writer *writer, const void *context) {
-    const job *j = context;
+static mx_status write_named(mx_writer *writer, const struct format *format, const mx_array_list *list) {
     mx_array_list *named = NULL;
     mx_status status = mx_array_list_create(&named);
-    if (status == MX_OK) status = name_entries(j->list, named);
-    if (status == MX_OK) status = j->format->write(writer, named);
+    if (status == MX_OK) status = name_entries(list, named);
+    if (status == MX_OK) status = format->write(writer, named);
     mx_array_list_free(named);
-    mx_writer_report(writer, status);
+    return status;
+}
+
+mx_status mx_arrays_stage(const char *path, const mx_array_list *list, mx_writer **out) {
+    MX_TRY(mx_check_extension(path, ".params .safetensors .npy .npz"));
+    const struct format *format = NULL;
+    for (int i = 0; i < MX_COUNT(formats); i++)
+        if (mx_has_extension(path, formats[i].extension)) format = &formats[i];
+    if (list->metadata_count && !(format && format->holds_metadata))
+        return mx_fail(MX_ERR_ARGUMENT, "cannot save '%s': only a .safetensors file can hold metadata", path);
+    mx_writer *writer;
+    MX_TRY(mx_writer_open(path, &writer));
+    if (format)
+        mx_writer_report(writer, write_named(writer, format, list));
+    else
+        mx_params_write(writer, list);
+    if (mx_writer_status(writer) != MX_OK) return mx_writer_discard(writer);
+    *out = writer;
+    return MX_OK;
 }
 
 mx_status mx_arrays_save(const char *path, const mx_array_list *list) {
-    const char *extension = strrchr(path, '.');
-    const struct format *format = NULL;
-    for (int i = 0; extension && i < MX_COUNT(formats); i++)
-        if (strcasecmp(extension, formats[i].extension) == 0) format = &formats[i];
-    if (list->metadata_count && !(format && format->holds_metadata))
-        return mx_fail(MX_ERR_ARGUMENT, "cannot save '%s': only a .safetensors file can hold metadata", path);
-    return format ? mx_write_file(path, write_job, &(job){format, list}) : mx_params_save(path, list);
+    mx_writer *writer = NULL;
+    MX_TRY(mx_arrays_stage(path, list, &writer));
+    return mx_writer_commit(&writer, 1);
 }

@@ -8,6 +8,9 @@
 /* Has `parse` fill a new list: from the file at `path`, or if that is NULL from memory. The caller owns *out. */
 mx_status mx_load_list(const char *path, const void *bytes, size_t size, mx_parser *parse, mx_array_list **out);
 
+/* All of mx_arrays_save but the commit, which is left to the caller. */
+mx_status mx_arrays_stage(const char *path, const mx_array_list *list, mx_writer **out);
+
 static inline mx_status mx_blame_array(mx_status status, const char *name) {
     if (status != MX_OK) mx_error_prepend("array '%.200s': ", name);
     return status;
@@ -18,6 +21,8 @@ mx_status mx_params_read(mx_reader *reader, void *result);
 mx_status mx_safetensors_read(mx_reader *reader, mx_array_list *list);
 mx_status mx_npy_read(mx_reader *reader, void *list);
 mx_status mx_npz_read(mx_reader *reader, mx_array_list *list);
+
+void mx_params_write(mx_writer *writer, const void *context); /* The context is a list. */
 
 /* Every entry has an array, and a name of its own. */
 mx_status mx_safetensors_write(mx_writer *writer, const mx_array_list *list);

@@ -7,6 +7,7 @@
 #include "ndarray/core/error.h"
 #include "ndarray/core/sparse.h"
 #include "ndarray/io/elements.h"
+#include "ndarray/io/extension.h"
 #include "ndarray/io/formats.h"
 #include "ndarray/io/tidy_csr.h"
 
@@ -214,7 +215,7 @@ static void write_array(mx_writer *writer, uint32_t magic, const mx_ndarray *arr
         mx_writer_elements(writer, array);
 }
 
-static void write_list(mx_writer *writer, const void *context) {
+void mx_params_write(mx_writer *writer, const void *context) {
     const mx_array_list *list = context;
     const file_header header = {.magic = list_magic, .count = list->count};
     WRITE(writer, header);
@@ -230,4 +231,7 @@ static void write_list(mx_writer *writer, const void *context) {
     }
 }
 
-mx_status mx_params_save(const char *path, const mx_array_list *list) { return mx_write_file(path, write_list, list); }
+mx_status mx_params_save(const char *path, const mx_array_list *list) {
+    MX_TRY(mx_check_extension(path, ".params"));
+    return mx_write_file(path, mx_params_write, list);
+}

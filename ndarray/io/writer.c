@@ -14,17 +14,22 @@
 
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/array.h"
+#include "ndarray/core/cpu.h"
 #include "ndarray/core/error.h"
 #include "ndarray/io/system.h"
+
+enum { MOST_LINKS = 40 }; /* As Linux follows. */
 
 struct mx_writer {
     mx_status status;
     FILE *file;
-    int folder;         /* The descriptor of the target's folder, or -1. */
-    int lock;           /* One of the temporary file, which stays open until that has been renamed; or -1. */
-    char temporary[48]; /* A file of ours in that folder, or empty. */
-    const char *target; /* One of the two below. */
-    char resolved[PATH_MAX], path[];
+    int folder;                /* The descriptor of the target's folder, or -1. */
+    int lock;                  /* One of the temporary file, which stays open until that has been renamed; or -1. */
+    const char *name;          /* The target's name in that folder, within `target`. NULL for a device. */
+    char temporary[48];        /* A file of ours in that folder, or empty. */
+    char backup[NAME_MAX + 1]; /* Where the old file waits while several are replaced. */
+    bool is_removal, is_changed, is_set_aside;
+    char target[PATH_MAX], path[]; /* The path with its links followed, and as it was given. */
 };
 
 /* Returns whether all is still well. */
@@ -46,16 +51,13 @@ int64_t mx_writer_tell(mx_writer *writer) {
     return check(writer, offset >= 0) ? offset : 0;
 }
 
-void mx_writer_flush(mx_writer *writer) {
-    if (writer->status == MX_OK && check(writer, fflush(writer->file) == 0) && *writer->temporary)
-        check(writer, fsync(fileno(writer->file)) == 0);
-}
-
 void mx_writer_report(mx_writer *writer, mx_status status) {
     if (writer->status == MX_OK) writer->status = status;
 }
 
 mx_status mx_writer_status(const mx_writer *writer) { return writer->status; }
+
+void mx_writer_remove(mx_writer *writer) { writer->is_removal = true; }
 
 void mx_writer_elements(mx_writer *writer, const mx_ndarray *array) {
     if (writer->status != MX_OK) return;
@@ -70,6 +72,25 @@ void mx_writer_elements(mx_writer *writer, const mx_ndarray *array) {
     writer->status = mx_ndarray_read(array, copy->data, array->dtype, mx_ndarray_size(array));
     mx_writer_bytes(writer, copy->data, bytes);
     mx_pool_release(copy);
+}
+
+void mx_writer_gzip(mx_writer *writer, const void *bytes, size_t size) {
+    enum { GZIP_WINDOW_BITS = MAX_WBITS + 16, MEMORY_LEVEL = 8 };
+    z_stream stream = {.next_in = (Bytef *)bytes};
+    if (deflateInit2(&stream, Z_DEFAULT_COMPRESSION, Z_DEFLATED, GZIP_WINDOW_BITS, MEMORY_LEVEL, 0) != Z_OK) {
+        mx_writer_report(writer, mx_fail(MX_ERR_MEMORY, "out of memory"));
+        return;
+    }
+    Bytef chunk[BUFSIZ];
+    for (int outcome = Z_OK; outcome == Z_OK && writer->status == MX_OK;) {
+        const size_t left = size - stream.total_in;
+        stream.avail_in = (uInt)mx_min((int64_t)left, UINT_MAX);
+        stream.next_out = chunk;
+        stream.avail_out = sizeof chunk;
+        outcome = deflate(&stream, stream.avail_in == left ? Z_FINISH : Z_NO_FLUSH);
+        mx_writer_bytes(writer, chunk, sizeof chunk - stream.avail_out);
+    }
+    deflateEnd(&stream);
 }
 
 static bool is_temporary(const mx_writer *writer, int descriptor) {
@@ -90,12 +111,11 @@ static void remove_if_abandoned(const mx_writer *writer) {
 
 /* The name follows from the target's, so the next save there finds what a killed one left. Unlike mkstemp, this gives
  * the permissions that the umask asks for. */
-static int create_temporary(mx_writer *writer, const char *name) {
-    const unsigned long hash = crc32(0, (const Bytef *)name, (uInt)strlen(name));
+static int create_temporary(mx_writer *writer, unsigned long hash) {
     for (unsigned serial = 0;; serial++) {
         snprintf(writer->temporary, sizeof writer->temporary, ".mx-%08lx-%u.tmp", hash, serial);
         remove_if_abandoned(writer);
-        const int descriptor = openat(writer->folder, writer->temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        const int descriptor = openat(writer->folder, writer->temporary, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
         if (descriptor < 0 && errno == EEXIST) continue;
         if (descriptor < 0) break;
         /* Some file systems have no locks. Until it is locked, another writer may take the file for abandoned. */
@@ -107,14 +127,32 @@ static int create_temporary(mx_writer *writer, const char *name) {
     return -1;
 }
 
+/* Finds the file that the path leads to, which need not exist, so that a symbolic link keeps pointing at it. */
+static bool follow_links(mx_writer *writer) {
+    char *target = writer->target, link[PATH_MAX];
+    size_t length = (size_t)snprintf(target, PATH_MAX, "%s", writer->path);
+    for (int links = 0; length < PATH_MAX && links <= MOST_LINKS; links++) {
+        const char *slash = strrchr(target, '/');
+        writer->name = slash ? slash + 1 : target;
+        const ssize_t size = readlink(target, link, sizeof link);
+        if (size < 0) return (errno == EINVAL || errno == ENOENT) && *writer->name;
+        const size_t kept = *link == '/' ? 0 : (size_t)(writer->name - target);
+        length = kept + (size_t)snprintf(target + kept, PATH_MAX - kept, "%.*s", (int)size, link);
+    }
+    errno = length < PATH_MAX ? ELOOP : ENAMETOOLONG;
+    return false;
+}
+
 /* `old` describes the file that is being replaced, if there is one. */
-static void open_beside(mx_writer *writer, const char *target, const struct stat *old) {
+static void open_beside(mx_writer *writer, const struct stat *old) {
+    if (!check(writer, follow_links(writer))) return;
     char copy[PATH_MAX];
-    snprintf(copy, sizeof copy, "%s", target);
+    memcpy(copy, writer->target, sizeof copy);
     writer->folder = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (!check(writer, writer->folder >= 0)) return;
-    const char *slash = strrchr(target, '/');
-    writer->lock = create_temporary(writer, slash ? slash + 1 : target);
+    const unsigned long hash = crc32(0, (const Bytef *)writer->name, (uInt)strlen(writer->name));
+    snprintf(writer->backup, sizeof writer->backup, "%.200s.%08lx.old", writer->name, hash);
+    writer->lock = create_temporary(writer, hash);
     const int descriptor = writer->lock < 0 ? -1 : fcntl(writer->lock, F_DUPFD_CLOEXEC, 0);
     if (!check(writer, descriptor >= 0)) return;
     if (old) fchmod(descriptor, old->st_mode & ACCESSPERMS); /* Some file systems have no permissions to keep. */
@@ -122,37 +160,19 @@ static void open_beside(mx_writer *writer, const char *target, const struct stat
     if (!check(writer, writer->file)) close(descriptor);
 }
 
-static void begin(mx_writer *writer, const char *target) {
+static void begin(mx_writer *writer) {
     struct stat old;
-    if (stat(target, &old) != 0) {
-        const bool names_a_file = *target && target[strlen(target) - 1] != '/';
-        if (check(writer, errno == ENOENT && names_a_file)) open_beside(writer, target, NULL);
+    if (stat(writer->path, &old) != 0) {
+        if (check(writer, errno == ENOENT)) open_beside(writer, NULL);
     } else if (S_ISREG(old.st_mode)) {
         /* Renaming would replace even a file that its owner has made read-only. */
-        if (check(writer, faccessat(AT_FDCWD, target, W_OK, AT_EACCESS) == 0)) open_beside(writer, target, &old);
+        if (check(writer, faccessat(AT_FDCWD, writer->path, W_OK, AT_EACCESS) == 0)) open_beside(writer, &old);
     } else if (S_ISCHR(old.st_mode)) {
-        writer->file = fopen(target, "wbe"); /* Such as /dev/null, which must stay what it is. */
+        writer->file = fopen(writer->path, "wbe"); /* Such as /dev/null, which must stay what it is. */
         check(writer, writer->file);
     } else {
         writer->status = mx_fail(MX_ERR_IO, "it is %s", S_ISDIR(old.st_mode) ? "a folder" : "not an ordinary file");
     }
-}
-
-/* The bytes reach the disk before the name does. */
-static void finish(mx_writer *writer, const char *target) {
-    if (writer->file) {
-        mx_writer_flush(writer);
-        check(writer, fclose(writer->file) == 0);
-    }
-    if (*writer->temporary) {
-        if (writer->status == MX_OK &&
-            check(writer, renameat(writer->folder, writer->temporary, AT_FDCWD, target) == 0))
-            fsync(writer->folder); /* The new file is in place even where this is not supported. */
-        else
-            unlinkat(writer->folder, writer->temporary, 0);
-    }
-    if (writer->lock >= 0) close(writer->lock);
-    if (writer->folder >= 0) close(writer->folder);
 }
 
 mx_status mx_writer_open(const char *path, mx_writer **out) {
@@ -161,23 +181,120 @@ mx_status mx_writer_open(const char *path, mx_writer **out) {
     if (!writer) return MX_ERR_MEMORY;
     writer->folder = writer->lock = -1;
     memcpy(writer->path, path, bytes);
-    /* A link keeps pointing at the file. */
-    writer->target = realpath(path, writer->resolved) ? writer->resolved : writer->path;
-    begin(writer, writer->target);
+    begin(writer);
+    if (writer->status != MX_OK) return mx_writer_discard(writer);
+    *out = writer;
+    return MX_OK;
+}
+
+mx_status mx_writer_discard(mx_writer *writer) {
+    if (!writer) return MX_OK;
     const mx_status status = writer->status;
-    if (status == MX_OK)
-        *out = writer;
-    else
-        mx_writer_close(writer, true);
+    if (status != MX_OK) mx_error_prepend("cannot save '%s': ", writer->path);
+    if (writer->file) fclose(writer->file);
+    if (*writer->temporary) unlinkat(writer->folder, writer->temporary, 0);
+    if (writer->lock >= 0) close(writer->lock);
+    if (writer->folder >= 0) close(writer->folder);
+    mx_free(writer);
     return status;
 }
 
-mx_status mx_writer_close(mx_writer *writer, bool is_kept) {
-    if (!is_kept) mx_writer_report(writer, MX_ERR_STATE);
-    finish(writer, writer->target);
-    const mx_status status = is_kept ? writer->status : MX_OK;
-    if (status != MX_OK) mx_error_prepend("cannot save '%s': ", writer->path);
-    mx_free(writer);
+/* The bytes reach the disk before the name does. */
+static bool finish(mx_writer *writer) {
+    if (writer->status == MX_OK && check(writer, fflush(writer->file) == 0) && writer->name)
+        check(writer, fsync(writer->lock) == 0);
+    const bool is_closed = fclose(writer->file) == 0;
+    writer->file = NULL;
+    return check(writer, is_closed);
+}
+
+static bool is_same_target(const mx_writer *a, const mx_writer *b) {
+    struct stat first, second;
+    return a->name && b->name && strcmp(a->name, b->name) == 0 && fstat(a->folder, &first) == 0 &&
+           fstat(b->folder, &second) == 0 && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+/* If the old file has the same bytes as the new one, this makes it the new one by setting its time. */
+static bool keep_if_equal(const mx_writer *writer) {
+    const int old = openat(writer->folder, writer->name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (old < 0) return false;
+    const off_t size = lseek(old, 0, SEEK_END);
+    bool is_equal = size >= 0 && size == lseek(writer->lock, 0, SEEK_END);
+    char ours[BUFSIZ], theirs[BUFSIZ];
+    for (off_t at = 0; is_equal && at < size; at += BUFSIZ) {
+        const ssize_t count = mx_min(size - at, BUFSIZ);
+        is_equal = pread(old, theirs, BUFSIZ, at) == count && pread(writer->lock, ours, BUFSIZ, at) == count &&
+                   memcmp(ours, theirs, (size_t)count) == 0;
+    }
+    is_equal = is_equal && futimens(old, NULL) == 0;
+    close(old);
+    return is_equal;
+}
+
+/* Each rename reaches the disk before the next, where the file system can promise that. */
+static bool move(const mx_writer *writer, const char *from, const char *to) {
+    if (renameat(writer->folder, from, writer->folder, to) != 0) return false;
+    fsync(writer->folder);
+    return true;
+}
+
+static bool set_aside(mx_writer *writer) {
+    writer->is_set_aside = move(writer, writer->name, writer->backup);
+    return check(writer, writer->is_set_aside || errno == ENOENT);
+}
+
+static bool put_in_place(mx_writer *writer) {
+    if (!check(writer, move(writer, writer->temporary, writer->name))) return false;
+    writer->temporary[0] = '\0';
+    return true;
+}
+
+static bool take_back(const mx_writer *writer) {
+    if (writer->is_set_aside) return move(writer, writer->backup, writer->name);
+    return !writer->is_changed || *writer->temporary || unlinkat(writer->folder, writer->name, 0) == 0;
+}
+
+/* Nothing can rename several files in one step. So all the old ones are set aside before any new one takes its name,
+ * and the first file is the first to leave and the last to come back. A file whose bytes stay the same takes no part,
+ * so a model's next epoch, which has the same graph, is a single rename. */
+static bool replace(mx_writer *const *writers, size_t count) {
+    size_t changes = 0;
+    for (size_t i = 0; i < count; i++) {
+        mx_writer *writer = writers[i];
+        if (!finish(writer)) return false;
+        for (size_t k = 0; k < i; k++) {
+            if (!is_same_target(writer, writers[k])) continue;
+            writer->status = mx_fail(MX_ERR_ARGUMENT, "two of the files to be saved have that name");
+            return false;
+        }
+        writer->is_changed = writer->name && (count == 1 || writer->is_removal || !keep_if_equal(writer));
+        changes += writer->is_changed;
+    }
+    for (size_t i = 0; i < count; i++)
+        if (writers[i]->is_changed && (changes > 1 || writers[i]->is_removal) && !set_aside(writers[i])) return false;
+    for (size_t i = count; i-- > 0;)
+        if (writers[i]->is_changed && !writers[i]->is_removal && !put_in_place(writers[i])) return false;
+    return true;
+}
+
+static void roll_back(mx_writer *const *writers, size_t count) {
+    for (size_t i = count; i-- > 0;) {
+        if (take_back(writers[i])) continue;
+        mx_error_append("; the old files that could not be put back end in .old");
+        return;
+    }
+}
+
+mx_status mx_writer_commit(mx_writer *const *writers, size_t count) {
+    const bool is_replaced = replace(writers, count);
+    if (!is_replaced) roll_back(writers, count);
+    mx_status status = MX_OK;
+    for (size_t i = 0; i < count; i++) {
+        /* The backup may also be one that a killed save left. */
+        if (is_replaced && writers[i]->name) unlinkat(writers[i]->folder, writers[i]->backup, 0);
+        const mx_status own = mx_writer_discard(writers[i]);
+        if (status == MX_OK) status = own;
+    }
     return status;
 }
 
@@ -185,7 +302,7 @@ mx_status mx_write_file(const char *path, void (*write)(mx_writer *writer, const
     mx_writer *writer;
     MX_TRY(mx_writer_open(path, &writer));
     write(writer, context);
-    return mx_writer_close(writer, true);
+    return mx_writer_commit(&writer, 1);
 }
 
 typedef struct contents {

@@ -1,4 +1,4 @@
-/* Replacing a file in one step, so that a crash or a full disk leaves the old one whole. */
+/* Replacing a file, or several that belong together, so that a crash or a full disk spoils none. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,15 +13,21 @@ mx_status mx_write_file(const char *path, void (*write)(mx_writer *writer, const
 
 mx_status mx_write_bytes(const char *path, const void *bytes, size_t size);
 
-/* For contents that come over many calls. Closing frees the writer, and replaces the file if that is wanted. */
+/* For contents that come over many calls, and for several files. Committing or discarding frees a writer. */
 mx_status mx_writer_open(const char *path, mx_writer **out);
-mx_status mx_writer_close(mx_writer *writer, bool is_kept);
+mx_status mx_writer_discard(mx_writer *writer); /* Accepts NULL. Gives the writer's failure, with the file's name. */
+
+/* Replaces all the files, or on failure none. A process that dies here leaves the old files, the new ones, or only
+ * some of either without the first, so the first should be the one without which the others cannot be loaded. Old files
+ * that have not been replaced are then at NAME.<hash>.old, until NAME is saved again. */
+mx_status mx_writer_commit(mx_writer *const *writers, size_t count);
 
 /* The writer keeps its first failure and ignores what comes after, so these need no checks. */
 void mx_writer_bytes(mx_writer *writer, const void *bytes, size_t size);
 void mx_writer_seek(mx_writer *writer, int64_t offset, int whence);
 int64_t mx_writer_tell(mx_writer *writer);
-void mx_writer_flush(mx_writer *writer); /* To the disk, so that closing can no longer run out of room. */
+void mx_writer_remove(mx_writer *writer); /* The commit is to remove the old file, and put none in its place. */
 void mx_writer_report(mx_writer *writer, mx_status status); /* If it is a failure, the save is given up. */
 mx_status mx_writer_status(const mx_writer *writer);
-void mx_writer_elements(mx_writer *writer, const mx_ndarray *array); /* Row-major, from any device and layout. */
+void mx_writer_elements(mx_writer *writer, const mx_ndarray *array);    /* Row-major, from any device and layout. */
+void mx_writer_gzip(mx_writer *writer, const void *bytes, size_t size); /* As a whole gzip stream. */

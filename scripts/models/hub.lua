@@ -38,7 +38,8 @@ function hub.path(model, file)
   io.stderr:write("downloading ", url, "\n")
   local command = [[path=%s; part=$path.$$.part; trap 'rm -f "$part"' EXIT; trap exit INT TERM
     [ -t 2 ] && display=--progress-bar || display=--silent
-    curl "$display" --show-error --fail --location --create-dirs --output "$part" --url %s && mv "$part" "$path"]]
+    curl "$display" --show-error --fail --location --create-dirs --output "$part" --url %s &&
+      sync "$part" && mv "$part" "$path"]]
   if not os.execute(command:format(quote(path), quote(url))) then
     error(("there is no folder '%s', and curl could not get %s"):format(model, url), 0)
   end

@@ -37,12 +37,16 @@ end
 ---@param published Published
 ---@param config table
 ---@param folder string
-local function save(published, config, folder)
+---@param tokenizer? string The text of a tokenizer.json.
+local function save(published, config, folder, tokenizer)
   local arrays = {}
   for name, parameter in pairs(published) do arrays[name] = turned(name, parameter:data()) end
   hub.make_folder(folder)
-  nd.save(folder .. "/model.safetensors", arrays, { metadata = { format = "pt" } })
-  mx.io.save_text(folder .. "/config.json", json.encode(config, { indent = 2 }) .. "\n")
+  mx.io.save_together {
+    { folder .. "/config.json", json.encode(config, { indent = 2 }) .. "\n" },
+    { folder .. "/model.safetensors", arrays, { metadata = { format = "pt" } } },
+    tokenizer and { folder .. "/tokenizer.json", tokenizer },
+  }
 end
 
 ---@param model string
@@ -96,7 +100,8 @@ end
 ---@param net nn.Block
 ---@param config table
 ---@param folder string
-function pretrained.save_gpt2(net, config, folder) save(publish_gpt2(net), config, folder) end
+---@param tokenizer? string The text of its tokenizer.json.
+function pretrained.save_gpt2(net, config, folder, tokenizer) save(publish_gpt2(net), config, folder, tokenizer) end
 
 ---@param net nn.Block
 ---@return Published

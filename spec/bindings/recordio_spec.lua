@@ -64,17 +64,83 @@ describe("mx.recordio", function()
     assert.same({ 4, 0 }, { header.label, pictures.distance(color, image) })
   end)
 
-  it("keeps the old file after an error, and completes one that is never closed", function()
+  local OPEN = "local file %s = mx.recordio.MXIndexedRecordIO('a.idx', 'a.rec', 'w') file:write_idx(1, 'new') "
+  local PLAIN, SCOPED = OPEN:format "", OPEN:format "<close>"
+  for script, says in pairs {
+    [PLAIN .. "error 'stop'"] = "stop",
+    [PLAIN] = "'a.rec' were not saved, as close%(%) was never called",
+    [PLAIN .. "file = nil collectgarbage()"] = "never called",
+    [PLAIN .. "file:reset() file:discard()"] = "^$",
+    [SCOPED .. "error 'stop'"] = "stop",
+    [SCOPED .. "os.exit(1, true)"] = "never called",
+    ["pcall(function() " .. SCOPED .. "error() end)"] = "never called",
+    ["local job = coroutine.create(function() " .. SCOPED .. "coroutine.yield() end) "
+    .. "coroutine.resume(job) coroutine.close(job)"] = "never called",
+  } do
+    it("keeps the old files after " .. script:gsub("local file.-'new'%) ", "... "), function()
+      local folder <close> = shell.scratch()
+      shell.write(folder "a.rec", "old")
+      shell.write(folder "a.idx", "old")
+      assert.matches(says, shell.run(("cd %s; %s -"):format(folder.path, shell.mxlua), script).err)
+      assert.same({ "a.idx", "a.rec" }, mx.io.list_folder(folder.path))
+      assert.same({ "old", "old" }, { shell.read(folder "a.idx"), shell.read(folder "a.rec") })
+    end)
+  end
+
+  it("commits when its scope is left in any ordinary way, and starts again at reset", function()
+    local folder <close> = shell.scratch()
+    local path = folder "a.rec"
+    for name, write in pairs {
+      ["return"] = function(text)
+        local file <close> = recordio.MXRecordIO(path, "w")
+        return file:write(text)
+      end,
+      ["break"] = function(text)
+        while true do
+          local file <close> = recordio.MXRecordIO(path, "w")
+          file:write(text)
+          if text then break end
+        end
+      end,
+      reset = coroutine.wrap(function(text)
+        local file <close> = recordio.MXRecordIO(path, "w")
+        file:write "dropped"
+        file:reset()
+        file:write(text)
+      end),
+    } do
+      write(name)
+      assert.same({ name }, read_all(path))
+    end
+  end)
+
+  it("does not commit after a write has failed", function()
     local folder <close> = shell.scratch()
     shell.write(folder "a.rec", "old")
-    assert.has_error(function()
+    local script = PLAIN .. "pcall(file.write_idx, file, 2, ('.'):rep(9000)) file:close()"
+    local result = shell.run(("cd %s; trap '' XFSZ; ulimit -f 1; %s -"):format(folder.path, shell.mxlua), script)
+    assert.matches("a write to the file has failed", result.err)
+    assert.same({ "old", { "a.rec" } }, { shell.read(folder "a.rec"), mx.io.list_folder(folder.path) })
+  end)
+
+  it("removes the index of records that it replaces, unless that still fits", function()
+    local folder <close> = shell.scratch()
+    local function write(count)
       local file <close> = recordio.MXRecordIO(folder "a.rec", "w")
-      file:write "new"
-      error "stop"
-    end)
-    assert.same({ "old", "a.rec\n" }, { shell.read(folder "a.rec"), shell.run { "ls", "-A", folder.path }.out })
-    shell.run { shell.mxlua, "-e", ("file = mx.recordio.MXRecordIO(%q, 'w') file:write 'new'"):format(folder "a.rec") }
-    assert.same({ "new" }, read_all(folder "a.rec"))
+      for _ = 1, count do file:write "four" end
+    end
+    write(2)
+    shell.write(folder "a.idx", "5\t0\n6\t12\n")
+    write(2)
+    assert.equal("5\t0\n6\t12\n", shell.read(folder "a.idx"))
+    write(3)
+    assert.same({ 3, { "a.rec" } }, { #mx.data.RecordFileDataset(folder "a.rec"), mx.io.list_folder(folder.path) })
+  end)
+
+  it("refuses a whole label that float32 would round", function()
+    assert.equal(2 ^ 24, recordio.unpack(recordio.pack({ label = 2 ^ 24 }, "")).label)
+    assert.fails_with(function() recordio.pack({ label = 16777217 }, "") end, "float32", "16777217")
+    assert.fails_with(function() recordio.pack({ label = { 0.1, 16777217 } }, "") end, "float32", "16777217")
   end)
 
   it("names a file that is cut short, damaged or of another kind", function()

@@ -1,4 +1,6 @@
--- Everything that writes a file, stopped in the middle by a limit on the size of files.
+-- Everything that writes a file: stopped in the middle, or given a name that it must refuse.
+require "spec.support.assertions"
+local mx = require "mx"
 local shell = require "spec.support.shell"
 
 local PRELUDE = [[
@@ -48,18 +50,71 @@ describe("a save that runs out of room", function()
 end)
 
 describe("check_writable", function()
-  local core = require "mx.core"
-
   it("raises what a save would, and changes nothing", function()
     local scratch <close> = shell.scratch()
     for _, path in ipairs { scratch "missing/a.txt", scratch "missing/", scratch.path, "" } do
-      local _, expected = pcall(core.save_text, path, "new")
-      assert.matches("cannot save", expected)
-      assert.same({ false, expected }, { pcall(core.check_writable, path) })
+      local _, expected = pcall(mx.io.save_text, path, "new")
+      assert.fails_with(function() mx.io.check_writable(path) end, expected:match "cannot save.*")
     end
-    core.check_writable(shell.write(scratch "old.txt", "old"))
-    core.check_writable(scratch "new.txt")
-    assert.same({ "old.txt" }, (core.list_folder(scratch.path)))
+    mx.io.check_writable(shell.write(scratch "old.txt", "old"))
+    mx.io.check_writable(scratch "new.txt")
+    assert.same({ "old.txt" }, mx.io.list_folder(scratch.path))
     assert.equal("old", shell.read(scratch "old.txt"))
+  end)
+end)
+
+describe("the name of a save", function()
+  local nd, x = mx.nd, mx.nd.ones { 2 }
+  local net = mx.nn.Dense(2, { in_units = 2 }):initialize()
+
+  it("may not promise another format", function()
+    local scratch <close> = shell.scratch()
+    local arrays = "csv CSV txt json pt h5 onnx gguf png gz npy.gz params.zip"
+    for save, extensions in pairs {
+      [function(path) nd.save(path, x) end] = arrays,
+      [function(path) net:save_parameters(path) end] = arrays,
+      [function(path) mx.checkpoint.save(path, { net = net }) end] = arrays,
+      [function(path) mx.Trainer(net:collect_params(), "sgd"):save_states(path) end] = arrays,
+      [function(path) mx.io.save_together { { path, x } } end] = arrays,
+      [function(path) mx.sym.var "x":save(path) end] = "params onnx png json.gz",
+      [function(path) mx.onnx.export_model(mx.sym.var "x" + 1, nil, { x = { 1 } }, path) end] = "params json pt",
+      [function(path) mx.recordio.MXRecordIO(path, "w") end] = "idx tfrecord rec.gz",
+      [function(path) mx.recordio.MXIndexedRecordIO(path, scratch "b.rec", "w") end] = "rec",
+      [mx.profiler.dump] = "csv html params",
+    } do
+      for extension in extensions:gmatch "%S+" do
+        local path = shell.write(scratch("a." .. extension), "old")
+        assert.fails_with(function() save(path) end, path, "means another format")
+        assert.equal("old", shell.read(path))
+      end
+    end
+  end)
+
+  it("gives .params if it promises nothing", function()
+    local scratch <close> = shell.scratch()
+    os.execute("mkdir " .. scratch "runs.csv")
+    for _, name in ipairs { "a", "a.nd", "a.bin", "a.states", "a.csv.1", "lr-0.1", "runs.csv/a" } do
+      nd.save(scratch(name), x)
+      assert.equal(0x112, (("<I8"):unpack(shell.read(scratch(name)))))
+    end
+  end)
+
+  it("has text gzipped, once, if it ends in .gz", function()
+    local scratch <close> = shell.scratch()
+    local lines = {}
+    for i = 1, 20000 do lines[i] = i * i end
+    for _, text in ipairs { "", table.concat(lines, "\n") } do
+      mx.io.save_text(scratch "a.gz", text)
+      mx.io.save_text(scratch "b.GZ", shell.read(scratch "a.gz"))
+      assert.same({ status = 0, out = text, err = "" }, shell.run("gzip -dc <" .. scratch "b.GZ"))
+    end
+  end)
+
+  it("may be a link to a file that does not exist yet", function()
+    local scratch <close> = shell.scratch()
+    shell.run(("cd %s; mkdir disk; ln -s b disk/a; ln -s disk/a link; ln -s loop loop"):format(scratch.path))
+    mx.io.save_text(scratch "link", "new")
+    assert.equal("new", shell.read(scratch "disk/b"))
+    assert.fails_with(function() mx.io.save_text(scratch "loop", "") end, "cannot save", "symbolic links")
   end)
 end)

@@ -61,8 +61,11 @@ end
 mx.random.seed(flags.seed)
 local order = (flags.shuffle and mx.data.RandomSampler or mx.data.SequentialSampler)(#images):order()
 local listed, packed = {}, 0
+local records <close> = mx.recordio.MXIndexedRecordIO(prefix .. ".idx", prefix .. ".rec", "w")
+for _, extension in ipairs(images.synsets and { ".lst", ".synsets" } or {}) do
+  mx.io.check_writable(prefix .. extension)
+end
 do
-  local records <close> = mx.recordio.MXIndexedRecordIO(prefix .. ".idx", prefix .. ".rec", "w")
   local bar <close> = mx.progress.Bar(#images, "packing", "images")
   for i = 1, #order do
     local item = images.items[order:item(i) + 1]
@@ -79,10 +82,12 @@ do
     end
     bar:advance()
   end
-  if packed == 0 then error(("found no image to pack in '%s'"):format(source), 0) end
 end
+if packed == 0 then error(("found no image to pack in '%s'"):format(source), 0) end
+local files = { records }
 if images.synsets then
-  mx.io.save_text(prefix .. ".lst", table.concat(listed))
-  mx.io.save_text(prefix .. ".synsets", table.concat(images.synsets, "\n") .. "\n")
+  files[2] = { prefix .. ".lst", table.concat(listed) }
+  files[3] = { prefix .. ".synsets", table.concat(images.synsets, "\n") .. "\n" }
 end
+mx.io.save_together(files)
 print(("packed %d of %d images into %s.rec"):format(packed, #images, prefix))

@@ -39,11 +39,31 @@ function readers.read_text(path)
   return require("mx.io.text").read(path)
 end
 
----Writes any bytes. If that fails, the old file is left whole.
+---Writes any bytes; to a .gz file, gzipped unless they are already. If that fails, the old file is left whole.
 ---@param path string
 ---@param text string
 function readers.save_text(path, text)
   core.save_text(path, text)
+end
+
+---Replaces files that belong together: all of them, or if that fails none. The first should be the one without which
+---the others cannot be loaded, as it is what a killed process leaves missing.
+---@param files (mx.io.File|mx.MXRecordIO)[] `{path, text}`, `{path, arrays, settings}`, or RecordIO open for writing.
+function readers.save_together(files)
+  require "mx.io.together" (files)
+end
+
+---Raises the error that would keep a save to this path from starting, so that a long job can fail first.
+---@param path string
+function readers.check_writable(path)
+  core.check_writable(path)
+end
+
+---@param a string
+---@param b string
+---@return boolean is_same Whether both paths lead to one file that exists.
+function readers.same_file(a, b)
+  return core.same_file(a, b)
 end
 
 ---@param path string

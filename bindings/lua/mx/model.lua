@@ -3,6 +3,7 @@ local core = require "mx.core"
 local errors = require "mx.errors"
 local initializers = require "mx.symbol.initializers"
 local nd = require "mx.nd"
+local save_together = require "mx.io.together"
 local sym = require "mx.sym"
 local variables = require "mx.symbol.variables"
 
@@ -19,6 +20,7 @@ local function params_path(who, prefix, epoch)
   return ("%s-%04d.params"):format(prefix, epoch)
 end
 
+---The graph and the weights change together.
 ---@param prefix string
 ---@param epoch integer
 ---@param symbol mx.Symbol?
@@ -34,10 +36,11 @@ function model.save_checkpoint(prefix, epoch, symbol, arg_params, aux_params)
       arrays[kind .. ":" .. name] = array
     end
   end
-  nd.save(path, arrays) -- First, as the one that may not fit: the old parameters then keep their graph.
+  local files = { { path, arrays } }
   if symbol then
-    symbol:save(prefix .. "-symbol.json")
+    table.insert(files, 1, { prefix .. "-symbol.json", symbol:tojson() })
   end
+  save_together(files)
 end
 
 ---@param path string

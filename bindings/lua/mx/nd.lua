@@ -114,7 +114,8 @@ function nd.moveaxis(data, ...) return require "mx.array.moveaxis" (data, ...) e
 
 local loaded_metadata = setmetatable({}, { __mode = "k" })
 
----Writes .safetensors, .npy or .npz by the extension, and otherwise .params. A failure leaves the old file whole.
+---Writes .safetensors, .npy or .npz by the extension, and otherwise .params. The extension of another format, such as
+---.csv, is an error. A failure leaves the old file whole.
 ---@param path string
 ---@param arrays mx.NDArray|mx.NDArray[]|table<string, mx.NDArray>
 ---@param settings? { metadata?: table<string, string> } Only a .safetensors file holds metadata.
@@ -122,7 +123,8 @@ function nd.save(path, arrays, settings)
   if loaded_metadata[settings] then -- As in nd.save(to, nd.load(from)), which keeps it where it can.
     settings = tostring(path):lower():find "%.safetensors$" and { metadata = settings } or nil
   end
-  core.save(path, arrays, options.check("save", settings, { "metadata" }).metadata)
+  local file <close> = core.stage_arrays(path, arrays, options.check("save", settings, { "metadata" }).metadata)
+  core.commit(file)
 end
 
 ---Reads a .params, .safetensors, .npy or .npz file onto cpu(0), going by its content.

@@ -85,7 +85,8 @@ function profiler.dump(path)
     events[#events + 1] = EVENT:format(name, (started_at - origin) * 1e9, seconds * 1e9, flops, bytes)
   end
   local list = table.concat(events, ",\n")
-  core.save_text(path or filename, ('{"displayTimeUnit":"ms","traceEvents":[\n%s\n]}\n'):format(list))
+  local text = ('{"displayTimeUnit":"ms","traceEvents":[\n%s\n]}\n'):format(list)
+  core.save_text(path or filename, text, ".json .txt .log .gz")
 end
 
 return profiler

@@ -6,22 +6,28 @@ local errors = require "mx.errors"
 local image = require "mx.image"
 local index = require "mx.io.record_index"
 local options = require "mx.options"
+local save_together = require "mx.io.together"
 local tables = require "mx.tables"
 
 ---@class mx.recordio
 local recordio = {}
 
----Reads or writes records in order. What is written replaces the old file at `close`, in one step.
+---Reads or writes records in order. What is written replaces the old file at `close`, and at no other time.
 ---@class mx.MXRecordIO: mx.Object
 ---@field uri string
 ---@field flag "r"|"w"
 ---@field idx_path? string
 ---@field _file any
+---@field _index any The writer of the index.
+---@field _old_index? string Its text, if there was one beside a file that is being written without.
 ---@field _offset integer
+---@field _count integer Of the records written.
+---@field _latest integer The offset of the last of those.
 ---@overload fun(uri: string, flag: "r"|"w"): mx.MXRecordIO
 local MXRecordIO = Object:extend "MXRecordIO"
 recordio.MXRecordIO = MXRecordIO
 
+local EXTENSIONS, INDEX_EXTENSIONS = ".rec .pb", ".idx .txt .tsv" -- SageMaker names its records .pb.
 local SIGNATURE = { { "uri", arguments.string }, { "flag", arguments.one_of("r", "w") } }
 
 function MXRecordIO:init(...)
@@ -29,29 +35,31 @@ function MXRecordIO:init(...)
   self:open()
 end
 
----Opens the file again, at its start.
+---@param uri string
+---@return string? text Of the index beside these records, if both exist.
+local function read_index_beside(uri)
+  local path = index.beside(uri)
+  local records <close> = path ~= uri and io.open(uri, "rb")
+  local file <close> = records and io.open(path, "rb")
+  local text = file and file:read "a"
+  return text and text:find "^[^\0\n]*%d%s*\n" and text or nil
+end
+
+---Opens the file again, at its start. What was written since it was last opened is dropped.
 function MXRecordIO:open()
-  self:close()
-  self._file = self.flag == "w" and core.write_records(self.uri, self.idx_path) or core.read_records(self.uri)
-  self._offset = 0
+  self:discard()
+  self._offset, self._count, self._latest = 0, 0, 0
+  if self.flag == "r" then
+    self._file = core.read_records(self.uri)
+  elseif self.idx_path then
+    core.check_writable(self.idx_path, INDEX_EXTENSIONS)
+    self._file, self._index = core.writer(self.uri, EXTENSIONS), core.writer(self.idx_path)
+  else
+    self._file, self._old_index = core.writer(self.uri, EXTENSIONS), read_index_beside(self.uri)
+  end
 end
 
 MXRecordIO.reset = MXRecordIO.open
-
-function MXRecordIO:close()
-  local file = self._file
-  self._file = nil
-  if file and self.flag == "w" then return file:commit() end
-  if file then file:close() end
-end
-
----Closes the file, and leaves the old one as it was.
-function MXRecordIO:discard()
-  if self._file then self._file:close() end
-  self._file = nil
-end
-
-function MXRecordIO:__close(failure) (failure and self.discard or self.close)(self) end
 
 local function file_for(self, method, flag)
   if not self._file then errors.raise("%s: '%s' is closed", method, self.uri) end
@@ -59,13 +67,57 @@ local function file_for(self, method, flag)
   return self._file
 end
 
-local function write(self, record, index_line)
-  if type(record) ~= "string" then errors.raise("write: expected a string, got %s", errors.show(record)) end
-  self._offset = file_for(self, "write", "w"):write(record, index_line)
+---Whether the old records' index would be left to misread the new ones. A program may be rewriting it by hand.
+---@param self mx.MXRecordIO
+---@return boolean
+local function has_stale_index(self)
+  local text = self._old_index
+  if not text or text ~= read_index_beside(self.uri) then return false end
+  return select(2, text:gsub("\n", "")) ~= self._count or not text:find(("%%s%d%%s*\n"):format(self._latest))
+end
+
+---Closes the file, and leaves its commit to the caller.
+---@param writers any[] Gains those of the records and the index.
+function MXRecordIO:_hand_over(writers)
+  table.insert(writers, file_for(self, "save_together", "w"))
+  writers[#writers + 1] = self._index
+  self._file, self._index = nil, nil
+  if has_stale_index(self) then
+    table.insert(writers, core.writer(index.beside(self.uri)))
+    writers[#writers]:remove()
+  end
+end
+
+---Closes the file. If it was written, it and its index replace the old ones together.
+function MXRecordIO:close()
+  if self._file and self.flag == "w" then save_together { self } end
+  self:discard()
+end
+
+---Closes the file, and leaves the old one as it was.
+function MXRecordIO:discard()
+  if self._file then self._file:close() end
+  if self._index then self._index:close() end
+  self._file, self._index = nil, nil
+end
+
+function MXRecordIO:__close(failure)
+  if failure == nil and core.scope_has_ended() then return self:close() end
+  if failure == nil then self:__gc() end
+  self:discard()
+end
+
+function MXRecordIO:__gc()
+  if not (self._file and self.flag == "w") then return end
+  io.stderr:write(("the records for '%s' were not saved, as close() was never called\n"):format(self.uri))
 end
 
 ---@param record string
-function MXRecordIO:write(record) write(self, record) end
+function MXRecordIO:write(record)
+  if type(record) ~= "string" then errors.raise("write: expected a string, got %s", errors.show(record)) end
+  local offset = file_for(self, "write", "w"):write_record(record)
+  self._offset, self._count, self._latest = offset, self._count + 1, self._offset
+end
 
 ---@return string? record Nil at the end.
 function MXRecordIO:read()
@@ -133,7 +185,9 @@ function MXIndexedRecordIO:write_idx(key, record)
   key = self.key_type == "int" and math.tointeger(key) or key
   if self.idx[key] then errors.raise("write_idx: '%s' already has the key %s", self.idx_path, errors.show(key)) end
   local offset = self._offset
-  write(self, record, ("%s\t%d\n"):format(key, offset))
+  local line = ("%s\t%d\n"):format(key, offset)
+  self:write(record)
+  self._index:write(line)
   self.keys[#self.keys + 1], self.idx[key] = key, offset
 end
 
@@ -159,6 +213,15 @@ local FIELDS = {
 ---@return mx.IRHeader
 function recordio.IRHeader(...) return (arguments.read("IRHeader", FIELDS, ...)) end
 
+---The format holds labels as float32. A fraction may be rounded, but a whole number may be an id.
+---@param label number
+---@return number label
+local function checked_label(label)
+  local stored = ("<f"):unpack(("<f"):pack(label))
+  if stored == label or label % 1 ~= 0 then return label end
+  return errors.raise("pack: a label is stored as float32, which cannot hold %s; the header's id and id2 can", label)
+end
+
 ---A record of a header and any bytes.
 ---@param header mx.IRHeader
 ---@param bytes string
@@ -169,10 +232,10 @@ function recordio.pack(header, bytes)
   end
   local fields = header[1] and arguments.read("pack", FIELDS, table.unpack(header)) or recordio.IRHeader(header)
   local label = fields.label
-  if type(label) == "number" then return HEADER:pack(0, label, fields.id, fields.id2) .. bytes end
+  if type(label) == "number" then return HEADER:pack(0, checked_label(label), fields.id, fields.id2) .. bytes end
   local packed = {}
   for i, value in ipairs(core.is_array(label) and label:reshape { -1 }:totable() or label) do
-    packed[i] = ("<f"):pack(value)
+    packed[i] = ("<f"):pack(checked_label(value))
   end
   return HEADER:pack(#packed, 0, fields.id, fields.id2) .. table.concat(packed) .. bytes
 end

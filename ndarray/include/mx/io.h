@@ -28,7 +28,8 @@ MX_API const char *mx_array_list_metadata(const mx_array_list *list, const char 
 MX_API mx_status mx_arrays_load(const char *path, mx_array_list **out);
 MX_API mx_status mx_arrays_load_memory(const void *bytes, size_t size, mx_array_list **out);
 
-/* In the format that the extension names, and otherwise as .params. The old file is replaced in one step. */
+/* In the format that the extension names, or as .params if it names none. That of any other format, such as .csv, is
+ * an error. The old file is replaced in one step. */
 MX_API mx_status mx_arrays_save(const char *path, const mx_array_list *list);
 
 /* MXNet's .params format, as any of its versions wrote it. */

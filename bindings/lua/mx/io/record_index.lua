@@ -27,12 +27,16 @@ function index.entries(path, has_integer_keys)
   end
 end
 
+---@param path string Of the records.
+---@return string path Of the index that is read with them, if there is one.
+function index.beside(path) return path:gsub("%.[^./]*$", "") .. ".idx" end
+
 ---The offsets from the .idx file beside the records, or, if there is none, from a pass over them.
 ---@param path string
 ---@return mx.NDArray
 function index.offsets(path)
   local records <close> = core.read_records(path)
-  local index_path, offsets = path:gsub("%.[^./]*$", "") .. ".idx", {}
+  local index_path, offsets = index.beside(path), {}
   local index_file <close> = io.open(index_path, "rb")
   if index_file then
     for _, offset in index.entries(index_path, false) do offsets[#offsets + 1] = offset end
