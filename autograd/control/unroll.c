@@ -26,7 +26,7 @@ static void stack_rows(mx_builder *b, const unrolling *u, mx_value *out) {
     }
 }
 
-/* One split serves many steps, since the gradient of each slice would be as large as the whole. */
+/* One split serves many steps, which costs less than a slice for each. */
 static void split_data(mx_builder *b, const unrolling *u, const mx_expansion *e, int64_t first) {
     const mx_slice_axis_attrs rows = {0, first, mx_min(first + MOST_PARTS, u->steps)};
     for (int i = 0; i < u->c->num_data; i++) {

@@ -4,6 +4,7 @@
 #include "autograd/passes/passes.h"
 #include "ops/core/recipe.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/index/gradient_sum.h"
 #include "ops/init/like.h"
 
 /* From this many on, contributions are added up as they come, so that they need not all be kept. */
@@ -12,7 +13,8 @@ enum { LONG_SUM = 8 };
 /* The gradient of one forward value. */
 typedef struct adjoint {
     bool is_wanted; /* The value depends on one of the xs. */
-    bool is_chain;
+    bool is_chain;  /* Its parts are one running sum, which is widened. */
+    bool is_dense;  /* A slice or a gather has contributed, so the sum is not sparse. */
     int first_user; /* After that node's rule, no more can come. */
     int num_parts, last_part;
 } adjoint;
@@ -40,38 +42,86 @@ static bool room_for_operands(differentiation *d, int count) {
     return mx_reserve(&d->operands, &d->operands_room, (size_t)count, sizeof *d->operands);
 }
 
-static mx_status sum_parts(differentiation *d, mx_entry x) {
-    adjoint *a = &d->adjoints[mx_graph_value(d->graph, x)];
-    const int count = a->num_parts;
-    if (count < 2) return MX_OK;
-    if (!room_for_operands(d, count)) return MX_ERR_MEMORY;
-    for (int i = count - 1, at = a->last_part; i >= 0; i--, at = d->parts[at].previous)
+static adjoint *adjoint_of(const differentiation *d, mx_entry x) { return &d->adjoints[mx_graph_value(d->graph, x)]; }
+
+/* Appends a call that belongs to the sum of x's gradients. */
+static mx_status add_to_sum(differentiation *d, mx_entry x, const mx_op *op, const void *attrs, const mx_entry *inputs,
+                            int count, mx_entry *result) {
+    d->graph->traits = d->traits;
+    return mx_graph_derive(d->graph, x.node, "sum_grad", op, attrs, inputs, count, result);
+}
+
+static bool may_be_narrow(const differentiation *d, mx_entry x) {
+    const mx_dtype dtype = mx_graph_type(d->graph, x)->dtype;
+    return dtype == MX_DTYPE_UNKNOWN || mx_widened(dtype) != dtype;
+}
+
+/* Applies `op` to a gradient of x, and to x if it takes two inputs, unless x is known to need no conversion. */
+static mx_status convert(differentiation *d, mx_entry x, const mx_op *op, mx_entry *gradient) {
+    if (!may_be_narrow(d, x)) return MX_OK;
+    return add_to_sum(d, x, op, NULL, (mx_entry[]){*gradient, x}, op->inputs[1] ? 2 : 1, gradient);
+}
+
+/* Lists the parts in `operands`, and leaves one, which the caller sets to their sum. */
+static mx_status take_parts(differentiation *d, adjoint *a) {
+    if (!room_for_operands(d, a->num_parts)) return MX_ERR_MEMORY;
+    for (int i = a->num_parts - 1, at = a->last_part; i >= 0; i--, at = d->parts[at].previous)
         d->operands[i] = d->parts[at].entry;
     a->num_parts = 1;
+    return MX_OK;
+}
+
+/* One node adds a few parts, and rounds only once. */
+static mx_status sum_parts(differentiation *d, mx_entry x) {
+    adjoint *a = adjoint_of(d, x);
+    const int count = a->num_parts;
+    if (count < 2) return MX_OK;
+    MX_TRY(take_parts(d, a));
     mx_entry *sum = &d->parts[a->last_part].entry;
+    if (!d->options->aggregate) return add_to_sum(d, x, &mx_op_add_n, NULL, d->operands, count, sum);
     d->graph->traits = d->traits;
-    if (d->options->aggregate) return d->options->aggregate(d->options->context, d->graph, d->operands, count, sum);
-    if (!a->is_chain) return mx_graph_derive(d->graph, x.node, "sum_grad", &mx_op_add_n, NULL, d->operands, count, sum);
-    *sum = d->operands[0];
-    for (int i = 1; i < count; i++)
-        MX_TRY(mx_graph_derive(d->graph, x.node, "sum_grad", &mx_op_grad_add, NULL, (mx_entry[]){*sum, d->operands[i]},
-                               2, sum));
+    return d->options->aggregate(d->options->context, d->graph, d->operands, count, sum);
+}
+
+static mx_status extend_chain(differentiation *d, mx_entry x, mx_entry part) {
+    mx_entry *sum = &d->parts[adjoint_of(d, x)->last_part].entry;
+    MX_TRY(convert(d, x, &mx_op_widen, &part));
+    return add_to_sum(d, x, &mx_op_grad_add, NULL, (mx_entry[]){*sum, part}, 2, sum);
+}
+
+static mx_status start_chain(differentiation *d, mx_entry x) {
+    adjoint *a = adjoint_of(d, x);
+    const int count = a->num_parts;
+    if (a->is_chain) return MX_OK;
+    a->is_chain = true;
+    MX_TRY(take_parts(d, a));
+    d->parts[a->last_part].entry = d->operands[0];
+    MX_TRY(convert(d, x, &mx_op_widen, &d->parts[a->last_part].entry));
+    for (int i = 1; i < count; i++) MX_TRY(extend_chain(d, x, d->operands[i]));
     return MX_OK;
 }
 
 static mx_status contribute(differentiation *d, mx_entry x, mx_entry part) {
-    adjoint *a = &d->adjoints[mx_graph_value(d->graph, x)];
+    adjoint *a = adjoint_of(d, x);
     if (!a->is_wanted || d->graph->nodes[part.node].op == &mx_op_zeros_like) return MX_OK;
+    if (a->is_chain) return extend_chain(d, x, part);
     d->parts[d->num_parts] = (struct part){part, a->last_part};
     a->last_part = d->num_parts++;
-    a->is_chain |= ++a->num_parts >= LONG_SUM && !d->options->aggregate;
-    return a->is_chain ? sum_parts(d, x) : MX_OK;
+    return ++a->num_parts >= LONG_SUM && !d->options->aggregate ? start_chain(d, x) : MX_OK;
+}
+
+/* Once all the parts have come, leaves their sum as the only one, in the dtype of x. */
+static mx_status finish_sum(differentiation *d, mx_entry x) {
+    adjoint *a = adjoint_of(d, x);
+    if (!a->is_chain) return sum_parts(d, x);
+    a->is_chain = false;
+    return convert(d, x, &mx_op_cast_like, &d->parts[a->last_part].entry);
 }
 
 /* MX_NO_ENTRY for a gradient known to be zero. */
 static mx_status gradient_of(differentiation *d, mx_entry x, mx_entry *gradient) {
-    MX_TRY(sum_parts(d, x));
-    const adjoint *a = &d->adjoints[mx_graph_value(d->graph, x)];
+    MX_TRY(finish_sum(d, x));
+    const adjoint *a = adjoint_of(d, x);
     *gradient = a->num_parts ? d->parts[a->last_part].entry : MX_NO_ENTRY;
     return MX_OK;
 }
@@ -136,14 +186,39 @@ static mx_status gather_arguments(differentiation *d, int n) {
     return MX_OK;
 }
 
+/* A step that scatters a part of an input's gradient among zeros is made once for that input. Later ones add their
+ * parts to the running sum instead, and their recipes are left with no gradient to contribute. */
+static mx_status add_as_part(differentiation *d, int n, int index, bool *is_added) {
+    const mx_recipe *r = &d->recipe;
+    const mx_recipe_step *step = &r->steps[index];
+    mx_add_part_attrs adding;
+    if (d->options->aggregate || !mx_scatters_part(step->op, mx_recipe_attrs(r, step), &adding)) return MX_OK;
+    const int recipient = mx_recipe_sole_recipient(r, index, step->first_output);
+    if (recipient < 0) return MX_OK;
+    const mx_entry x = mx_graph_input(d->graph, n, recipient);
+    adjoint *a = adjoint_of(d, x);
+    *is_added = a->is_dense && a->num_parts;
+    a->is_dense = true;
+    if (!*is_added) return MX_OK;
+    r->dx[recipient].id = 0;
+    MX_TRY(start_chain(d, x));
+    mx_entry *sum = &d->parts[a->last_part].entry;
+    const mx_value *in = mx_recipe_inputs(r, step);
+    const mx_entry inputs[] = {*sum, d->entries[in[0].id], d->entries[in[step->num_in - 1].id]};
+    return add_to_sum(d, x, &mx_op_add_part, &adding, inputs, step->num_in, sum);
+}
+
 static mx_status add_steps(differentiation *d, int n) {
     const mx_recipe *r = &d->recipe;
-    run_like(d, n, false);
-    for (const mx_recipe_step *step = r->steps; step < r->steps + r->num_steps; step++) {
-        if (!step->is_needed) continue;
+    for (int s = 0; s < r->num_steps; s++) {
+        const mx_recipe_step *step = &r->steps[s];
+        bool is_added = false;
+        if (step->is_needed) MX_TRY(add_as_part(d, n, s, &is_added));
+        if (!step->is_needed || is_added) continue;
         if (!room_for_operands(d, step->num_in)) return MX_ERR_MEMORY;
         for (int i = 0; i < step->num_in; i++) d->operands[i] = d->entries[mx_recipe_inputs(r, step)[i].id];
         mx_entry first;
+        run_like(d, n, false);
         MX_TRY(mx_graph_derive(d->graph, n, "backward", step->op, mx_recipe_attrs(r, step), d->operands, step->num_in,
                                &first));
         for (int i = 0; i < step->num_out; i++) d->entries[step->first_output + i] = (mx_entry){first.node, i};
@@ -227,7 +302,7 @@ static mx_status differentiate(differentiation *d, const mx_gradient_request *re
         MX_TRY(differentiate_node(d, n));
         for (int i = 0; i < graph->nodes[n].num_in; i++)
             if (d->adjoints[mx_graph_input_value(graph, n, i)].first_user == n)
-                MX_TRY(sum_parts(d, mx_graph_input(graph, n, i)));
+                MX_TRY(finish_sum(d, mx_graph_input(graph, n, i)));
     }
     return collect_results(d, request, scratch);
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "autograd/tape/node.h"
+#include "autograd/tape/sum.h"
 #include "autograd/trace/trace.h"
 #include "ops/cluster/cluster.h"
 #include "ops/core/recipe.h"
@@ -11,8 +12,7 @@
 
 /* One output of one node. */
 typedef struct entry {
-    mx_ndarray *grad;  /* The sum of what has arrived; NULL is zero. */
-    int num_sources;   /* How many heads and inputs contribute to it. */
+    mx_tape_sum grad;  /* Of a term from each head and input that it is. */
     bool is_target;    /* The caller wants this gradient. */
     bool is_delivered; /* It went straight into the variable's buffer. */
 } entry;
@@ -52,21 +52,14 @@ static entry *wanted_entry(const pass *p, const mx_ndarray *array) {
     return e->is_target || at->runs ? e : NULL;
 }
 
-static mx_status call_op(const pass *p, const mx_op *op, mx_ndarray *const *in, int num_in, mx_ndarray **out) {
-    const mx_invocation call = {
-        .op = op, .num_in = num_in, .num_out = 1, .in = in, .out = out, .spent = num_in == 2 ? MX_EVERY : 0};
-    return mx_tape_invoke(&call, p->request->create_graph);
+static mx_status call_op(const pass *p, const mx_op *op, mx_ndarray *in, mx_ndarray **out) {
+    return mx_tape_invoke(&(mx_invocation){.op = op, .num_in = 1, .num_out = 1, .in = &in, .out = out},
+                          p->request->create_graph);
 }
 
 /* Takes over the caller's reference to `grad`. */
 static mx_status gather(const pass *p, entry *e, mx_ndarray *grad) {
-    mx_ndarray *terms[] = {e->grad, grad};
-    e->grad = e->grad ? NULL : grad;
-    if (e->grad) return MX_OK;
-    const mx_status status = call_op(p, &mx_op_elemwise_add, terms, 2, &e->grad);
-    mx_ndarray_release(terms[0]);
-    mx_ndarray_release(terms[1]);
-    return status;
+    return mx_tape_sum_add(&e->grad, grad, p->request->create_graph);
 }
 
 static mx_status mark_targets(pass *p) {
@@ -84,27 +77,49 @@ static mx_status mark_targets(pass *p) {
     return MX_OK;
 }
 
+static mx_status refuse_freed(const mx_tape_node *node) {
+    if (node->is_cut_off)
+        return mx_fail(MX_ERR_STATE,
+                       "an argument of this compiled function was recorded outside it, where its gradient cannot "
+                       "follow; compute it inside, or detach it");
+    return mx_fail(MX_ERR_STATE,
+                   "an earlier backward has freed the graph at %s; detach that result to use it as a constant, or pass "
+                   "retain_graph = true to go through it twice",
+                   node->op->name);
+}
+
+/* A freed node does no harm if no gradient would reach it, as behind stop_gradient or a comparison. */
+static mx_status check_freed(const mx_backward *request) {
+    mx_tape_order reached = {.follows_gradients = true};
+    mx_status status = mx_tape_order_build(&reached, request->heads, request->num_heads);
+    for (size_t i = 0; i < reached.count && status == MX_OK; i++)
+        if (reached.nodes[i]->is_freed && reached.nodes[i]->carries_grad) status = refuse_freed(reached.nodes[i]);
+    mx_tape_order_free(&reached);
+    return status;
+}
+
 static mx_status survey(pass *p) {
-    for (int i = 0; i < p->request->num_heads; i++)
-        if (!p->request->heads[i]->history)
+    for (int i = 0; i < p->request->num_heads; i++) {
+        const mx_ndarray *head = p->request->heads[i];
+        if (!head->history)
             return mx_fail(MX_ERR_STATE, "this array was not recorded: compute it inside autograd.record, from an "
                                          "array on which attach_grad was called");
+        if (!mx_tape_holds(head)) return refuse_freed(mx_tape_node_of(head));
+    }
     MX_TRY(mx_tape_order_build(&p->order, p->request->heads, p->request->num_heads));
     size_t num_entries = 0;
+    bool has_freed = false;
     for (size_t i = 0; i < p->order.count; i++) {
         const mx_tape_node *node = p->order.nodes[i];
-        if (node->is_freed)
-            return mx_fail(MX_ERR_STATE,
-                           "an earlier backward has freed the graph at %s; pass retain_graph = true to "
-                           "go through it twice",
-                           node->op->name);
-        if (node->op && !node->is_traced && mx_trace_current())
+        has_freed |= node->is_freed;
+        if (node->op && !node->is_freed && !node->is_traced && mx_trace_current())
             return mx_fail(MX_ERR_ARGUMENT,
                            "a compiled function uses a result of %s that was recorded outside it; pass "
                            "that array as an argument, or detach it",
                            node->op->name);
         num_entries += (size_t)node->num_out;
     }
+    if (has_freed) MX_TRY(check_freed(p->request));
     p->stops = mx_alloc_zeroed(p->order.count, sizeof *p->stops);
     p->entries = mx_alloc_zeroed(num_entries, sizeof *p->entries);
     if (!p->stops || !p->entries) return MX_ERR_MEMORY;
@@ -115,7 +130,7 @@ static mx_status survey(pass *p) {
         const mx_tape_node *node = p->order.nodes[i];
         for (int k = 0; k < node->num_in && node->carries_grad; k++) {
             entry *e = wanted_entry(p, &node->saved[k].array);
-            if (e) e->num_sources++;
+            if (e) e->grad.num_terms++;
             p->stops[i].runs |= e != NULL;
         }
     }
@@ -134,8 +149,8 @@ static mx_status seed(const pass *p, mx_ndarray *head, mx_ndarray *given) {
     entry *e = wanted_entry(p, head);
     if (!e) return MX_OK;
     mx_ndarray *grad = NULL;
-    MX_TRY(given ? call_op(p, &mx_op_copy, &given, 1, &grad) : call_op(p, &mx_op_ones_like, &head, 1, &grad));
-    e->num_sources++;
+    MX_TRY(given ? call_op(p, &mx_op_copy, given, &grad) : call_op(p, &mx_op_ones_like, head, &grad));
+    e->grad.num_terms++;
     return gather(p, e, grad);
 }
 
@@ -155,21 +170,35 @@ static mx_status check_saved(const mx_tape_node *node, const mx_recipe *recipe) 
     return MX_OK;
 }
 
-/* The variable whose whole gradient is value `id` and nothing else's business, so that it can be computed in place. */
+/* The input whose gradient is value `id` of a step, if that value is nothing else's business. */
 static const mx_ndarray *sole_recipient(const pass *p, const mx_tape_node *node, int step, int id) {
-    const mx_recipe *r = &p->recipe;
-    const mx_ndarray *recipient = NULL;
-    if (p->request->num_variables || p->request->create_graph || node->num_in > MX_MAX_NAMES) return NULL;
-    for (int i = 0; i < node->num_in; i++) {
-        if (r->dx[i].id != id) continue;
-        if (recipient) return NULL;
-        recipient = &node->saved[i].array;
+    const int input = node->num_in > MX_MAX_NAMES ? -1 : mx_recipe_sole_recipient(&p->recipe, step, id);
+    return input < 0 ? NULL : &node->saved[input].array;
+}
+
+/* Whether the recipient is a marked array with no other term, whose gradient can be computed in its own buffer. */
+static bool takes_in_place(const pass *p, const mx_ndarray *recipient) {
+    return !p->request->num_variables && !p->request->create_graph && !mx_tape_node_of(recipient)->op &&
+           wanted_entry(p, recipient)->grad.num_terms == 1;
+}
+
+/* Runs a step of the recipe. A part that it adds straight to its recipient's sum leaves no value behind. */
+static mx_status call_step(pass *p, const mx_tape_node *node, int index, const mx_invocation *call) {
+    const int first = p->recipe.steps[index].first_output;
+    mx_add_part_attrs adding;
+    for (int i = 0; i < call->num_out; i++) {
+        const mx_ndarray *recipient = sole_recipient(p, node, index, first + i);
+        if (!recipient) continue;
+        entry *e = wanted_entry(p, recipient);
+        if (mx_tape_sum_takes_parts(&e->grad) && mx_scatters_part(call->op, call->attrs, &adding) &&
+            !mx_array_is_sparse(call->in[0]))
+            return mx_tape_sum_add_part(&e->grad, call, &adding, p->request->create_graph);
+        if (!takes_in_place(p, recipient)) continue;
+        call->out[i] = mx_ndarray_retain(mx_tape_node_of(recipient)->grad);
+        p->reqs[i] = mx_tape_node_of(recipient)->req;
+        e->is_delivered = true;
     }
-    if (!recipient || mx_tape_node_of(recipient)->op || wanted_entry(p, recipient)->num_sources != 1) return NULL;
-    for (int later = step + 1; later < r->num_steps; later++)
-        for (int i = 0; r->steps[later].is_needed && i < r->steps[later].num_in; i++)
-            if (mx_recipe_inputs(r, &r->steps[later])[i].id == id) return NULL;
-    return recipient;
+    return mx_tape_invoke(call, p->request->create_graph);
 }
 
 static bool is_train(const pass *p, const mx_tape_node *node) {
@@ -198,15 +227,9 @@ static mx_status run_step(pass *p, const mx_tape_node *node, int index) {
         p->operands[i] = p->values[id];
         if (i < MX_MAX_NAMES && id >= first_owned && r->values[id].last_step == index) call.spent |= MX_AT(i);
     }
-    for (int i = 0; i < step->num_out; i++) {
-        const mx_ndarray *recipient = sole_recipient(p, node, index, step->first_output + i);
+    for (int i = 0; i < step->num_out; i++)
         p->reqs[i] = r->values[step->first_output + i].use == MX_UNUSED ? MX_REQ_NULL : MX_REQ_WRITE;
-        if (!recipient) continue;
-        call.out[i] = mx_ndarray_retain(mx_tape_node_of(recipient)->grad);
-        p->reqs[i] = mx_tape_node_of(recipient)->req;
-        wanted_entry(p, recipient)->is_delivered = true;
-    }
-    MX_TRY(mx_tape_invoke(&call, p->request->create_graph));
+    MX_TRY(call_step(p, node, index, &call));
     for (int i = 0; i < step->num_in; i++) {
         const int id = inputs[i].id;
         if (id < first_owned || r->values[id].last_step != index) continue;
@@ -220,9 +243,9 @@ static mx_status pass_to_inputs(const pass *p, const mx_tape_node *node) {
     for (int i = 0; i < node->num_in; i++) {
         const int id = p->recipe.dx[i].id;
         entry *e = id ? wanted_entry(p, &node->saved[i].array) : NULL;
-        if (!e || e->is_delivered) continue;
+        if (!e || e->is_delivered || !p->values[id]) continue;
         mx_ndarray *grad = id >= mx_recipe_dy_id(&p->recipe, 0) ? mx_ndarray_retain(p->values[id]) : NULL;
-        if (!grad) MX_TRY(call_op(p, &mx_op_copy, &p->values[id], 1, &grad)); /* Saved arrays end with their node. */
+        if (!grad) MX_TRY(call_op(p, &mx_op_copy, p->values[id], &grad)); /* Saved arrays end with their node. */
         MX_TRY(gather(p, e, grad));
     }
     return MX_OK;
@@ -230,8 +253,8 @@ static mx_status pass_to_inputs(const pass *p, const mx_tape_node *node) {
 
 /* The caller owns the gradient, which stays in the entry too only if it is wanted for itself. */
 static mx_ndarray *take_grad(entry *e) {
-    mx_ndarray *grad = e->grad;
-    e->grad = e->is_target ? mx_ndarray_retain(grad) : NULL;
+    mx_ndarray *grad = e->grad.total;
+    e->grad.total = e->is_target ? mx_ndarray_retain(grad) : NULL;
     return grad;
 }
 
@@ -262,7 +285,7 @@ static mx_status run_node(pass *p, mx_tape_node *node, entry *outputs) {
     if (!mx_reserve(&p->flags, &p->flags_room, (size_t)n + (size_t)node->num_out, sizeof *p->flags))
         return MX_ERR_MEMORY;
     bool any_arrived = false;
-    for (int i = 0; i < node->num_out; i++) any_arrived |= p->flags[n + i] = outputs[i].grad != NULL;
+    for (int i = 0; i < node->num_out; i++) any_arrived |= p->flags[n + i] = outputs[i].grad.total != NULL;
     if (!any_arrived) return MX_OK;
     if (node->function) return run_function(p, node, outputs);
     for (int i = 0; i < n; i++) p->flags[i] = wanted_entry(p, &node->saved[i].array) != NULL;
@@ -299,30 +322,30 @@ static mx_status store_grad(mx_tape_node *variable, mx_ndarray *grad, mx_req req
 static mx_status store_recorded_grad(const pass *p, mx_tape_node *variable, entry *e) {
     if (variable->req == MX_REQ_ADD) {
         mx_ndarray *before = NULL;
-        MX_TRY(
-            call_op(p, &mx_op_copy, variable->recorded_grad ? &variable->recorded_grad : &variable->grad, 1, &before));
+        MX_TRY(call_op(p, &mx_op_copy, variable->recorded_grad ? variable->recorded_grad : variable->grad, &before));
         MX_TRY(gather(p, e, before));
+        MX_TRY(mx_tape_sum_finish(&e->grad, variable->grad->dtype, true));
     }
-    MX_TRY(store_grad(variable, e->grad, MX_REQ_WRITE));
+    mx_ndarray *grad = e->grad.total;
+    MX_TRY(store_grad(variable, grad, MX_REQ_WRITE));
     mx_ndarray *recorded;
     MX_TRY(mx_array_view(variable->grad, 0, &variable->grad->shape, &recorded));
-    mx_array_set_history(recorded, mx_history_retain(e->grad->history), e->grad->history_output);
+    mx_array_set_history(recorded, mx_history_retain(grad->history), grad->history_output);
     mx_ndarray_release(variable->recorded_grad);
     variable->recorded_grad = recorded;
     return MX_OK;
 }
 
 static mx_status finish_variable(const pass *p, mx_tape_node *variable, entry *e) {
-    if (p->request->create_graph && e->grad && mx_tape_variable_is_owned(&variable->history)) {
+    if (p->request->create_graph && e->grad.total && mx_tape_variable_is_owned(&variable->history)) {
         MX_TRY(store_recorded_grad(p, variable, e));
     } else {
-        if (!e->is_delivered) MX_TRY(store_grad(variable, e->grad, variable->req));
+        if (!e->is_delivered) MX_TRY(store_grad(variable, e->grad.total, variable->req));
         mx_ndarray_release(variable->recorded_grad);
         variable->recorded_grad = NULL;
     }
     variable->is_fresh = true;
-    mx_ndarray_release(e->grad);
-    e->grad = NULL;
+    mx_tape_sum_free(&e->grad);
     if (variable->reducer) MX_TRY(mx_reducer_offer(variable->reducer, variable->reducer_position, variable->grad));
     return mx_trace_current() ? mx_trace_note_reached(mx_trace_current(), &variable->history) : MX_OK;
 }
@@ -331,14 +354,15 @@ static mx_status hand_over(const pass *p) {
     const mx_backward *request = p->request;
     for (int i = 0; i < request->num_variables; i++) request->grads[i] = NULL;
     for (int i = 0; i < request->num_variables; i++) {
-        mx_ndarray **grad = &stop_of(p, request->variables[i])->outputs[request->variables[i]->history_output].grad;
+        mx_ndarray *variable = request->variables[i];
+        mx_ndarray *grad = stop_of(p, variable)->outputs[variable->history_output].grad.total;
         mx_status status = MX_OK;
-        if (!*grad)
-            status = call_op(p, &mx_op_zeros_like, &request->variables[i], 1, &request->grads[i]);
-        else if (mx_array_is_private(*grad))
-            request->grads[i] = mx_ndarray_retain(*grad);
+        if (!grad)
+            status = call_op(p, &mx_op_zeros_like, variable, &request->grads[i]);
+        else if (mx_array_is_private(grad))
+            request->grads[i] = mx_ndarray_retain(grad);
         else
-            status = call_op(p, &mx_op_copy, grad, 1, &request->grads[i]);
+            status = call_op(p, &mx_op_copy, grad, &request->grads[i]);
         if (status == MX_OK) continue;
         while (i--) mx_ndarray_release(request->grads[i]);
         return status;
@@ -359,6 +383,9 @@ static mx_status run_pass(pass *p) {
     for (size_t i = p->order.count; i-- > 0;) {
         mx_tape_node *node = p->order.nodes[i];
         const stop *at = &p->stops[i];
+        for (int k = 0; k < node->num_out; k++)
+            MX_TRY(mx_tape_sum_finish(&at->outputs[k].grad, node->saved[node->num_in + k].array.dtype,
+                                      request->create_graph));
         if (at->runs) MX_TRY(run_node(p, node, at->outputs));
         if (!node->op && at->outputs[0].is_target && !request->num_variables)
             MX_TRY(finish_variable(p, node, at->outputs));
@@ -374,7 +401,7 @@ mx_status mx_tape_backward(const mx_backward *request) {
     const mx_status status = run_pass(&p);
     innermost_pass = p.outer;
     if (status != MX_OK) mx_error_prepend("backward: ");
-    for (size_t i = 0; i < p.num_entries; i++) mx_ndarray_release(p.entries[i].grad);
+    for (size_t i = 0; i < p.num_entries; i++) mx_tape_sum_free(&p.entries[i].grad);
     mx_free(p.entries);
     mx_free(p.stops);
     mx_free(p.values);

@@ -66,7 +66,7 @@ static void save(mx_saved *saved, const mx_ndarray *array, bool keeps_data) {
 void mx_tape_link_input(mx_tape_node *node, int position, const mx_ndarray *array, bool keeps_data) {
     mx_saved *saved = &node->saved[position];
     save(saved, array, keeps_data);
-    if (mx_tape_holds(array)) saved->array.history = mx_history_retain(array->history);
+    if (mx_tape_tracks(array)) saved->array.history = mx_history_retain(array->history);
     saved->array.history_output = array->history_output;
 }
 
@@ -76,6 +76,16 @@ void mx_tape_link_output(mx_tape_node *node, int position, mx_ndarray *array, bo
     saved->array.history = &node->history;
     saved->array.history_output = position;
     mx_array_set_history(array, mx_history_retain(&node->history), position);
+}
+
+mx_status mx_tape_cut_off(mx_ndarray *stand_in, const mx_ndarray *original) {
+    const mx_tape_node *maker = mx_tape_node_of(original);
+    mx_tape_node *node = mx_tape_node_new(maker->op, maker->attrs, 0, 1);
+    if (!node) return MX_ERR_MEMORY;
+    node->carries_grad = node->is_freed = true;
+    node->is_cut_off = !maker->is_freed;
+    mx_array_set_history(stand_in, &node->history, 0);
+    return MX_OK;
 }
 
 mx_status mx_tape_infer_declined(mx_tape_node *node) {

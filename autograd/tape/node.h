@@ -33,6 +33,7 @@ typedef struct mx_tape_node {
     bool is_traced;    /* It was recorded on stand-ins. */
     bool carries_grad; /* A gradient that arrives here may reach a marked array. */
     bool is_freed;     /* Backward has passed, and the saved values and inputs are gone. */
+    bool is_cut_off;   /* It counts as freed, since the real one lies outside the function that is being traced. */
 
     /* For a marked array. */
     mx_req req;
@@ -75,6 +76,7 @@ void mx_tape_node_free(mx_tape_node *node);
 typedef struct mx_tape_order {
     mx_tape_node **nodes;
     size_t count, room;
+    bool follows_gradients;       /* Set by the caller, to stop at nodes that carry none. */
     struct mx_tape_visit *visits; /* A hash table, so that walks never write to nodes, which threads may share. */
     size_t num_visits, visits_room;
 } mx_tape_order;

@@ -50,7 +50,7 @@ static mx_status add_behind(mx_tape_order *order, path *p, mx_tape_node *head) {
     MX_TRY(descend(order, p, head));
     while (p->depth) {
         descent *top = &p->steps[p->depth - 1];
-        if (top->next_input < top->node->num_in) {
+        if (top->next_input < top->node->num_in && (top->node->carries_grad || !order->follows_gradients)) {
             MX_TRY(descend(order, p, mx_tape_node_of(&top->node->saved[top->next_input++].array)));
             continue;
         }

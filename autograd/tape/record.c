@@ -7,7 +7,7 @@ enum { USUAL_OUTPUTS = 8 };
 
 static mx_status check_writes(const mx_invocation *call, bool has_history) {
     for (int i = 0; i < call->num_in; i++)
-        if (mx_op_mutates(call->op, call->attrs, i) && mx_tape_needs_grad(call->in[i]))
+        if (mx_op_mutates(call->op, call->attrs, i) && mx_tape_holds(call->in[i]) && mx_tape_needs_grad(call->in[i]))
             return mx_fail(MX_ERR_STATE, "%s: cannot change '%s' while recording, as it is marked or recorded",
                            call->op->name, mx_op_input_name(call->op, call->attrs, i).text);
     for (int i = 0; i < call->num_out; i++) {
@@ -49,11 +49,11 @@ static mx_use use_of(const mx_recipe *recipe, int operand) {
     return recipe ? recipe->values[mx_recipe_input_id(recipe, 0) + operand].use : MX_UNUSED;
 }
 
-/* An output that the caller declined is made all the same if the gradient needs it. `req` is room for that choice. */
+/* An output that the caller declined is made all the same if the gradient needs it. `req` is room for that choice.
+ * Inputs are linked first, so one that is saved is no longer private, and cannot be spent. */
 static mx_status run_and_link(const mx_invocation *asked, mx_req *req, mx_tape_node *node, const mx_recipe *recipe) {
     mx_invocation adapted = *asked;
     adapted.req = req;
-    adapted.spent = 0;
     const mx_invocation *call = &adapted;
     const int n = call->num_in;
     for (int i = 0; i < call->num_out; i++)
@@ -74,7 +74,24 @@ static mx_status run_and_link(const mx_invocation *asked, mx_req *req, mx_tape_n
     return MX_OK;
 }
 
-static mx_status record_call(const mx_invocation *call, mx_req *req) {
+/* A freed input is in the way of backward only if the rule gives it a gradient, as it does not to an index. */
+static void unlink_freed_constants(mx_tape_node *node, const mx_recipe *recipe) {
+    for (int i = 0; i < node->num_in; i++) {
+        mx_ndarray *input = &node->saved[i].array;
+        if (input->history && !mx_tape_holds(input) && !recipe->dx[i].id) mx_array_set_history(input, NULL, 0);
+    }
+}
+
+/* For a node with no input that the tape holds, so that a running total of old losses keeps nothing alive. */
+static void free_like_inputs(mx_tape_node *node) {
+    for (int i = 0; i < node->num_in; i++) {
+        const mx_tape_node *input = mx_tape_node_of(&node->saved[i].array);
+        node->is_cut_off |= input && input->is_cut_off;
+    }
+    mx_tape_node_free(node);
+}
+
+static mx_status record_call(const mx_invocation *call, mx_req *req, bool has_history) {
     mx_tape_node *node = mx_tape_node_new(call->op, call->attrs, call->num_in, call->num_out);
     if (!node) return MX_ERR_MEMORY;
     node->is_train = call->is_train;
@@ -82,21 +99,38 @@ static mx_status record_call(const mx_invocation *call, mx_req *req) {
     bool has_recipe;
     mx_status status = plan_saves(call, node, &recipe, &has_recipe);
     if (status == MX_OK) status = run_and_link(call, req, node, has_recipe ? &recipe : NULL);
+    if (status == MX_OK && has_recipe) unlink_freed_constants(node, &recipe);
+    if (!has_history) free_like_inputs(node);
     mx_recipe_free(&recipe);
     mx_history_release(&node->history);
     return status;
 }
 
+/* A result whose graph was freed is a constant once it has been overwritten. */
+static mx_status invoke_unrecorded(const mx_invocation *call) {
+    MX_TRY(mx_op_invoke(call));
+    for (int i = 0; i < call->num_out; i++) {
+        mx_ndarray *out = call->out[i];
+        if (out && out->history && !mx_tape_holds(out) && mx_invocation_req(call, i) == MX_REQ_WRITE)
+            mx_array_set_history(out, NULL, 0);
+    }
+    return MX_OK;
+}
+
 mx_status mx_tape_invoke(const mx_invocation *call, bool record) {
-    bool has_history = false;
-    for (int i = 0; record && i < call->num_in; i++) has_history |= mx_tape_holds(call->in[i]);
+    bool has_history = false, is_tracked = false;
+    for (int i = 0; record && i < call->num_in; i++) {
+        has_history |= mx_tape_holds(call->in[i]);
+        is_tracked |= mx_tape_tracks(call->in[i]);
+    }
     if (record) MX_TRY(check_writes(call, has_history));
     /* A rule must not meet the wrong number of inputs; the plain call reports that. */
-    if (!has_history || mx_op_check_num_inputs(call->op, call->attrs, call->num_in) != MX_OK) return mx_op_invoke(call);
+    if (!is_tracked || mx_op_check_num_inputs(call->op, call->attrs, call->num_in) != MX_OK)
+        return invoke_unrecorded(call);
 
     mx_req usual[USUAL_OUTPUTS];
     mx_req *req = call->num_out <= USUAL_OUTPUTS ? usual : mx_alloc_zeroed((size_t)call->num_out, sizeof *req);
-    const mx_status status = req ? record_call(call, req) : MX_ERR_MEMORY;
+    const mx_status status = req ? record_call(call, req, has_history) : MX_ERR_MEMORY;
     if (req != usual) mx_free(req);
     return status;
 }

@@ -21,12 +21,21 @@ void mx_tape_set_grad_fresh(mx_ndarray *array, bool is_fresh);
 /* For a marked array: see ops/cluster/cluster.h. The reducer is retained. */
 void mx_tape_offer_grad_to(mx_ndarray *array, mx_ndarray *reducer, int64_t position);
 
-/* True if the array is marked or recorded. As in MXNet, a result whose graph backward has freed goes on as a constant.
- */
+/* True if the array is marked, or recorded with a graph that backward has not freed. */
 bool mx_tape_holds(const mx_ndarray *array);
 
-/* True if a gradient with respect to the array would go anywhere. */
+/* True if a gradient with respect to the array should reach a marked array. If the tape no longer holds it, that cannot
+ * happen: recording goes on, and a backward pass that needs the gradient is an error. */
 bool mx_tape_needs_grad(const mx_ndarray *array);
+
+/* True if a call on the array is recorded. */
+static inline bool mx_tape_tracks(const mx_ndarray *array) { return mx_tape_holds(array) || mx_tape_needs_grad(array); }
+
+/* True if a gradient with respect to the array has to go through a recorded call. */
+bool mx_tape_needs_graph(const mx_ndarray *array);
+
+/* For a stand-in that is traced without the graph which `original` needs: makes backward through it an error. */
+mx_status mx_tape_cut_off(mx_ndarray *stand_in, const mx_ndarray *original);
 
 typedef enum mx_backward_mode { MX_AS_RECORDED, MX_AS_TRAINING, MX_AS_INFERENCE } mx_backward_mode;
 

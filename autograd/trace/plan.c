@@ -13,6 +13,7 @@ typedef struct way_back {
     mx_ndarray *leaves; /* The marked arrays, as far as the tape needs them: a type and a history. */
     int *source_numbers;
     int num_heads, num_sources;
+    mx_tape_order reached; /* By gradients. */
 } way_back;
 
 static int argument_marked_by(const mx_plan *plan, const mx_plan_request *request, const mx_tape_node *node) {
@@ -21,11 +22,13 @@ static int argument_marked_by(const mx_plan *plan, const mx_plan_request *reques
     return -1;
 }
 
+/* An argument that no gradient can reach is left out, so that it may be a result whose graph is freed. */
 static void find_sources(mx_plan *plan, const mx_plan_request *request, const mx_tape_order *order, way_back *w) {
     for (size_t i = 0; i < order->count; i++) {
         mx_tape_node *node = order->nodes[i];
         if (node->op || !node->carries_grad) continue;
         int source = argument_marked_by(plan, request, node);
+        if (source >= 0 && mx_tape_order_find(&w->reached, node) < 0) continue;
         if (source < 0 && mx_array_is_stand_in(node->grad)) continue; /* Marked by the traced code, for itself. */
         if (source < 0) {
             source = plan->num_arguments + plan->num_parameters;
@@ -68,12 +71,14 @@ static mx_status trace_way_back(mx_trace *trace, mx_plan *plan, const mx_plan_re
                   .sources = MX_SCRATCH(scratch, mx_ndarray *, order->count),
                   .grads = MX_SCRATCH(scratch, mx_ndarray *, order->count),
                   .leaves = MX_SCRATCH(scratch, mx_ndarray, order->count),
-                  .source_numbers = MX_SCRATCH(scratch, int, order->count)};
+                  .source_numbers = MX_SCRATCH(scratch, int, order->count),
+                  .reached.follows_gradients = true};
     plan->parameters = mx_alloc_zeroed(order->count, sizeof(mx_history *));
     if (scratch->has_failed || !plan->parameters) return MX_ERR_MEMORY;
-    find_sources(plan, request, order, &w);
+    mx_status status = mx_tape_order_build(&w.reached, request->results, most);
+    if (status == MX_OK) find_sources(plan, request, order, &w);
+    mx_tape_order_free(&w.reached);
 
-    mx_status status = MX_OK;
     for (int i = 0; i < most && status == MX_OK && w.num_sources; i++) {
         if (!mx_tape_needs_grad(request->results[i])) continue;
         w.heads[w.num_heads] = request->results[i];

@@ -161,6 +161,12 @@ static void release_run(mx_tape_function *function) {
     mx_free(run);
 }
 
+static bool gives_gradient(const mx_plan *plan, int source) {
+    for (size_t i = 0; i < plan->ports.count; i++)
+        if (plan->ports.at[i].kind == MX_PORT_SOURCE_GRAD && plan->ports.at[i].index == source) return true;
+    return plan->refusal != NULL;
+}
+
 static mx_status record_run(recorded_run *run, mx_ndarray *const *arguments, mx_ndarray **results) {
     static const mx_op compiled = {.name = "a compiled function", .flags = MX_OP_INTERNAL, .num_inputs = mx_any_count};
     const mx_plan *plan = run->plan;
@@ -173,8 +179,9 @@ static mx_status record_run(recorded_run *run, mx_ndarray *const *arguments, mx_
     node->function = &run->function;
     for (int i = 0; i < node->num_in; i++) {
         const bool is_argument = i < plan->num_arguments;
-        const mx_ndarray source =
+        mx_ndarray source =
             is_argument ? *arguments[i] : mx_tape_leaf((mx_tape_node *)plan->parameters[i - plan->num_arguments]);
+        if (source.history && !mx_tape_holds(&source) && !gives_gradient(plan, i)) source.history = NULL;
         mx_tape_link_input(node, i, &source, false);
         node->carries_grad |= mx_tape_needs_grad(&source);
     }

@@ -47,9 +47,12 @@ static int l_mark(lua_State *L) {
     return 0;
 }
 
+/* is_on_tape(array): whether calls on it are recorded, and whether its graph is still there. */
 static int l_is_on_tape(lua_State *L) {
-    lua_pushboolean(L, mx_tape_holds(mxlua_check_operand(L, 1, "index")));
-    return 1;
+    const mx_ndarray *array = mxlua_check_operand(L, 1, "index");
+    lua_pushboolean(L, mx_tape_tracks(array));
+    lua_pushboolean(L, mx_tape_holds(array));
+    return 2;
 }
 
 static int l_grad_is_fresh(lua_State *L) {

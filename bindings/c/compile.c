@@ -55,12 +55,19 @@ static int l_is_tracing(lua_State *L) {
     return 1;
 }
 
+/* While recording, a stand-in is marked instead, and the plan hands its gradient on. */
+static bool is_cut_off(lua_State *L, const mx_ndarray *argument) {
+    return mx_tape_needs_graph(argument) && !mxlua_mode_of(L).is_recording;
+}
+
 /* trace_argument(array): a stand-in for the next argument. */
 static int l_trace_argument(lua_State *L) {
     mx_trace *trace = check_tracing(L);
     mx_ndarray **slot = mxlua_new_array(L);
     const mx_port port = {.kind = MX_PORT_ARGUMENT, .index = trace->num_arguments};
-    mxlua_check(L, mx_trace_input(trace, mxlua_check_operand(L, 1, "compile"), port, slot));
+    const mx_ndarray *argument = mxlua_check_operand(L, 1, "compile");
+    mxlua_check(L, mx_trace_input(trace, argument, port, slot));
+    if (is_cut_off(L, argument)) mxlua_check(L, mx_tape_cut_off(*slot, argument));
     return 1;
 }
 
@@ -89,6 +96,7 @@ static int l_signature(lua_State *L) {
     const mx_ndarray *array = mxlua_check_operand(L, 1, "compile");
     int64_t words[MX_MAX_RANK + 1] = {(int64_t)array->ctx.id << 32 | mx_array_stype(array) << 24 |
                                       array->ctx.type << 16 | array->dtype << 8 | array->shape.rank};
+    words[0] |= is_cut_off(L, array) << 30;
     memcpy(words + 1, array->shape.dims, (size_t)array->shape.rank * sizeof *words);
     const char *req = mx_tape_needs_grad(array) ? "write" : mx_tape_holds(array) ? "null" : NULL;
     lua_pushlstring(L, (const char *)words, (size_t)(array->shape.rank + 1) * sizeof *words);

@@ -5,6 +5,7 @@
 #include "ndarray/core/watch.h"
 #include "ops/core/dynamic.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/index/gradient_sum.h"
 #include "ops/init/like.h"
 
 /* The inputs of one order, without the memo, and its outputs. */
@@ -71,6 +72,7 @@ typedef struct sweep {
     mx_builder *builder;
     int num_steps;
     bool *is_active;    /* For each value: it depends on an input whose gradient is wanted. */
+    bool *is_sum;       /* For each value: its adjoint has several terms, and is widened. */
     mx_value *adjoints; /* For each value. */
 } sweep;
 
@@ -85,10 +87,26 @@ static void find_active(const sweep *s) {
     }
 }
 
-static void contribute(const sweep *s, mx_value x, mx_value part) {
+static mx_value add_term(mx_builder *b, mx_value sum, mx_value term) {
+    const mx_recipe_step *maker = mx_b_maker(b, term);
+    mx_add_part_attrs adding;
+    if (!maker || !mx_scatters_part(maker->op, mx_recipe_attrs(b, maker), &adding))
+        return MX_APPLY(b, elemwise_add, NULL, sum, MX_APPLY(b, widen, NULL, term));
+    const mx_value *in = mx_recipe_inputs(b, maker); /* The scatter itself is pruned, if nothing else reads it. */
+    return mx_b_apply(b, &mx_op_add_part, &adding, (mx_value[]){sum, in[0], in[maker->num_in - 1]}, maker->num_in);
+}
+
+static void contribute(const sweep *s, mx_value x, mx_value term) {
     mx_value *sum = &s->adjoints[x.id];
-    if (!s->is_active[x.id] || mx_b_is_zero(s->builder, part)) return;
-    *sum = sum->id ? MX_APPLY(s->builder, elemwise_add, NULL, *sum, part) : part;
+    if (!s->is_active[x.id] || mx_b_is_zero(s->builder, term)) return;
+    if (sum->id && !s->is_sum[x.id]) *sum = MX_APPLY(s->builder, widen, NULL, *sum);
+    s->is_sum[x.id] = sum->id != 0;
+    *sum = sum->id ? add_term(s->builder, *sum, term) : term;
+}
+
+/* Once all its terms have come. */
+static mx_value gradient_of(const sweep *s, mx_value x) {
+    return s->is_sum[x.id] ? MX_APPLY(s->builder, cast_like, NULL, s->adjoints[x.id], x) : s->adjoints[x.id];
 }
 
 /* The rule gets copies of the step's operands and attributes, which move as the builder grows. */
@@ -107,7 +125,7 @@ static void go_back_through(const sweep *s, mx_recipe_step step) {
     memcpy(in, mx_recipe_inputs(b, &step), (size_t)step.num_in * sizeof *in);
     for (int i = 0; i < step.num_out; i++) {
         out[i].id = step.first_output + i;
-        dy[i] = s->adjoints[out[i].id].id ? s->adjoints[out[i].id] : MX_APPLY(b, zeros_like, NULL, out[i]);
+        dy[i] = s->adjoints[out[i].id].id ? gradient_of(s, out[i]) : MX_APPLY(b, zeros_like, NULL, out[i]);
     }
     step.op->grad(b, &(mx_grad){step.op, &attrs, step.num_in, step.num_out, in, out, dy}, dx);
     for (int i = 0; i < step.num_in; i++) contribute(s, in[i], dx[i]);
@@ -125,9 +143,9 @@ static mx_status raise_order(mx_builder *b, const mx_call *call, int order, cons
     const mx_derivative_attrs *a = call->attrs;
     const counts below = counts_at(a, order - 1);
     const sweep s = {b, b->num_steps, mx_alloc_zeroed((size_t)b->num_values, sizeof(bool)),
-                     mx_b_new_values(b, b->num_values)};
-    if (!s.is_active) b->status = MX_ERR_MEMORY;
-    if (s.is_active && s.adjoints) {
+                     mx_alloc_zeroed((size_t)b->num_values, sizeof(bool)), mx_b_new_values(b, b->num_values)};
+    if (!s.is_active || !s.is_sum) b->status = MX_ERR_MEMORY;
+    if (s.is_active && s.is_sum && s.adjoints) {
         for (int i = 0; i < below.in; i++)
             s.is_active[in[i].id] = is_wanted(call, order, i) && mx_dtype_is_float(call->in[1 + i].dtype);
         find_active(&s);
@@ -137,9 +155,10 @@ static mx_status raise_order(mx_builder *b, const mx_call *call, int order, cons
             go_back_through(&s, b->steps[at]);
             if (b->status == MX_OK) b->status = mx_check_interrupt();
         }
-        for (int i = 0; i < below.in; i++) results[i] = s.adjoints[in[i].id];
+        for (int i = 0; i < below.in; i++) results[i] = gradient_of(&s, in[i]);
     }
     mx_free(s.is_active);
+    mx_free(s.is_sum);
     mx_free(s.adjoints);
     return b->status;
 }

@@ -61,7 +61,7 @@ mx_value mx_b_apply_after(mx_builder *b, const mx_op *op, const void *attrs, mx_
     return result;
 }
 
-bool mx_b_is_zero(const mx_builder *b, mx_value value) {
+const mx_recipe_step *mx_b_maker(const mx_builder *b, mx_value value) {
     int low = 0, high = b->num_steps;
     while (low < high) {
         const int middle = low + (high - low) / 2;
@@ -70,8 +70,12 @@ bool mx_b_is_zero(const mx_builder *b, mx_value value) {
         else
             high = middle;
     }
-    return !value.id ||
-           (low < b->num_steps && b->steps[low].first_output == value.id && b->steps[low].op == &mx_op_zeros_like);
+    return low < b->num_steps && b->steps[low].first_output == value.id ? &b->steps[low] : NULL;
+}
+
+bool mx_b_is_zero(const mx_builder *b, mx_value value) {
+    const mx_recipe_step *maker = mx_b_maker(b, value);
+    return !value.id || (maker && maker->op == &mx_op_zeros_like);
 }
 
 static void note_use(mx_recipe *r, mx_value value, mx_use use, int step) {
@@ -121,6 +125,19 @@ mx_status mx_recipe_build(mx_recipe *r, const mx_op *op, const void *attrs, int 
     for (int i = 0; i < num_in; i++)
         if (!wanted[i]) r->dx[i].id = 0;
     return r->status == MX_OK ? prune(r, r->dx, num_in) : r->status;
+}
+
+int mx_recipe_sole_recipient(const mx_recipe *r, int step, int id) {
+    int recipient = -1;
+    for (int i = 0; i < r->num_in; i++) {
+        if (r->dx[i].id != id) continue;
+        if (recipient >= 0) return -1;
+        recipient = i;
+    }
+    for (int later = step + 1; recipient >= 0 && later < r->num_steps; later++)
+        for (int i = 0; r->steps[later].is_needed && i < r->steps[later].num_in; i++)
+            if (mx_recipe_inputs(r, &r->steps[later])[i].id == id) return -1;
+    return recipient;
 }
 
 void mx_recipe_open(mx_recipe *r, const mx_op *op, int num_in) {

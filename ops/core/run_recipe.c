@@ -20,7 +20,12 @@ static mx_status run_step(machine *m, int index) {
     if (!mx_reserve(&m->operands, &m->operands_room, (size_t)step->num_in, sizeof(mx_ndarray *)) ||
         !mx_reserve(&m->reqs, &m->reqs_room, (size_t)step->num_out, sizeof *m->reqs))
         return MX_ERR_MEMORY;
-    for (int i = 0; i < step->num_in; i++) m->operands[i] = m->values[inputs[i].id];
+    mx_mask spent = 0;
+    for (int i = 0; i < step->num_in; i++) {
+        const int id = inputs[i].id;
+        m->operands[i] = m->values[id];
+        if (i < MX_MAX_NAMES && id >= first_owned && r->values[id].last_step == index) spent |= MX_AT(i);
+    }
     for (int i = 0; i < step->num_out; i++)
         m->reqs[i] = r->values[step->first_output + i].use == MX_UNUSED ? MX_REQ_NULL : MX_REQ_WRITE;
     MX_TRY(mx_op_invoke(&(mx_invocation){.op = step->op,
@@ -31,6 +36,7 @@ static mx_status run_step(machine *m, int index) {
                                          .out = &m->values[step->first_output],
                                          .req = m->reqs,
                                          .ctx = MX_HOST,
+                                         .spent = spent,
                                          .is_train = m->is_train}));
     for (int i = 0; i < step->num_in; i++) {
         if (inputs[i].id < first_owned || r->values[inputs[i].id].last_step != index) continue;

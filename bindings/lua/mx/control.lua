@@ -99,7 +99,7 @@ function Rows:stack(length)
   end)
 end
 
----One split serves all the steps, since the gradient of each slice would be as large as the whole.
+---One split serves all the steps, which costs less than a slice for each.
 ---@param array mx.NDArray
 ---@return fun(step: integer): mx.NDArray
 local function rows_of(array)
