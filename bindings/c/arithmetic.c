@@ -2,7 +2,8 @@
 #include "bindings/c/call.h"
 #include "ops/elementwise/elementwise.h"
 
-typedef enum kind { PLAIN, DIVISION, POWER, COMPARISON } kind;
+/* A CANCELLING result may be far smaller than its operands, so rounding those first could leave nothing of it. */
+typedef enum kind { PLAIN, CANCELLING, DIVISION, POWER, COMPARISON } kind;
 
 typedef struct operation {
     const char *key;
@@ -11,11 +12,11 @@ typedef struct operation {
 } operation;
 
 static const operation operations[] = {
-    {"add", PLAIN, &mx_op_broadcast_add, &mx_op_add_scalar, &mx_op_add_scalar},
-    {"sub", PLAIN, &mx_op_broadcast_sub, &mx_op_sub_scalar, &mx_op_scalar_sub},
+    {"add", CANCELLING, &mx_op_broadcast_add, &mx_op_add_scalar, &mx_op_add_scalar},
+    {"sub", CANCELLING, &mx_op_broadcast_sub, &mx_op_sub_scalar, &mx_op_scalar_sub},
     {"mul", PLAIN, &mx_op_broadcast_mul, &mx_op_mul_scalar, &mx_op_mul_scalar},
     {"div", DIVISION, &mx_op_broadcast_div, &mx_op_div_scalar, &mx_op_scalar_div},
-    {"mod", PLAIN, &mx_op_broadcast_mod, &mx_op_mod_scalar, &mx_op_scalar_mod},
+    {"mod", CANCELLING, &mx_op_broadcast_mod, &mx_op_mod_scalar, &mx_op_scalar_mod},
     {"pow", POWER, &mx_op_broadcast_power, &mx_op_power_scalar, &mx_op_scalar_power},
     {"maximum", PLAIN, &mx_op_broadcast_maximum, &mx_op_maximum_scalar, &mx_op_maximum_scalar},
     {"minimum", PLAIN, &mx_op_broadcast_minimum, &mx_op_minimum_scalar, &mx_op_minimum_scalar},
@@ -34,25 +35,20 @@ static mx_dtype dtype_at(lua_State *L, int index) {
     return mxlua_is_symbol(L, index) ? mxlua_declared_dtype(L, index) : MX_DTYPE_UNKNOWN;
 }
 
-static bool holds(mx_dtype dtype, int64_t integer) {
-    const int64_t largest = mx_dtypes[dtype].largest_exact;
-    return integer <= largest && integer >= (dtype == MX_UINT8 || dtype == MX_BOOL ? 0 : -largest - 1);
-}
-
 /* Integer arrays stay integers for as long as the result is one. */
 static mx_dtype dtype_with_number(lua_State *L, kind how, mx_dtype dtype, int number) {
     if (dtype == MX_DTYPE_UNKNOWN || mx_dtype_is_float(dtype)) return dtype;
     int is_whole;
     const int64_t integer = lua_tointegerx(L, number, &is_whole);
     if (how == COMPARISON)
-        return !is_whole               ? (mx_dtype_size(dtype) < 4 ? MX_FLOAT32 : MX_FLOAT64)
-               : holds(dtype, integer) ? dtype
-                                       : MX_INT64;
+        return !is_whole                           ? (mx_dtype_size(dtype) < 4 ? MX_FLOAT32 : MX_FLOAT64)
+               : mxlua_dtype_holds(dtype, integer) ? dtype
+                                                   : MX_INT64;
     if (how == DIVISION || !lua_isinteger(L, number) || (how == POWER && (integer < 0 || number == 1)))
         return MX_FLOAT32;
-    return !holds(MX_INT32, integer)                   ? MX_INT64
-           : holds(dtype, integer) && dtype != MX_BOOL ? dtype
-                                                       : mx_dtype_promote(dtype, MX_INT32);
+    return !mxlua_dtype_holds(MX_INT32, integer)                   ? MX_INT64
+           : mxlua_dtype_holds(dtype, integer) && dtype != MX_BOOL ? dtype
+                                                                   : mx_dtype_promote(dtype, MX_INT32);
 }
 
 static mx_dtype dtype_of_pair(kind how, mx_dtype a, mx_dtype b) {
@@ -60,6 +56,23 @@ static mx_dtype dtype_of_pair(kind how, mx_dtype a, mx_dtype b) {
     const mx_dtype dtype = mx_dtype_promote(a, b);
     if (how == COMPARISON || mx_dtype_is_float(dtype)) return dtype;
     return how == DIVISION ? MX_FLOAT32 : dtype == MX_BOOL ? MX_INT32 : dtype;
+}
+
+/* Whether converting would round some of an integer dtype's values. */
+static bool rounds_integers(mx_dtype from, mx_dtype to) {
+    return mx_dtype_is_float(to) && !mx_dtype_is_float(from) &&
+           mx_dtypes[from].largest_exact > mx_dtypes[to].largest_exact;
+}
+
+/* These two give the dtype to compute in: float64 where the result's own would round an integer that matters. */
+static mx_dtype working_dtype_with_number(lua_State *L, kind how, mx_dtype dtype, mx_dtype result, int number) {
+    if (how == CANCELLING && rounds_integers(dtype, result)) return MX_FLOAT64;
+    const bool compares_integer = how == COMPARISON && mx_dtype_is_float(result) && lua_isinteger(L, number);
+    return compares_integer && !mxlua_dtype_holds(result, lua_tointeger(L, number)) ? MX_FLOAT64 : result;
+}
+
+static mx_dtype working_dtype_of_pair(kind how, mx_dtype a, mx_dtype b, mx_dtype result) {
+    return how == COMPARISON && (rounds_integers(a, result) || rounds_integers(b, result)) ? MX_FLOAT64 : result;
 }
 
 static void apply(lua_State *L, const mx_op *op, const void *attrs, int first_input, int num_inputs) {
@@ -78,18 +91,21 @@ static int l_operate(lua_State *L) {
     lua_settop(L, 2);
     const int left = lua_type(L, 1), right = lua_type(L, 2);
     if (left == LUA_TUSERDATA && right == LUA_TUSERDATA) {
-        const mx_dtype a = dtype_at(L, 1), b = dtype_at(L, 2), dtype = dtype_of_pair(o->kind, a, b);
-        cast_in_place(L, 1, a, dtype);
-        cast_in_place(L, 2, b, dtype);
+        const mx_dtype a = dtype_at(L, 1), b = dtype_at(L, 2), result = dtype_of_pair(o->kind, a, b);
+        const mx_dtype working = working_dtype_of_pair(o->kind, a, b, result);
+        cast_in_place(L, 1, a, working);
+        cast_in_place(L, 2, b, working);
         apply(L, o->pair, NULL, 1, 2);
+        cast_in_place(L, lua_gettop(L), working, result);
         return 1;
     }
     const int number = left == LUA_TNUMBER ? 1 : 2, operand = 3 - number;
     if (lua_type(L, number) != LUA_TNUMBER || lua_type(L, operand) != LUA_TUSERDATA)
         mxlua_raise(L, "%s: expected two arrays, or an array and a number, got %s and %s", o->key,
                     mxlua_type_name(L, 1), mxlua_type_name(L, 2));
-    const mx_dtype dtype = dtype_at(L, operand);
-    cast_in_place(L, operand, dtype, dtype_with_number(L, o->kind, dtype, number));
+    const mx_dtype dtype = dtype_at(L, operand), result = dtype_with_number(L, o->kind, dtype, number);
+    const mx_dtype working = working_dtype_with_number(L, o->kind, dtype, result, number);
+    cast_in_place(L, operand, dtype, working);
     /* Should a symbol turn out to hold integers, a result that need not be whole must not be truncated. */
     const bool keeps_dtype = dtype != MX_DTYPE_UNKNOWN || dtype_with_number(L, o->kind, MX_INT64, number) == MX_INT64;
     const mx_scalar_attrs attrs = {lua_isinteger(L, number) ? mx_number_of_integer(lua_tointeger(L, number))
@@ -97,6 +113,7 @@ static int l_operate(lua_State *L) {
                                    keeps_dtype};
     const mx_op *op = number == 2 ? o->number_right : o->number_left;
     apply(L, op, &attrs, operand, 1);
+    cast_in_place(L, lua_gettop(L), working, result);
     return 1;
 }
 

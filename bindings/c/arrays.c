@@ -139,6 +139,14 @@ static int l_view(lua_State *L) {
     return 1;
 }
 
+/* as_selection(copy): marks a new array as one that only looks like a view, so that it cannot be written. */
+static int l_as_selection(lua_State *L) {
+    const mx_ndarray *copy = mxlua_check_operand(L, 1, "index");
+    copy->storage->is_selection = mx_ndarray_size(copy) > 0;
+    lua_settop(L, 1);
+    return 1;
+}
+
 /* to_channels_last(array): a copy that is stored channels-last, for specs of what users must never notice. */
 static int l_to_channels_last(lua_State *L) {
     mx_ndarray **slot = mxlua_new_array(L);
@@ -160,7 +168,7 @@ void mxlua_open_arrays(lua_State *L) {
         {"free", l_free},
         {"empty", l_empty},
         {"view", l_view},
-
+        {"as_selection", l_as_selection},
         {"to_channels_last", l_to_channels_last},
         {NULL, NULL},
     };

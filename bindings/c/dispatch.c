@@ -56,6 +56,12 @@ static void push_outputs(lua_State *L, eager_call *e) {
     }
 }
 
+/* A reshape is a view, except of a sparse array. */
+static bool is_copy_in_place_of_view(const mx_invocation *call) {
+    return (call->op->flags & MX_OP_VIEW) && mx_array_is_sparse(call->in[0]) &&
+           call->out[0]->storage != call->in[0]->storage;
+}
+
 /* Runs no Lua code between fetching the arrays and handing the results to their slots. */
 static mx_status invoke(lua_State *L, const eager_call *e, bool record) {
     const mx_invocation *call = &e->invocation;
@@ -73,6 +79,7 @@ static mx_status invoke(lua_State *L, const eager_call *e, bool record) {
     mxlua_calling_state = NULL;
     mxlua_let_go(e->arrays, num_held);
     MX_TRY(status);
+    if (!e->has_out && is_copy_in_place_of_view(call)) call->out[0]->storage->is_selection = true;
     for (int i = 0; i < e->num_visible && !e->has_out; i++)
         *(mx_ndarray **)lua_touserdata(L, e->first_output + i) = call->out[i];
     return MX_OK;

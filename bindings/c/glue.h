@@ -101,6 +101,10 @@ static inline void mxlua_set_text(lua_State *L, const char *key, const char *tex
 /* Pushes a new real array with unspecified elements. */
 mx_ndarray *mxlua_push_empty(lua_State *L, const mx_shape *shape, mx_dtype dtype, mx_context ctx, const char *who);
 
+/* tables.c */
+
+bool mxlua_dtype_holds(mx_dtype dtype, int64_t integer); /* Exactly. */
+
 /* collector.c */
 
 /* Collects garbage if enough array bytes have been allocated. Call it before work that allocates arrays. */

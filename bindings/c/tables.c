@@ -1,7 +1,39 @@
 /* Between arrays and Lua's nested tables and numbers. Nesting is at most MX_MAX_RANK deep. */
+#include <string.h>
+
 #include "autograd/trace/trace.h"
 #include "bindings/c/glue.h"
 #include "ndarray/core/sparse.h"
+
+bool mxlua_dtype_holds(mx_dtype dtype, int64_t integer) {
+    int64_t element, back;
+    mx_convert(&element, dtype, &integer, MX_INT64, 1);
+    mx_convert(&back, MX_INT64, &element, dtype, 1);
+    return back == integer;
+}
+
+/* Rounding is expected of a Lua float in a float dtype, and of anything in 16 bits. Other numbers have to be exact. */
+static bool fits(lua_State *L, int index, mx_dtype dtype) {
+    if (lua_type(L, index) != LUA_TNUMBER) return true;
+    if (mx_dtype_is_float(dtype) && (!lua_isinteger(L, index) || mx_dtype_size(dtype) == 2)) return true;
+    int is_whole;
+    const int64_t integer = lua_tointegerx(L, index, &is_whole);
+    return is_whole &&
+           ((integer >= 0 && integer <= mx_dtypes[dtype].largest_exact) || mxlua_dtype_holds(dtype, integer));
+}
+
+static void check_fits(lua_State *L, int index, mx_dtype dtype, const char *who) {
+    if (fits(L, index, dtype)) return;
+    mxlua_raise(L, "%s: %s cannot hold %s; make the array with a dtype that can, or convert the number first", who,
+                mx_dtype_name(dtype), luaL_tolstring(L, index, NULL));
+}
+
+/* check_fits(who, number, dtype) */
+static int l_check_fits(lua_State *L) {
+    const char *who = luaL_checkstring(L, 1);
+    check_fits(L, 2, mxlua_opt_dtype(L, 3, MX_FLOAT32, who), who);
+    return 0;
+}
 
 static mx_shape measure(lua_State *L, int index) {
     int64_t dims[MX_MAX_RANK];
@@ -21,6 +53,7 @@ static mx_shape measure(lua_State *L, int index) {
 typedef struct filler {
     const mx_ndarray *array;
     char *next;
+    const char *checker; /* If set, who refuses numbers that do not fit. */
     lua_Integer path[MX_MAX_RANK];
 } filler;
 
@@ -35,6 +68,7 @@ static _Noreturn void refuse(lua_State *L, const filler *f, int depth, const cha
 
 static void store_element(lua_State *L, filler *f) {
     const mx_dtype dtype = f->array->dtype;
+    if (f->checker) check_fits(L, lua_gettop(L), dtype, f->checker);
     if (lua_isinteger(L, -1) || lua_isboolean(L, -1))
         mx_convert(f->next, dtype, &(int64_t){lua_isboolean(L, -1) ? lua_toboolean(L, -1) : lua_tointeger(L, -1)},
                    MX_INT64, 1);
@@ -43,6 +77,22 @@ static void store_element(lua_State *L, filler *f) {
     else
         refuse(L, f, f->array->shape.rank, "a number", mxlua_type_name(L, -1));
     f->next += mx_dtype_size(dtype);
+}
+
+/* Whether the field on top of the stack, above its key, is data that reading items 1 to `length` would miss. */
+static bool is_stray(lua_State *L, lua_Integer length) {
+    if (lua_isinteger(L, -2)) return lua_tointeger(L, -2) < 1 || lua_tointeger(L, -2) > length;
+    if (lua_type(L, -2) != LUA_TSTRING) return true;
+    return length == 0 && lua_type(L, -1) == LUA_TNUMBER && strcmp(lua_tostring(L, -2), "n") != 0; /* table.pack's */
+}
+
+/* Refuses a table that has holes, counts from 0, is a map, or only pretends to have items. */
+static void check_is_list(lua_State *L, const filler *f, int depth, lua_Integer length) {
+    if (length == 0 && luaL_getmetafield(L, -1, "__len") != LUA_TNIL) refuse(L, f, depth, "a plain list", "an object");
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
+        if (is_stray(L, length))
+            refuse(L, f, depth, "a list that counts from 1 and has no holes",
+                   lua_pushfstring(L, "a table with the key %s", luaL_tolstring(L, -2, NULL)));
 }
 
 /* Stores the value on top of the stack. */
@@ -57,6 +107,7 @@ static void store_level(lua_State *L, filler *f, int depth) { // NOLINT(misc-no-
                                              : mxlua_type_name(L, -1);
         refuse(L, f, depth, lua_pushfstring(L, "a table of %I", length), got);
     }
+    check_is_list(L, f, depth, length);
     for (f->path[depth] = 1; f->path[depth] <= length; f->path[depth]++) {
         lua_rawgeti(L, -1, f->path[depth]);
         store_level(L, f, depth + 1);
@@ -64,14 +115,17 @@ static void store_level(lua_State *L, filler *f, int depth) { // NOLINT(misc-no-
     }
 }
 
-/* from_table(values, dtype): a host array. A bare number gives one of no dimensions. */
+/* from_table(values, dtype, checker): a host array. A bare number gives one of no dimensions. A dtype that is given
+ * converts whatever comes, unless a checker's name is given too. */
 static int l_from_table(lua_State *L) {
     const mx_dtype dtype = mxlua_opt_dtype(L, 2, MX_FLOAT32, "array");
-    lua_settop(L, 1);
+    const char *checker = luaL_optstring(L, 3, lua_isnoneornil(L, 2) ? "array" : NULL);
+    lua_settop(L, 3);
+    luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
     const mx_shape shape = measure(L, 1);
     mx_ndarray *array = mxlua_push_empty(L, &shape, dtype, MX_HOST, "array");
     lua_pushvalue(L, 1);
-    store_level(L, &(filler){.array = array, .next = mx_array_data(array)}, 0);
+    store_level(L, &(filler){.array = array, .next = mx_array_data(array), .checker = checker}, 0);
     lua_pop(L, 1);
     if (mx_trace_current()) mxlua_check(L, mx_trace_constant(mx_trace_current(), array));
     return 1;
@@ -190,6 +244,7 @@ static int l_item(lua_State *L) {
 
 void mxlua_open_tables(lua_State *L) {
     static const luaL_Reg functions[] = {{"from_table", l_from_table},
+                                         {"check_fits", l_check_fits},
                                          {"overwrite", l_overwrite},
                                          {"totable", l_totable},
                                          {"item", l_item},

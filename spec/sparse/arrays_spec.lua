@@ -125,9 +125,10 @@ describe("a sparse array", function()
   it("shares nothing with its copies or its parts", function()
     local x = row_sparse_array(MATRIX)
     local copy, moved = x:copy(), x:copyto(mx.cpu(1))
-    x.data[{}], x.indices[{}] = 9, 9
+    local data = x.data
     nd.elemwise_add(x, x, { out = x, req = "add" })
     assert.close(nd.array(MATRIX) * 3, x)
+    assert.close(copy.data, data)
     assert.same({ "row_sparse", MATRIX, "row_sparse", MATRIX },
       { copy.stype, copy:totable(), moved.stype, moved:totable() })
   end)

@@ -51,14 +51,16 @@ end
 
 ---@param who string
 ---@param shape any A shape, whose table may also hold MXNet's keywords.
----@return mx.NDArray
+---@return mx.NDArray array
+---@return mx.Dtype? dtype If one was asked for.
 local function allocate(who, shape, ...)
   local inline = {}
   for key, value in pairs(type(shape) == "table" and shape or inline) do
     if type(key) == "string" and key ~= "n" then inline[key] = value end -- `n` is table.pack's.
   end
   options.check(who, inline, KEYWORDS)
-  return core.empty(who, inline.shape or shape, read_placement(who, ALLOCATION, inline, ...))
+  local dtype, ctx, stype = read_placement(who, ALLOCATION, inline, ...)
+  return core.empty(who, inline.shape or shape, dtype, ctx, stype), dtype
 end
 
 ---An array whose contents are unspecified.
@@ -67,7 +69,7 @@ end
 ---@param ... any After a context, a dtype.
 ---@return mx.NDArray
 function nd.empty(shape, placement, ...)
-  return allocate("empty", shape, placement, ...)
+  return (allocate("empty", shape, placement, ...))
 end
 
 ---@param array mx.NDArray
@@ -103,7 +105,9 @@ end
 ---@param ... any After a context, a dtype.
 ---@return mx.NDArray
 function nd.full(shape, value, placement, ...)
-  return fill(allocate("full", shape, placement, ...), value)
+  local array, dtype = allocate("full", shape, placement, ...)
+  if not dtype then core.check_fits("full", value, array.dtype) end
+  return fill(array, value)
 end
 
 ---Moves axes to new places, and keeps the others in order.

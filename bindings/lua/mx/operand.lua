@@ -13,6 +13,9 @@ local function is_integral(x)
 end
 
 local function floor_divide(a, b)
+  if type(b) == "number" and not is_integral(b) and core.is_array(a) and a.dtype:find "int[36]" then
+    return operators.floor(a:astype "float64" / b):astype "float32" -- Rounding the integers could cross a multiple.
+  end
   if not (is_integral(a) and is_integral(b)) then
     return operators.floor(a / b)
   end

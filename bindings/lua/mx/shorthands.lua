@@ -19,7 +19,11 @@ for _, name in ipairs { "logical_and", "logical_or", "logical_xor", "hypot" } do
   ---Elementwise and broadcast. Either side may be a number.
   shorthands[name] = function(lhs, rhs)
     if type(lhs) == "number" then lhs, rhs = rhs, lhs end
-    return (type(rhs) == "number" and with_number or of_pair)(lhs, rhs)
+    if type(rhs) ~= "number" then return of_pair(lhs, rhs) end
+    -- The operator casts the number to the array's dtype, where 0.5 or 256 could become 0.
+    if name ~= "hypot" then return with_number(lhs, rhs == 0 and 0 or 1) end
+    local is_integral = core.is_array(lhs) and not lhs.dtype:find "float"
+    return with_number(is_integral and math.type(rhs) == "float" and lhs:astype "float32" or lhs, rhs)
   end
 end
 

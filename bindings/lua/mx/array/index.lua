@@ -1,7 +1,6 @@
 -- Brackets on arrays. They count from 1, and are turned here into the operators' 0-based, end-exclusive slices.
 local core = require "mx.core"
 local errors = require "mx.errors"
-local tables = require "mx.tables"
 
 local operators = core.operators
 
@@ -45,11 +44,24 @@ local function resolve(value, axis, shape, slack)
   return position
 end
 
+---A nil among the items, or a named field, would be passed over, and select more than was meant.
+---@param list table
+local function check_list(list)
+  local count = 0
+  for key in next, list do count = count + (key == "n" and 0 or 1) end -- `n` is table.pack's.
+  for i = 1, count do
+    if list[i] == nil then
+      errors.raise "index: expected a list with no nil and no named field; {} is a whole axis"
+    end
+  end
+end
+
 ---@param range any[] `{}`, `{only}`, `{first, last}` or `{first, last, step}`.
 ---@param axis integer
 ---@param shape integer[]
 ---@return integer first, integer count, integer step
 local function resolve_range(range, axis, shape)
+  check_list(range)
   if #range == 0 then
     return 1, shape[axis], 1
   end
@@ -69,7 +81,8 @@ end
 ---@param key any
 ---@return mx.Selection
 local function select_from(shape, key)
-  local parts = tables.as_list(key)
+  local parts = type(key) == "table" and key or { check_whole(key) }
+  if parts == key then check_list(parts) end
   if #parts > #shape then
     errors.raise("index: expected at most %d indices for shape %s, got %d", #shape, shape, #parts)
   end
@@ -102,7 +115,7 @@ end
 ---@param array mx.NDArray
 ---@return boolean
 local function is_being_recorded(array)
-  return core.swap_mode() and core.is_on_tape(array)
+  return core.swap_mode() and select(2, core.is_on_tape(array))
 end
 
 ---Reshape reads a 0 as a code, so a shape is lent by an array that has it.
@@ -135,20 +148,21 @@ local function get_sparse(array, key, chosen)
   return with_shape(operators.slice(rows, begin, stop, step), chosen.shape)
 end
 
----Consecutive elements come as a view, unless a gradient must flow back through them; others come as a copy.
+---Consecutive elements come as a view, unless a gradient must flow back through them; others come as a read-only
+---copy, so that a write is never lost.
 ---@param array mx.NDArray
 ---@param key integer|table
 ---@return mx.NDArray
 function index.get(array, key)
   local chosen = select_from(array.shape, key)
   if array.stype ~= "default" then
-    return get_sparse(array, key, chosen)
+    return core.as_selection(get_sparse(array, key, chosen))
   elseif array.ndim == 0 then
     return operators.Reshape(array, chosen.shape, {})
-  elseif chosen.first and array.size > 0 and not is_being_recorded(array) then
+  elseif chosen.first and array.size > 0 and not (core.swap_mode() and core.is_on_tape(array)) then
     return core.view(array, chosen.first, chosen.shape)
   end
-  return with_shape(operators.slice(array, chosen.begin, chosen.stop, chosen.step), chosen.shape)
+  return core.as_selection(with_shape(operators.slice(array, chosen.begin, chosen.stop, chosen.step), chosen.shape))
 end
 
 ---@param value mx.NDArray|table
@@ -157,7 +171,7 @@ end
 ---@return mx.NDArray
 local function fit(value, array, chosen)
   if type(value) == "table" then
-    value = core.from_table(value, array.dtype)
+    value = core.from_table(value, array.dtype, "assignment")
   elseif not core.is_array(value) then
     errors.raise("assignment: expected a number, a table or an array, got %s", type(value))
   elseif is_being_recorded(value) then
@@ -198,6 +212,7 @@ function index.set(array, key, value)
   elseif fills_sparse and can_copy(value, array) then
     operators._copyto(value, { out = array })
   elseif type(value) == "number" or type(value) == "boolean" then
+    core.check_fits("assignment", value, array.dtype)
     local settings = { scalar = value, begin = chosen.begin, ["end"] = chosen.stop, step = chosen.step, out = array }
     operators._slice_assign_scalar(array, settings)
   else

@@ -21,12 +21,12 @@ local metatable, operators = core.array_metatable, core.operators
 ---@field ctx mx.Context
 ---@field context mx.Context The same.
 ---@field stype mx.Stype
----@field data mx.NDArray Of a sparse array, a copy of what it stores.
+---@field data mx.NDArray Of a sparse array, a read-only copy of what it stores.
 ---@field indices mx.NDArray Likewise: the row, or for csr the column, of each item. They count from 0.
 ---@field indptr mx.NDArray Of a csr matrix, how many elements come before each row, and last how many there are.
 ---@field size integer
 ---@field ndim integer
----@field T mx.NDArray The axes reversed.
+---@field T mx.NDArray A read-only copy, with the axes reversed.
 ---@field grad mx.NDArray? The gradient, if the array is marked.
 ---@field [string] function Every operator.
 ---@field [integer|table] any
@@ -153,13 +153,13 @@ local PARTS = {
 ---What is neither a method nor one of the fields that C reads.
 local function find_other(array, key)
   if key == "T" then
-    return operators.transpose(array)
+    return core.as_selection(operators.transpose(array))
   elseif key == "context" then
     return array.ctx
   elseif type(key) ~= "string" then
     return require("mx.array.index").get(array, key)
   elseif PARTS[array.stype][key] then
-    return core.sparse_part(array, key)
+    return core.as_selection(core.sparse_part(array, key))
   end
   local custom = require("mx.ops.custom").operator(key)
   if custom then return custom end
