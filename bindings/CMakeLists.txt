@@ -1,5 +1,5 @@
 list(TRANSFORM MXLUA_RUNTIME_LAYERS PREPEND mx_ OUTPUT_VARIABLE runtime)
-mx_add_layer(bindings ROOMS c USES ${runtime} PkgConfig::PCRE2 ${CSV_LIBRARY})
+mx_add_layer(bindings ROOMS c USES ${runtime} PkgConfig::PCRE2)
 # Only Lua's headers: whoever loads the module brings the library.
 target_include_directories(mx_bindings SYSTEM PUBLIC ${LUA_INCLUDE_DIRS})
 

@@ -4,7 +4,6 @@ find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(ZLIB REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
-find_library(CSV_LIBRARY csv REQUIRED)
 # SLEEF under the names of GCC's vector ABI, so that plain loops over exp() and its kin vectorise.
 find_library(SLEEF_LIBRARY sleefgnuabi REQUIRED)
 # Debian keeps each build of OpenBLAS in a folder, and its default is the one with a thread pool of its own. We look for

@@ -1,31 +1,42 @@
 /* The passes over the cells of CSV text. Which rows and columns hold the table is decided in mx/io/csv_layout.lua.
- * Lua owns all the memory here, the parser's too, so a visitor may raise an error. */
-#include <csv.h>
-#include <math.h>
+ * Lua owns all the memory here, so a visitor may raise an error. */
+#include "ndarray/io/csv.h"
+
+#include <stdlib.h>
 #include <string.h>
 
 #include "bindings/c/glue.h"
 #include "ndarray/core/number.h"
-#include "ndarray/core/scalar.h"
+#include "ndarray/core/watch.h"
 #include "ndarray/io/cell.h"
 
-enum { LONGEST_CELL = 1 << 20, QUOTED_BYTES = 40 };
+enum { QUOTED_BYTES = 40, ROWS_PER_POLL = 4096 };
 
-/* The one argument of each function below is a table with the fields that this reads, and some of its own. */
+typedef enum choice { NOT_GIVEN, YES, NO } choice;
+
+/* The first argument of each pass is an mx.io.CsvSource, with the fields that `run` reads and some of the pass's own.
+ */
 typedef struct scan {
     lua_State *L;
-    const char *path;
-    char separator;
-    /* Blank rows and empty cells are not visited. */
-    void (*visit_cell)(struct scan *, const char *text);
+    void (*visit_cell)(struct scan *, const char *text); /* Not called for an empty cell. */
     void (*visit_row)(struct scan *);
+    const char *path;
+    mx_csv csv;
+    lua_Integer width, extent; /* The table's columns, and how many of them a row of empty cells must have. */
+    choice skips_empty;
     lua_Integer line, row, column; /* The line where the row starts, from 1; the others from 0. */
-    bool is_blank, is_between_rows, is_done;
+    lua_Integer doubtful_line;     /* A blank one that may be a row, or 0. */
 } scan;
 
 static lua_Integer integer_field(lua_State *L, const char *key) {
     lua_getfield(L, 1, key);
     const lua_Integer value = lua_tointeger(L, -1);
+    lua_pop(L, 1);
+    return value;
+}
+
+static choice choice_field(lua_State *L, const char *key) {
+    const choice value = lua_getfield(L, 1, key) == LUA_TNIL ? NOT_GIVEN : lua_toboolean(L, -1) ? YES : NO;
     lua_pop(L, 1);
     return value;
 }
@@ -45,94 +56,109 @@ static _Noreturn void refuse_cell(const scan *s, const char *text, const char *e
     lua_getfield(L, 1, "names");
     const bool is_named = lua_istable(L, -1) && lua_rawgeti(L, -1, s->column + 1) == LUA_TSTRING;
     const char *name = is_named ? lua_pushfstring(L, " ('%s')", lua_tostring(L, -1)) : "";
-    const char *shown = lua_pushlstring(L, text, strnlen(text, QUOTED_BYTES));
+    size_t length = strnlen(text, QUOTED_BYTES);
+    while (length > 0 && (text[length] & 0xc0) == 0x80) length--; /* Whole characters only. */
     mxlua_raise(L, "cannot load '%s': line %I, column %I%s: expected %s, got '%s%s'%s", s->path, s->line, s->column + 1,
-                name, expected, shown, text[strlen(shown)] ? "..." : "", advice);
+                name, expected, lua_pushlstring(L, text, length), text[length] ? "..." : "", advice);
 }
 
-static void on_cell(void *text, size_t length, void *data) {
-    scan *s = data;
-    if (length > 0) {
-        s->is_blank = false;
-        s->visit_cell(s, text);
-    }
-    s->column += length > 0 || s->separator != ' '; /* A run of spaces is one separator. */
-}
-
-static void on_row(int terminator, void *data) {
-    scan *s = data;
-    if (!s->is_blank) {
-        s->visit_row(s);
-        s->row++;
-    }
+/* Visits the cells of a row, and says whether any is filled. */
+static bool read_cells(scan *s) {
+    bool is_filled = false;
+    s->line = s->csv.line;
     s->column = 0;
-    s->is_blank = s->is_between_rows = true;
+    do {
+        if (mx_csv_read_cell(&s->csv) != MX_OK) refuse_row(s, lua_pushstring(s->L, mx_last_error()));
+        if (s->csv.length > 0) s->visit_cell(s, s->csv.cell);
+        is_filled |= s->csv.length > 0;
+        s->column++;
+    } while (!s->csv.ends_row);
+    return is_filled;
 }
 
-static void *never_grow(void *buffer, size_t bytes) { return NULL; }
+/* Whether a line with no filled cell is a row of missing values. Separators or quotes show that it is. With one column,
+ * or with spaces as separators, such a row looks like a blank line, and then only the user can tell. */
+static bool is_empty_row(scan *s, const char *start) {
+    if (s->skips_empty == YES) return false;
+    if (s->column > 1 || s->csv.is_quoted) return s->column >= s->extent;
+    if (s->width > 1 && (s->csv.separator != ' ' || (lua_Integer)strspn(start, " ") != s->width - 1)) return false;
+    if (s->skips_empty == NOT_GIVEN && !s->doubtful_line) s->doubtful_line = s->line;
+    s->column = s->width;
+    return s->skips_empty == NO;
+}
 
-/* Feeds the parser a line at a time, since it does not count them. */
-static void run(scan *s) {
+/* Files with tabs often have no quoting at all, and two stray quotes in one would join the rows between them. The sign
+ * is a row of several lines, with enough tabs for a row on each. */
+static void check_joined_lines(const scan *s, const char *start) {
+    const lua_Integer lines = s->csv.line - s->line;
+    if (lines == 1 || s->csv.separator != '\t' || s->width < 2 || choice_field(s->L, "quote") == YES) return;
+    lua_Integer tabs = 0;
+    for (const char *at = start; at < s->csv.next; at++) tabs += *at == '\t';
+    if (tabs == lines * (s->width - 1))
+        refuse_row(s, lua_pushfstring(s->L, "quotes join %I lines that could each be a row; give quote = true or false",
+                                      lines));
+}
+
+static void open_text(scan *s) {
     lua_State *L = s->L;
     size_t length;
-    const char *text = text_field(L, "text", &length);
     s->path = text_field(L, "path", NULL);
-    s->separator = *text_field(L, "separator", NULL);
-    s->is_blank = s->is_between_rows = true;
-
-    struct csv_parser parser;
-    csv_init(&parser, CSV_APPEND_NULL | CSV_REPALL_NL);
-    csv_set_delim(&parser, (unsigned char)s->separator);
-    csv_set_realloc_func(&parser, never_grow);
-    parser.entry_size = (length < LONGEST_CELL ? length : LONGEST_CELL) + 2;
-    parser.entry_buf = lua_newuserdatauv(L, parser.entry_size, 0);
-
+    s->csv = (mx_csv){.next = text_field(L, "text", &length), .line = 1, .has_quotes = choice_field(L, "quote") != NO};
+    s->csv.separator = *text_field(L, "separator", NULL);
+    s->csv.cell = lua_newuserdatauv(L, (length < MX_CSV_LONGEST_CELL ? length : MX_CSV_LONGEST_CELL) + 1, 0);
     const lua_Integer first_line = integer_field(L, "first_line");
-    if (strncmp(text, "\ufeff", 3) == 0) text += 3;
-    for (lua_Integer line = 1; *text && !s->is_done; line++) {
-        const size_t content = strcspn(text, "\r\n");
-        if (s->is_between_rows) s->line = line;
-        s->is_between_rows = line < first_line;
-        if (line >= first_line && (csv_parse(&parser, text, content, on_cell, on_row, s) < content ||
-                                   csv_parse(&parser, "\n", 1, on_cell, on_row, s) < 1))
-            refuse_row(s, "a cell is longer than the limit of 1 MiB; is a quote left open?");
-        text += content;
-        text += *text == '\r';
-        text += *text == '\n';
+    while (s->csv.line < first_line && *s->csv.next) mx_csv_skip_line(&s->csv);
+}
+
+/* Visits the rows of the table. */
+static void run(scan *s) {
+    open_text(s);
+    s->extent = integer_field(s->L, "extent");
+    s->skips_empty = choice_field(s->L, "skip_empty");
+    while (*s->csv.next) {
+        const char *start = s->csv.next;
+        if (!read_cells(s) && !is_empty_row(s, start)) continue;
+        if (s->doubtful_line) {
+            s->line = s->doubtful_line;
+            refuse_row(s, "a blank line may be a row of missing values; give skip_empty = false if so, or else true");
+        }
+        check_joined_lines(s, start);
+        s->visit_row(s);
+        if (++s->row % ROWS_PER_POLL == 0) mxlua_check(s->L, mx_check_interrupt());
     }
-    if (!s->is_between_rows) refuse_row(s, "a quote is never closed");
 }
 
-typedef struct sample {
-    scan scan;
-    int rows; /* Its place on the stack. The row being read is on top. */
-    lua_Integer wanted;
-} sample;
-
-static void sample_row(scan *s) {
-    const sample *self = (sample *)s;
-    lua_State *L = s->L;
-    lua_pushinteger(L, s->line);
-    lua_setfield(L, -2, "line");
-    lua_pushinteger(L, s->column);
-    lua_setfield(L, -2, "width");
-    lua_rawseti(L, self->rows, s->row + 1);
-    s->is_done = s->row + 1 >= self->wanted;
+static void set_integer(lua_State *L, const char *key, lua_Integer value) {
+    lua_pushinteger(L, value);
+    lua_setfield(L, -2, key);
 }
 
+/* The row is on top of the stack from its first filled cell on. */
 static void sample_cell(scan *s, const char *text) {
     if (!lua_istable(s->L, -1)) lua_newtable(s->L);
     lua_pushstring(s->L, text);
     lua_rawseti(s->L, -2, s->column + 1);
 }
 
-/* csv_sample{count}: the first rows, each with its `line`, its `width` and its cells that are not empty. */
+/* csv_sample(source, count): the first rows that have a filled cell, each an mx.io.CsvRow. */
 static int l_sample(lua_State *L) {
     luaL_checktype(L, 1, LUA_TTABLE);
+    const lua_Integer count = luaL_checkinteger(L, 2);
     lua_newtable(L);
-    sample self = {{L, .visit_cell = sample_cell, .visit_row = sample_row}, lua_gettop(L), integer_field(L, "count")};
-    run(&self.scan);
-    lua_pushvalue(L, self.rows);
+    const int rows = lua_gettop(L);
+    scan s = {L, .visit_cell = sample_cell};
+    open_text(&s);
+    while (*s.csv.next && s.row < count) {
+        const bool starts_with_quote = *s.csv.next == '"';
+        if (!read_cells(&s)) continue;
+        set_integer(L, "line", s.line);
+        set_integer(L, "next_line", s.csv.line);
+        set_integer(L, "width", s.column);
+        lua_pushboolean(L, starts_with_quote);
+        lua_setfield(L, -2, "starts_with_quote");
+        lua_rawseti(L, rows, ++s.row);
+    }
+    lua_pushvalue(L, rows);
     return 1;
 }
 
@@ -145,49 +171,86 @@ static int l_kind(lua_State *L) {
     return 1;
 }
 
-/* The field `uses` has one of these letters for each column of the file. */
+/* The field `uses` has one of these letters for each column of the file. A column of categories has a table in the
+ * field `codes`, which maps its texts to numbers. */
 enum { UNUSED = '-', NUMBERS = 'n', CATEGORIES = 'c' };
 
-typedef struct survey {
+/* The survey finds one of these for each column. In the last, some number shows that spaces group thousands. */
+enum { EMPTY = '-', FILLED = 'f', SPACED = 's' };
+
+/* What the two passes over the whole table share. */
+typedef struct table_scan {
     scan scan;
     const char *uses;
+    int codes; /* Its place on the stack. */
+} table_scan;
+
+static void prepare(table_scan *self) {
+    lua_State *L = self->scan.L;
+    luaL_checktype(L, 1, LUA_TTABLE);
+    luaL_checkstack(L, LUA_MINSTACK * 2, NULL);
     size_t width;
-    char *is_filled;
+    self->uses = text_field(L, "uses", &width);
+    self->scan.width = (lua_Integer)width;
+    lua_getfield(L, 1, "codes");
+    self->codes = lua_gettop(L);
+}
+
+static void push_codes(const table_scan *self) {
+    lua_State *L = self->scan.L;
+    luaL_argcheck(L, lua_geti(L, self->codes, self->scan.column + 1) == LUA_TTABLE, 1, "a column has no codes");
+}
+
+typedef struct survey {
+    table_scan table;
+    char *findings;
     char decimal; /* Known from the first number that has only one reading. */
 } survey;
 
+static void survey_number(survey *self, const char *text) {
+    const bool is_open = (!self->decimal && strpbrk(text, ".,")) ||
+                         (self->findings[self->table.scan.column] != SPACED && strchr(text, ' '));
+    if (!is_open) return;
+    const mx_cell with_point = mx_cell_read(text, '.'), with_comma = mx_cell_read(text, ',');
+    if (!self->decimal && mx_cell_is_number(with_point) != mx_cell_is_number(with_comma))
+        self->decimal = mx_cell_is_number(with_point) ? '.' : ',';
+    if (with_point.spacing == MX_CELL_SPACED || with_comma.spacing == MX_CELL_SPACED)
+        self->findings[self->table.scan.column] = SPACED;
+}
+
 static void survey_cell(scan *s, const char *text) {
     survey *self = (survey *)s;
-    if ((size_t)s->column >= self->width)
-        refuse_cell(s, text, lua_pushfstring(s->L, "only %I columns", (lua_Integer)self->width), "");
-    self->is_filled[s->column] = 1;
-    if (self->decimal || self->uses[s->column] != NUMBERS || !strpbrk(text, ".,")) return;
-    const bool with_point = mx_cell_is_number(mx_cell_read(text, '.'));
-    if (with_point != mx_cell_is_number(mx_cell_read(text, ','))) self->decimal = with_point ? '.' : ',';
+    if (s->column >= s->width) refuse_cell(s, text, lua_pushfstring(s->L, "only %I columns", s->width), "");
+    if (self->findings[s->column] == EMPTY) self->findings[s->column] = FILLED;
+    if (self->table.uses[s->column] == NUMBERS) survey_number(self, text);
+    if (self->table.uses[s->column] != CATEGORIES) return;
+    push_codes(&self->table);
+    lua_pushboolean(s->L, true);
+    lua_setfield(s->L, -2, text);
+    lua_pop(s->L, 1);
 }
 
 static void survey_row(scan *s) {}
 
-/* csv_survey{uses}: the number of rows; a byte for each column, 0 if it is empty; the decimal mark, if any shows. */
+/* csv_survey{uses, codes}: the number of rows, the findings, and the decimal mark if any shows. It makes each text of a
+ * column of categories a key of its codes. */
 static int l_survey(lua_State *L) {
-    luaL_checktype(L, 1, LUA_TTABLE);
-    survey self = {.scan = {L, .visit_cell = survey_cell, .visit_row = survey_row}};
-    self.uses = text_field(L, "uses", &self.width);
-    self.is_filled = mxlua_new_room(L, self.width, 1);
-    run(&self.scan);
-    lua_pushinteger(L, self.scan.row);
-    lua_pushlstring(L, self.is_filled, self.width);
+    survey self = {.table.scan = {L, .visit_cell = survey_cell, .visit_row = survey_row}};
+    prepare(&self.table);
+    const size_t width = (size_t)self.table.scan.width;
+    self.findings = memset(mxlua_new_room(L, width, 1), EMPTY, width);
+    run(&self.table.scan);
+    lua_pushinteger(L, self.table.scan.row);
+    lua_pushlstring(L, self.findings, width);
     if (self.decimal) lua_pushlstring(L, &self.decimal, 1);
     return self.decimal ? 3 : 2;
 }
 
 typedef struct fill {
-    scan scan;
-    const char *uses;
-    size_t width;
+    table_scan table;
+    const char *findings;
     char decimal;
-    bool is_decimal_presumed;
-    int levels;           /* Its place on the stack. */
+    bool is_decimal_presumed, is_dtype_requested;
     lua_Integer required; /* Cells in a row. */
     mx_cell missing;
     mx_cell *cells;         /* The row being read. Those not yet met are missing. */
@@ -195,56 +258,48 @@ typedef struct fill {
     mx_ndarray *result;
 } fill;
 
-/* Numbers the texts of a column in the order in which they first appear. */
 static mx_cell category(const fill *self, const char *text) {
-    lua_State *L = self->scan.L;
-    luaL_argcheck(L, lua_geti(L, self->levels, self->scan.column + 1) == LUA_TTABLE, 1, "a column has no levels");
-    const lua_Integer count = (lua_Integer)lua_rawlen(L, -1);
-    const lua_Integer level = lua_getfield(L, -1, text) == LUA_TNIL ? count : lua_tointeger(L, -1);
-    if (level == count) {
-        lua_pushinteger(L, level);
-        lua_setfield(L, -3, text);
-        lua_pushstring(L, text);
-        lua_rawseti(L, -3, count + 1);
-    }
-    lua_pop(L, 2);
-    return (mx_cell){MX_CELL_INTEGER, (double)level, level};
+    const scan *s = &self->table.scan;
+    push_codes(&self->table);
+    if (lua_getfield(s->L, -1, text) == LUA_TNIL) refuse_cell(s, text, "one of the given levels", "");
+    const mx_cell code = mx_cell_of_integer(lua_tointeger(s->L, -1));
+    lua_pop(s->L, 2);
+    return code;
 }
 
 static mx_cell number(const fill *self, const char *text) {
-    const scan *s = &self->scan;
+    const scan *s = &self->table.scan;
     const char other = self->decimal == '.' ? ',' : '.';
     const mx_cell cell = mx_cell_read(text, self->decimal);
     if (cell.kind == MX_CELL_TEXT && mx_cell_is_number(mx_cell_read(text, other)))
         refuse_cell(s, text, other == ',' ? "a decimal point" : "a decimal comma", "; a file has one decimal mark");
     if (cell.kind == MX_CELL_TEXT)
         refuse_cell(s, text, "a number",
-                    s->row > 0 ? "" : "; see the options columns, categories, header, skip_rows and separator");
+                    s->row > 0 ? ""
+                               : "; see the options columns, categories, header, header_rows, skip_rows and separator");
     if (self->is_decimal_presumed && mx_cell_is_number(cell) && strchr(text, other))
         refuse_cell(s, text, "a number with one reading", "; give decimal = '.' or decimal = ','");
+    if (cell.spacing == MX_CELL_MAYBE_A_LIST && self->findings[s->column] != SPACED)
+        refuse_cell(s, text, "one number", "; if its spaces group thousands, give thousands = ' '");
     return cell;
 }
 
 static void fill_cell(scan *s, const char *text) {
     const fill *self = (fill *)s;
-    if ((size_t)s->column >= self->width || self->uses[s->column] == UNUSED) return;
-    self->cells[s->column] = self->uses[s->column] == NUMBERS ? number(self, text) : category(self, text);
+    if (s->column >= s->width || self->table.uses[s->column] == UNUSED) return;
+    self->cells[s->column] = self->table.uses[s->column] == NUMBERS ? number(self, text) : category(self, text);
 }
 
-static void store(const scan *s, mx_cell cell, mx_dtype dtype, void *to) {
-    if (mx_dtype_is_float(dtype)) {
-        mx_convert(to, dtype, &cell.real, MX_FLOAT64, 1);
-        return;
-    }
-    const int64_t integer = cell.kind == MX_CELL_INTEGER ? cell.integer : mx_to_int64(cell.real);
-    int64_t kept;
-    mx_convert(to, dtype, &integer, MX_INT64, 1);
-    mx_convert(&kept, MX_INT64, to, dtype, 1);
-    if (kept == integer && (cell.kind == MX_CELL_INTEGER || (fabs(cell.real) <= 0x1p53 && cell.real == (double)kept)))
-        return;
-    const char *expected = lua_pushfstring(s->L, "a whole number that %s holds", mx_dtype_name(dtype));
+static void store(const fill *self, mx_cell cell, void *to) {
+    const scan *s = &self->table.scan;
+    const mx_dtype dtype = self->result->dtype;
+    if (mx_cell_store(cell, dtype, self->is_dtype_requested, to)) return;
+    const char *expected = lua_pushfstring(s->L, "a %snumber that %s holds", mx_dtype_is_float(dtype) ? "" : "whole ",
+                                           mx_dtype_name(dtype));
     if (cell.kind == MX_CELL_MISSING) refuse_cell(s, "", expected, "; the option `missing` fills empty cells");
-    refuse_cell(s, MX_NUMBER_TEXT(cell.real), expected, "");
+    const char *shown = cell.kind == MX_CELL_INTEGER ? lua_pushfstring(s->L, "%I", (lua_Integer)cell.integer)
+                                                     : lua_pushstring(s->L, MX_NUMBER_TEXT(cell.real));
+    refuse_cell(s, shown, expected, mx_cell_advice(dtype, self->is_dtype_requested));
 }
 
 static void fill_row(scan *s) {
@@ -258,7 +313,7 @@ static void fill_row(scan *s) {
         s->column = self->sources[i];
         const mx_cell cell = self->cells[s->column];
         char *to = (char *)mx_array_data(result) + (size_t)(s->row * columns + i) * size;
-        store(s, cell.kind == MX_CELL_MISSING ? self->missing : cell, result->dtype, to);
+        store(self, cell.kind == MX_CELL_MISSING ? self->missing : cell, to);
     }
     for (int64_t i = 0; i < columns; i++) self->cells[self->sources[i]].kind = MX_CELL_MISSING;
 }
@@ -276,35 +331,93 @@ static const int64_t *read_sources(lua_State *L, size_t width, int64_t *count) {
     return sources;
 }
 
-/* csv_fill{uses, sources, rows, required, dtype, decimal, is_decimal_presumed, missing, levels, names}: the array. */
+/* The Lua number on top of the stack. Anything else is a missing value. */
+static mx_cell to_cell(lua_State *L) {
+    if (lua_isinteger(L, -1)) return mx_cell_of_integer(lua_tointeger(L, -1));
+    if (lua_type(L, -1) == LUA_TNUMBER) return (mx_cell){.kind = MX_CELL_REAL, .real = lua_tonumber(L, -1)};
+    return mx_cell_read("", '.');
+}
+
+/* csv_fill{uses, codes, findings, sources, rows, required, dtype, decimal, is_decimal_presumed, missing}: the array. */
 static int l_fill(lua_State *L) {
-    luaL_checktype(L, 1, LUA_TTABLE);
-    luaL_checkstack(L, LUA_MINSTACK * 2, NULL);
-    fill self = {.scan = {L, .visit_cell = fill_cell, .visit_row = fill_row}, .required = integer_field(L, "required")};
-    self.uses = text_field(L, "uses", &self.width);
+    fill self = {.table.scan = {L, .visit_cell = fill_cell, .visit_row = fill_row}};
+    prepare(&self.table);
+    size_t width;
+    self.findings = text_field(L, "findings", &width);
+    luaL_argcheck(L, (lua_Integer)width == self.table.scan.width, 1, "the findings are of another table");
+    self.required = integer_field(L, "required");
     self.decimal = *text_field(L, "decimal", NULL);
-    self.missing = mx_cell_read(text_field(L, "missing", NULL), '.');
-    lua_getfield(L, 1, "is_decimal_presumed");
-    self.is_decimal_presumed = lua_toboolean(L, -1);
-    lua_getfield(L, 1, "levels");
-    self.levels = lua_gettop(L);
-    self.cells = mxlua_new_room(L, self.width, sizeof *self.cells);
-    for (size_t i = 0; i < self.width; i++) self.cells[i].kind = MX_CELL_MISSING;
+    self.is_decimal_presumed = choice_field(L, "is_decimal_presumed") == YES;
+    lua_getfield(L, 1, "missing");
+    self.missing = to_cell(L);
+    self.cells = mxlua_new_room(L, width, sizeof *self.cells);
+    for (size_t i = 0; i < width; i++) self.cells[i].kind = MX_CELL_MISSING;
 
     int64_t dims[] = {integer_field(L, "rows"), 0};
-    self.sources = read_sources(L, self.width, &dims[1]);
+    self.sources = read_sources(L, width, &dims[1]);
     mx_shape shape;
     mxlua_check(L, mx_shape_make(dims, 2, &shape));
-    lua_getfield(L, 1, "dtype");
+    self.is_dtype_requested = lua_getfield(L, 1, "dtype") != LUA_TNIL;
     self.result = mxlua_push_empty(L, &shape, mxlua_opt_dtype(L, -1, MX_FLOAT32, "read_csv"), MX_HOST, "read_csv");
     const int result = lua_gettop(L);
-    run(&self.scan);
+    run(&self.table.scan);
     lua_pushvalue(L, result);
     return 1;
 }
 
+static int compare_texts(const void *a, const void *b) {
+    return strcmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* csv_levels(codes): its keys in byte order. Lua's own order of strings depends on the host's locale. */
+static int l_levels(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    size_t count = 0, room = 0;
+    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) room++;
+    const char **texts = mxlua_new_room(L, room, sizeof *texts);
+    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
+        if (count < room && lua_type(L, -2) == LUA_TSTRING) texts[count++] = lua_tostring(L, -2);
+    qsort(texts, count, sizeof *texts, compare_texts);
+    lua_newtable(L);
+    for (size_t i = 0; i < count; i++) {
+        lua_pushstring(L, texts[i]);
+        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+    return 1;
+}
+
+/* Leaves on top of the stack the first number, in the nested lists there, that the dtype cannot hold. */
+static bool find_misfit(lua_State *L, mx_dtype dtype, bool is_requested, int depth) { // NOLINT(misc-no-recursion)
+    _Alignas(8) char element[8];
+    if (lua_type(L, -1) == LUA_TNUMBER) return !mx_cell_store(to_cell(L), dtype, is_requested, element);
+    const lua_Integer length = lua_istable(L, -1) && depth < MX_MAX_RANK ? (lua_Integer)lua_rawlen(L, -1) : 0;
+    for (lua_Integer i = 1; i <= length; i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, -1, i);
+        if (find_misfit(L, dtype, is_requested, depth + 1)) return true;
+    }
+    return false;
+}
+
+/* find_misfit(who, values, dtype or nil): holds a number, or nested lists of them, to the same rule as cells. Gives the
+ * first that breaks it and the advice, or nothing. */
+static int l_find_misfit(lua_State *L) {
+    const char *who = luaL_checkstring(L, 1);
+    const bool is_requested = !lua_isnoneornil(L, 3);
+    const mx_dtype dtype = mxlua_opt_dtype(L, 3, MX_FLOAT32, who);
+    luaL_checkstack(L, MX_MAX_RANK + LUA_MINSTACK, NULL);
+    lua_pushvalue(L, 2);
+    if (!find_misfit(L, dtype, is_requested, 0)) return 0;
+    lua_pushstring(L, mx_cell_advice(dtype, is_requested));
+    return 2;
+}
+
 void mxlua_open_csv(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"csv_sample", l_sample}, {"csv_kind", l_kind}, {"csv_survey", l_survey}, {"csv_fill", l_fill}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"csv_sample", l_sample},
+                                         {"csv_kind", l_kind},
+                                         {"csv_survey", l_survey},
+                                         {"csv_levels", l_levels},
+                                         {"csv_fill", l_fill},
+                                         {"find_misfit", l_find_misfit},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -2,6 +2,7 @@
 #include "bindings/c/buffers.h"
 #include "bindings/c/writers.h"
 #include "ndarray/io/formats.h"
+#include "ndarray/io/text.h"
 
 #define LIST "mx.ArrayList"
 
@@ -112,16 +113,35 @@ static int l_stage_arrays(lua_State *L) {
     return 1;
 }
 
-/* read_text(path): the bytes of a file, plain or gzipped. */
-static int l_read_text(lua_State *L) {
-    const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ);
-    mx_buffer *bytes = mxlua_new_buffer(L);
-    const mx_status status = mx_parse_file(path, MX_MAY_BE_GZIPPED, mx_read_rest, bytes);
-    if (status != MX_OK) mx_buffer_free(bytes); /* The collector does not know how large it is. */
+typedef struct contents {
+    mx_buffer *bytes;
+    const char *encoding;
+} contents;
+
+static mx_status read_bytes(mx_reader *reader, void *result) {
+    return mx_read_rest(reader, ((contents *)result)->bytes);
+}
+
+static mx_status read_utf8(mx_reader *reader, void *result) {
+    const contents *file = result;
+    return mx_read_text(reader, file->encoding, file->bytes);
+}
+
+static int push_contents(lua_State *L, mx_parser *read) {
+    const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ), *encoding = luaL_optstring(L, 2, NULL);
+    contents file = {mxlua_new_buffer(L), encoding};
+    const mx_status status = mx_parse_file(path, MX_MAY_BE_GZIPPED, read, &file);
+    if (status != MX_OK) mx_buffer_free(file.bytes); /* The collector does not know how large it is. */
     mxlua_check(L, status);
-    mxlua_push_buffer(L, bytes);
+    mxlua_push_buffer(L, file.bytes);
     return 1;
 }
+
+/* read_text(path): the bytes of a file, plain or gzipped. */
+static int l_read_text(lua_State *L) { return push_contents(L, read_bytes); }
+
+/* read_utf8(path, encoding or nil): the same, decoded as mx_read_text does. */
+static int l_read_utf8(lua_State *L) { return push_contents(L, read_utf8); }
 
 /* read_idx(path) */
 static int l_read_idx(lua_State *L) {
@@ -138,6 +158,7 @@ void mxlua_open_files(lua_State *L) {
     static const luaL_Reg functions[] = {{"load", l_load},
                                          {"stage_arrays", l_stage_arrays},
                                          {"read_text", l_read_text},
+                                         {"read_utf8", l_read_utf8},
                                          {"read_idx", l_read_idx},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);

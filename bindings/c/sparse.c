@@ -82,16 +82,22 @@ static int l_fallbacks(lua_State *L) {
     return 1;
 }
 
-/* read_libsvm(path, width or nil, dtype): a list of data, labels, weights and queries. One that is absent is freed. */
+/* read_libsvm(path, width, dtype, weighted, encoding), of which only the path is required: a list of data, labels,
+ * weights and queries. One that is absent is freed. */
 static int l_read_libsvm(lua_State *L) {
     const char *path = mxlua_check_path(L, 1, "read_libsvm", MXLUA_READ);
-    const int64_t width = luaL_optinteger(L, 2, MX_UNKNOWN);
-    const mx_dtype dtype = mxlua_opt_dtype(L, 3, MX_FLOAT32, "read_libsvm");
+    const mx_libsvm_options options = {
+        .width = luaL_optinteger(L, 2, MX_UNKNOWN),
+        .dtype = mxlua_opt_dtype(L, 3, MX_FLOAT32, "read_libsvm"),
+        .is_dtype_requested = !lua_isnoneornil(L, 3),
+        .is_weighted = lua_toboolean(L, 4),
+        .encoding = luaL_optstring(L, 5, NULL),
+    };
     mxlua_pace_collector(L);
     mxlua_push_array_slots(L, 4);
     mx_libsvm file;
-    mx_status status = mx_libsvm_load(path, width, dtype, &file);
-    if (mxlua_collect_for_retry(L, status)) status = mx_libsvm_load(path, width, dtype, &file);
+    mx_status status = mx_libsvm_load(path, &options, &file);
+    if (mxlua_collect_for_retry(L, status)) status = mx_libsvm_load(path, &options, &file);
     mxlua_check(L, status);
     mxlua_fill_array_slots(L, (mx_ndarray *[]){file.data, file.labels, file.weights, file.queries}, 4);
     return 1;

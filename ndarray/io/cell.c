@@ -7,6 +7,7 @@
 #include <strings.h>
 
 #include "ndarray/core/number.h"
+#include "ndarray/core/scalar.h"
 
 enum { LONGEST_NUMBER = 400 }; /* The largest float64 has 309 digits. */
 
@@ -32,42 +33,58 @@ static size_t copy_digits(const char **from, char **to) {
     return count;
 }
 
-/* Copies the whole part without the marks between its thousands. A mark that is out of place is left unread. */
-static size_t copy_whole_part(const char **from, char **to, char decimal) {
+/* Copies the whole part without the marks between its thousands, which are all alike. A mark that is out of place is
+ * left unread. */
+static size_t copy_whole_part(const char **from, char **to, char decimal, mx_cell *cell) {
     const bool starts_with_zero = **from == '0';
     const size_t count = copy_digits(from, to);
     if (count < 1 || count > 3 || starts_with_zero) return count;
-    for (const char *group = *from; SKIP(&group, decimal == '.' ? "," : ".", "'", "\u2019", SPACES); *from = group) {
-        if (strspn(group, DIGITS) != 3) break;
+    const char mark = **from;
+    bool has_padded_group = false;
+    for (const char *group = *from; *group == mark; *from = group) {
+        if (!SKIP(&group, decimal == '.' ? "," : ".", "'", "\u2019", SPACES) || strspn(group, DIGITS) != 3) break;
+        has_padded_group |= *group == '0';
         copy_digits(&group, to);
+        if (mark != ' ') continue;
+        cell->spacing = has_padded_group || (count < 3 && *group == decimal) ? MX_CELL_SPACED : MX_CELL_MAYBE_A_LIST;
     }
     return count;
 }
 
+static const mx_cell not_a_number = {.kind = MX_CELL_TEXT, .real = NAN};
+
 static mx_cell read_word(const char *text, bool is_negative) {
-    if (is_negative && !*text) return (mx_cell){MX_CELL_TEXT, NAN, 0};
-    static const char *const absent[] = {"", "?", "na", "n/a", "#n/a", "nan", "null", "none"};
+    if (is_negative && !*text) return not_a_number;
+    static const char *const absent[] = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"};
     for (size_t i = 0; i < sizeof absent / sizeof *absent; i++)
-        if (strcasecmp(text, absent[i]) == 0) return (mx_cell){MX_CELL_MISSING, NAN, 0};
+        if (strcasecmp(text, absent[i]) == 0) return (mx_cell){.kind = MX_CELL_MISSING, .real = NAN};
     if (strcasecmp(text, "inf") == 0 || strcasecmp(text, "infinity") == 0)
-        return (mx_cell){MX_CELL_REAL, is_negative ? -INFINITY : INFINITY, 0};
-    if (!is_negative && strcasecmp(text, "true") == 0) return (mx_cell){MX_CELL_INTEGER, 1, 1};
-    if (!is_negative && strcasecmp(text, "false") == 0) return (mx_cell){MX_CELL_INTEGER, 0, 0};
-    return (mx_cell){MX_CELL_TEXT, NAN, 0};
+        return (mx_cell){.kind = MX_CELL_REAL, .real = is_negative ? -INFINITY : INFINITY};
+    if (!is_negative && strcasecmp(text, "true") == 0) return mx_cell_of_integer(1);
+    if (!is_negative && strcasecmp(text, "false") == 0) return mx_cell_of_integer(0);
+    return not_a_number;
+}
+
+mx_cell mx_cell_of_number(const char *text, const char *end, double value) {
+    const char *digits = text + (*text == '-' || *text == '+');
+    if (digits + strspn(digits, DIGITS) != end) return (mx_cell){.kind = MX_CELL_REAL, .real = value};
+    if (fabs(value) < 0x1p53) return mx_cell_of_integer((int64_t)value);
+    errno = 0;
+    const int64_t integer = strtoll(text, NULL, 10);
+    return errno == 0 ? mx_cell_of_integer(integer) : (mx_cell){.kind = MX_CELL_HUGE_INTEGER, .real = value};
 }
 
 mx_cell mx_cell_read(const char *text, char decimal) {
-    const mx_cell not_a_number = {MX_CELL_TEXT, NAN, 0};
     if (strnlen(text, LONGEST_NUMBER) == LONGEST_NUMBER) return not_a_number;
     char plain[LONGEST_NUMBER], *end = plain; /* The number as C spells it, which is never longer. */
+    mx_cell grouping = {0};
 
     while (SKIP(&text, SPACES)) {
     }
     const bool is_negative = !SKIP(&text, "+") && SKIP(&text, "-", "\u2212");
     if (is_negative) *end++ = '-';
     const char *const unsigned_part = text;
-    size_t digits = copy_whole_part(&text, &end, decimal);
-    const char *const end_of_whole_part = end;
+    size_t digits = copy_whole_part(&text, &end, decimal, &grouping);
     if (*text == decimal) {
         text++;
         *end++ = '.';
@@ -85,10 +102,42 @@ mx_cell mx_cell_read(const char *text, char decimal) {
     const bool is_percentage = SKIP(&text, "%");
     if (*text) return not_a_number;
 
-    if (end == end_of_whole_part && !is_percentage) {
-        errno = 0;
-        const int64_t integer = strtoll(plain, NULL, 10);
-        if (errno == 0) return (mx_cell){MX_CELL_INTEGER, (double)integer, integer};
-    }
-    return (mx_cell){MX_CELL_REAL, mx_number_parse(plain, NULL) / (is_percentage ? 100 : 1), 0};
+    const double value = mx_number_parse(plain, NULL);
+    mx_cell cell =
+        is_percentage ? (mx_cell){.kind = MX_CELL_REAL, .real = value / 100} : mx_cell_of_number(plain, end, value);
+    cell.spacing = grouping.spacing;
+    return cell;
+}
+
+/* A whole number that is written as a real one, such as 20000001.0 or 1.5e10, is taken to be exact to its last digit
+ * that is not 0. */
+static bool keeps_digits(double value, double kept) {
+    if (value != trunc(value) || fabs(value) > 0x1p53) return true;
+    int64_t unit = 1;
+    for (int64_t rest = (int64_t)value; rest != 0 && rest % 10 == 0; rest /= 10) unit *= 10;
+    return fabs(kept - value) * 2 <= (double)unit;
+}
+
+static bool store_float(mx_cell cell, mx_dtype dtype, bool may_round, void *element) {
+    double kept;
+    mx_convert(element, dtype, &cell.real, MX_FLOAT64, 1);
+    mx_convert(&kept, MX_FLOAT64, element, dtype, 1);
+    if (!isfinite(kept)) return !isfinite(cell.real);
+    if (may_round) return true;
+    if (cell.kind == MX_CELL_INTEGER) return kept < 0x1p63 && (int64_t)kept == cell.integer;
+    return cell.kind == MX_CELL_HUGE_INTEGER ? dtype == MX_FLOAT64 : keeps_digits(cell.real, kept);
+}
+
+bool mx_cell_store(mx_cell cell, mx_dtype dtype, bool is_requested, void *element) {
+    if (mx_dtype_is_float(dtype)) return store_float(cell, dtype, is_requested && dtype != MX_FLOAT64, element);
+    const int64_t integer = cell.kind == MX_CELL_INTEGER ? cell.integer : mx_to_int64(cell.real);
+    int64_t kept;
+    mx_convert(element, dtype, &integer, MX_INT64, 1);
+    mx_convert(&kept, MX_INT64, element, dtype, 1);
+    return kept == integer && (cell.kind == MX_CELL_INTEGER || (fabs(cell.real) < 0x1p53 && cell.real == (double)kept));
+}
+
+const char *mx_cell_advice(mx_dtype dtype, bool is_requested) {
+    if (!is_requested) return "; give dtype = 'int64' or 'float64' to keep it, or dtype = 'float32' to round it";
+    return dtype == MX_FLOAT64 ? "; dtype = 'int64' would keep it" : "; see the option dtype";
 }

@@ -1,7 +1,6 @@
 #include "ndarray/io/libsvm.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -10,33 +9,43 @@
 #include "ndarray/core/number.h"
 #include "ndarray/core/sparse.h"
 #include "ndarray/core/watch.h"
-#include "ndarray/io/reader.h"
+#include "ndarray/io/cell.h"
+#include "ndarray/io/text.h"
 
 enum { QUOTED_BYTES = 40, LINES_PER_POLL = 4096 };
 
 #define BLANKS " \t"
 #define WORD_ENDS BLANKS "\r\n#"
+#define WEIGHT_ADVICE "; if that is label:weight, give weighted = true"
+
+/* Room for one element of the result's dtype. */
+typedef struct element {
+    _Alignas(8) char bytes[8];
+} element;
 
 typedef struct feature {
     int64_t index;
-    double value;
+    element value;
 } feature;
 
 typedef struct sample {
-    double label, weight;
+    element label;
+    double weight;
     int64_t query, end; /* Of its features. */
 } sample;
 
 typedef struct parser {
-    int64_t width, widest; /* As asked for, and as needed. */
-    mx_dtype dtype;
+    mx_libsvm_options options;
+    int64_t widest, line;
     mx_libsvm result;
     mx_buffer text;
     const char *word, *next; /* The start of the word at hand, and how far it has been read. */
     feature *features;
     sample *samples;
     size_t num_features, num_samples, features_room, samples_room;
-    bool has_weights, has_queries;
+    size_t num_weights;
+    bool has_certain_weight, has_queries;
+    int64_t doubtful_line; /* The first whose label:weight could be a feature, or 0. */
 } parser;
 
 static mx_status refuse_word(const parser *p, const char *expected) {
@@ -73,24 +82,36 @@ static bool read_count(parser *p, int64_t *count) {
     return p->next > start;
 }
 
-static mx_status check_fits(const parser *p, double number) {
-    _Alignas(8) char element[8];
-    double kept;
-    if (mx_dtype_is_float(p->dtype)) return MX_OK;
-    mx_convert(element, p->dtype, &number, MX_FLOAT64, 1);
-    mx_convert(&kept, MX_FLOAT64, element, p->dtype, 1);
-    return kept == number && fabs(number) < 0x1p53 ? MX_OK : refuse_word(p, "a whole number that the dtype holds");
+static bool read_cell(parser *p, mx_cell *cell) {
+    const char *start = p->next;
+    double number;
+    if (!read_number(p, &number)) return false;
+    *cell = mx_cell_of_number(start, p->next, number);
+    return true;
+}
+
+static mx_status store(const parser *p, mx_cell cell, element *to) {
+    const mx_dtype dtype = p->options.dtype;
+    if (mx_cell_store(cell, dtype, p->options.is_dtype_requested, to)) return MX_OK;
+    char expected[64];
+    snprintf(expected, sizeof expected, "a %snumber that %s holds", mx_dtype_is_float(dtype) ? "" : "whole ",
+             mx_dtype_name(dtype));
+    refuse_word(p, expected);
+    mx_error_append("%s", mx_cell_advice(dtype, p->options.is_dtype_requested));
+    return MX_ERR_FORMAT;
 }
 
 static mx_status read_feature(parser *p) {
-    feature f;
-    if (!read_count(p, &f.index) || !skip(p, ":") || !read_number(p, &f.value) || !is_word_over(p))
+    feature f = {0};
+    mx_cell value;
+    if (!read_count(p, &f.index) || !skip(p, ":") || !read_cell(p, &value) || !is_word_over(p))
         return refuse_word(p, "index:value, such as 3:0.5");
-    if (f.index >= (p->width == MX_UNKNOWN ? MX_MAX_ELEMENTS : p->width))
+    const int64_t limit = p->options.width == MX_UNKNOWN ? MX_MAX_ELEMENTS : p->options.width;
+    if (f.index >= limit)
         return mx_fail(MX_ERR_FORMAT, "index %" PRId64 " is out of range: expected 0 to %" PRId64 "%s", f.index,
-                       (p->width == MX_UNKNOWN ? MX_MAX_ELEMENTS : p->width) - 1,
-                       f.index == p->width ? "; a file that counts from 1 needs one more column" : "");
-    MX_TRY(check_fits(p, f.value));
+                       limit - 1,
+                       f.index == p->options.width ? "; a file that counts from 1 needs one more column" : "");
+    MX_TRY(store(p, value, &f.value));
     if (!mx_reserve(&p->features, &p->features_room, p->num_features + 1, sizeof f)) return MX_ERR_MEMORY;
     p->features[p->num_features++] = f;
     p->widest = mx_max(p->widest, f.index + 1);
@@ -114,14 +135,33 @@ static mx_status put_in_order(parser *p, size_t first) {
     return MX_OK;
 }
 
-static mx_status read_sample(parser *p) {
+/* A line that lacks its label starts with a feature, which looks like label:weight. The signs are a blank where the
+ * label should be, or, in a file where other lines have no weight, an index that is lower than the next. */
+static mx_status note_weight(parser *p, bool is_indented, int64_t label) {
+    p->num_weights++;
+    if (p->options.is_weighted) return MX_OK;
+    const bool is_index = p->word[strspn(p->word, "0123456789")] == ':';
+    if (is_index && is_indented) {
+        refuse_word(p, "a label before the features");
+        mx_error_append(WEIGHT_ADVICE);
+        return MX_ERR_FORMAT;
+    }
+    if (!is_index || (start_word(p) && strtoll(p->word, NULL, 10) <= label))
+        p->has_certain_weight = true;
+    else if (!p->doubtful_line)
+        p->doubtful_line = p->line;
+    return MX_OK;
+}
+
+static mx_status read_sample(parser *p, bool is_indented) {
     sample s = {.weight = 1};
     const size_t first = p->num_features;
-    const bool has_label = read_number(p, &s.label), has_weight = has_label && skip(p, ":");
+    mx_cell label;
+    const bool has_label = read_cell(p, &label), has_weight = has_label && skip(p, ":");
     if (!has_label || (has_weight && !read_number(p, &s.weight)) || !is_word_over(p))
         return refuse_word(p, "one number as a label, or label:weight");
-    MX_TRY(check_fits(p, s.label));
-    p->has_weights |= has_weight;
+    MX_TRY(store(p, label, &s.label));
+    if (has_weight) MX_TRY(note_weight(p, is_indented, label.integer));
     if (start_word(p) && skip(p, "qid:")) {
         if (!read_count(p, &s.query) || !is_word_over(p)) return refuse_word(p, "qid: and a whole number");
         p->has_queries = true;
@@ -135,18 +175,22 @@ static mx_status read_sample(parser *p) {
 }
 
 static mx_status read_lines(parser *p) {
-    skip(p, "\ufeff");
-    for (int64_t line = 1; *p->next; line++) {
-        if (line % LINES_PER_POLL == 0) MX_TRY(mx_check_interrupt());
-        const mx_status status = start_word(p) ? read_sample(p) : MX_OK;
+    for (p->line = 1; *p->next; p->line++) {
+        if (p->line % LINES_PER_POLL == 0) MX_TRY(mx_check_interrupt());
+        const char *start = p->next;
+        const mx_status status = start_word(p) ? read_sample(p, p->word > start) : MX_OK;
         if (status != MX_OK) {
-            mx_error_prepend("line %" PRId64 ": ", line);
+            mx_error_prepend("line %" PRId64 ": ", p->line);
             return status;
         }
         p->next += strcspn(p->next, "\r\n");
         skip(p, "\r");
         skip(p, "\n");
     }
+    if (p->doubtful_line && !p->has_certain_weight && p->num_weights < p->num_samples)
+        return mx_fail(MX_ERR_FORMAT,
+                       "line %" PRId64 ": expected a label, as on other lines, got index:value" WEIGHT_ADVICE,
+                       p->doubtful_line);
     return p->num_samples ? MX_OK : mx_fail(MX_ERR_FORMAT, "it has no samples");
 }
 
@@ -166,13 +210,13 @@ static mx_status make_list(const parser *p, const void *field, mx_dtype stored, 
 
 static mx_status make_matrix(parser *p) {
     mx_shape shape;
-    MX_TRY(mx_shape_make((int64_t[]){(int64_t)p->num_samples, mx_max(p->width, p->widest)}, 2, &shape));
-    MX_TRY(mx_array_new_as(&shape, p->dtype, MX_HOST, MX_CSR, &p->result.data));
+    MX_TRY(mx_shape_make((int64_t[]){(int64_t)p->num_samples, mx_max(p->options.width, p->widest)}, 2, &shape));
+    MX_TRY(mx_array_new_as(&shape, p->options.dtype, MX_HOST, MX_CSR, &p->result.data));
     const mx_tensor matrix = mx_array_tensor(p->result.data);
     mx_sparse parts = {0};
     const mx_status status = mx_sparse_allocate(&matrix, (int64_t)p->num_features, &parts);
     if (status == MX_OK && p->num_features) {
-        extract(parts.values, 0, &p->features->value, sizeof(feature), MX_FLOAT64);
+        extract(parts.values, 0, &p->features->value, sizeof(feature), p->options.dtype);
         extract(parts.indices, 0, &p->features->index, sizeof(feature), MX_INT64);
         extract(parts.starts, 1, &p->samples->end, sizeof(sample), MX_INT64);
     }
@@ -181,19 +225,18 @@ static mx_status make_matrix(parser *p) {
 
 static mx_status parse(mx_reader *reader, void *result) {
     parser *p = result;
-    MX_TRY(mx_read_rest(reader, &p->text));
+    MX_TRY(mx_read_text(reader, p->options.encoding, &p->text));
     p->next = (const char *)p->text.data;
-    if (strlen(p->next) != p->text.size) return mx_refuse_kind("LibSVM text in UTF-8", reader->head, reader->head_size);
     MX_TRY(read_lines(p));
     MX_TRY(make_matrix(p));
-    const mx_dtype real = mx_dtype_is_float(p->dtype) ? p->dtype : MX_FLOAT32;
-    MX_TRY(make_list(p, &p->samples->label, MX_FLOAT64, p->dtype, &p->result.labels));
-    if (p->has_weights) MX_TRY(make_list(p, &p->samples->weight, MX_FLOAT64, real, &p->result.weights));
+    const mx_dtype dtype = p->options.dtype, real = mx_dtype_is_float(dtype) ? dtype : MX_FLOAT32;
+    MX_TRY(make_list(p, &p->samples->label, dtype, dtype, &p->result.labels));
+    if (p->num_weights) MX_TRY(make_list(p, &p->samples->weight, MX_FLOAT64, real, &p->result.weights));
     return p->has_queries ? make_list(p, &p->samples->query, MX_INT64, MX_INT64, &p->result.queries) : MX_OK;
 }
 
-mx_status mx_libsvm_load(const char *path, int64_t width, mx_dtype dtype, mx_libsvm *out) {
-    parser p = {.width = width, .dtype = dtype};
+mx_status mx_libsvm_load(const char *path, const mx_libsvm_options *options, mx_libsvm *out) {
+    parser p = {.options = *options};
     const mx_status status = mx_parse_file(path, MX_MAY_BE_GZIPPED, parse, &p);
     mx_buffer_free(&p.text);
     mx_free(p.features);

@@ -34,8 +34,13 @@ describe("mx.io.read_csv", function()
     ["bars and padding"] = " a | b c | d \n 1.5 | -2 | 1234.25\n4 | 0.05 | 6\n",
     ["runs of spaces"] = 'a   "b c"  d\n1.5  -2    1234.25\n  4  0.05  6\n',
     ["Excel's sep line"] = "sep=;\na;b c;d\n1,5;-2;1234,25\n4;0,05;6\n",
-    ["titles and blank rows"] = "Sales, by region; final\nYear,2024\n\na,b c,d\n\n1.5,-2,1234.25\n,,\n4,0.05,6\n \n",
-    ["a row of units"] = "a,b c,d\n-,kg,kg\n1.5,-2,1234.25\n4,0.05,6\n",
+    ["titles and blank rows"] = "Sales, by region; final\nYear,2024\n\na,b c,d\n\n1.5,-2,1234.25\n\n4,0.05,6\n \n",
+    ["CR CR LF"] = "a,b c,d\r\r\n1.5,-2,1234.25\r\r\n4,.05,6\r\r\n",
+    ["groups above the names"] = "Sizes,,Cost\na,b c,d\n1.5,-2,1234.25\n4,0.05,6\n",
+    ["padded notes"] = "Year,2024,\nBy,Ada,\n,,\na,b c,d\n1.5,-2,1234.25\n4,0.05,6\n",
+    ["a title that is as wide"] = "Sales, by region, final\n\na,b c,d\n1.5,-2,1234.25\n4,0.05,6\n",
+    ["comments"] = "# one, two, three\n#\na,b c,d\n1.5,-2,1234.25\n4,0.05,6\n",
+    ["thousands after spaces"] = "a;b c;d\n1,5;-2;1 234,25\n4;0,05;6\n",
     ["a padded title"] = "Sales,,\n,,\na,b c,d\n1.5,-2,1234.25\n4,0.05,6\n",
     ["empty columns at both edges"] = ",a,b c,d,\n,1.5,-2,1234.25,\n,4,0.05,6,\n",
     ["NumPy's header"] = "# a,b c,d\n1.5,-2,1234.25\n4,0.05,6\n",
@@ -52,7 +57,7 @@ describe("mx.io.read_csv", function()
   end)
 
   it("reads one column, and a header alone", function()
-    gives("My data\nx y\n1 000\n2.5\n", nil, { { 1000 }, { 2.5 } }, { "x y" })
+    gives("My data\n\nx y\n1 000\n2.5\n", nil, { { 1000 }, { 2.5 } }, { "x y" })
     local array, names = read "a,b\n"
     assert.are.same({ 0, 2, { "a", "b" } }, { array.shape[1], array.shape[2], names })
   end)
@@ -95,7 +100,6 @@ describe("mx.io.read_csv", function()
     refuses('a,b\n1,"2\n3,4\n', nil, "line 2", "never closed")
     refuses('1,"' .. ("x"):rep(2 << 20), nil, "line 1", "1 MiB")
     refuses("\n,\n", nil, "no cells")
-    refuses("\xff\xfea\0,\0b\0", nil, "UTF-16")
     assert.fails_with(function() read("1", { separator = "::" }) end, "read_csv", "one character", "::")
   end)
 
@@ -111,25 +115,142 @@ describe("mx.io.read_csv", function()
     gives("9,9\n1,2\n", { skip_rows = 1 }, { { 1, 2 } })
   end)
 
-  it("gives one result for random tables in random dress", function()
-    math.randomseed(7)
-    local function any(list) return list[math.random(#list)] end
-    for _ = 1, 150 do
-      local separator, newline, quote = any { ",", ";", "\t" }, any { "\n", "\r\n" }, any { "", '"' }
-      local decimal, width = separator == "," and "." or any { ".", "," }, math.random(2, 5)
-      local values, names, lines = {}, any { false, {} } or nil, { any { "", "Results" .. newline } }
-      for column = 1, names and width or 0 do names[column] = "c" .. column end
-      lines[2] = names and table.concat(names, separator) or ""
-      for row = 1, math.random(2, 80) do
-        local cells = {}
-        values[row] = {}
-        for column = 1, width do
-          values[row][column] = math.random(-9999, 9999) / 4
-          cells[column] = quote .. ("%.2f"):format(values[row][column]):gsub("%.", decimal) .. quote
-        end
-        lines[#lines + 1] = table.concat(cells, separator) .. any { "", "", newline }
-      end
-      gives(table.concat(lines, newline), nil, values, names)
+  it("takes a quote as special only at the start of a cell, as Python's csv module does", function()
+    for _, separator in ipairs { ",", "\t" } do
+      local text = 'text,label\n"Jaws" is good,1\nplain,0\nsaw "Alien",1\n5" disk,0\n"a ""b""",1\n'
+      local array, _, levels = read(text:gsub(",", separator), { categories = { "text" } })
+      assert.are.same({ '5" disk', "Jaws is good", 'a "b"', "plain", 'saw "Alien"' }, levels.text)
+      assert.are.same({ { 1, 1 }, { 3, 0 }, { 4, 1 }, { 0, 0 }, { 2, 1 } }, array:totable())
     end
+  end)
+
+  it("lets no stray quote swallow rows", function()
+    local closed_late, closed_well = 't,y\n"Jaws,1\nplain,0\nsaw "Alien",1\n', 't\ty\n"Jaws\t1\nplain\t0\nsize 5"\t1\n'
+    for _, text in ipairs { closed_late, closed_well, 't;y\n"Jaws;1\nplain;0\nlast;1\n' } do
+      refuses(text, { columns = { "y" } }, "line 2", "quote = ")
+      gives(text, { columns = { "y" }, quote = false }, { { 1 }, { 0 }, { 1 } }, { "y" })
+    end
+    gives(closed_well, { columns = { "y" }, quote = true }, { { 1 } }, { "y" })
+  end)
+
+  it("takes the first row that spans the table for the header, and drops no later one", function()
+    local text = "colour,size,note\nred,S,\nblue,M,\nred,L,torn\nblue,S,\nred,M,\nblue,L,\n"
+    local values = { { 1, 2 }, { 0, 1 }, { 1, 0 }, { 0, 2 }, { 1, 1 }, { 0, 0 } }
+    for _, title in ipairs { "", "Stock\n", "Stock,,\n,,\n" } do
+      gives(title .. text, { header = true, columns = { 1, 2 }, categories = { 1, 2 } }, values, { "colour", "size" })
+      local names = { "colour", "size" }
+      gives(title .. text, { columns = names, categories = names }, values, names)
+    end
+    gives("a,b,\nx,y,\nx,z,note\n", { header = true, columns = { 2 }, categories = { 2 } }, { { 0 }, { 1 } }, { "b" })
+    gives("a,,c\n1,2,3\n", { header = true }, { { 1, 2, 3 } }, { "a", "", "c" })
+  end)
+
+  it("treats the first row of data as any other", function()
+    for header, names in pairs { [""] = false, ["a,b\n"] = { "a", "b" } } do
+      local line = names and "line 2" or "line 1"
+      gives(header .. "nan,nan\n1,2\n", nil, { { NAN, NAN }, { 1, 2 } }, names or nil)
+      gives(header .. "red,\nblue,2\n", { categories = { 1 } }, { { 1, NAN }, { 0, 2 } }, names or nil)
+      for _, cell in ipairs { "-", "\u{2013}", "#DIV/0!", "#WERT!", "<0.1", "\u{20ac}5", "5 kg", "n.d.", "missing" } do
+        refuses(("%s%s,%s\n1,2\n3,4\n"):format(header, cell, cell), nil, line, cell)
+        refuses(("%s%s,\n1,2\n3,4\n"):format(header, cell), nil, line, cell)
+        refuses(("%sA,%s\nB,2\nC,4\n"):format(header, cell), { categories = { 1 } }, line, cell)
+      end
+      refuses(header .. "A,pending\nB,2\nA,4\n", { categories = { 1 } }, line, "pending")
+      refuses(header .. "2024-01-31,pending\n2024-02-01,2\n", { columns = { 2 } }, line, "pending")
+    end
+    refuses("x\nabsent\n1\n2\n", nil, "line 2", "absent")
+    refuses("a,b\nkg,m\n1,2\n", nil, "line 2", "header_rows")
+    gives("a,b\nkg,m\n1,2\n", { header_rows = 2 }, { { 1, 2 } }, { "a", "b" })
+  end)
+
+  it("asks whether a first row is a header if nothing shows it", function()
+    refuses("colour,size\nred,S\nblue,M\n", { categories = { 1, 2 } }, "line 1", "header = true or false")
+    gives("red,S\nblue,M\nred,L\n", { categories = { 1, 2 } }, { { 1, 2 }, { 0, 1 }, { 1, 0 } })
+    refuses("id,2020,2021\n1,5,6\n2,7,8\n", { columns = { 2, 3 } }, "line 1, column 1", "header = true or false")
+    gives("id,2020,2021\n1,5,6\n", { columns = { "2021" } }, { { 6 } }, { "2021" })
+    refuses("0,1\n0.5,1.0\n2.5,3.0\n", nil, "line 1", "header = true or false") -- pandas's names for a matrix.
+    gives("0,1\n2,3\n", nil, { { 0, 1 }, { 2, 3 } })
+  end)
+
+  it("keeps a row of empty cells wherever it is, as pandas does", function()
+    local names = { "a", "b" }
+    gives("a,b\n1,2\n,\n3,4\n", nil, { { 1, 2 }, { NAN, NAN }, { 3, 4 } }, names)
+    gives(",\n\na,b\n,\n1,2\n\n,\n\n", nil, { { NAN, NAN }, { 1, 2 }, { NAN, NAN } }, names)
+    gives("\t\n1\t2\n", nil, { { NAN, NAN }, { 1, 2 } })
+    gives('x\n""\n1\n""\n\n', nil, { { NAN }, { 1 }, { NAN } }, { "x" })
+    assert.equal(101, #read("a,b\n" .. (",\n"):rep(100) .. "1,2\n"))
+    gives("a,b\n1,2\n,\n3,4\n,\n", { skip_empty = true }, { { 1, 2 }, { 3, 4 } }, names)
+  end)
+
+  it("asks what a blank line is where a row of empty cells would look the same", function()
+    refuses("x\n1\n\n3\n", nil, "line 3", "skip_empty")
+    gives("x\n1\n\n3\n", { skip_empty = false }, { { 1 }, { NAN }, { 3 } }, { "x" })
+    gives("x\n1\n\n3\n", { skip_empty = true }, { { 1 }, { 3 } }, { "x" })
+    refuses("a b\n1 2\n \n3 4\n", nil, "line 3", "skip_empty")
+    gives("1 2\n\n3 4\n", nil, { { 1, 2 }, { 3, 4 } })
+  end)
+
+  it("neither joins nor splits a cell that lists numbers", function()
+    for _, cell in ipairs { "170 180 182", "170 180", "170 180 182.5", '"1 2 3 4"', "1 2 3 4", "10;20;30;40" } do
+      refuses(("y,pixels\n0,%s\n1,%s\n"):format(cell, cell), nil, "line 2, column 2", (cell:gsub('"', "")))
+      refuses(("id,pixels\na,%s\nb,%s\n"):format(cell, cell), { columns = { 2 } }, "line 2, column 2")
+    end
+    refuses('"1 2 3 4"\n"5 6 7 8"\n', nil, "line 1", "1 2 3 4")
+    refuses("pixels\n170 180 182\n171 181 183\n", nil, "line 2", "one cell or several")
+    gives("170 180 182\n", nil, { { 170, 180, 182 } })
+    gives("a;b\n170 180;1\n2 000;2\n", nil, { { 170180, 1 }, { 2000, 2 } }, { "a", "b" })
+    gives("a;b\n170 180;1\n", { thousands = " " }, { { 170180, 1 } }, { "a", "b" })
+  end)
+
+  it("reads the headers of NumPy, pandas and R", function()
+    local numbers = "1.000000000000000000e+00 2.000000000000000000e+00\n"
+    gives("# a b\n" .. numbers, nil, { { 1, 2 } }, { "a", "b" })
+    gives("# Run 7, seed 3\n# a b\n" .. numbers, { header = true }, { { 1, 2 } }, { "a", "b" })
+    gives("# no names are here\n" .. numbers, nil, { { 1, 2 } })
+    gives("# x\n1\n2\n", nil, { { 1 }, { 2 } }, { "x" })
+    gives(",0,1\n0,0.5,7.0\n1,2.5,8.0\n", nil, { { 0, 0.5, 7 }, { 1, 2.5, 8 } }, { "", "0", "1" })
+    gives('"a" "b"\n"1" 5 NA\n"2" 6 7\n', { columns = { "b", "a" } }, { { NAN, 5 }, { 7, 6 } }, { "b", "a" })
+  end)
+
+  it("reads the encoding of the mark or of the option, and guesses no other", function()
+    local text, names = "gr\u{f6}\u{df}e\t\u{20ac}\r\n1\t2\r\n", { "gr\u{f6}\u{df}e", "\u{20ac}" }
+    local function encoded(form, whole)
+      return (whole:gsub(utf8.charpattern, function(character) return form:pack(utf8.codepoint(character)) end))
+    end
+    for _, form in ipairs { "<I2", ">I2", "<I4" } do
+      gives(encoded(form, "\u{feff}" .. text), nil, { { 1, 2 } }, names)
+    end
+    gives(encoded("<I2", text), { encoding = "UTF-16LE" }, { { 1, 2 } }, names)
+    gives("gr\xf6\xdfe\t\x80\n1\t2\n", { encoding = "windows-1252" }, { { 1, 2 } }, names)
+    gives("\u{feff}" .. text, { encoding = "windows-1252" }, { { 1, 2 } }, names)
+    refuses("a,b\r\n1,2\r\ncaf\xe9,3\r\n", nil, "line 3", "0xe9", "encoding = ")
+    refuses(encoded("<I2", text), nil, "encoding = ")
+    refuses("\xff\xfea\0b", nil, "UTF-16LE", "0x62")
+    refuses("PK\3\4\20\0\xe9", nil, "zip archive", "workbook")
+    refuses("1", { encoding = "klingon" }, "unknown encoding 'klingon'")
+  end)
+
+  it("rounds no whole number unless it is told to", function()
+    for _, id in ipairs { "16777217", "-16777217", "16777217.0", "1.67772170e+07", "123456789012345678901" } do
+      refuses("id\n1\n" .. id, nil, "line 3, column 1 ('id')", "float32", "dtype = 'int64'")
+    end
+    assert.are.same({ { 16777217 } }, read("16777217", { dtype = "float64" }):totable())
+    assert.are.same({ { 16777216 } }, read("16777217", { dtype = "float32" }):totable())
+    refuses("9007199254740993", { dtype = "float64" }, "9007199254740993", "dtype = 'int64'")
+    refuses("9007199254740993.0", { dtype = "int64" }, "int64")
+    refuses("1e39", nil, "float32", "dtype")
+    refuses("70000", { dtype = "float16" }, "float16", "dtype")
+    gives("16777218,1.5e10,6.02e23,1.2345679e+09\n", nil, { { 16777218, 1.5e10, 6.02e23, 1.2345679e+09 } })
+  end)
+
+  it("numbers categories in byte order, or as the levels say", function()
+    local yes_first, no_first = "y,x\nyes,1\nno,2\n", "y,x\nno,2\nyes,1\n"
+    gives(yes_first, { categories = { "y" } }, { { 1, 1 }, { 0, 2 } }, { "y", "x" })
+    gives(no_first, { categories = { "y" } }, { { 0, 2 }, { 1, 1 } }, { "y", "x" })
+    local levels = { Y = { "yes", "maybe", "no" } }
+    gives(no_first, { levels = levels }, { { 2, 2 }, { 0, 1 } }, { "y", "x" })
+    assert.are.same(levels, select(3, read(no_first, { levels = levels })))
+    refuses(no_first, { levels = { y = { "no" } } }, "line 3, column 1 ('y')", "levels", "'yes'")
+    assert.fails_with(function() read(no_first, { levels = { y = { "no", "no" } } }) end, "different texts", "levels")
   end)
 end)

@@ -79,6 +79,9 @@ function seeds.csv()
   add "# a b\n  1   2e3\n -3   inf\n"
   add "a\tb\nkg\tm\n\"1,234.5\"\t9223372036854775807\n"
   add "x\n1,5\n2,5\n"
+  add '"a" "b"\n"1" 5 NA\n \n"2" "x" y 7\n'
+  add ',0,1\n,,\n0,"a" b,170 180\n'
+  add "\xff\xfea\0\t\0b\0\n\0001\0\t\0002\0"
 end
 
 function seeds.recordio()

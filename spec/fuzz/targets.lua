@@ -60,12 +60,14 @@ function targets.idx(bytes, folder) use(read(mx.io.read_idx, write(folder .. "/i
 function targets.libsvm(bytes, folder)
   local path = write(folder .. "/libsvm", bytes)
   use(read(mx.io.read_libsvm, path))
-  use(read(mx.io.read_libsvm, path, { data_shape = 20, dtype = "int32", label_libsvm = path }))
+  use(read(mx.io.read_libsvm, path, { data_shape = 20, dtype = "int32", label_libsvm = path, weighted = true }))
 end
 
 local CSV_OPTIONS = {
   {}, { categories = { 1 } }, { columns = { "b", 1 }, header = true }, { dtype = "int8", missing = 0, skip_rows = 1 },
   { decimal = ",", dtype = "float64" }, { separator = " ", header = false, dtype = "int64" },
+  { levels = { { "1", "a" } }, skip_empty = false, quote = false },
+  { encoding = "cp1252", header_rows = 2, thousands = " " },
 }
 
 function targets.csv(bytes, folder)

@@ -81,6 +81,21 @@ describe("read_libsvm", function()
     assert.fails_with(function() read("0 0:1", options) end, "has 1 samples", "has 2")
   end)
 
+  it("takes a line that could lack its label for a weighted one when told", function()
+    assert.same({ 1, 0.5 }, select(3, read("1 1:1\n 2:0.5 3:4", { weighted = true })):totable())
+    assert.same({ 0.5, 2 }, select(3, read "0:0.5 1:1\n1:2 3:4"):totable())
+  end)
+
+  it("keeps integers exact", function()
+    local x, y, _, queries = read("9007199254740993 qid:9007199254740995 0:-9007199254740997", { dtype = "int64" })
+    assert.same({ -9007199254740997, 9007199254740993, 9007199254740995 }, { x:item(), y:item(), queries:item() })
+  end)
+
+  it("reads UTF-16, and other encodings when told", function()
+    assert.same({ { 2 } }, read "\xff\xfe1\0 \0000\0:\0002\0":totable())
+    assert.same({ { 2 } }, read("1 0:2 # caf\xe9", { encoding = "latin1" }):totable())
+  end)
+
   it("names the file, the line and the word that is wrong", function()
     for text, message in pairs {
       ["1 0:1\n\n1 2:x"] = "line 3: expected index:value, such as 3:0.5, got '2:x'",
@@ -91,7 +106,12 @@ describe("read_libsvm", function()
       ["1,2 0:1"] = "expected one number as a label, or label:weight, got '1,2'",
       ["1 3:1 1:1 3:2"] = "line 1: index 3 comes twice",
       ["1 4:1"] = "index 4 is out of range: expected 0 to 3; a file that counts from 1 needs one more column",
-      ["\255\2541\0 \0"] = "UTF-8",
+      ["1 0:1 # caf\xe9"] = "encoding = ",
+      ["1 1:1\n 2:1 3:4"] = "line 2: expected a label before the features, got '2:1'",
+      [" 3:1\n 2:1"] = "line 1: expected a label",
+      ["1 1:1\n2:1 3:4"] = "line 2: expected a label, as on other lines",
+      ["16777217 1:1"] = "dtype = 'int64'",
+      ["1 1:16777217"] = "got '1:16777217'; give dtype",
       ["# nothing"] = "no samples",
     } do
       assert.fails_with(function() read(text, { data_shape = 4 }) end, "a.libsvm", message)

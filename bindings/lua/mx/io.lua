@@ -18,7 +18,9 @@ end
 ---@return string[]? names Of those columns, if the file has a header.
 ---@return table<string|integer, string[]>? levels For each of `categories`, the texts that 0, 1, ... stand for.
 function readers.read_csv(path, options)
-  return require "mx.io.csv" (path, options)
+  local file = require "mx.io.csv" (path, options)
+  local values, names = file:read(file.columns)
+  return values, names, file.levels
 end
 
 ---Reads LibSVM's text format, plain or gzipped. Indices are taken to count from 0, and are never shifted.
@@ -32,11 +34,13 @@ function readers.read_libsvm(path, options)
   return require "mx.io.libsvm" (path, options)
 end
 
----A text file, plain or gzipped, without a byte-order mark and with "\n" ending each line.
+---A text file, plain or gzipped, as UTF-8 without a byte-order mark and with "\n" ending each line.
 ---@param path string
+---@param options {encoding?: string}? That of a file without a byte-order mark; "UTF-8" by default.
 ---@return string
-function readers.read_text(path)
-  return require("mx.io.text").read(path)
+function readers.read_text(path, options)
+  local text = require "mx.io.text"
+  return text.read(path, require("mx.arguments").read("read_text", { text.ENCODING }, options).encoding)
 end
 
 ---Writes any bytes; to a .gz file, gzipped unless they are already. If that fails, the old file is left whole.

@@ -1,31 +1,62 @@
--- mx.io.read_csv: its options, and the choice of columns.
+-- A CSV file, from which columns can be read as arrays: the options of mx.io.read_csv, and the choice of columns.
+local Object = require "mx.class"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local find_layout = require "mx.io.csv_layout"
 local options = require "mx.options"
 local tables = require "mx.tables"
-local trim = require("mx.io.text").trim
+local text = require "mx.io.text"
+
+---@alias mx.io.CsvColumn string|integer A name, or a position from 1.
 
 ---@class mx.io.CsvOptions
----@field columns (string|integer)[]? By name, or by position from 1. The default is all that are not empty.
----@field categories (string|integer)[]? Columns of text, whose values are numbered from 0 as they first appear.
+---@field columns mx.io.CsvColumn[]? The default is all that are not empty.
+---@field categories mx.io.CsvColumn[]? Columns of text, whose values are numbered from 0 in byte order.
+---@field levels table<mx.io.CsvColumn, string[]>? Columns of text, each with the texts that 0, 1, ... stand for.
 ---@field dtype string? "float32" by default.
 ---@field missing number? What an empty cell gives; NaN by default.
----@field header boolean? Whether a row names the columns. Like the next two, it is found from the file by default.
+---@field encoding string? Of a file without a byte-order mark; "UTF-8" by default.
+---@field header boolean? Whether a row names the columns. Like the next three, it is found from the file by default.
 ---@field separator string?
 ---@field decimal "."|","|nil
+---@field thousands " "? Says that `170 180` is one number.
+---@field quote boolean? If false, quotes are plain text.
+---@field header_rows integer? Lines that the header takes, of which the first has the names.
 ---@field skip_rows integer? Lines to pass over first.
+---@field skip_empty boolean? Whether to pass over rows that have no filled cell.
+
+local function of_type(name) return function(value) return type(value) == name end end
+
+local function at_least(least) return function(value) return math.type(value) == "integer" and value >= least end end
+
+local function are_levels(levels)
+  for _, list in pairs(type(levels) == "table" and levels or { false }) do
+    if type(list) ~= "table" then return false end
+    local seen = {}
+    for _, level in ipairs(list) do
+      if type(level) ~= "string" or seen[level] then return false end
+      seen[level] = true
+    end
+  end
+  return true
+end
 
 ---@type table<string, [string, fun(value: any): any]>
 local EXPECTED = {
-  columns = { "a list of names or positions", function(value) return type(value) == "table" end },
-  categories = { "a list of names or positions", function(value) return type(value) == "table" end },
-  dtype = { "a dtype's name", function(value) return type(value) == "string" end },
+  columns = { "a list of names or positions", of_type "table" },
+  categories = { "a list of names or positions", of_type "table" },
+  levels = { "a list of different texts for each column", are_levels },
+  dtype = { "a dtype's name", of_type "string" },
   missing = { "a number", math.type },
-  header = { "true or false", function(value) return type(value) == "boolean" end },
+  encoding = { text.encoding.name, text.encoding.accepts },
+  header = { "true or false", of_type "boolean" },
   separator = { "one character", function(value) return type(value) == "string" and value:find '^[^"\0\r\n]$' end },
   decimal = { "'.' or ','", function(value) return value == "." or value == "," end },
-  skip_rows = { "a count", function(value) return math.type(value) == "integer" and value >= 0 end },
+  thousands = { "' '", function(value) return value == " " end },
+  quote = { "true or false", of_type "boolean" },
+  header_rows = { "a count above 0", at_least(1) },
+  skip_rows = { "a count", at_least(0) },
+  skip_empty = { "true or false", of_type "boolean" },
 }
 
 ---@param given mx.io.CsvOptions?
@@ -34,15 +65,39 @@ local function check(given)
   given = options.check("read_csv", given, tables.sorted_keys(EXPECTED))
   for key, value in pairs(given) do
     if not EXPECTED[key][2](value) then
-      errors.raise("read_csv: expected %s for '%s', got %s", EXPECTED[key][1], key, tostring(value))
+      errors.raise("read_csv: expected %s for '%s', got %s", EXPECTED[key][1], key, errors.show(value))
     end
   end
   return given
 end
 
+---A name without the differences that do not count.
 ---@param name string
 ---@return string
-local function folded(name) return (name:lower():gsub("%s+", " ")) end
+local function folded(name) return (text.trim(name):lower():gsub("%s+", " ")) end
+
+---@param given mx.io.CsvOptions
+---@param chosen mx.io.CsvColumn[]
+---@param categories mx.io.CsvColumn[]
+---@return mx.io.CsvRequest
+local function request_for(given, chosen, categories)
+  local is_chosen, is_category, names = tables.set(chosen), tables.set(categories), {}
+  for _, column in ipairs(tables.join(chosen, categories)) do
+    if type(column) == "string" then names[#names + 1] = folded(column) end
+  end
+  return {
+    has_header = given.header_rows and given.header ~= false or given.header,
+    wants_numbers = function(column) return (not given.columns or is_chosen[column]) and not is_category[column] end,
+    is_asked_for = function(row)
+      local has = {}
+      for column = 1, names[1] and row.width or 0 do has[folded(row[column] or "")] = true end
+      for _, name in ipairs(names) do
+        if not has[name] then return false end
+      end
+      return names[1] ~= nil
+    end,
+  }
+end
 
 ---Finds columns by position, by exact name, or else by name in any case.
 ---@param path string
@@ -66,64 +121,86 @@ local function column_finder(path, width, names)
   end
 end
 
----@param layout mx.io.CsvLayout
----@return string[]?
-local function names_of(layout)
-  if not layout.header then return nil end
-  local names = {}
-  for column = 1, layout.width do
-    names[column] = trim(layout.header[column] or "")
-  end
-  names[1] = names[1]:gsub("^# ", "") -- As NumPy's savetxt writes it.
-  return names
-end
+---Columns are known by their positions in the file.
+---@class mx.io.CsvFile: mx.Object
+---@field names string[]? Of all the columns.
+---@field columns integer[] Those of the option `columns`, or else all that have a name or a value.
+---@field levels table<mx.io.CsvColumn, string[]>? Under the keys that the options use.
+---@field levels_at table<integer, string[]> The same by position.
+---@field find fun(column: mx.io.CsvColumn): integer
+---@field _source mx.io.CsvSource
+---@overload fun(path: string, options?: mx.io.CsvOptions, others?: mx.io.CsvColumn[]): mx.io.CsvFile
+local CsvFile = Object:extend "CsvFile"
+CsvFile.folded = folded
 
+---Finds the table, and passes over it once to count the rows and to learn its levels and its way of writing numbers.
 ---@param path string
 ---@param given mx.io.CsvOptions?
----@return mx.NDArray, string[]?, table<string|integer, string[]>?
-return function(path, given)
+---@param others mx.io.CsvColumn[]? Will be read besides `columns`.
+function CsvFile:init(path, given, others)
   given = check(given)
-  local job = { path = path, text = core.read_text(path), first_line = (given.skip_rows or 0) + 1, separator = "," }
-  if job.text:find("\0", 1, true) then
-    errors.raise("cannot load '%s': expected text, got zero bytes, as in UTF-16 or a workbook; save it as CSV in UTF-8",
-      path)
-  end
-  local layout = find_layout(job, given)
-  job.names, job.sources, job.levels = names_of(layout), {}, {}
-  local find = column_finder(path, layout.width, job.names)
+  local chosen, categories = tables.join(given.columns or {}, others or {}), tables.join(given.categories or {})
+  for column in pairs(given.levels or {}) do categories[#categories + 1] = column end
+  local source = { path = path, text = core.read_utf8(path, given.encoding), first_line = (given.skip_rows or 0) + 1 }
+  source.quote, source.skip_empty, source.dtype, source.missing = given.quote, given.skip_empty, given.dtype,
+      given.missing
+  local width = find_layout(source, given, request_for(given, chosen, categories))
+  self._source, self.names, self.find = source, source.names, column_finder(path, width, source.names)
 
   local uses = {}
-  for column = 1, layout.width do uses[column] = given.columns and "-" or "n" end
-  for i, column in ipairs(given.columns or {}) do
-    job.sources[i] = find(column)
-    uses[job.sources[i]] = "n"
-  end
-  for _, column in ipairs(given.categories or {}) do
-    local position = find(column)
-    job.levels[position], uses[position] = {}, "c"
-  end
-  job.uses = table.concat(uses)
+  for position = 1, width do uses[position] = given.columns and "-" or "n" end
+  for _, column in ipairs(chosen) do uses[self.find(column)] = "n" end
+  source.codes = {}
+  for _, column in ipairs(categories) do uses[self.find(column)], source.codes[self.find(column)] = "c", {} end
+  source.uses = table.concat(uses)
 
-  local rows, is_filled, decimal = core.csv_survey(job)
-  for column = 1, layout.width do
-    if is_filled:byte(column) > 0 or job.names and job.names[column] ~= "" then
-      job.required = column
-      if not given.columns then table.insert(job.sources, column) end
+  self:_survey(given)
+  for i, column in ipairs(given.columns or {}) do self.columns[i] = self.find(column) end
+  self:_number_levels(given, categories)
+end
+
+---@param given mx.io.CsvOptions
+function CsvFile:_survey(given)
+  local source = self._source
+  local rows, findings, decimal = core.csv_survey(source)
+  self.columns, source.required = {}, 0
+  for position = 1, #findings do
+    if findings:sub(position, position) ~= "-" or self.names and self.names[position] ~= "" then
+      source.required = position
+      if not given.columns then table.insert(self.columns, position) end
     end
   end
   -- Each cell takes a byte, so with this many a row is short. That is reported without making room for the rest.
-  if rows * (job.required or 0) > #job.text + 1 then rows = 0 end
-  job.rows, job.dtype, job.missing = rows, given.dtype, tostring(given.missing or "")
-  if math.type(given.missing) == "float" then job.missing = ("%.17g"):format(given.missing):gsub(",", ".") end
-  job.decimal = given.decimal or decimal or job.separator == ";" and "," or "."
-  job.is_decimal_presumed = not (given.decimal or decimal)
-  local array = core.csv_fill(job)
-
-  local names, levels = job.names and {}, given.categories and {}
-  for i, column in ipairs(names and job.sources or {}) do names[i] = job.names[column] end
-  for _, column in ipairs(given.categories or {}) do
-    local found = job.levels[find(column)]
-    levels[column] = table.move(found, 1, #found, 1, {})
-  end
-  return array, names, levels
+  source.rows = rows * source.required > #source.text + 1 and 0 or rows
+  source.findings = given.thousands and ("s"):rep(#findings) or findings
+  source.decimal = given.decimal or decimal or source.separator == ";" and "," or "."
+  source.is_decimal_presumed = not (given.decimal or decimal)
 end
+
+---@param given mx.io.CsvOptions
+---@param categories mx.io.CsvColumn[]
+function CsvFile:_number_levels(given, categories)
+  local codes = self._source.codes
+  self.levels_at, self.levels = {}, (given.categories or given.levels) and {}
+  for column, levels in pairs(given.levels or {}) do self.levels_at[self.find(column)] = tables.join(levels) end
+  for position, met in pairs(codes) do
+    self.levels_at[position], codes[position] = self.levels_at[position] or core.csv_levels(met), {}
+    for i, level in ipairs(self.levels_at[position]) do codes[position][level] = i - 1 end
+  end
+  for _, column in ipairs(categories) do self.levels[column] = self.levels_at[self.find(column)] end
+end
+
+---@param positions integer[] Among those that the options chose.
+---@return mx.NDArray values Shape (rows, columns).
+---@return string[]? names
+function CsvFile:read(positions)
+  local source, names, is_wanted = self._source, self.names and {}, tables.set(positions)
+  local uses = {}
+  for position = 1, #source.uses do
+    uses[position] = is_wanted[position] and source.uses:sub(position, position) or "-"
+  end
+  for i, position in ipairs(names and positions or {}) do names[i] = self.names[position] end
+  return core.csv_fill(setmetatable({ sources = positions, uses = table.concat(uses) }, { __index = source })), names
+end
+
+return CsvFile

@@ -1,155 +1,174 @@
--- Finds the table in CSV text from its first rows: the separator, the header, and where the data starts.
+-- Finds the table in CSV text from its first rows: the separator, the names, and where the data starts.
 local core = require "mx.core"
 local errors = require "mx.errors"
+local find_header = require "mx.io.csv_header"
+local trim = require("mx.io.text").trim
 
 local SAMPLED_ROWS = 64
-local SEPARATORS = { "\t", ";", "|", ",", " " } -- On a tie the rarer wins, since it is seldom there by chance.
+local SEPARATORS = { "\t", ";", "|", "," } -- On a tie the rarer wins, since it is seldom there by chance.
 
 ---@class mx.io.CsvRow: { [integer]: string? }
 ---@field line integer
+---@field next_line integer
 ---@field width integer Counts empty cells too.
+---@field starts_with_quote boolean
 
----@class mx.io.CsvSource
+---@class mx.io.CsvSource What the passes in C read.
 ---@field path string
 ---@field text string
 ---@field first_line integer
 ---@field separator string
----@field count integer? Of the rows to sample.
+---@field quote boolean?
+---@field skip_empty boolean?
+---@field extent integer? A row of empty cells that has fewer than this is a blank line.
+---@field names string[]?
+---@field [string] any
 
----@param row mx.io.CsvRow
----@param kind "number"|"text"
----@param among table<integer, boolean>? Columns.
+---@class mx.io.CsvRequest What the options say about the header.
+---@field has_header boolean?
+---@field wants_numbers fun(column: integer): boolean
+---@field is_asked_for fun(row: mx.io.CsvRow): boolean Whether it holds all the names that they mention, and some are.
+
+---@param source mx.io.CsvSource
+---@param separator string
+---@return mx.io.CsvRow[]
+local function sample_with(source, separator)
+  local trial = { path = source.path, text = source.text, first_line = source.first_line, separator = separator }
+  trial.quote = source.quote
+  local is_parsed, rows = errors.try(core.csv_sample, trial, SAMPLED_ROWS)
+  if is_parsed then return rows end
+  trial.quote = false -- A stray quote is reported later, with the right separator.
+  is_parsed, rows = errors.try(core.csv_sample, trial, SAMPLED_ROWS)
+  return is_parsed and rows or {}
+end
+
+---@param rows mx.io.CsvRow[]
+---@return integer width The commonest in the later half.
+local function usual_width(rows)
+  local width, seen = 0, { [0] = 0 }
+  for i = #rows // 2 + 1, #rows do
+    seen[rows[i].width] = (seen[rows[i].width] or 0) + 1
+    if seen[rows[i].width] >= seen[width] then width = rows[i].width end
+  end
+  return width
+end
+
+---@param row mx.io.CsvRow?
 ---@return integer cells, integer bytes
-local function count(row, kind, among)
+local function count_numbers(row)
   local cells, bytes = 0, 0
-  for column = 1, row.width do
-    local text = row[column]
-    if text and (not among or among[column]) and core.csv_kind(text) == kind then
-      cells, bytes = cells + 1, bytes + #text
-    end
+  for column = 1, row and row.width or 0 do
+    local text = row and row[column]
+    if text and core.csv_kind(text) ~= "text" then cells, bytes = cells + 1, bytes + #text end
   end
   return cells, bytes
 end
 
----The later half of a sample is taken to be data, whatever lies above it.
----@param rows mx.io.CsvRow[]
----@return integer width The commonest.
----@return table<integer, boolean> is_numeric
-local function shape_of(rows)
-  local width, seen, balance, is_numeric = 0, { [0] = 0 }, {}, {}
-  for i = #rows // 2 + 1, #rows do
-    local row = rows[i]
-    seen[row.width] = (seen[row.width] or 0) + 1
-    if seen[row.width] >= seen[width] then width = row.width end
-    for column = 1, row.width do
-      local kind = core.csv_kind(row[column] or "")
-      balance[column] = (balance[column] or 0) + (kind == "number" and 1 or kind == "text" and -1 or 0)
-      is_numeric[column] = balance[column] >= 0
-    end
-  end
-  return width, is_numeric
-end
-
----The separator that puts most of the text into numbers.
+---The separator that cuts the most rows into the same number of cells, and of those, the most text into numbers. Text
+---has spaces, so they separate only rows of numbers that nothing else does.
 ---@param source mx.io.CsvSource
 ---@param decimal string?
 ---@return string
 local function find_separator(source, decimal)
-  local best, best_score = ",", -1
+  local best, most_rows, most_bytes = nil, 0, 0
   for _, separator in ipairs(SEPARATORS) do
-    source.separator = separator
-    local parsed, rows = errors.try(core.csv_sample, source) -- The wrong separator may leave a quote open.
-    if parsed and (shape_of(rows) > 1 or decimal == ",") then
-      local score = 0
-      for _, row in ipairs(rows) do score = score + select(2, count(row, "number")) end
-      -- Text has spaces, so they separate only what is otherwise no table of numbers.
-      local is_plain = separator ~= " " or best_score <= 0 and score > 0 and count(rows[#rows], "number") > 1
-      if score > best_score and is_plain then best, best_score = separator, score end
+    local rows, regular, bytes = sample_with(source, separator), 0, 0
+    local width = usual_width(rows)
+    if width > 1 or decimal == "," and count_numbers(rows[#rows]) == 1 then
+      for _, row in ipairs(rows) do
+        regular, bytes = regular + (row.width == width and 1 or 0), bytes + select(2, count_numbers(row))
+      end
+    end
+    if regular > most_rows or regular == most_rows and bytes > most_bytes then
+      best, most_rows, most_bytes = separator, regular, bytes
     end
   end
-  return best
+  if best then return best end
+  local rows = sample_with(source, " ")
+  return usual_width(rows) > 1 and count_numbers(rows[#rows]) > 1 and " " or ","
 end
 
----A row of names is told from a title by filling most of the table's width, or by not starting at its edge.
----@param row mx.io.CsvRow
----@param data mx.io.CsvRow
----@return boolean
-local function spans(row, data)
-  local filled, used, is_indented = 0, 0, nil
-  for column = 1, math.max(row.width, data.width) do
-    filled, used = filled + (row[column] and 1 or 0), used + ((row[column] or data[column]) and 1 or 0)
-    if is_indented == nil and used > 0 then is_indented = not row[column] and row.width == data.width end
-  end
-  return filled * 2 > used or is_indented == true
-end
-
----Names differ from each other more than the groups above them, or the units below.
----@param row mx.io.CsvRow
----@return integer
-local function variety(row)
-  local seen, different = { [""] = true }, 0
-  for column = 1, row.width do
-    local text = row[column] or ""
-    different, seen[text] = different + (seen[text] and 0 or 1), true
-  end
-  return different
-end
-
+---Takes the comments off the top of a sample, as NumPy's savetxt writes them.
 ---@param rows mx.io.CsvRow[]
----@param has_header boolean?
----@return integer? header, integer first_data Positions among the rows.
-local function find_table(rows, has_header)
-  local width, is_numeric = shape_of(rows)
-  local header, first = nil, nil
-  for i, row in ipairs(rows) do
-    local numbers, names = count(row, "number", is_numeric), count(row, "text", is_numeric)
-    local is_title = not spans(row, rows[#rows]) and count(row, "text") > 0 and (row.width < width or numbers == 0)
-    if numbers > 0 and names == 0 and row.width >= width then
-      first = first or i
-      break
-    elseif has_header ~= false and numbers == 0 and not is_title and (names > 0 or not header) then
-      header, first = header and variety(rows[header]) > variety(row) and header or i, i + 1
-    elseif not first and not is_title then
-      first = i
-    end
+---@param separator string
+---@return mx.io.CsvRow? last Without its mark.
+local function take_comments(rows, separator)
+  local function is_comment(row)
+    return not row.starts_with_quote and (row[1] or ""):find(separator == " " and "^#$" or "^# ")
+        or row[1] == "#" and row.width == 1
   end
-  first = first or #rows + 1
-  if has_header and not header and rows[first] then return first, first + 1 end
-  return header, first
+  local last
+  while not is_comment(rows[#rows]) and is_comment(rows[1]) do last = table.remove(rows, 1) end
+  if last and separator == " " then
+    table.move(last, 2, last.width + 1, 1).width = last.width - 1
+  elseif last then
+    last[1] = last[1]:sub(3)
+  end
+  return last
 end
 
----"x", "1,5", "2,5" is a column of decimals under its name, or two columns under a title.
+---R's write.table quotes the names of the rows, and puts no cell above them. This adds that cell.
+---@param rows mx.io.CsvRow[]
+local function align_with_row_names(rows)
+  local top, below = rows[1], rows[2]
+  if not (below and top.starts_with_quote and below.starts_with_quote and below.line == top.next_line) then return end
+  if top.width + 1 ~= below.width or not below[below.width] or top.width == 1 and below[1] ~= "1" then return end
+  table.move(top, 1, top.width, 2)
+  top[1], top.width = nil, below.width
+end
+
+---One cell directly above `1,5` or `170 180 182` may be the name of one column, or the title of several.
+---@param source mx.io.CsvSource
 ---@param rows mx.io.CsvRow[]
 ---@param first integer
----@return boolean
-local function may_be_one_column(rows, first)
-  for i = first, #rows do
-    if not ("%s,%s"):format(rows[i][1], rows[i][2]):find "^%-?%d+,%d+$" or rows[i].width ~= 2 then return false end
+local function check_not_one_column(source, rows, first)
+  local above, row = rows[first - 1], rows[first]
+  if not above or above.width > 1 or row.width == 1 then return end
+  if source.separator == " " and row.line == above.next_line then
+    errors.raise("cannot load '%s': line %d may be one cell or several; give separator = ' ' if it is several",
+      source.path, row.line)
   end
-  return rows[first] ~= nil and first > 1 and rows[first - 1].width == 1
+  for i = first, #rows do
+    if not ("%s,%s"):format(rows[i][1], rows[i][2]):find "^%-?%d+,%d+$" or rows[i].width ~= 2 then return end
+  end
+  if source.separator ~= "," then return end
+  errors.raise("cannot load '%s': line %d: '%s,%s' may be one number or two; give decimal = ',' or separator = ','",
+    source.path, row.line, row[1], row[2])
 end
 
----@class mx.io.CsvLayout
----@field header mx.io.CsvRow?
----@field width integer
+---@param header mx.io.CsvRow
+---@return string[]
+local function names_in(header)
+  local names = {}
+  for column = 1, header.width do names[column] = trim(header[column] or "") end
+  return names
+end
 
----Sets the source's separator, and moves its first line to the data.
+---Sets the source's separator, names and extent, and moves its first line to the data.
 ---@param source mx.io.CsvSource
 ---@param options mx.io.CsvOptions
----@return mx.io.CsvLayout
-return function(source, options)
-  local declared = source.text:match '^[\u{feff}]*"?sep=(.)"?[\r\n]' -- Excel's way to say.
-  source.count, source.first_line = SAMPLED_ROWS, math.max(source.first_line, declared and 2 or 1)
+---@param request mx.io.CsvRequest
+---@return integer width
+return function(source, options, request)
+  local declared = source.text:match '^"?sep=([^"\r\n])"?[\r\n]' -- Excel's way to say.
+  source.first_line = math.max(source.first_line, declared and 2 or 1)
   local given = options.separator or declared
   source.separator = given or find_separator(source, options.decimal)
 
-  local rows = core.csv_sample(source)
+  local rows = core.csv_sample(source, SAMPLED_ROWS)
   if #rows == 0 then errors.raise("cannot load '%s': expected a table, but it has no cells", source.path) end
-  local header, first = find_table(rows, options.header)
-  if source.separator == "," and not (given or options.decimal) and may_be_one_column(rows, first) then
-    errors.raise("cannot load '%s': line %d: '%s,%s' may be one number or two; give decimal = ',' or separator = ','",
-      source.path, rows[first].line, rows[first][1], rows[first][2])
+  local comment = take_comments(rows, source.separator)
+  align_with_row_names(rows)
+  local first, verdict, extent = find_header(source.path, rows, request)
+  local header = (request.has_header or request.has_header == nil and verdict == "names") and rows[first] or nil
+  if comment and comment.width == rows[first].width and verdict ~= "names" and request.has_header ~= false then
+    header = comment
   end
-  source.first_line = rows[first] and rows[first].line or math.maxinteger
-  return { header = rows[header], width = (rows[header] or rows[first] or rows[#rows]).width }
+  if not (given or options.decimal or header and verdict == "names") then check_not_one_column(source, rows, first) end
+
+  local above = header or rows[first - 1] or comment
+  source.first_line, source.extent = above and above.next_line or source.first_line, extent
+  if header and options.header_rows then source.first_line = source.first_line + options.header_rows - 1 end
+  source.names = header and names_in(header)
+  return (header or rows[first]).width
 end

@@ -13,7 +13,7 @@ local function integer(word) return word and word:find "^%-?%d+$" and math.toint
 ---@param has_integer_keys boolean
 ---@return fun(): any, integer?
 function index.entries(path, has_integer_keys)
-  local lines = text.lines(path)
+  local lines = text.lines(path, "bytes") -- A key is any string.
   return function()
     for number, line in lines do
       if line:find "%S" then

@@ -1,26 +1,32 @@
 -- Text files, plain or gzipped, whichever system saved them.
+local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 
 local text = {}
 
----The contents, without a byte-order mark and with "\n" ending each line.
+text.encoding = arguments.kind("the name of an encoding", function(x)
+  return type(x) == "string" and x:find "^%w[%w_.:-]*$"
+end)
+
+---The option, for a signature.
+text.ENCODING = { "encoding", text.encoding, false }
+
+---The contents as UTF-8, without a byte-order mark and with "\n" ending each line.
 ---@param path string
+---@param encoding string|false|nil
 ---@return string
-function text.read(path)
-  local contents = core.read_text(path)
-  if contents:find("\0", 1, true) then
-    errors.raise("cannot load '%s': expected text in UTF-8, got UTF-16 or binary data", path)
-  end
-  if contents:sub(1, 3) == "\xef\xbb\xbf" then contents = contents:sub(4) end
+function text.read(path, encoding)
+  local contents = core.read_utf8(path, encoding or nil)
   return contents:find("\r", 1, true) and contents:gsub("\r\n?", "\n") or contents
 end
 
 ---Iterates over the number and the text of each line.
 ---@param path string
+---@param encoding string|false|nil
 ---@return fun(): integer?, string?
-function text.lines(path)
-  local contents, number, position = text.read(path), 0, 1
+function text.lines(path, encoding)
+  local contents, number, position = text.read(path, encoding), 0, 1
   return function()
     if position > #contents then return nil end
     local first, stop = position, contents:find("\n", position, true) or #contents + 1

@@ -1,0 +1,203 @@
+-- Tells titles, the header and the data apart, among the first rows of CSV text. Only rows above the header are ever
+-- passed over, or without one, rows that cannot be data. Where the signs conflict, the user is asked.
+local core = require "mx.core"
+local errors = require "mx.errors"
+local tables = require "mx.tables"
+
+-- Words that people type in place of a value, without their punctuation.
+local IS_PLACEHOLDER = tables.set "n na nat nd nil missing unknown"
+
+---What a cell is. A "value" starts like a number, as `<0.1` and a date do. A "mark" is a word for a missing value, a
+---spreadsheet's error or mere punctuation. A "name" starts with a letter of any script.
+---@param text string?
+---@return "number"|"value"|"mark"|"name"|nil
+local function kind_of(text)
+  if not text then return nil end
+  local kind = core.csv_kind(text)
+  if kind ~= "text" then return kind == "number" and "number" or "mark" end
+  local first = text:match "[%w\xc3-\xe1\xe3-\xff]"
+  local letters = text:lower():gsub("%p", "")
+  if not first or text:find "^#%u[^%l]*$" or text:find "^Err:%d" or #text > 1 and IS_PLACEHOLDER[letters] then
+    return "mark"
+  end
+  return first:find "%d" and "value" or "name"
+end
+
+---@param row mx.io.CsvRow
+---@param among table<integer, boolean>? Columns.
+---@return {number: integer, value: integer, mark: integer, name: integer, filled: integer}
+local function census(row, among)
+  local counts = { number = 0, value = 0, mark = 0, name = 0, filled = 0 }
+  for column = 1, row.width do
+    local kind = (not among or among[column]) and kind_of(row[column])
+    if kind then counts[kind], counts.filled = counts[kind] + 1, counts.filled + 1 end
+  end
+  return counts
+end
+
+---@class mx.io.CsvBody What the data looks like. The later half of a sample is taken to be data, whatever lies above.
+---@field rows mx.io.CsvRow[] The whole sample.
+---@field is_used table<integer, boolean> Columns with a filled cell.
+---@field first integer The first of those.
+---@field last integer
+---@field is_numeric table<integer, boolean>
+---@field is_asked_for fun(row: mx.io.CsvRow): boolean
+
+---@param rows mx.io.CsvRow[]
+---@param request mx.io.CsvRequest
+---@return mx.io.CsvBody
+local function describe(rows, request)
+  local body = { rows = rows, is_used = {}, first = math.maxinteger, last = 0, is_numeric = {} }
+  local balance = {}
+  for i = #rows // 2 + 1, #rows do
+    for column = 1, rows[i].width do
+      local kind = rows[i][column] and core.csv_kind(rows[i][column])
+      if kind then
+        body.is_used[column], body.first, body.last = true, math.min(body.first, column), math.max(body.last, column)
+      end
+      if kind and kind ~= "missing" then balance[column] = (balance[column] or 0) + (kind == "number" and 1 or -1) end
+    end
+  end
+  for column, surplus in pairs(balance) do body.is_numeric[column] = surplus >= 0 or nil end
+  if not next(body.is_numeric) then
+    for column = 1, body.last do body.is_numeric[column] = request.wants_numbers(column) end
+  end
+  body.is_asked_for = request.is_asked_for
+  return body
+end
+
+---Whether a row fills the table's columns. The first may be empty, as it is above an index.
+---@param row mx.io.CsvRow
+---@param body mx.io.CsvBody
+---@return boolean
+local function spans(row, body)
+  for column = body.first + 1, body.last do
+    if body.is_used[column] and not row[column] then return false end
+  end
+  return true
+end
+
+---@param row mx.io.CsvRow
+---@param body mx.io.CsvBody
+---@return boolean
+local function may_be_data(row, body) return row.width >= body.last and census(row, body.is_numeric).name == 0 end
+
+---Whether a text of a row comes again further down its column, as a category does and a name does not.
+---@param index integer
+---@param body mx.io.CsvBody
+---@return boolean
+local function recurs(index, body)
+  local row = body.rows[index]
+  for column = 1, row.width do
+    for i = index + 1, row[column] and not body.is_numeric[column] and #body.rows or 0 do
+      if body.rows[i][column] == row[column] then return true end
+    end
+  end
+  return false
+end
+
+---Whether a row reads 0, 1, 2..., as pandas names the columns of a plain matrix.
+---@param row mx.io.CsvRow
+---@param from integer
+---@return boolean
+local function counts_up(row, from)
+  for column = from, row.width do
+    if row[column] ~= ("%d"):format(column - from) then return false end
+  end
+  return row.width > 1
+end
+
+---@param rows mx.io.CsvRow[]
+---@param from integer
+---@return boolean
+local function are_all_decimals(rows, from)
+  for i = from, #rows do
+    for column = 1, rows[i].width do
+      if rows[i][column] and not rows[i][column]:find "[.,eE]" then return false end
+    end
+  end
+  return from <= #rows
+end
+
+---@param index integer
+---@param body mx.io.CsvBody
+---@return "names"|"data"|"either"
+local function judge(index, body)
+  local row, below = body.rows[index], body.rows[index + 1]
+  if body.is_asked_for(row) then return "names" end
+  if not row[1] and counts_up(row, 2) then return below and below[1] == "0" and "names" or "either" end
+  if counts_up(row, 1) and are_all_decimals(body.rows, index + 1) then return "either" end
+
+  local all, numeric = census(row), census(row, body.is_numeric)
+  if numeric.name == 0 then
+    local is_all_text = all.name == all.filled and numeric.filled == 0 and spans(row, body)
+    return is_all_text and not recurs(index, body) and "either" or "data"
+  end
+  local is_doubtful = numeric.number > 0 or all.value + all.number >= all.name or recurs(index, body)
+  return is_doubtful and "either" or "names"
+end
+
+---A title is one cell of text that leaves the other columns empty, or a short row that a blank line sets off.
+---@param index integer
+---@param body mx.io.CsvBody
+---@return boolean
+local function is_title(index, body)
+  local row, below = body.rows[index], body.rows[index + 1]
+  if not below or spans(row, body) then return false end
+  local all = census(row)
+  return all.filled == 1 and all.number == 0 or all.name > 0 and row.width < body.last and below.line > row.next_line
+end
+
+---Finds the row that is the header if any is: the first that is no title. That may be a longer title instead, such as
+---"Year, 2024", which shows when a full row of names follows and it either leaves columns empty or is set off.
+---@param body mx.io.CsvBody
+---@param has_header boolean?
+---@return integer
+local function find_top(body, has_header)
+  local rows, top = body.rows, 1
+  while is_title(top, body) do top = top + 1 end
+  local full, may_lose_data = top + 1, may_be_data(rows[top], body)
+  while rows[full] and not spans(rows[full], body) do
+    full, may_lose_data = full + 1, may_lose_data or may_be_data(rows[full], body)
+  end
+  if not rows[full] or body.is_asked_for(rows[top]) then return top end
+
+  local verdict, counts = judge(full, body), census(rows[top])
+  local is_set_off = rows[full].line > rows[full - 1].next_line and counts.name > 0
+  local fits = spans(rows[top], body) and counts.filled <= body.last
+  if verdict == "names" and (is_set_off or body.is_asked_for(rows[full])) then return full end
+  if verdict == "names" and not fits and (has_header or not may_lose_data) then return full end
+  local is_sparse = counts.filled * 2 <= census(rows[full]).filled
+  return verdict == "either" and has_header and is_sparse and full or top
+end
+
+---@param path string
+---@param row mx.io.CsvRow
+---@param body mx.io.CsvBody
+local function refuse(path, row, body)
+  local first_filled, first_odd
+  for column = row.width, 1, -1 do
+    if row[column] then first_filled = column end
+    if body.is_numeric[column] and kind_of(row[column]) == "name" then first_odd = column end
+  end
+  local shown = first_odd or first_filled
+  errors.raise("cannot load '%s': line %d, column %d: %s may be a name or a value; give header = true or false", path,
+    row.line, shown, errors.show(row[shown]))
+end
+
+---@param path string
+---@param rows mx.io.CsvRow[] At least one.
+---@param request mx.io.CsvRequest
+---@return integer first The position of the header, or else of the first row of data.
+---@return "names"|"data"|"either" verdict What that row looks like, whatever the options say.
+---@return integer extent The last column that the data uses.
+return function(path, rows, request)
+  local body = describe(rows, request)
+  local top = find_top(body, request.has_header)
+  local verdict = judge(top, body)
+  if verdict == "either" and request.has_header == nil then refuse(path, rows[top], body) end
+  if request.has_header or request.has_header == nil and verdict == "names" then return top, verdict, body.last end
+  local first = 1
+  while is_title(first, body) and not may_be_data(rows[first], body) do first = first + 1 end
+  return first, verdict, body.last
+end
