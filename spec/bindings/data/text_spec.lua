@@ -28,8 +28,9 @@ describe("mx.data.TextDataset", function()
   end)
 
   it("explains what it cannot use", function()
-    assert.fails_with(function() open("TextDataset", "one\ncaf\xe9s", 2) end, "input.txt", "line 2", "UTF-8", "0xe9")
-    assert.fails_with(function() open("TextDataset", "\xff\xfea\0b\0", 2) end, "UTF-16")
+    assert.fails_with(function() open("TextDataset", "one\ncaf\xe9s", 2) end, "input.txt", "line 2", "0xe9", "encoding")
+    local function huge() return { 1, 2, 1 << 32 } end
+    assert.fails_with(function() open("TextDataset", "abc", 2, { tokenizer = huge }) end, "int32", "4294967296")
     assert.fails_with(function() open("TextDataset", "ab", 2) end, "more than 2 tokens", "got 2")
     assert.fails_with(function() open("TextDataset", "abc", 1, { vocabulary = { "a", "b" } }) end, "'c' is not in")
   end)
@@ -41,6 +42,12 @@ describe("mx.data.TextLineDataset", function()
     assert.same({ "", "a", "" }, whole(open("TextLineDataset", "\na\n\n", { skip_empty = false })))
     assert.equal(0, #open("TextLineDataset", ""))
   end)
+
+  it("takes the encoding from the mark or the option, as TextDataset does", function()
+    assert.same({ "é", "b" }, whole(open("TextLineDataset", "\xff\xfe\xe9\0\r\0\n\0b\0")))
+    assert.same({ "é€" }, whole(open("TextLineDataset", "\xe9\x80", { encoding = "cp1252" })))
+    assert.same({ "é", "€" }, open("TextDataset", "\xe9\x80", 1, { encoding = "cp1252" }).vocabulary)
+  end)
 end)
 
 describe("mx.data.CSVDataset", function()
@@ -48,13 +55,20 @@ describe("mx.data.CSVDataset", function()
     local options = { label = "kind", categories = { "kind" }, missing = 0 }
     local flowers = open("CSVDataset", "width;Kind;height\n1,5;rose;2\n3;iris;\n", options)
     local x, y = whole(flowers)
-    assert.same({ { { 1.5, 2 }, { 3, 0 } }, { 0, 1 } }, { x:totable(), y:totable() })
-    assert.same({ { "width", "height" }, { kind = { "rose", "iris" } } }, { flowers.names, flowers.levels })
+    assert.same({ { { 1.5, 2 }, { 3, 0 } }, { 1, 0 } }, { x:totable(), y:totable() })
+    assert.same({ { "width", "height" }, { kind = { "iris", "rose" } } }, { flowers.names, flowers.levels })
     x, y = whole(open("CSVDataset", ",1,2,3\n,4,5,6\n", { label = { 3 } }))
     assert.same({ { { 1, 3 }, { 4, 6 } }, { { 2 }, { 5 } } }, { x:totable(), y:totable() })
     x, y = whole(open("CSVDataset", "a,b,c\n1,2,3\n", { label = 1, columns = { "c" } }))
     assert.same({ { { 3 } }, { 1 } }, { x:totable(), y:totable() })
     assert.fails_with(function() open("CSVDataset", "a,b\n1,2\n", { label = "z" }) end, "no column 'z'")
+  end)
+
+  it("leaves an index out of the features", function()
+    for _, text in ipairs { ",a,y\n0,5,1\n1,6,0\n", '"","a","y"\n"Ada",5,1\n"Bo",6,0\n' } do
+      local rows = open("CSVDataset", text, { label = "y" })
+      assert.same({ { "a" }, { { 5 }, { 6 } } }, { rows.names, (whole(rows):totable()) })
+    end
   end)
 end)
 

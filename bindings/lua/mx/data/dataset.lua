@@ -5,6 +5,7 @@ local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local numbers = require "mx.data.numbers"
 local samplers = require "mx.data.samplers"
 
 ---@class mx.Dataset: mx.Object
@@ -147,7 +148,7 @@ function ArrayDataset:init(...)
   self.arrays = { ... }
   for i = 1, math.max(select("#", ...), 1) do
     local array = self.arrays[i]
-    if type(array) == "table" then array = nd.array(array) end
+    if type(array) == "table" then array = numbers.array(self.__name, array, nil, ", in nd.array") end
     if not core.is_array(array) or array.ndim == 0 then
       errors.raise("%s: expected an array of samples as argument %d, got %s", self.__name, i, errors.show(array))
     end

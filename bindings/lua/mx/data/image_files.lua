@@ -6,6 +6,7 @@ local core = require "mx.core"
 local edits = require "mx.image.edits"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local numbers = require "mx.data.numbers"
 local paths = require "mx.data.paths"
 local tables = require "mx.tables"
 local text = require "mx.io.text"
@@ -94,6 +95,7 @@ function ImageFolderDataset:init(...)
     if is_folder[entry] then classes[#classes + 1] = entry end
   end
   self.synsets = given.synsets or classes
+  self._coding = { levels = { { what = "the classes", texts = self.synsets, advice = "synsets = first.synsets" } } }
   for i, class in ipairs(self.synsets) do label_of[class] = i - 1 end
   for _, class in ipairs(classes) do
     gather(self.root, class, { [identity] = true }, names, others)
@@ -120,7 +122,6 @@ function ImageFolderDataset:_label(row) return self._labels:item(row) end
 ---@class mx.ImageListDataset: mx.ImageFiles
 ---@overload fun(root: string, imglist: string|table[], options?: table): mx.ImageListDataset
 local ImageListDataset = ImageFiles:extend "ImageListDataset"
-ImageListDataset._label_dtype = "float32"
 
 -- Fields are separated by tabs. Without any, blanks do, and the path is what follows the numbers.
 local function split(line)
@@ -138,8 +139,8 @@ local function split(line)
   return fields
 end
 
-local function read_list(path, add)
-  for number, line in text.lines(path) do
+local function read_list(path, encoding, add)
+  for number, line in text.lines(path, encoding) do
     if line:find "%S" then
       local fields = split(text.trim(line))
       if #fields < 3 then text.refuse(path, number, "an index, labels and a path, with tabs between", line) end
@@ -157,10 +158,11 @@ local label_kind = arguments.either(arguments.number, arguments.list_of(argument
 local ENTRY = arguments.kind("{label, path}", function(x)
   return type(x) == "table" and label_kind.accepts(x[1]) and type(x[2]) == "string"
 end)
+local ROOT, DTYPE = { "root", arguments.string, "." }, { "dtype", arguments.string, false }
 local IMGLIST = { "imglist", arguments.either(arguments.string, arguments.list_of(ENTRY)) }
 
 function ImageListDataset:init(...)
-  local given = self:_configure({ { "root", arguments.string, "." }, IMGLIST, FLAG }, ...)
+  local given = self:_configure({ ROOT, IMGLIST, FLAG, after = { DTYPE, text.ENCODING } }, ...)
   self.root, self.flag = paths.expand(given.root), given.flag
   local ids, values, starts, names = {}, {}, { 0 }, {}
   local function add(id, labels, name)
@@ -168,7 +170,7 @@ function ImageListDataset:init(...)
     ids[#ids + 1], starts[#starts + 1], names[#names + 1] = id, #values, name
   end
   if type(given.imglist) == "string" then
-    read_list(paths.join(self.root, paths.expand(given.imglist)), add)
+    read_list(paths.join(self.root, paths.expand(given.imglist)), given.encoding, add)
   else
     for i, entry in ipairs(given.imglist) do
       add(i - 1, tables.as_list(entry[1]), entry[2])
@@ -176,7 +178,8 @@ function ImageListDataset:init(...)
   end
   if #names == 0 then errors.raise("%s: the list %s names no image", self.__name, errors.show(given.imglist)) end
   self._ids, self._starts = nd.array(ids, { dtype = "int64" }), nd.array(starts, { dtype = "int64" })
-  self._labels = nd.array(values)
+  self._labels = numbers.array(self.__name, values, given.dtype)
+  self._label_dtype = self._labels.dtype
   self:_keep(names)
 end
 

@@ -68,12 +68,13 @@ local TRANSFORM = arguments.kind("one of mx.data.transforms (a function goes to 
   return Transform:has_instance(x)
 end)
 
----Reads a constructor's arguments, which end with `transform`.
----@param signature mx.Argument[]
+---Reads a constructor's arguments: those of the signature, `transform`, and any in the signature's field `after`.
+---@param signature {[integer]: mx.Argument, after: mx.Argument[]?}
 ---@param ... any
 ---@return table
 function ImageDataset:_configure(signature, ...)
-  local given = arguments.read(self.__name, tables.join(signature, { { "transform", TRANSFORM, false } }), ...)
+  local whole = tables.join(signature, { { "transform", TRANSFORM, false } }, signature.after or {})
+  local given = arguments.read(self.__name, whole, ...)
   if given.transform then self._chain = Chain(given.transform._steps) end
   return given
 end

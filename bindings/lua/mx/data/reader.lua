@@ -26,9 +26,15 @@ local function on_stream(seed)
   return saved
 end
 
+-- A nil would end the list of parts, and so drop those after it.
 local function check_sample(index, ...)
-  if (...) == nil then errors.raise("DataLoader: the data set returned nothing for sample %d", index + 1) end
-  return { ... }
+  local sample, count = { ... }, select("#", ...)
+  while count > 0 and sample[count] == nil do count = count - 1 end
+  if count == 0 then errors.raise("DataLoader: the data set returned nothing for sample %d", index + 1) end
+  for k = 1, count do
+    if sample[k] == nil then errors.raise("DataLoader: part %d of sample %d is nil", k, index + 1) end
+  end
+  return sample
 end
 
 ---@return mx.Reader

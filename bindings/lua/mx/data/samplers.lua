@@ -5,6 +5,7 @@ local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local numbers = require "mx.data.numbers"
 
 local INT64 = { dtype = "int64" }
 
@@ -19,10 +20,10 @@ local last_batch_kind = arguments.one_of("keep", "discard", "rollover")
 ---@param indices mx.NDArray|integer[]
 ---@return mx.NDArray
 local function as_array(indices)
-  if core.is_array(indices) then return indices:astype "int64" end
-  for _, index in ipairs(indices) do
-    if not arguments.count.accepts(index) then
-      errors.raise("expected the index of a sample, counted from 1, got %s", errors.show(index))
+  if core.is_array(indices) then return numbers.convert("a sampler's order", indices, "int64") end
+  for i = 1, #indices do
+    if not arguments.count.accepts(indices[i]) then
+      errors.raise("expected the index of a sample, counted from 1, got %s", errors.show(indices[i]))
     end
   end
   return nd.array(indices, INT64) - 1

@@ -1,8 +1,8 @@
 -- Data sets over tables of numbers in text files. A sample is a row's features, and then its label.
 local ArrayDataset = require("mx.data.dataset").ArrayDataset
+local CsvFile = require "mx.io.csv"
 local arguments = require "mx.arguments"
 local errors = require "mx.errors"
-local nd = require "mx.nd"
 local paths = require "mx.data.paths"
 local readers = require "mx.io"
 local tables = require "mx.tables"
@@ -16,63 +16,72 @@ local function check(self, filename, options)
 end
 
 ---Takes the options of `mx.io.read_csv`, and `label`: a column, or a list of them. The features are `columns`, or else
----all the others.
+---all the others but an index, which is a first column that the header leaves unnamed.
 ---@class mx.CSVDataset: mx.ArrayDataset
 ---@field names? string[] Of the features, if the file has a header.
 ---@field levels? table<string|integer, string[]> For each of `categories`, the texts that 0, 1, ... stand for.
 ---@overload fun(filename: string, options?: table): mx.CSVDataset
 local CSVDataset = ArrayDataset:extend "CSVDataset"
 
-local function same(a, b) return #a == 0 or (a:eq(b) + a:ne(a) * b:ne(b)):min():item() ~= 0 end
+---@param path string
+---@param file mx.io.CsvFile
+---@param labels integer[]
+---@return integer[]
+local function other_columns(path, file, labels)
+  local is_label, is_used, others = tables.set(labels), tables.set(file.columns), {}
+  for _, position in ipairs(labels) do
+    if not is_used[position] then errors.raise("CSVDataset: the label column %d of '%s' is empty", position, path) end
+  end
+  for _, position in ipairs(file.columns) do
+    local is_index = position == 1 and file.names and file.names[1] == "" and not file.levels_at[1]
+    if not (is_label[position] or is_index) then others[#others + 1] = position end
+  end
+  return others
+end
 
--- The places in the whole table, from 0, of all but the labels. A label's position counts empty columns, which that
--- table lacks, so its values are compared too: a label among the features would go unnoticed.
-local function other_columns(path, whole, names, wanted, labels, label_names)
-  local is_label, kept, kept_names = {}, {}, names and {}
-  for k, column in ipairs(wanted) do
-    local function holds_label(place)
-      return not (names and names[place] ~= label_names[k]) and same(whole[{ {}, place }], labels[{ {}, k }])
-    end
-    local place = math.min(type(column) == "number" and column or math.huge, whole.shape[2])
-    while place > 0 and not holds_label(place) do place = place - 1 end
-    if place == 0 then errors.raise("CSVDataset: the label column %s of '%s' is empty", errors.show(column), path) end
-    is_label[place] = true
+---@param file mx.io.CsvFile
+---@param features integer[]
+---@param labels integer[]
+---@return mx.Coding
+local function coding_of(file, features, labels)
+  local coding = { levels = {}, names = file.names and {}, width = #features, advice = "columns = first.names" }
+  for place, position in ipairs(tables.join(features, labels)) do
+    local name, texts = file.names and file.names[position], file.levels_at[position]
+    if name and place <= #features then coding.names[place] = CsvFile.folded(name) end
+    local what = "column " .. errors.show(name or position)
+    coding.levels[place] = texts and { what = what, texts = texts, advice = "levels = first.levels" }
   end
-  for place = 1, whole.shape[2] do
-    if not is_label[place] then
-      kept[#kept + 1] = place - 1
-      if names then kept_names[#kept] = names[place] end
-    end
-  end
-  return nd.take(whole, nd.array(kept, { dtype = "int64" }), { axis = 1 }), kept_names
+  return coding
 end
 
 function CSVDataset:init(filename, options)
   local path, settings = check(self, filename, options), {}
   for key, value in pairs(options or {}) do settings[key] = value end
-  local label = settings.label
+  local label, labels = settings.label, {}
   settings.label = nil
+  local wanted = label and tables.as_list(label) or {}
+  local file = CsvFile(path, settings, wanted)
+  for i, column in ipairs(wanted) do labels[i] = file.find(column) end
+  local columns = settings.columns and file.columns or other_columns(path, file, labels)
   local features
-  features, self.names, self.levels = readers.read_csv(path, settings)
+  features, self.names = file:read(columns)
+  self.levels, self._coding = file.levels, coding_of(file, columns, labels)
   if not label then return ArrayDataset.init(self, features) end
-
-  local has_columns = settings.columns ~= nil
-  settings.columns = tables.as_list(label)
-  local labels, label_names = readers.read_csv(path, settings)
-  if not has_columns then
-    features, self.names = other_columns(path, features, self.names, settings.columns, labels, label_names)
-  end
-  ArrayDataset.init(self, features, type(label) == "table" and labels or labels:reshape { #labels })
+  local values = file:read(labels)
+  ArrayDataset.init(self, features, type(label) == "table" and values or values:reshape { #values })
 end
 
 ---Takes the options of `mx.io.read_libsvm`. A batch of features is a csr matrix. If the file has weights, they are a
 ---third part.
 ---@class mx.LibSVMDataset: mx.ArrayDataset
+---@field num_features integer
 ---@overload fun(filename: string, options?: table): mx.LibSVMDataset
 local LibSVMDataset = ArrayDataset:extend "LibSVMDataset"
 
 function LibSVMDataset:init(filename, options)
   local features, labels, weights = readers.read_libsvm(check(self, filename, options), options)
+  self.num_features = features.shape[2]
+  self._coding = { width = self.num_features, advice = "num_features = first.num_features, or both the larger" }
   ArrayDataset.init(self, table.unpack { features, labels, weights })
 end
 

@@ -5,28 +5,21 @@ local core = require "mx.core"
 local datasets = require "mx.data.dataset"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local numbers = require "mx.data.numbers"
 local paths = require "mx.data.paths"
 local text = require "mx.io.text"
 
 local FILENAME, INT32, CHUNK_BYTES = { "filename", arguments.string }, { dtype = "int32" }, 1 << 16
 
-local function read_utf8(path)
-  local contents = text.read(path)
-  local _, bad = utf8.len(contents)
-  if not bad then return contents end
-  local line = select(2, contents:sub(1, bad):gsub("\n", "")) + 1
-  errors.raise("cannot load '%s': line %d: expected text in UTF-8, got the byte 0x%02x", path, line, contents:byte(bad))
-end
-
 ---Each sample is a line, as a string without its ending.
 ---@class mx.TextLineDataset: mx.Dataset
----@overload fun(filename: string, options?: {skip_empty?: boolean}): mx.TextLineDataset
+---@overload fun(filename: string, options?: {skip_empty?: boolean, encoding?: string}): mx.TextLineDataset
 local TextLineDataset = datasets.BuiltIn:extend "TextLineDataset"
 
 function TextLineDataset:init(...)
-  arguments.assign(self, { FILENAME, { "skip_empty", arguments.boolean, true } }, ...)
+  arguments.assign(self, { FILENAME, { "skip_empty", arguments.boolean, true }, text.ENCODING }, ...)
   local lines = {}
-  for line in read_utf8(paths.expand(self.filename)):gsub("[^\n]$", "%0\n"):gmatch "([^\n]*)\n" do
+  for line in text.read(paths.expand(self.filename), self.encoding):gsub("[^\n]$", "%0\n"):gmatch "([^\n]*)\n" do
     if not self.skip_empty or line:find "%S" then lines[#lines + 1] = line end
   end
   self._lines = Strings(lines)
@@ -54,6 +47,7 @@ local SIGNATURE = {
   { "vocabulary", arguments.list_of(arguments.kind("a character", function(x)
     return type(x) == "string" and utf8.len(x) == 1
   end)), false },
+  text.ENCODING,
 }
 
 local function characters_of(contents)
@@ -67,10 +61,13 @@ end
 
 function TextDataset:init(...)
   arguments.assign(self, SIGNATURE, ...)
-  local contents = read_utf8(paths.expand(self.filename))
+  local contents = text.read(paths.expand(self.filename), self.encoding)
   if not self.tokenizer then
+    if not utf8.len(contents) then errors.raise("%s: expected text in UTF-8 in '%s'", self.__name, self.filename) end
     self.vocabulary, self._ids = self.vocabulary or characters_of(contents), {}
     for i, character in ipairs(self.vocabulary) do self._ids[utf8.codepoint(character)] = i - 1 end
+    local advice = "vocabulary = first.vocabulary"
+    self._coding = { levels = { { what = "the vocabulary", texts = self.vocabulary, advice = advice } } }
   end
   self.tokens = self:encode(contents)
   local shape = { (#self.tokens - 1) // self.seq_len, self.seq_len }
@@ -84,7 +81,11 @@ end
 ---@param contents string
 ---@return mx.NDArray ids
 function TextDataset:encode(contents)
-  if self.tokenizer then return nd.array(self.tokenizer(contents), INT32):reshape { -1 } end
+  if self.tokenizer then
+    local tokens = self.tokenizer(contents)
+    local convert = core.is_array(tokens) and numbers.convert or numbers.array
+    return convert(self.__name, tokens, "int32"):reshape { -1 }
+  end
   local length = utf8.len(contents) or errors.raise("encode: expected text in UTF-8")
   local ids, done, first = nd.zeros({ length }, INT32), 0, 1
   while first <= #contents do -- In chunks, as a Lua list takes 16 bytes an item.

@@ -4,6 +4,7 @@ local Learner = require "mx.fit.learner"
 local Object = require "mx.class"
 local Source = require "mx.fit.source"
 local checkpoint = require "mx.checkpoint"
+local coding = require "mx.data.coding"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local metric = require "mx.metric"
@@ -22,6 +23,7 @@ function Run:init(settings, given)
   self.settings, self.learner = settings, Learner(settings, given)
   self.data = Source("data", settings.data, settings)
   self.validation = settings.validation and Source("validation", settings.validation, settings)
+  coding.check("fit: 'data' and 'validation'", settings.data, settings.validation)
   self.is_chief = settings.kvstore.rank == 0
   self.is_shown = settings.verbose and self.is_chief
   self.loss, self.metrics = metric.Loss(), metric.CompositeEvalMetric()
