@@ -2,11 +2,14 @@
 -- `loss(pred, label, sample_weight?)`. The option `weight` scales them all.
 local Block = require "mx.nn.block"
 local arguments = require "mx.arguments"
+local calls = require "mx.loss.calls"
 local casts = require "mx.amp.casts"
+local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local shapes = require "mx.loss.shapes"
 
-local is_symbol = require("mx.core").symbols.is_symbol
+local is_symbol = core.symbols.is_symbol
 
 ---@class mx.loss
 local loss = {}
@@ -25,13 +28,32 @@ loss.Loss = Loss
 
 function Loss:init(...) self:_configure(self._signature, ...) end
 
--- A vector as long as the batch is a weight for each sample. Anything else broadcasts.
+function Loss:__call(...) return calls.note(self, ..., (select(2, ...)), Block.__call(self, ...)) end
+
+---What a loss takes its predictions for, so that a metric can read them the same way.
+---@class mx.loss.Outputs
+---@field kind "classes"|"binary"|"numbers" Scores along `axis`; a score for each yes or no; or quantities.
+---@field link "logit"|"log"|"identity"|"margin" What was applied to the probability or quantity. A margin is a sign.
+---@field axis? integer
+---@field ignore_label? integer|false
+---@field is_signed? boolean Whether "no" is labelled -1.
+
+---@return mx.loss.Outputs?
+function Loss:_outputs() end -- luacheck: no self
+
+-- A vector as long as the batch is a weight for each sample. Anything else broadcasts, but never enlarges the losses.
 local function align(self, sample_weight, each)
-  if is_symbol(each) then return sample_weight end
-  if sample_weight.ndim ~= 1 or #sample_weight ~= each.shape[self.batch_axis + 1] then return sample_weight end
-  local shape = {}
-  for axis = 1, each.ndim do shape[axis] = axis == self.batch_axis + 1 and -1 or 1 end
-  return sample_weight:reshape(shape)
+  if is_symbol(each) or not core.is_array(sample_weight) then return sample_weight end
+  local given, wanted = sample_weight.shape, each.shape
+  if sample_weight.size == each.size and shapes.pair_up(given, wanted) then return sample_weight:reshape(wanted) end
+  if #given == 1 and given[1] == wanted[self.batch_axis + 1] then
+    local shape = {}
+    for axis = 1, #wanted do shape[axis] = axis == self.batch_axis + 1 and given[1] or 1 end
+    return sample_weight:reshape(shape)
+  end
+  if shapes.broadcasts_to(given, wanted) then return sample_weight end
+  local message = "expected a weight for each sample, or weights that broadcast to %s, got shape %s"
+  return errors.raise(message, errors.shape(wanted), errors.shape(given))
 end
 
 ---Weighs the losses of the elements, and reduces them to one a sample.
@@ -50,12 +72,17 @@ end
 local function like(self, label, pred)
   if is_symbol(pred) then return nd.reshape_like(label, pred) end
   local label_shape, pred_shape = self:_shape_of(label), self:_shape_of(pred)
-  if label.size ~= pred.size then
+  if not shapes.pair_up(label_shape, pred_shape) then
     local message = "expected a label for each prediction, got shapes %s and %s"
     errors.raise(message, errors.shape(label_shape), errors.shape(pred_shape))
   end
-  if pred.dtype:find("float") and label.dtype ~= pred.dtype then label = label:astype(pred.dtype) end
+  if label.dtype ~= pred.dtype then label = label:astype(pred.dtype) end
   return nd.reshape_like(label, pred)
+end
+
+-- Differences of integers would wrap.
+local function as_floats(pred, ...)
+  return core.is_array(pred) and not pred.dtype:find "float" and pred:astype "float32" or pred, ...
 end
 
 ---@param name string
@@ -63,7 +90,7 @@ end
 ---@param forward fun(self: mx.Loss, ...: mx.NDArray): mx.NDArray
 ---@return fun(...): mx.Loss
 local function define(name, signature, forward)
-  local function in_float32(self, ...) return forward(self, casts.widen(...)) end
+  local function in_float32(self, ...) return forward(self, as_floats(casts.widen(...))) end
   return Loss:extend(name, { _signature = signature, forward = in_float32 })
 end
 
@@ -76,6 +103,9 @@ local function elementwise(name, signature, formula)
 end
 
 local function softplus(x) return nd.Activation(x, "softrelu") end
+
+-- Labels of 0 and 1 as -1 and 1.
+local function signed(label) return label - label:eq(0) end
 
 local function binary_cross_entropy(score, label, pos_weight)
   return (pos_weight and label * pos_weight or label) * softplus(-score) + (1 - label) * softplus(score)
@@ -98,13 +128,13 @@ loss.HuberLoss = elementwise("HuberLoss", {
   return near:square() * (0.5 / self.rho) + (distance - near)
 end)
 
----For labels of -1 and 1.
+---"No" is labelled -1 or 0, here and in the next two.
 loss.HingeLoss = elementwise("HingeLoss", { MARGIN, WEIGHT, BATCH_AXIS }, function(self, pred, label)
-  return (self.margin - pred * label):relu()
+  return (self.margin - pred * signed(label)):relu()
 end)
 
 loss.SquaredHingeLoss = elementwise("SquaredHingeLoss", { MARGIN, WEIGHT, BATCH_AXIS }, function(self, pred, label)
-  return (self.margin - pred * label):relu():square()
+  return (self.margin - pred * signed(label)):relu():square()
 end)
 
 loss.LogisticLoss = elementwise("LogisticLoss", {
@@ -112,7 +142,7 @@ loss.LogisticLoss = elementwise("LogisticLoss", {
   BATCH_AXIS,
   { "label_format", arguments.one_of("signed", "binary"), "signed" },
 }, function(self, pred, label)
-  return binary_cross_entropy(pred, self.label_format == "signed" and (label + 1) / 2 or label)
+  return binary_cross_entropy(pred, self.label_format == "signed" and (signed(label) + 1) / 2 or label)
 end)
 
 ---A fourth input, `pos_weight`, weighs the positive labels.
@@ -139,24 +169,39 @@ loss.PoissonNLLLoss = elementwise("PoissonNLLLoss", {
   return each + label:gt(1) * (count * count:log() - count + 0.5 * (2 * math.pi * count):log())
 end)
 
+local function cross_entropy_of_classes(self, pred, label)
+  local along, pick = { axis = self.axis }, { axis = self.axis, strict = true }
+  local counted = self.ignore_label and label:ne(self.ignore_label)
+  if counted then label = label * counted end
+  local each = self.from_logits and nd.pick(pred, label, pick):negative()
+      or nd._contrib_softmax_cross_entropy_with_logits(pred, label, along)
+  if self.label_smoothing > 0 then -- The normaliser of the softmax cancels in this difference.
+    each = each + self.label_smoothing * (nd.pick(pred, label, pick) - pred:mean(along))
+  end
+  return counted and nd.where(nd.reshape_like(counted, each), each, nd.zeros_like(each)) or each
+end
+
+local function cross_entropy_of_distributions(self, pred, label)
+  local along, smoothing = { axis = self.axis }, self.label_smoothing
+  local logs = self.from_logits and pred or pred:log_softmax(along)
+  local each = nd.sum(logs * like(self, label, pred), along):negative()
+  return smoothing > 0 and (1 - smoothing) * each - smoothing * logs:mean(along) or each
+end
+
 ---Labels are classes, from 0, and one out of range is an error; with `sparse_label = false` they are distributions.
----As in Gluon, `from_logits` means that the predictions are log-probabilities already.
+---As in Gluon, `from_logits` means that the predictions are log-probabilities already. A label that equals
+---`ignore_label` has a loss of 0, and `label_smoothing` spreads that share of each label over all classes.
 loss.SoftmaxCrossEntropyLoss = define("SoftmaxCrossEntropyLoss", {
   AXIS,
   flag("sparse_label", true),
   flag("from_logits", false),
   WEIGHT,
   BATCH_AXIS,
+  { "ignore_label", arguments.integer, false },
+  { "label_smoothing", arguments.fraction, 0 },
 }, function(self, pred, label, sample_weight)
-  local along = { axis = self.axis }
-  local each ---@type mx.NDArray
-  if not self.sparse_label then
-    each = nd.sum((self.from_logits and pred or pred:log_softmax(along)) * like(self, label, pred), along):negative()
-  elseif self.from_logits then
-    each = nd.pick(pred, label, { axis = self.axis, strict = true }):negative()
-  else
-    each = nd._contrib_softmax_cross_entropy_with_logits(pred, label, along)
-  end
+  if self.ignore_label and not self.sparse_label then errors.raise "'ignore_label' needs labels that are classes" end
+  local each = (self.sparse_label and cross_entropy_of_classes or cross_entropy_of_distributions)(self, pred, label)
   if sample_weight and (is_symbol(each) or sample_weight.ndim > each.ndim) then each = each:expand_dims(self.axis) end
   return self:_per_sample(each, sample_weight)
 end)
@@ -179,7 +224,7 @@ loss.TripletLoss = define("TripletLoss", { MARGIN, WEIGHT, BATCH_AXIS }, functio
   return self:_per_sample((gap:sum { axis = self.batch_axis, exclude = true } + self.margin):relu())
 end)
 
----`loss(a, b, label, sample_weight?)`, where a label of 1 draws two rows together and -1 pushes them apart.
+---`loss(a, b, label, sample_weight?)`, where a label of 1 draws two rows together and -1 or 0 pushes them apart.
 loss.CosineEmbeddingLoss = define("CosineEmbeddingLoss", {
   WEIGHT,
   BATCH_AXIS,
@@ -188,7 +233,7 @@ loss.CosineEmbeddingLoss = define("CosineEmbeddingLoss", {
   local last = { axis = -1 }
   a = like(self, a, b)
   local cosine = (a * b):sum(last) / (a:norm(last) * b:norm(last)):clip(1e-12, math.huge)
-  label = like(self, label, cosine)
+  label = signed(like(self, label, cosine))
   local each = label:eq(1) * (1 - cosine) + label:eq(-1) * (cosine - self.margin):relu()
   return self:_per_sample(each, sample_weight and like(self, sample_weight, each))
 end)
@@ -228,5 +273,29 @@ loss.SDMLLoss = define("SDMLLoss", {
   local each = label * ((label + 1e-12):log() - nd.log_softmax(-distances, { axis = 1 }))
   return self:_per_sample(each, nil, nd.sum)
 end)
+
+local function of_numbers() return { kind = "numbers", link = "identity" } end
+local function of_margins() return { kind = "binary", link = "margin", is_signed = true } end
+local function of_classes(self)
+  local link = self.from_logits and "log" or "logit"
+  return { kind = "classes", link = link, axis = self.axis, ignore_label = self.ignore_label }
+end
+
+for name, outputs in pairs {
+  L1Loss = of_numbers,
+  L2Loss = of_numbers,
+  HuberLoss = of_numbers,
+  PoissonNLLLoss = function(self) return { kind = "numbers", link = self.from_logits and "log" or "identity" } end,
+  HingeLoss = of_margins,
+  SquaredHingeLoss = of_margins,
+  LogisticLoss = function(self)
+    return { kind = "binary", link = "logit", is_signed = self.label_format == "signed" }
+  end,
+  SigmoidBCELoss = function(self) return { kind = "binary", link = self.from_sigmoid and "identity" or "logit" } end,
+  SoftmaxCELoss = of_classes,
+  KLDivLoss = of_classes,
+} do
+  loss[name]._outputs = outputs
+end
 
 return loss
