@@ -90,9 +90,14 @@ describe("an MPI job", function()
     return pending "needs Open MPI"
   end
 
+  local folder
+  before_each(function() folder = shell.scratch() end)
+  after_each(function() local _ <close> = folder end)
+
   local function run(ranks, ...)
     return shell.run {
-      "env", "-u", "OMP_NUM_THREADS", "ASAN_OPTIONS=detect_leaks=0", -- Open MPI keeps much of what it allocates.
+      "env", "-u", "OMP_NUM_THREADS", "FOLDER=" .. folder.path,
+      "ASAN_OPTIONS=detect_leaks=0", -- Open MPI keeps much of what it allocates.
       "mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--mca", "oob_tcp_if_include", "lo",
       "--mca", "pml", "ob1", "--mca", "btl", "self,tcp", "--mca", "btl_tcp_if_include", "lo",
       "-n", tostring(ranks), shell.mxlua, "spec/support/ranks.lua", ...,
@@ -101,7 +106,7 @@ describe("an MPI job", function()
 
   local SCENARIOS = {
     "eager", "compiled", "hybridized", "changed", "changed_compiled", "stray_backward", "frozen", "accumulated",
-    "store", "sparse", "fit", "unfinished",
+    "store", "sparse", "fit", "resumed", "shuffled_alike", "halted", "not_finite", "unfinished",
   }
 
   for ranks = 2, 3 do
@@ -111,6 +116,13 @@ describe("an MPI job", function()
       assert.are.equal(ranks * #SCENARIOS, select(2, job.out:gsub("passed on rank %d of " .. ranks, "")))
     end)
   end
+
+  it("saves and stops on every rank when one gets SIGTERM, and goes on from there", function()
+    local job = run(2, "terminated")
+    assert.same({ 128 + 15, "" }, { job.status, job.out })
+    job = run(2, "after_termination")
+    assert.are.equal(0, job.status, job.err)
+  end)
 
   for scenario, message in pairs { raising = "the disk is on fire", leaving = "rank 1 has exited" } do
     it(("ends with a message when a rank is %s"):format(scenario), function()

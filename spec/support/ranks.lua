@@ -108,7 +108,7 @@ function scenarios.fit()
     local net = network(1)
     local x, y = nd.random.normal { shape = { 2 * BATCH + 1, 2, 5, 5 } },
         nd.random.normal { shape = { 2 * BATCH + 1, 3 } }
-    local data, metrics = mx.data.ArrayDataset(x, y), { "rmse", mx.metric.PearsonCorrelation { average = "micro" } }
+    local data, metrics = mx.data.ArrayDataset(x, y), { "rmse", "pearsonr" }
     return mx.fit(net, data, {
       loss = mx.loss.L2Loss(),
       optimizer = "sgd",
@@ -123,6 +123,62 @@ function scenarios.fit()
   local alone, together = fit(nil, BATCH), fit(kv, SHARE)
   alone.seconds = nil
   for name, value in pairs(alone) do assert(math.abs(together[name] - value) < 1e-5, name) end
+end
+
+-- Each rank has its own seed, and so its own dropout and statistics. The last batch leaves a rank without samples.
+local function fit_with_dropout(options)
+  local x = (nd.arange(25 * 3) * 0.7):sin():reshape { 25, 3 }
+  local data = mx.data.ArrayDataset(x, x:sum { axis = 1 }:gt(0))
+  mx.random.seed(kv.rank)
+  local net = nn.Sequential { nn.Dense(4), nn.BatchNorm(), nn.Dropout(0.5), nn.Dense(2) }
+  options.epochs, options.batch_size, options.validation, options.metrics = 2, 2, data, { "accuracy", "f1" }
+  options.kvstore, options.verbose = kv, false
+  local history = mx.fit(net, data, options)
+  for _, row in ipairs(history) do row.seconds = nil end
+  return mx.json.encode { { table.unpack(history) }, net(x):totable() }, history, net, data
+end
+
+local function in_folder(name) return os.getenv "FOLDER" .. "/" .. name end
+
+function scenarios.resumed()
+  local unbroken, history, net, data = fit_with_dropout {}
+  for _, steps in ipairs { 2, 3, 6 } do fit_with_dropout { checkpoint = in_folder "resumed", max_steps = steps } end
+  assert(fit_with_dropout { checkpoint = in_folder "resumed" } == unbroken)
+  local x, y = data:get_batch(nd.arange(#data, { dtype = "int64" }))
+  assert(math.abs(mx.loss.SoftmaxCELoss()(net(x), y):mean():item() - history[2].val_loss) < 1e-5)
+end
+
+function scenarios.shuffled_alike()
+  mx.random.seed(kv.rank)
+  local net, ids = nn.Dense(1), nd.arange(BATCH):reshape { -1, 1 }
+  local mean_id = mx.metric.create(function(label) return label:square() end)
+  local options = { loss = mx.loss.L2Loss(), metrics = mean_id, batch_size = 2, kvstore = kv, verbose = false }
+  assert(mx.fit(net, mx.data.ArrayDataset(ids, ids), options)[1].custom == 506 / BATCH) -- The squares up to 11.
+end
+
+function scenarios.halted()
+  local _, history = fit_with_dropout { on_step = function(step) return step == 2 and kv.rank == 1 end }
+  assert(history[1].step == 2)
+end
+
+function scenarios.not_finite()
+  local batch = { nd.full({ 1, 1 }, kv.rank == 1 and 0 / 0 or 1), nd.zeros { 1 } }
+  local ok, message = pcall(mx.fit, nn.Dense(2), { batch }, { kvstore = kv, verbose = false })
+  assert(not ok and message:find "the data holds NaN", message)
+end
+
+function scenarios.terminated()
+  fit_with_dropout {
+    checkpoint = in_folder "terminated",
+    on_step = function(step) return step == 3 and kv.rank == 1 and not io.popen "kill -TERM $PPID":close() end,
+  }
+end
+
+function scenarios.after_termination()
+  local first
+  local function note(step) first = first or step end
+  local resumed = fit_with_dropout { checkpoint = in_folder "terminated", on_step = note }
+  assert(first == 4 and resumed == fit_with_dropout {})
 end
 
 -- Buckets are still on their way when the program ends.

@@ -46,9 +46,12 @@ static int l_defer_signals(lua_State *L) {
     return 1;
 }
 
-/* deferred_signal(): whether one has come. */
+/* deferred_signal(number?): the signal that has come, or 0. Given one, it is as if that had come. */
 static int l_deferred_signal(lua_State *L) {
-    lua_pushboolean(L, deferred != 0);
+    const lua_Integer number = luaL_optinteger(L, 1, 0);
+    luaL_argcheck(L, !number || number == SIGINT || number == SIGTERM, 1, "expected SIGINT or SIGTERM");
+    if (number && holders > 0 && deferred != SIGTERM) deferred = (int)number;
+    lua_pushinteger(L, deferred);
     return 1;
 }
 

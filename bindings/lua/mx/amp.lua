@@ -59,6 +59,10 @@ function Scaler:adjust(settings, parameters)
   return adjusted
 end
 
+---Whether another overflow would lower the scale.
+---@return boolean
+function Scaler:can_fall() return self.state.scale:item() > 1 end
+
 local TRAINER = { "trainer", arguments.kind("a trainer", function(x) return Trainer:has_instance(x) end) }
 local SCALING = { TRAINER, { "init_scale", arguments.positive, 65536 }, { "scale_window", arguments.count, 2000 } }
 

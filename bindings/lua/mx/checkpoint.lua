@@ -10,63 +10,12 @@ local nd = require "mx.nd"
 local parameters = require "mx.nn.parameters"
 local states = require "mx.optimizer.states"
 local tables = require "mx.tables"
+local values = require "mx.checkpoint.values"
 
 ---@class mx.checkpoint
 local checkpoint = {}
 
 local FORMAT, VERSION, MANIFEST = "mxlua checkpoint", 1, "manifest"
-local MAX_DEPTH = 32
-local NOT_FINITE = { nan = 0 / 0, inf = math.huge, ["-inf"] = -math.huge }
-
----A sparse array could claim any size.
-local function text_of(array)
-  assert(array.stype == "default" and array.dtype == "uint8")
-  return core.to_bytes(array)
-end
-
----A value as JSON can hold it. Arrays go into `arrays`, under their place in the tree.
-local function encode(value, place, arrays, depth)
-  local kind = type(value)
-  if core.is_array(value) then
-    while arrays[place] or place == MANIFEST do place = place .. "_" end
-    arrays[place] = value
-    return { array = place }
-  elseif kind == "number" and value - value ~= 0 then
-    return { number = value ~= value and "nan" or value > 0 and "inf" or "-inf" }
-  elseif kind == "string" and not utf8.len(value) then
-    return { text = encode(core.from_bytes(value), place, arrays, depth).array }
-  elseif kind == "number" or kind == "string" or kind == "boolean" then
-    return value
-  elseif kind ~= "table" or getmetatable(value) and getmetatable(value).__name ~= "mx.Shape" then
-    errors.raise("checkpoint.save: '%s' is %s, which is not data and has no state method", place, errors.show(value))
-  elseif depth == MAX_DEPTH then
-    errors.raise("checkpoint.save: tables may nest %d deep, and not in a cycle", MAX_DEPTH)
-  end
-  local node = {}
-  for key, item in pairs(value) do
-    local group = type(key) == "string" and "fields" or math.type(key) == "integer" and "items"
-        or errors.raise("checkpoint.save: '%s' has a key that is %s", place, errors.show(key))
-    node[group] = node[group] or {}
-    node[group][tostring(key)] = encode(item, place .. "/" .. key, arrays, depth + 1)
-  end
-  return node
-end
-
----The JSON reader limits the depth. Each array is used up, so that a short file cannot make many copies of one.
-local function decode(node, arrays)
-  if type(node) ~= "table" then return node end
-  if node.number then return assert(NOT_FINITE[node.number]) end
-  local name = node.array or node.text
-  if name then
-    local array = assert(arrays[name])
-    arrays[name] = nil
-    return node.array and array or text_of(array)
-  end
-  local value = {}
-  for key, item in pairs(node.fields or {}) do value[key] = decode(item, arrays) end
-  for key, item in pairs(node.items or {}) do value[math.tointeger(tonumber(key))] = decode(item, arrays) end
-  return value
-end
 
 ---How each kind of object is saved. `prepare` checks all that it can, and gives the function that restores.
 local KINDS = {}
@@ -84,14 +33,22 @@ KINDS.network = {
 
 KINDS.trainer = {
   pack = function(trainer)
-    return { learning_rate = trainer.optimizer.learning_rate, states = states.pack(trainer) }
+    local optimizer = trainer.optimizer
+    return {
+      learning_rate = optimizer.learning_rate,
+      initial_rate = optimizer._initial_rate,
+      states = states.pack(
+        trainer)
+    }
   end,
   prepare = function(trainer, saved, expect)
     expect(type(saved.learning_rate) == "number" and arguments.arrays.accepts(saved.states), "is damaged")
     local restore = states.unpack(trainer, saved.states, expect)
     return function()
       restore()
-      trainer.optimizer.learning_rate = saved.learning_rate
+      local optimizer = trainer.optimizer
+      local is_edited = saved.initial_rate and saved.initial_rate ~= optimizer._initial_rate
+      if not is_edited then optimizer.learning_rate = saved.learning_rate end
     end
   end,
 }
@@ -119,12 +76,13 @@ end
 ---@param path string
 ---@param entries table<string, any> Networks, trainers, objects with `state` and `load_state`, and plain data.
 function checkpoint.save(path, entries)
-  local arrays, manifest = {}, { format = FORMAT, version = VERSION, random = { core.random_position() }, entries = {} }
+  local arrays = { [MANIFEST] = false } -- The name is taken.
+  local manifest = { format = FORMAT, version = VERSION, random = { core.random_position() }, entries = {} }
   for _, name in ipairs(names_of("checkpoint.save", entries)) do
     local value = entries[name]
     local kind = kind_of(value)
     if KINDS[kind] then value = KINDS[kind].pack(value) end
-    manifest.entries[name] = { kind = kind, value = encode(value, name, arrays, 0) }
+    manifest.entries[name] = { kind = kind, value = values.encode(value, name, arrays) }
   end
   arrays[MANIFEST] = core.from_bytes(json.encode(manifest))
   nd.save(path, arrays)
@@ -134,23 +92,24 @@ end
 ---@return integer[] random
 local function read(path, expect)
   local arrays = nd.load(path)
-  local is_read, manifest = errors.try(function() return json.decode(text_of(arrays[MANIFEST])) end)
+  local is_read, manifest = errors.try(function() return json.decode(values.text_of(arrays[MANIFEST])) end)
   expect(is_read and type(manifest) == "table" and manifest.format == FORMAT, "is not a checkpoint")
   expect(manifest.version == VERSION, "has version %s, but only %d can be read", manifest.version, VERSION)
   local is_whole = errors.try(function()
     assert(math.type(manifest.random[1]) == "integer" and math.type(manifest.random[2]) == "integer")
     assert(arguments.by_name(arguments.table_of { kind = arguments.string }).accepts(manifest.entries))
-    for _, entry in pairs(manifest.entries) do entry.value = decode(entry.value, arrays) end
+    for _, entry in pairs(manifest.entries) do entry.value = values.decode(entry.value, arrays) end
   end)
   expect(is_whole, "is damaged")
   return manifest.entries, manifest.random
 end
 
----Restores the given objects, and `mx.random`. No network or trainer changes unless the file fits them all.
+---`load`, with a look at the plain data before anything changes.
 ---@param path string
----@param objects? table<string, any> Under the names that they were saved with. The file may have more.
----@return table<string, any> data The entries that were plain data.
-function checkpoint.load(path, objects)
+---@param objects? table<string, any>
+---@param check? fun(data: table<string, any>)
+---@return table<string, any> data
+function checkpoint._load(path, objects, check)
   local function expect(condition, problem, ...)
     if not condition then errors.raise("checkpoint.load: '%s' " .. problem, path, ...) end
   end
@@ -165,13 +124,21 @@ function checkpoint.load(path, objects)
     -- Other objects check their state as they take it, so they go first.
     table.insert(restores, kind == "object" and 1 or #restores + 1, KINDS[kind].prepare(object, entry.value, expect))
   end
-  for _, restore in ipairs(restores) do restore() end
-  core.random_position(random[1], random[2])
   for name, entry in pairs(entries) do
     if entry.kind == "value" then data[name] = entry.value end
   end
+  if check then check(data) end
+  for _, restore in ipairs(restores) do restore() end
+  core.random_position(random[1], random[2])
   return data
 end
+
+---Restores the given objects, and `mx.random`. No network or trainer changes unless the file fits them all. A trainer
+---keeps its own `learning_rate` if it was made with another than the saved one was.
+---@param path string
+---@param objects? table<string, any> Under the names that they were saved with. The file may have more.
+---@return table<string, any> data The entries that were plain data.
+function checkpoint.load(path, objects) return checkpoint._load(path, objects) end
 
 ---Whether there is a file to resume from.
 ---@param path string

@@ -4,7 +4,7 @@ local Optimizer = require("mx.optimizer").Optimizer
 local Run = require "mx.fit.run"
 local Trainer = require "mx.trainer"
 local arguments = require "mx.arguments"
-local checkpoint = require "mx.checkpoint"
+local core = require "mx.core"
 local errors = require "mx.errors"
 
 ---A row for each epoch, with `epoch`, `step`, `seconds`, `learning_rate`, `loss`, each metric, and the last two again
@@ -54,7 +54,7 @@ local SIGNATURE = {
   optional("plot", PICTURE),
   optional("checkpoint", arguments.string),
   optional("checkpoint_every", arguments.count),
-  { "resume", arguments.boolean, true },
+  { "resume", arguments.either(arguments.boolean, arguments.one_of "force"), true },
   { "verbose", arguments.boolean, true },
   optional("on_step", arguments.callable),
   optional("on_epoch", arguments.callable),
@@ -71,11 +71,8 @@ return function(...)
   local store = settings.kvstore or settings.trainer and settings.trainer._kvstore or "local"
   settings.kvstore = require("mx.kv.store").of("fit", store)
   if given.keep_best == nil then settings.keep_best = settings.patience and true end
-  for _, name in ipairs { "log", "plot", "checkpoint" } do -- Better now than after an epoch.
-    local folder = settings[name] and settings[name]:match "^(.*)/"
-    if folder and not checkpoint.exists(folder .. "/.") then
-      errors.raise("fit: the folder of the %s, '%s', does not exist", name, folder)
-    end
+  for _, name in ipairs(settings.kvstore.rank == 0 and { "log", "plot", "checkpoint" } or {}) do
+    if settings[name] then core.check_writable(settings[name]) end -- Better now than after an epoch.
   end
   return Run(settings, given):carry_out()
 end

@@ -1,28 +1,9 @@
 require "spec.support.assertions"
+local fitting = require "spec.support.fitting"
 local mx = require "mx"
 local shell = require "spec.support.shell"
 local nd, nn, autograd = mx.nd, mx.nn, mx.autograd
-
-local function problem(...)
-  mx.random.seed(1)
-  local x = nd.random.normal { shape = { 24, 2 } }
-  return nn.Sequential { nn.Dense(8, "tanh"), ... }:add(nn.Dense(2)):initialize "xavier", x, x[{ {}, 1 }]:gt(0)
-end
-
-local function loader(x, y, size, shuffle)
-  return mx.data.DataLoader(mx.data.ArrayDataset(x, y), { batch_size = size, shuffle = shuffle })
-end
-
-local function weights(net)
-  local all = {}
-  for name, parameter in pairs(net:collect_params()) do all[name] = parameter:data():totable() end
-  return all
-end
-
-local function fit(net, data, options)
-  options.verbose = false
-  return mx.fit(net, data, options)
-end
+local fit, loader, problem = fitting.fit, fitting.loader, fitting.problem
 
 describe("mx.fit", function()
   it("takes the steps of a hand-written loop, and reports its figures", function()
@@ -102,43 +83,92 @@ describe("mx.fit", function()
     assert.truthy(shell.read(options.plot):find "validation")
   end)
 
-  for name, source in pairs {
-    ["a loader"] = function(x, y) return loader(x, y, 5, true) end,
-    ["a list"] = function(x, y) return { { x, y }, { -x, 1 - y }, { x * 2, y }, { x, y }, { x / 2, y } } end,
-    ["a loader that keeps no state"] = function(x, y)
-      local inner = loader(x, y, 5, true)
-      return setmetatable({ batches = function() return inner:batches() end }, { __len = function() return #inner end })
-    end,
-  } do
-    it(("goes on from every step with the same bits, given %s"):format(name), function()
-      local scratch <close> = shell.scratch()
-      local function run(max_steps, path)
-        local net, x, y = problem(nn.BatchNorm(), nn.Dropout(0.5))
-        local history = fit(net, source(x, y), {
-          epochs = 2,
-          accumulate = 2,
-          max_steps = max_steps,
-          checkpoint = path,
-          metrics = { "acc", "f1" },
-          validation = loader(x, y, 24, true),
-          keep_best = true,
-        })
-        for _, row in ipairs(history) do row.seconds = nil end
-        return { weights(net), history }
-      end
-      for step = 1, 5 do run(step, scratch "run") end
-      local expected = run()
-      assert.same(expected, run(nil, scratch "run"))
-      assert.same(expected, run(nil, scratch "run"))
+  for _, accumulate in ipairs { 1, 2 } do
+    it(("follows a callback that freezes and thaws, accumulating %d"):format(accumulate), function()
+      local net = nn.Block()
+      for _, name in ipairs { "a", "b" } do net[name] = nn.Parameter { shape = { 1 }, init = "zeros" } end
+      net.b.grad_req = "null"
+      fit(net, { { nd.array { 1 } }, { nd.array { 3 } } }, {
+        objective = function(x) return -(net.a:data() + net.b:data()) * x end,
+        epochs = 2,
+        accumulate = accumulate,
+        optimizer = "sgd",
+        learning_rate = 1,
+        on_epoch = function() net.a.grad_req, net.b.grad_req = "null", "write" end,
+      })
+      assert.same({ 4 / accumulate, 4 / accumulate }, { net.a:data():item(), net.b:data():item() })
+      assert.same({ "null", "write" }, { net.a.grad_req, net.b.grad_req })
+      for _ = 1, 2 do autograd.record(function() return net.b:data() * 1 end):backward() end
+      assert.equal(1, net.b:grad():item())
     end)
   end
 
-  it("stops at a loss that is not finite, and keeps the last checkpoint", function()
-    local scratch <close> = shell.scratch()
+  it("refuses a parameter that joins during the run", function()
     local net, x, y = problem()
-    local options = { checkpoint = scratch "run", checkpoint_every = 1 }
-    assert.fails_with(function() fit(net, { { x, y }, { x * (0 / 0), y }, { x, y } }, options) end, "step 2", "finite")
-    assert.equal(1, mx.checkpoint.load(scratch "run").fit.step)
+    local options = { epochs = 2, on_epoch = function() net:add(nn.Dense(2):initialize()) end }
+    assert.fails_with(function() fit(net, { { x, y } }, options) end, "'2.weight'", "joined")
+  end)
+
+  it("weighs a batch's mean loss by its samples", function()
+    local net, x, y = problem()
+    local each, expected = mx.loss.SoftmaxCELoss(), problem()
+    local options = { accumulate = 2, optimizer = "sgd", learning_rate = 1, validation = loader(x, y, 20) }
+    options.loss = function(...) return each(...):mean() end
+    local row = fit(net, loader(x, y, 20), options)[1]
+    local whole = fit(expected, { { x, y } }, { optimizer = "sgd", learning_rate = 1, validation = { { x, y } } })[1]
+    assert.close({ whole.loss, whole.val_loss }, { row.loss, row.val_loss })
+    assert.close(expected(x), net(x))
+  end)
+
+  for _, compile in ipairs { true, false } do
+    it("averages over the labels that are not ignored, " .. (compile and "compiled" or "eagerly"), function()
+      local function model()
+        mx.random.seed(1)
+        return nn.Embedding(5, 4):initialize "xavier"
+      end
+      local function run(net, batches, loss)
+        local options = { loss = loss, accumulate = #batches, optimizer = "sgd", learning_rate = 1, compile = compile }
+        options.validation, options.metrics = batches, { "accuracy", "perplexity" }
+        local row = fit(net, batches, options)[1]
+        return { row.step, row.loss, row.accuracy, row.perplexity, row.val_loss, row.val_accuracy }
+      end
+      local padded, packed = model(), model()
+      local figures = run(padded, {
+        { nd.array { { 0, 1, 2 }, { 3, 4, 4 } }, nd.array { { 1, 2, 3 }, { 0, -1, -1 } } },
+        { nd.array { { 1 } }, nd.array { { -1 } } },
+        { nd.array { { 2, 4 } }, nd.array { { 1, -1 } } },
+      }, mx.loss.SoftmaxCELoss { ignore_label = -1 })
+      assert.close(run(packed, { { nd.array { 0, 1, 2, 3, 2 }, nd.array { 1, 2, 3, 0, 1 } } }), figures)
+      assert.close(math.exp(figures[2]), figures[4])
+      assert.close(packed.weight:data(), padded.weight:data())
+    end)
+  end
+
+  it("takes no step on labels that are all ignored, and refuses an epoch of them", function()
+    local net, x, y = problem()
+    local function run(batches) return fit(net, batches, { loss = mx.loss.SoftmaxCELoss { ignore_label = 7 } }) end
+    assert.equal(1, run { { x, y * 0 + 7 }, { x, y } }[1].step)
+    assert.fails_with(function() run { { x, y * 0 + 7 } } end, "ignored")
+  end)
+
+  it("has its metrics read what the loss takes", function()
+    local x, y = nd.array { { 2 }, { -1 }, { 0.25 }, { -3 } }, nd.array { 1, 0, 1, 1 }
+    local net, bce = nn.Dense(1, { weight_initializer = "ones" }), mx.loss.SigmoidBCELoss()
+    local stale = mx.metric.Accuracy()
+    stale:update(y, y)
+    for _, options in ipairs {
+      { loss = bce },
+      { loss = function(...) return bce(...) * 1 end },
+      { objective = function(inputs, labels)
+        local logits = net(inputs)
+        return bce(logits, labels), logits, labels
+      end },
+      { objective = function(inputs, labels) return bce(net(inputs), labels), net(inputs):sigmoid(), labels end },
+    } do
+      options.learning_rate, options.metrics = 0, { stale, "f1", "ce" }
+      local row = fit(net, loader(x, y, 1), options)[1]
+      assert.close({ 3 / 4, 4 / 5, row.loss }, { row.accuracy, row.f1, row["cross-entropy"] })
+    end
   end)
 
   it("explains a mistake before it trains", function()
@@ -147,67 +177,9 @@ describe("mx.fit", function()
     refuses({ epoch = 2 }, "fit_spec.lua", "did you mean 'epochs'")
     refuses({ monitor = "val_loss" }, "cannot monitor")
     refuses({ plot = "loss.jpg" }, ".svg")
-    refuses({ checkpoint = "no/such/run" }, "'no/such'")
+    refuses({ checkpoint = "no/such/run" }, "'no/such/run'")
     refuses({ metrics = "acuracy" }, "did you mean 'accuracy'")
     refuses({ validation = x }, "'validation'", "a loader")
     assert.fails_with(function() fit(net, { { x } }, {}) end, "inputs and labels")
-  end)
-end)
-
-describe("mx.checkpoint", function()
-  it("keeps plain data exactly, and the random state", function()
-    local scratch <close> = shell.scratch()
-    local data = { 1, 1.0, math.mininteger, 0.1 + 0.2, -math.huge, "\xff\0", "é", false, {} }
-    data[20], data["1"] = 1, { a = 2 }
-    for _, path in ipairs { scratch "run", scratch "run.safetensors" } do
-      mx.checkpoint.save(path, { data = data, nan = 0 / 0, manifest = nd.array { 7 }, off = false })
-      local drawn = nd.random.uniform { shape = { 3 } }:totable()
-      local loaded = mx.checkpoint.load(path)
-      assert.same({ data, 7, false }, { loaded.data, loaded.manifest:item(), loaded.off })
-      assert.same({ "integer", "float" }, { math.type(loaded.data[1]), math.type(loaded.data[2]) })
-      assert.not_equal(loaded.nan, loaded.nan)
-      assert.same(drawn, nd.random.uniform { shape = { 3 } }:totable())
-    end
-  end)
-
-  it("restores the loss scale and an assigned rate, also under a step that is compiled already", function()
-    local scratch <close> = shell.scratch()
-    local net, x = problem()
-    local objects = { net = net, trainer = mx.Trainer(net:collect_params(), "nadam") }
-    mx.amp.init_trainer(objects.trainer, { init_scale = 4, scale_window = 2 })
-    local step = mx.compile(function()
-      local scaled = autograd.record(function() return mx.amp.scale_loss(net(x):square():sum(), objects.trainer) end)
-      scaled:backward()
-      objects.trainer:step(1)
-      return scaled
-    end)
-    step()
-    objects.trainer.learning_rate = 0.1
-    mx.checkpoint.save(scratch "run", objects)
-    local expected = { step():item(), step():item(), step():item() }
-    objects.trainer.learning_rate = 0
-    mx.checkpoint.load(scratch "run", objects)
-    assert.same(expected, { step():item(), step():item(), step():item() })
-  end)
-
-  it("refuses what is not data, and a file that does not fit, and then changes nothing", function()
-    local scratch <close> = shell.scratch()
-    local path, net, x = scratch "run", problem()
-    net(x)
-    assert.fails_with(function() mx.checkpoint.save(path, { a = { b = print } }) end, "'a/b'", "function")
-    assert.fails_with(function() mx.checkpoint.save(path, net) end, "{net = net}")
-    net:save_parameters(path)
-    assert.fails_with(function() mx.checkpoint.load(path) end, "is not a checkpoint")
-    mx.checkpoint.save(path, { net = net, trainer = mx.Trainer(net:collect_params(), "adam") })
-    net[1].bias:set_data(nd.ones { 8 })
-    local sgd = mx.Trainer(net:collect_params(), "sgd")
-    assert.fails_with(function() mx.checkpoint.load(path, { net = net, trainer = sgd }) end, "another optimizer")
-    assert.fails_with(function() mx.checkpoint.load(path, { nett = net }) end, "did you mean 'net'")
-    assert.fails_with(function() mx.checkpoint.load(path, { net = nn.Dense(1) }) end, "lacks 'weight'")
-    assert.equal(8, net[1].bias:data():sum():item())
-    local arrays = nd.load(path)
-    arrays["net/0.bias"] = nil
-    nd.save(path, arrays)
-    assert.fails_with(function() mx.checkpoint.load(path, { net = net }) end, "is damaged")
   end)
 end)

@@ -1,14 +1,28 @@
--- The arithmetic of mx.fit: a batch's loss, gradients and update, as compiled functions.
+-- The arithmetic of mx.fit. A batch's losses and gradients are one compiled function, and the update is another, so
+-- that a step can be refused between the two.
 local Object = require "mx.class"
 local Trainer = require "mx.trainer"
 local autograd = require "mx.autograd"
+local calls = require "mx.loss.calls"
 local compile = require "mx.compile"
 local core = require "mx.core"
+local defer = require "mx.defer"
 local errors = require "mx.errors"
-local nd = require "mx.nd"
+local parameters = require "mx.nn.parameters"
+
+---What one batch gave.
+---@class mx.fit.Outcome
+---@field total number The sum of the terms whose mean is the loss.
+---@field count integer How many there are.
+---@field preds any Only if there are metrics, like the next two.
+---@field labels any
+---@field loss? mx.Loss The one that was given `preds`.
 
 ---@class mx.fit.Learner: mx.Object
 ---@field trainer mx.Trainer
+---@field params nn.Parameters The network's, and the trainer's others.
+---@field others nn.Parameters Only those.
+---@field statistics nn.Parameter[] The vectors that a forward pass may change, such as BatchNorm's.
 ---@field [string] any
 ---@overload fun(settings: table, given: table): mx.fit.Learner
 local Learner = Object:extend "Learner"
@@ -42,99 +56,136 @@ local function supervised(net, loss)
 end
 
 function Learner:init(settings, given)
-  self._params = settings.net:collect_params()
-  for name, parameter in pairs(self._params) do
+  self._net, self._owns_trainer, self._is_known = settings.net, not settings.trainer, {}
+  self.params, self.others = settings.net:collect_params(), parameters.new({}, {})
+  for name, parameter in pairs(self.params) do
     if not (parameter._data or parameter._pending) then
       parameter.name = name
       parameter:initialize()
     end
-    self._ctx = self._ctx or parameter:_context()
+    self._ctx, self._is_known[parameter] = self._ctx or parameter:_context(), true
   end
-  self.trainer = make_trainer(self._params, settings, given)
+  self.trainer = make_trainer(self.params, settings, given)
+  for i, parameter in ipairs(self.trainer._parameters) do
+    local name = "trainer:" .. self.trainer._names[i]
+    if not self._is_known[parameter] then self.params[name], self.others[name] = parameter, parameter end
+  end
+  self._list, self.statistics = {}, {}
+  for _, parameter in pairs(self.params) do
+    table.insert(self._list, parameter)
+    if not parameter._differentiable and #(parameter.shape or {}) == 1 then table.insert(self.statistics, parameter) end
+  end
   self._objective = settings.objective
       or supervised(settings.net, settings.loss or require "mx.loss".SoftmaxCrossEntropyLoss())
-  self._kv = settings.kvstore
-  self._ignores_stale, self._keeps_preds = settings.ignore_stale_grad, settings.metrics and true
-  self._accumulates, self._held, self._reqs = settings.accumulate > 1, 0, {}
-  self._steps_apart = self._accumulates or self._kv.num_workers > 1 -- One batch does not give the count of losses.
+  self._keeps_preds, self._accumulates = settings.metrics and true, settings.accumulate > 1
 
-  local function compiled(method)
-    local function call(...) return method(self, ...) end
-    if not settings.compile then return call end
-    return compile.cached("fit", call, settings.compile ~= true and settings.compile or nil, true)
+  local function compiled(fn)
+    if not settings.compile then return fn end
+    return compile.cached("fit", fn, settings.compile ~= true and settings.compile or nil, true)
   end
-  self._learn, self._judge = compiled(self._backward), compiled(self._forward)
+  self._learn = compiled(function(...) return self:_evaluate(true, ...) end)
+  self._judge = compiled(function(...) return self:_evaluate(false, ...) end)
+  local function update() self.trainer:update(1, settings.ignore_stale_grad or nil) end
+  self._update = settings.ignore_stale_grad and update or compiled(update) -- Each new set of gradients is a new trace.
 end
 
----@return mx.NDArray losses, any preds, any labels
-function Learner:_losses(...)
+---Losses may each be the mean of several terms: of a sequence's labels, some of them ignored, or of a whole batch.
+---@param losses mx.NDArray
+---@param made mx.loss.Call[]
+---@param first any The batch's first part.
+---@return integer terms_in_each
+---@return mx.NDArray? is_counted For each term, if some may be ignored.
+local function terms_of(losses, made, first)
+  for _, call in ipairs(made) do
+    local ignored = call.losses == losses and losses.size > 0 and call.loss.ignore_label
+    if ignored then return call.label.size // losses.size, call.label:ne(ignored) end
+  end
+  return losses.size == 1 and core.is_array(first) and first.shape[1] or 1
+end
+
+local function sum_of(array) return array:astype "float64":sum() end
+
+---@param learns boolean Whether to take the gradients of the total.
+---@return mx.NDArray total
+---@return mx.NDArray|integer count
+---@return any preds, any labels, mx.Loss? loss
+function Learner:_evaluate(learns, ...)
+  local made = {} ---@type mx.loss.Call[]
+  local _ <close> = calls.list_in(made)
+  local _ <close> = learns and autograd.record() or autograd.pause()
   local losses, preds, labels = self._objective(...)
   if not core.is_array(losses) then errors.raise("fit: expected an array of losses, got %s", errors.show(losses)) end
-  if not self._keeps_preds then return losses end
-  if not preds then errors.raise "fit: for metrics, the objective must return the losses, predictions and labels" end
-  return losses, preds, labels
-end
-
-function Learner:_forward(...)
+  if self._keeps_preds and not preds then
+    errors.raise "fit: for metrics, the objective must return the losses, predictions and labels"
+  end
+  local terms, is_counted = terms_of(losses, made, (...))
+  local head = terms == 1 and losses or losses:astype(losses.dtype == "float64" and "float64" or "float32") * terms
+  if learns and self.trainer.optimizer._scaler then head = require "mx.amp".scale_loss(head, self.trainer) end
   local _ <close> = autograd.pause()
-  return self:_losses(...)
+  if learns then head:backward() end
+
+  local total = sum_of(losses:detach()) * terms
+  local count = is_counted and sum_of(is_counted:detach()) or losses.size * terms
+  if not self._keeps_preds then return total, count end
+  local loss
+  for _, call in ipairs(made) do loss = call.pred == preds and call.loss or loss end
+  return total, count, core.is_array(preds) and preds:detach() or preds, labels, loss
 end
 
-function Learner:_backward(...)
-  local _ <close> = autograd.record()
-  local losses, preds, labels = self:_losses(...)
-  local head = self.trainer.optimizer._scaler and require "mx.amp".scale_loss(losses, self.trainer) or losses
-  local _ <close> = autograd.pause()
-  head:backward()
-  if not self._steps_apart then self.trainer:step(losses.size, self._ignores_stale or nil) end
-  return losses:detach(), core.is_array(preds) and preds:detach() or preds, labels
-end
-
-function Learner:_placed(parts)
+---@return mx.fit.Outcome
+function Learner:_run(fn, parts)
   for i = 1, self._ctx and parts.n or 0 do
     if core.is_array(parts[i]) then parts[i] = parts[i]:as_in_context(self._ctx) end
   end
-  return table.unpack(parts, 1, parts.n)
+  local total, count, preds, labels, loss = fn(table.unpack(parts, 1, parts.n))
+  count = core.is_array(count) and math.tointeger(count:item()) or count
+  return { total = count > 0 and total:item() or 0, count = count, preds = preds, labels = labels, loss = loss }
 end
 
----Takes a batch's gradients, and unless that needs other batches or ranks, a step.
+---Adds a batch's gradients to those of the step.
 ---@param parts any[]
----@return mx.NDArray losses, any preds, any labels
-function Learner:learn(parts)
-  local losses, preds, labels = self._learn(self:_placed(parts))
-  self._held = self._held + losses.size
-  return losses, preds, labels
+---@return mx.fit.Outcome
+function Learner:learn(parts) return self:_run(self._learn, parts) end
+
+---@param parts any[]
+---@return mx.fit.Outcome
+function Learner:judge(parts) return self:_run(self._judge, parts) end
+
+---Descends on the mean of the step's terms, unless the optimizer skips it.
+---@param count integer How many there are, over all batches and ranks.
+---@return boolean is_applied
+function Learner:update(count)
+  local optimizer = self.trainer.optimizer
+  local rescale = optimizer.rescale_grad
+  local _ <close> = defer(function() optimizer.rescale_grad = rescale end)
+  optimizer.rescale_grad, optimizer._has_skipped = rescale / count, false -- Unlike a batch size, it needs no new trace.
+  self._update()
+  return not optimizer._has_skipped
 end
 
----Takes the step on what has accumulated.
-function Learner:finish_step()
-  if self._steps_apart then
-    local count = self._kv:allreduce(nd.full(1, self._held, { dtype = "int64" })):item()
-    self.trainer:step(count, self._ignores_stale or nil)
+function Learner:clear_gradients()
+  for _, parameter in ipairs(self._accumulates and self._list or {}) do parameter:zero_grad() end
+end
+
+---The trainer was made for the parameters that the network had at the start, so a later one would never change.
+function Learner:check_for_new_parameters()
+  for name, parameter in pairs(self._owns_trainer and self._net:collect_params() or {}) do
+    if not self._is_known[parameter] and parameter.grad_req ~= "null" then
+      errors.raise("fit: '%s' joined the network after the run began; add it first, frozen if it should wait", name)
+    end
   end
-  if self._accumulates then self._params:zero_grad() end
-  self._held = 0
 end
-
----@param parts any[]
----@return mx.NDArray losses, any preds, any labels
-function Learner:judge(parts) return self._judge(self:_placed(parts)) end
 
 ---Has backward add to the gradients or overwrite them, as the run needs, until the learner is closed.
 ---@return mx.fit.Learner self
 function Learner:open()
-  local wanted = self._accumulates and "add" or "write"
-  for _, parameter in pairs(self._params) do
-    if parameter.grad_req ~= "null" and parameter.grad_req ~= wanted then
-      self._reqs[parameter], parameter.grad_req = parameter.grad_req, wanted
-    end
-    if self._accumulates then parameter:zero_grad() end
-  end
+  for _, parameter in ipairs(self._list) do parameter:_override_req(self._accumulates and "add" or "write") end
+  self:clear_gradients()
   return self
 end
 
 function Learner:__close()
-  for parameter, req in pairs(self._reqs) do parameter.grad_req = req end
+  for _, parameter in ipairs(self._list) do parameter:_override_req(nil) end
 end
 
 return Learner

@@ -15,16 +15,18 @@ local function cell(value)
   return value - value == 0 and json.encode(value) or value > 0 and "inf" or "-inf"
 end
 
+local lines_of = setmetatable({}, { __mode = "k" }) -- By history, so that each row is formatted once.
+
 ---@param path string
 ---@param columns string[]
 ---@param history table[]
 function report.save_log(path, columns, history)
-  local lines, cells = {}, {}
+  local lines, cells = lines_of[history] or {}, {}
   for i, name in ipairs(columns) do cells[i] = quoted(name) end
-  lines[1] = table.concat(cells, ",")
-  for _, row in ipairs(history) do
-    for i, name in ipairs(columns) do cells[i] = cell(row[name]) end
-    lines[#lines + 1] = table.concat(cells, ",")
+  lines_of[history], lines[1] = lines, table.concat(cells, ",")
+  for epoch = #lines, #history do
+    for i, name in ipairs(columns) do cells[i] = cell(history[epoch][name]) end
+    lines[epoch + 1] = table.concat(cells, ",")
   end
   core.save_text(path, table.concat(lines, "\n") .. "\n")
 end
@@ -52,10 +54,12 @@ end
 ---"loss 0.3120  accuracy 0.8841"
 ---@param names string[]
 ---@param row table
+---@param skipped integer Steps.
 ---@return string
-function report.line(names, row)
+function report.line(names, row, skipped)
   local parts = {}
   for i, name in ipairs(names) do parts[i] = ("%s %.4f"):format(name, row[name]) end
+  parts[#parts + 1] = skipped > 0 and ("skipped steps %d"):format(skipped) or nil
   return table.concat(parts, "  ")
 end
 

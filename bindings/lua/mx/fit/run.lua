@@ -1,18 +1,24 @@
--- The loop of mx.fit. Between any two steps, all that decides what happens next is in the objects that `save` names.
+-- The loop of mx.fit. With several ranks, every decision to stop or to save is taken by all together.
 local Bar = require("mx.progress").Bar
+local Guard = require "mx.fit.guard"
 local Learner = require "mx.fit.learner"
 local Object = require "mx.class"
+local Saver = require "mx.fit.saver"
 local Source = require "mx.fit.source"
 local checkpoint = require "mx.checkpoint"
 local coding = require "mx.data.coding"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local metric = require "mx.metric"
+local new_progress = require("mx.fit.progress").new
 local parameters = require "mx.nn.parameters"
 local report = require "mx.fit.report"
-local saved_progress = require "mx.fit.progress"
+local workers = require "mx.fit.workers"
 
 local SECONDS_BETWEEN_SAVES, POINTS_ON_CURVE = 300, 400
+
+-- The files hold the whole history, so past each multiple of this they are written one epoch less often.
+local EPOCHS_BEFORE_THINNING = 1000
 
 ---@class mx.fit.Run: mx.Object
 ---@field [string] any
@@ -28,8 +34,10 @@ function Run:init(settings, given)
   self.is_shown = settings.verbose and self.is_chief
   self.loss, self.metrics = metric.Loss(), metric.CompositeEvalMetric()
   if settings.metrics then self.metrics:add(settings.metrics) end
+  self.metrics:reset()
   self:choose_figures()
-  self.progress = saved_progress.new()
+  self.progress, self.guard = new_progress(), Guard(self.learner, settings.kvstore)
+  self.saver = settings.checkpoint and Saver(self)
 end
 
 -- Names the figures of an epoch, and finds the one that says which epoch is best.
@@ -47,17 +55,11 @@ function Run:choose_figures()
     errors.raise("fit: cannot monitor '%s'%s", self.monitor, errors.hint(self.monitor, names))
   end
   self.sign = (settings.mode == "max" or not settings.mode and rises[self.monitor]) and -1 or 1
+  self.rule = (self.sign > 0 and "min " or "max ") .. self.monitor
 end
 
 function Run:say(format, ...)
   if self.is_shown then io.stdout:write(format:format(...), "\n"):flush() end
-end
-
-function Run:objects()
-  local trainer = self.learner.trainer
-  local schedule = trainer.optimizer.lr_scheduler
-  schedule = type(schedule) == "table" and schedule.load_state and schedule or nil
-  return { net = self.settings.net, trainer = trainer, data = self.data, schedule = schedule }
 end
 
 function Run:count_time()
@@ -68,29 +70,50 @@ end
 function Run:save()
   self:count_time()
   self.saved_at = self.counted_at
-  if not (self.settings.checkpoint and self.is_chief) then return end
-  local entries = self:objects()
-  entries.fit, entries.loss, entries.metrics = self.progress, self.loss:state(), self.metrics:state()
-  checkpoint.save(self.settings.checkpoint, entries)
+  if not self.saver then return end
+  self.guard:check_weights(self.progress.step)
+  self.saver:save()
 end
 
 function Run:resume()
-  local path = self.settings.checkpoint
-  local data = checkpoint.load(path, self:objects())
-  if not (data.fit and data.loss and data.metrics) then errors.raise("fit: '%s' was not saved by mx.fit", path) end
-  if not saved_progress.fits(data.fit, self.figures, self.settings.net) then
-    errors.raise("fit: '%s' is damaged, or stopped within an epoch of other metrics", path)
+  local settings, path = self.settings, self.settings.checkpoint
+  local edit = checkpoint.exists(path) and self.saver:resume()
+  local progress = self.progress
+  local steps = workers.max(settings.kvstore, { progress.step, -progress.step })
+  if steps[1] ~= -steps[2] then errors.raise("fit: '%s' is not the same file on every rank", path) end
+  if progress.step == 0 and #progress.history == 0 then return end
+
+  local best = progress.best
+  if best and (best.rule or self.rule) ~= self.rule then
+    edit, progress.best = edit or ("the best epoch has the %s there, and the %s here"):format(best.rule, self.rule), nil
   end
-  self.progress = data.fit
-  self.loss:load_state(data.loss)
-  self.metrics:load_state(data.metrics)
-  local message = self:is_over() and "%s has finished this run, at step %d; to start again, pass resume = false"
-      or "resuming from %s at step %d"
-  self:say(message, path, self.progress.step)
+  local max_steps = settings.max_steps or math.huge
+  if not (self:is_over() or progress.step >= max_steps) then
+    if best and settings.keep_best and not best.weights then progress.best = nil end
+    return self:say("resuming from %s at step %d", path, progress.step)
+  end
+  -- A run that has gone further is a later stage of the same script, whose settings may well differ.
+  local epochs_begun = #progress.history + ((self.data.done > 0 or progress.row) and 1 or 0)
+  if edit and epochs_begun <= settings.epochs and progress.step <= max_steps then
+    errors.raise(
+      "fit: '%s' has finished this run with other settings: %s. Ask for a longer run to go on with these, or "
+      .. "pass resume = false to start again", path, edit)
+  end
+  self:say("%s has finished this run, at step %d; to start again, pass resume = false", path, progress.step)
 end
 
----Whether a signal waits for the checkpoint. Other workers go on until the first one, which saves it, ends the job.
-function Run:is_signalled() return self.signals and self.is_chief and core.deferred_signal() end
+---Takes over what has befallen any rank: a signal, a callback that ends the run, or the time for a save.
+---@param is_busy? boolean
+---@return boolean is_any_busy
+function Run:confer(is_busy)
+  local is_late = core.time() - self.saved_at > SECONDS_BETWEEN_SAVES
+  local signal, halted, late, busy = table.unpack(workers.max(self.settings.kvstore, {
+    self.signals and core.deferred_signal() or 0, self.is_halted and 1 or 0, is_late and 1 or 0, is_busy and 1 or 0,
+  }))
+  if signal > 0 and self.signals then core.deferred_signal(signal) end
+  self.is_signalled, self.is_halted, self.is_late = signal > 0, halted > 0, late > 0
+  return busy > 0
+end
 
 function Run:is_out_of_steps() return self.is_halted or self.progress.step >= (self.settings.max_steps or math.huge) end
 
@@ -105,10 +128,10 @@ function Run:is_over()
       or is_between_epochs and self:is_out_of_steps()
 end
 
-function Run:measure(losses, preds, labels)
-  if losses.size == 0 then return end -- One rank's part of a short batch.
-  self.loss:update(nil, losses)
-  if preds then self.metrics:update(labels, preds) end
+---@param outcome mx.fit.Outcome
+function Run:measure(outcome)
+  self.loss:_merge { sum_metric = outcome.total, num_inst = outcome.count }
+  if outcome.preds and outcome.count > 0 then self.metrics:update(outcome.labels, outcome.preds, outcome.loss) end
 end
 
 ---Moves what has been measured into a row, which is the same on all ranks, so that they all stop together.
@@ -130,9 +153,8 @@ function Run:close_point()
   curve.sum, curve.count = 0, 0
 end
 
-function Run:finish_step(loss)
+function Run:count_step(loss)
   local settings, progress, curve = self.settings, self.progress, self.progress.curve
-  self.learner:finish_step()
   progress.step = progress.step + 1
   curve.sum, curve.count = curve.sum + loss, curve.count + 1
   local steps = math.min(self.data.length / settings.accumulate * settings.epochs, settings.max_steps or math.huge)
@@ -142,40 +164,65 @@ function Run:finish_step(loss)
   end
 end
 
-function Run:is_save_due()
-  local every = self.settings.checkpoint_every
-  return every and self.progress.step % every == 0 or core.time() - self.saved_at > SECONDS_BETWEEN_SAVES
+---Updates the weights from what has accumulated, which is summed over the ranks, if all of it is finite.
+function Run:finish_step(total, count)
+  local learner, guard, progress = self.learner, self.guard, self.progress
+  total, count = table.unpack(workers.sum(self.settings.kvstore, { total, count }))
+  if total - total ~= 0 then guard:refuse_step(("the loss of step %d is not finite"):format(progress.step + 1)) end
+  if count == 0 then return learner:clear_gradients() end -- Every label is ignored.
+  learner.trainer:allreduce_grads()
+  local name = not learner.trainer.optimizer:_may_skip() and guard:find_bad_gradient()
+  if name then guard:refuse_step(("the gradient of '%s' in step %d is not finite"):format(name, progress.step + 1)) end
+  local is_applied = learner:update(count)
+  learner:clear_gradients()
+  if is_applied then return self:count_step(total / count) end
+  guard:undo_step()
+  progress.skipped = progress.skipped + 1
 end
 
 ---Trains on the batches of one step.
 ---@return boolean has_more
 function Run:step(bar)
-  local mean, sum, count = self.loss, self.loss.sum_metric, self.loss.num_inst
-  local parts, has_learnt
+  local total, count, parts, has_learnt = 0, 0, nil, false
   for _ = 1, self.settings.accumulate do
     parts = self.data:next()
     if not parts then break end
-    self:measure(self.learner:learn(parts))
-    has_learnt = true
-    if bar then bar:advance(1, mean) end
+    if not has_learnt then self.guard:begin_step() end
+    self.guard:note_batch(parts)
+    local outcome = self.learner:learn(parts)
+    total, count, has_learnt = total + outcome.total, count + outcome.count, true
+    if total - total == 0 then self:measure(outcome) end
+    if bar then bar:advance(1, self.loss) end
   end
-  if mean.sum_metric - mean.sum_metric ~= 0 then
-    errors.raise("fit: the loss of step %d is not finite; check the data, or lower the rate", self.progress.step + 1)
-  end
-  if has_learnt then self:finish_step((mean.sum_metric - sum) / math.max(mean.num_inst - count, 1)) end
+  if has_learnt then self:finish_step(total, count) end
   return parts ~= nil
 end
 
 ---@return boolean is_whole False if the run has to stop within the epoch.
 function Run:train(bar)
-  local data = self.data
+  local data, progress, every = self.data, self.progress, self.settings.checkpoint_every
   -- A position is saved only strictly within an epoch, where every loader agrees on what comes next.
   local function is_within() return data.done > 0 and data.done < data.length end
-  while not (is_within() and (self:is_signalled() or self:is_out_of_steps())) do
-    if not self:step(bar) then return true end
-    if is_within() and self:is_save_due() then self:save() end
+  while not (is_within() and (self.is_signalled or self:is_out_of_steps())) do
+    local before = progress.step
+    local has_more = self:step(bar)
+    self:confer()
+    if not has_more then return true end
+    local is_due = self.is_late or every and progress.step > before and progress.step % every == 0
+    if is_due and is_within() then self:save() end
   end
   return false
+end
+
+---A whole epoch without a step is an error, unless a falling loss scale may yet help.
+function Run:check_for_steps()
+  local progress, scaler = self.progress, self.learner.trainer.optimizer._scaler
+  local last = progress.history[#progress.history]
+  if progress.step > (last and last.step or 0) then return end
+  local what = ("epoch %d has"):format(#progress.history + 1)
+  if progress.skipped == 0 then errors.raise("fit: %s no samples, or only labels that are ignored", what) end
+  if scaler and scaler:can_fall() then return end
+  self.guard:refuse_step(what .. " no step whose gradients are finite")
 end
 
 ---Always draws the same random numbers, and leaves training's alone.
@@ -184,9 +231,11 @@ function Run:validate(row)
   local source, is_whole = self.validation, false
   core.with_seed(0, function()
     local _ <close> = source:open()
-    while not (is_whole or self:is_signalled()) do
-      local parts = source:next()
-      if parts then self:measure(self.learner:judge(parts)) else is_whole = true end
+    local has_more = true -- Ranks may differ in their numbers of batches.
+    while not (is_whole or self.is_signalled) do
+      local parts = has_more and source:next()
+      if parts then self:measure(self.learner:judge(parts)) else has_more = false end
+      is_whole = not self:confer(has_more)
     end
   end)
   if is_whole then self:collect(row, "val_") end
@@ -196,8 +245,8 @@ end
 function Run:note_best(row)
   local best, value, settings = self.progress.best, row[self.monitor], self.settings
   if value ~= value or best and self.sign * (best.value - value) <= settings.min_delta then return end
-  best = { epoch = row.epoch, value = value, weights = settings.keep_best and {} or nil }
-  for name, array in pairs(best.weights and parameters.arrays(settings.net:collect_params()) or {}) do
+  best = { epoch = row.epoch, value = value, rule = self.rule, weights = settings.keep_best and {} or nil }
+  for name, array in pairs(best.weights and parameters.arrays(self.learner.params) or {}) do
     best.weights[name] = array:copy()
   end
   self.progress.best = best
@@ -220,10 +269,22 @@ function Run:finish_epoch(row, bar)
   row.seconds, progress.seconds, progress.row = progress.seconds, 0, nil
   progress.history[row.epoch] = row
   self:note_best(row)
-  local line = report.line(self.figures, row)
+  local line = report.line(self.figures, row, progress.skipped)
+  progress.skipped = 0
   if bar then bar:finish(line) else self:say("epoch %d/%d  %s", row.epoch, settings.epochs, line) end
   if settings.on_epoch and settings.on_epoch(row, self.learner.trainer) == true then self.is_halted = true end
-  self:write_files()
+  self:confer()
+end
+
+---Makes the epoch's row from its training figures.
+function Run:finish_training(number, is_whole)
+  local settings, progress = self.settings, self.progress
+  if is_whole then self:check_for_steps() end
+  self.guard:check_weights(progress.step)
+  workers.average(settings.kvstore, self.learner.statistics) -- So that all ranks validate the network that is saved.
+  if number <= POINTS_ON_CURVE then self:close_point() end
+  progress.row = self:collect({ epoch = number, step = progress.step }, "")
+  progress.row.learning_rate = self.learner.trainer.learning_rate
 end
 
 ---An epoch that is cut short is saved as unfinished, so that a longer run goes on within it.
@@ -236,12 +297,12 @@ function Run:epoch()
   local has_bar = self.is_shown and not progress.row
   local bar <close> = has_bar and Bar(data.length, label, "batches", { done = data.done }) or nil
   if not progress.row then
+    self.learner:check_for_new_parameters()
+    local done_before = data.done
     is_whole = self:train(bar)
-    if not is_whole then self:save() end
-    if not is_whole and self:is_signalled() then return false end
-    self:close_point()
-    progress.row = self:collect({ epoch = number, step = progress.step }, "")
-    progress.row.learning_rate = self.learner.trainer.learning_rate
+    if not is_whole and data.done > done_before then self:save() end
+    if not is_whole and self.is_signalled then return false end
+    self:finish_training(number, is_whole)
   end
   if not self.validation or self:validate(progress.row) then
     self:finish_epoch(progress.row, bar)
@@ -249,28 +310,33 @@ function Run:epoch()
     self.loss:reset()
     self.metrics:reset()
   end
-  if is_whole then self:save() end
-  return is_whole and not self:is_signalled()
+  local goes_on = is_whole and not self.is_signalled and not self:is_over()
+  if not goes_on or self.is_late or number % (number // EPOCHS_BEFORE_THINNING + 1) == 0 then
+    if is_whole then self:save() end
+    self:write_files()
+  end
+  return goes_on
 end
 
 ---@return mx.History
 function Run:carry_out()
   local settings = self.settings
   local _ <close> = self.learner:open()
-  if settings.checkpoint and settings.resume and checkpoint.exists(settings.checkpoint) then self:resume() end
+  if settings.checkpoint and settings.resume then self:resume() end
   self:write_files()
   -- Only the mxlua program has this. Closing it delivers the signal that came meanwhile.
   local signals <close> = settings.checkpoint and core.defer_signals and core.defer_signals()
   self.signals, self.counted_at, self.saved_at = signals, core.time(), core.time()
-  local goes_on = true
-  while goes_on and not self:is_over() do goes_on = self:epoch() end
+  local goes_on = not self:is_over()
+  while goes_on do goes_on = self:epoch() end
+  settings.kvstore:barrier() -- No rank takes its signal, or reads the files, before they are written.
 
   local history, best = self.progress.history, self.progress.best
   history.best_epoch, history.stopped_early = best and best.epoch, self:has_lost_patience()
-  if self:is_signalled() then
+  if self.is_signalled then
     self:say("saved %s at step %d; run again to go on", settings.checkpoint, self.progress.step)
   elseif settings.keep_best and best and best.weights then
-    parameters.take(settings.net:collect_params(), best.weights)
+    parameters.take(self.learner.params, best.weights)
     self:say("keeping the weights of epoch %d, with %s %.4f", best.epoch, self.monitor, best.value)
   end
   return history

@@ -3,6 +3,7 @@ local Object = require "mx.class"
 local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
+local workers = require "mx.fit.workers"
 
 ---@class mx.fit.Source: mx.Object
 ---@field length integer Batches in this epoch.
@@ -32,12 +33,21 @@ function Source:init(name, data, settings)
   end
   self._name, self._data, self._is_loader = name, data, type(data) == "table" and data.batches ~= nil
   self._keeps_state = self._is_loader and data.load_state ~= nil
-  self.length, self.done = 0, 0
+  self._kv, self.length, self.done = settings.kvstore, 0, 0
 end
 
 local function start_loader(self)
   local iterate, _, _, closer = self._data:batches()
   self._next, self._closer = iterate, closer
+end
+
+-- Ranks that divide each batch must shuffle alike, whatever their seeds, so they begin on the first one's stream.
+local function start_shared_loader(self)
+  local seed, number = core.random_position()
+  local first = workers.gather(self._kv, { seed, number })[1]
+  core.random_position(first[1], first[2])
+  start_loader(self)
+  core.random_position(seed, number + select(2, core.random_position()) - first[2])
 end
 
 -- A loader that keeps no state is started as it was the first time, and read up to where it stopped.
@@ -64,7 +74,9 @@ function Source:open()
     self.length, self._began_at = self._fixed_length or #data, { core.random_position() }
     if self.length == 0 then errors.raise("fit: '%s' has no batches", self._name) end
   end
-  if self._is_loader and (self._keeps_state or self.done == 0) then
+  if self._is_loader and self.done == 0 and (data.num_parts or 1) > 1 then
+    start_shared_loader(self)
+  elseif self._is_loader and (self._keeps_state or self.done == 0) then
     start_loader(self)
   elseif self._is_loader then
     replay(self)

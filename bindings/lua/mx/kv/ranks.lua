@@ -27,7 +27,7 @@ end
 ---Has backward hand the gradient over at once, where that is likely to be the one that the step will use.
 ---@param parameter nn.Parameter
 function Ranks:listen_to(parameter)
-  local grad = parameter._grad_req == "write" and not parameter._copies and parameter._grad
+  local grad = parameter:_req() == "write" and not parameter._copies and parameter._grad
   if grad and grad.ctx == HOST and grad.stype == "default" then
     core.offer_grad_to(parameter._data, self.reducer, self.positions[parameter])
   end

@@ -22,6 +22,7 @@ local trace = require "mx.trace"
 ---@field _data? mx.NDArray
 ---@field _grad? mx.NDArray
 ---@field _grad_req string
+---@field _overriding_req? string
 ---@field _differentiable boolean
 ---@field _initializer any
 ---@field _copies false|{contexts: mx.Context[], [integer]: mx.NDArray} On its other contexts.
@@ -78,11 +79,23 @@ function Parameter:_grad_stype_on(ctx) return ctx.device_type == "cpu" and self.
 ---@param array mx.NDArray
 function Parameter:_adopt(array)
   if self._data then trace.invalidate() end
-  if self._grad_req ~= "null" then array:attach_grad(self._grad_req, self:_grad_stype_on(array.ctx)) end
+  if self._grad_req ~= "null" then array:attach_grad(self:_req(), self:_grad_stype_on(array.ctx)) end
   self._data, self._grad, self._pending = array, array.grad, nil
   self.shape, self.dtype, self.deferred = array.shape, array.dtype, false
   if self._copies then replicas.rebuild(self) end
   if self._ranks then self._ranks:note_change(self) end
+end
+
+---What backward does with the gradient.
+---@return string
+function Parameter:_req() return self._grad_req ~= "null" and self._overriding_req or self._grad_req end
+
+---Has backward write or add the gradient whenever the parameter is not frozen, and leaves `grad_req` to the user.
+---@param req? "write"|"add" Nil ends that.
+function Parameter:_override_req(req)
+  local before = self:_req()
+  self._overriding_req = req
+  if self._data and self:_req() ~= before then self:_adopt(self._data:detach()) end
 end
 
 function Parameter:__index(key)

@@ -34,7 +34,7 @@ function replicas.rebuild(parameter)
   local copies = parameter._copies --[[@as table]]
   for i, ctx in ipairs(copies.contexts) do
     copies[i] = parameter._data:detach():copyto(ctx)
-    if parameter._grad then copies[i]:attach_grad(parameter._grad_req, parameter:_grad_stype_on(ctx)) end
+    if parameter._grad then copies[i]:attach_grad(parameter:_req(), parameter:_grad_stype_on(ctx)) end
   end
 end
 

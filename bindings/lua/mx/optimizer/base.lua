@@ -55,13 +55,16 @@ end
 
 function Optimizer:init(...)
   self._options = self._signature or signature_of(self.defaults or {})
-  local given = arguments.assign(self, tables.join(self._options, COMMON), ...)
+  local given = arguments.assign(self, self:_list_options(), ...)
   if given.learning_rate and LRScheduler:has_instance(self.lr_scheduler) then
     self.lr_scheduler.base_lr = given.learning_rate
   end
   self.num_update, self._states, self._num_states = self.begin_num_update, {}, 0
   self._initial_rate = self.learning_rate
 end
+
+---@return mx.Argument[]
+function Optimizer:_list_options() return tables.join(self._options, COMMON) end
 
 ---@param update integer
 ---@return number

@@ -1,0 +1,164 @@
+-- The checkpoint of mx.fit. Between any two steps, all that decides what happens next is in what `save` lists.
+local Block = require "mx.nn.block"
+local Hyperparameters = require "mx.fit.hyperparameters"
+local Object = require "mx.class"
+local architecture = require "mx.fit.architecture"
+local arguments = require "mx.arguments"
+local checkpoint = require "mx.checkpoint"
+local core = require "mx.core"
+local errors = require "mx.errors"
+local parameters = require "mx.nn.parameters"
+local progress = require "mx.fit.progress"
+local workers = require "mx.fit.workers"
+
+---@class mx.fit.Saver: mx.Object
+---@field [string] any
+---@overload fun(run: mx.fit.Run): mx.fit.Saver
+local Saver = Object:extend "Saver"
+
+-- A network as it first came to mx.fit, since training may change its fields.
+local descriptions = setmetatable({}, { __mode = "k" })
+
+function Saver:init(run)
+  local settings = run.settings
+  self._run, self._path, self._kv = run, settings.checkpoint, settings.kvstore
+  self._hyperparameters = Hyperparameters(run.learner)
+  self._network = descriptions[settings.net] or architecture.describe(settings.net, "net")
+  self._loss = Block:has_instance(settings.loss) and architecture.describe(settings.loss, "loss") or ""
+  descriptions[settings.net] = self._network
+end
+
+---@param data table Stands for the training data.
+function Saver:_objects(data)
+  local trainer = self._run.learner.trainer
+  local schedule = trainer.optimizer.lr_scheduler
+  schedule = type(schedule) == "table" and schedule.load_state and schedule or nil
+  return { net = self._run.settings.net, trainer = trainer, data = data, schedule = schedule }
+end
+
+-- What differs between ranks.
+function Saver:_own_state()
+  local run, statistics = self._run, {}
+  for i, parameter in ipairs(run.learner.statistics) do statistics[i] = parameter._data or false end
+  return {
+    random = { core.random_position() },
+    data = run.data:state(),
+    loss = run.loss:state(),
+    metrics = run.metrics:state(),
+    statistics = statistics,
+  }
+end
+
+---Every rank calls it, and the first one writes.
+function Saver:save()
+  local run = self._run
+  local ranks = workers.gather(self._kv, self:_own_state())
+  if not run.is_chief then return end
+  local entries = self:_objects(run.data)
+  entries.fit, entries.loss, entries.metrics = progress.pack(run.progress), ranks[1].loss, ranks[1].metrics
+  entries.run = {
+    network = self._network,
+    loss = self._loss,
+    figures = table.concat(run.figures, " "),
+    asked = self._hyperparameters.asked,
+    changes = self._hyperparameters:list_changes(),
+    other_parameters = parameters.arrays(run.learner.others),
+    other_ranks = { table.unpack(ranks, 2) },
+  }
+  checkpoint.save(self._path, entries)
+end
+
+local list_of, table_of = arguments.list_of, arguments.table_of
+
+local RUN = table_of {
+  network = arguments.string,
+  loss = arguments.string,
+  figures = arguments.string,
+  asked = arguments.by_name(arguments.any),
+  changes = Hyperparameters.CHANGES,
+  other_parameters = arguments.arrays,
+  other_ranks = list_of(table_of {
+    random = list_of(arguments.integer, 2),
+    loss = arguments.by_name(arguments.figure),
+    metrics = list_of(arguments.any),
+    statistics = list_of(arguments.either(arguments.boolean, arguments.kind("an array", core.is_array))),
+  }),
+}
+
+-- Checkpoints of version 1 lack that entry.
+function Saver:_default_run()
+  return {
+    network = self._network,
+    loss = self._loss,
+    figures = table.concat(self._run.figures, " "),
+    asked = {},
+    other_parameters = {},
+    other_ranks = {},
+  }
+end
+
+function Saver:_check(data)
+  local run, path = self._run, self._path
+  if not (data.fit and data.loss and data.metrics) then errors.raise("fit: '%s' was not saved by mx.fit", path) end
+  data.fit = progress.unpack(data.fit, run.figures, run.learner.params)
+  if not data.fit or data.run and not RUN.accepts(data.run) then
+    errors.raise("fit: '%s' is damaged, is of a later version, or stopped within an epoch of other metrics", path)
+  end
+  data.run = data.run or self:_default_run()
+  local difference = run.settings.resume ~= "force" and architecture.find_difference(data.run.network, self._network)
+  if difference then
+    errors.raise("fit: '%s' is the checkpoint of another network: %s. Pass resume = false to start again, or "
+      .. 'resume = "force" to go on from it', path, difference)
+  end
+  local problem = parameters.find_problem(run.learner.others, data.run.other_parameters, { allow_missing = true })
+  if problem then errors.raise("fit: '%s' %s", path, problem) end
+end
+
+---A rank takes back its own state. With another number of ranks, the first takes what all had measured.
+function Saver:_restore_rank(data, own)
+  local run, others = self._run, data.run.other_ranks
+  if own then
+    core.random_position(own.random[1], own.random[2])
+    for i, parameter in ipairs(run.learner.statistics) do
+      if core.is_array(own.statistics[i]) then parameter:set_data(own.statistics[i]) end
+    end
+  end
+  local measured = own or run.is_chief and data
+  if not measured or run.data.done == 0 then return end
+  run.loss:load_state(measured.loss)
+  run.metrics:load_state(measured.metrics)
+  for _, other in ipairs(#others + 1 ~= self._kv.num_workers and others or {}) do
+    run.loss:_merge(other.loss)
+    run.metrics:_merge(other.metrics)
+  end
+end
+
+---@return string? edit What the script asks for, in words, that the saved run did not.
+function Saver:resume()
+  local run, own, is_same_figures = self._run, nil, true
+  local function load_position(_, state)
+    state = own and own.data or state
+    if not is_same_figures and type(state) == "table" and state.done ~= 0 then
+      errors.raise("fit: '%s' stopped within an epoch of other metrics", self._path)
+    end
+    run.data:load_state(state)
+  end
+  local data = checkpoint._load(self._path, self:_objects { load_state = load_position }, function(data)
+    self:_check(data)
+    local others = data.run.other_ranks
+    own = #others + 1 == self._kv.num_workers and others[self._kv.rank] or nil
+    is_same_figures = data.run.figures:gsub(" val_.*", "") == table.concat(run.figures, " "):gsub(" val_.*", "")
+  end)
+  run.progress = data.fit
+  parameters.take(run.learner.others, data.run.other_parameters)
+  self:_restore_rank(data, own)
+  -- Of the changes, version 1 has only the latest rate, and the first in its history.
+  local rate = run.learner.trainer.optimizer.learning_rate
+  local first_rate = (run.progress.history[1] or {}).learning_rate or rate
+  self._hyperparameters:restore(data.run.changes or { learning_rate = { from = first_rate, to = rate } })
+  local is_loss_known = data.run.loss ~= "" and self._loss ~= ""
+  return self._hyperparameters:find_edit(data.run.asked)
+      or is_loss_known and architecture.find_difference(data.run.loss, self._loss) or nil
+end
+
+return Saver
