@@ -158,6 +158,7 @@ void mxlua_open_csv(lua_State *L);
 void mxlua_open_json(lua_State *L);
 void mxlua_open_words(lua_State *L);
 void mxlua_open_onnx(lua_State *L);
+void mxlua_open_decisions(lua_State *L);
 void mxlua_open_cluster(lua_State *L);
 void mxlua_open_viz(lua_State *L);
 void mxlua_open_profiler(lua_State *L);

@@ -143,6 +143,74 @@ describe("mx.onnx.export_model", function()
     end
   end)
 
+  local function export_forward(forward)
+    return export(nn.Lambda(forward), nil, { data = { "batch", "time", 4 } })
+  end
+
+  it("refuses a forward that decides on a free length, even where no sample would show it", function()
+    local limit, special = 123456789, { [77] = true }
+    for _, test in ipairs {
+      function(_, time) return time > 1 end,
+      function(_, time) return time > 1024 end,
+      function(batch) return batch == 1 end,
+      function(_, time) return time == 77 end,
+      function(_, time) return time + 1 ~= limit end,
+      function(_, time) return time < math.huge end,
+      function(batch, time) return batch <= time end,
+      function(_, time) return time * 8 % 8 == 0 end,
+      function(_, time) return time >> 30 == 0 end,
+      function(_, time) return time // limit == 0 end,
+      function(_, time) return math.floor(time / 1e9) == 0 end,
+      function(_, time) return math.max(time, limit) == limit end,
+      function(_, time) return select(2, pcall(math.min, time, 1)) == 1 end,
+      function(_, time) return special[time] end,
+      function(_, time) return tostring(time) == "77" end,
+      function(_, _, x) return x.shape == { 1, 77, 4 } end,
+      function(_, _, x) return x:flatten().size > limit end,
+      function(_, time) return coroutine.wrap(function() return time == 77 end)() end,
+      function(_, time)
+        for _ = limit, time do return true end -- luacheck: ignore 512
+      end,
+    } do
+      local function forward(x) return test(#x, x.shape[2], x) and x:relu() or x:tanh() end
+      assert.fails_with(function() export_forward(forward) end, "depends on a free length (batch or time)")
+    end
+    assert.fails_with(function()
+      export_forward(function(x) return x:slice_axis(1, 0, math.min(x.shape[2], 2 ^ 40)) end)
+    end, "tests or rounds at spec/bindings/onnx_spec.lua:")
+    assert.is_nil(lfs.attributes(path))
+  end)
+
+  it("exports a forward that computes with free lengths, and decides on fixed ones", function()
+    for _, forward in ipairs {
+      function(x) return x:reshape(#x * x.shape[2], 4) end,
+      function(x) return x:reshape { #x, x.shape[2] // 2, 8 } end,
+      function(x) return x:reshape { #x, x.shape[2], x.size // (#x * x.shape[2]) // 2, 2 } end,
+      function(x) return x + nd.zeros(x.shape) + nd.ones { 1, 1, 1 }:broadcast_to(x.shape) end,
+      function(x) return x.shape[3] > 2 and x.shape[3] % 2 == 0 and #x.shape == 3 and x:relu() end,
+      function(x) return x:relu().shape == x.shape and #x:relu() == #x and x:tanh() end,
+    } do
+      assert.matches(" 1 %(.*%)$", export_forward(forward).outputs[1])
+    end
+  end)
+
+  it("keeps a hook that was set running, and leaves it in place", function()
+    local calls, earlier = 0, table.pack(debug.gethook())
+    local function hook() calls = calls + 1 end
+    local during
+    debug.sethook(hook, "", 100)
+    export_forward(function(x)
+      local before = calls
+      for _ = 1, 1000 do end -- luacheck: ignore 542
+      during = calls - before
+      return x:relu()
+    end)
+    local after = { debug.gethook() }
+    debug.sethook(table.unpack(earlier, 1, earlier.n))
+    assert.near(10, during, 1)
+    assert.same({ hook, "", 100 }, after)
+  end)
+
   it("lists all that cannot be exported in one message, and leaves the old file", function()
     shell.write(path, "old")
     local net = data:gammaln { name = "a" }:gammaln { name = "b" }:erfinv()

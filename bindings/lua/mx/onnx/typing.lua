@@ -1,6 +1,7 @@
 -- The shapes and dtypes of a graph whose inputs have free lengths. Inference knows only numbers, so it runs on several
 -- samples of those lengths: a length that varies gets a name, and two that vary alike get the same one.
 local core = require "mx.core"
+local decisions = require "mx.onnx.decisions"
 local errors = require "mx.errors"
 local options = require "mx.options"
 local tables = require "mx.tables"
@@ -10,7 +11,8 @@ local typing = {}
 local WHO = "export_model"
 
 -- Odd and even, and far apart: an image may need to be large, and a sequence to be short.
-local SAMPLES = { 2, 7, 48, 224, 1009 }
+-- The last is past any end at which a slice would stop.
+local SAMPLES = { 2, 7, 48, 224, 1009, 1000003 }
 
 ---@class mx.onnx.Inputs
 ---@field shapes table<string, mx.onnx.Shape> In which every free length has a name.
@@ -62,8 +64,7 @@ end
 ---@field arrays table<string, mx.NDArray>
 
 ---@return mx.onnx.Sample
-local function infer(source, shapes, dtypes)
-  local symbol, arrays = source(shapes)
+local function infer(symbol, arrays, shapes, dtypes)
   local flat = core.symbols.flatten(symbol)
   for _, variable in ipairs(flat:variables()) do
     local name = variable.name
@@ -73,24 +74,6 @@ local function infer(source, shapes, dtypes)
   flat:infer_shapes(WHO, true)
   flat:infer_types(WHO, false, true)
   return { flat = flat, nodes = flat:nodes(), arrays = arrays }
-end
-
----@return mx.onnx.Sample[] samples Those that the graph takes, which must be two at least if a length is free.
-local function take_samples(source, inputs)
-  if not inputs.free[1] then return { infer(source, inputs.shapes, inputs.dtypes) } end
-  local samples, problem = {}, nil
-  for _, first in ipairs(SAMPLES) do
-    local lengths, shapes = {}, {}
-    for i, name in ipairs(inputs.free) do lengths[name] = first + (i - 1) * math.min(first + 1, 32) end
-    for name, shape in pairs(inputs.shapes) do
-      shapes[name] = {}
-      for axis, length in ipairs(shape) do shapes[name][axis] = lengths[length] or length end
-    end
-    local succeeded, result = errors.try(infer, source, shapes, inputs.dtypes)
-    if succeeded then samples[#samples + 1] = result else problem = problem or result end
-  end
-  if samples[2] then return samples end
-  error(("%s\n\twhile trying lengths for %s"):format(problem, table.concat(inputs.free, " and ")), 0)
 end
 
 local function are_alike(a, b)
@@ -120,6 +103,51 @@ local function mark_variations(first, other)
   end
 end
 
+local function sample_shapes(inputs, first)
+  local lengths, shapes = {}, {}
+  for i, name in ipairs(inputs.free) do lengths[name] = first + (i - 1) * math.min(first + 1, 32) end
+  for name, shape in pairs(inputs.shapes) do
+    shapes[name] = {}
+    for axis, length in ipairs(shape) do shapes[name][axis] = lengths[length] or length end
+  end
+  return shapes
+end
+
+local function refuse_decisions(traces, inputs, are_all)
+  local places = decisions.dependent(traces, are_all)
+  if not places[1] then return end
+  errors.raise("%s: what the block computes depends on a free length (%s), which it tests or rounds at %s; fix that "
+    .. "length, or leave the decision out", WHO, table.concat(inputs.free, " or "), table.concat(places, " and "))
+end
+
+---@return mx.onnx.Sample[] samples Those that the graph takes, which must be two at least if a length is free.
+local function take_samples(source, inputs)
+  if not inputs.free[1] then
+    local symbol, arrays = source(inputs.shapes)
+    return { infer(symbol, arrays, inputs.shapes, inputs.dtypes) }
+  end
+  local samples, traces, problem = {}, {}, nil
+  local function take(shapes)
+    if not samples[1] then source(shapes) end -- What a block does only once, such as making weights, is not compared.
+    local trace, symbol, arrays = decisions.record(source, shapes)
+    samples[#samples + 1] = infer(symbol, arrays, shapes, inputs.dtypes)
+    traces[#samples] = trace
+  end
+  for _, first in ipairs(SAMPLES) do
+    local succeeded, failure = errors.try(take, sample_shapes(inputs, first))
+    problem = problem or not succeeded and failure
+    if succeeded and samples[2] then
+      refuse_decisions(traces, inputs, false)
+      mark_variations(samples[1], samples[#samples])
+    end
+  end
+  if not samples[2] then
+    error(("%s\n\twhile trying lengths for %s"):format(problem, table.concat(inputs.free, " and ")), 0)
+  end
+  refuse_decisions(traces, inputs, true)
+  return samples
+end
+
 ---@return string[]? signatures For each axis, its length in every sample. Nil if one is unknown, or the rank varies.
 local function signatures_of(samples, value)
   local signatures = {}
@@ -140,7 +168,6 @@ end
 function typing.infer(source, inputs)
   local samples = take_samples(source, inputs)
   local nodes, names, count = samples[1].nodes, {}, 0
-  for i = 2, #samples do mark_variations(samples[1], samples[i]) end
   for _, node in ipairs(nodes) do
     local is_input = node.op == "null" and inputs.shapes[node.name]
     for axis, signature in ipairs(is_input and signatures_of(samples, node.outputs[1]) or {}) do
