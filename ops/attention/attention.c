@@ -2,9 +2,12 @@
 
 const mx_attr mx_attention_schema[] = {
     {MX_FIELD(mx_attention_attrs, heads, INT), .bound = MX_POSITIVE, .doc = "How many heads share the units."},
-    {MX_FIELD(mx_attention_attrs, causal, BOOL), .preset = "False", .doc = "Query i sees only keys 0 to i."},
+    {MX_FIELD(mx_attention_attrs, causal, BOOL), .preset = "False",
+     .doc = "A query sees no key after its own step. The last query's step is the last key within the length, unless "
+            "that length is less than the number of queries, which are then padded as the keys are."},
     {MX_FIELD(mx_attention_attrs, masking, CHOICE), MX_CHOICES("none", "mask", "length"), .preset = "none",
-     .doc = "Takes one more input: a (queries, keys) or (batch, queries, keys) mask that is 0 for hidden keys, where "
+     .doc = "Takes one more input: a (queries, keys) or (batch, queries, keys) mask of 1 for keys to see and 0 for "
+            "keys to hide, where "
             "batch and queries may be 1; or the number of keys in each sample."},
     {0},
 };

@@ -7,6 +7,8 @@
 /* What the last input is. A mask is (queries, keys) or (batch, queries, keys), where any but `keys` may be 1. */
 typedef enum mx_masking { MX_UNMASKED, MX_BY_MASK, MX_BY_LENGTH } mx_masking;
 
+#define MX_EXPECTED_MASK "expected a mask of 1 for keys to see and 0 for keys to hide"
+
 typedef struct mx_attention_attrs {
     int64_t heads;
     mx_masking masking;

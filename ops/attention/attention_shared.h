@@ -10,11 +10,18 @@ typedef struct mx_plain_heads {
 
 typedef struct mx_plain_attention {
     mx_plain_heads q, k, v, o;
-    void *log_sums, *overlaps; /* For each query and head; the second is the sum of o times its gradient. */
+    void *log_sums, *overlaps; /* For each query and head; the second holds the sum of o times its gradient. */
     const void *mask, *lengths;
     int64_t mask_batch_stride, mask_row_stride;
     int64_t batch, heads;
     double scale;
     bool causal;
-    mx_gpu_reporter reporter; /* Of a bad length. */
+    bool mends; /* Results are there already, and only the rows that are not finite are computed again. */
 } mx_plain_attention;
+
+/* A mask or lengths, which must be whole numbers from 0 to `most`. */
+typedef struct mx_attention_bounds {
+    const void *values;
+    int64_t count, most;
+    mx_gpu_reporter reporter;
+} mx_attention_bounds;

@@ -1,5 +1,6 @@
 /* A key-value cache. Its lengths are data and it is written in place, so that one plan serves every step of generation.
  */
+#include <math.h>
 #include <string.h>
 
 #include "ops/cpu/rows.h"
@@ -43,18 +44,28 @@ static mx_cache_arguments arguments_of(const mx_call *call) {
                                 .width = dims[2]};
 }
 
+static double length_of(const mx_call *call, int64_t sample) {
+    double length;
+    mx_convert(&length, MX_FLOAT64, mx_element(&call->in[LENGTHS], sample), call->in[LENGTHS].dtype, 1);
+    return length;
+}
+
 static mx_status append_cpu(const mx_call *call) {
     const mx_cache_arguments a = arguments_of(call);
-    for (int64_t i = 0; i < a.batch; i++)
-        if (a.lengths[i] < 0 || a.lengths[i] > a.room - a.count)
-            return mx_fail(MX_ERR_ARGUMENT, "a cache of %" PRId64 " steps has no room for %" PRId64 " after %" PRId64,
-                           a.room, a.count, a.lengths[i]);
+    for (int64_t i = 0; i < a.batch; i++) {
+        const double length = length_of(call, i);
+        if (length != floor(length)) return mx_fail(MX_ERR_ARGUMENT, "expected whole lengths, got %.9g", length);
+        if (length < 0 || length > (double)(a.room - a.count))
+            return mx_fail(MX_ERR_ARGUMENT, "a cache of %" PRId64 " steps has no room for %" PRId64 " after %.0f",
+                           a.room, a.count, length);
+    }
     const size_t bytes = (size_t)(a.count * a.width) * mx_dtype_size(call->in[CACHE].dtype);
     for (int64_t i = 0; i < a.batch; i++) {
+        const int64_t length = (int64_t)length_of(call, i);
         if (bytes)
-            memmove(mx_element(&call->in[CACHE], (i * a.room + a.lengths[i]) * a.width),
+            memmove(mx_element(&call->in[CACHE], (i * a.room + length) * a.width),
                     mx_element(&call->in[STEPS], i * a.count * a.width), bytes);
-        a.new_lengths[i] = a.lengths[i] + a.count;
+        a.new_lengths[i] = length + a.count;
     }
     return MX_OK;
 }
@@ -63,7 +74,7 @@ static mx_status append_gpu(const mx_call *call) {
     mx_cache_arguments a = arguments_of(call);
     a.reporter = mx_gpu_reporter_of(call);
     return MX_LAUNCH(call, mx_gpu_grid(a.batch * (a.count * a.width + 1)), a, mx_cu_attention_cache, "append",
-                     .types = {call->in[CACHE].dtype});
+                     .types = {call->in[CACHE].dtype, call->in[LENGTHS].dtype});
 }
 
 MX_OP(cache_append) = {
@@ -74,7 +85,7 @@ MX_OP(cache_append) = {
     .extension = true,
     .inputs = {"data", "lengths", "cache"},
     .mutates = MX_AT(CACHE),
-    .index_inputs = MX_AT(LENGTHS),
+    .raw_inputs = MX_AT(LENGTHS),
     .index_outputs = MX_AT(0),
     .infer_shape = append_shape,
     .infer_dtype = append_dtype,

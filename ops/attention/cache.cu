@@ -1,11 +1,13 @@
-/* A sample whose steps do not fit is reported, and nothing is written for it. */
+/* A sample with a bad length is reported, and nothing is written for it. Lengths have the type U. */
 #include "ops/attention/cache_shared.h"
 
 MX_KERNEL append(const mx_cache_arguments a) {
     const int64_t size = a.count * a.width;
     MX_GRID_FOR(i, a.batch * (size + 1)) {
-        const int64_t sample = i / (size + 1), at = i % (size + 1), length = a.lengths[sample];
-        const bool fits = mx_index_fits(length, a.room - a.count + 1, a.reporter);
+        const int64_t sample = i / (size + 1), at = i % (size + 1),
+                      length = mx_cast<int64_t>(((const U *)a.lengths)[sample]);
+        const bool is_whole = length == mx_cast<double>(((const U *)a.lengths)[sample]);
+        const bool fits = mx_index_fits(is_whole ? length : -1, a.room - a.count + 1, a.reporter);
         if (at == size)
             a.new_lengths[sample] = fits ? length + a.count : 0;
         else if (fits)

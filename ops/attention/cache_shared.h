@@ -4,7 +4,7 @@
 typedef struct mx_cache_arguments {
     void *cache;
     const void *steps;
-    const int64_t *lengths;
+    const void *lengths; /* In any dtype. */
     int64_t *new_lengths;
     int64_t batch, room, count, width;
     mx_gpu_reporter reporter;

@@ -1,4 +1,7 @@
-/* Attention on a GPU: cuDNN's for 16-bit dtypes without a mask, and otherwise a tiled or a plain kernel of ours. */
+/* Attention on a GPU: cuDNN's for 16-bit dtypes without a mask, and otherwise a tiled or a plain kernel of ours.
+ *
+ * The first two give a hidden key a weight of 0, which does not cancel a NaN or an infinity. So the plain kernel, which
+ * never reads a hidden key, follows them and mends the rows that are not finite. */
 #include <math.h>
 
 #include "ops/attention/attention.h"
@@ -39,11 +42,10 @@ static mx_plain_attention describe(const mx_call *call) {
         .batch = out->shape.dims[0],
         .heads = attrs->heads,
         .scale = 1 / sqrt((double)parts[MX_QUERY].width),
-        .causal = attrs->causal,
+        .causal = attrs->causal && out->shape.dims[1] > 1, /* A lone query is at the last step. */
     };
     if (attrs->masking == MX_BY_LENGTH) {
         a.lengths = mask->data;
-        a.reporter = mx_gpu_reporter_of(call);
     } else if (attrs->masking != MX_UNMASKED) {
         const int64_t rows = mask->shape.dims[mask->shape.rank - 2];
         a.mask = mask->data;
@@ -61,16 +63,22 @@ bool mx_attention_gpu_accepts(const mx_call *call) {
 }
 
 size_t mx_attention_gpu_workspace(const mx_call *call) {
-    return sizeof(double) * mx_tensor_size(is_backward(call) ? &call->in[MX_ATTENTION_LOG_SUMS] : &call->out[1]);
+    if (!is_backward(call)) return sizeof(double) * mx_tensor_size(&call->out[1]);
+    return 2 * sizeof(double) * mx_tensor_size(&call->in[MX_ATTENTION_LOG_SUMS]); /* See Incoming, in attention.cu. */
 }
 
 static mx_gpu_head_strides strides_of(const mx_plain_heads *t) {
     return (mx_gpu_head_strides){t->time * t->row_stride, t->width, t->row_stride};
 }
 
+static int32_t count_parts(const mx_plain_attention *a, int64_t threads) {
+    return (int32_t)mx_ceil_div(mx_max(a->q.width, a->v.width), threads);
+}
+
 /* The shared memory that the tiled kernel needs, or 0 if the plain one should run, as it does as an oracle. */
-static size_t tile_bytes(const mx_call *call, const mx_plain_attention *a, int64_t width) {
+static size_t tile_bytes(const mx_call *call, const mx_plain_attention *a) {
     enum { PADDING = 4 };
+    const int64_t width = (int64_t)count_parts(a, MX_ATTENTION_TEAM) * MX_ATTENTION_TEAM;
     const int64_t columns = (is_backward(call) ? 4 : 3) * (width + PADDING) + MX_ATTENTION_TILE + PADDING;
     const size_t bytes = sizeof(float) * MX_ATTENTION_TILE * columns;
     const bool suits = call->out[0].dtype != MX_FLOAT64 && width <= WIDEST_TILED_HEAD &&
@@ -78,38 +86,63 @@ static size_t tile_bytes(const mx_call *call, const mx_plain_attention *a, int64
     return suits && bytes <= mx_gpu_properties_of(call)->shared_bytes_per_block ? bytes : 0;
 }
 
-/* Both files have kernels of these names, which share out the `rows` of each head. */
+static bool is_masked(const mx_call *call) { return ((const mx_attention_attrs *)call->attrs)->masking != MX_UNMASKED; }
+
+/* Both files have kernels of these names, which share out the `rows` of each head. Only tiles use shared memory. */
 static mx_status launch(const mx_call *call, const mx_plain_attention *a, const char *name, int64_t rows,
-                        mx_dtype mask_dtype) {
-    const int64_t width = mx_max(a->q.width, a->v.width), heads = a->batch * a->heads;
-    const int32_t parts = (int32_t)mx_ceil_div(width, MX_ATTENTION_TEAM);
+                        size_t shared_bytes) {
+    const mx_dtype dtype = call->out[0].dtype,
+                   mask_dtype = is_masked(call) ? call->in[call->num_in - 1].dtype : MX_FLOAT32;
+    const int64_t heads = a->batch * a->heads;
+    if (!shared_bytes)
+        return MX_LAUNCH(call, mx_gpu_grid(heads * rows * WARP), *a, mx_cu_attention_attention, name,
+                         .types = {dtype, mask_dtype}, .constants = {count_parts(a, WARP)});
     mx_gpu_geometry tiles =
         mx_gpu_blocks(heads * mx_ceil_div(rows, MX_ATTENTION_TILE), MX_ATTENTION_TEAM * MX_ATTENTION_TEAM);
-    tiles.shared_bytes = (uint32_t)tile_bytes(call, a, (int64_t)parts * MX_ATTENTION_TEAM);
-    if (tiles.shared_bytes)
-        return MX_LAUNCH(call, tiles, *a, mx_cu_attention_tiled, name, .types = {call->out[0].dtype, mask_dtype},
-                         .constants = {parts});
-    return MX_LAUNCH(call, mx_gpu_grid(heads * rows * WARP), *a, mx_cu_attention_attention, name,
-                     .types = {call->out[0].dtype, mask_dtype}, .constants = {(int32_t)mx_ceil_div(width, WARP)});
+    tiles.shared_bytes = (uint32_t)shared_bytes;
+    return MX_LAUNCH(call, tiles, *a, mx_cu_attention_tiled, name, .types = {dtype, mask_dtype},
+                     .constants = {count_parts(a, MX_ATTENTION_TEAM)});
+}
+
+static mx_status run_kernels(const mx_call *call, const mx_plain_attention *a, size_t shared_bytes) {
+    if (!is_backward(call)) return launch(call, a, "attend", a->q.time, shared_bytes);
+    MX_TRY(launch(call, a, "query_grads", a->q.time, shared_bytes));
+    return launch(call, a, "key_grads", a->k.time, shared_bytes);
+}
+
+static mx_status check_bounds(const mx_call *call, const mx_plain_attention *a) {
+    const bool is_mask = ((const mx_attention_attrs *)call->attrs)->masking == MX_BY_MASK;
+    const mx_tensor *mask = &call->in[call->num_in - 1];
+    const char *message =
+        is_mask ? "attention: " MX_EXPECTED_MASK : "attention: expected whole lengths from 0 to the number of keys";
+    const mx_attention_bounds bounds = {
+        mask->data, mx_tensor_size(mask), is_mask ? 1 : a->k.time, {mx_gpu_properties_of(call)->fault, message}};
+    return MX_LAUNCH(call, mx_gpu_grid(bounds.count), bounds, mx_cu_attention_attention, "check_bounds",
+                     .types = {MX_FLOAT32, mask->dtype}, .constants = {1});
+}
+
+/* The library's causal mask starts queries and keys together, which is ours only if there are as many of each. */
+static mx_status try_library(const mx_call *call, const mx_plain_attention *a, bool *is_done) {
+    const mx_dtype dtype = call->out[0].dtype;
+    if (mx_dtype_size(dtype) != 2 || a->q.width != a->v.width || (a->causal && a->q.time != a->k.time)) return MX_OK;
+    mx_gpu_task task = {is_backward(call) ? MX_GPU_ATTENTION_BACKWARD : MX_GPU_ATTENTION, dtype,
+                        .attention = {a->batch, a->heads, a->q.time, a->k.time, a->q.width, strides_of(&a->q),
+                                      strides_of(&a->k), strides_of(&a->v), strides_of(&a->o), a->causal}};
+    mx_gpu_call operands = {
+        {a->q.data, a->k.data, a->v.data, a->o.data, a->log_sums, a->o.grad, a->q.grad, a->k.grad, a->v.grad},
+        .alpha = a->scale};
+    return mx_gpu_try_library(call, &task, &operands, is_done);
 }
 
 mx_status mx_attention_gpu(const mx_call *call) {
-    const mx_plain_attention a = describe(call);
-    const mx_dtype dtype = call->out[0].dtype;
-    const bool is_masked = ((const mx_attention_attrs *)call->attrs)->masking != MX_UNMASKED;
-    if (!is_masked && mx_dtype_size(dtype) == 2 && a.q.width == a.v.width) {
-        mx_gpu_task task = {is_backward(call) ? MX_GPU_ATTENTION_BACKWARD : MX_GPU_ATTENTION, dtype,
-                            .attention = {a.batch, a.heads, a.q.time, a.k.time, a.q.width, strides_of(&a.q),
-                                          strides_of(&a.k), strides_of(&a.v), strides_of(&a.o), a.causal}};
-        mx_gpu_call operands = {
-            {a.q.data, a.k.data, a.v.data, a.o.data, a.log_sums, a.o.grad, a.q.grad, a.k.grad, a.v.grad},
-            .alpha = a.scale};
-        bool is_done;
-        MX_TRY(mx_gpu_try_library(call, &task, &operands, &is_done));
-        if (is_done) return MX_OK;
-    }
-    const mx_dtype mask_dtype = is_masked ? call->in[call->num_in - 1].dtype : MX_FLOAT32;
-    if (!is_backward(call)) return launch(call, &a, "attend", a.q.time, mask_dtype);
-    MX_TRY(launch(call, &a, "query_grads", a.q.time, mask_dtype));
-    return launch(call, &a, "key_grads", a.k.time, mask_dtype);
+    mx_plain_attention a = describe(call);
+    bool is_done = false;
+    if (!is_masked(call))
+        MX_TRY(try_library(call, &a, &is_done));
+    else if (!is_backward(call))
+        MX_TRY(check_bounds(call, &a));
+    const size_t shared_bytes = is_done ? 0 : tile_bytes(call, &a);
+    if (shared_bytes) MX_TRY(run_kernels(call, &a, shared_bytes));
+    a.mends = is_done || shared_bytes;
+    return a.mends && !a.causal && !is_masked(call) ? MX_OK : run_kernels(call, &a, 0);
 }

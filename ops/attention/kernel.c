@@ -1,7 +1,10 @@
 /* Attention a tile of scores at a time, with a running softmax. Backward computes each tile again.
  *
  * A tile has a row for each key and a column for each query, so that a softmax runs down the columns, one query to a
- * vector lane. What belongs to the queries is therefore transposed on its way in and out. */
+ * vector lane. What belongs to the queries is therefore transposed on its way in and out.
+ *
+ * A tile gives a hidden key a weight of 0, which does not cancel a NaN or an infinity. So work whose result is not
+ * finite is done again a query at a time, by plain loops that never read a hidden key. */
 #include <float.h>
 
 #include "ndarray/core/tasks.h"
@@ -47,7 +50,7 @@ static job job_of(const mx_call *call) {
     j.keys = j.parts[arrays - 1].shape.dims[1];
     for (int i = 0; i < MX_ATTENTION_PARTS; i++)
         j.widths[i] = j.parts[i % arrays].shape.dims[2] / j.heads * arrays / MX_ATTENTION_PARTS;
-    j.mask = (mx_mask_reader){attrs, &call->in[call->num_in - 1], j.keys};
+    j.mask = (mx_mask_reader){attrs, &call->in[call->num_in - 1], j.queries, j.keys};
     j.blocks = mx_ceil_div(j.queries, TILE_QUERIES);
     j.tasks = j.batch * j.heads * (j.is_backward ? 1 : j.blocks);
     j.scale = 1 / sqrt((double)j.widths[MX_QUERY]);
@@ -82,8 +85,9 @@ size_t mx_attention_workspace(const mx_call *call) {
 }
 
 static double flops_of(const job *j) {
-    const double seen = (double)(j->mask.attrs->causal ? mx_min(j->keys, j->queries) : 0);
-    const double scores = (double)j->queries * (double)j->keys - seen * ((double)j->keys - (seen + 1) / 2);
+    const bool is_causal = j->mask.attrs->causal;
+    const double queries = (double)(is_causal ? mx_min(j->keys, j->queries) : j->queries);
+    const double scores = queries * ((double)j->keys - (is_causal ? (queries - 1) / 2 : 0));
     const int64_t depth =
         j->is_backward ? 3 * j->widths[MX_KEY] + 2 * j->widths[MX_VALUE] : j->widths[MX_KEY] + j->widths[MX_VALUE];
     return 2 * (double)(j->batch * j->heads) * scores * (double)depth;
@@ -153,6 +157,13 @@ static void multiply(mx_rows c, mx_rows a, mx_rows b, int64_t m, int64_t n, int6
                                   .beta = beta});
 }
 
+static int64_t steps_of(const job *j, int part) { return part == MX_QUERY ? j->queries : j->keys; }
+
+static void clear_grads(const block *b, int part) {
+    const job *j = b->job;
+    mx_rows_copy(part_in(b, j->call->out, part, 0), (mx_rows){0}, steps_of(j, part), j->widths[part]);
+}
+
 #define MX_TEMPLATE "ops/attention/kernel_cpu.inc"
 #include "ops/cpu/each_real.h"
 
@@ -163,9 +174,7 @@ static void run_tasks(const void *context, int64_t first, int64_t last) {
     for (int64_t task = first; task < last; task++) {
         if (j->is_backward) {
             start_head(&b, task, MX_KEY);
-            for (int part = MX_KEY; part <= MX_VALUE; part++)
-                mx_rows_copy(part_in(&b, j->call->out, part, 0), (mx_rows){0}, j->keys, j->widths[part]);
-            for (int64_t i = 0; i < j->blocks; i++) MX_PICK_REAL(block_backward, dtype)(&b, i);
+            MX_PICK_REAL(head_backward, dtype)(&b);
         } else if (j->queries == 1) {
             b.sample = task / j->heads;
             b.head = task % j->heads;
@@ -174,7 +183,10 @@ static void run_tasks(const void *context, int64_t first, int64_t last) {
             task += heads - 1;
         } else {
             if (task == first || task % j->blocks == 0) start_head(&b, task / j->blocks, MX_VALUE);
-            MX_PICK_REAL(block_forward, dtype)(&b, task % j->blocks);
+            if (MX_PICK_REAL(block_forward, dtype)(&b, task % j->blocks)) continue;
+            for (const int64_t end = b.first + b.count; b.first < end; b.first++)
+                MX_PICK_REAL(lone_query_forward, dtype)(&b, 1);
+            start_head(&b, task / j->blocks, MX_VALUE); /* The lone queries overwrote `turned`. */
         }
     }
 }

@@ -1,5 +1,6 @@
 #include "ops/attention/mask.h"
 
+#include <math.h>
 #include <string.h>
 
 #include "ops/cpu/rows.h"
@@ -12,18 +13,37 @@ static int64_t length_of(const mx_mask_reader *reader, int64_t sample) {
 }
 
 mx_status mx_mask_check(const mx_mask_reader *reader) {
-    for (int64_t i = 0; reader->attrs->masking == MX_BY_LENGTH && i < mx_tensor_size(reader->mask); i++) {
-        const int64_t length = length_of(reader, i);
-        if (length < 0 || length > reader->keys)
-            return mx_fail(MX_ERR_ARGUMENT, "expected lengths from 0 to %" PRId64 ", got %" PRId64, reader->keys,
-                           length);
+    enum { CHUNK = 512 };
+    const mx_masking masking = reader->attrs->masking;
+    const mx_tensor *mask = reader->mask;
+    if (masking == MX_UNMASKED || (masking == MX_BY_MASK && mask->dtype == MX_BOOL)) return MX_OK;
+    for (int64_t first = 0, size = mx_tensor_size(mask); first < size; first += CHUNK) {
+        const int64_t count = mx_min(CHUNK, size - first);
+        double values[CHUNK];
+        mx_convert(values, MX_FLOAT64, mx_element(mask, first), mask->dtype, count);
+        for (int64_t i = 0; i < count; i++) {
+            const double x = values[i];
+            if (masking == MX_BY_MASK && x != 0 && x != 1)
+                return mx_fail(MX_ERR_ARGUMENT, MX_EXPECTED_MASK ", got %.9g", x);
+            if (masking == MX_BY_LENGTH && !(x >= 0 && x <= (double)reader->keys && x == floor(x)))
+                return mx_fail(MX_ERR_ARGUMENT, "expected whole lengths from 0 to %" PRId64 ", got %.9g", reader->keys,
+                               x);
+        }
     }
     return MX_OK;
 }
 
+/* The queries are the last steps within the length, as new tokens are over a cache. If the keys have room for them
+ * and the length does not, both are one right-padded sequence, and start together. */
+int64_t mx_mask_first_step(const mx_mask_reader *reader, int64_t sample) {
+    const int64_t step = length_of(reader, sample) - reader->queries;
+    return reader->queries <= reader->keys ? mx_max(step, 0) : step;
+}
+
 int64_t mx_mask_horizon(const mx_mask_reader *reader, int64_t sample, int64_t query) {
     const int64_t length = length_of(reader, sample);
-    return reader->attrs->causal ? mx_min(length, query + 1) : length;
+    if (!reader->attrs->causal) return length;
+    return mx_min(length, mx_max(mx_mask_first_step(reader, sample) + query + 1, 0));
 }
 
 void mx_mask_read(const mx_mask_reader *reader, int64_t sample, int64_t query, int64_t key, int64_t count,
@@ -43,7 +63,7 @@ static size_t mask_workspace(const mx_call *call) { return (size_t)call->out[0].
 static mx_status mask_cpu(const mx_call *call) {
     const mx_tensor *out = &call->out[0];
     const int64_t *dims = out->shape.dims, keys = dims[3];
-    const mx_mask_reader reader = {call->attrs, &call->in[call->num_in - 1], keys};
+    const mx_mask_reader reader = {call->attrs, &call->in[call->num_in - 1], dims[2], keys};
     uint8_t *shown = (uint8_t *)call->workspace;
     MX_TRY(mx_mask_check(&reader));
     for (int64_t row = 0; row < mx_shape_span(&out->shape, 0, 3); row++) {

@@ -92,7 +92,8 @@ template <class Combine> __device__ float team_reduce(float value, Combine combi
 
 /* One tile of a head's rows. Those with the most work under a causal mask are started first. */
 struct Job : Head {
-    int64_t first, statistics; /* The tile's first row; the head's first in the arrays that have a number a query. */
+    int32_t first;      /* The tile's first row. */
+    int64_t statistics; /* The head's first, in the arrays that have a number a query. */
 
     __device__ Job(const mx_plain_attention &a, int64_t number, int64_t tiles, bool owns_queries)
         : Head(a, number % (a.batch * a.heads)), statistics(number % (a.batch * a.heads) * a.q.time) {
@@ -124,7 +125,8 @@ __device__ __forceinline__ Tiles &shared_tiles() {
     return *(Tiles *)memory;
 }
 
-MX_KERNEL __launch_bounds__(THREADS) attend(const mx_plain_attention a) {
+/* Shared memory has room for two blocks only if heads are narrow. */
+MX_KERNEL __launch_bounds__(THREADS, K0 <= 4 ? 2 : 1) attend(const mx_plain_attention a) {
     Tiles &t = shared_tiles();
     EACH_JOB(number, tiles, a.q.time) {
         const Job job(a, number, tiles, true);
@@ -132,7 +134,7 @@ MX_KERNEL __launch_bounds__(THREADS) attend(const mx_plain_attention a) {
         Sums mixed;
         float peak[ROWS], sum[ROWS] = {};
         EACH(i, ROWS) peak[i] = -INFINITY;
-        for (int64_t key = 0; key < job.horizon(a, job.first + SIDE - 1); key += SIDE) {
+        for (int32_t key = 0; key < job.horizon(a, job.first + SIDE - 1); key += SIDE) {
             fetch_keys(t, a, job, key);
             Pairs p(t.q, t.k);
             EACH(i, ROWS) {
@@ -185,7 +187,7 @@ MX_KERNEL __launch_bounds__(THREADS, 1) query_grads(const mx_plain_attention a) 
             if (query < a.q.time && OTHER(0) == 0) ((float *)a.overlaps)[job.statistics + query] = overlap[i];
         }
         Sums dq;
-        for (int64_t key = 0; key < job.horizon(a, job.first + SIDE - 1); key += SIDE) {
+        for (int32_t key = 0; key < job.horizon(a, job.first + SIDE - 1); key += SIDE) {
             fetch_keys(t, a, job, key);
             Pairs p(t.q, t.k), grads(t.dy, t.v);
             EACH(i, ROWS) EACH(j, ROWS) {
@@ -204,7 +206,7 @@ MX_KERNEL __launch_bounds__(THREADS, 1) key_grads(const mx_plain_attention a) {
         const Job job(a, number, tiles, false);
         fetch_keys(t, a, job, job.first);
         Sums dk, dv;
-        for (int64_t first = a.causal ? job.first : 0; job.first < job.keys && first < a.q.time; first += SIDE) {
+        for (int64_t first = job.first_to_see(a, job.first); job.first < job.keys && first < a.q.time; first += SIDE) {
             fetch_queries(t, a, job, first);
             Pairs p(t.k, t.q), grads(t.v, t.dy);
             EACH(j, ROWS) {

@@ -33,7 +33,7 @@ function Layer:recall(x, cache, past)
   local query, key, value = table.unpack(self.attention.qkv(x):split { num_outputs = 3, axis = 2 })
   nd.contrib.cache_append(key, past, cache.keys)
   local lengths = nd.contrib.cache_append(value, past, cache.values)
-  local how = { heads = self.attention.heads, causal = x.shape[2] > 1, masking = "length" }
+  local how = { heads = self.attention.heads, causal = true, masking = "length" }
   return self.attention.out(nd.contrib.attention(query, cache.keys, cache.values, lengths, how))
 end
 
@@ -61,7 +61,7 @@ function GPT2:init(size)
   self.norm = nn.LayerNorm { in_channels = size.width }
 end
 
----With a cache, this takes the prompts and then a token at a time, and scores only the last token.
+---With a cache, this takes the tokens that follow those in it, and scores only the last.
 ---@param tokens mx.NDArray
 ---@param cache? GPT2Cache
 ---@param past? mx.NDArray How many tokens each sample has in the cache.

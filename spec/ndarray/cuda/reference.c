@@ -132,8 +132,8 @@ static void attend(const head *h, bool backward, double scale) {
             if (backward) mean_pull += power * dot_rows(h, MX_GPU_DO, i, MX_GPU_V, j);
         }
         if (!backward) h->data[MX_GPU_STATS][(h->batch * a->heads + h->number) * a->queries + i] = log(total);
-        for (int64_t j = 0; j < seen; j++) {
-            const double weight = exp(scale * dot_rows(h, MX_GPU_Q, i, MX_GPU_K, j)) / total;
+        for (int64_t j = 0; j < a->keys; j++) { /* As in a library's tiles, a hidden key has a weight of 0. */
+            const double weight = j < seen ? exp(scale * dot_rows(h, MX_GPU_Q, i, MX_GPU_K, j)) / total : 0;
             if (!backward) {
                 add_row(h, MX_GPU_O, i, weight, MX_GPU_V, j);
                 continue;

@@ -54,43 +54,13 @@ function MultiHeadAttention:_project(x, part)
   return nd.FullyConnected(x, third(weight), attributes)
 end
 
-local function as(x, dtype) return x.dtype == dtype and x or nd.cast(x, dtype) end
-
----1 where a query sees a key, in a shape that broadcasts to (batch, heads, queries, keys); nil if all see all.
-local function visibility(q, k, attributes, mask)
-  local function exact(x) return as(x, "float32") end -- Sixteen bits would round positions.
-  local function positions(x, shape) return nd.reshape(nd._contrib_arange_like(exact(x), { axis = 1 }), shape) end
-  local seen = mask and exact(mask)
-  if attributes.masking == "length" then
-    seen = nd.broadcast_lesser(positions(k, { 1, 1, 1, -1 }), nd.reshape(seen, { -1, 1, 1, 1 }))
-  elseif attributes.masking == "mask" then
-    seen = nd.expand_dims(nd._not_equal_scalar(#mask.shape == 2 and nd.expand_dims(seen, 0) or seen, 0), 1)
-  end
-  if attributes.causal then
-    local earlier = nd.broadcast_lesser_equal(positions(k, { 1, 1, 1, -1 }), positions(q, { 1, 1, -1, 1 }))
-    seen = seen and nd.broadcast_mul(seen, earlier) or earlier
-  end
-  return seen and as(seen, q.dtype)
-end
-
----The fused operator in MXNet's own, for any batch size and length.
-local function spell_out(q, k, v, attributes, mask)
-  local function by_head(x) return nd.swapaxes(nd.reshape(x, { 0, 0, attributes.heads, -1 }), 1, 2) end
-  local scores = nd.batch_dot(nd._contrib_div_sqrt_dim(by_head(q)), by_head(k), { transpose_b = true })
-  local seen = visibility(q, k, attributes, mask)
-  if seen then scores = nd.broadcast_add(scores, (seen - 1) * (q.dtype == "float16" and 6e4 or 1e30)) end
-  local weights = nd.softmax(scores, { axis = -1 })
-  if mask then weights = nd.broadcast_mul(weights, seen) end
-  return nd.reshape(nd.swapaxes(nd.batch_dot(weights, by_head(v)), 1, 2), { 0, 0, -1 })
-end
-
 function MultiHeadAttention:_check_input(x)
   local shape = self:_shape_of(x)
   if #shape ~= 3 then errors.raise("expected an input of shape (batch, time, units), got %s", errors.shape(shape)) end
 end
 
----A `mask` is (queries, keys) or (batch, queries, keys), where batch and queries may be 1, and is 0 for keys to hide.
----`valid_length` gives each sample's number of keys instead. A query that sees no key attends to zeros.
+---A `mask` is (queries, keys) or (batch, queries, keys), where batch and queries may be 1, of 1 to see a key and 0 to
+---hide it. `valid_length` gives each sample's number of keys instead. A query that sees no key attends to zeros.
 ---@param x mx.NDArray The queries come from here, and without a memory so do the keys and values.
 ---@param memory? mx.NDArray As wide as `x`.
 ---@param masks? {mask?: mx.NDArray, valid_length?: mx.NDArray}
@@ -112,6 +82,7 @@ function MultiHeadAttention:forward(x, memory, masks)
   local inputs = { memory and self:_project(x, 0) or self.qkv(x) }
   if memory then inputs[2], inputs[3] = self:_project(memory, 1), self:_project(memory, 2) end
   if trace.is_exporting() then
+    local spell_out = require "mx.nn.plain_attention"
     local q, k, v = table.unpack(memory and inputs or nd.split(inputs[1], { num_outputs = 3, axis = 2 }))
     return self.out(spell_out(q, k, v, attributes, mask)) --[[@as mx.NDArray]]
   end

@@ -1,0 +1,103 @@
+-- Which keys a query sees, in every spelling of attention.
+require "spec.support.assertions"
+local check = require "spec.support.ops.check_attention"
+local mx = require "mx"
+local shell = require "spec.support.shell"
+
+local nd, autograd = mx.nd, mx.autograd
+
+local function normal(...) return nd.random.normal { shape = { ... } } end
+
+describe("attention", function()
+  before_each(function() mx.random.seed(1) end)
+
+  it("aligns causal queries with the last valid keys, and ignores what is hidden", function()
+    assert.equal(12, check({ dtype = "float32" }, 1e-4))
+    assert.equal(12, check({ dtype = "float64" }, 1e-12))
+  end)
+
+  it("does so as it is spelt out for export", function()
+    assert.equal(12, check({ dtype = "float32" }, 1e-4, require "mx.nn.plain_attention"))
+  end)
+
+  it("gives each sample of a right-padded batch what it gives alone, whatever the padding holds", function()
+    local function run(x, head_grad, lengths)
+      x:attach_grad()
+      local how = { heads = 2, causal = true, masking = "length" }
+      local y = autograd.record(function() return nd.contrib.self_attention(x, nd.array(lengths), how) end)
+      y:backward(head_grad)
+      return y:detach(), x.grad
+    end
+    local x, head_grad, valid, padding = normal(2, 5, 12), normal(2, 5, 4), { { 2 }, { 1, 3 } }, { 2, { 4, 5 } }
+    x[padding], head_grad[padding] = 0 / 0, 0
+    local y, grad = run(x, head_grad, { 5, 3 })
+    local alone, alone_grad = run(x[valid]:copy(), head_grad[valid]:copy(), { 3 })
+    assert.close(alone, y[valid])
+    assert.close(alone_grad, grad[valid])
+    assert.close(nd.zeros { 2, 12 }, grad[padding])
+  end)
+
+  it("has the second derivatives of the whole sequence over a cache, whatever lies past it", function()
+    local function second(q, k, v, length, rows)
+      for _, x in ipairs { q, k, v } do x:attach_grad() end
+      autograd.record(function()
+        local y = nd.contrib.attention(q, k, v, nd.array { length }, { heads = 2, causal = true, masking = "length" })
+        local grads = autograd.grad(y[{ {}, rows }] ^ 2, { q, k, v }, { create_graph = true })
+        return (grads[1] ^ 2):sum() + (grads[2] ^ 2):sum() + (grads[3] ^ 2):sum()
+      end):backward()
+      return k.grad[{ {}, { 1, 5 } }], v.grad[{ {}, { 1, 5 } }]
+    end
+    local q, k, v, whole = normal(1, 6, 4), normal(1, 8, 4), normal(1, 8, 4), { {}, { 1, 6 } }
+    local dk, dv = second(q, k[whole]:copy(), v[whole]:copy(), 6, { 4, 5 })
+    k[{ 1, { 6, 8 } }], v[{ 1, { 6, 8 } }] = 1 / 0, 0 / 0
+    local cached_dk, cached_dv = second(q[{ {}, { 4, 6 } }]:copy(), k, v, 6, { 1, 2 })
+    assert.close(dk, cached_dk, 1e-4)
+    assert.close(dv, cached_dv, 1e-4)
+  end)
+
+  it("refuses a mask of other values than 0 and 1, and a length that is no count of keys", function()
+    local x, spell_out = nd.ones { 1, 2, 2 }, require "mx.nn.plain_attention"
+    for masking, masks in pairs {
+      mask = { { { 0, -1 / 0 } }, { { 0, -1e9 } }, { { 1, 0.5 } }, { { 2, 1 } }, { { 1, 0 / 0 } } },
+      length = { { -1 }, { 3 }, { 1.5 }, { -0.5 }, { 0 / 0 } },
+    } do
+      local how = { heads = 1, causal = true, masking = masking }
+      local function attend(mask) return nd.contrib.attention(x, x, x, mask, how) end
+      local compiled = mx.compile(attend)
+      compiled(nd.array(masks[1]):ones_like())
+      for _, mask in ipairs(masks) do
+        local expected = masking == "mask" and "expected a mask of 1 for keys to see and 0" or "lengths from 0 to 2"
+        assert.fails_with(function() attend(nd.array(mask)) end, expected)
+        assert.fails_with(function() compiled(nd.array(mask)) end, expected)
+        assert.fails_with(function() spell_out(x, x, x, how, nd.array(mask)) end, "out of range")
+      end
+    end
+  end)
+
+  it("gives GPT-2 the same scores for three tokens after a cache of three as for all six", function()
+    local net = require "scripts.models.gpt2" { tokens = 11, context = 8, width = 8, heads = 2, layers = 2 }
+    net:initialize(mx.init.Normal(1))
+    local cache = net:new_cache(1)
+    net(nd.array { { 1, 5, 2 } }, cache, nd.array { 0 })
+    local whole = net(nd.array { { 1, 5, 2, 7, 3, 9 } })
+    assert.close(whole[{ {}, { 6 } }], net(nd.array { { 7, 3, 9 } }, cache, nd.array { 3 }), 1e-4)
+  end)
+
+  it("does all that on an emulated #gpu: by tiles, by warps and through the library", function()
+    local emulator = shell.build .. "/libmx_emulator.so"
+    if not require("pl.path").exists(emulator) then return pending "needs the CUDA toolkit and g++" end
+    local script = [[
+      local mx, check = require "mx", require "spec.support.ops.check_attention"
+      local ctx = mx.gpu(0)
+      print(check({ ctx = ctx }, 1e-4), check({ ctx = ctx, dtype = "float16" }, 3e-2))
+      local x = mx.nd.ones({ 1, 2, 2 }, { ctx = ctx })
+      for _, bad in ipairs { { "mask", { { 0, -1 / 0 }, { 0, 0 } } }, { "length", { 1.5 } } } do
+        local how = { heads = 1, causal = true, masking = bad[1] }
+        print(pcall(function() return mx.nd.contrib.attention(x, x, x, mx.nd.array(bad[2], ctx), how):totable() end))
+      end
+    ]]
+    local variables = { "MXLUA_GPU_MODULE=" .. emulator, "MXLUA_CACHE_DIR=" .. shell.build }
+    local result = shell.run(shell.quote { "env", variables[1], variables[2], shell.mxlua, "-e", script })
+    assert.matches("^12\t12\n.*expected a mask of 1.*expected whole lengths", result.out .. result.err)
+  end)
+end)

@@ -1,0 +1,109 @@
+-- Holds an implementation of attention to plain Lua arithmetic, which never touches a hidden key.
+local mx = require "mx"
+
+local nd = mx.nd
+local NAN, HEADS, WIDTH = 0 / 0, 2, 8
+
+local function sees(case, sample, query, key)
+  local length = case.lengths and case.lengths[sample] or case.keys
+  local step = case.is_padded and query or length - case.queries + query
+  return key <= length and not (case.causal and key > step) and not (case.hidden and case.hidden[key])
+end
+
+local function dot(x, y, head)
+  local sum = 0
+  for i = head * WIDTH + 1, (head + 1) * WIDTH do sum = sum + x[i] * y[i] end
+  return sum
+end
+
+local function add(sums, factor, x, head)
+  for i = head * WIDTH + 1, (head + 1) * WIDTH do sums[i] = sums[i] + factor * x[i] end
+end
+
+-- The output and the three gradients, for the first `case.used` queries.
+local function reference(case, arrays, head_grad)
+  local q, k, v, dy = arrays[1]:totable(), arrays[2]:totable(), arrays[3]:totable(), head_grad:totable()
+  local function zeros(part) return arrays[part]:zeros_like():totable() end
+  local y, dq, dk, dv, scale = zeros(1), zeros(1), zeros(2), zeros(3), WIDTH ^ -0.5
+  local function attend(b, i, head)
+    local powers, total = {}, 0
+    for j = 1, case.keys do
+      powers[j] = sees(case, b, i, j) and math.exp(scale * dot(q[b][i], k[b][j], head)) or nil
+      total = total + (powers[j] or 0)
+    end
+    for j, power in pairs(powers) do add(y[b][i], power / total, v[b][j], head) end
+    for j, power in pairs(powers) do
+      local score_grad = scale * power / total * (dot(dy[b][i], v[b][j], head) - dot(dy[b][i], y[b][i], head))
+      add(dq[b][i], score_grad, k[b][j], head)
+      add(dk[b][j], score_grad, q[b][i], head)
+      add(dv[b][j], power / total, dy[b][i], head)
+    end
+  end
+  for b = 1, #q do
+    for i = 1, case.used or case.queries do
+      for head = 0, HEADS - 1 do attend(b, i, head) end
+    end
+  end
+  return { y, dq, dk, dv }
+end
+
+-- Step `spoilt` of the keys and values is NaN or infinite, and none of the first `used` queries sees it.
+local CASES = {
+  { "new tokens over a cache", queries = 3, keys = 6, causal = true },
+  { "one new token", queries = 1, keys = 6, causal = true },
+  { "a cache with room", queries = 3, keys = 9, causal = true, lengths = { 6, 3 }, spoilt = 7 },
+  { "tiles of new tokens", queries = 37, keys = 150, causal = true, lengths = { 141, 70 }, spoilt = 142 },
+  { "more queries than keys", queries = 19, keys = 2, causal = true },
+  { "a right-padded batch", queries = 18, keys = 18, causal = true, lengths = { 17, 4 }, is_padded = true },
+  { "padded prompts in a cache", queries = 4, keys = 9, causal = true, lengths = { 4, 2 }, is_padded = true },
+  { "a masked key", queries = 3, keys = 5, hidden = { [2] = true }, spoilt = 2 },
+  { "a masked key and one query", queries = 1, keys = 5, hidden = { [2] = true }, spoilt = 2 },
+  { "a masked key in tiles", queries = 35, keys = 70, causal = true, hidden = { [9] = true }, spoilt = 9 },
+  { "a later step", queries = 5, keys = 5, causal = true, spoilt = 4, used = 3 },
+  { "a later step in tiles", queries = 40, keys = 40, causal = true, spoilt = 36, used = 35 },
+}
+
+local function check(case, attention, placement, tolerance, flaws)
+  local function normal(steps) return nd.array(nd.random.normal { shape = { 2, steps, HEADS * WIDTH } }, placement) end
+  local arrays, head_grad = { normal(case.queries), normal(case.keys), normal(case.keys) }, normal(case.queries)
+  local used, shown = { {}, { 1, case.used or case.queries } }, {}
+  if case.used then head_grad[{ {}, { case.used + 1, -1 } }] = 0 end
+  local expected = reference(case, arrays, head_grad)
+  for part, flaw in pairs(flaws) do arrays[part][{ {}, case.spoilt }] = flaw end
+  for _, array in ipairs(arrays) do array:attach_grad() end
+
+  for key = 1, case.keys do shown[key] = case.hidden and case.hidden[key] and 0 or 1 end
+  local mask = (case.hidden or case.lengths) and nd.array(case.lengths or { shown }, { ctx = placement.ctx })
+  local masking = case.hidden and "mask" or case.lengths and "length" or "none"
+  local attributes = { heads = HEADS, causal = case.causal or false, masking = masking }
+  local y = mx.autograd.record(function() return attention(arrays[1], arrays[2], arrays[3], attributes, mask) end)
+  y:backward(head_grad)
+  for i, result in ipairs { y:detach(), arrays[1].grad, arrays[2].grad, arrays[3].grad } do
+    local gaps = (result:as_in_context(mx.cpu()):astype "float64" - nd.array(expected[i], { dtype = "float64" })):abs()
+    local misses = (i == 1 and gaps[used] or gaps):le(tolerance):logical_not():sum():item()
+    assert(misses == 0, ("%s: %d elements of result %d are off"):format(case[1], misses, i))
+  end
+  if case.used then
+    local seen = y:detach():item(1, -1, 1)
+    assert(seen - seen ~= 0 or not flaws[3], case[1] .. ": a flaw is lost on a query that sees it")
+  end
+end
+
+local function fused(q, k, v, attributes, mask)
+  if mask then return nd.contrib.attention(q, k, v, mask, attributes) end
+  return nd.contrib.attention(q, k, v, attributes)
+end
+
+---@param placement mx.Placement
+---@param tolerance number
+---@param attention? function Takes q, k, v, the attributes and any mask. By default, the fused operator.
+---@return integer cases How many passed. It raises unless all did.
+return function(placement, tolerance, attention)
+  mx.random.seed(1)
+  for _, case in ipairs(CASES) do
+    for _, flaws in ipairs(case.spoilt and { { [2] = NAN }, { [3] = NAN }, { [2] = -1 / 0, [3] = 1 / 0 } } or { {} }) do
+      check(case, attention or fused, placement, tolerance, flaws)
+    end
+  end
+  return #CASES
+end
