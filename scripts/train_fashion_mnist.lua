@@ -7,9 +7,10 @@ local flags = mx.flags.parse("Trains a small convolutional network on Fashion-MN
   { "batch_size", 128, "images in a step", min = 1 },
   { "learning_rate", 3e-3, "Adam's first rate, which falls to zero", min = 0 },
   { "seed", 1, "fixes the weights and the order of the images" },
-  { "output", "fashion_mnist.params", "where to save the weights" },
+  { "output", "fashion_mnist.params", "where to save the weights; the whole model goes beside them" },
   { "gpu", false, "train on the first GPU" },
 })
+mx.io.check_writable(flags.output)
 mx.random.seed(flags.seed)
 local ctx = flags.gpu and mx.gpu(0) or mx.cpu()
 
@@ -30,6 +31,7 @@ local loss_fn = mx.loss.SoftmaxCrossEntropyLoss()
 local schedule = mx.lr_scheduler.CosineScheduler(flags.epochs * #train, flags.learning_rate)
 local trainer = mx.Trainer(net:collect_params(), "adam", { lr_scheduler = schedule })
 
+local prefix = flags.output:gsub("%.%a+$", "")
 for epoch = 1, flags.epochs do
   local bar <close> = mx.progress.Bar(#train.dataset, ("epoch %d/%d"):format(epoch, flags.epochs), "images")
   local mean_loss, accuracy = mx.metric.Loss(), mx.metric.Accuracy()
@@ -43,5 +45,21 @@ for epoch = 1, flags.epochs do
   for x, y in test:batches() do accuracy:update(y, net(x)) end
   bar:finish(("%s  test %s"):format(mean_loss, accuracy))
   net:save_parameters(flags.output)
+  net:export(prefix)
 end
-print("saved " .. flags.output)
+
+-- An image to try the model on, and the names of the classes.
+local sample, labels = prefix .. "-sample.png", prefix .. "-labels.txt"
+local classes = { "top", "trousers", "pullover", "dress", "coat", "sandal", "shirt", "sneaker", "bag", "ankle boot" }
+local image, label = test.dataset:get(1)
+mx.image.imwrite(sample, (image[1] * 255):round():astype "uint8")
+mx.io.save_text(labels, table.concat(classes, "\n") .. "\n")
+
+local first = 0
+while arg[first - 1] do first = first - 1 end
+local command = { arg[first], "-m", "run", prefix, sample, "--scale=1/255", "--softmax", "--labels", labels }
+for i, word in ipairs(command) do
+  if word:find "[^%w/=._-]" then command[i] = "'" .. word:gsub("'", [['\'']]) .. "'" end
+end
+print(("saved %s, and the model %s. To run it on a test image (%s):"):format(flags.output, prefix, classes[label + 1]))
+print("  " .. table.concat(command, " "))

@@ -5,13 +5,23 @@ local with_images = require "spec.support.images"
 local function train(...) return shell.run { shell.mxlua, "scripts/train_fashion_mnist.lua", ... } end
 
 describe("train_fashion_mnist.lua", function()
-  it("learns, prints plain lines into a pipe, and saves the model", function()
+  it("learns, prints plain lines into a pipe, and saves a model that the printed command runs", function()
     local folder <close> = with_images(shell.scratch())
-    local result = train("--data", folder.path, "--epochs=3", "--batch-size=4", "--output", folder "net.params")
+    local result = train("--data", folder.path, "--epochs=3", "--batch-size=4", "--output", folder "my net.params")
     assert.same({ 0, "" }, { result.status, result.err })
     assert.matches("\nepoch 3/3  loss 0%.%d+  test accuracy 1%.0000  [%d.]+ images/s  %d+:%d%d\nsaved ", result.out)
     assert.not_matches("[\r\27]", result.out)
-    assert.same({ 32, 1, 3, 3 }, { table.unpack(mx.nd.load(folder "net.params")["0.weight"].shape) })
+    assert.same({ 32, 1, 3, 3 }, { table.unpack(mx.nd.load(folder "my net.params")["0.weight"].shape) })
+
+    local classified = shell.run(result.out:match "\n  ([^\n]* %-m run [^\n]*)\n$")
+    assert.equal(0, classified.status, classified.err)
+    assert.matches("^[^\n]*sample.png\n +1 +[%d.]+ +trousers\n", classified.out) -- That image has the label 1.
+  end)
+
+  it("finds that it cannot save before it trains", function()
+    local result = train("--output", "no/such/folder.params")
+    assert.same({ 1, "" }, { result.status, result.out })
+    assert.matches("cannot save 'no/such/folder.params'", result.err)
   end)
 
   it("lists its flags", function()
