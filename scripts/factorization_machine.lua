@@ -12,6 +12,7 @@ local flags = mx.flags.parse("Trains a factorization machine on LibSVM data with
   { "output", "factorization_machine.params", "where to save the weights" },
   { "gpu", false, "train on the first GPU, where batches and gradients are dense" },
 })
+mx.io.check_writable(flags.output)
 mx.random.seed(flags.seed)
 local ctx = flags.gpu and mx.gpu(0) or mx.cpu()
 

@@ -15,6 +15,10 @@ local flags = mx.flags.parse("Gives an MXNet checkpoint a new head, and trains i
   { "output", "fine_tuned", "the prefix of the new checkpoint" },
   { "gpu", false, "train on the first GPU" },
 })
+mx.io.check_writable(flags.output .. "-symbol.json")
+if mx.io.same_file(flags.output .. "-symbol.json", flags.model .. "-symbol.json") then
+  error("--output would replace the graph that the weights of --model need", 0)
+end
 mx.random.seed(flags.seed)
 local ctx = flags.gpu and mx.gpu(0) or mx.cpu()
 
@@ -30,12 +34,8 @@ local symbol = old:get_internals()[flags.layer]:FullyConnected { num_hidden = fl
 local net = nn.SymbolBlock(symbol, "data", pretrained):initialize("xavier", ctx)
 net:reset_ctx(ctx)
 
-for name, parameter in pairs(net:collect_params()) do
-  if pretrained[name] then
-    parameter.lr_mult = flags.body_rate
-    if flags.body_rate == 0 then parameter.grad_req = "null" end
-  end
-end
+for name, parameter in pairs(net:collect_params()) do parameter.lr_mult = pretrained[name] and flags.body_rate or 1 end
+if flags.body_rate == 0 then net:freeze():unfreeze "^new_head" end
 
 local loss_fn = mx.loss.SoftmaxCrossEntropyLoss()
 local trainer = mx.Trainer(net:collect_params(), "adam", { learning_rate = flags.learning_rate })

@@ -11,7 +11,7 @@ local flags = mx.flags.parse("Teaches a published ResNet the classes in FOLDER, 
     { "batch_size", 32, "images in a step", min = 1 },
     { "size", 0, "the side of an image as the network sees it; 0 keeps the model's", min = 0 },
     { "learning_rate", 3e-3, "AdamW's first rate for the new head, which falls to zero", min = 0 },
-    { "body_rate", 0.1, "how fast the old layers learn beside the head; 0 freezes their weights", min = 0 },
+    { "body_rate", 0.1, "how fast the old layers learn beside the head; 0 freezes them", min = 0 },
     { "validation", 0.1, "the share of the images that is held out", min = 0 },
     { "resume", false, "go on from the checkpoint" },
     { "seed", 1, "fixes the split, the order and the crops" },
@@ -25,9 +25,8 @@ net:reset_ctx(flags.gpu and mx.gpu(0) or mx.cpu())
 config.label_names, config.pretrained_cfg.num_classes = folder.synsets, #folder.synsets
 if flags.size > 0 then config.pretrained_cfg.input_size = { 3, flags.size, flags.size } end
 for i = 1, #net - 1 do
-  local body = net[i]:collect_params()
-  body:setattr("lr_mult", flags.body_rate)
-  if flags.body_rate == 0 then body:setattr("grad_req", "null") end
+  net[i]:collect_params():setattr("lr_mult", flags.body_rate)
+  if flags.body_rate == 0 then net[i]:freeze() end
 end
 
 local train, held_out = folder:split(flags.validation)

@@ -11,6 +11,7 @@ local flags = mx.flags.parse("Trains LeNet on Fashion-MNIST with a symbol and an
   { "output", "lenet", "the prefix of the checkpoints" },
   { "gpu", false, "train on the first GPU" },
 })
+mx.io.check_writable(flags.output .. "-symbol.json")
 mx.random.seed(flags.seed)
 local ctx = flags.gpu and mx.gpu(0) or mx.cpu()
 

@@ -92,7 +92,7 @@ function pretrained.gpt2(model, settings)
     tokens = config.vocab_size, context = config.n_positions, width = config.n_embd, heads = config.n_head,
     layers = config.n_layer, dropout = settings and settings.dropout,
   }
-  if settings and settings.frozen then net:collect_params():setattr("grad_req", "null") end
+  if settings and settings.frozen then net:freeze() end
   load_weights(publish_gpt2(net), model)
   return net, config
 end

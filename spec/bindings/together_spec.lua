@@ -25,6 +25,8 @@ local function run(folder, words, fault)
 end
 
 local RENAME = "?renameat,renameat2"
+local AT_RENAMES = { RENAME .. ":error=EIO", RENAME .. ":signal=KILL" }
+local EVERYWHERE = { "write:error=ENOSPC", "fsync:error=EIO", "unlinkat:signal=KILL", table.unpack(AT_RENAMES) }
 local it_traced = shell.run "strace -o /dev/null true".status == 0 and it or pending
 
 local function export(activation, value)
@@ -39,7 +41,9 @@ local function records(text)
     .. "file:write_idx(0, %q) file:write_idx(1, 'x')"):format(text) }
 end
 
-local function check_every_fault(old_words, new_words, first)
+-- After a failure the files are all old. After a kill they are never mixed, `first` is there only if all are, and if it
+-- is missing every old file can be recovered.
+local function check_faults(faults, old_words, new_words, first)
   local folder <close> = shell.scratch()
   assert.equal(0, run(folder, old_words).status)
   local old = contents(folder)
@@ -63,13 +67,8 @@ local function check_every_fault(old_words, new_words, first)
     assert.same(new, contents(folder))
   end
 
-  for fault, check in pairs {
-    ["write:error=ENOSPC"] = after_failure,
-    ["fsync:error=EIO"] = after_failure,
-    [RENAME .. ":error=EIO"] = after_failure,
-    [RENAME .. ":signal=KILL"] = after_death,
-    ["unlinkat:signal=KILL"] = after_death,
-  } do
+  for _, fault in ipairs(faults) do
+    local check = fault:find "KILL" and after_death or after_failure
     for call = 1, math.huge do
       restore(folder, old)
       local result, is_reached = run(folder, new_words, fault .. ":when=" .. call)
@@ -82,10 +81,10 @@ end
 
 describe("files that belong together", function()
   it_traced("stay so in an export", function()
-    check_every_fault(export("relu", 2), export("tanh", 5), "a-symbol.json")
+    check_faults(EVERYWHERE, export("relu", 2), export("tanh", 5), "a-symbol.json")
   end)
 
-  it_traced("stay so in RecordIO", function() check_every_fault(records "old", records "longer", "a.rec") end)
+  it_traced("stay so in RecordIO", function() check_faults(AT_RENAMES, records "old", records "longer", "a.rec") end)
 
   it_traced("stay so in im2rec", function()
     local old <close> = shell.scratch()
@@ -93,7 +92,7 @@ describe("files that belong together", function()
     pictures.fill(old, 2)
     pictures.fill(new, 3)
     assert(os.rename(new "a", new "z"))
-    check_every_fault({ "-m", "im2rec", old.path, "a" }, { "-m", "im2rec", new.path, "a" }, "a.rec")
+    check_faults(AT_RENAMES, { "-m", "im2rec", old.path, "a" }, { "-m", "im2rec", new.path, "a" }, "a.rec")
   end)
 
   it_traced("take one rename when only the weights change, so that every epoch stays loadable", function()

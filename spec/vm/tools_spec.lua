@@ -38,6 +38,34 @@ describe("mxlua -m", function()
 
   local function json(line) return mx.json.decode(output(line .. " --json")) end
 
+  it("does not replace an input, or save what a dtype cannot hold", function()
+    nd.save(scratch "large.params", { w = nd.array { 1e5 }, b = nd.array { 1 } })
+    local before = shell.read(scratch "large.params")
+    for line, message in pairs {
+      ["convert large.params ./large.params --array b"] = "would replace the input",
+      ["convert large.params large.params --dtype float16"] = "'w' has float32 values that float16 cannot hold",
+      ["run colours large.params --output large.params"] = "would replace the input",
+      ["run colours red.png --output colours/net-0010.params"] = "would replace the input",
+    } do
+      assert.matches(message, tool(line).err, 1, true)
+    end
+    assert.equal(before, shell.read(scratch "large.params"))
+  end)
+
+  it("does not give weights that have lost their graph another model's", function()
+    local folder <close> = shell.scratch()
+    for _, name in ipairs { "a", "b" } do
+      mx.model.save_checkpoint(folder(name), 0, sym.var "data" * sym.var "weight", { weight = nd.ones { 1, 12 } })
+    end
+    os.remove(folder "a-symbol.json")
+    assert.matches("there is no graph", tool(("run %s rows.csv"):format(folder "a-0000.params")).err)
+  end)
+
+  it("does not take a mean image with its channels last for one with them first", function()
+    nd.save(scratch "mean.npy", nd.zeros { 2, 2, 3 })
+    assert.matches("expected an array like one sample", tool "run colours red.png --size 2 --mean mean.npy".err)
+  end)
+
   it("lists the tools, each of which has help", function()
     local list = output ""
     for _, name in ipairs { "bench", "convert", "inspect", "run" } do

@@ -1,5 +1,6 @@
 -- Converts between the formats of arrays, or a model to ONNX.
 local Model = require "vm.tools.support.model"
+local checked_cast = require "mx.checked_cast"
 local checkpoint = require "vm.tools.support.checkpoint"
 local errors = require "mx.errors"
 local mx = require "mx"
@@ -43,9 +44,13 @@ end
 
 local function load()
   if words.is_csv(source) then return (mx.io.read_csv(source)) end
-  if checkpoint.kind_of(source) == "file" and flags.epoch == "" then return mx.nd.load(source) end
-  local graph_file, weights_file = checkpoint.find(source, Model.epoch_of(flags))
-  return mx.nd.load(weights_file or errors.raise("there are no weights beside '%s'", graph_file))
+  local path = source
+  if checkpoint.kind_of(source) ~= "file" or flags.epoch ~= "" then
+    local graph_file, weights_file = checkpoint.find(source, Model.epoch_of(flags))
+    path = weights_file or errors.raise("there are no weights beside '%s'", graph_file)
+  end
+  if flags.array ~= "" then words.check_not_input(target, { path }) end -- The other arrays would be lost.
+  return mx.nd.load(path)
 end
 
 local function convert_arrays()
@@ -59,7 +64,10 @@ local function convert_arrays()
     arrays = { [names[1] and key or 1] = array }
   end
   for key, array in pairs(flags.dtype ~= "" and arrays or {}) do
-    if array and array.dtype:find "float" then arrays[key] = array:astype(flags.dtype) end
+    if array and array.dtype:find "float" then
+      arrays[key] = checked_cast(array, flags.dtype,
+        "array " .. errors.show(key))
+    end
   end
   if words.extension(target) == ".npy" and next(arrays, (next(arrays))) then
     errors.raise("'%s' has several arrays, and an .npy file holds one: choose it with --array, or write .npz", source)

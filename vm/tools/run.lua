@@ -1,5 +1,6 @@
 -- Runs a model on images, .npy or CSV files.
 local Model = require "vm.tools.support.model"
+local checked_cast = require "mx.checked_cast"
 local errors = require "mx.errors"
 local mx = require "mx"
 local samples = require "vm.tools.support.samples"
@@ -48,8 +49,10 @@ end
 
 local slot, is_input = { model = model, shapes = {} }, tables.set(model.inputs)
 local named, unnamed, paths = {}, {}, {}
+local sources = { model.graph_file, model.weights_file, flags.labels, flags.mean, flags.std, flags.scale }
 for i = 2, #flags do
   local name, path = flags[i]:match "^([^=]*)=(.*)"
+  sources[#sources + 1] = is_input[name] and path or flags[i]
   if is_input[name] then
     named[name] = samples.read_plain(path)
     slot.shapes[name] = named[name].shape
@@ -62,6 +65,7 @@ if #unnamed ~= math.min(#paths, 1) then
   words.refuse("expected files for one input, and NAME=FILE for any other; the inputs are %s", Model.list(model.inputs))
 end
 slot.name = unnamed[1]
+words.check_not_input(flags.output, sources)
 
 local executor, bound_for
 
@@ -73,7 +77,10 @@ local function forward(batch)
     if executor then executor:free() end
     executor, bound_for = model:bind(shapes, flags.gpu and mx.gpu(0) or mx.cpu()), key
   end
-  for _, name in ipairs(model.inputs) do arrays[name]:copyto(executor.arg_dict[name]) end
+  for _, name in ipairs(model.inputs) do
+    local input = executor.arg_dict[name]
+    checked_cast(arrays[name], input.dtype, ("the input '%s'"):format(name)):copyto(input)
+  end
   local outputs = {}
   for i, output in ipairs(executor:forward()) do outputs[i] = output:copyto(mx.cpu()) end
   if flags.softmax then outputs[1] = outputs[1]:softmax() end

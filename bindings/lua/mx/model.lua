@@ -6,6 +6,7 @@ local nd = require "mx.nd"
 local save_together = require "mx.io.together"
 local sym = require "mx.sym"
 local variables = require "mx.symbol.variables"
+local weights = require "mx.io.weights"
 
 local model = {}
 
@@ -59,6 +60,9 @@ local function read_params(path, states)
     local kind, name = key:match "^(%l+):(.*)"
     if not params[kind] then
       kind, name = kinds[key] or "arg", key
+    end
+    if params[kind][name] and not weights.are_equal(params[kind][name], array) then
+      errors.raise("'%s' has different values for '%s' and '%s:%s'", path, name, kind, name)
     end
     params[kind][name] = array
   end

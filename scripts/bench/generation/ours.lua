@@ -4,7 +4,7 @@ local folder = select(3, ...)
 local nd = mx.nd
 
 local net = GPT2 { tokens = 50257, context = 1024, width = 768, heads = 12, layers = 12 }
-net:collect_params():setattr("grad_req", "null")
+net:freeze()
 net:initialize(mx.init.Normal(0.05)):save_parameters(folder .. "/weights.params")
 local prompt = nd.random.randint(0, net.size.tokens, { 16 })
 nd.save(folder .. "/prompt.params", { prompt = prompt })

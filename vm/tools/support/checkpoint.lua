@@ -78,7 +78,8 @@ function checkpoint.find(name, epoch)
   if checkpoint.kind_of(folder .. ".") then graphs, all_weights = survey(folder) end
 
   local prefix = kind == "file" and split_weights(base) or base
-  local takes_any = kind == "folder" or kind and #graphs == 1
+  local is_spoken_for = graphs[1] and choose_weights(folder, prefix_of_graph(graphs[1]), all_weights)
+  local takes_any = kind == "folder" or kind and #graphs == 1 and not is_spoken_for
   local graph = kind == "graph" and base or choose_graph(folder, prefix, graphs, takes_any)
   local weights = kind == "file" and not epoch and base or nil
   if kind ~= "file" then prefix = graph and prefix_of_graph(graph) or prefix end

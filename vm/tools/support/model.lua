@@ -4,6 +4,7 @@ local errors = require "mx.errors"
 local layers = require "mx.viz.layers"
 local mx = require "mx"
 local tables = require "mx.tables"
+local weights = require "mx.io.weights"
 local words = require "vm.tools.support.words"
 
 ---@class tools.Model
@@ -28,13 +29,6 @@ function Model.epoch_of(flags)
       or words.refuse("--epoch expects an integer of 0 or more, got %s", errors.show(flags.epoch))
 end
 
-local function read_weights(path)
-  local loaded, arrays = path and mx.nd.load(path) or {}, {}
-  if type(loaded) ~= "table" or loaded[1] ~= nil then errors.raise("expected arrays with names in '%s'", path) end
-  for key, array in pairs(loaded) do arrays[key:match "^arg:(.*)" or key:match "^aux:(.*)" or key] = array end
-  return arrays
-end
-
 local function cut(symbol, layer)
   local internals = symbol:get_internals()
   for _, name in ipairs(internals:list_outputs()) do
@@ -50,7 +44,8 @@ function Model.open(name, flags)
   local graph_file, weights_file = checkpoint.find(name, Model.epoch_of(flags))
   if not graph_file then errors.raise("there is no graph, such as PREFIX-symbol.json, beside '%s'", weights_file) end
   local self = setmetatable({ graph_file = graph_file, weights_file = weights_file, inputs = {}, missing = {} }, Model)
-  self.saved, self.arrays = mx.sym.load(graph_file), read_weights(weights_file)
+  self.saved = mx.sym.load(graph_file)
+  self.arrays = weights_file and weights.by_name(("'%s'"):format(weights_file), (mx.nd.load(weights_file))) or {}
   if (flags.layer or "") ~= "" then self.saved = cut(self.saved, flags.layer) end
   self.symbol = mx.model.predictions(self.saved, self.arrays)
   local nodes, roles = layers.of("open", self.symbol)

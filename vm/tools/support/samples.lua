@@ -97,11 +97,21 @@ local function read_array(slot, path, flags)
   return array:reshape(first_fit(slot, path, candidates))
 end
 
+---@param shape integer[]
+---@return string lengths Those other than 1.
+local function long_axes(shape)
+  local lengths = {}
+  for _, length in ipairs(shape) do lengths[#lengths + 1] = length ~= 1 and length or nil end
+  return table.concat(lengths, ",")
+end
+
 ---@return mx.NDArray|number operand That broadcasts over the batch.
 local function per_channel(flag, text, batch)
   if text:find "[^%d.,/eE+-]" and checkpoint.kind_of(text) then
     local array = only_array(text):astype "float32"
-    if array.size == batch.size // #batch then return array:reshape { 1, table.unpack(batch.shape, 2) } end
+    local sample = { 1, table.unpack(batch.shape, 2) }
+    local is_like = long_axes(array.shape) == long_axes(sample) or array.ndim == 1 and array.size * #batch == batch.size
+    if is_like then return array:reshape(sample) end
     errors.raise("%s: expected an array like one sample of %s, got %s", flag, batch.shape, array.shape)
   end
   local numbers = words.numbers(flag, text)

@@ -1,5 +1,6 @@
 -- Reads the values of flags that hold more than one number.
 local errors = require "mx.errors"
+local mx = require "mx"
 
 local words = {}
 
@@ -53,13 +54,23 @@ local IS_ARRAY_FORMAT = {
 ---@return boolean?
 function words.is_csv(path) return IS_CSV[words.extension((path:gsub("%.gz$", "")))] end
 
----Refuses, before any work is done, a name that would get a format other than the one that it suggests.
+---Refuses, before any work is done, a name that would get a format other than the one that it suggests, or that
+---cannot be written.
 ---@param path string
 ---@param others? string What else the tool could have written.
 function words.check_array_format(path, others)
   if not IS_ARRAY_FORMAT[words.extension(path)] then
     words.refuse("expected an output that ends in %s.params, .safetensors, .npy or .npz, got %s", others or "",
       errors.show(path))
+  end
+  mx.io.check_writable(path)
+end
+
+---@param output string
+---@param inputs string[]
+function words.check_not_input(output, inputs)
+  for _, input in ipairs(inputs) do
+    if mx.io.same_file(output, input) then words.refuse("the output would replace the input '%s'", input) end
   end
 end
 

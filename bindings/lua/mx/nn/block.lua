@@ -35,6 +35,16 @@ end
 
 local function is_plain(value) return type(value) == "table" and not getmetatable(value) end
 
+---The keys of a list that hold tables, in order. It may have gaps.
+local function positions_of(holder)
+  local positions = {}
+  for key, value in next, holder do
+    if type(value) == "table" and math.type(key) == "integer" then positions[#positions + 1] = key end
+  end
+  table.sort(positions)
+  return positions
+end
+
 ---Calls `visit(name, value, depth)` for each parameter and block under `holder`, parents first. List items are named
 ---from 0, as in Gluon's files. `open` holds what is being walked, so that a reference to a parent is passed over.
 local function walk(holder, visit, prefix, depth, open)
@@ -51,7 +61,7 @@ local function walk(holder, visit, prefix, depth, open)
     errors.raise("'%s[0]' would never be trained: a block's lists count from 1", prefix:sub(1, -2))
   end
   open[holder] = true
-  for position = 1, rawlen(holder) do enter(position - 1, rawget(holder, position)) end
+  for _, position in ipairs(positions_of(holder)) do enter(position - 1, rawget(holder, position)) end
   for _, key in ipairs(is_plain(holder) and tables.sorted_keys(holder, "string") or rawget(holder, "_fields") or {}) do
     enter(key, rawget(holder, key))
   end
@@ -202,6 +212,25 @@ function Block:collect_params(pattern)
   return parameters.new(by_name, order)
 end
 
+local function set_frozen(self, who, pattern, is_frozen)
+  Block:_expect_self(self, who)
+  arguments.read(who, { { "pattern", arguments.string, false } }, pattern)
+  local chosen = self:collect_params(pattern)
+  if pattern and next(chosen) == nil then errors.raise("%s: no parameter's name matches '%s'", who, pattern) end
+  for _, parameter in pairs(chosen) do parameter.frozen = is_frozen end
+  return self
+end
+
+---Stops parameters from learning, and running statistics from changing: BatchNorm then always normalises with them.
+---@param pattern? string As for `collect_params`.
+---@return nn.Block self
+function Block:freeze(pattern) return set_frozen(self, "freeze", pattern, true) end
+
+---Undoes `freeze`: each parameter gets back the `grad_req` that it had.
+---@param pattern? string As for `collect_params`.
+---@return nn.Block self
+function Block:unfreeze(pattern) return set_frozen(self, "unfreeze", pattern, false) end
+
 ---Gives values to the parameters that have none; to those with deferred shapes, at the first call.
 ---@param ... any init (by default uniform within 0.07), ctx, force_reinit
 ---@return nn.Block self
@@ -222,23 +251,26 @@ function Block:apply(fn)
   return self
 end
 
----The dtype in which this block keeps its own parameters, when a network is cast to `dtype`.
----@param dtype string
----@return string
-function Block:_storage_dtype(dtype) return dtype end
+---Whether one of this block's own parameters stays in at least 32 bits when the network is cast.
+---@param parameter nn.Parameter
+---@return boolean
+function Block:_keeps_wide(parameter) return false end -- luacheck: no unused args
 
+---Converts the parameters that hold floats. If one has values that the dtype cannot hold, none changes.
 ---@param dtype string
 ---@return nn.Block self
 function Block:cast(dtype)
   arguments.read("cast", { { "dtype", arguments.one_of("float32", "float64", "float16", "bfloat16") } }, dtype)
-  local owners = { self }
+  local owners, casts = { self }, {}
   each_member(self, function(_, member, depth)
     if Block:has_instance(member) then
       owners[depth + 1] = member
-    else
-      member:cast(owners[depth]:_storage_dtype(dtype))
+    elseif member.dtype:find "float" then
+      local is_widened = dtype:find "16" and owners[depth]:_keeps_wide(member)
+      casts[#casts + 1] = member:_prepare_cast(is_widened and "float32" or dtype)
     end
   end)
+  for _, cast in ipairs(casts) do cast() end
   return self
 end
 

@@ -1,5 +1,5 @@
 -- Layers that standardise their input, then scale it by `gamma` and shift it by `beta`. With `scale` or `center` off,
--- that parameter is frozen.
+-- that parameter has no gradient.
 local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.arguments"
@@ -7,6 +7,7 @@ local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local tables = require "mx.tables"
+local trace = require "mx.trace"
 
 local EPSILON = { "epsilon", arguments.amount, 1e-5 }
 local CENTER = { "center", arguments.boolean, true }
@@ -43,7 +44,7 @@ function Normalization:_weights(x)
   return self.gamma:data(), self.beta:data()
 end
 
----Standardises each channel over the batch in training, and by its running statistics otherwise.
+---Standardises each channel over the batch in training, and by its running statistics otherwise or when frozen.
 ---@class nn.BatchNorm: nn.Normalization
 ---@overload fun(options?: table): nn.BatchNorm
 local BatchNorm = Normalization:extend "BatchNorm"
@@ -70,16 +71,18 @@ function BatchNorm:init(...)
 end
 
 -- Sixteen bits would lose the small updates of a running mean.
-function BatchNorm:_storage_dtype(dtype) return dtype == "float64" and dtype or "float32" end
+function BatchNorm._keeps_wide() return true end
 
 function BatchNorm:forward(x)
   local gamma, beta = self:_weights(x)
+  -- An exported graph can be trained again, as its weights can.
+  local is_frozen = (self.running_mean.frozen or self.running_var.frozen) and not trace.is_exporting()
   return nd.BatchNorm(x, gamma, beta, self.running_mean:data(), self.running_var:data(), {
     axis = self.axis,
     eps = self.epsilon,
     momentum = self.momentum,
     fix_gamma = not self.scale,
-    use_global_stats = self.use_global_stats,
+    use_global_stats = self.use_global_stats or is_frozen,
   })
 end
 

@@ -2,6 +2,7 @@
 local Object = require "mx.class"
 local arguments = require "mx.arguments"
 local autograd = require "mx.autograd"
+local checked_cast = require "mx.checked_cast"
 local core = require "mx.core"
 local defer = require "mx.defer"
 local errors = require "mx.errors"
@@ -14,7 +15,8 @@ local trace = require "mx.trace"
 ---@field name string|false For messages. A block names its parameters after their fields.
 ---@field shape integer[]|false -1 stands for a length that is not known yet, and false for a whole shape.
 ---@field dtype string
----@field grad_req "write"|"add"|"null" May be assigned: "null" freezes the parameter.
+---@field grad_req "write"|"add"|"null" May be assigned: with "null" there is no gradient.
+---@field frozen boolean May be assigned, as by a block's `freeze` and `unfreeze`.
 ---@field grad_stype mx.Stype Of the gradient on the CPU. On a GPU it is dense.
 ---@field lr_mult number
 ---@field wd_mult number
@@ -28,6 +30,7 @@ local trace = require "mx.trace"
 ---@field _copies false|{contexts: mx.Context[], [integer]: mx.NDArray} On its other contexts.
 ---@field _ranks? mx.kv.Ranks
 ---@field _variable? mx.Symbol
+---@field _req_when_unfrozen string|false False unless it is frozen.
 ---@field _saved_as? string What takes the place of the last part of its name in a file.
 ---@field _pending? {init: any, ctx: any, seed: integer} What `initialize` asked for, until the shape is known.
 ---@overload fun(...): nn.Parameter
@@ -68,6 +71,7 @@ function Parameter:init(...)
   self.shape = o.shape and (type(o.shape) == "table" and { table.unpack(o.shape) } or { o.shape })
   self.deferred = is_incomplete(self.shape)
   self._initializer, self._differentiable = o.init and init.create(o.init), o.differentiable
+  self._req_when_unfrozen = false
   self._copies, self.grad_stype, self.grad_req = false, o.grad_stype, o.grad_req
 end
 
@@ -100,15 +104,27 @@ end
 
 function Parameter:__index(key)
   if key == "grad_req" then return self._grad_req end
+  if key == "frozen" then return self._req_when_unfrozen ~= false end
   return Parameter[key]
 end
 
+local function set_frozen(self, is_frozen)
+  if self.frozen == is_frozen then return end
+  local before = self._grad_req
+  self.grad_req = is_frozen and "null" or self._req_when_unfrozen
+  self._req_when_unfrozen = is_frozen and before
+  trace.invalidate() -- Plans also depend on whether running statistics are frozen.
+end
+
 function Parameter:__newindex(key, value)
+  if key == "frozen" then
+    return set_frozen(self, arguments.read("Parameter", { { "frozen", arguments.boolean } }, value).frozen)
+  end
   if key ~= "grad_req" then return rawset(self, key, value) end
   local grad_req = arguments.read("Parameter", { GRAD_REQ }, value).grad_req
   if not self._differentiable then grad_req = "null" end
   if grad_req == self._grad_req then return end
-  self._grad_req = grad_req
+  self._grad_req, self._req_when_unfrozen = grad_req, false
   if self._data then self:_adopt(self._data:detach()) end
 end
 
@@ -253,15 +269,16 @@ function Parameter:list_grad()
   return grads
 end
 
----Copies values in, converting them to the parameter's dtype. This also initializes it.
+---Copies values in, converting them to the parameter's dtype if that can hold them. This also initializes it.
 ---@param values mx.NDArray|table
 function Parameter:set_data(values)
   local unrecorded = self._data and autograd.pause or aside -- A compiled step may overwrite values on every call.
   unrecorded(function()
-    if not core.is_array(values) then values = nd.array(values, { dtype = self.dtype }) end
+    local table_dtype = self.dtype == "float16" and "float32" or self.dtype -- So that an overflow is found.
+    if not core.is_array(values) then values = nd.array(values, { dtype = table_dtype }) end
     self:_expect_shape(values.shape)
     local array = self._data or nd.empty(values.shape, { dtype = self.dtype, ctx = self:_context() or values.ctx })
-    values:copyto(array)
+    checked_cast(values, self.dtype, "set_data: the array for " .. self:_label()):copyto(array)
     if self._data then replicas.spread(self) else self:_adopt(array) end
   end)
 end
@@ -275,11 +292,22 @@ function Parameter:zero_grad()
   for _, grad in ipairs(self:list_grad()) do nd.zeros_like(grad, { out = grad }) end
 end
 
+---Converts the values, and leaves the parameter as it is until the result is called.
 ---@param dtype string
-function Parameter:cast(dtype)
-  if self._data and self.dtype ~= dtype then aside(function() self:_adopt(self._data:astype(dtype)) end) end
-  self.dtype = dtype
+---@return fun()
+function Parameter:_prepare_cast(dtype)
+  local converted
+  if self._data and self.dtype ~= dtype then
+    aside(function() converted = checked_cast(self._data, dtype, "cast: " .. self:_label()) end)
+  end
+  return function()
+    if converted then aside(function() self:_adopt(converted) end) end
+    self.dtype = dtype
+  end
 end
+
+---@param dtype string One that can hold the values.
+function Parameter:cast(dtype) self:_prepare_cast(dtype)() end
 
 ---Moves the values to another context, or to several.
 ---@param contexts mx.Context|mx.Context[]

@@ -2,10 +2,12 @@
 local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.arguments"
 local autograd = require "mx.autograd"
+local checked_cast = require "mx.checked_cast"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local replicas = require "mx.nn.replicas"
+local weights = require "mx.io.weights"
 
 local parameters = {}
 
@@ -56,6 +58,7 @@ end
 ---@param value any
 function methods:setattr(field, value)
   arguments.read("setattr", { { "field", arguments.one_of("grad_req", "lr_mult", "wd_mult") } }, field)
+  if field ~= "grad_req" then arguments.read("setattr", { { field, arguments.number } }, value) end
   for _, parameter in pairs(self) do parameter[field] = value end
 end
 
@@ -123,16 +126,9 @@ local function some_of(names)
 end
 
 local function read_by_name(path, by_name)
-  local loaded, arrays, own_names = nd.load(path), {}, {}
-  if type(loaded) ~= "table" or loaded[1] then
-    errors.raise("load_parameters: the arrays in '%s' have no names", path)
-  end
+  local own_names = {}
   for name, parameter in pairs(by_name) do own_names[name_in_file(name, parameter)] = name end
-  for key, array in pairs(loaded) do
-    local name = key:match("^arg:(.*)") or key:match("^aux:(.*)") or key
-    arrays[own_names[name] or name] = array
-  end
-  return arrays
+  return weights.by_name(("'%s'"):format(path), nd.load(path), own_names)
 end
 
 ---@param by_name nn.Parameters
@@ -155,8 +151,10 @@ function parameters.find_problem(by_name, arrays, options)
     elseif parameter.dtype ~= array.dtype and not allowed.cast_dtype then
       local message = "has '%s' as %s, but the network's is %s%s"
       return message:format(name, array.dtype, parameter.dtype, advice("cast_dtype", "convert it"))
+    elseif supplied[parameter] and not weights.are_equal(arrays[supplied[parameter]], array) then
+      return ("has different values for '%s' and '%s', which the network shares"):format(supplied[parameter], name)
     else
-      supplied[parameter] = true
+      supplied[parameter] = name
     end
   end
   for name, parameter in pairs(by_name) do
@@ -175,14 +173,21 @@ end
 ---@param options? table Those of `load_parameters`.
 function parameters.take(by_name, arrays, options)
   local _ <close> = autograd.pause()
+  local ready = {}
   for name, parameter in pairs(by_name) do
-    local array = arrays[name]
+    local array = not ready[parameter] and arrays[name]
+    if array then
+      local dtype = options and options.dtype_source == "current" and parameter.dtype or array.dtype
+      if array.stype ~= "default" then array = array:tostype "default" end
+      ready[parameter] = checked_cast(array, dtype, ("load_parameters: '%s'"):format(name))
+    end
+  end
+  for _, parameter in pairs(by_name) do
+    local array = ready[parameter]
     if array then
       local ctx = replicas.place(parameter, options and options.ctx) or parameter:_context()
-      if options and options.dtype_source == "current" and array.dtype ~= parameter.dtype then
-        array = array:astype(parameter.dtype)
-      end
       parameter:_take(ctx and array:as_in_context(ctx) or array)
+      ready[parameter] = nil
     end
   end
 end

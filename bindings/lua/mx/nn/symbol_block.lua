@@ -6,6 +6,8 @@ local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
+local tables = require "mx.tables"
+local weights = require "mx.io.weights"
 
 ---@class nn.SymbolBlock: nn.Block
 ---@field symbol mx.Symbol
@@ -19,6 +21,9 @@ local SymbolBlock = Block:extend "SymbolBlock"
 ---@field inputs mx.Variable[]
 ---@field labels mx.Variable[] Of loss heads, and not among the inputs: they only have to be there.
 ---@field parameters table<integer, nn.Parameter> By node.
+---@field statistics table<integer, nn.Parameter[]> By the node that updates them.
+---@field is_wide table<nn.Parameter, true> The parameters of such nodes.
+---@field needs_label table<integer, string> By position, the outputs that are computed from a label that is missing.
 ---@field signature string? The input shapes that `shaped` was inferred for.
 ---@field shaped userdata|table|nil
 local BlockGraph = {}
@@ -57,6 +62,39 @@ local function make_parameter(variable, given)
   return parameter
 end
 
+---@param graph mx.BlockGraph
+---@param is_aux table<integer, boolean> By node.
+local function find_statistics(graph, is_aux)
+  graph.statistics, graph.is_wide = {}, {}
+  for number, node in ipairs(graph.interpreter.nodes) do
+    local statistics = {}
+    for _, input in ipairs(node.inputs) do
+      statistics[#statistics + 1] = is_aux[input.node] and graph.parameters[input.node] or nil
+    end
+    graph.statistics[number] = statistics[1] and statistics
+    for _, input in ipairs(node.op:find "BatchNorm" and node.inputs or {}) do
+      if graph.parameters[input.node] then graph.is_wide[graph.parameters[input.node]] = true end
+    end
+  end
+end
+
+-- Going forward, these read the values of their first input alone. So does a custom loss head, by convention.
+local READS_ONLY_FIRST = tables.set [[SoftmaxOutput LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput
+  SVMOutput Custom reshape_like broadcast_like slice_like]]
+
+---@param graph mx.BlockGraph
+local function find_needs_of_labels(graph)
+  local label_of = {}
+  for _, label in ipairs(graph.labels) do label_of[label.node] = label.name end
+  for number, node in ipairs(graph.interpreter.nodes) do
+    for _, input in ipairs(READS_ONLY_FIRST[node.op] and { node.inputs[1] } or node.inputs) do
+      label_of[number] = label_of[number] or label_of[input.node]
+    end
+  end
+  graph.needs_label = {}
+  for i, head in ipairs(graph.interpreter.heads) do graph.needs_label[i] = label_of[head.node] end
+end
+
 ---@param outputs mx.Symbol|mx.Symbol[]
 ---@param inputs string|mx.Symbol|(string|mx.Symbol)[]
 ---@param params? table<string, nn.Parameter|mx.NDArray> Parameters to share or arrays to copy. Extra ones are ignored.
@@ -75,23 +113,33 @@ function SymbolBlock:init(outputs, inputs, params)
     order[name] = i
   end
   order = variables.arrange(who, "variable", all, order)
+  local supplied, is_aux = weights.by_name("SymbolBlock's table of parameters", params or {}), {}
   for position, variable in ipairs(all) do
-    local given = params and rawget(params, variable.name)
+    local name = variable.name
+    local field = name .. ((self[name] ~= nil or name == "_graph") and "_" or "")
+    local given = supplied[name] or supplied[field]
+    is_aux[variable.node] = variable.is_aux
     if order[position] then
       graph.inputs[order[position]] = variable
     elseif not given and variables.is_label(variable) then
       table.insert(graph.labels, variable)
     else
       local parameter = make_parameter(variable, given)
-      local is_taken = self[variable.name] ~= nil or variable.name == "_graph"
-      graph.parameters[variable.node], self[variable.name .. (is_taken and "_" or "")] = parameter, parameter
+      graph.parameters[variable.node], self[field] = parameter, parameter
+      if field ~= name and parameter ~= given then parameter._saved_as = name end
     end
   end
   if #names == 0 or not graph.inputs[1] or #graph.inputs ~= #names then
     errors.raise("%s: expected the names of the inputs, each once, got %s", who, errors.show(inputs))
   end
+  find_statistics(graph, is_aux)
+  find_needs_of_labels(graph)
   self._graph = graph
 end
+
+---@param parameter nn.Parameter
+---@return boolean
+function SymbolBlock:_keeps_wide(parameter) return self._graph.is_wide[parameter] or false end
 
 local IMPORTS = {
   { "symbol_file", arguments.string },
@@ -145,8 +193,32 @@ local function settle_shapes(graph, arrays)
   return graph.shaped
 end
 
+---@param graph mx.BlockGraph
+---@return table<integer, boolean> is_frozen By node: whether it must leave its statistics alone.
+local function frozen_nodes(graph)
+  local is_frozen = {}
+  for node, statistics in pairs(graph.statistics) do
+    for _, statistic in ipairs(statistics) do is_frozen[node] = is_frozen[node] or statistic.frozen end
+  end
+  return is_frozen
+end
+
+---@param graph mx.BlockGraph
+---@param outputs any[]
+---@return any[] outputs With false for those that were computed from the zeros that stand for a label.
+local function without_guesses(graph, outputs)
+  local has_answer = false
+  for i, output in ipairs(outputs) do
+    outputs[i] = not graph.needs_label[i] and output
+    has_answer = has_answer or outputs[i]
+  end
+  if has_answer then return outputs end
+  local advice = "make it an input, or use mx.model.predictions(symbol)"
+  return errors.raise("the graph's outputs are computed from '%s': %s", graph.needs_label[1], advice)
+end
+
 ---@param ... mx.NDArray|mx.Symbol One for each input.
----@return any ... One for each output.
+---@return any ... One for each output; false if it needs a label that is not among the inputs.
 function SymbolBlock:forward(...)
   local graph, given, arrays, by_name = self._graph, table.pack(...), {}, {}
   if given.n ~= #graph.inputs then
@@ -157,6 +229,10 @@ function SymbolBlock:forward(...)
     if not core.symbols.is_symbol(given[1]) then self:_shape_of(given[i]) end -- Refuses what is not an array.
   end
   if core.symbols.is_symbol(given[1]) then
+    for node, parameter in pairs(graph.parameters) do
+      local name, variable = graph.interpreter.nodes[node].name, parameter:var()
+      by_name[name] = variable.name ~= name and variable or nil
+    end
     return self.symbol(by_name)
   elseif graph.labels[1] and autograd.is_recording() then
     local advice = "make it an input, or cut the loss off with get_internals()"
@@ -170,7 +246,7 @@ function SymbolBlock:forward(...)
     local dtype = given[1].dtype:find "float" and given[1].dtype or nil
     arrays[label.node] = nd.zeros(label.shape, { dtype = dtype, ctx = ctx })
   end
-  return table.unpack(graph.interpreter:run(flat, arrays, ctx))
+  return table.unpack(without_guesses(graph, graph.interpreter:run(flat, arrays, ctx, frozen_nodes(graph))))
 end
 
 return SymbolBlock

@@ -1,4 +1,5 @@
 -- Runs a graph as ordinary operator calls, which the tape records and a trace sees like any others.
+local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local tables = require "mx.tables"
@@ -52,8 +53,9 @@ end
 ---@param flat userdata|table This graph, or one from `infer`.
 ---@param arrays table<integer, mx.NDArray> By the node of each variable.
 ---@param ctx mx.Context For the nodes that have no inputs.
+---@param predicting table<integer, boolean> The nodes that run as in inference, whatever the mode.
 ---@return mx.NDArray[] outputs
-function Interpreter:run(flat, arrays, ctx)
+function Interpreter:run(flat, arrays, ctx, predicting)
   local values, outputs = {}, {}
   for number, node in ipairs(self.nodes) do
     local inputs, made = {}, arrays[number]
@@ -61,6 +63,7 @@ function Interpreter:run(flat, arrays, ctx)
       inputs[i] = values[input] or errors.raise("node '%s' reads the hidden output '%s'", node.name, input.name)
     end
     if not made then
+      local _ <close> = predicting[number] and autograd.predict_mode()
       local ok, result = pcall(flat.call, flat, number, not inputs[1] and { ctx = ctx }, inputs)
       if not ok then
         error(("%s\n\tin node '%s'"):format(result, node.name), 0)

@@ -112,14 +112,22 @@ function Modifier:state_info(batch_size) return self.base_cell:state_info(batch_
 ---@overload fun(base_cell: nn.RecurrentCell): nn.ResidualCell
 local Residual = Modifier:extend "ResidualCell"
 
+local function add_input(output, x)
+  if core.is_array(x) and table.concat(output.shape, ",") ~= table.concat(x.shape, ",") then
+    local shapes = { errors.shape(output.shape), errors.shape(x.shape) }
+    errors.raise("expected an input of the output's shape, %s, got %s", table.unpack(shapes))
+  end
+  return output + x
+end
+
 function Residual:forward(x, states)
   local output, new = self.base_cell(x, states)
-  return output + x, new
+  return add_input(output, x), new
 end
 
 function Residual:_scan(steps, states, valid_length)
   local outputs, last = self.base_cell:_scan(steps, states, valid_length)
-  for t, x in ipairs(steps) do outputs[t] = outputs[t] + x end
+  for t, x in ipairs(steps) do outputs[t] = add_input(outputs[t], x) end
   return outputs, last
 end
 

@@ -62,6 +62,16 @@ function Gated:state_info(batch_size)
   return infos
 end
 
+---The formulas' arithmetic would broadcast a state of another shape.
+function Gated:_expect_states(states, batch_size)
+  for k, info in ipairs(self:state_info(batch_size)) do
+    local shape = self:_shape_of(states[k])
+    if table.concat(shape, ",") ~= table.concat(info.shape, ",") then
+      errors.raise("expected state %d of shape %s, got %s", k, errors.shape(info.shape), errors.shape(shape))
+    end
+  end
+end
+
 ---@param x mx.NDArray
 ---@param states mx.NDArray[]
 ---@return mx.NDArray output
@@ -74,6 +84,7 @@ function Gated:forward(x, states)
     if #shape ~= 2 then errors.raise("expected one step, (batch, features), got shape %s", errors.shape(shape)) end
     weight:set_shape { weight.shape[1], shape[2] }
   end
+  if not core.symbols.is_symbol(x) then self:_expect_states(states, self:_shape_of(x)[1]) end
   local from_input = self._operator(x, weight:data(), self.i2h_bias:data(), self._i2h)
   local from_state = self._operator(states[1], self.h2h_weight:data(), self.h2h_bias:data(), self._h2h)
   states = { self._formula.step(self, from_input, from_state, states) }
