@@ -25,6 +25,22 @@ describe("mx.json", function()
     end
   end)
 
+  it("reads the numbers that Python writes, and keeps the integers beside them exact", function()
+    local value = json.decode [[{"model_max_length": 1000000000000000019884624838656, "limits": [-Infinity,Infinity],
+      "loss":NaN, "NaN": "\" NaN \\", "ids": [9007199254740993, 1000000000000000001, -9223372036854775808]}]]
+    assert.are.same({ 1e30, { -math.huge, math.huge } }, { value.model_max_length, value.limits })
+    assert.are.equal('" NaN \\', value.NaN)
+    assert.are.same({ 9007199254740993, 1000000000000000001, math.mininteger }, value.ids)
+    assert.is_true(value.loss ~= value.loss)
+    assert.are.same({ 2.0 ^ 63, -2.0 ^ 64 }, json.decode "[9223372036854775808, -18446744073709551616]")
+    assert.are.equal(0.5, json.decode "5000000000000000000000e-22")
+    assert.are.equal("[NaN,-Infinity]", json.encode(json.decode "[NaN, -Infinity]", { allow_nan = true }))
+    for _, text in ipairs { "-NaN", "Infinity1", "{NaN: 1}", "NaN NaN", "01000000000000000000", "[nan]" } do
+      assert.fails_with(function() json.decode(text) end, "not valid JSON")
+    end
+    assert.fails_with(function() json.decode(("9"):rep(400)) end, "400 digits")
+  end)
+
   it("says what is wrong", function()
     local loop = {}
     loop[1] = loop

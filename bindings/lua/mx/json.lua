@@ -1,4 +1,5 @@
 -- mx.json: JSON text to and from Lua values.
+local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local options = require "mx.options"
@@ -15,7 +16,7 @@ local json = { null = setmetatable({}, { __tostring = function() return "null" e
 ---@return any[] items
 function json.list(items) return setmetatable(items or {}, LIST) end
 
----Integers stay integers, and null becomes `json.null`.
+---Integers of up to 64 bits stay integers, and null becomes `json.null`. Python's NaN and Infinity are read too.
 ---@param text string
 ---@return any
 function json.decode(text)
@@ -24,17 +25,18 @@ function json.decode(text)
 end
 
 ---@param value any
+---@param allow_nan? boolean
 ---@return string
-local function encode_scalar(value)
+local function encode_scalar(value, allow_nan)
   if value == nil or value == json.null then return "null" end
   if type(value) == "boolean" or math.type(value) == "integer" then return tostring(value) end
   if type(value) == "string" then
     return core.encode_json_text(value) or errors.raise("json.encode: expected UTF-8 text, got other bytes")
   end
-  if type(value) ~= "number" or value - value ~= 0 then
-    errors.raise("json.encode: JSON has no %s", type(value) == "number" and "NaN or infinity" or type(value))
-  end
-  return core.encode_json_float(value)
+  if type(value) ~= "number" then errors.raise("json.encode: JSON has no %s", type(value)) end
+  if value - value == 0 then return core.encode_json_float(value) end
+  if not allow_nan then errors.raise "json.encode: JSON has no NaN or infinity, unless allow_nan is set" end
+  return value ~= value and "NaN" or value > 0 and "Infinity" or "-Infinity"
 end
 
 ---By bytes, where Lua's own comparison would follow the locale.
@@ -63,33 +65,40 @@ end
 
 ---@param value any
 ---@param indent? string
+---@param allow_nan? boolean
 ---@param depth integer
 ---@return string
-local function encode(value, indent, depth)
-  if type(value) ~= "table" or value == json.null then return encode_scalar(value) end
+local function encode(value, indent, allow_nan, depth)
+  if type(value) ~= "table" or value == json.null then return encode_scalar(value, allow_nan) end
   if depth > MAX_DEPTH then
     errors.raise("json.encode: tables are nested more than %d deep, or one holds itself", MAX_DEPTH)
   end
   local keys, items = keys_of(value), {}
   for i, item in ipairs(keys or value) do
     local label = keys and encode_scalar(item) .. (indent and ": " or ":") or ""
-    items[i] = label .. encode(value[keys and item or i], indent, depth + 1)
+    items[i] = label .. encode(value[keys and item or i], indent, allow_nan, depth + 1)
   end
   local inner, outer = "", ""
   if indent and #items > 0 then inner, outer = "\n" .. indent:rep(depth), "\n" .. indent:rep(depth - 1) end
   return (keys and "{" or "[") .. inner .. table.concat(items, "," .. inner) .. outer .. (keys and "}" or "]")
 end
 
+---@class mx.JsonStyle
+---@field indent? integer Gives each item a line, indented by that many spaces a level.
+---@field allow_nan? boolean Writes NaN and Infinity as Python does, though other programs refuse them.
+
 ---Keys are written in byte order, and numbers read back exactly. An empty table is an object: see `json.list`.
 ---@param value any
----@param settings? { indent?: integer } With `indent`, each item has a line, indented by that many spaces a level.
+---@param settings? mx.JsonStyle
 ---@return string
 function json.encode(value, settings)
-  local indent = options.check("json.encode", settings, { "indent" }).indent
+  local style = options.check("json.encode", settings, { "indent", "allow_nan" })
+  local indent = style.indent
+  arguments.check("json.encode: 'allow_nan'", arguments.optional(arguments.boolean), style.allow_nan)
   if indent ~= nil and (math.type(indent) ~= "integer" or indent < 0) then
     errors.raise("json.encode: expected a count of spaces as 'indent', got %s", tostring(indent))
   end
-  return encode(value, indent and (" "):rep(indent), 1)
+  return encode(value, indent and (" "):rep(indent), style.allow_nan, 1)
 end
 
 return json
