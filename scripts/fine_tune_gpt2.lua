@@ -21,7 +21,8 @@ mx.random.seed(flags.seed)
 
 local tokenizer_path = hub.path(flags.model, "tokenizer.json")
 local tokenizer = mx.text.BPETokenizer(tokenizer_path)
-local text = mx.data.TextDataset(flags[1], flags.length, { tokenizer = function(all) return tokenizer:encode(all) end })
+local function encode(all) return tokenizer:encode(all, { truncation = false, padding = false }) end
+local text = mx.data.TextDataset(flags[1], flags.length, { tokenizer = encode })
 local train, held_out = text:split(flags.validation)
 
 local net, config = pretrained.gpt2(flags.model, { dropout = flags.dropout })

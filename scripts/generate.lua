@@ -16,7 +16,8 @@ mx.random.seed(flags.seed)
 local net, config = pretrained.gpt2(flags.model, { frozen = true })
 net:reset_ctx(flags.gpu and mx.gpu(0) or mx.cpu())
 local tokenizer = mx.text.BPETokenizer(hub.path(flags.model, "tokenizer.json"))
-local next_token = sample(net, flags[1] == "" and { config.bos_token_id } or tokenizer:encode(flags[1]), flags)
+local prompt = tokenizer:encode(flags[1], { truncation = false, padding = false })
+local next_token = sample(net, #prompt == 0 and { config.bos_token_id } or prompt, flags)
 
 io.write(flags[1])
 for _ = 1, flags.tokens do

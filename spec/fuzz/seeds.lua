@@ -61,6 +61,18 @@ end
 
 function seeds.image() add_fixtures "images/*.[jp][pn]g" end
 
+function seeds.json()
+  add '{"a": [NaN, -Infinity, 1000000000000000019884624838656, 9223372036854775807, 1e-5, null], "\\"": "\\u00e9"}'
+end
+
+function seeds.tokenizer()
+  for _, variant in ipairs(mx.json.decode(read "spec/fixtures/models/tokenizer_variants.json")) do
+    local file = mx.json.decode(read "spec/fixtures/models/gpt2/tokenizer.json")
+    for key, value in pairs(variant.edit) do file[key] = key == "model" and file.model or value end
+    add(mx.json.encode(file))
+  end
+end
+
 function seeds.idx()
   for code, size in pairs { [0x08] = 1, [0x09] = 1, [0x0B] = 2, [0x0C] = 4, [0x0D] = 4, [0x0E] = 8 } do
     add_with_gzipped((">I2BB I4I4"):pack(0, code, 2, 2, 3) .. ("x"):rep(6 * size))

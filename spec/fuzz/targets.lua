@@ -55,6 +55,17 @@ function targets.image(bytes)
   end
 end
 
+function targets.json(bytes)
+  local value = read(mx.json.decode, bytes)
+  if value ~= nil then mx.json.decode(mx.json.encode(value, { allow_nan = true })) end
+end
+
+function targets.tokenizer(bytes, folder)
+  local tokenizer, problem = read(mx.text.Tokenizer, write(folder .. "/tokenizer.json", bytes))
+  assert(tokenizer or not problem:find "': mx/", problem) -- It wraps accidents too.
+  if tokenizer then attempt(tokenizer.encode, tokenizer, "a <mask> b<s> \xff<|endoftext|>") end
+end
+
 function targets.idx(bytes, folder) use(read(mx.io.read_idx, write(folder .. "/idx", bytes))) end
 
 function targets.libsvm(bytes, folder)
