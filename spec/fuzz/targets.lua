@@ -61,7 +61,7 @@ function targets.json(bytes)
 end
 
 function targets.tokenizer(bytes, folder)
-  local tokenizer, problem = read(mx.text.Tokenizer, write(folder .. "/tokenizer.json", bytes))
+  local tokenizer, problem = attempt(mx.text.Tokenizer, write(folder .. "/tokenizer.json", bytes))
   assert(tokenizer or not problem:find "': mx/", problem) -- It wraps accidents too.
   if tokenizer then attempt(tokenizer.encode, tokenizer, "a <mask> b<s> \xff<|endoftext|>") end
 end
