@@ -25,6 +25,10 @@ local function turned(name, array) return name:find "%.c_%l+%.weight$" and array
 local function load_weights(published, model)
   local path = hub.path(model, "model.safetensors")
   local arrays = nd.load(path)
+  local head, tokens = arrays["lm_head.weight"], arrays["transformer.wte.weight"] or arrays["wte.weight"]
+  if head and tokens and head:ne(tokens):max():item() ~= 0 then
+    error(("expected GPT-2's head to be its embedding, but '%s' has another 'lm_head.weight'"):format(path), 0)
+  end
   for name, parameter in pairs(published) do
     local array <close> = arrays[name] or arrays[name:gsub("^transformer%.", "")]
     if not array then error(("'%s' lacks the array '%s'"):format(path, name), 0) end
@@ -41,9 +45,12 @@ end
 local function save(published, config, folder, tokenizer)
   local arrays = {}
   for name, parameter in pairs(published) do arrays[name] = turned(name, parameter:data()) end
+  for _, key in ipairs { "dtype", "torch_dtype" } do -- transformers would round the weights to the published one.
+    config[key] = config[key] and select(2, next(arrays)).dtype
+  end
   hub.make_folder(folder)
   mx.io.save_together {
-    { folder .. "/config.json", json.encode(config, { indent = 2 }) .. "\n" },
+    { folder .. "/config.json", json.encode(config, { indent = 2, allow_nan = true }) .. "\n" },
     { folder .. "/model.safetensors", arrays, { metadata = { format = "pt" } } },
     tokenizer and { folder .. "/tokenizer.json", tokenizer },
   }
@@ -52,6 +59,21 @@ end
 ---@param model string
 ---@return table
 function pretrained.config(model) return json.decode(mx.io.read_text(hub.path(model, "config.json"))) end
+
+---Refuses a configuration that asks for another network than ours. An absent, null or empty setting is fine.
+---@param config table
+---@param assumed table<string, any> The one value that each setting may have, or json.null if it must not be set.
+---@param model string
+local function check_config(config, assumed, model)
+  for key, expected in pairs(assumed) do
+    local value = config[key]
+    local is_usual = value == nil or type(value) == "table" and not next(value)
+    if not is_usual and value ~= expected then
+      local shown = type(value) == "table" and json.encode(value, { allow_nan = true }) or value
+      error(("expected a model whose %s is %s, but that of '%s' is %s"):format(key, expected, model, shown), 0)
+    end
+  end
+end
 
 ---@param net nn.Block
 ---@return Published
@@ -69,12 +91,15 @@ end
 
 ---What models/gpt2.lua takes for granted.
 local GPT2_CONFIG = {
-  model_type = "gpt2",
   activation_function = "gelu_new",
   layer_norm_epsilon = 1e-5,
   scale_attn_weights = true,
   scale_attn_by_inverse_layer_idx = false,
   tie_word_embeddings = true,
+  add_cross_attention = false,
+  pruned_heads = json.null,
+  quantization_config = json.null,
+  auto_map = json.null, -- It names Python code that replaces the network.
 }
 
 ---@param model string A folder, or a name on huggingface.co.
@@ -83,11 +108,15 @@ local GPT2_CONFIG = {
 ---@return table config
 function pretrained.gpt2(model, settings)
   local config = pretrained.config(model)
-  for key, expected in pairs(GPT2_CONFIG) do
-    if config[key] ~= expected and (config[key] ~= nil or key == "model_type") then
-      error(("expected a model whose %s is %s, but that of '%s' is %s"):format(key, expected, model, config[key]), 0)
-    end
-  end
+  check_config({ model_type = config.model_type or "absent" }, { model_type = "gpt2" }, model)
+  check_config(config, GPT2_CONFIG, model)
+  check_config(config, { -- Sizes that follow from the others, or are other names for them.
+    n_inner = 4 * config.n_embd,
+    hidden_size = config.n_embd,
+    num_attention_heads = config.n_head,
+    num_hidden_layers = config.n_layer,
+    max_position_embeddings = config.n_positions,
+  }, model)
   local net = GPT2 {
     tokens = config.vocab_size, context = config.n_positions, width = config.n_embd, heads = config.n_head,
     layers = config.n_layer, dropout = settings and settings.dropout,
@@ -133,11 +162,13 @@ function pretrained.resnet(model, classes)
   local config = pretrained.config(model)
   local depth = ({ resnet18 = 18, resnet50 = 50 })[config.architecture or false]
   if not depth then error(("expected timm's resnet18 or resnet50, but '%s' is neither"):format(model), 0) end
+  check_config(config, { global_pool = "avg", model_args = json.null }, model)
   config.num_classes = classes or config.num_classes
   local net = resnet(config.num_classes, depth, "large")
   local published = publish_resnet(net)
   if classes then
     published["fc.weight"], published["fc.bias"] = nil, nil
+    config.label_names, config.label_descriptions = nil, nil -- They were the old head's.
     net[#net]:initialize "zeros"
   end
   load_weights(published, model)

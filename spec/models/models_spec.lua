@@ -72,6 +72,29 @@ describe("GPT-2", function()
     assert.fails_with(function() pretrained.resnet(GPT2) end, "resnet18 or resnet50")
   end)
 
+  it("refuses by name each setting that would make it another network", function()
+    local net = pretrained.gpt2(GPT2)
+    for key, value in pairs {
+      n_inner = 16, add_cross_attention = true, num_attention_heads = 4, pruned_heads = { ["0"] = { 1 } },
+      quantization_config = { bits = 4 }, model_type = "llama",
+    } do
+      local config = pretrained.config(GPT2)
+      config[key] = value
+      pretrained.save_gpt2(net, config, scratch "copy")
+      assert.fails_with(function() pretrained.gpt2(scratch "copy") end, "whose " .. key)
+    end
+    local config = pretrained.config(GPT2)
+    config.n_inner, config.dtype, config.best_loss = 32, "float16", math.huge
+    pretrained.save_gpt2(net, config, scratch "copy")
+    config = select(2, pretrained.gpt2(scratch "copy"))
+    assert.same({ "float32", math.huge }, { config.dtype, config.best_loss })
+
+    local arrays = nd.load(GPT2 .. "/model.safetensors")
+    arrays["lm_head.weight"] = arrays["transformer.wte.weight"] + 1
+    nd.save(scratch "copy/model.safetensors", arrays)
+    assert.fails_with(function() pretrained.gpt2(scratch "copy") end, "another 'lm_head.weight'")
+  end)
+
   it("learns a text through fine_tune_gpt2.lua, and repeats it through generate.lua", function()
     local text = shell.write(scratch "text", ("xyz😀"):rep(150))
     run("fine_tune_gpt2.lua", text, "--model", GPT2, "--output", scratch "tuned", "--length=9", "--epochs=6",
@@ -99,6 +122,17 @@ describe("ResNet", function()
     })
     return scratch.path
   end
+
+  it("is refused with settings that timm would apply", function()
+    for key, value in pairs { global_pool = "max", model_args = { act_layer = "silu" } } do
+      shell.write(scratch "config.json", json.encode { architecture = "resnet18", [key] = value })
+      assert.fails_with(function() pretrained.resnet(scratch.path) end, "whose " .. key)
+    end
+    local for_testing = require "models.images".for_testing
+    assert.fails_with(function() for_testing { pretrained_cfg = { input_size = { 3, 8, 9 } } } end, "input_size")
+    local squashed = { input_size = { 3, 8, 8 }, crop_mode = "squash" }
+    assert.fails_with(function() for_testing { pretrained_cfg = squashed } end, "crop_mode")
+  end)
 
   it("-50 scores as timm's does", function()
     assert.close(expected.resnet50, pretrained.resnet(write_model "resnet50")(expected.inputs), 1e-4)
