@@ -19,22 +19,35 @@ static int collect_list(lua_State *L) {
 /* Pushes a value that frees the list in its slot, should an error come first. */
 static mx_array_list **new_list_slot(lua_State *L) { return mxlua_new_slot(L, LIST); }
 
+static void set_entry(lua_State *L, const mx_array_list *list, size_t index) {
+    if (list->entries[index].name)
+        lua_setfield(L, -2, list->entries[index].name);
+    else
+        lua_rawseti(L, -2, (lua_Integer)index + 1);
+}
+
 static void push_entries(lua_State *L, const mx_array_list *list) {
     lua_newtable(L);
     for (size_t i = 0; i < list->count; i++) {
         const mx_array_entry entry = list->entries[i];
-        if (entry.array || entry.name)
+        if (entry.array || entry.name || entry.problem)
             mxlua_push_array(L, entry.array);
         else
             lua_pushboolean(L, false); /* A nil would end the list. */
-        if (entry.name)
-            lua_setfield(L, -2, entry.name);
-        else
-            lua_rawseti(L, -2, (lua_Integer)i + 1);
+        set_entry(L, list, i);
     }
 }
 
-/* load(path): a table by name, a list or one array; then the metadata, if there is any. */
+static void push_problems(lua_State *L, const mx_array_list *list) {
+    lua_newtable(L);
+    for (size_t i = 0; i < list->count; i++) {
+        lua_pushstring(L, list->entries[i].problem);
+        set_entry(L, list, i);
+    }
+}
+
+/* load(path): a table by name, a list or one array; by the same keys, why members were not read; and the metadata, if
+ * there is any. */
 static int l_load(lua_State *L) {
     const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ);
     mx_array_list **slot = new_list_slot(L);
@@ -48,11 +61,12 @@ static int l_load(lua_State *L) {
         mxlua_push_array(L, list->entries[0].array);
     else
         push_entries(L, list);
+    push_problems(L, list);
     const bool has_metadata = list->metadata_count > 0;
     if (has_metadata) lua_newtable(L);
     for (size_t i = 0; i < list->metadata_count; i++) mxlua_set_text(L, list->metadata[i].key, list->metadata[i].value);
     free_list(slot);
-    return 1 + has_metadata;
+    return 2 + has_metadata;
 }
 
 /* Appends the value on top of the stack, and pops it. Its key lies under it. */
@@ -64,7 +78,17 @@ static void append_entry(lua_State *L, mx_array_list *list, const char *name) {
     lua_settop(L, value - 1);
 }
 
+/* See mx/io/unread.lua. */
+static void check_none_unread(lua_State *L, int table) {
+    if (luaL_getmetafield(L, table, "unread") != LUA_TTABLE) return;
+    lua_pushnil(L);
+    if (lua_next(L, -2))
+        mxlua_raise(L, "save: %s; set that member to nil to save the others", luaL_tolstring(L, -1, NULL));
+    lua_pop(L, 1);
+}
+
 static void append_table(lua_State *L, int table, mx_array_list *list) {
+    check_none_unread(L, table);
     lua_Integer keys = 0, names = 0, positions = 0;
     for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1), keys++) names += lua_type(L, -2) == LUA_TSTRING;
     while (lua_rawgeti(L, table, positions + 1) != LUA_TNIL) {

@@ -46,6 +46,12 @@ static bool holds(const mx_reader *reader, size_t offset, const char *bytes, siz
     return reader->head_size >= offset + size && memcmp(reader->head + offset, bytes, size) == 0;
 }
 
+static bool has_any_array(const mx_array_list *list) {
+    for (size_t i = 0; i < list->count; i++)
+        if (list->entries[i].array) return true;
+    return false;
+}
+
 static mx_status read_any(mx_reader *reader, void *result) {
     mx_array_list *list = result;
     /* First, since the length that starts such a file could be taken for another's magic number. */
@@ -59,6 +65,7 @@ static mx_status read_any(mx_reader *reader, void *result) {
         if (holds(reader, 0, "\x12", 1)) return mx_params_read(reader, list);
         return mx_refuse_kind("a .params, .safetensors, .npy or .npz file", reader->head, reader->head_size);
     }
+    if (!has_any_array(list)) MX_TRY(mx_array_list_check_whole(list));
     drop_positional_names(list);
     return MX_OK;
 }
@@ -93,6 +100,7 @@ static const struct format {
 
 /* Fills an empty list, in order of name. */
 static mx_status name_entries(const mx_array_list *list, mx_array_list *named) {
+    MX_TRY(mx_array_list_check_whole(list));
     for (size_t i = 0; i < list->count; i++) {
         const mx_array_entry entry = list->entries[i];
         if (!entry.array) return mx_fail(MX_ERR_ARGUMENT, "only a .params file can hold an absent array");

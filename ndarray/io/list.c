@@ -17,6 +17,7 @@ void mx_array_list_free(mx_array_list *list) {
     if (!list) return;
     for (size_t i = 0; i < list->count; i++) {
         mx_free(list->entries[i].name);
+        mx_free(list->entries[i].problem);
         mx_ndarray_release(list->entries[i].array);
     }
     for (size_t i = 0; i < list->metadata_count; i++) {
@@ -34,7 +35,18 @@ mx_status mx_array_list_append(mx_array_list *list, const char *name, mx_ndarray
     if (!mx_reserve(&list->entries, &list->capacity, list->count + 1, sizeof *list->entries)) return MX_ERR_MEMORY;
     char *copy = name ? mx_strdup(name) : NULL;
     if (name && !copy) return MX_ERR_MEMORY;
-    list->entries[list->count++] = (mx_array_entry){copy, mx_ndarray_retain(array)};
+    list->entries[list->count++] = (mx_array_entry){.name = copy, .array = mx_ndarray_retain(array)};
+    return MX_OK;
+}
+
+mx_status mx_array_list_append_unread(mx_array_list *list, const char *name) {
+    MX_TRY(mx_array_list_append(list, name, NULL));
+    return (list->entries[list->count - 1].problem = mx_strdup(mx_last_error())) ? MX_OK : MX_ERR_MEMORY;
+}
+
+mx_status mx_array_list_check_whole(const mx_array_list *list) {
+    for (size_t i = 0; i < list->count; i++)
+        if (list->entries[i].problem) return mx_fail(MX_ERR_UNSUPPORTED, "%s", list->entries[i].problem);
     return MX_OK;
 }
 
@@ -46,6 +58,10 @@ const char *mx_array_list_name(const mx_array_list *list, size_t index) {
 
 mx_ndarray *mx_array_list_array(const mx_array_list *list, size_t index) {
     return index < list->count ? list->entries[index].array : NULL;
+}
+
+const char *mx_array_list_problem(const mx_array_list *list, size_t index) {
+    return index < list->count ? list->entries[index].problem : NULL;
 }
 
 /* From the end: of two arrays with one name, MXNet keeps the later. */

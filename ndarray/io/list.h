@@ -8,6 +8,7 @@
 typedef struct mx_array_entry {
     char *name; /* From mx_alloc, or NULL. */
     mx_ndarray *array;
+    char *problem; /* From mx_alloc: why a member of a file was not read. Otherwise NULL. */
 } mx_array_entry;
 
 typedef struct mx_metadata {
@@ -21,6 +22,12 @@ struct mx_array_list {
     size_t metadata_count, metadata_capacity;
     bool is_one_array; /* It came from a format that holds an array, and not a list. */
 };
+
+/* Adds a member that could not be read, with this thread's last error as its problem. */
+mx_status mx_array_list_append_unread(mx_array_list *list, const char *name);
+
+/* Fails if the list has such a member, which a save would lose. */
+mx_status mx_array_list_check_whole(const mx_array_list *list);
 
 /* Puts the metadata, and arrays that have names, in byte order. */
 void mx_array_list_sort(mx_array_list *list);

@@ -52,6 +52,18 @@ static mx_status find_value(const char *header, const char *key, const char **va
     return mx_fail(MX_ERR_FORMAT, "its header has no '%s'", key);
 }
 
+static const char *explain_kind(char kind) {
+    switch (kind) {
+    case 'O': return ": it holds pickled Python objects";
+    case 'S':
+    case 'U': return ": it holds strings";
+    case 'c': return ": it holds complex numbers";
+    case 'M':
+    case 'm': return ": it holds dates or times";
+    default: return "";
+    }
+}
+
 static mx_status parse_type(const char *at, mx_stored_type *type) {
     if (!take_quote(&at)) return mx_fail(MX_ERR_UNSUPPORTED, "arrays of records are not supported");
     const size_t length = strcspn(at, "'\"");
@@ -63,7 +75,7 @@ static mx_status parse_type(const char *at, mx_stored_type *type) {
         return MX_OK;
     }
     return mx_fail(MX_ERR_UNSUPPORTED, "the dtype '%.*s' is not supported%s", length < 20 ? (int)length : 20, at,
-                   *code == 'O' ? ": it holds pickled Python objects" : "");
+                   explain_kind(*code));
 }
 
 static mx_status parse_order(const char *at, mx_element_order *order) {

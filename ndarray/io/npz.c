@@ -41,8 +41,14 @@ static mx_status pull(void *file, void *to, size_t bytes, size_t *got) {
     return MX_OK;
 }
 
+static bool ends_with(const char *name, const char *extension) {
+    const char *dot = strrchr(name, '.');
+    return dot && strcmp(dot, extension) == 0;
+}
+
 /* Members could share their compressed bytes, so together they may claim only those of the file. */
 static mx_status read_member(zip_t *archive, const zip_stat_t *member, uint64_t *unclaimed, mx_array_list *list) {
+    if (!ends_with(member->name, suffix)) return mx_fail(MX_ERR_UNSUPPORTED, "it is not an .npy file");
     if (member->comp_method != ZIP_CM_STORE && member->comp_method != ZIP_CM_DEFLATE)
         return mx_fail(MX_ERR_UNSUPPORTED, "expected it stored or deflated, got zip's method %d", member->comp_method);
     const uint64_t ratio = member->comp_method == ZIP_CM_STORE ? 1 : MX_DEFLATE_BEST_RATIO;
@@ -57,21 +63,31 @@ static mx_status read_member(zip_t *archive, const zip_stat_t *member, uint64_t 
     return status;
 }
 
+/* Tells an .npz file from other zip archives. */
+static mx_status check_kind(zip_t *archive, zip_uint64_t count) {
+    zip_stat_t member;
+    for (zip_uint64_t i = count; i-- > 0;) {
+        if (mx_zip.stat_index(archive, i, 0, &member) != 0) return mx_zip_failure(mx_zip.get_error(archive));
+        if (ends_with(member.name, suffix)) return MX_OK;
+    }
+    if (count == 0) return MX_OK;
+    return mx_fail(MX_ERR_FORMAT, "expected an .npz file, got a zip archive that holds '%.200s'%s", member.name,
+                   ends_with(member.name, ".pkl") ? ": a PyTorch checkpoint" : "");
+}
+
 static mx_status read_members(zip_t *archive, uint64_t file_size, mx_array_list *list) {
     const zip_uint64_t count = (zip_uint64_t)mx_zip.get_num_entries(archive, 0);
+    MX_TRY(check_kind(archive, count));
     zip_stat_t member;
     for (zip_uint64_t i = 0; i < count; i++) {
         if (mx_zip.stat_index(archive, i, 0, &member) != 0) return mx_zip_failure(mx_zip.get_error(archive));
-        const char *extension = strrchr(member.name, '.');
-        if (!extension || strcmp(extension, suffix) != 0)
-            return mx_fail(MX_ERR_FORMAT, "expected an .npz file, got a zip archive that holds '%.200s'%s", member.name,
-                           extension && strcmp(extension, ".pkl") == 0 ? ": a PyTorch checkpoint" : "");
-        MX_TRY(mx_blame_array(read_member(archive, &member, &file_size, list), member.name));
+        const mx_status status = mx_blame_array(read_member(archive, &member, &file_size, list), member.name);
+        MX_TRY(status == MX_ERR_UNSUPPORTED ? mx_array_list_append_unread(list, NULL) : status);
     }
     for (zip_uint64_t i = 0; i < count; i++) {
         mx_zip.stat_index(archive, i, 0, &member);
         if (!(list->entries[i].name = mx_strdup(member.name))) return MX_ERR_MEMORY;
-        *strrchr(list->entries[i].name, '.') = '\0';
+        if (ends_with(member.name, suffix)) *strrchr(list->entries[i].name, '.') = '\0';
     }
     return MX_OK;
 }

@@ -51,17 +51,26 @@ static mx_status read_shape(mx_reader *reader, uint32_t first_word, mx_shape *sh
     return status == MX_OK ? MX_OK : MX_ERR_FORMAT;
 }
 
-static mx_status check_dtype(int32_t code) {
-    static const char *const lacking[] = {[8] = "int16", [9] = "uint16", [10] = "uint32", [11] = "uint64"};
-    if (mx_dtype_is_valid(code)) return MX_OK;
-    if (code < 0 || code >= MX_COUNT(lacking)) return mx_fail(MX_ERR_FORMAT, "there is no dtype %" PRId32, code);
-    return mx_fail(MX_ERR_UNSUPPORTED, "the dtype %s is not supported", lacking[code]);
+static mx_status find_type(int32_t code, mx_stored_type *type) {
+    static const mx_stored_type wider[] = {
+        [8] = {MX_INT32, .size = 2},                       /* int16 */
+        [9] = {MX_INT32, .size = 2, .is_unsigned = true},  /* uint16 */
+        [10] = {MX_INT64, .size = 4, .is_unsigned = true}, /* uint32 */
+        [11] = {MX_INT64, .size = 8, .is_unsigned = true}, /* uint64 */
+    };
+    if (mx_dtype_is_valid(code))
+        *type = (mx_stored_type){.dtype = (mx_dtype)code, .size = mx_dtype_size((mx_dtype)code)};
+    else if (code >= 0 && code < MX_COUNT(wider))
+        *type = wider[code];
+    else
+        return mx_fail(MX_ERR_FORMAT, "there is no dtype %" PRId32, code);
+    return MX_OK;
 }
 
 static mx_status read_elements(mx_reader *reader, const mx_shape *shape, int32_t code, mx_ndarray **out) {
-    MX_TRY(check_dtype(code));
+    mx_stored_type type;
+    MX_TRY(find_type(code, &type));
     if (!mx_shape_is_known(shape)) return mx_fail(MX_ERR_FORMAT, "a part of a sparse array has no shape");
-    const mx_stored_type type = {.dtype = (mx_dtype)code, .size = mx_dtype_size((mx_dtype)code)};
     return mx_read_elements(reader, shape, type, MX_ROW_MAJOR, out);
 }
 
@@ -217,6 +226,7 @@ static void write_array(mx_writer *writer, uint32_t magic, const mx_ndarray *arr
 
 void mx_params_write(mx_writer *writer, const void *context) {
     const mx_array_list *list = context;
+    mx_writer_report(writer, mx_array_list_check_whole(list));
     const file_header header = {.magic = list_magic, .count = list->count};
     WRITE(writer, header);
     const uint32_t magic = magic_for(list);

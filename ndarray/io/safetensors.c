@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "ndarray/core/alloc.h"
+#include "ndarray/core/cpu.h"
 #include "ndarray/io/elements.h"
 #include "ndarray/io/formats.h"
 #include "ndarray/io/json.h"
@@ -34,8 +35,8 @@ static const struct element_type {
 };
 
 typedef struct description {
-    const char *name;
-    const struct element_type *type;
+    const char *name, *dtype;
+    const struct element_type *type; /* NULL for a dtype that we lack, whose shape is not read. */
     mx_shape shape;
     json_int_t begin, end; /* In bytes from the end of the header. */
 } description;
@@ -53,21 +54,22 @@ static mx_status read_shape(const json_t *list, mx_shape *shape) {
 }
 
 static mx_status read_description(json_t *entry, description *d) {
-    const char *dtype;
     json_t *shape;
     json_error_t error;
-    if (json_unpack_ex(entry, &error, 0, "{ss so s[II!]}", "dtype", &dtype, "shape", &shape, "data_offsets", &d->begin,
-                       &d->end) != 0)
+    if (json_unpack_ex(entry, &error, 0, "{ss so s[II!]}", "dtype", &d->dtype, "shape", &shape, "data_offsets",
+                       &d->begin, &d->end) != 0)
         return json_error_code(&error) == json_error_out_of_memory
                    ? mx_fail(MX_ERR_MEMORY, "out of memory")
                    : mx_fail(MX_ERR_FORMAT, "expected a dtype, a shape and two data_offsets: %s", error.text);
     for (int i = 0; i < MX_COUNT(element_types); i++)
-        if (strcmp(dtype, element_types[i].name) == 0) d->type = &element_types[i];
-    if (!d->type) return mx_fail(MX_ERR_UNSUPPORTED, "the dtype %.20s is not supported", dtype);
+        if (strcmp(d->dtype, element_types[i].name) == 0) d->type = &element_types[i];
+    const bool is_in_order = d->begin >= 0 && d->end >= d->begin;
+    if (!d->type)
+        return is_in_order ? MX_OK : mx_fail(MX_ERR_FORMAT, "its offsets are %lld and %lld", d->begin, d->end);
     MX_TRY(read_shape(shape, &d->shape));
     const int64_t bytes = mx_shape_size(&d->shape) * (int64_t)d->type->stored.size;
-    if (d->begin >= 0 && d->end >= d->begin && d->end - d->begin == bytes) return MX_OK;
-    return mx_fail(MX_ERR_FORMAT, "%s of shape %s takes %" PRId64 " bytes, but its offsets are %lld and %lld", dtype,
+    if (is_in_order && d->end - d->begin == bytes) return MX_OK;
+    return mx_fail(MX_ERR_FORMAT, "%s of shape %s takes %" PRId64 " bytes, but its offsets are %lld and %lld", d->dtype,
                    MX_SHAPE_TEXT(&d->shape), bytes, d->begin, d->end);
 }
 
@@ -89,11 +91,31 @@ static int compare_places(const void *left, const void *right) {
     return a->end != b->end ? (a->end < b->end ? -1 : 1) : strcmp(a->name, b->name);
 }
 
-static mx_status read_array(mx_reader *reader, const description *d, json_int_t begin, mx_array_list *list) {
+static mx_status read_array(mx_reader *reader, const description *d, json_int_t begin, mx_ndarray **out) {
     if (d->begin != begin)
         return mx_fail(MX_ERR_FORMAT, "expected it at offset %lld, after the one before, got %lld", begin, d->begin);
-    MX_TRY(mx_array_list_append(list, d->name, NULL));
-    return mx_read_elements(reader, &d->shape, d->type->stored, MX_ROW_MAJOR, &list->entries[list->count - 1].array);
+    if (!d->type) return mx_fail(MX_ERR_UNSUPPORTED, "the dtype %.20s is not supported", d->dtype);
+    return mx_read_elements(reader, &d->shape, d->type->stored, MX_ROW_MAJOR, out);
+}
+
+static mx_status skip_to(mx_reader *reader, uint64_t position) {
+    char ignored[4096];
+    while (reader->position < position)
+        MX_TRY(mx_reader_read(reader, ignored, (size_t)mx_min((int64_t)(position - reader->position), sizeof ignored)));
+    return MX_OK;
+}
+
+static mx_status read_member(mx_reader *reader, const description *d, json_int_t begin, mx_array_list *list) {
+    const uint64_t end = reader->position + (uint64_t)(d->end - d->begin);
+    mx_ndarray *array = NULL;
+    mx_status status = mx_blame_array(read_array(reader, d, begin, &array), d->name);
+    if (status == MX_ERR_UNSUPPORTED) {
+        MX_TRY(mx_array_list_append_unread(list, d->name));
+        return skip_to(reader, end);
+    }
+    if (status == MX_OK) status = mx_array_list_append(list, d->name, array);
+    mx_ndarray_release(array);
+    return status;
 }
 
 static mx_status read_arrays(mx_reader *reader, json_t *header, description *descriptions, mx_array_list *list) {
@@ -111,7 +133,7 @@ static mx_status read_arrays(mx_reader *reader, json_t *header, description *des
     qsort(descriptions, count, sizeof *descriptions, compare_places);
     if (count) MX_TRY(mx_reader_expect(reader, (uint64_t)descriptions[count - 1].end, 1));
     for (const description *d = descriptions; d < descriptions + count; d++)
-        MX_TRY(mx_blame_array(read_array(reader, d, d == descriptions ? 0 : d[-1].end, list), d->name));
+        MX_TRY(read_member(reader, d, d == descriptions ? 0 : d[-1].end, list));
     return MX_OK;
 }
 

@@ -58,6 +58,21 @@ describe("safetensors", function()
     assert.are.same({}, load_bytes(file_of("{}" .. (" "):rep(0x110))))
   end)
 
+  it("reads the other arrays of a file with one that no dtype holds", function()
+    local arrays = load_bytes(file_of([[{"a": {"dtype": "F8_E4M3", "shape": [5000], "data_offsets": [0, 5000]},
+      "b": {"dtype": "U64", "shape": [1], "data_offsets": [5000, 5008]},
+      "weight": {"dtype": "U8", "shape": [1], "data_offsets": [5008, 5009]}}]], ("\xff"):rep(5008) .. "\7"))
+    assert.are.equal(7, arrays.weight:item())
+    assert.fails_with(function() return arrays.a end, scratch "file", "array 'a'", "F8_E4M3 is not supported")
+    assert.fails_with(function() return arrays.b end, "too large")
+  end)
+
+  it("does not let load_parameters take such an array for a missing one", function()
+    local path = shell.write(scratch "net", file_of([[{"bias": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4]},
+      "weight": {"dtype": "F8_E5M2", "shape": [1, 1], "data_offsets": [4, 5]}}]], ("\0"):rep(5)))
+    assert.fails_with(function() mx.nn.Dense(1):load_parameters(path, { allow_missing = true }) end, "F8_E5M2")
+  end)
+
   it("refuses a header that does not describe the bytes", function()
     refuses(one("F32", "[2]", "[0,4]", "1234"), "array 'w'", "takes 8 bytes")
     refuses(one("F32", "[1]", "[4,8]", "12345678"), "expected it at offset 0")
@@ -137,6 +152,26 @@ describe(".npz", function()
       end
       assert.are.equal(0, count)
     end
+  end)
+
+  it("reads the numbers beside members that no dtype holds, and loses none of those silently", function()
+    local arrays = nd.load(fixture "mixed.npz")
+    assert.are.same({ COUNTING, "x" }, { arrays.x:totable(), next(arrays), arrays.absent })
+    for name, cause in pairs {
+      text = "strings", objects = "pickled", complex = "complex numbers", dates = "dates or times", huge = "too large",
+      records = "of records", ["notes.txt"] = "not an .npy file",
+    } do
+      assert.fails_with(function() return arrays[name] end, "array_files_spec.lua", "mixed.npz", name, cause)
+      assert.fails_with(function() nd.save(scratch "a.npz", arrays) end, "mixed.npz", "set that member to nil")
+      arrays[name] = nil
+    end
+    assert.are.same(COUNTING, load_bytes(saved("a.npz", arrays)).x:totable())
+  end)
+
+  it("keeps the places of a list that has such a member", function()
+    local list = nd.load(fixture "mixed_list.npz")
+    assert.are.same({ 2, COUNTING }, { #list, list[2]:totable() })
+    assert.fails_with(function() return list[1] end, "arr_0", "strings")
   end)
 
   it("verifies checksums and sizes, and names other archives", function()

@@ -146,6 +146,19 @@ TEST(survives_every_allocation_failing_in_the_other_formats) {
     mx_array_list_free(list);
 }
 
+TEST(explains_a_member_that_it_cannot_read_and_saves_no_list_without_it) {
+    static const char file[] = "\x69\0\0\0\0\0\0\0"
+                               "{\"a\":{\"dtype\":\"F4\",\"shape\":[2],\"data_offsets\":[0,1]},"
+                               "\"b\":{\"dtype\":\"U8\",\"shape\":[1],\"data_offsets\":[1,2]}}xy";
+    mx_array_list *list;
+    CHECK_OK(mx_arrays_load_memory(file, sizeof file - 1, &list));
+    CHECK(!mx_array_list_find(list, "a") && strstr(mx_array_list_problem(list, 0), "F4 is not supported"));
+    CHECK(mx_array_list_find(list, "b") && !mx_array_list_problem(list, 1));
+    CHECK_FAILS(mx_params_save("unread.params", list), MX_ERR_UNSUPPORTED, "F4");
+    CHECK_FAILS(mx_arrays_save("unread.npz", list), MX_ERR_UNSUPPORTED, "F4");
+    mx_array_list_free(list);
+}
+
 TEST(refuses_the_other_formats_cut_or_damaged) {
     for (int format = 0; format < MX_COUNT(other_formats); format++) {
         unsigned char whole[ROOM];

@@ -131,9 +131,13 @@ describe("nd.load", function()
     refuses(file_of { entry } .. "\n", "more follow")
   end)
 
-  it("names the dtypes that it lacks", function()
-    for code, dtype in pairs { [8] = "int16", [9] = "uint16", [10] = "uint32", [11] = "uint64" } do
-      refuses(file_of { header_of(V2, { 0 }, code) }, dtype .. " is not supported")
+  it("widens the integer types that it lacks", function()
+    for code, case in pairs {
+      [8] = { "<i2", -32768, "int32" }, [9] = { "<I2", 65535, "int32" },
+      [10] = { "<I4", 4294967295, "int64" }, [11] = { "<I8", math.maxinteger, "int64" },
+    } do
+      local array = load_bytes(file_of { header_of(V2, { 1 }, code) .. case[1]:pack(case[2]) })[1]
+      assert.are.same(case, { case[1], array:item(), array.dtype })
     end
   end)
 

@@ -157,6 +157,16 @@ describe("mxlua -m", function()
       assert.same({ "float16", (nd.eye(3) * 10):totable() }, { array.dtype, array:totable() })
     end)
 
+    it("names a member that it cannot read, as inspect does, and never replaces the file that has it", function()
+      local path = shell.write(scratch "mixed.npz", shell.read "spec/fixtures/files/mixed_list.npz")
+      local function run(...) return shell.run { shell.mxlua, "-m", ... } end
+      assert.matches("1 +unread .*holds strings", run("inspect", path).out)
+      assert.matches("leaving out.*arr_0.*strings", run("convert", path, scratch "rest.params").err)
+      assert.same({ 2, 3 }, nd.load(scratch "rest.params").arr_1.shape)
+      assert.matches("would lose it", run("convert", path, path).err)
+      assert.equal(2, #nd.load(path))
+    end)
+
     it("exports a model, with a free batch unless it is given a shape", function()
       output "convert colours net.onnx"
       assert.same({ "scores_output 1 (batch, 3)" }, read_onnx(scratch "net.onnx").outputs)

@@ -5,6 +5,7 @@ local checkpoint = require "vm.tools.support.checkpoint"
 local errors = require "mx.errors"
 local mx = require "mx"
 local tables = require "mx.tables"
+local unread = require "mx.io.unread"
 local words = require "vm.tools.support.words"
 
 local flags = mx.flags.parse([[
@@ -53,16 +54,29 @@ local function load()
   return mx.nd.load(path)
 end
 
+---Names the members that could not be read, and gives the others. Those of a list keep their places, as NumPy's names.
+local function leave_out_unread(loaded)
+  local messages, arrays = unread.of(loaded), {}
+  if not next(messages) then return loaded end
+  for _, key in ipairs(tables.sorted_keys(messages)) do
+    if mx.io.same_file(source, target) then errors.raise("%s; replacing the file would lose it", messages[key]) end
+    io.stderr:write(("leaving out a member: %s\n"):format(require "mx.terminal".printable(messages[key])))
+  end
+  for key, array in pairs(loaded) do arrays[math.type(key) and "arr_" .. key - 1 or key] = array end
+  return arrays
+end
+
 local function convert_arrays()
   words.check_array_format(target, ".onnx, ")
   local loaded, metadata = load()
   local arrays = tables.as_list(loaded)
   if flags.array ~= "" then
-    local names = arrays[1] == nil and tables.sorted_keys(arrays) or {}
+    local names = #arrays == 0 and tables.sorted_keys(arrays) or {}
     local key = math.tointeger(not names[1] and tonumber(flags.array)) or flags.array
     local array = arrays[key] or errors.raise("'%s' has no array '%s'%s", source, key, errors.suggestion(key, names))
     arrays = { [names[1] and key or 1] = array }
   end
+  arrays = leave_out_unread(arrays)
   for key, array in pairs(flags.dtype ~= "" and arrays or {}) do
     if array and array.dtype:find "float" then
       arrays[key] = checked_cast(array, flags.dtype,

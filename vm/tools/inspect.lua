@@ -39,9 +39,10 @@ local function inspect_arrays(path)
     return number and (math.type(number) == "float" and "%.4g" or "%d"):format(number) or ""
   end
   for i, array in ipairs(report.arrays) do
-    local flaws, dtype = flaws_of(array), (array.dtype or "absent") .. (" " .. (array.stype or "")):gsub(" default", "")
+    local flaws, dtype = flaws_of(array), array.dtype or array.problem and "unread" or "absent"
+    if array.stype and array.stype ~= "default" then dtype = dtype .. " " .. array.stype end
     rows[i + 1] = { array.name, array.shape and errors.shape(array.shape) or "", dtype, figure(array.min),
-      figure(array.max), figure(array.mean), terminal.paint("red", flaws) }
+      figure(array.max), figure(array.mean), terminal.paint("red", array.problem or flaws) }
     report.elements, flawed = report.elements + (array.size or 0), flawed + (flaws ~= "" and 1 or 0)
   end
   if flags.json then return print(json.encode(report, { indent = 2 })) end

@@ -131,12 +131,14 @@ function nd.save(path, arrays, settings)
   core.commit(file)
 end
 
----Reads a .params, .safetensors, .npy or .npz file onto cpu(0), going by its content.
+---Reads a .params, .safetensors, .npy or .npz file onto cpu(0), going by its content. Asking for a member that no
+---dtype can hold, such as text, is an error.
 ---@param path string
 ---@return any arrays A table by name if the file has names, and otherwise a list; from an .npy file, one array.
 ---@return table<string, string>? metadata If the file has any.
 function nd.load(path)
-  local arrays, metadata = core.load(path)
+  local arrays, problems, metadata = core.load(path)
+  if next(problems) then require "mx.io.unread".guard(arrays, problems, path) end
   if not metadata then return arrays end
   loaded_metadata[metadata] = true
   return arrays, metadata

@@ -19,6 +19,10 @@ MX_API const char *mx_array_list_name(const mx_array_list *list, size_t index);
 MX_API mx_ndarray *mx_array_list_array(const mx_array_list *list, size_t index);
 MX_API mx_ndarray *mx_array_list_find(const mx_array_list *list, const char *name);
 
+/* A member of an .npz or safetensors file that no dtype can hold, such as text, is a NULL entry. This gives its name
+ * and the cause, and NULL for any other entry. A list that has such a member cannot be saved. */
+MX_API const char *mx_array_list_problem(const mx_array_list *list, size_t index);
+
 /* Text by key, which only safetensors files hold. Both are copied, and of two values with one key the later counts. */
 MX_API mx_status mx_array_list_add_metadata(mx_array_list *list, const char *key, const char *value);
 MX_API const char *mx_array_list_metadata_key(const mx_array_list *list, size_t index); /* NULL past the end. */

@@ -2,6 +2,7 @@
 local mx = require "mx"
 local tables = require "mx.tables"
 local terminal = require "mx.terminal"
+local unread = require "mx.io.unread"
 
 local function count(flags) return flags:astype "int64":sum():item() end
 
@@ -35,6 +36,12 @@ end
 ---@return table[] rows In order. Those of a sparse array are of its stored elements.
 return function(loaded)
   local arrays, rows = tables.as_list(loaded), mx.json.list()
-  for i, key in ipairs(tables.sorted_keys(arrays)) do rows[i] = describe(tostring(key), arrays[key]) end
+  local messages = unread.of(loaded)
+  local keys = tables.join(tables.sorted_keys(arrays), tables.sorted_keys(messages))
+  table.sort(keys)
+  for i, key in ipairs(keys) do
+    rows[i] = describe(tostring(key), rawget(arrays, key))
+    rows[i].problem = messages[key] and terminal.printable(messages[key]:match "^.*': (.*)")
+  end
   return rows
 end

@@ -7,6 +7,7 @@ local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local replicas = require "mx.nn.replicas"
+local unread = require "mx.io.unread"
 local weights = require "mx.io.weights"
 
 local parameters = {}
@@ -128,7 +129,11 @@ end
 local function read_by_name(path, by_name)
   local own_names = {}
   for name, parameter in pairs(by_name) do own_names[name_in_file(name, parameter)] = name end
-  return weights.by_name(("'%s'"):format(path), nd.load(path), own_names)
+  local source, loaded = ("'%s'"):format(path), nd.load(path)
+  for name, message in pairs(weights.by_name(source, unread.of(loaded), own_names)) do
+    if by_name[name] then errors.raise("load_parameters: %s", message) end
+  end
+  return weights.by_name(source, loaded, own_names)
 end
 
 ---@param by_name nn.Parameters
