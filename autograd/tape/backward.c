@@ -12,7 +12,7 @@
 
 /* One output of one node. */
 typedef struct entry {
-    mx_tape_sum grad;  /* Of a term from each head and input that it is. */
+    mx_tape_sum grad;  /* It gets a term from each use as a head or an input. */
     bool is_target;    /* The caller wants this gradient. */
     bool is_delivered; /* It went straight into the variable's buffer. */
 } entry;

@@ -80,7 +80,7 @@ static mx_status trace_way_back(mx_trace *trace, mx_plan *plan, const mx_plan_re
     mx_tape_order_free(&w.reached);
 
     for (int i = 0; i < most && status == MX_OK && w.num_sources; i++) {
-        if (!mx_tape_needs_grad(request->results[i])) continue;
+        if (!plan->results[i].is_held || !plan->results[i].needs_grad) continue;
         w.heads[w.num_heads] = request->results[i];
         status = mx_trace_input(trace, request->results[i], (mx_port){MX_PORT_RESULT_GRAD, i, NULL},
                                 &w.head_grads[w.num_heads]);
@@ -102,6 +102,10 @@ static mx_status add_backward_phase(mx_trace *trace, mx_plan *plan, const mx_pla
     for (int i = 0; i < request->num_results && !trace->num_reached; i++)
         plan->is_differentiable |= mx_tape_holds(request->results[i]);
     if (!plan->is_differentiable) return MX_OK;
+    if (!(plan->results = mx_alloc_zeroed((size_t)request->num_results, sizeof *plan->results))) return MX_ERR_MEMORY;
+    for (int i = 0; i < request->num_results; i++)
+        plan->results[i] =
+            (struct mx_plan_result){mx_tape_holds(request->results[i]), mx_tape_needs_grad(request->results[i])};
     mx_tape_order order = {0};
     mx_scratch scratch = {0};
     mx_status status = mx_tape_order_build(&order, request->results, request->num_results);
@@ -183,6 +187,7 @@ void mx_plan_release(mx_plan *plan) {
     for (int i = 0; i < plan->num_parameters; i++) mx_history_release(plan->parameters[i]);
     mx_free(plan->flags);
     mx_free(plan->parameters);
+    mx_free(plan->results);
     mx_free(plan->refusal);
     mx_free(plan);
 }

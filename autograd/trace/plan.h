@@ -22,6 +22,9 @@ typedef struct mx_plan {
     bool is_differentiable;
     mx_history **parameters; /* Owned. */
     int num_parameters;
+    struct mx_plan_result {
+        bool is_held, needs_grad; /* By the tape, as the traced code left it. */
+    } * results;
     char *refusal;               /* Why there is no backward phase after all, or NULL. */
     struct mx_tape_model *model; /* For create_graph. NULL if no gradient goes anywhere. */
 

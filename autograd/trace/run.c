@@ -161,6 +161,24 @@ static void release_run(mx_tape_function *function) {
     mx_free(run);
 }
 
+static const mx_op compiled = {.name = "a compiled function", .flags = MX_OP_INTERNAL, .num_inputs = mx_any_count};
+
+/* Gives a result the standing that it would have in eager mode. One that was detached has no history; one that carries
+ * no gradient, or whose graph was freed, gets a node of its own that says so. */
+static mx_status link_result(mx_tape_node *node, int position, mx_ndarray *result, struct mx_plan_result traced) {
+    mx_tape_link_output(node, position, result, false);
+    if (!traced.is_held && !traced.needs_grad) mx_array_set_history(result, NULL, 0);
+    if (traced.is_held == traced.needs_grad) return MX_OK;
+    mx_tape_node *own = mx_tape_node_new(&compiled, NULL, 1, 1);
+    if (!own) return MX_ERR_MEMORY;
+    own->carries_grad = traced.needs_grad;
+    mx_tape_link_input(own, 0, result, false);
+    mx_tape_link_output(own, 0, result, false);
+    if (!traced.is_held) mx_tape_node_free(own);
+    mx_history_release(&own->history);
+    return MX_OK;
+}
+
 static bool gives_gradient(const mx_plan *plan, int source) {
     for (size_t i = 0; i < plan->ports.count; i++)
         if (plan->ports.at[i].kind == MX_PORT_SOURCE_GRAD && plan->ports.at[i].index == source) return true;
@@ -168,7 +186,6 @@ static bool gives_gradient(const mx_plan *plan, int source) {
 }
 
 static mx_status record_run(recorded_run *run, mx_ndarray *const *arguments, mx_ndarray **results) {
-    static const mx_op compiled = {.name = "a compiled function", .flags = MX_OP_INTERNAL, .num_inputs = mx_any_count};
     const mx_plan *plan = run->plan;
     mx_tape_node *node =
         mx_tape_node_new(&compiled, NULL, plan->num_arguments + plan->num_parameters, plan->num_results);
@@ -185,9 +202,11 @@ static mx_status record_run(recorded_run *run, mx_ndarray *const *arguments, mx_
         mx_tape_link_input(node, i, &source, false);
         node->carries_grad |= mx_tape_needs_grad(&source);
     }
-    for (int i = 0; i < node->num_out; i++) mx_tape_link_output(node, i, results[i], false);
+    mx_status status = MX_OK;
+    for (int i = 0; i < node->num_out && status == MX_OK; i++)
+        status = link_result(node, i, results[i], plan->results[i]);
     mx_history_release(&node->history);
-    return MX_OK;
+    return status;
 }
 
 static mx_status run_recorded(mx_plan *plan, mx_ndarray *const *arguments, mx_ndarray **results) {

@@ -81,6 +81,29 @@ describe("a result whose graph is freed", function()
     assert.same({ 0, 2 }, w.grad:totable())
   end)
 
+  it("is not what a hybridized block has detached or compared", function()
+    for _, stop in ipairs { function(x) return x:detach() end, nd.stop_gradient } do
+      local cell, state = hybridized(function(x, old) return x * old, stop(old + x) end), nd.ones { 2 }
+      for _ = 1, 3 do
+        local output
+        output, state = autograd.record(function() return cell(w, state) end)
+        output:backward()
+      end
+      assert.same({ 7, 9 }, w.grad:totable())
+    end
+  end)
+
+  it("may be one result of a hybridized block, and stops backward only through that", function()
+    local net = hybridized(function(x)
+      local square = x * x
+      return x * autograd.grad(square, x)[1], square
+    end)
+    local live, freed = autograd.record(function() return net(w) end)
+    refused(function() backward_of(function() return freed + w end) end)
+    live:backward()
+    assert.same({ 6, 8 }, w.grad:totable())
+  end)
+
   it("gives constants outside recording, and is one once overwritten", function()
     local scaled = h * 2
     backward_of(function() return scaled * w end)
