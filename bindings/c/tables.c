@@ -68,14 +68,20 @@ static _Noreturn void refuse(lua_State *L, const filler *f, int depth, const cha
 
 static void store_element(lua_State *L, filler *f) {
     const mx_dtype dtype = f->array->dtype;
-    if (f->checker) check_fits(L, lua_gettop(L), dtype, f->checker);
-    if (lua_isinteger(L, -1) || lua_isboolean(L, -1))
-        mx_convert(f->next, dtype, &(int64_t){lua_isboolean(L, -1) ? lua_toboolean(L, -1) : lua_tointeger(L, -1)},
-                   MX_INT64, 1);
-    else if (lua_type(L, -1) == LUA_TNUMBER)
-        mx_convert(f->next, dtype, &(double){lua_tonumber(L, -1)}, MX_FLOAT64, 1);
-    else
+    const int type = lua_type(L, -1);
+    if (type == LUA_TNUMBER && dtype == MX_FLOAT32 && !lua_isinteger(L, -1)) {
+        *(float *)f->next = (float)lua_tonumber(L, -1);
+    } else if (type == LUA_TNUMBER) {
+        if (f->checker) check_fits(L, -1, dtype, f->checker);
+        if (lua_isinteger(L, -1))
+            mx_convert(f->next, dtype, &(int64_t){lua_tointeger(L, -1)}, MX_INT64, 1);
+        else
+            mx_convert(f->next, dtype, &(double){lua_tonumber(L, -1)}, MX_FLOAT64, 1);
+    } else if (type == LUA_TBOOLEAN) {
+        mx_convert(f->next, dtype, &(int64_t){lua_toboolean(L, -1)}, MX_INT64, 1);
+    } else {
         refuse(L, f, f->array->shape.rank, "a number", mxlua_type_name(L, -1));
+    }
     f->next += mx_dtype_size(dtype);
 }
 
