@@ -131,7 +131,7 @@ static int l_from_table(lua_State *L) {
     const mx_shape shape = measure(L, 1);
     mx_ndarray *array = mxlua_push_empty(L, &shape, dtype, MX_HOST, "array");
     lua_pushvalue(L, 1);
-    store_level(L, &(filler){.array = array, .next = mx_array_data(array), .checker = checker}, 0);
+    store_level(L, &(filler){.array = array, .next = array->storage->data, .checker = checker}, 0);
     lua_pop(L, 1);
     if (mx_trace_current()) mxlua_check(L, mx_trace_constant(mx_trace_current(), array));
     return 1;
