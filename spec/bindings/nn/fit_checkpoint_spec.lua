@@ -47,7 +47,9 @@ describe("mx.fit with a checkpoint", function()
         checkpoint = path,
         on_epoch = function(row, trainer)
           row.seconds, row.note, row.limit = 0, { "epoch", row.epoch }, math.huge
+          if row.epoch == 3 then net[2]:unfreeze() end
           if row.epoch > 1 then return end
+          net[2]:freeze()
           net[1].weight.grad_req, net[3].bias.lr_mult = "write", 3
           trainer.learning_rate, trainer.optimizer.wd = 0.1, 0.5
         end,
@@ -55,7 +57,7 @@ describe("mx.fit with a checkpoint", function()
       return { weights(net), history }
     end
     for epochs = 1, 2 do run(epochs, scratch "run") end
-    assert.same(run(3), run(3, scratch "run"))
+    assert.same(run(4), run(4, scratch "run"))
   end)
 
   it("keeps the trainer's parameters that are outside the network", function()

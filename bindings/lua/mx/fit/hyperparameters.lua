@@ -14,7 +14,7 @@ local errors = require "mx.errors"
 ---@overload fun(learner: mx.fit.Learner): mx.fit.Hyperparameters
 local Hyperparameters = Object:extend "Hyperparameters"
 
-local OF_PARAMETERS = { "grad_req", "lr_mult", "wd_mult" }
+local OF_PARAMETERS = { "frozen", "grad_req", "lr_mult", "wd_mult" } -- Freezing sets grad_req, so it comes first.
 local SIMPLE = arguments.either(arguments.number, arguments.either(arguments.boolean, arguments.string))
 
 function Hyperparameters:init(learner)
@@ -52,11 +52,12 @@ function Hyperparameters:restore(changes)
     local change = changes[place.name]
     -- In one process, the objects may still hold what the callback gave them.
     local applies = change and (place.asked == change.from or place.asked == change.to)
-    place.holder[place.key] = place.asked
+    local value = place.asked
     if applies then
-      place.asked, place.holder[place.key] = change.from, change.to
+      place.asked, value = change.from, change.to
       if self.asked[place.name] ~= nil then self.asked[place.name] = change.from end
     end
+    place.holder[place.key] = value
   end
 end
 
