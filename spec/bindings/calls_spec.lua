@@ -182,7 +182,7 @@ describe("a host with a decimal comma", function()
       return shell.run({ "env", "LOCPATH=" .. scratch.path, "WANTED=" .. locale, shell.mxlua, "-e", script })
     end
     local plain, comma = run_in("C"), run_in("comma")
-    if comma.status == 77 then return pending("localedef could not make a locale") end
+    assert(comma.status ~= 77, "localedef could not make a locale")
     assert.matches("127.50", plain.out, 1, true)
     assert.same(plain, comma)
   end)
