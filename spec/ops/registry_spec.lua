@@ -40,11 +40,22 @@ local function check_case(case)
   end
 end
 
+-- Runs the spec that stands in for the cases of some operators, to see that it does call them.
+local function check_covered(case)
+  local helper = "--helper=spec/support/ops/list_operators.lua"
+  local result = shell.run({ shell.mxlua, arg[0], helper, case.spec })
+  local missing = {}
+  for _, name in ipairs(case.ops) do
+    if not result.out:find("\nRAN " .. name .. "\n", 1, true) then missing[#missing + 1] = name end
+  end
+  assert.equal("", table.concat(missing, " "))
+end
+
 local function describe_family(family)
   local small_by_op, has_large = {}, false
   for number, case in ipairs(fixtures.cases(family)) do
     if case.kind == "covered" then
-      it("leaves some operators to " .. case.spec, function() assert(io.open(case.spec)):close() end)
+      it(("are run by %s: %s"):format(case.spec, table.concat(case.ops, ", ")), function() check_covered(case) end)
     else
       it(("%s, %s case %d"):format(fixtures.describe(case), case.kind, number), function() check_case(case) end)
       has_large = has_large or case.kind == "large"

@@ -1,11 +1,14 @@
+local mx = require "mx"
 local shell = require "spec.support.shell"
 
 describe("kernels that share their work as they go", function()
-  for _, level in ipairs { "baseline", "avx512" } do
-    it("give the same bits every time, at levels up to " .. level, function()
+  -- There is a case for each level that this processor has.
+  for _, level in ipairs { "baseline", "avx2", "avx512" } do
+    it("give the same bits every time, with the " .. level .. " instructions", function()
       local command = { "env", "MXLUA_SIMD=" .. level, "OMP_WAIT_POLICY=passive", shell.mxlua,
         "spec/support/ops/check_repeatable.lua" }
-      assert.same({ status = 0, out = "", err = "" }, shell.run(command))
+      assert.same({ status = 0, out = ("checked with %s\n"):format(level), err = "" }, shell.run(command))
     end)
+    if level == mx.features().simd then break end
   end
 end)

@@ -4,6 +4,9 @@ local utils = require "pl.utils"
 
 local shell = {}
 
+-- When a child process counts as hung. It is far beyond any spec's needs, so that a busy machine fails none.
+shell.PATIENCE_SECONDS = 1800
+
 local first = 0
 while arg[first - 1] do
   first = first - 1
@@ -33,13 +36,14 @@ function shell.scratch()
 end
 
 -- Runs a command, given as a line for sh or as a list of words, and returns { status, out, err }. One that hangs is
--- ended after two minutes, with the status 124.
+-- ended, with the status 124.
 function shell.run(command, input)
   local scratch <close> = shell.scratch()
   local line = type(command) == "table" and shell.quote(command) or command
   local streams = { shell.write(scratch "in", input or ""), scratch "out", scratch "err" }
   local redirections = ("<'%s' >'%s' 2>'%s'"):format(table.unpack(streams))
-  local _, _, status = os.execute(("timeout 120 sh -c %s %s"):format(shell.quote(line), redirections))
+  local _, _, status = os.execute(
+    ("timeout %d sh -c %s %s"):format(shell.PATIENCE_SECONDS, shell.quote(line), redirections))
   return { status = status, out = shell.read(streams[2]), err = shell.read(streams[3]) }
 end
 

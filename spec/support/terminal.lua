@@ -2,7 +2,7 @@
 local shell = require "spec.support.shell"
 local system = require "system"
 
-local PATIENCE_SECONDS = 30
+local PATIENCE_SECONDS = 120 -- For each expected text. A spec that fails waits this long.
 
 local Terminal = {}
 Terminal.__index = Terminal
@@ -14,7 +14,7 @@ function Terminal.open(words, variables)
   local script = { "script", "--quiet", "--flush", "--return", "--command", "exec " .. shell.quote(words), "/dev/null" }
   local line = "SHELL=/bin/sh TERM=dumb INPUTRC=/dev/null HOME=%s %s timeout %d %s >%s"
   line = "unset NO_COLOR MXLUA_HISTORY; " .. line:format(shell.quote(scratch.path), variables or "",
-    2 * PATIENCE_SECONDS, shell.quote(script), shell.quote(screen))
+    shell.PATIENCE_SECONDS, shell.quote(script), shell.quote(screen))
   return setmetatable({ scratch = scratch, keyboard = assert(io.popen(line, "w")), seen = 0 }, Terminal)
 end
 

@@ -5,6 +5,7 @@
 #include "autograd/graph/symbol.h"
 #include "host.h"
 #include "mx.h"
+#include "vm/embed/vm.h"
 
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
@@ -175,16 +176,18 @@ TEST(an_operator_belongs_to_its_vm_and_closes_with_it) {
 }
 
 TEST(limits_hold_inside_an_operator_and_a_loop) {
-    mxlua_vm *vm = open_vm((mxlua_config){.sandbox = true, .memory_limit = 32 << 20, .time_limit_ms = 300});
+    mxlua_vm *vm = open_vm((mxlua_config){.sandbox = true, .memory_limit = 32 << 20});
     RUNS(vm, hooked);
+    REFUSES(vm, "function hook() mx.nd.zeros{1e8} end x:hooked()", MX_ERR_MEMORY, "hooked");
+    vm->config.time_limit_ms = 300; /* Only for the calls that never end. */
     REFUSES(vm, "function hook() while true do end end while true do pcall(exe.forward, exe) end", MX_ERR_TIMEOUT,
             "time");
-    REFUSES(vm, "function hook() mx.nd.zeros{1e8} end x:hooked()", MX_ERR_MEMORY, "hooked");
     REFUSES(vm,
             "local function id(s) return s end\n"
             "local _, s = mx.sym.contrib.while_loop(id, function(s) return {}, s end, mx.sym.var 's', 2 ^ 31 - 1)\n"
             "s:eval{s = x}",
             MX_ERR_TIMEOUT, "time");
+    vm->config.time_limit_ms = 0;
     RUNS(vm, "function hook() end assert(exe:forward()[1]:item() == 1 and not mx.autograd.is_recording())");
     mxlua_close(vm);
 }

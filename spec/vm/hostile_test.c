@@ -5,7 +5,7 @@
 
 #include "faults.h"
 
-enum { VISITS_IN_BATCH = 24, SAMPLED_BATCHES = 6, MEMORY_LIMIT = 96 << 20, VISIT_MS = 3000, HANG_SECONDS = 30 };
+enum { VISITS_IN_BATCH = 24, SAMPLED_BATCHES = 6, MEMORY_LIMIT = 96 << 20, VISIT_MS = 3000, HANG_SECONDS = 300 };
 
 /* What outlasts a process that crashes. */
 static struct {

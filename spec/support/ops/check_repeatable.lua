@@ -1,4 +1,5 @@
 -- Prints the operators whose values or gradients change from one call to the next, as threads help each other.
+-- Then it names the SIMD level that it ran at.
 local mx = require "mx"
 local autograd, nd = mx.autograd, mx.nd
 mx.set_num_threads(3)
@@ -24,3 +25,4 @@ check("FullyConnected", { num_hidden = 301, no_bias = true }, noise { 700, 33 },
 check("Convolution", { num_filter = 150, kernel = { 3, 3 }, stride = { 2, 2 }, no_bias = true },
   noise { 9, 5, 25, 25 }, noise { 150, 5, 3, 3 })
 check("_contrib_self_attention", { heads = 3, causal = true }, noise { 1, 150, 72 })
+print("checked with " .. mx.features().simd)
