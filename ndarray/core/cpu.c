@@ -53,7 +53,11 @@ __attribute__((constructor)) static void survey_processor(void) {
 
 mx_simd mx_simd_level(void) { return simd_level; }
 
-int mx_num_threads(void) { return forked || works_alone ? 1 : num_threads; }
+/* Libraries plan their work for the team that they are promised. Inside the host's own team, or with OpenMP's teams
+ * switched off, they would get one thread. */
+static bool can_start_team(void) { return !forked && !omp_in_parallel() && omp_get_max_active_levels() > 0; }
+
+int mx_num_threads(void) { return !works_alone && can_start_team() ? num_threads : 1; }
 
 bool mx_set_single_threaded(bool is_single_threaded) {
     const bool previous = works_alone;
@@ -69,7 +73,7 @@ mx_status mx_set_num_threads(int count) {
 }
 
 int mx_threads_for(int64_t work) {
-    if (work < 2 * (int64_t)MX_WORK_PER_THREAD || omp_in_parallel()) return 1;
+    if (work < 2 * (int64_t)MX_WORK_PER_THREAD) return 1;
     /* All or one: libgomp ends the workers that a smaller team leaves out, and must then start them again. */
     return mx_num_threads();
 }

@@ -17,7 +17,8 @@ enum { MX_WORK_PER_THREAD = 16384 };
 /* The team for a loop that costs about `work` cheap element operations: 1 for small ones, and inside another team. */
 int mx_threads_for(int64_t work);
 
-/* This thread's number within a parallel loop, below mx_num_threads(): the index of its share of a workspace. */
+/* This thread's number within a parallel loop, below what mx_num_threads() was outside the loop: the index of its
+ * share of a workspace. */
 int mx_thread_index(void);
 
 /* OpenBLAS and oneDNN take their team size from the calling thread's OpenMP setting, which is the host's. Calls into
