@@ -170,6 +170,17 @@ describe("an executor", function()
     assert.fails_with(function() executor:forward() end, "freed")
   end)
 
+  it("takes a whole checkpoint's arrays, and does not infer without its statistics", function()
+    local executor = sym.var "x":BatchNorm { name = "bn", eps = 0 }:simple_bind(cpu(), { x = { 1, 1 } })
+    local function copy(params) executor:copy_params_from(params, nil, { allow_extra_params = true }) end
+    assert.fails_with(function() copy { other_beta = { 1 } } end, "none of the names", "'other_beta'")
+    copy { bn_beta = { 1 } }
+    assert.fails_with(function() executor:forward() end, "'bn_moving_var'", "auxiliary states")
+    assert.fails_with(function() executor:reshape { x = { 1, 1 } }:forward() end, "'bn_moving_var'")
+    copy { ["arg:bn_beta"] = { 5 }, ["aux:bn_moving_mean"] = { 1 }, ["aux:bn_moving_var"] = { 4 } }
+    assert.close({ { (7 - 1) / 2 + 5 } }, executor:forward { x = { { 7 } } }[1])
+  end)
+
   it("takes dtypes, and gives an integer argument a zero gradient", function()
     local net = sym.var "ids":Embedding { input_dim = 3, output_dim = 1, dtype = "float64", name = "e" }:MakeLoss()
     local executor = net:simple_bind(cpu(), { ids = { 2 } }, { type_dict = { ids = "int32" } })

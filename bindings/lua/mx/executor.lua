@@ -31,6 +31,7 @@ local Executor = { __name = "mx.Executor" }
 ---@field heads mx.Value[]
 ---@field monitor function?
 ---@field monitors_inputs boolean?
+---@field unloaded string[]? The variances that `copy_params_from` left out, until inference has checked them.
 
 -- The dictionaries are made on first use, since a graph whose names repeat can still be run by position.
 local DICTIONARIES = {
@@ -83,6 +84,20 @@ local function refuse_name(who, what, name, dictionary)
   errors.raise("%s: there is no %s '%s'%s", who, what, name, errors.suggestion(name, tables.sorted_keys(dictionary)))
 end
 
+---A checkpoint that was copied without its auxiliary states would normalise by the zeros of `simple_bind`.
+---@param executor mx.Executor
+local function require_variances(executor)
+  local blank = {}
+  for _, name in ipairs(executor.bound.unloaded) do
+    if executor.aux_dict[name]:detach():abs():sum():item() == 0 then blank[#blank + 1] = name end
+  end
+  if blank[1] then
+    errors.raise("forward: copy_params_from was not given '%s'; pass it the auxiliary states too",
+      table.concat(blank, "', '"))
+  end
+  executor.bound.unloaded = nil
+end
+
 ---Copies the arguments that are given by name, and runs.
 ---@param settings? boolean|{ is_train: boolean?, [string]: mx.NDArray } A boolean is `is_train`.
 ---@return mx.NDArray[] outputs
@@ -97,8 +112,9 @@ function Executor:forward(settings)
       assign(target, check_value("forward", name, target, value))
     end
   end
-  local bound = self.bound
-  bound.handle:forward(settings and settings.is_train, bound.monitor, bound.monitors_inputs)
+  local bound, is_train = self.bound, settings and settings.is_train
+  if bound.unloaded and not is_train then require_variances(self) end
+  bound.handle:forward(is_train, bound.monitor, bound.monitors_inputs)
   return self.outputs
 end
 
@@ -113,7 +129,7 @@ function Executor:backward(head_grads)
 end
 
 ---Copies all of them or, if one does not fit, none.
----@param arg_params table<string, mx.NDArray>
+---@param arg_params table<string, mx.NDArray> Or all that `nd.load` gives for a checkpoint, with its prefixes.
 ---@param aux_params? table<string, mx.NDArray>
 ---@param settings? boolean|{ allow_extra_params: boolean } Pass over names that the graph does not have.
 function Executor:copy_params_from(arg_params, aux_params, settings)
@@ -127,8 +143,10 @@ function Executor:copy_params_from(arg_params, aux_params, settings)
       errors.raise("%s: expected a table of arrays by name, got %s", who, type(params))
     end
     for name, value in pairs(params) do
-      if targets[name] then
-        copies[targets[name]] = check_value(who, name, targets[name], value)
+      local plain = tostring(name):gsub("^arg:", ""):gsub("^aux:", "")
+      local target = targets[name] or targets[plain] or self.aux_dict[plain]
+      if target then
+        copies[target] = check_value(who, name, target, value)
       elseif not allows_extra then
         refuse_name(who, what, name, targets)
       end
@@ -136,8 +154,15 @@ function Executor:copy_params_from(arg_params, aux_params, settings)
   end
   gather("argument", self.arg_dict, arg_params)
   gather("auxiliary state", self.aux_dict, aux_params or {})
+  if next(arg_params) and not next(copies) then
+    errors.raise("%s: none of the names, such as '%s', is in the graph", who, (next(arg_params)))
+  end
   for target, value in pairs(copies) do
     assign(target, value)
+  end
+  self.bound.unloaded = {}
+  for i, state in ipairs(self.bound.states) do
+    if state.name:find "var$" and not copies[self.aux_arrays[i]] then table.insert(self.bound.unloaded, state.name) end
   end
 end
 

@@ -316,6 +316,7 @@ function binding.reshape(executor, named, settings)
   end
   local inherited = setmetatable({ shared_exec = executor }, { __index = bound.settings })
   local reshaped = create("reshape", bound.symbol, bound.ctx, inherited, given)
+  reshaped.bound.unloaded = bound.unloaded
   if bound.monitor then
     reshaped:set_monitor_callback(bound.monitor, bound.monitors_inputs)
   end
