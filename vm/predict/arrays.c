@@ -30,17 +30,24 @@ mx_status narrow_shape(const mx_ndarray *array, uint32_t dims[MOST_DIMS]) {
     return MX_OK;
 }
 
+mx_status copy_elements(mx_ndarray *to, const mx_ndarray *from) {
+    const int64_t to_size = mx_ndarray_size(to), from_size = mx_ndarray_size(from);
+    const mx_dtype dtype = mx_ndarray_dtype(to);
+    void *elements = calloc((size_t)(to_size > from_size ? to_size : from_size) + 1, sizeof(double)); /* The widest. */
+    mx_status status = elements ? mx_ndarray_read(from, elements, dtype, from_size) : out_of_memory();
+    if (status == MX_OK) status = mx_ndarray_write(to, elements, dtype, to_size);
+    free(elements);
+    return status;
+}
+
 mx_status convert(mx_ndarray *array, mx_dtype dtype, mx_context ctx, mx_ndarray **out) {
     const mx_context here = mx_ndarray_context(array);
     if (mx_ndarray_dtype(array) == dtype && here.type == ctx.type && here.id == ctx.id) {
         *out = mx_ndarray_retain(array);
         return MX_OK;
     }
-    void *data;
-    const mx_status status = mx_ndarray_data(array, &data);
-    if (status != MX_OK) return status;
-    const mx_status made = mx_ndarray_create(mx_ndarray_dims(array), mx_ndarray_rank(array), dtype, ctx, out);
-    return made != MX_OK ? made : mx_ndarray_write(*out, data, mx_ndarray_dtype(array), mx_ndarray_size(array));
+    const mx_status status = mx_ndarray_create(mx_ndarray_dims(array), mx_ndarray_rank(array), dtype, ctx, out);
+    return status == MX_OK ? copy_elements(*out, array) : status;
 }
 
 typedef struct nd_list {

@@ -1,4 +1,4 @@
-/* MXPred. Inputs are bound in the same list as the parameters, since MXNet ignores one that the graph lacks. */
+/* The MXPred functions. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -7,7 +7,8 @@
 typedef struct predictor {
     mx_symbol *symbol;
     mx_context ctx;
-    mx_array_list *given; /* The parameters and the inputs, with no prefixes. Of two with one name, the later counts. */
+    mx_array_list *params; /* With no prefixes. Predictors that are made from this one share the arrays. */
+    mx_array_list *inputs; /* Those that the host has declared or set. No other predictor has them. */
     mx_exec *exec;
     uint32_t dims[MOST_DIMS];
 } predictor;
@@ -39,10 +40,10 @@ static bool is_input(const request *r, const char *name) {
 static mx_status add_param(predictor *p, const request *r, const char *name, mx_ndarray *array) {
     if (!name) return refuse("expected parameters with names");
     if (strncmp(name, "arg:", 4) == 0 || strncmp(name, "aux:", 4) == 0) name += 4;
-    if (!array || is_input(r, name)) return MX_OK;
+    if (!array) return MX_OK;
     mx_ndarray *placed = NULL;
     mx_status status = convert(array, dtype_for(r, name, mx_ndarray_dtype(array)), p->ctx, &placed);
-    if (status == MX_OK) status = mx_array_list_append(p->given, name, placed);
+    if (status == MX_OK) status = mx_array_list_append(p->params, name, placed);
     mx_ndarray_release(placed);
     return status;
 }
@@ -57,17 +58,67 @@ static mx_status add_params(predictor *p, const request *r) {
     return status;
 }
 
-static mx_status add_input(predictor *p, const request *r, uint32_t i, mx_dtype dtype) {
+/* Adds an input that starts with the elements of `old`, which may be NULL. As in MXNet, one that shrinks keeps the
+ * first of them. Zeros follow them in one that grows. */
+static mx_status add_input(predictor *p, const char *name, const int64_t *dims, int rank, mx_dtype dtype,
+                           const mx_ndarray *old) {
+    mx_ndarray *array = NULL;
+    mx_status status = mx_ndarray_create(dims, rank, dtype, p->ctx, &array);
+    if (status == MX_OK) status = old ? copy_elements(array, old) : mx_invoke("zeros_like", &array, 1, NULL, &array, 1);
+    if (status == MX_OK) status = mx_array_list_append(p->inputs, name, array);
+    mx_ndarray_release(array);
+    return status;
+}
+
+static mx_status add_requested_input(predictor *p, const request *r, uint32_t i, const predictor *model) {
+    const char *name = r->names[i];
     const uint32_t rank = r->starts[i + 1] - r->starts[i];
-    if (rank > MOST_DIMS)
-        return refuse("expected at most %d dimensions for '%s', got %u", MOST_DIMS, r->names[i], rank);
+    if (rank > MOST_DIMS) return refuse("expected at most %d dimensions for '%s', got %u", MOST_DIMS, name, rank);
     int64_t dims[MOST_DIMS];
     for (uint32_t axis = 0; axis < rank; axis++) dims[axis] = r->dims[r->starts[i] + axis];
-    mx_ndarray *array = NULL;
-    mx_status status = mx_ndarray_create(dims, (int)rank, dtype, p->ctx, &array);
-    if (status == MX_OK) status = mx_invoke("zeros_like", &array, 1, NULL, &array, 1);
-    if (status == MX_OK) status = mx_array_list_append(p->given, r->names[i], array);
-    mx_ndarray_release(array);
+    const mx_ndarray *old = model ? mx_array_list_find(model->inputs, name) : NULL;
+    if (!old) old = mx_array_list_find(p->params, name);
+    const mx_dtype dtype = dtype_for(r, name, model && old ? mx_ndarray_dtype(old) : MX_FLOAT32);
+    return add_input(p, name, dims, (int)rank, dtype, old);
+}
+
+static bool is_label(const char *name) {
+    const size_t length = strlen(name), ending = strlen("label");
+    return length >= ending && strcmp(name + length - ending, "label") == 0;
+}
+
+/* The request's inputs, and with their old shapes any others that `model` has. */
+static mx_status add_inputs(predictor *p, const request *r, const predictor *model, bool keeps_labels) {
+    mx_array_list_free(p->inputs);
+    p->inputs = NULL;
+    mx_status status = mx_array_list_create(&p->inputs);
+    for (uint32_t i = 0; status == MX_OK && i < r->num_inputs; i++) status = add_requested_input(p, r, i, model);
+    for (size_t i = 0; status == MX_OK && model && i < mx_array_list_count(model->inputs); i++) {
+        const char *name = mx_array_list_name(model->inputs, i);
+        const mx_ndarray *old = mx_array_list_array(model->inputs, i);
+        if (!is_input(r, name) && (keeps_labels || !is_label(name)))
+            status = add_input(p, name, mx_ndarray_dims(old), mx_ndarray_rank(old), mx_ndarray_dtype(old), old);
+    }
+    return status;
+}
+
+static mx_status append_all(mx_array_list *to, const mx_array_list *from) {
+    mx_status status = MX_OK;
+    for (size_t i = 0; status == MX_OK && i < mx_array_list_count(from); i++)
+        status = mx_array_list_append(to, mx_array_list_name(from, i), mx_array_list_array(from, i));
+    return status;
+}
+
+/* The inputs are bound in one list with the parameters, since MXNet ignores an input that the graph lacks. Of two
+ * arrays with one name, the later counts. */
+static mx_status bind_all(predictor *p, const request *r, const predictor *model, bool keeps_labels) {
+    mx_array_list *all = NULL;
+    mx_status status = add_inputs(p, r, model, keeps_labels);
+    if (status == MX_OK) status = mx_array_list_create(&all);
+    if (status == MX_OK) status = append_all(all, p->params);
+    if (status == MX_OK) status = append_all(all, p->inputs);
+    if (status == MX_OK) status = mx_exec_bind(p->symbol, p->ctx, NULL, all, 0, &p->exec);
+    mx_array_list_free(all);
     return status;
 }
 
@@ -84,27 +135,21 @@ static mx_status load(predictor *p, const request *r) {
     return status == MX_OK ? add_params(p, r) : status;
 }
 
-static mx_status inherit(predictor *p, const request *r, const predictor *model) {
+static mx_status inherit(predictor *p, const predictor *model) {
     p->ctx = model->ctx;
-    mx_status status = mx_symbol_copy(model->symbol, &p->symbol);
-    for (size_t i = 0; status == MX_OK && i < mx_array_list_count(model->given); i++) {
-        const char *name = mx_array_list_name(model->given, i);
-        if (!is_input(r, name)) status = mx_array_list_append(p->given, name, mx_array_list_array(model->given, i));
-    }
-    return status;
+    const mx_status status = mx_symbol_copy(model->symbol, &p->symbol);
+    return status == MX_OK ? append_all(p->params, model->params) : status;
 }
 
 /* From the request's files, or like `model` but with the request's inputs. */
 static int create(const request *r, const predictor *model, PredictorHandle *out) {
     predictor *p = calloc(1, sizeof *p);
     if (!p) return result_of(out_of_memory());
-    mx_status status = mx_array_list_create(&p->given);
-    if (status == MX_OK) status = model ? inherit(p, r, model) : load(p, r);
-    for (uint32_t i = 0; status == MX_OK && i < r->num_inputs; i++) {
-        const mx_ndarray *old = model ? mx_array_list_find(model->given, r->names[i]) : NULL;
-        status = add_input(p, r, i, dtype_for(r, r->names[i], old ? mx_ndarray_dtype(old) : MX_FLOAT32));
-    }
-    if (status == MX_OK) status = mx_exec_bind(p->symbol, p->ctx, NULL, p->given, 0, &p->exec);
+    mx_status status = mx_array_list_create(&p->params);
+    if (status == MX_OK) status = model ? inherit(p, model) : load(p, r);
+    if (status == MX_OK) status = bind_all(p, r, model, true);
+    /* A label that was not named follows its batch. */
+    if (status == MX_ERR_SHAPE && model) status = bind_all(p, r, model, false);
     if (status == MX_OK)
         *out = p;
     else
@@ -157,7 +202,8 @@ int MXPredFree(PredictorHandle handle) {
     predictor *p = handle;
     if (!p) return 0;
     mx_exec_free(p->exec);
-    mx_array_list_free(p->given);
+    mx_array_list_free(p->params);
+    mx_array_list_free(p->inputs);
     mx_symbol_free(p->symbol);
     free(p);
     return 0;
@@ -194,8 +240,11 @@ int MXPredGetOutput(PredictorHandle handle, uint32_t index, float *data, uint32_
 int MXPredSetInput(PredictorHandle handle, const char *name, const float *data, uint32_t count) {
     const predictor *p = handle;
     mx_ndarray *input = mx_array_list_find(mx_exec_variables(p->exec), name);
-    return result_of(input ? mx_ndarray_write(input, data, mx_ndarray_dtype(input), count)
-                           : refuse("the graph has no input '%s'", name));
+    if (!input) return result_of(refuse("the graph has no input '%s'", name));
+    mx_status status = mx_ndarray_write(input, data, mx_ndarray_dtype(input), count);
+    if (status == MX_OK && !mx_array_list_find(p->inputs, name) && !mx_array_list_find(p->params, name))
+        status = mx_array_list_append(p->inputs, name, input);
+    return result_of(status);
 }
 
 int MXPredForward(PredictorHandle handle) { return result_of(mx_exec_forward(((predictor *)handle)->exec, false)); }

@@ -15,5 +15,8 @@ mx_status refuse(const char *format, ...) __attribute__((format(printf, 1, 2)));
 mx_status load_params(const void *bytes, int size, mx_array_list **out);
 mx_status narrow_shape(const mx_ndarray *array, uint32_t dims[MOST_DIMS]);
 
-/* A copy of a host array in another dtype or context, or the array itself. The caller owns *out, even on failure. */
+/* Copies as many elements as both arrays have, in row-major order. Any others of `to` become zeros. */
+mx_status copy_elements(mx_ndarray *to, const mx_ndarray *from);
+
+/* A copy of an array in another dtype or context, or the array itself. The caller owns *out, even on failure. */
 mx_status convert(mx_ndarray *array, mx_dtype dtype, mx_context ctx, mx_ndarray **out);

@@ -24,7 +24,8 @@ typedef void (*PredMonitorCallback)(const char *name, NDArrayHandle array, void 
 MXNET_DLL const char *MXGetLastError(void);
 
 /* Takes the text of a -symbol.json file and the bytes of a .params file. `device_type` is 1 for the CPU and 2 for a
- * GPU. Input i is named names[i], and its shape runs from dims[starts[i]] up to dims[starts[i + 1]]. */
+ * GPU. Input i is named names[i], and its shape runs from dims[starts[i]] up to dims[starts[i + 1]]. A file that lacks
+ * a weight, bias or statistic is an error. */
 MXNET_DLL int MXPredCreate(const char *json, const void *params, int params_size, int device_type, int device_id,
                            uint32_t num_inputs, const char **names, const uint32_t *starts, const uint32_t *dims,
                            PredictorHandle *out);
@@ -45,7 +46,8 @@ MXNET_DLL int MXPredCreateMultiThread(const char *json, const void *params, int 
                                       int device_id, uint32_t num_inputs, const char **names, const uint32_t *starts,
                                       const uint32_t *dims, int num_threads, PredictorHandle *out);
 
-/* A predictor for other shapes, which shares the parameters. The old one stays valid, and must be freed too. */
+/* A predictor for other shapes, which shares the parameters and starts with copies of the inputs, cut short or followed
+ * by zeros. The old one stays valid, and must be freed too. */
 MXNET_DLL int MXPredReshape(uint32_t num_inputs, const char **names, const uint32_t *starts, const uint32_t *dims,
                             PredictorHandle handle, PredictorHandle *out);
 
