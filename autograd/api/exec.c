@@ -1,13 +1,19 @@
 /* The public executor: one that is bound by name, and makes the arrays that it is not given. */
 #include <string.h>
 
+#include "autograd/api/copies.h"
+#include "autograd/api/roles.h"
 #include "autograd/executor/executor.h"
 #include "autograd/graph/map.h"
 #include "autograd/graph/symbol.h"
 
+enum { LISTED_NAMES = 16 };
+
 struct mx_exec {
     mx_executor *executor;
     mx_array_list *variables, *outputs, *grads;
+    mx_array_list *awaited; /* Inputs that the host left out, and must write before the first run. */
+    mx_copies copies;
 };
 
 typedef struct binder {
@@ -18,6 +24,7 @@ typedef struct binder {
     mx_ndarray **arrays, **grads; /* For each variable. They are borrowed from the host's lists, and then from ours. */
     bool *is_input;
     int *last_writer;
+    const mx_role *roles; /* NULL if the host gave no parameters, and so means to write them all. */
 } binder;
 
 static const char *name_of(const binder *b, int position) {
@@ -52,6 +59,28 @@ static mx_status take_list(binder *b, const mx_array_list *list, bool are_inputs
     return MX_OK;
 }
 
+/* Adds the nth name, counting from 1, to the error message's list. */
+static void list_name(const char *name, size_t nth) {
+    if (nth <= LISTED_NAMES) mx_error_append("%s '%.100s'", nth > 1 ? "," : "", name);
+}
+
+static void end_list(size_t count) {
+    if (count > LISTED_NAMES) mx_error_append(" and %zu more", count - LISTED_NAMES);
+}
+
+static mx_status require_parameters(binder *b) {
+    b->roles = mx_find_roles(b->graph, &b->scratch);
+    if (!b->roles) return MX_ERR_MEMORY;
+    size_t count = 0;
+    for (int i = 0; i < b->graph->num_variables; i++) {
+        if (b->arrays[i] || b->roles[i] != MX_ROLE_PARAMETER) continue;
+        if (count == 0) mx_error_set("the parameters lack");
+        list_name(name_of(b, i), ++count);
+    }
+    end_list(count);
+    return count ? MX_ERR_ARGUMENT : MX_OK;
+}
+
 static mx_status survey(binder *b, const mx_array_list *inputs, const mx_array_list *params) {
     const int count = b->graph->num_variables;
     b->arrays = MX_SCRATCH(&b->scratch, mx_ndarray *, count);
@@ -63,11 +92,7 @@ static mx_status survey(binder *b, const mx_array_list *inputs, const mx_array_l
     for (int i = 0; i < count; i++) MX_TRY(mx_map_set(&b->positions, name_of(b, i), i));
     MX_TRY(take_list(b, params, false));
     MX_TRY(take_list(b, inputs, true));
-    for (int i = 0; params && i < count; i++) {
-        const char *suffix = strrchr(name_of(b, i), '_');
-        if (!b->arrays[i] && suffix && strcmp(suffix, "_weight") == 0)
-            return mx_fail(MX_ERR_ARGUMENT, "the parameters lack '%.200s'", name_of(b, i));
-    }
+    if (params) MX_TRY(require_parameters(b));
     mx_graph_find_writers(b->graph, b->last_writer);
     MX_TRY(mx_infer_shapes(b->graph));
     MX_TRY(mx_require_shapes(b->graph));
@@ -75,12 +100,12 @@ static mx_status survey(binder *b, const mx_array_list *inputs, const mx_array_l
 }
 
 /* Adds a variable's array to a list: *array if that is in the right context, or else a copy of it, or else zeros. */
-static mx_status provide(const binder *b, int position, mx_array_list *list, mx_ndarray **array) {
+static mx_status provide(mx_exec *exec, const binder *b, int position, mx_array_list *list, mx_ndarray **array) {
     if (*array && mx_context_equal((*array)->ctx, b->ctx))
         return mx_array_list_append(list, name_of(b, position), *array);
     mx_ndarray *made;
     MX_TRY(mx_array_zeros(&type_of(b, position)->shape, type_of(b, position)->dtype, b->ctx, &made));
-    mx_status status = *array ? mx_array_assign(made, *array) : MX_OK;
+    mx_status status = *array ? mx_copies_add(&exec->copies, made, *array) : MX_OK;
     if (status == MX_OK) status = mx_array_list_append(list, name_of(b, position), made);
     if (status == MX_OK) *array = made;
     mx_ndarray_release(made);
@@ -102,11 +127,14 @@ static mx_status build(mx_exec *exec, binder *b, unsigned flags) {
     MX_TRY(mx_array_list_create(&exec->variables));
     MX_TRY(mx_array_list_create(&exec->outputs));
     MX_TRY(mx_array_list_create(&exec->grads));
+    MX_TRY(mx_array_list_create(&exec->awaited));
     for (int i = 0; i < b->graph->num_variables; i++) {
-        MX_TRY(provide(b, i, exec->variables, &b->arrays[i]));
+        const bool is_awaited = !b->arrays[i] && b->roles && b->roles[i] == MX_ROLE_INPUT;
+        MX_TRY(provide(exec, b, i, exec->variables, &b->arrays[i]));
+        if (is_awaited) MX_TRY(mx_array_list_append(exec->awaited, name_of(b, i), b->arrays[i]));
         const bool is_wanted = flags & (b->is_input[i] ? MX_EXEC_INPUT_GRADS : MX_EXEC_PARAM_GRADS);
         if (is_wanted && b->last_writer[b->graph->variables[i]] == MX_NO_NODE && mx_dtype_is_float(b->arrays[i]->dtype))
-            MX_TRY(provide(b, i, exec->grads, &b->grads[i]));
+            MX_TRY(provide(exec, b, i, exec->grads, &b->grads[i]));
     }
     const mx_binding binding = {.ctx = b->ctx, .arrays = b->arrays, .grads = b->grads};
     MX_TRY(mx_executor_create(b->graph, &binding, &exec->executor));
@@ -141,6 +169,8 @@ void mx_exec_free(mx_exec *exec) {
     mx_array_list_free(exec->variables);
     mx_array_list_free(exec->outputs);
     mx_array_list_free(exec->grads);
+    mx_array_list_free(exec->awaited);
+    mx_copies_free(&exec->copies);
     mx_free(exec);
 }
 
@@ -148,7 +178,22 @@ const mx_array_list *mx_exec_variables(const mx_exec *exec) { return exec->varia
 const mx_array_list *mx_exec_outputs(const mx_exec *exec) { return exec->outputs; }
 const mx_array_list *mx_exec_grads(const mx_exec *exec) { return exec->grads; }
 
+static mx_status require_inputs(const mx_array_list *awaited) {
+    enum { ONLY_ZEROED = 1 }; /* The version of a new array of zeros. */
+    size_t count = 0;
+    for (size_t i = 0; i < mx_array_list_count(awaited); i++) {
+        const mx_storage *storage = mx_array_list_array(awaited, i)->storage;
+        if (storage->version > ONLY_ZEROED || storage->is_exposed) continue;
+        if (count == 0) mx_error_set("forward: neither the parameters nor the host gave values to");
+        list_name(mx_array_list_name(awaited, i), ++count);
+    }
+    end_list(count);
+    return count ? MX_ERR_STATE : MX_OK;
+}
+
 mx_status mx_exec_forward(mx_exec *exec, bool is_train) {
+    MX_TRY(require_inputs(exec->awaited));
+    MX_TRY(mx_copies_refresh(&exec->copies));
     return mx_executor_forward(exec->executor, is_train, MX_NO_OBSERVER);
 }
 

@@ -3,6 +3,7 @@
 #include "autograd/graph/rewrite.h"
 #include "autograd/passes/gradient.h"
 #include "autograd/passes/infer_storage.h"
+#include "ndarray/core/changes.h"
 #include "ops/elementwise/elementwise.h"
 
 static const char *variable_name(const mx_graph *graph, int position) {
@@ -25,6 +26,7 @@ static mx_status describe_variables(mx_graph *graph, const mx_binding *b) {
         const mx_ndarray *array = b->arrays[i], *grad = req_of(b, i) == MX_REQ_NULL ? NULL : b->grads[i];
         const mx_tensor tensor = mx_array_tensor(array);
         graph->values[variable->first_value] = (mx_value_type){tensor.shape, tensor.dtype, tensor.layout};
+        variable->traits.is_volatile = array->storage && mx_array_is_volatile(array);
         if (b->num_groups && !mx_def_tag(variable->def, MX_GROUP_TAG)) variable->traits.ctx = array->ctx;
         if (grad && (grad->dtype != array->dtype || !mx_shape_equal(&grad->shape, &array->shape)))
             return mx_fail(MX_ERR_SHAPE, "expected the gradient of '%.200s' to be %s %s, got %s %s",

@@ -1,5 +1,6 @@
 /* Running a program. */
 #include "autograd/executor/program.h"
+#include "ndarray/core/changes.h"
 #include "ndarray/core/sparse.h"
 #include "ndarray/core/watch.h"
 #include "ops/core/dynamic.h"
@@ -182,11 +183,18 @@ static mx_status run_step(mx_frame *frame, mx_program_step *s, const mx_run *run
     return status;
 }
 
+/* Empties the cache if an array that it was made from has changed, or could have. Freezing counts as a change,
+ * since the host may have written the array just before. */
 static void check_cache(mx_frame *frame) {
     uint64_t sum = 0;
-    for (int i = 0; i < frame->program->num_arrays; i++)
-        if (frame->program->arrays[i].is_watched && frame->arrays[i]) sum += frame->arrays[i]->storage->version;
-    if (sum != frame->watched_sum) frame->cached_phases = 0;
+    bool is_volatile = false;
+    for (int i = 0; i < frame->program->num_arrays; i++) {
+        const mx_ndarray *array = frame->arrays[i];
+        if (!array || !frame->program->arrays[i].is_watched) continue;
+        sum += array->storage->version + array->storage->is_frozen;
+        is_volatile |= mx_array_is_volatile(array);
+    }
+    if (is_volatile || sum != frame->watched_sum) frame->cached_phases = 0;
     frame->watched_sum = sum;
 }
 

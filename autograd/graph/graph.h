@@ -35,6 +35,7 @@ typedef struct mx_traits {
     /* Its results are kept from run to run, until a variable that a cached node reads has changed. It is on the CPU,
      * reads only variables and cached nodes, and makes no head. */
     bool is_cached;
+    bool is_volatile; /* Of a variable: a host may write it unseen, so caching what is made from it gains nothing. */
 } mx_traits;
 
 typedef struct mx_node {

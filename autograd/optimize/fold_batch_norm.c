@@ -20,9 +20,7 @@ static bool has_channels_second(const mx_graph *g, int n) {
 static bool has_fixed_parameters(const mx_facts *f, int n) {
     for (int i = 1; i < f->graph->nodes[n].num_in; i++) {
         const mx_entry input = mx_graph_input(f->graph, n, i);
-        if (f->graph->nodes[input.node].op || !mx_is_never_written(f, input) ||
-            mx_graph_type(f->graph, input)->dtype != MX_FLOAT32)
-            return false;
+        if (!mx_is_steady_variable(f, input) || mx_graph_type(f->graph, input)->dtype != MX_FLOAT32) return false;
     }
     return true;
 }

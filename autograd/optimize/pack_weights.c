@@ -5,10 +5,9 @@
 #include "ops/elementwise/elementwise.h"
 
 static bool is_fixed_float32(const mx_facts *f, mx_entry weight) {
-    const mx_node *source = &f->graph->nodes[weight.node];
     const mx_value_type *type = mx_graph_type(f->graph, weight);
-    return (source->op ? source->traits.is_cached : mx_is_never_written(f, weight)) && type->dtype == MX_FLOAT32 &&
-           mx_shape_size(&type->shape) > 0;
+    return (f->graph->nodes[weight.node].traits.is_cached || mx_is_steady_variable(f, weight)) &&
+           type->dtype == MX_FLOAT32 && mx_shape_size(&type->shape) > 0;
 }
 
 static bool is_inferring_layer(const mx_facts *f, int n) {

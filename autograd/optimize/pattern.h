@@ -39,6 +39,12 @@ static inline bool mx_is_never_written(const mx_facts *f, mx_entry entry) {
     return mx_facts_of(f, entry)->last_write == MX_NO_NODE;
 }
 
+/* Whether a value is a variable that is expected to stay the same from run to run. */
+static inline bool mx_is_steady_variable(const mx_facts *f, mx_entry entry) {
+    const mx_node *source = &f->graph->nodes[entry.node];
+    return !source->op && !source->traits.is_volatile && mx_is_never_written(f, entry);
+}
+
 /* The node that alone reads a value, once, and in the phase and context that made it; or MX_NO_NODE. */
 int mx_sole_reader(const mx_facts *f, mx_entry entry);
 

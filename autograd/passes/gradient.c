@@ -128,7 +128,8 @@ static mx_status gradient_of(differentiation *d, mx_entry x, mx_entry *gradient)
 
 static void run_like(differentiation *d, int origin, bool is_repeat) {
     const mx_traits *forward = &d->graph->nodes[origin].traits;
-    d->graph->traits = (mx_traits){forward->mode, d->traits.phase, origin, is_repeat, forward->ctx, false};
+    d->graph->traits = (mx_traits){
+        .mode = forward->mode, .phase = d->traits.phase, .origin = origin, .is_repeat = is_repeat, .ctx = forward->ctx};
 }
 
 static bool awaits_mirror(const differentiation *d, int n) { return d->is_mirrored[n] && !d->mirrors[n]; }

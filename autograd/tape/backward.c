@@ -158,7 +158,7 @@ static mx_status check_saved(const mx_tape_node *node, const mx_recipe *recipe) 
     for (int i = 0; i < node->num_in + node->num_out; i++) {
         const mx_saved *saved = &node->saved[i];
         if (recipe->values[mx_recipe_input_id(recipe, 0) + i].use != MX_DATA_USED) continue;
-        if (saved->array.storage && saved->array.storage->version == saved->version) continue;
+        if (saved->array.storage && mx_array_is_as_stamped(&saved->array, saved->version)) continue;
         const bool is_input = i < node->num_in;
         /* As in MXNet, a custom operator finds its auxiliary states as they are now. */
         if (saved->array.storage && is_input && node->op->dynamic && mx_op_mutates(node->op, node->attrs, i)) continue;

@@ -60,7 +60,7 @@ static void save(mx_saved *saved, const mx_ndarray *array, bool keeps_data) {
     if (!keeps_data) return;
     saved->array.storage = mx_storage_retain(array->storage);
     saved->array.offset = array->offset;
-    saved->version = array->storage->version;
+    saved->version = mx_array_stamp(array);
 }
 
 void mx_tape_link_input(mx_tape_node *node, int position, const mx_ndarray *array, bool keeps_data) {

@@ -2,12 +2,13 @@
 #pragma once
 
 #include "autograd/tape/tape.h"
+#include "ndarray/core/changes.h"
 
 /* An input or output of a recorded call. The array always has its shape and dtype, and has storage only if the
  * gradient reads it. An input owns a reference to its history; an output's history is the node itself, unowned. */
 typedef struct mx_saved {
     mx_ndarray array;
-    uint64_t version;
+    uint64_t version; /* From mx_array_stamp. */
 } mx_saved;
 
 struct mx_tape_node;

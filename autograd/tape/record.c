@@ -63,7 +63,7 @@ static mx_status run_and_link(const mx_invocation *asked, mx_req *req, mx_tape_n
 
     for (int i = 0; i < n; i++)
         if (node->saved[i].array.storage && mx_op_mutates(call->op, call->attrs, i))
-            node->saved[i].version = call->in[i]->storage->version;
+            node->saved[i].version = mx_array_stamp(call->in[i]);
     for (int i = 0; i < call->num_out; i++) {
         if (req[i] == MX_REQ_NULL) continue;
         mx_tape_link_output(node, i, call->out[i], use_of(recipe, n + i) == MX_DATA_USED);

@@ -2,14 +2,15 @@
 #include "autograd/tape/node.h"
 #include "autograd/trace/replay.h"
 #include "autograd/trace/tape_model.h"
+#include "ndarray/core/changes.h"
 
 /* A forward run whose values wait in their frame for backward. */
 typedef struct recorded_run {
     mx_tape_function function;
     mx_plan *plan;
     mx_frame *frame;
-    bool has_gone_back;  /* Backward reuses the bytes of the values that it has read. */
-    uint64_t versions[]; /* Of the frame's arrays, as forward left them. */
+    bool has_gone_back; /* Backward reuses the bytes of the values that it has read. */
+    uint64_t stamps[];  /* Of the frame's arrays, as forward left them. */
 } recorded_run;
 
 /* Frames hold views, so that they keep no history alive. */
@@ -86,8 +87,6 @@ static mx_status run_forward(mx_plan *plan, mx_frame *frame, mx_ndarray *const *
     return MX_OK;
 }
 
-static uint64_t version_of(const mx_ndarray *array) { return array ? array->storage->version : 0; }
-
 static mx_status check_unchanged(const recorded_run *run, int phase) {
     const mx_program *program = run->plan->program;
     const mx_graph *graph = program->graph;
@@ -98,16 +97,18 @@ static mx_status check_unchanged(const recorded_run *run, int phase) {
         for (int i = 0; i < node->num_in; i++) {
             const mx_home *home = &program->plan.values[mx_graph_input_value(graph, n, i)];
             if (home->kind != MX_IN_ARRAY || !mx_node_reads(node, i) || mx_node_mutates(node, i)) continue;
-            if (version_of(run->frame->arrays[home->index]) != run->versions[home->index])
+            const mx_ndarray *array = run->frame->arrays[home->index];
+            if (array && !mx_array_is_as_stamped(array, run->stamps[home->index]))
                 return mx_fail(MX_ERR_STATE, "%s needs an array of shape %s, which was changed after it was recorded",
-                               node->op->name, MX_SHAPE_TEXT(&run->frame->arrays[home->index]->shape));
+                               node->op->name, MX_SHAPE_TEXT(&array->shape));
         }
     }
     return MX_OK;
 }
 
-static void note_versions(recorded_run *run) {
-    for (size_t i = 0; i < run->plan->ports.count; i++) run->versions[i] = version_of(run->frame->arrays[i]);
+static void take_stamps(recorded_run *run) {
+    for (size_t i = 0; i < run->plan->ports.count; i++)
+        run->stamps[i] = run->frame->arrays[i] ? mx_array_stamp(run->frame->arrays[i]) : 0;
 }
 
 /* Into new arrays: the results belong to the caller by now. */
@@ -119,7 +120,7 @@ static mx_status repeat_forward(recorded_run *run) {
     if (status == MX_OK) status = run_phase(run->plan, run->frame, 0, true);
     release_all(results, run->plan->num_results);
     mx_free(results);
-    note_versions(run);
+    take_stamps(run);
     return status;
 }
 
@@ -210,7 +211,7 @@ static mx_status record_run(recorded_run *run, mx_ndarray *const *arguments, mx_
 }
 
 static mx_status run_recorded(mx_plan *plan, mx_ndarray *const *arguments, mx_ndarray **results) {
-    recorded_run *run = mx_alloc(sizeof *run + plan->ports.count * sizeof *run->versions);
+    recorded_run *run = mx_alloc(sizeof *run + plan->ports.count * sizeof *run->stamps);
     if (!run) return MX_ERR_MEMORY;
     *run = (recorded_run){.function = {go_back, release_run, record_way_back}, .plan = plan};
     plan->references++;
@@ -220,7 +221,7 @@ static mx_status run_recorded(mx_plan *plan, mx_ndarray *const *arguments, mx_nd
         release_run(&run->function);
         return status;
     }
-    note_versions(run);
+    take_stamps(run);
     return record_run(run, arguments, results);
 }
 

@@ -60,7 +60,7 @@ static mx_status describe_node(mx_tape_model *m, mx_trace *trace, const mx_tape_
         mx_saved *saved = &node->saved[i];
         const bool is_state = i < node->num_in && mx_op_mutates(node->op, node->attrs, i);
         described->operands[i] = operand_of(order, &saved->array);
-        if (saved->array.storage && (is_state || saved->array.storage->version == saved->version))
+        if (saved->array.storage && (is_state || mx_array_is_as_stamped(&saved->array, saved->version)))
             MX_TRY(mx_trace_read(trace, &saved->array, &described->operands[i].value));
     }
     return MX_OK;
@@ -197,7 +197,7 @@ static mx_status rebuild_call(const rebuilt *r, int n, const mx_frame *frame) {
         if (!array) continue;
         saved->array.storage = mx_storage_retain(array->storage);
         saved->array.offset = array->offset;
-        saved->version = array->storage->version;
+        saved->version = mx_array_stamp(&saved->array);
     }
     return MX_OK;
 }

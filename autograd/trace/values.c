@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "autograd/tape/node.h"
+#include "ndarray/core/changes.h"
 #include "ops/core/dynamic.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/init/like.h"
@@ -32,7 +33,10 @@ static mx_status add_variable(mx_trace *t, const mx_ndarray *like, mx_port port,
     /* Room first, so that the ports and the graph's variables stay in step. */
     if (!mx_reserve(&t->variables.at, &t->variables.room, t->variables.count + 1, sizeof port)) return MX_ERR_MEMORY;
     MX_TRY(mx_trace_add_node(t, NULL, NULL, NULL, 0, like, entry));
-    if (port.array) mx_graph_type(t->graph, *entry)->layout = port.array->storage->layout;
+    if (port.array) {
+        mx_graph_type(t->graph, *entry)->layout = port.array->storage->layout;
+        t->graph->nodes[entry->node].traits.is_volatile = mx_array_is_volatile(port.array);
+    }
     return mx_trace_add_port(&t->variables, port);
 }
 

@@ -150,14 +150,21 @@ static int l_record_function(lua_State *L) {
     return 1;
 }
 
-/* version_of(array): a number that every write to its elements raises. */
-static int l_version_of(lua_State *L) {
-    lua_pushinteger(L, (lua_Integer)mxlua_check_operand(L, 1, "save_for_backward")->storage->version);
+/* stamp(array): a number that stands for its elements as they are now. */
+static int l_stamp(lua_State *L) {
+    lua_pushinteger(L, (lua_Integer)mx_array_stamp(mxlua_check_operand(L, 1, "save_for_backward")));
+    return 1;
+}
+
+/* is_as_stamped(array, stamp) */
+static int l_is_as_stamped(lua_State *L) {
+    const uint64_t stamp = (uint64_t)luaL_checkinteger(L, 2);
+    lua_pushboolean(L, mx_array_is_as_stamped(mxlua_check_operand(L, 1, "save_for_backward"), stamp));
     return 1;
 }
 
 void mxlua_open_function(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"record_function", l_record_function}, {"version_of", l_version_of}, {NULL, NULL}};
+        {"record_function", l_record_function}, {"stamp", l_stamp}, {"is_as_stamped", l_is_as_stamped}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "ndarray/core/alloc.h"
-#include "ndarray/core/array.h"
+#include "ndarray/core/changes.h"
 
 static void release_nothing(void *owner) {}
 
@@ -23,15 +23,23 @@ mx_status mx_ndarray_wrap(void *data, const int64_t *dims, int rank, mx_dtype dt
     MX_TRY(mx_array_over(NULL, 0, &shape, dtype, ctx, &array));
     const mx_status status =
         mx_storage_borrow(data, mx_array_bytes(array), release ? release : release_nothing, owner, &array->storage);
-    if (status == MX_OK)
-        *out = array;
-    else
+    if (status != MX_OK) {
         mx_ndarray_release(array);
-    return status;
+        return status;
+    }
+    mx_array_expose(array);
+    *out = array;
+    return MX_OK;
 }
 
+/* The host's own streams know nothing of our queue, so the device finishes first. */
 mx_status mx_ndarray_data(mx_ndarray *array, void **data) {
+    const mx_device *device;
+    MX_TRY(mx_array_check_real(array));
     MX_TRY(mx_array_make_plain(array));
+    MX_TRY(mx_device_of(array->ctx, &device));
+    MX_TRY(device->synchronize(array->ctx.id));
+    mx_array_expose(array);
     *data = mx_array_data(array);
     return MX_OK;
 }
@@ -106,13 +114,9 @@ static void delete_exported(DLManagedTensor *tensor) {
     mx_free(tensor);
 }
 
-/* The taker's stream knows nothing of ours, so the device finishes first. */
 mx_status mx_ndarray_to_dlpack(mx_ndarray *array, DLManagedTensor **out) {
     void *data;
-    const mx_device *device;
     MX_TRY(mx_ndarray_data(array, &data));
-    MX_TRY(mx_device_of(array->ctx, &device));
-    MX_TRY(device->synchronize(array->ctx.id));
     exported *e = mx_alloc(sizeof *e);
     if (!e) return MX_ERR_MEMORY;
     const mx_shape *shape = &array->shape;

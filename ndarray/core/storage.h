@@ -11,9 +11,11 @@ typedef struct mx_storage {
     /* Channels-last storage is only ever seen whole, by arrays of one 4-D shape. Taking any other view first turns it
      * plain, for all who share it. */
     mx_layout layout;
-    _Atomic uint64_t version; /* Rises with every write, so that the tape can tell when a saved value has changed. */
+    _Atomic uint64_t version; /* Rises with every write by the runtime. */
     bool is_frozen;           /* Nothing may write it, and it is plain, so threads can share it. */
     bool is_selection;        /* A copy that looks like a view, as m.T does. Writing it is an error, and not a loss. */
+    atomic_bool is_exposed;   /* The host has a pointer to the data. See changes.h for this and the checksum. */
+    _Atomic uint64_t checksum_when_exposed;
     char *data;
     size_t bytes;
     mx_block *block;         /* Holds the data, unless it is in `small` or borrowed. */

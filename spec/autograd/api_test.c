@@ -51,24 +51,26 @@ TEST(names_what_is_wrong_with_a_call) {
 
 typedef struct model {
     mx_symbol *data, *layer, *net, *inner;
-    mx_ndarray *x, *w;
+    mx_ndarray *x, *w, *b;
     mx_array_list *inputs, *params;
     mx_exec *exec;
 } model;
 
 /* The output is w x = 11 for a label of 0, so the gradient of w is 11 x. */
 static mx_status train(model *m) {
-    static float x[] = {1, 2}, w[] = {3, 4};
+    static float x[] = {1, 2}, w[] = {3, 4}, b[] = {0};
     MX_TRY(mx_symbol_variable("data", &m->data));
     MX_TRY(mx_symbol_apply("FullyConnected", "fc", &m->data, 1, ATTRS("num_hidden", "1"), &m->layer));
     MX_TRY(mx_symbol_apply("LinearRegressionOutput", "loss", &m->layer, 1, NULL, &m->net));
     MX_TRY(mx_symbol_select(m->net, ATTRS("fc", "loss_output"), 2, &m->inner));
     MX_TRY(wrap(x, 1, 2, &m->x));
     MX_TRY(wrap(w, 1, 2, &m->w));
+    MX_TRY(mx_ndarray_wrap(b, (int64_t[]){1}, 1, MX_FLOAT32, MX_HOST, NULL, NULL, &m->b));
     MX_TRY(mx_array_list_create(&m->inputs));
     MX_TRY(mx_array_list_create(&m->params));
     MX_TRY(mx_array_list_append(m->inputs, "data", m->x));
     MX_TRY(mx_array_list_append(m->params, "arg:fc_weight", m->w));
+    MX_TRY(mx_array_list_append(m->params, "arg:fc_bias", m->b));
     MX_TRY(mx_exec_bind(m->net, MX_HOST, m->inputs, m->params, MX_EXEC_PARAM_GRADS, &m->exec));
     MX_TRY(mx_exec_forward(m->exec, true));
     MX_TRY(mx_exec_backward(m->exec, NULL, 0));
@@ -84,6 +86,7 @@ static void free_model(const model *m) {
     for (int i = 0; i < MX_COUNT(symbols); i++) mx_symbol_free(symbols[i]);
     mx_ndarray_release(m->x);
     mx_ndarray_release(m->w);
+    mx_ndarray_release(m->b);
     mx_array_list_free(m->inputs);
     mx_array_list_free(m->params);
     mx_exec_free(m->exec);

@@ -85,6 +85,90 @@ TEST(predicts_on_several_threads_over_one_set_of_weights) {
     MXNDListFree(list);
 }
 
+#define VARIABLE(name) "{\"op\": \"null\", \"name\": \"" name "\", \"inputs\": []},"
+
+static const char sum_of_two[] = "{\"nodes\": [" VARIABLE("a")
+    VARIABLE("b") "{\"op\": \"broadcast_add\", \"name\": \"sum\", \"inputs\": [[0, 0], [1, 0]]}], \"heads\": [[2, 0]]}";
+
+#define VECTORS(a, b) \
+    2, (const char *[]){"a", "b"}, (uint32_t[]){0, 1, 2}, (uint32_t[]) { a, b }
+#define VECTOR(name, length) \
+    1, (const char *[]){name}, (uint32_t[]){0, 1}, (uint32_t[]) { length }
+
+static void check_prediction(PredictorHandle predictor, const float *wanted, uint32_t count) {
+    float output[4];
+    SUCCEEDS(MXPredForward(predictor));
+    SUCCEEDS(MXPredGetOutput(predictor, 0, output, count));
+    for (uint32_t i = 0; i < count; i++) CHECK_NEAR(output[i], wanted[i], 1e-6);
+}
+
+TEST(keeps_the_inputs_that_were_set_before_reshaping) {
+    PredictorHandle old, same, smaller, larger;
+    SUCCEEDS(MXPredCreate(sum_of_two, NULL, 0, 1, 0, VECTORS(3, 1), &old));
+    SUCCEEDS(MXPredSetInput(old, "a", (float[]){1, 2, 3}, 3));
+    SUCCEEDS(MXPredSetInput(old, "b", (float[]){10}, 1));
+    SUCCEEDS(MXPredReshape(VECTORS(3, 1), old, &same));
+    SUCCEEDS(MXPredReshape(VECTOR("a", 2), old, &smaller));
+    SUCCEEDS(MXPredReshape(VECTORS(4, 1), old, &larger));
+    SUCCEEDS(MXPredSetInput(old, "b", (float[]){20}, 1));
+    check_prediction(old, (float[]){21, 22, 23}, 3);
+    check_prediction(same, (float[]){11, 12, 13}, 3);
+    check_prediction(smaller, (float[]){11, 12}, 2);
+    check_prediction(larger, (float[]){11, 12, 13, 10}, 4);
+    const PredictorHandle all[] = {old, same, smaller, larger};
+    for (int i = 0; i < MX_COUNT(all); i++) MXPredFree(all[i]);
+    CHECK_EQUAL(mx_memory_live(), 0);
+}
+
+TEST(waits_for_an_input_that_was_not_declared_and_then_keeps_it) {
+    static const char product[] = "{\"nodes\": [" VARIABLE("a") VARIABLE(
+        "b") "{\"op\": \"elemwise_mul\", \"name\": \"c\", \"inputs\": [[0, 0], [1, 0]]}], \"heads\": [[2, 0]]}";
+    PredictorHandle old, reshaped;
+    SUCCEEDS(MXPredCreate(product, NULL, 0, 1, 0, VECTOR("a", 2), &old));
+    SUCCEEDS(MXPredSetInput(old, "a", (float[]){1, 2}, 2));
+    CHECK_FAILS(MXPredForward(old), -1, "gave values to 'b'");
+    SUCCEEDS(MXPredSetInput(old, "b", (float[]){3, 4}, 2));
+    SUCCEEDS(MXPredReshape(VECTOR("a", 2), old, &reshaped));
+    check_prediction(reshaped, (float[]){3, 8}, 2);
+    MXPredFree(old);
+    MXPredFree(reshaped);
+}
+
+TEST(reshapes_a_declared_label_with_its_batch) {
+    static const char regression[] =
+        "{\"nodes\": [" VARIABLE("a") VARIABLE("out_label") "{\"op\": \"LinearRegressionOutput\", \"name\": \"out\", "
+                                                            "\"inputs\": [[0, 0], [1, 0]]}], \"heads\": [[2, 0]]}";
+    PredictorHandle old, reshaped;
+    SUCCEEDS(MXPredCreate(regression, NULL, 0, 1, 0, 2, (const char *[]){"a", "out_label"}, (uint32_t[]){0, 1, 2},
+                          (uint32_t[]){3, 3}, &old));
+    SUCCEEDS(MXPredSetInput(old, "a", (float[]){1, 2, 3}, 3));
+    SUCCEEDS(MXPredReshape(VECTOR("a", 2), old, &reshaped));
+    check_prediction(reshaped, (float[]){1, 2}, 2);
+    MXPredFree(old);
+    MXPredFree(reshaped);
+}
+
+TEST(refuses_a_file_that_lacks_any_one_parameter) {
+    NDListHandle list = load();
+    mx_array_list *whole;
+    CHECK_OK(mx_params_load_memory(params.bytes, (size_t)params.size, &whole));
+    for (size_t absent = 0; absent < mx_array_list_count(whole); absent++) {
+        mx_array_list *rest;
+        CHECK_OK(mx_array_list_create(&rest));
+        for (size_t i = 0; i < mx_array_list_count(whole); i++)
+            if (i != absent)
+                CHECK_OK(mx_array_list_append(rest, mx_array_list_name(whole, i), mx_array_list_array(whole, i)));
+        CHECK_OK(mx_params_save("rest.params", rest));
+        mx_array_list_free(rest);
+        read_file("rest.params", &params);
+        PredictorHandle predictor;
+        const char *name = mx_array_list_name(whole, absent) + strlen("arg:");
+        CHECK_FAILS(MXPredCreate(MODEL, INPUT(BATCH), &predictor), -1, name);
+    }
+    mx_array_list_free(whole);
+    MXNDListFree(list);
+}
+
 TEST(gives_inner_outputs_and_other_dtypes) {
     static const char twice_negated[] =
         "{\"nodes\": [{\"op\": \"null\", \"name\": \"data\", \"inputs\": []},"

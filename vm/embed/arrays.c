@@ -29,6 +29,8 @@ mx_status mxlua_toarray(lua_State *L, int index, mx_ndarray **out) {
     if (!slot) return mx_fail(MX_ERR_ARGUMENT, "expected an array or a number, got %s", luaL_typename(L, index));
     if (!*slot) return mx_fail(MX_ERR_STATE, "this array has been freed");
     MX_TRY(mx_array_check_real(*slot));
+    /* The host may share the array between threads, and a later change of layout would move it under their reads. */
+    if (!mx_array_is_sparse(*slot)) MX_TRY(mx_array_make_plain(*slot));
     return share(*slot, out);
 }
 

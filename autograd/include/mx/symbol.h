@@ -35,9 +35,13 @@ typedef enum mx_exec_flag {
     MX_EXEC_PARAM_GRADS = 2  /* and of all other arguments. */
 } mx_exec_flag;
 
-/* Binds the named arrays of two lists, either of which may be NULL. They are shared, or copied once if they are not in
- * `ctx`. Every input must be in the graph. `params` may have more than it needs and the prefixes "arg:" and "aux:", but
- * must lack no "..._weight". Any other variable gets zeros, of the shape that is inferred. */
+/* Binds the named arrays of two lists, either of which may be NULL. They are shared. One that is not in `ctx` is
+ * copied there, and again by the first forward pass after each change. Every input must be in the graph.
+ *
+ * `params` may have more than it needs, and the prefixes "arg:" and "aux:". It must lack no weight, bias or statistic.
+ * Labels of losses and first states of recurrent layers may be left out, and get zeros. Any other variable that is left
+ * out must be written, through mx_exec_variables, before the first forward pass. If `params` is NULL, all that is not
+ * an input gets zeros. */
 MX_API mx_status mx_exec_bind(const mx_symbol *symbol, mx_context ctx, const mx_array_list *inputs,
                               const mx_array_list *params, unsigned flags, mx_exec **out);
 MX_API void mx_exec_free(mx_exec *exec); /* Accepts NULL. */

@@ -19,7 +19,7 @@ local is_used = setmetatable({}, { __mode = "k" }) ---@type table<mx.autograd.Fu
 ---@param ... any
 function Function:save_for_backward(...)
   local saved, noted = { ... }, {}
-  for i, value in pairs(saved) do noted[i] = core.is_array(value) and core.version_of(value) or nil end
+  for i, value in pairs(saved) do noted[i] = core.is_array(value) and core.stamp(value) or nil end
   self.saved_tensors, versions[saved] = saved, noted
 end
 
@@ -32,7 +32,7 @@ Function.backward = function(self) errors.raise("%s: it has no backward method, 
 ---@param self mx.autograd.Function
 local function check_saved(self)
   for i, version in pairs(versions[self.saved_tensors] or {}) do
-    if core.version_of(self.saved_tensors[i]) ~= version then
+    if not core.is_as_stamped(self.saved_tensors[i], version) then
       errors.raise("%s: saved array %d was changed after it was recorded", self.__name, i)
     end
   end

@@ -1,0 +1,21 @@
+/* Telling whether an array's elements have changed.
+ *
+ * The runtime counts its own writes in the storage's version. It cannot count those of a host that holds a pointer to
+ * the elements. Such storage is "exposed": nothing computed from it is cached, and the tape compares checksums. */
+#pragma once
+
+#include "ndarray/core/array.h"
+
+/* Notes, for good, that code outside the runtime has a pointer to the array's storage. */
+void mx_array_expose(mx_ndarray *array);
+
+/* Whether the elements could change without the version rising. */
+static inline bool mx_array_is_volatile(const mx_ndarray *a) {
+    return a->storage->is_exposed && !a->storage->is_frozen;
+}
+
+/* A number that stands for the elements as they are now. It takes a pass over them if they are volatile. */
+uint64_t mx_array_stamp(const mx_ndarray *array);
+
+/* Whether nothing has written the elements since `stamp` was taken. A host's writes to a GPU's memory go unseen. */
+bool mx_array_is_as_stamped(const mx_ndarray *array, uint64_t stamp);
