@@ -20,6 +20,14 @@ static int l_discard(lua_State *L) {
     return 0;
 }
 
+/* The finalizer. A program that forgot to close its file must not take it for saved. */
+static int l_abandon(lua_State *L) {
+    mx_writer **slot = luaL_checkudata(L, 1, WRITER);
+    if (*slot) fprintf(mxlua_notices(), "mx: '%s' was not saved, as close() was never called\n", mx_writer_path(*slot));
+    discard(slot);
+    return 0;
+}
+
 static mx_writer **check_open(lua_State *L, int index) {
     mx_writer **slot = luaL_checkudata(L, index, WRITER);
     if (!*slot) mxlua_raise(L, "cannot save: a write to the file has failed, or it is closed");
@@ -122,9 +130,9 @@ void mxlua_open_writers(lua_State *L) {
                                          {"commit", l_commit},
                                          {"scope_has_ended", l_scope_has_ended},
                                          {NULL, NULL}};
-    static const luaL_Reg methods[] = {{"__gc", l_discard}, {"__close", l_discard},           {"close", l_discard},
-                                       {"write", l_write},  {"write_record", l_write_record}, {"remove", l_remove},
-                                       {NULL, NULL}};
+    static const luaL_Reg methods[] = {
+        {"__gc", l_abandon}, {"abandon", l_abandon},           {"__close", l_discard}, {"close", l_discard},
+        {"write", l_write},  {"write_record", l_write_record}, {"remove", l_remove},   {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     mxlua_new_handle_type(L, WRITER, methods);
 }

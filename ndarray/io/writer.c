@@ -57,6 +57,8 @@ void mx_writer_report(mx_writer *writer, mx_status status) {
 
 mx_status mx_writer_status(const mx_writer *writer) { return writer->status; }
 
+const char *mx_writer_path(const mx_writer *writer) { return writer->path; }
+
 void mx_writer_remove(mx_writer *writer) { writer->is_removal = true; }
 
 void mx_writer_elements(mx_writer *writer, const mx_ndarray *array) {

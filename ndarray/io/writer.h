@@ -15,6 +15,7 @@ mx_status mx_write_bytes(const char *path, const void *bytes, size_t size);
 
 /* For contents that come over many calls, and for several files. Committing or discarding frees a writer. */
 mx_status mx_writer_open(const char *path, mx_writer **out);
+const char *mx_writer_path(const mx_writer *writer);
 mx_status mx_writer_discard(mx_writer *writer); /* Accepts NULL. Gives the writer's failure, with the file's name. */
 
 /* Replaces all the files, or on failure none. A process that dies here leaves the old files, the new ones, or only

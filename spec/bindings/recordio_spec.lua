@@ -68,7 +68,7 @@ describe("mx.recordio", function()
   local PLAIN, SCOPED = OPEN:format "", OPEN:format "<close>"
   for script, says in pairs {
     [PLAIN .. "error 'stop'"] = "stop",
-    [PLAIN] = "'a.rec' were not saved, as close%(%) was never called",
+    [PLAIN] = "'a.rec' was not saved, as close%(%) was never called",
     [PLAIN .. "file = nil collectgarbage()"] = "never called",
     [PLAIN .. "file:reset() file:discard()"] = "^$",
     [SCOPED .. "error 'stop'"] = "stop",
@@ -160,6 +160,8 @@ describe("mx.recordio", function()
     end
     assert.same({ 7, 3 }, keys "\xef\xbb\xbf7\t0 \r\n\r\n3   8")
     assert.fails_with(function() keys "7\t0\n3\t1e3\n" end, "a.idx", "line 2", "1e3")
+    local file = recordio.MXIndexedRecordIO(shell.write(folder "a.idx", "7\t0\n7\t8\n"), pictures.path "mxnet.rec", "r")
+    assert.fails_with(function() file:read_idx(7) end, "the key 7 to several records")
   end)
 
   corpus.it("reads SageMaker's records", function()

@@ -103,13 +103,8 @@ end
 
 function MXRecordIO:__close(failure)
   if failure == nil and core.scope_has_ended() then return self:close() end
-  if failure == nil then self:__gc() end
+  if failure == nil and self._file and self.flag == "w" then self._file:abandon() end
   self:discard()
-end
-
-function MXRecordIO:__gc()
-  if not (self._file and self.flag == "w") then return end
-  io.stderr:write(("the records for '%s' were not saved, as close() was never called\n"):format(self.uri))
 end
 
 ---@param record string
@@ -135,6 +130,7 @@ function MXRecordIO:tell() return self._offset end
 ---@field key_type "int"|"str"
 ---@field keys (integer|string)[] In the order of the index.
 ---@field idx table<integer|string, integer> The offset of each key's record.
+---@field _is_ambiguous table<integer|string, true>
 ---@overload fun(idx_path: string, uri: string, flag: "r"|"w", key_type?: "int"|"str"): mx.MXIndexedRecordIO
 local MXIndexedRecordIO = MXRecordIO:extend "MXIndexedRecordIO"
 recordio.MXIndexedRecordIO = MXIndexedRecordIO
@@ -148,9 +144,10 @@ end
 
 function MXIndexedRecordIO:open()
   MXRecordIO.open(self)
-  self.keys, self.idx = {}, {}
+  self.keys, self.idx, self._is_ambiguous = {}, {}, {}
   if self.flag == "w" then return end
   for key, offset in index.entries(self.idx_path, self.key_type == "int") do
+    if (self.idx[key] or offset) ~= offset then self._is_ambiguous[key] = true end
     self.keys[#self.keys + 1], self.idx[key] = key, offset
   end
 end
@@ -161,6 +158,7 @@ MXIndexedRecordIO.reset = MXIndexedRecordIO.open
 ---@param key integer|string
 function MXIndexedRecordIO:seek(key)
   file_for(self, "seek", "r")
+  if self._is_ambiguous[key] then errors.raise("'%s' gives the key %s to several records", self.idx_path, key) end
   self._offset = self.idx[key] or errors.raise("there is no key %s in '%s'", errors.show(key), self.idx_path)
 end
 

@@ -120,6 +120,12 @@ function jobs.records()
   return mx.recordio.unpack_img(file:read_idx(7))
 end
 
+function jobs.together()
+  mx.io.check_writable "together.txt.gz"
+  mx.io.save_together { { "together.txt.gz", "text" }, { "together.params", { w = counting(2, 2) } } }
+  return mx.io.read_text "together.txt.gz", nd.load "together.params", mx.io.same_file("together.params", ".")
+end
+
 function jobs.loader()
   local samples = data.ArrayDataset(counting(4, 2), nd.arange(4)):transform_first(function(x) return x + 1 end)
   local loader = data.DataLoader(samples, { batch_size = 2, shuffle = true })
