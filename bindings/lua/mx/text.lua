@@ -110,5 +110,4 @@ function BPETokenizer:decode(ids)
 end
 
 ---@class mx.text
----@field Tokenizer mx.BPETokenizer Reads a tokenizer of any kind that is supported, which is that one.
 return { BPETokenizer = BPETokenizer, Tokenizer = BPETokenizer }

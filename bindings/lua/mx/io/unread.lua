@@ -28,7 +28,7 @@ function unread.guard(arrays, problems, path)
 end
 
 ---@param loaded any What `nd.load` gave.
----@return table<string|integer, string> messages By key.
+---@return table messages By name or position.
 function unread.of(loaded) return type(loaded) == "table" and (getmetatable(loaded) or {}).unread or {} end
 
 return unread

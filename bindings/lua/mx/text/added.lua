@@ -37,7 +37,7 @@ return function(text, tokens, on_text, ids)
     local place, found = #text + 1, nil
     for i, token in ipairs(tokens) do
       if (places[i] or 0) < from then places[i] = text:find(token.content, from, true) or math.maxinteger end
-      if places[i] < place or places[i] == place and #token.content > #found.content then
+      if places[i] < place or found and places[i] == place and #token.content > #found.content then
         place, found = places[i], token
       end
     end

@@ -26,6 +26,11 @@ local SIDE = arguments.one_of("Left", "Right")
 local function refuse(problem, ...) error(problem:format(...), 0) end
 
 ---The field `key` of `section`, which must be of a kind. Null counts as absent, which only a default allows.
+---@param section table
+---@param key string
+---@param kind mx.Kind
+---@param default? any
+---@return any
 local function field(section, key, kind, default)
   local value = section[key]
   if value == nil or value == json.null then value = default end
