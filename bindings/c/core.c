@@ -1,6 +1,7 @@
 #include "bindings/c/callbacks.h"
 #include "bindings/c/glue.h"
 #include "bindings/c/module.h"
+#include "bindings/c/numbers.h"
 #include "bindings/c/writers.h"
 
 int mxlua_open_core(lua_State *L) {
@@ -26,6 +27,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_files(L);
     mxlua_open_writers(L);
     mxlua_open_csv(L);
+    mxlua_open_numbers(L);
     mxlua_open_json(L);
     mxlua_open_words(L);
     mxlua_open_images(L);

@@ -5,10 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "bindings/c/glue.h"
+#include "bindings/c/numbers.h"
 #include "ndarray/core/number.h"
 #include "ndarray/core/watch.h"
-#include "ndarray/io/cell.h"
 
 enum { QUOTED_BYTES = 40, ROWS_PER_POLL = 4096 };
 
@@ -80,7 +79,7 @@ static bool read_cells(scan *s) {
  * or with spaces as separators, such a row looks like a blank line, and then only the user can tell. */
 static bool is_empty_row(scan *s, const char *start) {
     if (s->skips_empty == YES) return false;
-    if (s->column > 1 || s->csv.is_quoted) return s->column >= s->extent;
+    if (s->column > 1 || s->csv.is_quoted) return s->csv.is_quoted || s->column >= s->extent;
     if (s->width > 1 && (s->csv.separator != ' ' || (lua_Integer)strspn(start, " ") != s->width - 1)) return false;
     if (s->skips_empty == NOT_GIVEN && !s->doubtful_line) s->doubtful_line = s->line;
     s->column = s->width;
@@ -110,26 +109,40 @@ static void open_text(scan *s) {
     while (s->csv.line < first_line && *s->csv.next) mx_csv_skip_line(&s->csv);
 }
 
-/* Visits the rows of the table. */
+static _Noreturn void ask_about_empty_rows(scan *s, lua_Integer line, const char *what) {
+    s->line = line;
+    refuse_row(s, lua_pushfstring(s->L, "%s may be missing values; give skip_empty = false if so, or else true", what));
+}
+
+/* Visits the rows of the table. Several rows of bare separators at its end are what a spreadsheet leaves of cells that
+ * were once used, but also what pandas writes for NaN. */
 static void run(scan *s) {
     open_text(s);
     s->extent = integer_field(s->L, "extent");
     s->skips_empty = choice_field(s->L, "skip_empty");
+    lua_Integer bare_rows = 0, first_bare_line = 0;
     while (*s->csv.next) {
         const char *start = s->csv.next;
-        if (!read_cells(s) && !is_empty_row(s, start)) continue;
-        if (s->doubtful_line) {
-            s->line = s->doubtful_line;
-            refuse_row(s, "a blank line may be a row of missing values; give skip_empty = false if so, or else true");
-        }
+        const bool is_filled = read_cells(s);
+        if (!is_filled && !is_empty_row(s, start)) continue;
+        if (s->doubtful_line) ask_about_empty_rows(s, s->doubtful_line, "a blank line");
+        bare_rows = is_filled || s->csv.is_quoted ? 0 : bare_rows + 1;
+        if (bare_rows == 1) first_bare_line = s->line;
         check_joined_lines(s, start);
         s->visit_row(s);
         if (++s->row % ROWS_PER_POLL == 0) mxlua_check(s->L, mx_check_interrupt());
     }
+    if (bare_rows > 1 && s->skips_empty == NOT_GIVEN)
+        ask_about_empty_rows(s, first_bare_line, "the empty rows from here to the end");
 }
 
 static void set_integer(lua_State *L, const char *key, lua_Integer value) {
     lua_pushinteger(L, value);
+    lua_setfield(L, -2, key);
+}
+
+static void set_boolean(lua_State *L, const char *key, bool value) {
+    lua_pushboolean(L, value);
     lua_setfield(L, -2, key);
 }
 
@@ -148,14 +161,18 @@ static int l_sample(lua_State *L) {
     const int rows = lua_gettop(L);
     scan s = {L, .visit_cell = sample_cell};
     open_text(&s);
-    while (*s.csv.next && s.row < count) {
+    for (bool follows_blank_line = false; *s.csv.next && s.row < count;) {
         const bool starts_with_quote = *s.csv.next == '"';
-        if (!read_cells(&s)) continue;
+        if (!read_cells(&s)) {
+            follows_blank_line = s.column == 1 && !s.csv.is_quoted;
+            continue;
+        }
         set_integer(L, "line", s.line);
         set_integer(L, "next_line", s.csv.line);
         set_integer(L, "width", s.column);
-        lua_pushboolean(L, starts_with_quote);
-        lua_setfield(L, -2, "starts_with_quote");
+        set_boolean(L, "starts_with_quote", starts_with_quote);
+        set_boolean(L, "follows_blank_line", follows_blank_line);
+        follows_blank_line = false;
         lua_rawseti(L, rows, ++s.row);
     }
     lua_pushvalue(L, rows);
@@ -331,13 +348,6 @@ static const int64_t *read_sources(lua_State *L, size_t width, int64_t *count) {
     return sources;
 }
 
-/* The Lua number on top of the stack. Anything else is a missing value. */
-static mx_cell to_cell(lua_State *L) {
-    if (lua_isinteger(L, -1)) return mx_cell_of_integer(lua_tointeger(L, -1));
-    if (lua_type(L, -1) == LUA_TNUMBER) return (mx_cell){.kind = MX_CELL_REAL, .real = lua_tonumber(L, -1)};
-    return mx_cell_read("", '.');
-}
-
 /* csv_fill{uses, codes, findings, sources, rows, required, dtype, decimal, is_decimal_presumed, missing}: the array. */
 static int l_fill(lua_State *L) {
     fill self = {.table.scan = {L, .visit_cell = fill_cell, .visit_row = fill_row}};
@@ -349,7 +359,7 @@ static int l_fill(lua_State *L) {
     self.decimal = *text_field(L, "decimal", NULL);
     self.is_decimal_presumed = choice_field(L, "is_decimal_presumed") == YES;
     lua_getfield(L, 1, "missing");
-    self.missing = to_cell(L);
+    self.missing = mxlua_to_cell(L, -1);
     self.cells = mxlua_new_room(L, width, sizeof *self.cells);
     for (size_t i = 0; i < width; i++) self.cells[i].kind = MX_CELL_MISSING;
 
@@ -386,38 +396,8 @@ static int l_levels(lua_State *L) {
     return 1;
 }
 
-/* Leaves on top of the stack the first number, in the nested lists there, that the dtype cannot hold. */
-static bool find_misfit(lua_State *L, mx_dtype dtype, bool is_requested, int depth) { // NOLINT(misc-no-recursion)
-    _Alignas(8) char element[8];
-    if (lua_type(L, -1) == LUA_TNUMBER) return !mx_cell_store(to_cell(L), dtype, is_requested, element);
-    const lua_Integer length = lua_istable(L, -1) && depth < MX_MAX_RANK ? (lua_Integer)lua_rawlen(L, -1) : 0;
-    for (lua_Integer i = 1; i <= length; i++, lua_pop(L, 1)) {
-        lua_rawgeti(L, -1, i);
-        if (find_misfit(L, dtype, is_requested, depth + 1)) return true;
-    }
-    return false;
-}
-
-/* find_misfit(who, values, dtype or nil): holds a number, or nested lists of them, to the same rule as cells. Gives the
- * first that breaks it and the advice, or nothing. */
-static int l_find_misfit(lua_State *L) {
-    const char *who = luaL_checkstring(L, 1);
-    const bool is_requested = !lua_isnoneornil(L, 3);
-    const mx_dtype dtype = mxlua_opt_dtype(L, 3, MX_FLOAT32, who);
-    luaL_checkstack(L, MX_MAX_RANK + LUA_MINSTACK, NULL);
-    lua_pushvalue(L, 2);
-    if (!find_misfit(L, dtype, is_requested, 0)) return 0;
-    lua_pushstring(L, mx_cell_advice(dtype, is_requested));
-    return 2;
-}
-
 void mxlua_open_csv(lua_State *L) {
-    static const luaL_Reg functions[] = {{"csv_sample", l_sample},
-                                         {"csv_kind", l_kind},
-                                         {"csv_survey", l_survey},
-                                         {"csv_levels", l_levels},
-                                         {"csv_fill", l_fill},
-                                         {"find_misfit", l_find_misfit},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"csv_sample", l_sample}, {"csv_kind", l_kind}, {"csv_survey", l_survey},
+                                         {"csv_levels", l_levels}, {"csv_fill", l_fill}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -79,6 +79,7 @@ local CSV_OPTIONS = {
   { decimal = ",", dtype = "float64" }, { separator = " ", header = false, dtype = "int64" },
   { levels = { { "1", "a" } }, skip_empty = false, quote = false },
   { encoding = "cp1252", header_rows = 2, thousands = " " },
+  { categories = { 2 }, ignore_case = true, skip_footer = 1 },
 }
 
 function targets.csv(bytes, folder)

@@ -13,6 +13,7 @@ local text = require "mx.io.text"
 ---@field columns mx.io.CsvColumn[]? The default is all that are not empty.
 ---@field categories mx.io.CsvColumn[]? Columns of text, whose values are numbered from 0 in byte order.
 ---@field levels table<mx.io.CsvColumn, string[]>? Columns of text, each with the texts that 0, 1, ... stand for.
+---@field ignore_case boolean? Whether "Yes" and "yes" are one category.
 ---@field dtype string? "float32" by default.
 ---@field missing number? What an empty cell gives; NaN by default.
 ---@field encoding string? Of a file without a byte-order mark; "UTF-8" by default.
@@ -23,6 +24,7 @@ local text = require "mx.io.text"
 ---@field quote boolean? If false, quotes are plain text.
 ---@field header_rows integer? Lines that the header takes, of which the first has the names.
 ---@field skip_rows integer? Lines to pass over first.
+---@field skip_footer integer? Lines to leave out at the end.
 ---@field skip_empty boolean? Whether to pass over rows that have no filled cell.
 
 local function of_type(name) return function(value) return type(value) == name end end
@@ -46,6 +48,7 @@ local EXPECTED = {
   columns = { "a list of names or positions", of_type "table" },
   categories = { "a list of names or positions", of_type "table" },
   levels = { "a list of different texts for each column", are_levels },
+  ignore_case = { "true or false", of_type "boolean" },
   dtype = { "a dtype's name", of_type "string" },
   missing = { "a number", math.type },
   encoding = { text.encoding.name, text.encoding.accepts },
@@ -56,6 +59,7 @@ local EXPECTED = {
   quote = { "true or false", of_type "boolean" },
   header_rows = { "a count above 0", at_least(1) },
   skip_rows = { "a count", at_least(0) },
+  skip_footer = { "a count", at_least(0) },
   skip_empty = { "true or false", of_type "boolean" },
 }
 
@@ -116,7 +120,7 @@ local function column_finder(path, width, names)
         or position == 0 and "several have that name"
         or names and ("it has %s"):format(table.concat(names, ", ", 1, math.min(width, 50)))
         or "no header was found (see the option `header`)"
-    local hint = position == column and errors.suggestion(column, names or {}) or ""
+    local hint = type(position) == "string" and errors.suggestion(column, names or {}) or ""
     return errors.raise("cannot load '%s': no column '%s': %s%s", path, tostring(column), problem, hint)
   end
 end
@@ -177,15 +181,35 @@ function CsvFile:_survey(given)
   source.is_decimal_presumed = not (given.decimal or decimal)
 end
 
+---The levels of a column for which none were given.
+---@param position integer
+---@param ignore_case boolean?
+---@return string[]
+function CsvFile:_learn_levels(position, ignore_case)
+  local levels, spelling_of = {}, {}
+  for _, level in ipairs(core.csv_levels(self._source.codes[position])) do
+    local other = ignore_case ~= false and spelling_of[level:lower()]
+    if other and not ignore_case then
+      errors.raise("cannot load '%s': column %d: %s and %s may be one category; give ignore_case = true or false",
+        self._source.path, position, errors.show(other), errors.show(level))
+    end
+    if not other then levels[#levels + 1], spelling_of[level:lower()] = level, level end
+  end
+  return levels
+end
+
+---Gives each text that the survey met its code, or none if it is not among the levels.
 ---@param given mx.io.CsvOptions
 ---@param categories mx.io.CsvColumn[]
 function CsvFile:_number_levels(given, categories)
-  local codes = self._source.codes
+  local key_of = given.ignore_case and string.lower or tostring
   self.levels_at, self.levels = {}, (given.categories or given.levels) and {}
   for column, levels in pairs(given.levels or {}) do self.levels_at[self.find(column)] = tables.join(levels) end
-  for position, met in pairs(codes) do
-    self.levels_at[position], codes[position] = self.levels_at[position] or core.csv_levels(met), {}
-    for i, level in ipairs(self.levels_at[position]) do codes[position][level] = i - 1 end
+  for position, codes in pairs(self._source.codes) do
+    local levels, code_of = self.levels_at[position] or self:_learn_levels(position, given.ignore_case), {}
+    for i, level in ipairs(levels) do code_of[key_of(level)] = i - 1 end
+    for met in pairs(codes) do codes[met] = code_of[key_of(met)] end
+    self.levels_at[position] = levels
   end
   for _, column in ipairs(categories) do self.levels[column] = self.levels_at[self.find(column)] end
 end

@@ -17,9 +17,8 @@ local function kind_of(text)
   if kind ~= "text" then return kind == "number" and "number" or "mark" end
   local first = text:match "[%w\xc3-\xe1\xe3-\xff]"
   local letters = text:lower():gsub("%p", "")
-  if not first or text:find "^#%u[^%l]*$" or text:find "^Err:%d" or #text > 1 and IS_PLACEHOLDER[letters] then
-    return "mark"
-  end
+  local is_error = text:find "^#.*[!?]$" or text:find "^#N/?%u$" or text:find "^Err:%d"
+  if not first or is_error or #text > 1 and IS_PLACEHOLDER[letters] then return "mark" end
   return first:find "%d" and "value" or "name"
 end
 
@@ -104,19 +103,22 @@ local function counts_up(row, from)
   for column = from, row.width do
     if row[column] ~= ("%d"):format(column - from) then return false end
   end
-  return row.width > 1
+  return true
 end
 
+---Whether a row that counts up from 0 stands out from those below it.
+---@param index integer
 ---@param rows mx.io.CsvRow[]
----@param from integer
 ---@return boolean
-local function are_all_decimals(rows, from)
-  for i = from, #rows do
-    for column = 1, rows[i].width do
+local function stands_out(index, rows)
+  local width, below = rows[index].width, rows[index + 1]
+  if width > 2 then return below ~= nil and below[1] ~= ("%d"):format(width) end
+  for i = index + 1, #rows do
+    for column = 1, width do
       if rows[i][column] and not rows[i][column]:find "[.,eE]" then return false end
     end
   end
-  return from <= #rows
+  return below ~= nil
 end
 
 ---@param index integer
@@ -126,7 +128,7 @@ local function judge(index, body)
   local row, below = body.rows[index], body.rows[index + 1]
   if body.is_asked_for(row) then return "names" end
   if not row[1] and counts_up(row, 2) then return below and below[1] == "0" and "names" or "either" end
-  if counts_up(row, 1) and are_all_decimals(body.rows, index + 1) then return "either" end
+  if counts_up(row, 1) and stands_out(index, body.rows) then return "either" end
 
   local all, numeric = census(row), census(row, body.is_numeric)
   if numeric.name == 0 then
@@ -149,7 +151,7 @@ local function is_title(index, body)
 end
 
 ---Finds the row that is the header if any is: the first that is no title. That may be a longer title instead, such as
----"Year, 2024", which shows when a full row of names follows and it either leaves columns empty or is set off.
+---"Year, 2024", which shows when a full row of names follows and it either leaves columns empty or ends in a blank line.
 ---@param body mx.io.CsvBody
 ---@param has_header boolean?
 ---@return integer
@@ -161,14 +163,17 @@ local function find_top(body, has_header)
     full, may_lose_data = full + 1, may_lose_data or may_be_data(rows[full], body)
   end
   if not rows[full] or body.is_asked_for(rows[top]) then return top end
+  if body.is_asked_for(rows[full]) then return full end
 
-  local verdict, counts = judge(full, body), census(rows[top])
-  local is_set_off = rows[full].line > rows[full - 1].next_line and counts.name > 0
-  local fits = spans(rows[top], body) and counts.filled <= body.last
-  if verdict == "names" and (is_set_off or body.is_asked_for(rows[full])) then return full end
-  if verdict == "names" and not fits and (has_header or not may_lose_data) then return full end
-  local is_sparse = counts.filled * 2 <= census(rows[full]).filled
-  return verdict == "either" and has_header and is_sparse and full or top
+  local verdict, counts, is_title_too = judge(full, body), census(rows[top]), nil
+  if spans(rows[top], body) and counts.filled <= body.last then
+    is_title_too = verdict == "names" and not has_header and counts.name > 0 and rows[full].follows_blank_line
+  elseif verdict == "names" then
+    is_title_too = has_header or not may_lose_data or counts.name > 0 and rows[full].line > rows[full - 1].next_line
+  else -- In a table of text, nothing but its length tells a title from a header that has unnamed columns.
+    is_title_too = verdict == "either" and has_header and counts.filled * 2 <= census(rows[full]).filled
+  end
+  return is_title_too and full or top
 end
 
 ---@param path string
@@ -188,16 +193,20 @@ end
 ---@param path string
 ---@param rows mx.io.CsvRow[] At least one.
 ---@param request mx.io.CsvRequest
----@return integer first The position of the header, or else of the first row of data.
----@return "names"|"data"|"either" verdict What that row looks like, whatever the options say.
+---@param comment mx.io.CsvRow? The last of those above the rows, which is the header if it fits and no row is.
+---@return mx.io.CsvRow? header
+---@return integer first The position of the first row that is no title.
 ---@return integer extent The last column that the data uses.
-return function(path, rows, request)
-  local body = describe(rows, request)
-  local top = find_top(body, request.has_header)
+return function(path, rows, request, comment)
+  local body, has_header = describe(rows, request), request.has_header
+  local top = find_top(body, has_header)
   local verdict = judge(top, body)
-  if verdict == "either" and request.has_header == nil then refuse(path, rows[top], body) end
-  if request.has_header or request.has_header == nil and verdict == "names" then return top, verdict, body.last end
+  if has_header ~= false then
+    if verdict ~= "names" and comment and comment.width == rows[top].width then return comment, 1, body.last end
+    if has_header or verdict == "names" then return rows[top], top, body.last end
+    if verdict == "either" then refuse(path, rows[top], body) end
+  end
   local first = 1
   while is_title(first, body) and not may_be_data(rows[first], body) do first = first + 1 end
-  return first, verdict, body.last
+  return nil, first, body.last
 end

@@ -2,16 +2,20 @@
 local core = require "mx.core"
 local errors = require "mx.errors"
 local find_header = require "mx.io.csv_header"
+local tables = require "mx.tables"
 local trim = require("mx.io.text").trim
 
 local SAMPLED_ROWS = 64
 local SEPARATORS = { "\t", ";", "|", "," } -- On a tie the rarer wins, since it is seldom there by chance.
+local CR, LF = ("\r\n"):byte(1, 2)
+local IS_FILLER, IS_TOTAL = tables.set { ("\r\n \t,;|"):byte(1, -1) }, tables.set { "total", "totals", "grand total" }
 
 ---@class mx.io.CsvRow: { [integer]: string? }
 ---@field line integer
 ---@field next_line integer
 ---@field width integer Counts empty cells too.
 ---@field starts_with_quote boolean
+---@field follows_blank_line boolean
 
 ---@class mx.io.CsvSource What the passes in C read.
 ---@field path string
@@ -88,22 +92,19 @@ local function find_separator(source, decimal)
   return usual_width(rows) > 1 and count_numbers(rows[#rows]) > 1 and " " or ","
 end
 
----Takes the comments off the top of a sample, as NumPy's savetxt writes them.
+---Takes the comments off the top of a sample. Above a first column of text, a full row is no comment: it may be data.
 ---@param rows mx.io.CsvRow[]
 ---@param separator string
----@return mx.io.CsvRow? last Without its mark.
+---@return mx.io.CsvRow? last Without a cell for its mark.
 local function take_comments(rows, separator)
+  local data, last = rows[#rows], nil
+  local starts_with_text = separator ~= " " and (not data[1] or core.csv_kind(data[1]) == "text")
   local function is_comment(row)
-    return not row.starts_with_quote and (row[1] or ""):find(separator == " " and "^#$" or "^# ")
-        or row[1] == "#" and row.width == 1
+    if row.starts_with_quote or starts_with_text and row.width == data.width then return false end
+    return (row[1] or ""):find "^# " or row[1] == "#" and (separator == " " or row.width == 1)
   end
-  local last
-  while not is_comment(rows[#rows]) and is_comment(rows[1]) do last = table.remove(rows, 1) end
-  if last and separator == " " then
-    table.move(last, 2, last.width + 1, 1).width = last.width - 1
-  elseif last then
-    last[1] = last[1]:sub(3)
-  end
+  while not is_comment(data) and is_comment(rows[1]) do last = table.remove(rows, 1) end
+  if last and separator == " " then table.move(last, 2, last.width + 1, 1).width = last.width - 1 end
   return last
 end
 
@@ -136,20 +137,49 @@ local function check_not_one_column(source, rows, first)
     source.path, row.line, row[1], row[2])
 end
 
+---Finds a line from the end of a text, not counting those that have only blanks and separators.
+---@param text string
+---@param count integer 1 for the last.
+---@return integer start
+local function line_from_end(text, count)
+  local at = #text
+  for _ = 1, count do
+    while at > 0 and IS_FILLER[text:byte(at)] do at = at - 1 end
+    while at > 0 and text:byte(at) ~= LF and text:byte(at) ~= CR do at = at - 1 end
+  end
+  return at + 1
+end
+
+---A spreadsheet's row of totals would pass for a sample, if its title is not in a column of numbers.
+---@param source mx.io.CsvSource
+local function check_no_totals(source)
+  local start = line_from_end(source.text, 1)
+  local title = source.text:sub(start, start + 80):match '^[%s,;|"]*(%a[%a ]*):?"?%s*[,;|\t]'
+  if not (title and IS_TOTAL[trim(title):lower()]) then return end
+  errors.raise("cannot load '%s': the last row, '%s', may hold totals; give skip_footer = 1 if so, or else 0",
+    source.path, title)
+end
+
 ---@param header mx.io.CsvRow
 ---@return string[]
 local function names_in(header)
   local names = {}
   for column = 1, header.width do names[column] = trim(header[column] or "") end
+  names[1] = names[1]:gsub("^# ", "") -- As NumPy's savetxt writes it.
   return names
 end
 
----Sets the source's separator, names and extent, and moves its first line to the data.
+---Sets the source's separator, names and extent, moves its first line to the data, and cuts off a footer.
 ---@param source mx.io.CsvSource
 ---@param options mx.io.CsvOptions
 ---@param request mx.io.CsvRequest
 ---@return integer width
 return function(source, options, request)
+  if not options.skip_footer then
+    check_no_totals(source)
+  elseif options.skip_footer > 0 then
+    source.text = source.text:sub(1, line_from_end(source.text, math.min(options.skip_footer, #source.text)) - 1)
+  end
   local declared = source.text:match '^"?sep=([^"\r\n])"?[\r\n]' -- Excel's way to say.
   source.first_line = math.max(source.first_line, declared and 2 or 1)
   local given = options.separator or declared
@@ -159,16 +189,15 @@ return function(source, options, request)
   if #rows == 0 then errors.raise("cannot load '%s': expected a table, but it has no cells", source.path) end
   local comment = take_comments(rows, source.separator)
   align_with_row_names(rows)
-  local first, verdict, extent = find_header(source.path, rows, request)
-  local header = (request.has_header or request.has_header == nil and verdict == "names") and rows[first] or nil
-  if comment and comment.width == rows[first].width and verdict ~= "names" and request.has_header ~= false then
-    header = comment
+  local header, first, extent = find_header(source.path, rows, request, comment)
+  if not (given or options.decimal or header and count_numbers(header) == 0) then
+    check_not_one_column(source, rows, first)
   end
-  if not (given or options.decimal or header and verdict == "names") then check_not_one_column(source, rows, first) end
 
-  local above = header or rows[first - 1] or comment
-  source.first_line, source.extent = above and above.next_line or source.first_line, extent
+  local above = header or comment
+  source.first_line = not header and first > 1 and rows[first].line or above and above.next_line or source.first_line
   if header and options.header_rows then source.first_line = source.first_line + options.header_rows - 1 end
+  source.extent = extent
   source.names = header and names_in(header)
   return (header or rows[first]).width
 end
