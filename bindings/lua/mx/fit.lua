@@ -7,6 +7,8 @@ local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 
+local EXTENSIONS = { log = ".csv .txt .log .gz", plot = ".svg .png", checkpoint = ".params .safetensors .npz" }
+
 ---A row for each epoch, with `epoch`, `step`, `seconds`, `learning_rate`, `loss`, each metric, and the last two again
 ---with "val_" before them.
 ---@class mx.History
@@ -72,7 +74,7 @@ return function(...)
   settings.kvstore = require("mx.kv.store").of("fit", store)
   if given.keep_best == nil then settings.keep_best = settings.patience and true end
   for _, name in ipairs(settings.kvstore.rank == 0 and { "log", "plot", "checkpoint" } or {}) do
-    if settings[name] then core.check_writable(settings[name]) end -- Better now than after an epoch.
+    if settings[name] then core.check_writable(settings[name], EXTENSIONS[name]) end -- Better now than after an epoch.
   end
   return Run(settings, given):carry_out()
 end
