@@ -18,9 +18,9 @@ mx_status mx_writer_open(const char *path, mx_writer **out);
 const char *mx_writer_path(const mx_writer *writer);
 mx_status mx_writer_discard(mx_writer *writer); /* Accepts NULL. Gives the writer's failure, with the file's name. */
 
-/* Replaces all the files, or on failure none. A process that dies here leaves the old files, the new ones, or only
- * some of either without the first, so the first should be the one without which the others cannot be loaded. Old files
- * that have not been replaced are then at NAME.<hash>.old, until NAME is saved again. */
+/* Replaces all the files, or on failure none. A process that dies here may leave some missing, but never old ones
+ * beside new ones. The first is missing for longest, so it should be the one without which the others cannot be loaded.
+ * The old files are then at NAME.<hash>.old, until NAME is saved again. */
 mx_status mx_writer_commit(mx_writer *const *writers, size_t count);
 
 /* The writer keeps its first failure and ignores what comes after, so these need no checks. */
