@@ -88,7 +88,7 @@ function jobs.idx()
 end
 
 function jobs.csv()
-  write("table.csv", "length;species\n5,1;setosa\n;virginica\n")
+  write("table.csv", "length;species\n5,1;s\u{e9}tosa\n;virginica\n")
   return mx.io.read_csv("table.csv", { categories = { "species" } })
 end
 

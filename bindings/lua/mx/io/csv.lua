@@ -29,7 +29,11 @@ local text = require "mx.io.text"
 
 local function of_type(name) return function(value) return type(value) == name end end
 
-local function at_least(least) return function(value) return math.type(value) == "integer" and value >= least end end
+local MOST_LINES = 1 << 60 -- Sums of such counts cannot wrap.
+
+local function at_least(least)
+  return function(value) return math.type(value) == "integer" and value >= least and value <= MOST_LINES end
+end
 
 local function are_levels(levels)
   for _, list in pairs(type(levels) == "table" and levels or { false }) do

@@ -150,30 +150,39 @@ local function is_title(index, body)
   return all.filled == 1 and all.number == 0 or all.name > 0 and row.width < body.last and below.line > row.next_line
 end
 
----Finds the row that is the header if any is: the first that is no title. That may be a longer title instead, such as
----"Year, 2024", which shows when a full row of names follows and it either leaves columns empty or ends in a blank line.
+---Whether the first row that is no plain title is a longer one, such as "Year, 2024". That shows when a full row of
+---names follows, and the first either leaves columns empty or has a blank line below.
+---@param top integer
+---@param full integer The next row that spans the table.
+---@param body mx.io.CsvBody
+---@param has_header boolean?
+---@return boolean?
+local function is_long_title(top, full, body, has_header)
+  local rows = body.rows
+  if body.is_asked_for(rows[top]) or body.is_asked_for(rows[full]) then return not body.is_asked_for(rows[top]) end
+  local verdict, counts = judge(full, body), census(rows[top])
+  if spans(rows[top], body) and counts.filled <= body.last then
+    return verdict == "names" and not has_header and counts.name > 0 and rows[full].follows_blank_line
+  elseif verdict ~= "names" then -- Among texts, only its length tells a title from a header with unnamed columns.
+    return verdict == "either" and has_header and counts.filled * 2 <= census(rows[full]).filled
+  end
+  if has_header or counts.name > 0 and rows[full].line > rows[full - 1].next_line then return true end
+  for i = top, full - 1 do
+    if may_be_data(rows[i], body) then return false end
+  end
+  return true
+end
+
+---The row that is the header if any is.
 ---@param body mx.io.CsvBody
 ---@param has_header boolean?
 ---@return integer
 local function find_top(body, has_header)
-  local rows, top = body.rows, 1
+  local top = 1
   while is_title(top, body) do top = top + 1 end
-  local full, may_lose_data = top + 1, may_be_data(rows[top], body)
-  while rows[full] and not spans(rows[full], body) do
-    full, may_lose_data = full + 1, may_lose_data or may_be_data(rows[full], body)
-  end
-  if not rows[full] or body.is_asked_for(rows[top]) then return top end
-  if body.is_asked_for(rows[full]) then return full end
-
-  local verdict, counts, is_title_too = judge(full, body), census(rows[top]), nil
-  if spans(rows[top], body) and counts.filled <= body.last then
-    is_title_too = verdict == "names" and not has_header and counts.name > 0 and rows[full].follows_blank_line
-  elseif verdict == "names" then
-    is_title_too = has_header or not may_lose_data or counts.name > 0 and rows[full].line > rows[full - 1].next_line
-  else -- In a table of text, nothing but its length tells a title from a header that has unnamed columns.
-    is_title_too = verdict == "either" and has_header and counts.filled * 2 <= census(rows[full]).filled
-  end
-  return is_title_too and full or top
+  local full = top + 1
+  while body.rows[full] and not spans(body.rows[full], body) do full = full + 1 end
+  return body.rows[full] and is_long_title(top, full, body, has_header) and full or top
 end
 
 ---@param path string

@@ -175,11 +175,9 @@ end
 ---@param request mx.io.CsvRequest
 ---@return integer width
 return function(source, options, request)
-  if not options.skip_footer then
-    check_no_totals(source)
-  elseif options.skip_footer > 0 then
-    source.text = source.text:sub(1, line_from_end(source.text, math.min(options.skip_footer, #source.text)) - 1)
-  end
+  local footer = math.min(options.skip_footer or 0, #source.text)
+  if footer > 0 then source.text = source.text:sub(1, line_from_end(source.text, footer) - 1) end
+  if not options.skip_footer then check_no_totals(source) end
   local declared = source.text:match '^"?sep=([^"\r\n])"?[\r\n]' -- Excel's way to say.
   source.first_line = math.max(source.first_line, declared and 2 or 1)
   local given = options.separator or declared
