@@ -103,3 +103,26 @@ TEST(runs_only_once_any_other_variable_has_been_written) {
     mx_array_list_free(given);
     mx_symbol_free(net);
 }
+
+typedef struct model {
+    mx_symbol *net;
+    mx_array_list *given;
+} model;
+
+static mx_status run_in_another_context(void *context) {
+    const model *m = context;
+    mx_exec *exec = NULL;
+    mx_status status = mx_exec_bind(m->net, (mx_context){MX_CPU, 1}, NULL, m->given, 0, &exec);
+    if (status == MX_OK)
+        status = mx_ndarray_write(mx_array_list_find(mx_exec_variables(exec), "scale"), (float[]){5}, MX_FLOAT32, 1);
+    if (status == MX_OK) status = mx_exec_forward(exec, false);
+    mx_exec_free(exec);
+    return status;
+}
+
+TEST(survives_failed_allocations_with_copies_and_awaited_inputs) {
+    model m = {apply("elemwise_mul", "scaled", NULL, "scale", NULL), list_with_ones(MX_SHAPE(1))};
+    check_allocation_failures(run_in_another_context, &m);
+    mx_array_list_free(m.given);
+    mx_symbol_free(m.net);
+}

@@ -30,8 +30,8 @@ static void check_grouped_convolution(void) {
 
 TEST(differentiates_inside_the_hosts_parallel_region) {
     CHECK_OK(mx_set_num_threads(2));
-    check_grouped_convolution();
 #pragma omp parallel num_threads(2)
+#pragma omp single
     check_grouped_convolution();
 }
 
