@@ -15,20 +15,18 @@ typedef struct target {
 } target;
 
 static bool fits(lua_State *L, const target *to) {
-    if (fabs(lua_tonumber(L, -1)) < (lua_isinteger(L, -1) ? to->safe_integer : to->safe_real)) return true;
+    const double magnitude = fabs(lua_tonumber(L, -1));
+    if (magnitude < to->safe_real || (magnitude < to->safe_integer && lua_isinteger(L, -1))) return true;
     _Alignas(8) char element[8];
     return mx_cell_store(mxlua_to_cell(L, -1), to->dtype, to->is_requested, element);
 }
 
 /* Searches the value on top of the stack, and leaves on top the first number in it that does not fit. */
-static bool find_misfit(lua_State *L, const target *to, int depth) { // NOLINT(misc-no-recursion)
-    const int type = lua_type(L, -1);
+static bool find_misfit(lua_State *L, const target *to, int type, int depth) { // NOLINT(misc-no-recursion)
     if (type == LUA_TNUMBER) return !fits(L, to);
     const lua_Integer length = type == LUA_TTABLE && depth < MX_MAX_RANK ? (lua_Integer)lua_rawlen(L, -1) : 0;
-    for (lua_Integer i = 1; i <= length; i++, lua_pop(L, 1)) {
-        lua_rawgeti(L, -1, i);
-        if (find_misfit(L, to, depth + 1)) return true;
-    }
+    for (lua_Integer i = 1; i <= length; i++, lua_pop(L, 1))
+        if (find_misfit(L, to, lua_rawgeti(L, -1, i), depth + 1)) return true;
     return false;
 }
 
@@ -41,7 +39,7 @@ static int l_find_misfit(lua_State *L) {
     to.safe_real = mx_dtype_is_float(to.dtype) ? to.safe_integer : 0;
     luaL_checkstack(L, MX_MAX_RANK + LUA_MINSTACK, NULL);
     lua_pushvalue(L, 2);
-    if (!find_misfit(L, &to, 0)) return 0;
+    if (!find_misfit(L, &to, lua_type(L, 2), 0)) return 0;
     lua_pushstring(L, mx_cell_advice(to.dtype, to.is_requested));
     return 2;
 }

@@ -65,13 +65,14 @@ static mx_cell read_word(const char *text, bool is_negative) {
     return not_a_number;
 }
 
-mx_cell mx_cell_of_number(const char *text, const char *end, double value) {
-    const char *digits = text + (*text == '-' || *text == '+');
-    if (digits + strspn(digits, DIGITS) != end) return (mx_cell){.kind = MX_CELL_REAL, .real = value};
-    if (fabs(value) < 0x1p53) return mx_cell_of_integer((int64_t)value);
+mx_cell mx_cell_parse(const char *text, const char **end) {
+    char *stop;
     errno = 0;
-    const int64_t integer = strtoll(text, NULL, 10);
-    return errno == 0 ? mx_cell_of_integer(integer) : (mx_cell){.kind = MX_CELL_HUGE_INTEGER, .real = value};
+    const int64_t integer = strtoll(text, &stop, 10);
+    const bool is_integer = stop > text && !(*stop && strchr(".eExX", *stop));
+    *end = stop;
+    if (is_integer && errno == 0) return mx_cell_of_integer(integer);
+    return (mx_cell){.kind = is_integer ? MX_CELL_HUGE_INTEGER : MX_CELL_REAL, .real = mx_number_parse(text, end)};
 }
 
 mx_cell mx_cell_read(const char *text, char decimal) {
@@ -102,9 +103,8 @@ mx_cell mx_cell_read(const char *text, char decimal) {
     const bool is_percentage = SKIP(&text, "%");
     if (*text) return not_a_number;
 
-    const double value = mx_number_parse(plain, NULL);
-    mx_cell cell =
-        is_percentage ? (mx_cell){.kind = MX_CELL_REAL, .real = value / 100} : mx_cell_of_number(plain, end, value);
+    mx_cell cell = mx_cell_parse(plain, &text);
+    if (is_percentage) cell = (mx_cell){.kind = MX_CELL_REAL, .real = cell.real / 100};
     cell.spacing = grouping.spacing;
     return cell;
 }

@@ -19,8 +19,8 @@ typedef struct mx_cell {
  * TRUE and FALSE, infinities, and the usual words for a missing value. */
 mx_cell mx_cell_read(const char *text, char decimal);
 
-/* For a number as C spells it, of which strtod has made `value`, stopping at `end`. */
-mx_cell mx_cell_of_number(const char *text, const char *end, double value);
+/* Reads a number as strtod does, but an integer exactly. If there is none, `end` is left at `text`. */
+mx_cell mx_cell_parse(const char *text, const char **end);
 
 static inline mx_cell mx_cell_of_integer(int64_t value) {
     return (mx_cell){.kind = MX_CELL_INTEGER, .real = (double)value, .integer = value};

@@ -6,7 +6,6 @@
 
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/cpu.h"
-#include "ndarray/core/number.h"
 #include "ndarray/core/sparse.h"
 #include "ndarray/core/watch.h"
 #include "ndarray/io/cell.h"
@@ -68,9 +67,9 @@ static bool skip(parser *p, const char *text) {
     return true;
 }
 
-static bool read_number(parser *p, double *number) {
+static bool read_number(parser *p, mx_cell *number) {
     const char *start = p->next;
-    if ((unsigned char)*start > ' ') *number = mx_number_parse(start, &p->next);
+    if ((unsigned char)*start > ' ') *number = mx_cell_parse(start, &p->next);
     return p->next > start;
 }
 
@@ -80,14 +79,6 @@ static bool read_count(parser *p, int64_t *count) {
         if (__builtin_mul_overflow(*count, 10, count) || __builtin_add_overflow(*count, *p->next - '0', count))
             return false;
     return p->next > start;
-}
-
-static bool read_cell(parser *p, mx_cell *cell) {
-    const char *start = p->next;
-    double number;
-    if (!read_number(p, &number)) return false;
-    *cell = mx_cell_of_number(start, p->next, number);
-    return true;
 }
 
 static mx_status store(const parser *p, mx_cell cell, element *to) {
@@ -104,7 +95,7 @@ static mx_status store(const parser *p, mx_cell cell, element *to) {
 static mx_status read_feature(parser *p) {
     feature f = {0};
     mx_cell value;
-    if (!read_count(p, &f.index) || !skip(p, ":") || !read_cell(p, &value) || !is_word_over(p))
+    if (!read_count(p, &f.index) || !skip(p, ":") || !read_number(p, &value) || !is_word_over(p))
         return refuse_word(p, "index:value, such as 3:0.5");
     const int64_t limit = p->options.width == MX_UNKNOWN ? MX_MAX_ELEMENTS : p->options.width;
     if (f.index >= limit)
@@ -154,13 +145,14 @@ static mx_status note_weight(parser *p, bool is_indented, int64_t label) {
 }
 
 static mx_status read_sample(parser *p, bool is_indented) {
-    sample s = {.weight = 1};
+    sample s = {0};
     const size_t first = p->num_features;
-    mx_cell label;
-    const bool has_label = read_cell(p, &label), has_weight = has_label && skip(p, ":");
-    if (!has_label || (has_weight && !read_number(p, &s.weight)) || !is_word_over(p))
+    mx_cell label, weight = mx_cell_of_integer(1);
+    const bool has_label = read_number(p, &label), has_weight = has_label && skip(p, ":");
+    if (!has_label || (has_weight && !read_number(p, &weight)) || !is_word_over(p))
         return refuse_word(p, "one number as a label, or label:weight");
     MX_TRY(store(p, label, &s.label));
+    s.weight = weight.real;
     if (has_weight) MX_TRY(note_weight(p, is_indented, label.integer));
     if (start_word(p) && skip(p, "qid:")) {
         if (!read_count(p, &s.query) || !is_word_over(p)) return refuse_word(p, "qid: and a whole number");

@@ -24,7 +24,7 @@ end
 ---@return mx.NDArray
 function numbers.array(who, values, dtype, where)
   numbers.check(who, values, dtype, where)
-  return nd.array(values, { dtype = dtype or nil })
+  return nd.array(values, { dtype = dtype or "float32" })
 end
 
 ---`astype`, which here refuses to change a value on the way to an integer dtype.
