@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "autograd/api/attrs.h"
-#include "autograd/graph/json.h"
+#include "autograd/formats/json.h"
 
 mx_status mx_symbol_copy(const mx_symbol *symbol, mx_symbol **out) {
     return mx_symbol_create(symbol->outputs, symbol->num_outputs, out);

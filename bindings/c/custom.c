@@ -1,6 +1,6 @@
 /* Descriptors that are made at run time, as private handles, and custom operators. mx/ops is the interface. */
 #include "autograd/custom/custom.h"
-#include "autograd/graph/json.h"
+#include "autograd/formats/json.h"
 #include "bindings/c/custom_hooks.h"
 #include "bindings/c/graphs.h"
 

@@ -1,8 +1,8 @@
 /* Flat graphs and their passes, as a private handle whose methods change it in place. mx/graph is the interface. */
 #include <string.h>
 
+#include "autograd/formats/json.h"
 #include "autograd/graph/from_tape.h"
-#include "autograd/graph/json.h"
 #include "autograd/passes/gradient.h"
 #include "autograd/passes/infer_storage.h"
 #include "bindings/c/callbacks.h"

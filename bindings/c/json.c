@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "autograd/graph/json.h"
+#include "autograd/formats/json.h"
 #include "bindings/c/glue.h"
 #include "ndarray/core/number.h"
 

@@ -1,6 +1,6 @@
 /* Graphs and executors from C: what Lua cannot reach, and every allocation failing in turn. */
 #include "autograd/executor/executor.h"
-#include "autograd/graph/json.h"
+#include "autograd/formats/json.h"
 #include "autograd/graph/symbol.h"
 #include "autograd/passes/gradient.h"
 #include "autograd/passes/pack.h"

@@ -3,8 +3,8 @@
 
 #include "autograd/control/control.h"
 #include "autograd/custom/custom.h"
-#include "autograd/graph/json.h"
-#include "autograd/graph/loader.h"
+#include "autograd/formats/json.h"
+#include "autograd/formats/loader.h"
 #include "autograd/graph/map.h"
 #include "autograd/graph/symbol.h"
 

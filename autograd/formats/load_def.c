@@ -1,7 +1,7 @@
 /* A node's attributes and inputs as any version of MXNet wrote them, brought up to date. */
 #include <string.h>
 
-#include "autograd/graph/loader.h"
+#include "autograd/formats/loader.h"
 
 /* The versions from which files have these. */
 enum { HAS_AUX_INPUTS = 900, HAS_INITIALIZERS = 904, HAS_NEGATIVE_ARG_AXIS = 905 };

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "autograd/control/control.h"
-#include "autograd/graph/json.h"
+#include "autograd/formats/json.h"
 #include "autograd/passes/passes.h"
 #include "ndarray/core/watch.h"
 #include "ndarray/io/buffer.h"
