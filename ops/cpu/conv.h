@@ -59,6 +59,9 @@ extern const mx_conv_method mx_conv_onednn, mx_conv_im2col;
 
 const mx_conv_method *mx_conv_method_for(const mx_conv *conv);
 
+/* Whether oneDNN may be offered this convolution, on any processor. */
+bool mx_onednn_is_trusted_with_conv(const mx_conv *conv);
+
 /* About how many times as fast as the direct method it is; 0 where it does not apply. */
 double mx_conv_winograd_gain(const mx_conv *conv);
 

@@ -1,6 +1,20 @@
 /* Convolution by oneDNN, in float32 or bfloat16. */
 #include "ops/cpu/conv.h"
 
+/* The innermost run of terms that a pass sums over: a group's channels, or for a weight gradient a row of pixels. */
+static int64_t inner_size(const mx_conv *conv) {
+    if (conv->pass == MX_CONV_WEIGHT_GRAD) return conv->axes[MX_CONV_AXES - 1].out;
+    return (conv->pass == MX_CONV_FORWARD ? conv->in_channels : conv->out_channels) / conv->groups;
+}
+
+/* In bfloat16, oneDNN gives wrong results for some odd inner sizes (see gemm_onednn.c), some dilations, and some 3-D
+ * weight gradients. */
+bool mx_onednn_is_trusted_with_conv(const mx_conv *conv) {
+    if (conv->dtype != MX_BFLOAT16) return true;
+    if (conv->pass == MX_CONV_WEIGHT_GRAD && !mx_conv_axis_is_absent(&conv->axes[0])) return false;
+    return inner_size(conv) % 2 == 0 && MX_CONV_PRODUCT(conv, dilate) == 1;
+}
+
 #ifdef MX_HAVE_ONEDNN
 
 #include "ops/cpu/libraries.h"
@@ -120,15 +134,10 @@ static bool is_ordinary(const mx_conv *conv) {
     return mx_dnnl_can_address((double)mx_max(mx_max(x, y), mx_conv_weight_size(conv)));
 }
 
-/* On an emulated processor, version 2.6 got some bfloat16 weight gradients wrong: in 3-D, and with AMX if dilated. */
-static bool is_unreliable(const mx_conv *conv) {
-    if (DNNL_VERSION_MAJOR >= 3 || conv->dtype != MX_BFLOAT16 || conv->pass != MX_CONV_WEIGHT_GRAD) return false;
-    return first_axis(conv) == 0 || (MX_CONV_PRODUCT(conv, dilate) > 1 && mx_bfloat16_in_use() == MX_BFLOAT16_AMX);
-}
-
 static bool onednn_suits(const mx_conv *conv) {
     const mx_dnnl_work work = work_of(conv);
-    return conv->dtype != MX_FLOAT64 && is_ordinary(conv) && !is_unreliable(conv) && mx_dnnl_takes(&work);
+    return conv->dtype != MX_FLOAT64 && is_ordinary(conv) && mx_onednn_is_trusted_with_conv(conv) &&
+           mx_dnnl_takes(&work);
 }
 
 static size_t onednn_workspace(const mx_conv *conv) {

@@ -1,6 +1,10 @@
 /* bfloat16 products by oneDNN. */
 #include "ops/cpu/gemm_methods.h"
 
+/* The instructions take the terms of a sum in pairs. On AMX, oneDNN 2.6 mishandles a term that is left over: the sum is
+ * wrong, or the process dies of an illegal instruction. */
+bool mx_onednn_is_trusted_with_product(const mx_gemm_args *g) { return g->k % 2 == 0; }
+
 #ifdef MX_HAVE_ONEDNN
 
 #include "ops/cpu/libraries.h"
@@ -59,6 +63,7 @@ static bool is_tight(const mx_gemm_args *g, mx_gemm_operand x, int64_t rows, int
 bool mx_onednn_multiplies(const mx_gemm_args *g) {
     const double products = (double)g->batches * (double)g->m * (double)g->n * (double)g->k;
     if (products < LEAST_PRODUCTS || mx_min(g->m, mx_min(g->n, g->k)) < LEAST_SIZE) return false;
+    if (!mx_onednn_is_trusted_with_product(g)) return false;
     if (g->alpha != 1 || g->beta != 0 || mx_bfloat16_in_use() == MX_BFLOAT16_WIDENED ||
         !is_tight(g, g->a, g->m, g->k) || !is_tight(g, g->b, g->k, g->n) ||
         !is_tight(g, (mx_gemm_operand){.ld = g->ldc, .stride = g->stride_c}, g->m, g->n))

@@ -125,6 +125,34 @@ describe("in bfloat16, one rounding from float64,", function()
   end
 end)
 
+describe("bfloat16 work that oneDNN gets wrong", function()
+  local function ones(shape) return nd.ones(shape, { dtype = "bfloat16" }) end
+  local function range(x) return { x:min():item(), x:max():item() } end
+  local function results_on_ones(fn, ...)
+    local inputs = { ... }
+    return (results_of(fn, inputs, fn(...):ones_like()))
+  end
+
+  it("is right for an odd inner size, in a product or either gradient", function()
+    local threads = mx.features().threads
+    finally(function() mx.set_num_threads(threads) end)
+    mx.set_num_threads(2)
+    local function dense(x, w) return nd.FullyConnected(x, w, { num_hidden = #w, no_bias = true }) end
+    assert.same({ 63, 63 }, range(results_on_ones(dense, ones { 63, 128 }, ones { 39, 128 })[3]))
+    assert.same({ 63, 63 }, range(results_on_ones(dense, ones { 64, 128 }, ones { 63, 128 })[2]))
+    assert.same({ 63, 63 }, range(nd.dot(ones { 34, 63 }, ones { 63, 255 })))
+    assert.same({ 63, 63 }, range(nd.batch_dot(ones { 3, 34, 63 }, ones { 3, 63, 255 })))
+  end)
+
+  it("is right for a dilated depthwise convolution", function()
+    local settings = { kernel = { 3, 3 }, dilate = { 2, 2 }, pad = { 2, 2 }, num_filter = 32, num_group = 32 }
+    settings.no_bias = true
+    local function convolve(x, w) return nd.Convolution(x, w, settings) end
+    local weight_grad = results_on_ones(convolve, ones { 2, 32, 32, 32 }, ones { 32, 1, 3, 3 })[3]
+    assert.same({ 2 * 30 * 30, 2 * 32 * 32 }, range(weight_grad))
+  end)
+end)
+
 describe("a fused bfloat16 layer", function()
   local layers = {
     { nn.Conv2D(16, 3, { padding = 1 }), { 2, 16, 12, 12 } },
