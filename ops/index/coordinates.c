@@ -70,8 +70,15 @@ static mx_status scatter_shape(const mx_shapes *s) {
     return mx_expect_output(s, 0, target);
 }
 
+MX_LAST_WRITES(last_points, "_backward_scatter_nd", &gather_nd_gather);
+
+/* Of the values that were written at `indices`. */
+static mx_value written_grad(mx_builder *builder, mx_value dy, mx_value indices) {
+    return MX_APPLY(builder, last_points, NULL, MX_APPLY(builder, gather_nd, NULL, dy, indices), dy, indices);
+}
+
 static void scatter_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = MX_APPLY(builder, gather_nd, NULL, g->dy[0], g->in[1]);
+    dx[0] = written_grad(builder, g->dy[0], g->in[1]);
 }
 
 MX_OP(scatter_nd) = {
@@ -92,7 +99,7 @@ MX_OP(scatter_nd) = {
 static void set_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const mx_value zeros = MX_APPLY(builder, zeros_like, NULL, g->in[1]);
     dx[0] = mx_b_apply(builder, g->op, g->attrs, (mx_value[]){g->dy[0], zeros, g->in[2]}, 3);
-    dx[1] = MX_APPLY(builder, gather_nd, NULL, g->dy[0], g->in[2]);
+    dx[1] = written_grad(builder, g->dy[0], g->in[2]);
 }
 
 MX_OP(scatter_set_nd) = {

@@ -133,6 +133,40 @@ mx_status mx_scatter_set_cpu(const mx_call *call) {
     return MX_OK;
 }
 
+/* Carves the row numbers, and a flag for each row of the target. With a workspace it also lists the numbers. */
+static mx_status plan_writes(const mx_call *call, mx_carver *carver, mx_row_picks *rows, bool **is_taken) {
+    const mx_gather *gather = call->op->variant;
+    *rows = (mx_row_picks){0};
+    MX_TRY(gather->locate(call->attrs, &call->in[1].shape, &call->in[2], rows));
+    rows->numbers = mx_carve(carver, rows->count, sizeof *rows->numbers);
+    *is_taken = mx_carve(carver, rows->length, sizeof **is_taken);
+    return gather->locate(call->attrs, &call->in[1].shape, &call->in[2], rows);
+}
+
+size_t mx_last_writes_workspace(const mx_call *call) {
+    mx_carver carver = {0};
+    return plan_writes(call, &carver, &(mx_row_picks){0}, &(bool *){NULL}) == MX_OK ? carver.used : 0;
+}
+
+mx_status mx_last_writes_cpu(const mx_call *call) {
+    const mx_tensor *out = &call->out[0];
+    mx_row_picks rows;
+    bool *is_taken;
+    MX_TRY(plan_writes(call, &(mx_carver){.base = call->workspace}, &rows, &is_taken));
+    const size_t row_bytes = (size_t)rows.width * mx_dtype_size(out->dtype);
+    mx_tensor_assign(out, &call->in[0]);
+    memset(is_taken, 0, (size_t)rows.length * sizeof *is_taken);
+    for (int64_t i = rows.count - 1; i >= 0; i--) {
+        if (is_taken[rows.numbers[i]]) memset((char *)out->data + i * row_bytes, 0, row_bytes);
+        is_taken[rows.numbers[i]] = true;
+    }
+    return MX_OK;
+}
+
+void mx_last_writes_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    dx[0] = mx_b_apply(builder, g->op, NULL, (mx_value[]){g->dy[0], g->in[1], g->in[2]}, 3);
+}
+
 void mx_gather_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const mx_gather *gather = g->op->variant;
     mx_value inputs[3] = {g->dy[0], g->in[gather->source]};

@@ -34,6 +34,11 @@ mx_status mx_gather_cpu(const mx_call *call), mx_scatter_add_cpu(const mx_call *
 /* For every dtype, and the last of equal indices wins. It writes into zeros or, given three inputs, a copy of the
  * first. */
 mx_status mx_scatter_set_cpu(const mx_call *call);
+/* (rows, like, indices): the rows that a scatter into `like` would write, with zeros for each that a later one
+ * overwrites. It is its own transpose. */
+size_t mx_last_writes_workspace(const mx_call *call);
+mx_status mx_last_writes_cpu(const mx_call *call);
+mx_grad_rule mx_last_writes_grad;
 mx_status mx_scatter_shape(const mx_shapes *s);
 mx_grad_rule mx_gather_grad, mx_scatter_grad;
 
@@ -78,3 +83,20 @@ static inline mx_row_rule mx_rule_along(int64_t picks, int64_t length, int64_t i
 #define MX_OVERWRITES(index_input)                                                     \
     .in_place = MX_AT(0), .dtypes = MX_ALL_DTYPES, .index_inputs = MX_AT(index_input), \
     .workspace = mx_scatter_workspace, .cpu = mx_scatter_set_cpu
+
+/* Defines the operator that takes overwritten rows out of a scatter's gradient. */
+#define MX_LAST_WRITES(id, op_name, gather)                                \
+    MX_OP(id) = {.name = (op_name),                                        \
+                 .family = "index",                                        \
+                 .doc = "Zeroes the rows whose places a later row takes.", \
+                 .flags = MX_OP_INTERNAL,                                  \
+                 .inputs = {"data", "like", "indices"},                    \
+                 .shape_inputs = MX_AT(1),                                 \
+                 .in_place = MX_AT(0),                                     \
+                 .infer_shape = mx_infer_same_shape_as_first,              \
+                 .dtypes = MX_ALL_DTYPES,                                  \
+                 .index_inputs = MX_AT(2),                                 \
+                 .workspace = mx_last_writes_workspace,                    \
+                 .cpu = mx_last_writes_cpu,                                \
+                 .grad = mx_last_writes_grad,                              \
+                 .variant = (gather)}

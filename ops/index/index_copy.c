@@ -18,10 +18,14 @@ static mx_status locate_rows(const void *attrs, const mx_shape *source, const mx
     return ((const mx_gather *)mx_op_take.variant)->locate(&ROWS, source, indices, rows);
 }
 
+static const mx_gather by_rows = {.locate = locate_rows};
+
+MX_LAST_WRITES(last_rows, "_backward_index_copy", &by_rows);
+
 static void index_copy_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const mx_value zeros = MX_APPLY(builder, zeros_like, NULL, g->in[2]);
     dx[0] = mx_b_apply(builder, g->op, NULL, (mx_value[]){g->dy[0], g->in[1], zeros}, 3);
-    dx[2] = MX_APPLY(builder, take, &ROWS, g->dy[0], g->in[1]);
+    dx[2] = MX_APPLY(builder, last_rows, NULL, MX_APPLY(builder, take, &ROWS, g->dy[0], g->in[1]), g->dy[0], g->in[1]);
 }
 
 MX_OP(index_copy) = {
@@ -32,5 +36,5 @@ MX_OP(index_copy) = {
     .infer_shape = index_copy_shape,
     MX_OVERWRITES(1),
     .grad = index_copy_grad,
-    .variant = &(const mx_gather){.locate = locate_rows},
+    .variant = &by_rows,
 };

@@ -1,4 +1,5 @@
 require("spec.support.assertions")
+local derivatives = require("spec.support.derivatives")
 local mx = require("mx")
 
 local nd = mx.nd
@@ -29,4 +30,31 @@ describe("#index operators", function()
     end
     assert.same(on(1), on(3))
   end)
+end)
+
+describe("a write that a later one overwrites", function()
+  local twice, rows = nd.array({ { 1, 0, -2, 1 } }), nd.array({ 1, 0, 1, 1 })
+  local writers = {
+    scatter_nd = function(new) return nd.scatter_nd(new, twice, { shape = { 3, 2 } }) end,
+    _scatter_set_nd = function(new, old) return nd._scatter_set_nd(old, new, twice, { shape = { 3, 2 } }) end,
+    index_copy = function(new, old) return nd.contrib.index_copy(old, rows, new) end,
+  }
+
+  it("gets no gradient", function()
+    local x = nd.array({ 1, 2 })
+    x:attach_grad()
+    local y = mx.autograd.record(function() return nd.scatter_nd(x, nd.array({ { 1, 1 } }), { shape = { 3 } }) end)
+    y:backward()
+    assert.same({ 0, 2, 0 }, y:totable())
+    assert.same({ 0, 1 }, x.grad:totable())
+  end)
+
+  for name, write in pairs(writers) do
+    it("has the derivatives of " .. name .. ", to the third order", function()
+      local inputs = { derivatives.noise({ 4, 2 }, 1), derivatives.noise({ 3, 2 }, 2) }
+      for order = 1, 3 do
+        derivatives.check(order, function(new, old) return write(new:sin(), old):sin() + old end, inputs)
+      end
+    end)
+  end
 end)
