@@ -209,7 +209,7 @@ mx_attr_text mx_attr_format(const mx_attr *attr, const void *attrs) {
                isnan(*(const double *)field) && takes_none(attr) ? "None" : MX_NUMBER_TEXT(*(const double *)field));
         break;
     case MX_ATTR_NUMBER:
-        if (mx_number_is_whole(*number) && number->integer != MX_NONE)
+        if (number->integer == MX_NONE ? isnan(number->real) && takes_none(attr) : mx_number_is_whole(*number))
             append_integer(&out, number->integer);
         else
             append(&out, MX_NUMBER_TEXT(number->real));

@@ -5,6 +5,11 @@
 #define MINIMUM(a, b) ((a) <= (b) || (a) != (a) ? (a) : (b))
 #define NUM(literal) ((T)(literal))
 
+/* Rounds a real. An integer is left alone, since a double may not hold it; the product only lets that case compile. */
+#define WHOLE(rounding, x) (NUM(0.5) != 0 ? (T)rounding((x)*1.0F) : (x))
+#define HALF_AWAY(x) (fabs((x)-trunc(x)) >= 0.5F ? trunc(x) + ((x) > 0 ? 1 : -1) : trunc(x))
+#define HALF_DOWN(x) ((x)-floor(x) <= ceil(x) - (x) ? floor(x) : ceil(x))
+
 #define SELU_SCALE 1.0507009873554805
 #define SELU_ALPHA 1.6732632423543772
 

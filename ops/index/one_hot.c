@@ -3,17 +3,18 @@
 #include "ops/cuda/map.h"
 #include "ops/init/constant.h"
 #include "ops/shape/axes.h"
+#include "ops/shape/window.h"
 
 typedef struct one_hot_attrs {
     int64_t depth;
-    double on_value, off_value;
+    mx_number on_value, off_value;
     mx_dtype dtype;
 } one_hot_attrs;
 
 static const mx_attr one_hot_schema[] = {
     {MX_FIELD(one_hot_attrs, depth, INT), .bound = MX_NON_NEGATIVE, .doc = "The length of the new last axis."},
-    {MX_FIELD(one_hot_attrs, on_value, REAL), .preset = "1", .doc = "The value at each index."},
-    {MX_FIELD(one_hot_attrs, off_value, REAL), .preset = "0", .doc = "The value elsewhere."},
+    {MX_FIELD(one_hot_attrs, on_value, NUMBER), .preset = "1", .doc = "The value at each index."},
+    {MX_FIELD(one_hot_attrs, off_value, NUMBER), .preset = "0", .doc = "The value elsewhere."},
     {MX_DTYPE_FIELD(one_hot_attrs)},
     {0},
 };
@@ -34,9 +35,9 @@ static mx_status one_hot_cpu(const mx_call *call) {
     const mx_tensor *out = &call->out[0];
     const int64_t *indices = call->in[0].data, count = mx_tensor_size(&call->in[0]);
     const size_t size = mx_dtype_size(out->dtype);
-    int64_t on;
-    mx_convert(&on, out->dtype, &a->on_value, MX_FLOAT64, 1);
-    mx_tensor_fill(out, a->off_value);
+    const int64_t on = mx_element_bits(a->on_value, out->dtype);
+    const mx_window all = mx_window_of(out);
+    mx_window_fill(&all, a->off_value);
     for (int64_t i = 0; i < count; i++)
         if (indices[i] >= 0 && indices[i] < a->depth)
             memcpy((char *)out->data + (i * a->depth + indices[i]) * size, &on, size);
@@ -48,13 +49,12 @@ static mx_status one_hot_gpu(const mx_call *call) {
     mx_tensor indices = call->in[0];
     indices.shape.dims[indices.shape.rank++] = 1;
     return mx_gpu_map(call, &(mx_map_args){"out[0] = OWN(0) == i % (int64_t)number[0] ? number[1] : number[2]",
-                                           MX_FLOAT64,
+                                           call->out->dtype == MX_INT64 ? MX_INT64 : MX_FLOAT64,
                                            1,
                                            1,
                                            &indices,
                                            call->out,
-                                           {mx_number_of_integer(a->depth), mx_number_of_real(a->on_value),
-                                            mx_number_of_real(a->off_value)}});
+                                           {mx_number_of_integer(a->depth), a->on_value, a->off_value}});
 }
 
 MX_OP(one_hot) = {

@@ -7,8 +7,7 @@
 enum { CHUNK = 256 };
 
 typedef struct range_attrs {
-    mx_number start, step;
-    double stop;
+    mx_number start, stop, step;
     int64_t repeat, axis, num;
     bool infer_range, endpoint;
     mx_dtype dtype;
@@ -71,7 +70,7 @@ static mx_status range_dtype(const mx_types *t) {
 
 static const mx_attr arange_schema[] = {
     {START_FIELD},
-    {MX_FIELD(range_attrs, stop, REAL), .preset = "None",
+    {MX_FIELD(range_attrs, stop, NUMBER), .preset = "None",
      .doc = "The value to stop before. Without it, the range runs from 0 to `start`."},
     {STEP_FIELD},
     {REPEAT_FIELD},
@@ -84,17 +83,27 @@ static const mx_attr arange_schema[] = {
 
 static range_attrs with_both_ends(const range_attrs *given) {
     range_attrs a = *given;
-    if (isnan(a.stop) && !a.infer_range) {
-        a.stop = a.start.real;
+    if (isnan(a.stop.real) && !a.infer_range) {
+        a.stop = a.start;
         a.start = mx_number_of_integer(0);
     }
     return a;
 }
 
+/* Integers are subtracted and divided as they are, since a double may not hold them. */
+static double count_steps(const range_attrs *a) {
+    int64_t span;
+    if (!mx_number_is_whole(a->start) || !mx_number_is_whole(a->stop) || !mx_number_is_whole(a->step) ||
+        a->step.integer == 0 || __builtin_sub_overflow(a->stop.integer, a->start.integer, &span) || span == INT64_MIN)
+        return ceil((a->stop.real - a->start.real) / a->step.real);
+    const int64_t step = a->step.integer, steps = span / step + (span % step != 0 && (span > 0) == (step > 0));
+    return (double)steps;
+}
+
 static mx_status arange_shape(const mx_shapes *s) {
     const range_attrs a = with_both_ends(s->attrs);
-    if (isnan(a.stop) && a.infer_range) return mx_expect_output(s, 0, mx_shape_of_rank(1));
-    const double steps = ceil((a.stop - a.start.real) / a.step.real);
+    if (isnan(a.stop.real) && a.infer_range) return mx_expect_output(s, 0, mx_shape_of_rank(1));
+    const double steps = count_steps(&a);
     if (a.step.real == 0 || !(steps * (double)a.repeat < (double)MX_MAX_ELEMENTS))
         return mx_fail(MX_ERR_ARGUMENT,
                        "expected a 'step' that leads from 'start' to 'stop' in fewer than 2^56 values");
@@ -151,7 +160,7 @@ MX_OP(arange_like) = {
 
 static const mx_attr linspace_schema[] = {
     {START_FIELD},
-    {MX_FIELD(range_attrs, stop, REAL), .doc = "The end of the interval."},
+    {MX_FIELD(range_attrs, stop, NUMBER), .doc = "The end of the interval."},
     {MX_FIELD(range_attrs, num, INT), .bound = MX_NON_NEGATIVE, .doc = "The number of values."},
     {MX_FIELD(range_attrs, endpoint, BOOL), .preset = "True", .doc = "Whether `stop` is the last value."},
     {MX_IGNORED(ctx)},
@@ -168,11 +177,11 @@ static mx_status linspace_kernel(const mx_call *call) {
     const mx_tensor *out = &call->out[0];
     const int64_t gaps = a->num - a->endpoint;
     MX_TRY(fill_ramp(
-        call, &(ramp){out, a->start, mx_number_of_real(gaps ? (a->stop - a->start.real) / (double)gaps : 0), 1}));
+        call, &(ramp){out, a->start, mx_number_of_real(gaps ? (a->stop.real - a->start.real) / (double)gaps : 0), 1}));
     if (!a->endpoint || !gaps) return MX_OK;
     /* Rounding must not move the end. */
     const mx_tensor last = {(char *)out->data + gaps * mx_dtype_size(out->dtype), MX_SHAPE(1), out->dtype, MX_PLAIN};
-    return mx_device_fill(&last, call->ctx, a->stop);
+    return mx_device_fill(&last, call->ctx, a->stop.real);
 }
 
 MX_OP(linspace) = {
