@@ -85,6 +85,8 @@ static mx_status read_attr(const mx_loader *l, draft *d, int num_in, const char 
 static mx_status read_attrs(const mx_loader *l, const json_t *node, int num_in, draft *d) {
     const mx_op *op = d->def.op;
     if (op) mx_op_default_attrs(op, &d->attrs);
+    for (const mx_attr *attr = op ? op->schema : NULL; attr && attr->name; attr++)
+        if (mx_attr_is_extension_flag(attr)) MX_TRY(mx_attr_set_text(attr, &d->attrs, "False"));
     for (int i = 0; i < MX_COUNT(mx_attr_dictionaries); i++) {
         json_t *dictionary = json_object_get(node, mx_attr_dictionaries[i]), *value;
         if (dictionary && !json_is_object(dictionary))

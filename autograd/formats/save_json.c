@@ -60,6 +60,10 @@ static void set_hidden(saver *s, json_t *attrs, const char *key, const char *val
     json_decref(hidden);
 }
 
+static void set_flag(saver *s, json_t *attrs, const mx_attr *flag, const void *values) {
+    if (*(const bool *)((const char *)values + flag->offset)) set_hidden(s, attrs, flag->name, "True");
+}
+
 static void set_operator_attrs(saver *s, json_t *attrs, const mx_node *node) {
     const mx_ints *shape = mx_source_shape(node->op, (void *)node->attrs);
     const mx_dynamic *made = mx_op_description(node->op);
@@ -71,6 +75,8 @@ static void set_operator_attrs(saver *s, json_t *attrs, const mx_node *node) {
             set(s, attrs, attr->name, json_sprintf("%d", node->num_in));
         else if (strcmp(attr->name, "key") == 0 && attr->kind == MX_ATTR_IGNORED) /* SyncBatchNorm requires one. */
             set(s, attrs, attr->name, json_string(node->def->name));
+        else if (mx_attr_is_extension_flag(attr))
+            set_flag(s, attrs, attr, node->attrs);
         else if (!mx_def_attr_text(node->def, attr, &text))
             continue;
         else if (attr->extension)

@@ -48,6 +48,11 @@ bool mx_def_tag_is_true(const mx_def *def, const char *key);
 mx_status mx_def_shape_hint(const mx_def *def, mx_shape *shape);
 mx_status mx_def_dtype_hint(const mx_def *def, mx_dtype *dtype);
 
+/* A flag that MXNet lacks. Whatever its default, it is off in a file that does not mention it, as MXNet's do not. */
+static inline bool mx_attr_is_extension_flag(const mx_attr *attr) {
+    return attr->extension && attr->kind == MX_ATTR_BOOL;
+}
+
 /* Whether this attribute of the operator belongs in a listing or a file, and if so its text. */
 bool mx_def_attr_text(const mx_def *def, const mx_attr *attr, mx_attr_text *text);
 

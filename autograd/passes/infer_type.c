@@ -3,7 +3,7 @@
 
 /* A dtype that is given overrides the hint: exports stamp float32 on every weight, and may be run in another.
  */
-static mx_status deduce(const mx_graph *graph, int n, mx_shape *shapes, mx_dtype *dtypes) {
+mx_status mx_deduce_dtypes(const mx_graph *graph, int n, mx_shape *shapes, mx_dtype *dtypes) {
     const mx_node *node = &graph->nodes[n];
     if (!node->op) return dtypes[0] == MX_DTYPE_UNKNOWN ? mx_def_dtype_hint(node->def, dtypes) : MX_OK;
     return mx_op_infer_dtype(
@@ -23,7 +23,7 @@ static mx_status default_all(const mx_graph *graph, int n, mx_shape *shapes, mx_
 }
 
 mx_status mx_infer_types(mx_graph *graph, bool defaults_all) {
-    return mx_propagate(graph, deduce, defaults_all ? default_all : default_indices);
+    return mx_propagate(graph, mx_deduce_dtypes, defaults_all ? default_all : default_indices);
 }
 
 static bool is_known(const mx_value_type *type) { return type->dtype != MX_DTYPE_UNKNOWN; }

@@ -40,6 +40,7 @@ static mx_status lower_node(mx_rewriter *r, int n, void *context) {
 }
 
 mx_status mx_lower_for_mxnet(mx_graph **graph) {
+    MX_TRY(mx_lower_promotions(graph));
     for (int n = 0; n < (*graph)->num_nodes; n++) {
         if (!is_foreign((*graph)->nodes[n].op)) continue;
         MX_TRY(mx_order_mutation(graph));

@@ -42,6 +42,9 @@ mx_status mx_separate_heads(mx_graph **graph);
 /* Spells operators of our own with MXNet's, and fails, naming the node, at one that cannot be. */
 mx_status mx_lower_for_mxnet(mx_graph **graph);
 
+/* Part of that: spells each node that has MX_OP_PROMOTES with casts, if the dtype of its input is known. */
+mx_status mx_lower_promotions(mx_graph **graph);
+
 /* The optimising passes, which run in this order on a placed graph of known types, just before it is planned. */
 typedef struct mx_optimizer {
     const char *name;

@@ -12,3 +12,6 @@ mx_status mx_propagate(mx_graph *graph, mx_inference_hook *deduce, mx_inference_
 /* Fails, if any value is not known, with a message that lists variables. `what` is "shape" or "dtype". */
 mx_status mx_require_known(const mx_graph *graph, bool (*is_known)(const mx_value_type *), const char *what,
                            mx_status failure);
+
+/* What InferType deduces at one node. */
+mx_inference_hook mx_deduce_dtypes;

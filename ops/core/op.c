@@ -10,6 +10,12 @@ bool mx_any_channels_last(const mx_call *call) {
     return false;
 }
 
+int mx_axes_of_first(const mx_call *call) { return call->in[0].shape.rank; }
+
+int mx_axes_before(const mx_call *call, int64_t axis) {
+    return axis == MX_NONE ? 0 : (int)(axis < 0 ? axis + call->in[0].shape.rank : axis);
+}
+
 mx_status mx_copy_kernel(const mx_call *call) { return mx_device_assign(call->ctx, &call->out[0], &call->in[0]); }
 
 void *mx_carve(mx_carver *carver, int64_t count, size_t size) {

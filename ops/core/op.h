@@ -51,6 +51,9 @@ typedef enum mx_op_flag {
     MX_OP_CROSSES_CONTEXTS = 1 << 3,
     MX_OP_MUTATES_IN_TRAINING = 1 << 4, /* Otherwise it only reads the inputs that it is said to mutate. */
     MX_OP_STATEFUL = 1 << 5,            /* It keeps an mx_state, for which its last output stands. */
+    /* It sums its one input. Of integers it gives int64 or a float, where MXNet keeps their dtype or refuses them. So
+     * saving a graph writes out the casts, and turns off the attribute `promote` if there is one. */
+    MX_OP_PROMOTES = 1 << 6,
 } mx_op_flag;
 
 /* What a purely elementwise operator computes: a formula of ops/elementwise, on its inputs in order, which broadcast.
@@ -99,6 +102,11 @@ struct mx_op {
      * widened, it gives the operands to leave as they are. They are numbered through the inputs and then the outputs.
      */
     mx_mask (*keeps_bfloat16)(const mx_call *call);
+
+    /* How many leading axes the kernel treats item by item, in every operand but the `whole_inputs`. A large call can
+     * then be widened a slab at a time: see slabs.h. Default: none. */
+    int (*independent_axes)(const mx_call *call);
+    mx_mask whole_inputs;
 
     /* The 4-D tensors in these sets reach the kernel all plain or all channels-last; the others always plain. The hook
      * sees the layouts as they came and picks; by default it is mx_any_channels_last. */
@@ -151,6 +159,8 @@ static inline mx_pointwise mx_op_pointwise(const mx_op *op, const void *attrs) {
 int mx_any_count(const void *attrs);
 int mx_just_one(const void *attrs);
 bool mx_any_channels_last(const mx_call *call);
+int mx_axes_of_first(const mx_call *call);             /* The rank of input 0. */
+int mx_axes_before(const mx_call *call, int64_t axis); /* Of input 0; none before MX_NONE. */
 mx_status mx_copy_kernel(const mx_call *call); /* Output 0 = input 0, converting dtype and layout; on any device. */
 #define MX_COPY_KERNELS .cpu = mx_copy_kernel, .gpu = mx_copy_kernel
 

@@ -4,6 +4,7 @@
 
 #include "ndarray/core/pool.h"
 #include "ops/core/profile.h"
+#include "ops/core/slabs.h"
 #include "ops/cuda/kernel.h"
 #include "ops/cuda/settings.h"
 #include "ops/sparse/storage.h"
@@ -79,6 +80,9 @@ static void arrange(mx_step *step) {
     const mx_mask kept = kept_narrow(call);
     for (int i = 0; i < count; i++)
         if (!mx_mask_has(kept, i)) call->in[i].dtype = kernel_dtype(call, role_of(step, i), call->in[i].dtype);
+    /* A promoting kernel that takes no integers works in one dtype, though their result may be a narrower float. */
+    if ((call->op->flags & MX_OP_PROMOTES) && call->in[0].dtype != step->operands[0].tensor.dtype)
+        call->out[0].dtype = call->in[0].dtype;
 
     const bool channels_last = runs_channels_last(call);
     mx_carver carver = {0};
@@ -104,6 +108,14 @@ static size_t measure(const mx_step *step, size_t (*workspace)(const mx_call *ca
     mx_carver carver = {NULL, step->kernel_workspace_at};
     if (step->has_work && workspace) mx_carve(&carver, 1, workspace(&step->call));
     return step->has_work ? carver.used : 0;
+}
+
+/* The first slab is the largest. */
+static size_t measure_slab(const mx_step *step) {
+    mx_slab slab;
+    mx_slab_take(&slab, step, 0);
+    arrange(&slab.step);
+    return measure(&slab.step, step->call.op->workspace);
 }
 
 static bool has_sparse_operand(const mx_step *step) {
@@ -135,10 +147,13 @@ mx_status mx_step_prepare(mx_step *step) {
     const mx_op *op = call->op;
     const mx_context ctx = call->ctx;
     arrange(step);
+    step->slabs = mx_slabs_for(step);
     step->visits_host = ctx.type != MX_CPU && step->has_work && !(op->flags & MX_OP_CROSSES_CONTEXTS) &&
                         (!op->gpu || (op->gpu_accepts && !op->gpu_accepts(call)));
     if (!step->visits_host) {
-        step->workspace_bytes = measure(step, ctx.type == MX_CPU ? op->workspace : op->gpu_workspace);
+        step->workspace_bytes = step->slabs.axes
+                                    ? measure_slab(step)
+                                    : measure(step, ctx.type == MX_CPU ? op->workspace : op->gpu_workspace);
         return MX_OK;
     }
     call->ctx = MX_HOST;
@@ -189,6 +204,16 @@ static mx_status run_kernel(mx_step *step, char *workspace) {
     MX_TRY((call->ctx.type == MX_CPU ? call->op->cpu : call->op->gpu)(call));
     for (int i = 0; workspace && i < count; i++)
         if (step->operands[i].is_staged) MX_TRY(deliver(step, i));
+    return MX_OK;
+}
+
+static mx_status run_slabs(const mx_step *step, char *workspace) {
+    for (int64_t first = 0; first < step->slabs.items; first += step->slabs.size) {
+        mx_slab slab;
+        mx_slab_take(&slab, step, first);
+        arrange(&slab.step);
+        MX_TRY(run_kernel(&slab.step, workspace));
+    }
     return MX_OK;
 }
 
@@ -247,6 +272,7 @@ mx_status mx_step_run(mx_step *step, char *workspace) {
     const double started_at = mx_current_profile ? mx_seconds() : 0;
     MX_TRY(step->is_sparse     ? mx_sparse_step_run(step)
            : step->visits_host ? visit_host(step)
+           : step->slabs.axes  ? run_slabs(step, workspace)
                                : run_kernel(step, workspace));
     return mx_current_profile ? mx_profile_note(mx_current_profile, &step->call, started_at) : MX_OK;
 }

@@ -18,11 +18,19 @@ typedef struct mx_operand {
     size_t staged_at;
 } mx_operand;
 
+/* How a step is cut up: see slabs.h. */
+typedef struct mx_slabs {
+    int axes;      /* The leading axes that count items; 0 if the step runs whole. */
+    int64_t items; /* In all. */
+    int64_t size;  /* The items in each slab but the last. */
+} mx_slabs;
+
 typedef struct mx_step {
     mx_call call;         /* The caller sets op, attrs, ctx and the counts, and gives `in` room for all operands. */
     mx_operand *operands; /* The inputs, then the outputs. */
     /* Set by preparing. The size holds until the number of threads changes. */
     size_t workspace_bytes, kernel_workspace_at;
+    mx_slabs slabs;
     bool has_work;
     bool is_sparse;    /* An operand is. Such a step allocates as it runs: see ops/sparse/storage.h. */
     bool visits_host;  /* It is on a GPU, which has no kernel for it. Such a step cannot be captured. */

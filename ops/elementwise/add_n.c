@@ -1,5 +1,3 @@
-#include <string.h>
-
 #include "ops/cuda/map.h"
 #include "ops/elementwise/elementwise.h"
 
@@ -7,18 +5,22 @@ enum { TILE = 2048 };
 
 static const mx_attr add_n_schema[] = {{MX_IGNORED(num_args)}, {0}};
 
-/* A tile of the sum stays in the cache while every input is added to it. */
+/* A tile of the sum stays in the cache while every input is added to it. A narrow sum is rounded only at the end. */
 static void add_range(const void *context, int64_t begin, int64_t end) {
     const mx_call *call = context;
-    const size_t size = mx_dtype_size(call->out[0].dtype);
-    mx_loop *add = mx_formula_add.loops[MX_BOTH_ADVANCE][mx_instance_for(call->out[0].dtype)];
+    const mx_dtype dtype = call->out[0].dtype, wide = mx_formula_dtype(&mx_formula_add, dtype);
+    const size_t size = mx_dtype_size(dtype);
+    _Alignas(MX_ALIGNMENT) char room[TILE * sizeof(int64_t)];
     for (int64_t at = begin; at < end; at += TILE) {
         const int64_t count = mx_min(TILE, end - at);
-        char *sum = (char *)call->out[0].data + at * size;
+        char *out = (char *)call->out[0].data + at * size, *sum = wide == dtype ? out : room;
         const char *so_far = (const char *)call->in[0].data + at * size;
-        if (call->num_in == 1) memmove(sum, so_far, count * size);
-        for (int i = 1; i < call->num_in; i++, so_far = sum)
-            add(count, sum, so_far, (const char *)call->in[i].data + at * size);
+        for (int i = 1; i < call->num_in; i++, so_far = sum) {
+            const mx_typed_loop add =
+                mx_formula_loop(&mx_formula_add, MX_BOTH_ADVANCE, wide, i == 1 ? dtype : wide, dtype);
+            mx_loop_run(&add, count, sum, so_far, (const char *)call->in[i].data + at * size);
+        }
+        if (so_far != out) mx_convert(out, dtype, so_far, so_far == room ? wide : dtype, count);
     }
 }
 
@@ -51,11 +53,10 @@ MX_OP(add_n) = {
     .schema = add_n_schema,
     .num_inputs = mx_any_count,
     .in_place = MX_AT(0) | MX_AT(1),
-    .dtypes = MX_NUMBERS,
+    .dtypes = MX_ALL_DTYPES,
     .layout_inputs = MX_EVERY,
     .layout_outputs = MX_EVERY,
     .cpu = add_n_cpu,
-    .gpu_dtypes = MX_ALL_DTYPES,
     .gpu = add_n_gpu,
     .grad = add_n_grad,
 };

@@ -31,7 +31,8 @@ static void clip_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 
 #define CLIPS                                                                                             \
     .family = "elementwise", MX_SCHEMA(mx_clip_attrs, clip_schema), MX_ELEMENTWISE, .dtypes = MX_NUMBERS, \
-    .cpu = clip_cpu, .gpu_dtypes = MX_ALL_DTYPES, .gpu = clip_gpu, .grad = clip_grad
+    .independent_axes = mx_axes_of_first, .cpu = clip_cpu, .gpu_dtypes = MX_ALL_DTYPES, .gpu = clip_gpu,  \
+    .grad = clip_grad
 
 MX_OP(clip) = {
     .name = "clip",

@@ -45,6 +45,7 @@ MX_OP(erfinv) = {
     .doc = "The inverse of the error function.",
     .inputs = {"data"},
     MX_ELEMENTWISE,
+    .independent_axes = mx_axes_of_first,
     .cpu = erfinv_cpu,
     .grad = erfinv_grad,
 };

@@ -36,6 +36,7 @@ MX_OP(hard_sigmoid) = {
     .inputs = {"data"},
     .infer_dtype = mx_infer_same_float,
     MX_ELEMENTWISE,
+    .independent_axes = mx_axes_of_first,
     .cpu = hard_sigmoid_cpu,
     .gpu_dtypes = MX_FLOATS,
     .gpu = hard_sigmoid_gpu,

@@ -34,6 +34,7 @@ MX_OP(quadratic) = {
     .inputs = {"data"},
     .layout_inputs = MX_EVERY,
     .layout_outputs = MX_EVERY,
+    .independent_axes = mx_axes_of_first,
     .cpu = quadratic_cpu,
     .grad = quadratic_grad,
 };

@@ -89,7 +89,7 @@ static void polygamma_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) 
 
 #define SPECIAL(function)                                                                            \
     .family = "elementwise", .inputs = {"data"}, MX_ELEMENTWISE, .dtypes = MX_DTYPE_BIT(MX_FLOAT64), \
-    .cpu = special_cpu, .variant = (&(const special){function})
+    .independent_axes = mx_axes_of_first, .cpu = special_cpu, .variant = (&(const special){function})
 
 MX_OP(gamma) = {
     .name = "gamma",

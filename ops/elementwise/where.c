@@ -69,6 +69,7 @@ MX_OP(where) = {
     .infer_shape = where_shape,
     .dtypes = MX_NUMBERS,
     .raw_inputs = MX_AT(0),
+    .independent_axes = mx_axes_of_first,
     .layout_inputs = MX_EVERY,
     .layout_outputs = MX_EVERY,
     .cpu = where_cpu,

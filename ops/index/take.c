@@ -31,6 +31,11 @@ static mx_status locate_slices(const void *attrs, const mx_shape *source, const 
     return rows->numbers ? mx_resolve_indices(rows->numbers, indices->data, rows->count, rows->length, a->mode) : MX_OK;
 }
 
+/* Along axis 0, the result begins with the axes of the indices. */
+static int leading_index_axes(const mx_call *call) {
+    return mx_axes_before(call, ((const mx_take_attrs *)call->attrs)->axis) == 0 ? call->in[1].shape.rank : 0;
+}
+
 MX_GATHER_PAIR(take, "_backward_take", 0, locate_slices, MX_SCHEMA(mx_take_attrs, take_schema));
 
 MX_OP(take) = {
@@ -41,6 +46,8 @@ MX_OP(take) = {
     .inputs = {"a", "indices"},
     .infer_shape = take_shape,
     MX_GATHERS(take, 1),
+    .independent_axes = leading_index_axes,
+    .whole_inputs = MX_AT(0),
 };
 
 static const mx_attr embedding_schema[] = {

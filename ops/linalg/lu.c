@@ -92,7 +92,8 @@ static const char *find_adjugate(const mx_matrix_call *m) {
 /* With Y = det(A) * inv(A), this is sum(dY * Y) * inv(A') - Y' * dY * inv(A'). */
 static void adjugate_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const mx_value y = g->out[0], dy = g->dy[0], turned = mx_b_transposed(builder, OF(linalg_inverse, g->in[0]));
-    const mx_value overlap = MX_APPLY(builder, sum, (&(mx_reduce_attrs){{2, {-2, -1}}, true, false}), MUL(dy, y));
+    const mx_value overlap =
+        MX_APPLY(builder, sum, (&(mx_reduce_attrs){.axis = {2, {-2, -1}}, .keepdims = true}), MUL(dy, y));
     const mx_value chained =
         mx_b_product(builder, mx_b_product(builder, y, true, dy, false, 1), false, turned, false, 1);
     dx[0] = SUB(MUL(overlap, turned), chained);

@@ -2,6 +2,7 @@
 
 #include "ops/cuda/map.h"
 #include "ops/elementwise/rules.h"
+#include "ops/reduce/reduce.h"
 
 #define KERNEL \
     { MX_FIELD(mx_pooling_attrs, kernel, INTS), .preset = "()", .bound = MX_NON_NEGATIVE, .doc = "The window's size." }
@@ -146,7 +147,8 @@ static mx_status pooling_dtype(const mx_types *t) {
     const mx_pooling_attrs *a = t->attrs;
     const bool is_small = !a->global_pool && window_size(a) <= MX_POOL_SMALL_WINDOW;
     if (t->num_out > 1) MX_TRY(mx_expect_output_dtype(t, 1, is_small ? MX_UINT8 : MX_INT32));
-    return mx_infer_same_dtype(t);
+    if (a->pool_type == MX_POOLING_MAX) return mx_infer_same_dtype(t);
+    return mx_infer_promoted(t, a->pool_type == MX_POOLING_SUM ? MX_INT64 : MX_FLOAT32);
 }
 
 /* The gradient of a global pool has one pixel and so no layout; the convolutions before it will want channels-last. */
@@ -155,6 +157,8 @@ static bool pooling_wants_channels_last(const mx_call *call) {
     const bool spreads_pixel = a->global_pool && call->op == &mx_op_backward_sum_pooling;
     return !has_channels_at_end(a) && (spreads_pixel || mx_any_channels_last(call));
 }
+
+static int axes_before_pixels(const mx_call *call) { return first_pooled_axis(call->attrs); }
 
 static bool takes_powers(const mx_pooling_attrs *a) { return a->pool_type == MX_POOLING_LP && a->p_value > 1; }
 
@@ -210,18 +214,19 @@ static void pooling_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
         a.pool_type = MX_POOLING_SUM;
     }
     if (a.pool_type == MX_POOLING_LP) a.pool_type = MX_POOLING_SUM;
-    dx[0] = MX_APPLY(builder, backward_sum_pooling, &a, dy, x);
+    dx[0] = MX_APPLY(builder, cast_like, NULL, MX_APPLY(builder, backward_sum_pooling, &a, dy, x), x);
     if (powers) dx[0] = MUL(dx[0], cubes ? SQUARE(x) : x);
 }
 
 #define WINDOWED                                                                                    \
     .family = "nn", .gpu_dtypes = MX_FLOATS, .layout_inputs = MX_EVERY, .layout_outputs = MX_EVERY, \
-    .wants_channels_last = pooling_wants_channels_last
-#define POOLS                                                                                             \
-    WINDOWED, .inputs = {"data"}, .outputs = {"output", "choices"}, .num_outputs = pooling_outputs,       \
-              .num_visible = mx_just_one, .optional_outputs = MX_AT(1), .raw_outputs = MX_AT(1),          \
-              .infer_shape = pooling_shape, .infer_dtype = pooling_dtype, .workspace = pooling_workspace, \
-              MX_ON_ANY_DEVICE(pooling_kernel), .gpu_workspace = pooling_workspace, .grad = pooling_grad
+    .wants_channels_last = pooling_wants_channels_last, .independent_axes = axes_before_pixels
+#define POOLS                                                                                                       \
+    WINDOWED, .flags = MX_OP_PROMOTES, .inputs = {"data"}, .outputs = {"output", "choices"},                        \
+              .num_outputs = pooling_outputs, .num_visible = mx_just_one, .optional_outputs = MX_AT(1),             \
+              .raw_outputs = MX_AT(1), .infer_shape = pooling_shape, .infer_dtype = pooling_dtype,                  \
+              .workspace = pooling_workspace, MX_ON_ANY_DEVICE(pooling_kernel), .gpu_workspace = pooling_workspace, \
+              .grad = pooling_grad
 
 MX_OP(pooling) = {
     .name = "Pooling",

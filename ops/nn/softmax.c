@@ -49,6 +49,10 @@ static bool softmax_wants_channels_last(const mx_call *call) {
     return !((const mx_softmax_attrs *)call->attrs)->use_length && mx_any_channels_last(call);
 }
 
+static int axes_before_lines(const mx_call *call) {
+    return mx_axes_before(call, ((const mx_softmax_attrs *)call->attrs)->axis);
+}
+
 static mx_softmax lines_of(const mx_call *call) {
     const mx_softmax_attrs *a = call->attrs;
     return (mx_softmax){mx_tensor_split(&call->out[0], a->axis), call->out[0].dtype, 1 / temperature_of(call->op, a),
@@ -79,7 +83,7 @@ static void softmax_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 
 #define ALONG_LINES                                                                                                   \
     .family = "nn", MX_SCHEMA(mx_softmax_attrs, softmax_schema), .gpu_dtypes = MX_FLOATS, .layout_outputs = MX_AT(0), \
-    .wants_channels_last = softmax_wants_channels_last
+    .wants_channels_last = softmax_wants_channels_last, .independent_axes = axes_before_lines
 #define NORMALISES                                                                              \
     ALONG_LINES, .in_place = MX_AT(0), .layout_inputs = MX_AT(0), .infer_shape = softmax_shape, \
                  .infer_dtype = softmax_dtype, .cpu = softmax_cpu, .gpu = softmax_gpu, .grad = softmax_grad

@@ -72,6 +72,10 @@ static size_t order_workspace(const mx_call *call) {
     return carver.used;
 }
 
+static int axes_before_lines(const mx_call *call) {
+    return mx_axes_before(call, ((const order_attrs *)call->attrs)->axis);
+}
+
 enum { SMALLEST_GROUP = 8 };
 
 #define MX_TEMPLATE "ops/order/topk_cpu.inc"
@@ -138,7 +142,7 @@ static void order_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 #define ORDERS                                                                                        \
     .family = "order", .inputs = {"data"}, .optional_outputs = MX_AT(1), .infer_shape = order_shape,  \
     .infer_dtype = order_dtype, .dtypes = MX_NUMBERS, .workspace = order_workspace, .cpu = order_cpu, \
-    .gpu_workspace = order_gpu_workspace, .gpu = order_gpu, .grad = order_grad
+    .gpu_workspace = order_gpu_workspace, .gpu = order_gpu, .independent_axes = axes_before_lines, .grad = order_grad
 
 #define AXIS_FIELD                                                      \
     MX_FIELD(order_attrs, axis, INT), .preset = "-1", .optional = true, \

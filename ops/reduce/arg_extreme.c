@@ -1,5 +1,6 @@
 /* Where the largest or smallest element is. The engine finds its value, and a second pass its first position. */
 #include "ops/cuda/teams.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/reduce/arg_extreme_shared.h"
 #include "ops/reduce/reduce.h"
 #include "ops/shape/axes.h"
@@ -44,25 +45,36 @@ static mx_status arg_dtype(const mx_types *t) {
 
 typedef struct search {
     mx_axis_split split;
-    const void *in, *extremes;
+    const mx_tensor *in, *extremes;
     int64_t *positions;
 } search;
 
 #define MX_TEMPLATE "ops/reduce/arg_extreme_cpu.inc"
 #include "ops/cpu/each_number.h"
 
+/* They are in the dtype that comparisons are made in. */
+static mx_tensor extremes_of(const mx_call *call) {
+    return (mx_tensor){call->workspace, call->out[0].shape, mx_formula_dtype(&mx_formula_maximum, call->in[0].dtype),
+                       MX_PLAIN};
+}
+
 static size_t arg_workspace(const mx_call *call) {
-    return (size_t)mx_tensor_size(&call->out[0]) * mx_dtype_size(call->in[0].dtype);
+    const mx_tensor extremes = extremes_of(call);
+    return mx_tensor_bytes(&extremes);
+}
+
+static int axes_before_search(const mx_call *call) {
+    return mx_axes_before(call, attrs_of(call->op, call->attrs).axis);
 }
 
 static mx_status arg_cpu(const mx_call *call) {
     const arg_attrs a = attrs_of(call->op, call->attrs);
-    const mx_tensor *in = &call->in[0], extremes = {call->workspace, call->out[0].shape, in->dtype, MX_PLAIN};
+    const mx_tensor *in = &call->in[0], extremes = extremes_of(call);
     mx_reduction reduction = {.fold = *(const mx_fold *)call->op->variant};
     MX_TRY(searched_axes(a, in->shape.rank, &reduction.axes));
     mx_reduce(reduction, &extremes, in);
-    const search s = {mx_split_or_flat(&in->shape, a.axis), in->data, extremes.data, call->out[0].data};
-    mx_parallel_ranges(mx_tensor_size(&extremes), s.split.length, 1, MX_PICK_NUMBER(find_first, in->dtype), &s);
+    const search s = {mx_split_or_flat(&in->shape, a.axis), in, &extremes, call->out[0].data};
+    mx_parallel_ranges(mx_tensor_size(&extremes), s.split.length, 1, MX_PICK_NUMBER(find_first, extremes.dtype), &s);
     return MX_OK;
 }
 
@@ -78,11 +90,12 @@ static mx_status arg_gpu(const mx_call *call) {
                      .types = {call->in[0].dtype});
 }
 
-#define FINDS(fold)                                                                                                   \
-    .family = "reduce", .inputs = {"data"}, .infer_shape = arg_shape, .infer_dtype = arg_dtype, .dtypes = MX_NUMBERS, \
-    .index_outputs = MX_AT(0), .workspace = arg_workspace, .cpu = arg_cpu, .gpu = arg_gpu,                            \
-    .gpu_dtypes = MX_NUMBERS | MX_FLOATS, .grad = mx_zero_grad, .variant = &(const mx_fold) {                         \
-        fold                                                                                                          \
+#define FINDS(fold)                                                                                   \
+    .family = "reduce", .inputs = {"data"}, .infer_shape = arg_shape, .infer_dtype = arg_dtype,       \
+    .dtypes = MX_ALL_DTYPES, .independent_axes = axes_before_search, .index_outputs = MX_AT(0),       \
+    .workspace = arg_workspace, .cpu = arg_cpu, .gpu = arg_gpu, .gpu_dtypes = MX_NUMBERS | MX_FLOATS, \
+    .grad = mx_zero_grad, .variant = &(const mx_fold) {                                               \
+        fold                                                                                          \
     }
 
 MX_OP(argmax) = {

@@ -1,8 +1,10 @@
 #include "ops/elementwise/elementwise.h"
+#include "ops/reduce/reduce.h"
 
 typedef struct cumsum_attrs {
     int64_t axis;
     mx_dtype dtype;
+    bool promote;
 } cumsum_attrs;
 
 static const mx_attr cumsum_schema[] = {
@@ -10,6 +12,7 @@ static const mx_attr cumsum_schema[] = {
      .doc = "The axis to sum along; by default the flattened array."},
     {MX_FIELD(cumsum_attrs, dtype, DTYPE), .preset = "None",
      .doc = "The dtype that elements are cast to and summed in; by default the input's."},
+    {MX_PROMOTE_FIELD, .offset = offsetof(cumsum_attrs, promote)},
     {0},
 };
 
@@ -24,7 +27,7 @@ static mx_status cumsum_shape(const mx_shapes *s) {
 static mx_status cumsum_dtype(const mx_types *t) {
     const cumsum_attrs *a = t->attrs;
     if (a->dtype != MX_DTYPE_UNKNOWN) return mx_expect_output_dtype(t, 0, a->dtype);
-    return t->in[0] == MX_BOOL ? mx_expect_output_dtype(t, 0, MX_INT64) : mx_infer_same_dtype(t);
+    return mx_infer_promoted(t, a->promote || t->in[0] == MX_BOOL ? MX_INT64 : MX_DTYPE_UNKNOWN);
 }
 
 enum { TILE = 256 };
@@ -32,6 +35,7 @@ enum { TILE = 256 };
 typedef struct scan {
     mx_axis_split split;
     void *values;
+    mx_dtype dtype, wide; /* Of the values, and of the loops: one of MX_NUMBERS. */
     bool from_end;
 } scan;
 
@@ -44,10 +48,10 @@ static mx_status cumsum_cpu(const mx_call *call) {
     const cumsum_attrs *a = call->attrs;
     const mx_tensor *out = &call->out[0];
     const mx_axis_split flat = {1, mx_tensor_size(out), 1};
-    const scan s = {a->axis == MX_NONE ? flat : mx_shape_split(&out->shape, a->axis), out->data,
-                    call->op == &mx_op_backward_cumsum};
+    const scan s = {a->axis == MX_NONE ? flat : mx_shape_split(&out->shape, a->axis), out->data, out->dtype,
+                    mx_formula_dtype(&mx_formula_add, out->dtype), call->op == &mx_op_backward_cumsum};
     mx_tensor_assign(out, &call->in[0]);
-    mx_parallel_ranges(s.split.outer * s.split.inner, s.split.length, 1, MX_PICK_NUMBER(scan_lines, out->dtype), &s);
+    mx_parallel_ranges(s.split.outer * s.split.inner, s.split.length, 1, MX_PICK_NUMBER(scan_lines, s.wide), &s);
     return MX_OK;
 }
 
@@ -60,11 +64,12 @@ MX_OP(cumsum) = {
     .aliases = {"_np_cumsum"},
     .family = "reduce",
     .doc = "Running sums along an axis.",
+    .flags = MX_OP_PROMOTES,
     MX_SCHEMA(cumsum_attrs, cumsum_schema),
     .inputs = {"a"},
     .infer_shape = cumsum_shape,
     .infer_dtype = cumsum_dtype,
-    .dtypes = MX_NUMBERS,
+    .dtypes = MX_ALL_DTYPES,
     .cpu = cumsum_cpu,
     .grad = cumsum_grad,
 };
@@ -85,7 +90,7 @@ MX_OP(backward_cumsum) = {
     .shape_inputs = MX_AT(1),
     .infer_shape = mx_infer_shape_of_last,
     .infer_dtype = backward_cumsum_dtype,
-    .dtypes = MX_NUMBERS,
+    .dtypes = MX_ALL_DTYPES,
     .cpu = cumsum_cpu,
     .grad = backward_cumsum_grad,
 };

@@ -12,12 +12,14 @@ enum {
     TILE = 256,        /* Results that one task accumulates side by side. */
     MAX_PARTS = 64,    /* When results are few, what each one folds is cut into parts for the threads to share. */
     PART_WORK = 16384, /* The fewest elements that are worth a part. */
-    MAX_PARTIALS = 4096
+    MAX_PARTIALS = 4096,
+    WIDENED_AT_ONCE = 4 * TILE
 };
 
 typedef struct plan {
     mx_reduction reduction;
     const mx_tensor *in, *out;
+    mx_dtype dtype; /* What the loops read: one of MX_NUMBERS. */
     mx_axis_list kept, folded;
     bool folds_rows;                /* The contiguous axis is a folded one. */
     int64_t tiles_per_row, tiles;   /* A tile is a run of results along the last kept axis. */
@@ -95,11 +97,17 @@ static void cut_into_tasks(plan *p) {
     p->part_size = mx_ceil_div(p->folded.size, p->parts);
 }
 
+static mx_dtype dtype_to_read(mx_finish finish, mx_dtype in, mx_dtype out) {
+    if (mx_dtype_is_float(in)) return in == MX_FLOAT64 ? MX_FLOAT64 : MX_FLOAT32;
+    return mx_dtype_is_float(out) || finish == MX_ROOTED ? MX_FLOAT64 : MX_INT64;
+}
+
 void mx_reduce(mx_reduction reduction, const mx_tensor *out, const mx_tensor *in) {
-    plan p = {.reduction = reduction, .in = in, .out = out, .kept.size = 1, .folded.size = 1};
+    plan p = {reduction,       in, out, dtype_to_read(reduction.finish, in->dtype, out->dtype), .kept.size = 1,
+              .folded.size = 1};
     sort_axes(&p);
     cut_into_tasks(&p);
-    MX_PICK_NUMBER(reduce, in->dtype)(&p);
+    MX_PICK_NUMBER(reduce, p.dtype)(&p);
 }
 
 size_t mx_reduce_gpu_workspace(const mx_call *call) {
@@ -110,8 +118,8 @@ static mx_status reduce_gpu(const mx_call *call, const plan *p, void *scratch) {
     enum { SHORTEST_ROW = 32 }; /* That is worth a warp. Shorter ones go side by side. */
     const bool side_by_side = !p->folds_rows || p->folded.size < SHORTEST_ROW;
     const mx_axis_list *contiguous = p->folds_rows ? &p->folded : &p->kept;
-    const int width =
-        p->folds_rows && side_by_side ? 1 : MX_WIDTH(p->in->dtype, contiguous->dims[contiguous->rank - 1], p->in->data);
+    const bool reads_singly = (p->folds_rows && side_by_side) || mx_dtype_size(p->in->dtype) == 1; /* No 16 lanes. */
+    const int width = reads_singly ? 1 : MX_WIDTH(p->in->dtype, contiguous->dims[contiguous->rank - 1], p->in->data);
     mx_reduce_arguments a = {
         p->out->data, scratch, p->in->data, p->reduction.centers, p->kept, p->folded, .finish = p->reduction.finish};
     a.tiling = mx_gpu_tiling(call, a.kept.size / (side_by_side ? width : 1), a.folded.size / (side_by_side ? 1 : width),

@@ -5,9 +5,9 @@
 
 enum { WIDTH = K0, RESULTS = K1 ? WIDTH : 1, FOLD = K2 };
 
-/* Squares and products leave float's range long before their results do. */
+/* Squares and products leave float's range long before their results do. Integers with a real result are reals. */
 constexpr bool multiplies = K2 == MX_FOLD_SQUARE_SUM || K2 == MX_FOLD_PROD || K2 == MX_FOLD_NANPROD;
-typedef mx_if<mx_is_real<T> && multiplies, double, A> Total;
+typedef mx_if<mx_is_real<T> ? multiplies : mx_is_real<U>, double, A> Total;
 
 #define LOWEST mx_cast<Total>(-INFINITY)
 #define HIGHEST mx_cast<Total>(INFINITY)
@@ -32,7 +32,7 @@ __device__ __forceinline__ int64_t offset_of(const mx_axis_list &list, const int
 }
 
 __device__ __forceinline__ void finish(const mx_reduce_arguments &a, int64_t result, Total total) {
-    if (a.finish == MX_AVERAGED) total /= (Total)(mx_is_real<T> || a.folded.size ? a.folded.size : 1);
+    if (a.finish == MX_AVERAGED) total /= (Total)(mx_is_real<Total> || a.folded.size ? a.folded.size : 1);
     if (a.finish == MX_ROOTED) total = (Total)sqrt((double)total);
     ((U *)a.out)[offset_of(a.kept, a.kept.out_strides, result)] = mx_cast<U>(total);
 }
@@ -45,7 +45,7 @@ MX_KERNEL fold(const __grid_constant__ mx_reduce_arguments a) {
         MX_LANES(j, RESULTS) {
             totals[j] = start();
             centers[j] = K2 == MX_FOLD_SQUARE_SUM && a.centers
-                             ? (A)((const T *)a.centers)[offset_of(a.kept, a.kept.out_strides, result + j)]
+                             ? a.centers[offset_of(a.kept, a.kept.out_strides, result + j)]
                              : 0;
         }
         const auto add = [&](int64_t offset) {

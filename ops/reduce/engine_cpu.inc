@@ -56,22 +56,49 @@ static const struct {
 } TYPED(folds)[MX_FOLDS] = {MX_EACH_FOLD(ENTRY)};
 #undef ENTRY
 
+/* Runs a loop on elements of another dtype, which it converts a block at a time. They lie in lines, `stride` apart: one
+ * line for each total if the contiguous axis is folded, and otherwise one for each position. */
+static void TYPED(fold_converted)(const plan *p, TYPED(fold_loop) * loop, A *totals, const A *centers, int64_t count,
+                                  const char *in, int64_t length, int64_t stride) {
+    T block[WIDENED_AT_ONCE];
+    const int64_t size = (int64_t)mx_dtype_size(p->in->dtype);
+    const int64_t all_lines = p->folds_rows ? count : length, line_length = p->folds_rows ? length : count;
+    const int64_t most_lines = mx_max(1, WIDENED_AT_ONCE / line_length);
+    for (int64_t line = 0; line < all_lines; line += most_lines) {
+        for (int64_t column = 0; column < line_length; column += WIDENED_AT_ONCE) {
+            const int64_t lines = mx_min(most_lines, all_lines - line);
+            const int64_t width = mx_min(WIDENED_AT_ONCE, line_length - column), adjacent = stride == width ? lines : 1;
+            for (int64_t i = 0; i < lines; i += adjacent)
+                mx_convert(block + i * width, p->dtype, in + ((line + i) * stride + column) * size, p->in->dtype,
+                           adjacent * width);
+            if (p->folds_rows)
+                loop(totals + line, centers + line, lines, block, width, width);
+            else
+                loop(totals, centers, width, block, lines, width);
+        }
+    }
+}
+
 /* Folds positions [begin, end) of the folded axes for one tile. */
 static void TYPED(fold_tile)(const plan *p, tile t, int64_t begin, int64_t end, A *totals) {
     const int kept = p->kept.rank - 1, folded = p->folded.rank - 1;
-    const T *given = p->reduction.centers;
+    const mx_fold fold = p->reduction.fold;
+    TYPED(fold_loop) *loop = p->folds_rows ? TYPED(folds)[fold].rows : TYPED(folds)[fold].columns;
+    const int64_t stride = p->folds_rows ? p->kept.in_strides[kept] : p->folded.in_strides[folded];
+    const double *given = p->reduction.centers;
     A centers[TILE];
     for (int64_t j = 0; j < t.count; j++) {
-        totals[j] = TYPED(folds)[p->reduction.fold].start;
-        centers[j] = given ? given[t.at.out + j * p->kept.out_strides[kept]] : 0;
+        totals[j] = TYPED(folds)[fold].start;
+        centers[j] = given ? (A)given[t.at.out + j * p->kept.out_strides[kept]] : 0;
     }
     for (int64_t length; begin < end; begin += length) {
-        const T *in = (const T *)p->in->data + t.at.in + locate(&p->folded, begin).in;
+        const int64_t first = t.at.in + locate(&p->folded, begin).in;
+        const void *in = (const char *)p->in->data + first * mx_dtype_size(p->in->dtype);
         length = mx_min(end - begin, p->folded.dims[folded] - begin % p->folded.dims[folded]);
-        if (p->folds_rows)
-            TYPED(folds)[p->reduction.fold].rows(totals, centers, t.count, in, length, p->kept.in_strides[kept]);
+        if (p->in->dtype == p->dtype)
+            loop(totals, centers, t.count, in, length, stride);
         else
-            TYPED(folds)[p->reduction.fold].columns(totals, centers, t.count, in, length, p->folded.in_strides[folded]);
+            TYPED(fold_converted)(p, loop, totals, centers, t.count, in, length, stride);
     }
 }
 

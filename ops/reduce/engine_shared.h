@@ -30,7 +30,8 @@ typedef struct mx_axis_list {
 
 typedef struct mx_reduce_arguments {
     void *out, *partials; /* The latter are (results, parts). */
-    const void *in, *centers;
+    const void *in;
+    const double *centers;
     mx_axis_list kept, folded;
     mx_tiling tiling;
     mx_grouping joining;

@@ -5,7 +5,7 @@ typedef struct norm_attrs {
     int64_t ord;
     mx_ints axis;
     mx_dtype out_dtype;
-    bool keepdims;
+    bool keepdims, promote;
 } norm_attrs;
 
 static const mx_attr norm_schema[] = {
@@ -13,6 +13,7 @@ static const mx_attr norm_schema[] = {
     {MX_FIELD(norm_attrs, axis, INTS), .preset = "None", .doc = "The axes to reduce; by default all."},
     {MX_FIELD(norm_attrs, out_dtype, DTYPE), .preset = "None", .doc = "The result's dtype; by default the input's."},
     {MX_FIELD(norm_attrs, keepdims, BOOL), .preset = "False", .doc = "Leaves reduced axes in, with length 1."},
+    {MX_PROMOTE_FIELD, .offset = offsetof(norm_attrs, promote)},
     {0},
 };
 
@@ -26,7 +27,8 @@ static mx_status norm_shape(const mx_shapes *s) {
 
 static mx_status norm_dtype(const mx_types *t) {
     const norm_attrs *a = t->attrs;
-    return a->out_dtype == MX_DTYPE_UNKNOWN ? mx_infer_same_dtype(t) : mx_expect_output_dtype(t, 0, a->out_dtype);
+    if (a->out_dtype != MX_DTYPE_UNKNOWN) return mx_expect_output_dtype(t, 0, a->out_dtype);
+    return mx_infer_promoted(t, a->promote ? MX_FLOAT32 : MX_DTYPE_UNKNOWN);
 }
 
 static mx_status norm_kernel(const mx_call *call) {
@@ -37,8 +39,8 @@ static mx_status norm_kernel(const mx_call *call) {
 
 static mx_value beside_input(mx_builder *builder, const mx_grad *g, mx_value reduced) {
     const norm_attrs *a = g->attrs;
-    if (a->out_dtype != MX_DTYPE_UNKNOWN) reduced = MX_APPLY(builder, cast_like, NULL, reduced, g->in[0]);
-    return MX_APPLY(builder, keep_dims, REDUCTION_OF(a), reduced, g->in[0]);
+    const mx_value x = g->in[0];
+    return MX_APPLY(builder, keep_dims, REDUCTION_OF(a), MX_APPLY(builder, cast_like, NULL, reduced, x), x);
 }
 
 static void norm_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
@@ -53,10 +55,12 @@ MX_OP(norm) = {
     .aliases = {"_sparse_norm"},
     .family = "reduce",
     .doc = "The L1 or L2 norm over some axes.",
+    .flags = MX_OP_PROMOTES,
     MX_SCHEMA(norm_attrs, norm_schema),
     .inputs = {"data"},
     .infer_shape = norm_shape,
     .infer_dtype = norm_dtype,
+    .dtypes = MX_ALL_DTYPES,
     .layout_inputs = MX_AT(0),
     MX_REDUCES_ON_ANY_DEVICE(norm_kernel),
     .gpu_dtypes = MX_FLOATS,

@@ -19,6 +19,7 @@ static const mx_attr numpy_schema[] = {
     {MX_FIELD(numpy_attrs, dtype, DTYPE), .preset = "None", .doc = "The dtype of the result; by default the input's."},
     {MX_FIELD(mx_reduce_attrs, keepdims, BOOL), .preset = "False", .doc = "Leaves reduced axes in, with length 1."},
     {MX_FIELD(numpy_attrs, initial, REAL), .preset = "None", .doc = "Must be None, as in MXNet."},
+    {MX_PROMOTE_FIELD, .offset = offsetof(mx_reduce_attrs, promote)},
     {0},
 };
 
@@ -36,7 +37,7 @@ static mx_status numpy_shape(const mx_shapes *s) {
 static mx_status numpy_dtype(const mx_types *t) {
     const mx_dtype dtype = ((const numpy_attrs *)t->attrs)->dtype;
     if (dtype != MX_DTYPE_UNKNOWN) return mx_expect_output_dtype(t, 0, dtype);
-    return t->op == &mx_op_np_mean ? mx_infer_same_float(t) : mx_infer_same_dtype(t);
+    return t->op == &mx_op_np_mean ? mx_infer_promoted(t, MX_FLOAT32) : mx_infer_total_dtype(t);
 }
 
 static mx_status numpy_kernel(const mx_call *call) {
@@ -51,15 +52,15 @@ static void numpy_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = mx_b_apply(builder, g->op->variant, g->attrs, (mx_value[]){dy, g->in[0]}, 2);
 }
 
-#define REDUCES                                                                                            \
-    .family = "reduce", MX_SCHEMA(numpy_attrs, numpy_schema), .inputs = {"a"}, .infer_shape = numpy_shape, \
-    .infer_dtype = numpy_dtype, .layout_inputs = MX_AT(0), MX_REDUCES_ON_ANY_DEVICE(numpy_kernel), .grad = numpy_grad
+#define REDUCES                                                                                              \
+    .family = "reduce", MX_SCHEMA(numpy_attrs, numpy_schema), .inputs = {"a"}, .infer_shape = numpy_shape,   \
+    .flags = MX_OP_PROMOTES, .infer_dtype = numpy_dtype, .dtypes = MX_ALL_DTYPES, .layout_inputs = MX_AT(0), \
+    MX_REDUCES_ON_ANY_DEVICE(numpy_kernel), .grad = numpy_grad
 
 MX_OP(np_sum) = {
     .name = "_np_sum",
     .doc = "The sum over some axes, as in NumPy.",
     REDUCES,
-    .dtypes = MX_NUMBERS,
     .variant = &mx_op_backward_sum,
 };
 

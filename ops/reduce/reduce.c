@@ -3,12 +3,16 @@
 
 #include "ops/elementwise/rules.h"
 
-const mx_attr mx_reduce_schema[] = {
-    {MX_FIELD(mx_reduce_attrs, axis, INTS), .preset = "None", .doc = "The axes to reduce; by default all."},
-    {MX_FIELD(mx_reduce_attrs, keepdims, BOOL), .preset = "False", .doc = "Leaves reduced axes in, with length 1."},
-    {MX_FIELD(mx_reduce_attrs, exclude, BOOL), .preset = "False", .doc = "Reduces the axes that are not listed."},
-    {0},
-};
+#define AXES_FIELDS                                                                                                 \
+    {MX_FIELD(mx_reduce_attrs, axis, INTS), .preset = "None", .doc = "The axes to reduce; by default all."},        \
+        {MX_FIELD(mx_reduce_attrs, keepdims, BOOL), .preset = "False",                                              \
+         .doc = "Leaves reduced axes in, with length 1."},                                                          \
+    {                                                                                                               \
+        MX_FIELD(mx_reduce_attrs, exclude, BOOL), .preset = "False", .doc = "Reduces the axes that are not listed." \
+    }
+
+const mx_attr mx_reduce_schema[] = {AXES_FIELDS, {MX_PROMOTE_FIELD, .offset = offsetof(mx_reduce_attrs, promote)}, {0}};
+static const mx_attr extreme_schema[] = {AXES_FIELDS, {0}};
 
 mx_status mx_reduce_axes(const mx_reduce_attrs *attrs, int rank, mx_axes *axes) {
     const mx_axes all = (1U << rank) - 1;
@@ -40,6 +44,20 @@ mx_status mx_infer_reduced(const mx_shapes *s, const mx_reduce_attrs *attrs) {
     return MX_OK;
 }
 
+mx_status mx_infer_promoted(const mx_types *t, mx_dtype for_integers) {
+    if (for_integers == MX_DTYPE_UNKNOWN || mx_dtype_is_float(t->in[0])) return mx_infer_same_dtype(t);
+    if (t->in[0] != MX_DTYPE_UNKNOWN) return mx_expect_output_dtype(t, 0, for_integers);
+    return t->out[0] == for_integers ? MX_OK : mx_infer_same_dtype(t);
+}
+
+mx_status mx_infer_total_dtype(const mx_types *t) {
+    return mx_infer_promoted(t, ((const mx_reduce_attrs *)t->attrs)->promote ? MX_INT64 : MX_DTYPE_UNKNOWN);
+}
+
+static mx_status mean_dtype(const mx_types *t) {
+    return mx_infer_promoted(t, ((const mx_reduce_attrs *)t->attrs)->promote ? MX_FLOAT32 : MX_DTYPE_UNKNOWN);
+}
+
 mx_status mx_check_not_empty(const mx_shape *shape, mx_axes axes) {
     for (int axis = 0; axis < shape->rank; axis++)
         if ((axes >> axis & 1) && shape->dims[axis] == 0)
@@ -67,18 +85,19 @@ static mx_status reduce_kernel(const mx_call *call) {
 }
 
 #define KEPT(reduced) MX_APPLY(builder, keep_dims, g->attrs, reduced, g->in[0])
+#define DY MX_APPLY(builder, cast_like, NULL, g->dy[0], g->in[0]) /* A promoted result has another dtype. */
 #define IS_NUMBER(x) PAIR(equal, x, x)
 
 static void sum_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = MX_APPLY(builder, backward_sum, g->attrs, g->dy[0], g->in[0]);
+    dx[0] = MX_APPLY(builder, backward_sum, g->attrs, DY, g->in[0]);
 }
 
 static void mean_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = MX_APPLY(builder, backward_mean, g->attrs, g->dy[0], g->in[0]);
+    dx[0] = MX_APPLY(builder, backward_mean, g->attrs, DY, g->in[0]);
 }
 
 static void nansum_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = CHAIN(IS_NUMBER(g->in[0]), KEPT(g->dy[0]));
+    dx[0] = CHAIN(IS_NUMBER(g->in[0]), KEPT(DY));
 }
 
 /* Every element that ties gets the whole gradient. */
@@ -91,6 +110,7 @@ static void extreme_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 static mx_value product_of_others(mx_builder *builder, const mx_grad *g, mx_value x) {
     mx_reduce_attrs kept = *(const mx_reduce_attrs *)g->attrs;
     kept.keepdims = true;
+    kept.promote = false;
     const mx_value is_zero = OF(logical_not, x), nonzero = ADD(x, is_zero), zero = CHAIN(is_zero, x);
     const mx_value other_zeros = SUB(MX_APPLY(builder, sum, &kept, is_zero), is_zero);
     const mx_value lone_zero = MUL(WITH(equal_scalar, other_zeros, 1), SUB(MX_APPLY(builder, sum, &kept, zero), zero));
@@ -98,27 +118,28 @@ static mx_value product_of_others(mx_builder *builder, const mx_grad *g, mx_valu
 }
 
 static void prod_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = MUL(product_of_others(builder, g, g->in[0]), KEPT(g->dy[0]));
+    dx[0] = MUL(product_of_others(builder, g, g->in[0]), KEPT(DY));
 }
 
 static void nanprod_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const mx_value counts = IS_NUMBER(g->in[0]), factors = ADD(CHAIN(counts, g->in[0]), FROM(1, counts));
-    dx[0] = CHAIN(counts, MUL(product_of_others(builder, g, factors), KEPT(g->dy[0])));
+    dx[0] = CHAIN(counts, MUL(product_of_others(builder, g, factors), KEPT(DY)));
 }
 
-#define REDUCES(...)                                                                                            \
-    .family = "reduce", MX_SCHEMA(mx_reduce_attrs, mx_reduce_schema), .inputs = {"data"}, .dtypes = MX_NUMBERS, \
-    .layout_inputs = MX_AT(0), MX_REDUCES_ON_ANY_DEVICE(reduce_kernel), .gpu_dtypes = MX_NUMBERS | MX_FLOATS,   \
-    .variant = &(const mx_reduction) {                                                                          \
-        __VA_ARGS__                                                                                             \
-    }
+#define REDUCES(...)                                                                            \
+    .family = "reduce", .inputs = {"data"}, .dtypes = MX_ALL_DTYPES, .layout_inputs = MX_AT(0), \
+    MX_REDUCES_ON_ANY_DEVICE(reduce_kernel), .variant = (&(const mx_reduction){__VA_ARGS__})
+#define ACCUMULATES(dtype_hook)                                                                         \
+    .flags = MX_OP_PROMOTES, MX_SCHEMA(mx_reduce_attrs, mx_reduce_schema), .infer_shape = reduce_shape, \
+    .infer_dtype = (dtype_hook)
+#define COMPARES MX_SCHEMA(mx_reduce_attrs, extreme_schema), .infer_shape = extreme_shape, .grad = extreme_grad
 
 MX_OP(sum) = {
     .name = "sum",
     .aliases = {"sum_axis", "_sparse_sum"},
     .doc = "The sum over some axes.",
     REDUCES(.fold = MX_FOLD_SUM),
-    .infer_shape = reduce_shape,
+    ACCUMULATES(mx_infer_total_dtype),
     .grad = sum_grad,
 };
 
@@ -127,7 +148,7 @@ MX_OP(mean) = {
     .aliases = {"_sparse_mean"},
     .doc = "The mean over some axes.",
     REDUCES(.fold = MX_FOLD_SUM, .finish = MX_AVERAGED),
-    .infer_shape = reduce_shape,
+    ACCUMULATES(mean_dtype),
     .grad = mean_grad,
 };
 
@@ -135,7 +156,7 @@ MX_OP(nansum) = {
     .name = "nansum",
     .doc = "The sum over some axes, leaving out NaN.",
     REDUCES(.fold = MX_FOLD_NANSUM),
-    .infer_shape = reduce_shape,
+    ACCUMULATES(mx_infer_total_dtype),
     .grad = nansum_grad,
 };
 
@@ -143,7 +164,7 @@ MX_OP(prod) = {
     .name = "prod",
     .doc = "The product over some axes.",
     REDUCES(.fold = MX_FOLD_PROD),
-    .infer_shape = reduce_shape,
+    ACCUMULATES(mx_infer_total_dtype),
     .grad = prod_grad,
 };
 
@@ -151,7 +172,7 @@ MX_OP(nanprod) = {
     .name = "nanprod",
     .doc = "The product over some axes, leaving out NaN.",
     REDUCES(.fold = MX_FOLD_NANPROD),
-    .infer_shape = reduce_shape,
+    ACCUMULATES(mx_infer_total_dtype),
     .grad = nanprod_grad,
 };
 
@@ -160,8 +181,7 @@ MX_OP(max) = {
     .aliases = {"max_axis"},
     .doc = "The largest element over some axes, or NaN if there is one.",
     REDUCES(.fold = MX_FOLD_MAX),
-    .infer_shape = extreme_shape,
-    .grad = extreme_grad,
+    COMPARES,
 };
 
 MX_OP(min) = {
@@ -169,6 +189,5 @@ MX_OP(min) = {
     .aliases = {"min_axis"},
     .doc = "The smallest element over some axes, or NaN if there is one.",
     REDUCES(.fold = MX_FOLD_MIN),
-    .infer_shape = extreme_shape,
-    .grad = extreme_grad,
+    COMPARES,
 };

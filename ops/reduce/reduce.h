@@ -5,12 +5,21 @@
 
 typedef struct mx_reduce_attrs {
     mx_ints axis; /* None or empty: every axis. */
-    bool keepdims, exclude;
+    bool keepdims, exclude, promote;
 } mx_reduce_attrs;
 
 /* The attributes that reduce one axis, or all the others, and leave length 1 there. */
 #define MX_ALONG(which) ((mx_reduce_attrs){.axis = {1, {which}}, .keepdims = true})
 #define MX_ALL_BUT(which) ((mx_reduce_attrs){.axis = {1, {which}}, .keepdims = true, .exclude = true})
+
+/* The attribute of an operator with MX_OP_PROMOTES, to whose integers MXNet gives a result of their own dtype. */
+#define MX_PROMOTE_FIELD                                                          \
+    .name = "promote", .kind = MX_ATTR_BOOL, .preset = "True", .extension = true, \
+    .doc = "Integers and bools give int64, or float32 for a mean or norm. False keeps their dtype, as MXNet does."
+
+/* Output 0 has the dtype of input 0, or `for_integers` if that is no float. MX_DTYPE_UNKNOWN keeps theirs too. */
+mx_status mx_infer_promoted(const mx_types *t, mx_dtype for_integers);
+mx_status mx_infer_total_dtype(const mx_types *t); /* For a sum with mx_reduce_attrs. */
 
 extern const mx_attr mx_reduce_schema[];
 extern const mx_op mx_op_sum, mx_op_mean, mx_op_prod, mx_op_max, mx_op_min;

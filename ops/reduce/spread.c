@@ -45,7 +45,9 @@ static mx_status spread_gpu(const mx_call *call) {
 }
 
 static void spread_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = mx_b_apply(builder, g->op->variant, g->attrs, g->dy, 1);
+    mx_reduce_attrs attrs = *(const mx_reduce_attrs *)g->attrs;
+    attrs.promote = false;
+    dx[0] = mx_b_apply(builder, g->op->variant, &attrs, g->dy, 1);
 }
 
 #define SPREADS(reduction)                                                                        \

@@ -24,7 +24,7 @@ MX_OP(sum_like) = {
     .inputs = {"data", "like"},
     .shape_inputs = MX_AT(1),
     .infer_shape = mx_infer_shape_of_last,
-    .dtypes = MX_NUMBERS,
+    .dtypes = MX_ALL_DTYPES,
     .layout_inputs = MX_AT(0),
     MX_REDUCES_ON_ANY_DEVICE(sum_like_kernel),
     .gpu_dtypes = MX_FLOATS | MX_DTYPE_BIT(MX_INT64),

@@ -159,7 +159,7 @@ MX_OP(backward_repeat) = {
     MX_SCHEMA(repeat_attrs, backward_schema),
     .inputs = {"grad"},
     .infer_shape = backward_shape,
-    .dtypes = MX_NUMBERS,
+    .dtypes = MX_ALL_DTYPES,
     MX_REDUCES_ON_ANY_DEVICE(backward_kernel),
     .gpu_dtypes = MX_FLOATS | MX_DTYPE_BIT(MX_INT64),
     .grad = backward_grad,

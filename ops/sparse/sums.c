@@ -12,19 +12,22 @@ static mx_status square_sum_kernel(const mx_call *call) {
 }
 
 static void square_sum_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = MUL(g->in[0], MX_APPLY(builder, keep_dims, g->attrs, TIMES(g->dy[0], 2), g->in[0]));
+    const mx_value dy = MX_APPLY(builder, cast_like, NULL, g->dy[0], g->in[0]);
+    dx[0] = MUL(g->in[0], MX_APPLY(builder, keep_dims, g->attrs, TIMES(dy, 2), g->in[0]));
 }
 
 MX_OP(square_sum) = {
     .name = "_square_sum",
     .family = "sparse",
     .doc = "The sum of squares over some axes. With keepdims, rows of a row_sparse array give a row_sparse result.",
+    .flags = MX_OP_PROMOTES,
     MX_SCHEMA(mx_reduce_attrs, mx_reduce_schema),
     .inputs = {"data"},
     .infer_shape = square_sum_shape,
+    .infer_dtype = mx_infer_total_dtype,
+    .dtypes = MX_ALL_DTYPES,
     .layout_inputs = MX_AT(0),
     MX_REDUCES_ON_ANY_DEVICE(square_sum_kernel),
-    .gpu_dtypes = MX_FLOATS,
     .grad = square_sum_grad,
 };
 
@@ -99,32 +102,39 @@ static double terms_of_each(const mx_call *call) {
     return (double)mx_tensor_size(&call->in[0]) / (double)mx_tensor_size(&call->out[0]);
 }
 
+/* The terms and the sums are both int64, or both float64. */
+static void add_up_lines(const mx_lines *lines, strides step, const mx_tensor *terms, const mx_tensor *sums) {
+    mx_tensor_fill(sums, 0);
+    for (int64_t line = 0; line < lines->count; line++) {
+        for (int64_t at = lines->starts[line]; at < lines->starts[line + 1]; at++) {
+            const int64_t to = line * step.row + lines->indices[at] * step.column;
+            if (sums->dtype == MX_INT64)
+                ((int64_t *)sums->data)[to] += ((const int64_t *)terms->data)[at];
+            else
+                ((double *)sums->data)[to] += ((const double *)terms->data)[at];
+        }
+    }
+}
+
 static mx_status reduce_csr(const mx_call *call, mx_spares *spares) {
     const mx_op *op = call->op;
     const mx_reduce_attrs reduction = reduction_of(call);
     const mx_lines lines = mx_lines_of(call->in);
     const mx_tensor stored = mx_values_of(call->in);
     const int64_t order = op == &mx_op_norm ? *(const int64_t *)mx_call_attr(call, "ord") : 0;
+    const bool is_whole = !order && !mx_dtype_is_float(call->out->dtype);
     mx_axes axes;
     mx_tensor terms, sums;
     MX_TRY(mx_reduce_axes(&reduction, 2, &axes));
-    MX_TRY(mx_spare(spares, &stored.shape, MX_FLOAT64, MX_PLAIN, &terms));
-    MX_TRY(mx_spare(spares, &call->out->shape, MX_FLOAT64, MX_PLAIN, &sums));
+    MX_TRY(mx_spare(spares, &stored.shape, is_whole ? MX_INT64 : MX_FLOAT64, MX_PLAIN, &terms));
+    MX_TRY(mx_spare(spares, &call->out->shape, terms.dtype, MX_PLAIN, &sums));
     if (op == &mx_op_count_stored)
         mx_tensor_fill(&terms, 1);
     else
         mx_tensor_assign(&terms, &stored);
     if (order || op == &mx_op_square_sum)
         MX_TRY(mx_apply_dense(order == 1 ? &mx_op_abs : &mx_op_square, NULL, terms, 1, &terms));
-
-    const strides step = strides_for(axes, lines.length);
-    const double *term = terms.data;
-    double *sum = sums.data;
-    mx_tensor_fill(&sums, 0);
-    for (int64_t line = 0; line < lines.count; line++)
-        for (int64_t at = lines.starts[line]; at < lines.starts[line + 1]; at++)
-            sum[line * step.row + lines.indices[at] * step.column] += term[at];
-
+    add_up_lines(&lines, strides_for(axes, lines.length), &terms, &sums);
     if (order == 2) mx_formula_apply(&mx_formula_sqrt, &sums, &sums, NULL);
     if (op == &mx_op_mean) mx_formula_apply_real(&mx_formula_div, &sums, &sums, terms_of_each(call));
     mx_tensor_assign(call->out, &sums);
@@ -171,6 +181,5 @@ mx_sparse_plan mx_sparse_sums(const mx_call *call) {
     if (op != &mx_op_sum && op != &mx_op_mean && op != &mx_op_norm && op != &mx_op_square_sum) return MX_NO_PLAN;
     if (in->layout == MX_ROW_SPARSE)
         return (mx_sparse_plan){reduce_rows, .stype = keeps_rows(call) ? MX_ROW_SPARSE : MX_PLAIN};
-    /* The sums are float64, which would round an int64. */
-    return in->layout == MX_CSR && in->dtype != MX_INT64 ? (mx_sparse_plan){.run = reduce_csr} : MX_NO_PLAN;
+    return in->layout == MX_CSR ? (mx_sparse_plan){.run = reduce_csr} : MX_NO_PLAN;
 }

@@ -8,7 +8,7 @@ local function positive(...) return { shape = { ... }, range = { 0.5, 2 } } end
 
 local function add(op, inputs, attributes, options)
   local function describe(t)
-    return tensor.with(t.shape and t or { shape = t, range = { -1, 2 } }, { dtype = "float32" })
+    return tensor.with({ dtype = "float32" }, t.shape and t or { shape = t, range = { -1, 2 } })
   end
   local case = { kind = "wide", op = op, inputs = tensor.map(inputs, describe), attributes = attributes or {} }
   cases[#cases + 1] = tensor.with(tensor.with(case, { skip = {}, tolerance = 1e-4 }), options or {})
@@ -34,6 +34,9 @@ for _, mode in ipairs({ "lstm", "gru" }) do
 end
 add("sum", { { 1300, 40 } }, { axis = 0 })
 add("mean", { { 3, 3, 8, 1000 } }, { axis = "(0, 2, 3)" })
+for op, dtype in pairs({ sum = "bool", mean = "int32", moments = "uint8", max = "int8" }) do
+  add(op, { { shape = { 1300, 8 }, range = { 0, 99 }, dtype = dtype } }, { [op == "moments" and "axes" or "axis"] = 0 })
+end
 add("max", { { 70, 3 } }, { axis = 1 })
 add("argmax", { { 3, 700 } }, { axis = 1 })
 add("softmax", { { 9, 1001 } })

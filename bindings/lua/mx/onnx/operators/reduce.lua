@@ -18,14 +18,17 @@ local function reduce(g, kind, a, x, operand)
   return #axes == #x.shape and g:reshape(result, g.shape) or result
 end
 
+---`x` in the dtype of the result, which for a sum of integers is wider than theirs.
+local function as_result(g, x) return g:number(g:cast(x, g.dtype)) end
+
 for name, kind in pairs { max = "ReduceMax", min = "ReduceMin", prod = "ReduceProd", sum = "ReduceSum" } do
-  converters[name] = function(g, a, x) return reduce(g, kind, a, x, g:number(x)) end
+  converters[name] = function(g, a, x) return reduce(g, kind, a, x, as_result(g, x)) end
 end
 
 function converters.mean(g, a, x) return reduce(g, "ReduceMean", a, x, g:real(x)) end
 
 function converters._np_sum(g, a, x)
-  local total = reduce(g, "ReduceSum", a, x, g:number(g:cast(x, g.dtype)))
+  local total = reduce(g, "ReduceSum", a, x, as_result(g, x))
   return a.initial and total + a.initial or total
 end
 
@@ -33,15 +36,15 @@ converters._npi_mean = converters.mean
 
 for name, kind in pairs { nanprod = "ReduceProd", nansum = "ReduceSum" } do
   converters[name] = function(g, a, x)
-    local operand = g:number(x)
+    local operand = as_result(g, x)
     return reduce(g, kind, a, x, g:Where(g:Equal(operand, operand), operand, name == "nanprod" and 1 or 0))
   end
 end
 
 function converters.moments(g, a, x)
-  local over = { axis = a.axes, keepdims = a.keepdims }
-  local centred = x - g:ReduceMean(x, { axes = reduced_axes(g, over, x) })
-  return reduce(g, "ReduceMean", over, x, x), reduce(g, "ReduceMean", over, x, centred * centred)
+  local over, real = { axis = a.axes, keepdims = a.keepdims }, g:real(x)
+  local centred = real - g:ReduceMean(real, { axes = reduced_axes(g, over, x) })
+  return reduce(g, "ReduceMean", over, x, real), reduce(g, "ReduceMean", over, x, centred * centred)
 end
 
 function converters.norm(g, a, x) return reduce(g, "ReduceL" .. a.ord, a, x, g:Abs(g:real(x))) end
@@ -99,7 +102,7 @@ converters.batch_dot, converters._linalg_gemm2 = multiply, multiply
 function converters._linalg_gemm(g, a, x, y, z) return multiply(g, a, x, y) + z * a.beta end
 
 function converters.cumsum(g, a, x)
-  local operand = g:number(g:cast(a.axis and x or g:Reshape(x, { -1 }), g.dtype))
+  local operand = as_result(g, a.axis and x or g:Reshape(x, { -1 }))
   return g:CumSum(operand, g:literal(a.axis or 0, "int64"))
 end
 
