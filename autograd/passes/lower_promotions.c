@@ -48,7 +48,7 @@ static bool needs_casts(const mx_graph *graph, int n) {
 static mx_dtype working_dtype(const mx_graph *graph, int n) {
     const mx_dtype out = result_dtype(graph, n);
     if (out == MX_INT64 && promote_attr(graph->nodes[n].op)) return MX_INT64;
-    return out == MX_FLOAT32 && mx_dtype_size(input_dtype(graph, n)) == 1 ? MX_FLOAT32 : MX_FLOAT64;
+    return out != MX_INT64 && mx_dtype_size(input_dtype(graph, n)) == 1 ? MX_FLOAT32 : MX_FLOAT64;
 }
 
 static mx_status turn_flag_off(mx_node *node) {
