@@ -1,4 +1,4 @@
-/* How a gradient rule is written.
+/* How gradient rules and decompositions are written.
  *
  * A rule computes nothing: it describes the inputs' gradients as calls of other operators. It sees no shapes, dtypes
  * or modes, so the one description serves the tape, graphs and higher orders. Calls that no wanted gradient needs are
@@ -30,6 +30,23 @@ typedef void mx_grad_rule(mx_builder *b, const mx_grad *g, mx_value *dx);
 
 /* The rule of an operator that is flat almost everywhere. */
 mx_grad_rule mx_zero_grad;
+
+/* A call that is to be described in simpler operators. */
+typedef struct mx_decomposition {
+    const mx_op *op;
+    const void *attrs;
+    int num_in, num_out; /* Hidden outputs are not counted, and not described. */
+    const mx_value *in;
+    /* Of the inputs. In a graph any may be unknown, and a length may change later, so a rule reads few of them. */
+    const mx_shape *shapes;
+    const mx_dtype *dtypes;
+    /* For a derivative, where all the above are known: what the forward call drew or decided. NULL in a graph. */
+    const struct mx_replay *replay;
+} mx_decomposition;
+
+/* `out` has an entry for each output, and starts as all zero. A rule that does not know enough, or finds the call
+ * simple already, leaves it so. With `replay`, an output that is left zero depends on nothing. */
+typedef void mx_decompose_rule(mx_builder *b, const mx_decomposition *d, mx_value *out);
 
 /* Describes one call, and gives its first output. The attributes are copied; NULL means the defaults. */
 mx_value mx_b_apply(mx_builder *b, const mx_op *op, const void *attrs, const mx_value *inputs, int num_inputs);

@@ -14,6 +14,8 @@
 #include "ops/core/builder.h"
 #include "ops/core/infer.h"
 
+struct mx_ndarray;
+
 enum { MX_MAX_NAMES = 8, MX_ANY_COUNT = -1 };
 
 /* A set of input or output positions. Positions from 31 on share the last bit. */
@@ -51,10 +53,34 @@ typedef enum mx_op_flag {
     MX_OP_CROSSES_CONTEXTS = 1 << 3,
     MX_OP_MUTATES_IN_TRAINING = 1 << 4, /* Otherwise it only reads the inputs that it is said to mutate. */
     MX_OP_STATEFUL = 1 << 5,            /* It keeps an mx_state, for which its last output stands. */
-    /* It sums its one input. Of integers it gives int64 or a float, where MXNet keeps their dtype or refuses them. So
-     * saving a graph writes out the casts, and turns off the attribute `promote` if there is one. */
+    /* It sums its one input. Of integers it gives int64 or a float, where MXNet keeps their dtype or refuses them. Its
+     * decomposition writes out the casts, so that a saved graph means the same there. */
     MX_OP_PROMOTES = 1 << 6,
+    /* Takes (data, gamma, beta, moving_mean, moving_var) and mx_norm_attrs. The last four stay in float32 or wider. */
+    MX_OP_BATCH_NORM = 1 << 7,
+    /* MXNet's output layer. It gives predictions from input 0, and only its gradient, that of a loss, reads the label.
+     * Its decomposition is those predictions, and has their gradient instead. */
+    MX_OP_LOSS_HEAD = 1 << 8,
+    MX_OP_SOFTMAX_LOSS = 1 << 9, /* A loss of (scores, labels), whose predictions are the softmax of the scores. */
+    MX_OP_MARKS_HEAD = 1 << 10,  /* Passes input 0 on, and only says where backward starts or stops. */
 } mx_op_flag;
+
+/* Which inputs mixed precision casts between float32 and its 16-bit dtype. It never casts one that is mutated. */
+typedef enum mx_autocast {
+    MX_AUTOCAST_DEFAULT, /* MX_AUTOCAST_WIDEST with the default `infer_dtype`, and otherwise none. */
+    MX_AUTOCAST_WIDEST,  /* It takes one dtype, so a mixture of the two becomes float32. */
+    MX_AUTOCAST_NARROW,  /* It is a product, and fastest in 16 bits. */
+    MX_AUTOCAST_FLOAT32, /* Its range, its sums or its indices need float32. */
+} mx_autocast;
+
+/* How infix arithmetic picks dtypes for a binary operator: see ops/elementwise/promotion.h. */
+typedef enum mx_promotion {
+    MX_PROMOTE_PLAIN,
+    MX_PROMOTE_CANCELLING, /* The result may be far smaller than the operands, so they must not be rounded first. */
+    MX_PROMOTE_DIVISION,
+    MX_PROMOTE_POWER,
+    MX_PROMOTE_COMPARISON,
+} mx_promotion;
 
 /* What a purely elementwise operator computes: a formula of ops/elementwise, on its inputs in order, which broadcast.
  * A number may take the place of one operand. */
@@ -70,7 +96,7 @@ struct mx_op {
     const char *family;
     const char *doc;
     unsigned flags;
-    bool extension; /* Not in every MXNet, so saving a graph lowers it (autograd/passes/lower.c) or fails. */
+    bool extension; /* Not in every MXNet, so saving a graph for MXNet decomposes it, or fails. */
 
     const mx_attr *schema;
     size_t attrs_size;
@@ -85,11 +111,19 @@ struct mx_op {
     mx_mask optional_outputs;              /* Outputs whose data is NULL when nobody wants them. */
     mx_mask in_place;                      /* Inputs that output 0 may share its bytes with. */
 
+    /* For each input, the __init__ of the variable that a symbol makes for it, in MXNet's JSON. Default: none. */
+    const char *initializers[MX_MAX_NAMES];
+
     /* Takes the place of `mutates` where inputs come in any number. Read either through mx_op_mutates. */
     bool (*mutates_input)(const void *attrs, int position);
 
     mx_status (*infer_shape)(const mx_shapes *s); /* Default: mx_infer_same_shape. */
     mx_status (*infer_dtype)(const mx_types *t);  /* Default: mx_infer_same_dtype. */
+    /* For a shape that depends on data: completes that of output 0 from the inputs' elements. No graph can hold it. */
+    mx_status (*measure)(const void *attrs, struct mx_ndarray *const *in, mx_shape *shape);
+
+    mx_autocast autocast;
+    mx_promotion promotion;
 
     /* The dtypes that the kernel handles; default MX_REALS. A tensor of another dtype is widened for it, 16-bit floats
      * to float32 and integers to int64 or else float64, and results are narrowed again. */
@@ -129,6 +163,10 @@ struct mx_op {
     /* For fusion; read it through mx_op_pointwise. It holds for a call whose inputs and output share a dtype. */
     mx_pointwise (*pointwise)(const mx_op *op, const void *attrs);
 
+    /* The call in simpler operators, for whatever cannot take it whole: a derivative beyond the fused ones, or a file
+     * for MXNet or ONNX. Default: none. */
+    mx_decompose_rule *decompose;
+
     mx_grad_rule *grad;  /* Default: none, and backward through the operator is an error. */
     const void *variant; /* For hooks that several operators share: which one this is. */
 
@@ -142,6 +180,9 @@ static inline bool mx_op_mutates(const mx_op *op, const void *attrs, int positio
 static inline bool mx_op_writes_input(const mx_op *op, const void *attrs, int position, bool is_train) {
     return (is_train || !(op->flags & MX_OP_MUTATES_IN_TRAINING)) && mx_op_mutates(op, attrs, position);
 }
+
+/* Whether a call cannot be put off: its shape depends on data, or it may run the host's code. */
+static inline bool mx_op_needs_values(const mx_op *op) { return op->measure || op->dynamic; }
 
 static inline mx_pointwise mx_op_pointwise(const mx_op *op, const void *attrs) {
     return op->pointwise ? op->pointwise(op, attrs) : (mx_pointwise){0};
