@@ -41,11 +41,11 @@ typedef struct mx_decomposition {
     const mx_shape *shapes;
     const mx_dtype *dtypes;
     /* For a derivative, where all the above are known: what the forward call drew or decided. NULL in a graph. */
-    const struct mx_replay *replay;
+    const struct mx_forward_run *run;
 } mx_decomposition;
 
 /* `out` has an entry for each output, and starts as all zero. A rule that does not know enough, or finds the call
- * simple already, leaves it so. With `replay`, an output that is left zero depends on nothing. */
+ * simple already, leaves it so. With `run`, an output that is left zero depends on nothing. */
 typedef void mx_decompose_rule(mx_builder *b, const mx_decomposition *d, mx_value *out);
 
 /* Describes one call, and gives its first output. The attributes are copied; NULL means the defaults. */
