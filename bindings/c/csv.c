@@ -2,7 +2,6 @@
  * Lua owns all the memory here, so a visitor may raise an error. */
 #include "ndarray/io/csv.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "bindings/c/numbers.h"
@@ -25,6 +24,7 @@ typedef struct scan {
     choice skips_empty;
     lua_Integer line, row, column; /* The line where the row starts, from 1; the others from 0. */
     lua_Integer doubtful_line;     /* A blank one that may be a row, or 0. */
+    bool has_integer;              /* Whether a cell so far was digits alone. */
 } scan;
 
 static lua_Integer integer_field(lua_State *L, const char *key) {
@@ -70,6 +70,7 @@ static bool read_cells(scan *s) {
         if (mx_csv_read_cell(&s->csv) != MX_OK) refuse_row(s, lua_pushstring(s->L, mx_last_error()));
         if (s->csv.length > 0) s->visit_cell(s, s->csv.cell);
         is_filled |= s->csv.length > 0;
+        s->has_integer = s->has_integer || (s->csv.length > 0 && strspn(s->csv.cell, "0123456789") == s->csv.length);
         s->column++;
     } while (!s->csv.ends_row);
     return is_filled;
@@ -115,25 +116,29 @@ static _Noreturn void ask_about_empty_rows(scan *s, lua_Integer line, const char
 }
 
 /* Visits the rows of the table. Several rows of bare separators at its end are what a spreadsheet leaves of cells that
- * were once used, but also what pandas writes for NaN. */
+ * were once used, but also what pandas writes for NaN. They are left out of the count if they are the only empty rows
+ * and the table has an integer, which pandas would have written as 1.0 in a column with NaN. */
 static void run(scan *s) {
     open_text(s);
     s->extent = integer_field(s->L, "extent");
     s->skips_empty = choice_field(s->L, "skip_empty");
-    lua_Integer bare_rows = 0, first_bare_line = 0;
+    lua_Integer empty_rows = 0, bare_rows = 0, first_bare_line = 0;
     while (*s->csv.next) {
         const char *start = s->csv.next;
         const bool is_filled = read_cells(s);
         if (!is_filled && !is_empty_row(s, start)) continue;
         if (s->doubtful_line) ask_about_empty_rows(s, s->doubtful_line, "a blank line");
+        empty_rows += !is_filled;
         bare_rows = is_filled || s->csv.is_quoted ? 0 : bare_rows + 1;
         if (bare_rows == 1) first_bare_line = s->line;
         check_joined_lines(s, start);
         s->visit_row(s);
         if (++s->row % ROWS_PER_POLL == 0) mxlua_check(s->L, mx_check_interrupt());
     }
-    if (bare_rows > 1 && s->skips_empty == NOT_GIVEN)
+    if (bare_rows < 2 || s->skips_empty != NOT_GIVEN) return;
+    if (!s->has_integer || empty_rows > bare_rows)
         ask_about_empty_rows(s, first_bare_line, "the empty rows from here to the end");
+    s->row -= bare_rows;
 }
 
 static void set_integer(lua_State *L, const char *key, lua_Integer value) {
@@ -242,15 +247,19 @@ static void survey_cell(scan *s, const char *text) {
     if (self->table.uses[s->column] == NUMBERS) survey_number(self, text);
     if (self->table.uses[s->column] != CATEGORIES) return;
     push_codes(&self->table);
-    lua_pushboolean(s->L, true);
-    lua_setfield(s->L, -2, text);
-    lua_pop(s->L, 1);
+    if (lua_getfield(s->L, -1, text) == LUA_TNIL) {
+        lua_pushboolean(s->L, true);
+        lua_setfield(s->L, -3, text);
+        lua_pushstring(s->L, text);
+        lua_rawseti(s->L, -3, (lua_Integer)lua_rawlen(s->L, -3) + 1);
+    }
+    lua_pop(s->L, 2);
 }
 
 static void survey_row(scan *s) {}
 
-/* csv_survey{uses, codes}: the number of rows, the findings, and the decimal mark if any shows. It makes each text of a
- * column of categories a key of its codes. */
+/* csv_survey{uses, codes}: the number of rows, the findings, and the decimal mark if any shows. Each new text of a
+ * column of categories becomes a key of its codes, and their next item. */
 static int l_survey(lua_State *L) {
     survey self = {.table.scan = {L, .visit_cell = survey_cell, .visit_row = survey_row}};
     prepare(&self.table);
@@ -284,16 +293,23 @@ static mx_cell category(const fill *self, const char *text) {
     return code;
 }
 
+/* Text in the first row is seldom a stray value. */
+static const char *first_row_advice(const scan *s) {
+    if (lua_getfield(s->L, 1, "names") == LUA_TNIL)
+        return "; see the options columns, categories, header and separator";
+    return lua_pushfstring(s->L,
+                           "; for a column of text see the options columns and categories, for names on this line give "
+                           "skip_rows = %I, and for units see header_rows",
+                           s->line - 1);
+}
+
 static mx_cell number(const fill *self, const char *text) {
     const scan *s = &self->table.scan;
     const char other = self->decimal == '.' ? ',' : '.';
     const mx_cell cell = mx_cell_read(text, self->decimal);
     if (cell.kind == MX_CELL_TEXT && mx_cell_is_number(mx_cell_read(text, other)))
         refuse_cell(s, text, other == ',' ? "a decimal point" : "a decimal comma", "; a file has one decimal mark");
-    if (cell.kind == MX_CELL_TEXT)
-        refuse_cell(s, text, "a number",
-                    s->row > 0 ? ""
-                               : "; see the options columns, categories, header, header_rows, skip_rows and separator");
+    if (cell.kind == MX_CELL_TEXT) refuse_cell(s, text, "a number", s->row > 0 ? "" : first_row_advice(s));
     if (self->is_decimal_presumed && mx_cell_is_number(cell) && strchr(text, other))
         refuse_cell(s, text, "a number with one reading", "; give decimal = '.' or decimal = ','");
     if (cell.spacing == MX_CELL_MAYBE_A_LIST && self->findings[s->column] != SPACED)
@@ -375,29 +391,8 @@ static int l_fill(lua_State *L) {
     return 1;
 }
 
-static int compare_texts(const void *a, const void *b) {
-    return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-/* csv_levels(codes): its keys in byte order. Lua's own order of strings depends on the host's locale. */
-static int l_levels(lua_State *L) {
-    luaL_checktype(L, 1, LUA_TTABLE);
-    size_t count = 0, room = 0;
-    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1)) room++;
-    const char **texts = mxlua_new_room(L, room, sizeof *texts);
-    for (lua_pushnil(L); lua_next(L, 1); lua_pop(L, 1))
-        if (count < room && lua_type(L, -2) == LUA_TSTRING) texts[count++] = lua_tostring(L, -2);
-    qsort(texts, count, sizeof *texts, compare_texts);
-    lua_newtable(L);
-    for (size_t i = 0; i < count; i++) {
-        lua_pushstring(L, texts[i]);
-        lua_rawseti(L, -2, (lua_Integer)i + 1);
-    }
-    return 1;
-}
-
 void mxlua_open_csv(lua_State *L) {
-    static const luaL_Reg functions[] = {{"csv_sample", l_sample}, {"csv_kind", l_kind}, {"csv_survey", l_survey},
-                                         {"csv_levels", l_levels}, {"csv_fill", l_fill}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"csv_sample", l_sample}, {"csv_kind", l_kind}, {"csv_survey", l_survey}, {"csv_fill", l_fill}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -46,7 +46,9 @@ static size_t copy_whole_part(const char **from, char **to, char decimal, mx_cel
         has_padded_group |= *group == '0';
         copy_digits(&group, to);
         if (mark != ' ') continue;
-        cell->spacing = has_padded_group || (count < 3 && *group == decimal) ? MX_CELL_SPACED : MX_CELL_MAYBE_A_LIST;
+        const bool is_first_group = cell->spacing == MX_CELL_UNSPACED;
+        const bool is_certain = has_padded_group || (count < 3 && (is_first_group || *group == decimal));
+        cell->spacing = is_certain ? MX_CELL_SPACED : MX_CELL_MAYBE_A_LIST;
     }
     return count;
 }

@@ -9,7 +9,7 @@
 typedef struct mx_cell {
     /* A huge integer is one that is written in full and exceeds int64. */
     enum { MX_CELL_TEXT, MX_CELL_MISSING, MX_CELL_REAL, MX_CELL_INTEGER, MX_CELL_HUGE_INTEGER } kind;
-    /* Whether plain spaces group its thousands. "170 180 182" may as well be a list; "1 000" and "1 234,5" are not. */
+    /* Whether plain spaces group its thousands. "170 180 182" may as well be a list; "1 234" and "170 080" are not. */
     enum { MX_CELL_UNSPACED, MX_CELL_MAYBE_A_LIST, MX_CELL_SPACED } spacing;
     double real;     /* NaN if the cell is missing or text. */
     int64_t integer; /* Exact, where `real` may be rounded. */

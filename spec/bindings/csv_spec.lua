@@ -120,8 +120,8 @@ describe("mx.io.read_csv", function()
     for _, separator in ipairs { ",", "\t" } do
       local text = 'text,label\n"Jaws" is good,1\nplain,0\nsaw "Alien",1\n5" disk,0\n"a ""b""",1\n'
       local array, _, levels = read(text:gsub(",", separator), { categories = { "text" } })
-      assert.are.same({ '5" disk', "Jaws is good", 'a "b"', "plain", 'saw "Alien"' }, levels.text)
-      assert.are.same({ { 1, 1 }, { 3, 0 }, { 4, 1 }, { 0, 0 }, { 2, 1 } }, array:totable())
+      assert.are.same({ "Jaws is good", "plain", 'saw "Alien"', '5" disk', 'a "b"' }, levels.text)
+      assert.are.same({ { 0, 1 }, { 1, 0 }, { 2, 1 }, { 3, 0 }, { 4, 1 } }, array:totable())
     end
   end)
 
@@ -136,7 +136,7 @@ describe("mx.io.read_csv", function()
 
   it("takes the first row that spans the table for the header, and drops no later one", function()
     local text = "colour,size,note\nred,S,\nblue,M,\nred,L,torn\nblue,S,\nred,M,\nblue,L,\n"
-    local values = { { 1, 2 }, { 0, 1 }, { 1, 0 }, { 0, 2 }, { 1, 1 }, { 0, 0 } }
+    local values = { { 0, 0 }, { 1, 1 }, { 0, 2 }, { 1, 0 }, { 0, 1 }, { 1, 2 } }
     for _, title in ipairs { "", "Stock\n", "Stock,,\n,,\n" } do
       gives(title .. text, { header = true, columns = { 1, 2 }, categories = { 1, 2 } }, values, { "colour", "size" })
       local names = { "colour", "size" }
@@ -150,7 +150,7 @@ describe("mx.io.read_csv", function()
     for header, names in pairs { [""] = false, ["a,b\n"] = { "a", "b" } } do
       local line = names and "line 2" or "line 1"
       gives(header .. "nan,nan\n1,2\n", nil, { { NAN, NAN }, { 1, 2 } }, names or nil)
-      gives(header .. "red,\nblue,2\n", { categories = { 1 } }, { { 1, NAN }, { 0, 2 } }, names or nil)
+      gives(header .. "red,\nblue,2\n", { categories = { 1 } }, { { 0, NAN }, { 1, 2 } }, names or nil)
       for _, cell in ipairs { "-", "\u{2013}", "#DIV/0!", "#WERT!", "<0.1", "\u{20ac}5", "5 kg", "n.d.", "missing" } do
         refuses(("%s%s,%s\n1,2\n3,4\n"):format(header, cell, cell), nil, line, cell)
         refuses(("%s%s,\n1,2\n3,4\n"):format(header, cell), nil, line, cell)
@@ -161,22 +161,39 @@ describe("mx.io.read_csv", function()
     end
     gives("# 1 hit,5\nflop,6\n", { columns = { 2 } }, { { 5 }, { 6 } })
     refuses("a,b\n,\nsick,absent\n1,2\n", nil, "line 3", "sick")
-    refuses("a,b\n\nsick,absent\n1,2\n", { header = true }, "line 3", "sick")
+    refuses("A,1\nB,pending\nC,3\nD,4\n", { categories = { 1 } }, "line 2", "pending")
+    refuses("error,error\n1,2\n", nil, "line 1", "header = true or false")
+    refuses("2024-01-31,late,lost\n2024-02-01,1,2\n", { columns = { 2, 3 } }, "line 1", "header = true or false")
     refuses("x\nabsent\n1\n2\n", nil, "line 2", "absent")
     refuses("a,b\nkg,m\n1,2\n", nil, "line 2", "header_rows")
     gives("a,b\nkg,m\n1,2\n", { header_rows = 2 }, { { 1, 2 } }, { "a", "b" })
   end)
 
+  it("tells a title from the header, or asks", function()
+    gives("Year,2024\na,b\n1,2\n", nil, { { 1, 2 } }, { "a", "b" })
+    gives("Sales, by region\n\na,b\n1,2\n", { header = true }, { { 1, 2 } }, { "a", "b" })
+    refuses("Sales, by region\na,b\n1,2\n", nil, "line 2", "skip_rows = 1")
+    refuses("a,\n1,2\n3,4\n", { header = true }, "line 1 may be the header or a title", "skip_rows = 0")
+    gives("a,\n1,2\n3,4\n", { header = true, skip_rows = 0 }, { { 1, 2 }, { 3, 4 } }, { "a", "" })
+    gives("a,\n1,2\n3,4\n", { header = true, skip_rows = 1 }, { { 3, 4 } }, { "1", "2" })
+  end)
+
+  it("reads names that start with a digit", function()
+    gives("label,1x1,1x2\n5,0,255\n", nil, { { 5, 0, 255 } }, { "label", "1x1", "1x2" })
+    gives("1st name,age\nAda,36\n", { columns = { 2 } }, { { 36 } }, { "age" })
+    gives("id,2024-01,2024-02\n1,2,3\n", nil, { { 1, 2, 3 } }, { "id", "2024-01", "2024-02" })
+  end)
+
   it("asks whether a first row is a header if nothing shows it", function()
     refuses("colour,size\nred,S\nblue,M\n", { categories = { 1, 2 } }, "line 1", "header = true or false")
-    gives("red,S\nblue,M\nred,L\n", { categories = { 1, 2 } }, { { 1, 2 }, { 0, 1 }, { 1, 0 } })
+    gives("red,S\nblue,M\nred,L\n", { categories = { 1, 2 } }, { { 0, 0 }, { 1, 1 }, { 0, 2 } })
     refuses("id,2020,2021\n1,5,6\n2,7,8\n", { columns = { 2, 3 } }, "line 1, column 1", "header = true or false")
     gives("id,2020,2021\n1,5,6\n", { columns = { "2021" } }, { { 6 } }, { "2021" })
-    for _, rows in ipairs { "0\n0.5\n1.0\n", "0,1\n0.5,1.0\n", "0,1,2\n7,0,9\n" } do -- pandas's names for a matrix.
+    for _, rows in ipairs { "0\n0.5\n1.0\n", "0,1\n0.5,1.0\n", "0,1,2,3,4\n7,0,9,8,8\n" } do -- pandas's names.
       refuses(rows, nil, "line 1", "header = true or false")
     end
     gives("0,1\n1,0\n", nil, { { 0, 1 }, { 1, 0 } })
-    gives("0,1,2\n3,4,5\n", nil, { { 0, 1, 2 }, { 3, 4, 5 } })
+    gives("0,1,2\n0,2,3\n", nil, { { 0, 1, 2 }, { 0, 2, 3 } })
   end)
 
   it("keeps a row of empty cells wherever it is, as pandas does", function()
@@ -191,7 +208,9 @@ describe("mx.io.read_csv", function()
 
   it("asks about what a spreadsheet may have put below the table", function()
     local names = { "a", "b" }
-    refuses("a,b\n1,2\n,\n,\n", nil, "line 3", "skip_empty")
+    gives("a,b\n1,2\n,\n,\n", { dtype = "int32" }, { { 1, 2 } }, names)
+    refuses("a,b\n1.0,2.0\n,\n,\n", nil, "line 3", "skip_empty")
+    refuses("a,b\n,\n1,2\n,\n,\n", nil, "line 4", "skip_empty")
     gives("a,b\n1,2\n,\n,\n", { skip_empty = false }, { { 1, 2 }, { NAN, NAN }, { NAN, NAN } }, names)
     gives('x\n1\n""\n""\n', nil, { { 1 }, { NAN }, { NAN } }, { "x" })
     local totals = "a,b\r\nx,1\r\ny,2\r\nTOTAL,3\r\n\r\n"
@@ -209,14 +228,15 @@ describe("mx.io.read_csv", function()
   end)
 
   it("neither joins nor splits a cell that lists numbers", function()
-    for _, cell in ipairs { "170 180 182", "170 180", "170 180 182.5", '"1 2 3 4"', "1 2 3 4", "10;20;30;40" } do
+    local cells = { "170 180 182", "170 180", "17 180 182", "170 180 182.5", '"1 2 3 4"', "1 2 3 4", "10;20;30;40" }
+    for _, cell in ipairs(cells) do
       refuses(("y,pixels\n0,%s\n1,%s\n"):format(cell, cell), nil, "line 2, column 2", (cell:gsub('"', "")))
       refuses(("id,pixels\na,%s\nb,%s\n"):format(cell, cell), { columns = { 2 } }, "line 2, column 2")
     end
     refuses('"1 2 3 4"\n"5 6 7 8"\n', nil, "line 1", "1 2 3 4")
     refuses("pixels\n170 180 182\n171 181 183\n", nil, "line 2", "one cell or several")
     gives("170 180 182\n", nil, { { 170, 180, 182 } })
-    gives("a;b\n170 180;1\n2 000;2\n", nil, { { 170180, 1 }, { 2000, 2 } }, { "a", "b" })
+    gives("a;b\n170 180;1\n2 345;2\n", nil, { { 170180, 1 }, { 2345, 2 } }, { "a", "b" })
     gives("a;b\n170 180;1\n", { thousands = " " }, { { 170180, 1 } }, { "a", "b" })
   end)
 
@@ -262,9 +282,9 @@ describe("mx.io.read_csv", function()
     gives("16777218,1.5e10,6.02e23,1.2345679e+09\n", nil, { { 16777218, 1.5e10, 6.02e23, 1.2345679e+09 } })
   end)
 
-  it("numbers categories in byte order, or as the levels say", function()
+  it("numbers categories as they first appear, or as the levels say", function()
     local yes_first, no_first = "y,x\nyes,1\nno,2\n", "y,x\nno,2\nyes,1\n"
-    gives(yes_first, { categories = { "y" } }, { { 1, 1 }, { 0, 2 } }, { "y", "x" })
+    gives(yes_first, { categories = { "y" } }, { { 0, 1 }, { 1, 2 } }, { "y", "x" })
     gives(no_first, { categories = { "y" } }, { { 0, 2 }, { 1, 1 } }, { "y", "x" })
     local levels = { Y = { "yes", "maybe", "no" } }
     gives(no_first, { levels = levels }, { { 2, 2 }, { 0, 1 } }, { "y", "x" })
@@ -278,8 +298,8 @@ describe("mx.io.read_csv", function()
       options.categories = { "y" }
       return read("y\nyes\nno\nYes\n", options):reshape { -1 }:totable()
     end
-    assert.fails_with(function() codes {} end, "'Yes' and 'yes'", "ignore_case")
-    assert.are.same({ 2, 1, 0 }, codes { ignore_case = false })
+    assert.fails_with(function() codes {} end, "'yes' and 'Yes'", "ignore_case")
+    assert.are.same({ 0, 1, 2 }, codes { ignore_case = false })
     assert.are.same({ 0, 1, 0 }, codes { ignore_case = true })
     assert.are.same({ 1, 0, 1 }, codes { ignore_case = true, levels = { y = { "NO", "YES" } } })
   end)

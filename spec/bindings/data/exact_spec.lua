@@ -96,13 +96,13 @@ describe("data and validation in mx.fit", function()
 
   it("must give a text one code, under any wrapping", function()
     local train = csv "a,b,y\n1,2,yes\n3,4,no\n5,6,maybe\n"
-    fit(train, csv "A,B,Y\n3,4,no\n5,6,maybe\n")
-    local lacking = "a,b,y\n1,2,yes\n3,4,no\n"
-    disagree(train, csv(lacking), "column 'y'", "0 stands for 'maybe' in the first and 'no' in the second", "levels =")
-    local wrapped = data.DataLoader(csv(lacking):split(0.5):transform_first(nd.negative):take(1), 1)
+    fit(train, csv "A,B,Y\n1,2,yes\n3,4,no\n")
+    local reordered = "a,b,y\n3,4,no\n1,2,yes\n"
+    disagree(train, csv(reordered), "column 'y'", "0 stands for 'yes' in the first and 'no' in the second", "levels =")
+    local wrapped = data.DataLoader(csv(reordered):split(0.5):transform_first(nd.negative):take(1), 1)
     disagree(data.DataLoader(train:shard(1, 0), 2), wrapped, "levels =")
-    assert.same({ 2, 1 }, csv(lacking, train.levels).arrays[2]:totable())
-    fit(train, csv(lacking, train.levels))
+    assert.same({ 1, 0 }, csv(reordered, train.levels).arrays[2]:totable())
+    fit(train, csv(reordered, train.levels))
   end)
 
   it("must have their features in one order", function()

@@ -11,7 +11,7 @@ local text = require "mx.io.text"
 
 ---@class mx.io.CsvOptions
 ---@field columns mx.io.CsvColumn[]? The default is all that are not empty.
----@field categories mx.io.CsvColumn[]? Columns of text, whose values are numbered from 0 in byte order.
+---@field categories mx.io.CsvColumn[]? Columns of text, whose values are numbered from 0 as they first appear.
 ---@field levels table<mx.io.CsvColumn, string[]>? Columns of text, each with the texts that 0, 1, ... stand for.
 ---@field ignore_case boolean? Whether "Yes" and "yes" are one category.
 ---@field dtype string? "float32" by default.
@@ -95,6 +95,7 @@ local function request_for(given, chosen, categories)
   end
   return {
     has_header = given.header_rows and given.header ~= false or given.header,
+    has_skipped = given.skip_rows ~= nil,
     wants_numbers = function(column) return (not given.columns or is_chosen[column]) and not is_category[column] end,
     is_asked_for = function(row)
       local has = {}
@@ -191,7 +192,7 @@ end
 ---@return string[]
 function CsvFile:_learn_levels(position, ignore_case)
   local levels, spelling_of = {}, {}
-  for _, level in ipairs(core.csv_levels(self._source.codes[position])) do
+  for _, level in ipairs(self._source.codes[position]) do
     local other = ignore_case ~= false and spelling_of[level:lower()]
     if other and not ignore_case then
       errors.raise("cannot load '%s': column %d: %s and %s may be one category; give ignore_case = true or false",
@@ -212,7 +213,7 @@ function CsvFile:_number_levels(given, categories)
   for position, codes in pairs(self._source.codes) do
     local levels, code_of = self.levels_at[position] or self:_learn_levels(position, given.ignore_case), {}
     for i, level in ipairs(levels) do code_of[key_of(level)] = i - 1 end
-    for met in pairs(codes) do codes[met] = code_of[key_of(met)] end
+    for _, met in ipairs(codes) do codes[met] = code_of[key_of(met)] end
     self.levels_at[position] = levels
   end
   for _, column in ipairs(categories) do self.levels[column] = self.levels_at[self.find(column)] end

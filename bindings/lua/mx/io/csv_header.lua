@@ -81,18 +81,29 @@ end
 ---@return boolean
 local function may_be_data(row, body) return row.width >= body.last and census(row, body.is_numeric).name == 0 end
 
----Whether a text of a row comes again further down its column, as a category does and a name does not.
+---Whether a text of a row is like those below it, as a name is not: a date above a date, or a recurring category.
 ---@param index integer
 ---@param body mx.io.CsvBody
 ---@return boolean
 local function recurs(index, body)
-  local row = body.rows[index]
+  local row, below = body.rows[index], body.rows[index + 1] or {}
   for column = 1, row.width do
+    if kind_of(row[column]) == "value" and kind_of(below[column]) == "value" then return true end
     for i = index + 1, row[column] and not body.is_numeric[column] and #body.rows or 0 do
       if body.rows[i][column] == row[column] then return true end
     end
   end
   return false
+end
+
+---Whether a row says one thing in each of several cells, as `error,error` does.
+---@param row mx.io.CsvRow
+---@return boolean
+local function repeats_itself(row)
+  for column = 2, row.width do
+    if row[column] ~= row[1] then return false end
+  end
+  return row.width > 1
 end
 
 ---Whether a row reads 0, 1, 2..., as pandas names the columns of a plain matrix.
@@ -106,13 +117,13 @@ local function counts_up(row, from)
   return true
 end
 
----Whether a row that counts up from 0 stands out from those below it.
+---Whether a row that counts up from 0 stands out: it is too long for chance, or all below it are floats.
 ---@param index integer
 ---@param rows mx.io.CsvRow[]
 ---@return boolean
 local function stands_out(index, rows)
   local width, below = rows[index].width, rows[index + 1]
-  if width > 2 then return below ~= nil and below[1] ~= ("%d"):format(width) end
+  if width > 4 then return below ~= nil and below[1] ~= ("%d"):format(width) end
   for i = index + 1, #rows do
     for column = 1, width do
       if rows[i][column] and not rows[i][column]:find "[.,eE]" then return false end
@@ -135,8 +146,9 @@ local function judge(index, body)
     local is_all_text = all.name == all.filled and numeric.filled == 0 and spans(row, body)
     return is_all_text and not recurs(index, body) and "either" or "data"
   end
-  local is_doubtful = numeric.number > 0 or all.value + all.number >= all.name or recurs(index, body)
-  return is_doubtful and "either" or "names"
+  -- One odd value can be data, as in `pending,<0.1`. Several are names, as in `label,1x1,1x2`.
+  local has_data = numeric.number > 0 or numeric.value == 1 and numeric.name == 1
+  return (has_data or repeats_itself(row) or recurs(index, body)) and "either" or "names"
 end
 
 ---A title is one cell of text that leaves the other columns empty, or a short row that a blank line sets off.
@@ -151,7 +163,7 @@ local function is_title(index, body)
 end
 
 ---Whether the first row that is no plain title is a longer one, such as "Year, 2024". That shows when a full row of
----names follows, and the first either leaves columns empty or has a blank line below.
+---names follows, and the first leaves columns empty, has a blank line below, or has a number but cannot be data.
 ---@param top integer
 ---@param full integer The next row that spans the table.
 ---@param body mx.io.CsvBody
@@ -162,7 +174,8 @@ local function is_long_title(top, full, body, has_header)
   if body.is_asked_for(rows[top]) or body.is_asked_for(rows[full]) then return not body.is_asked_for(rows[top]) end
   local verdict, counts = judge(full, body), census(rows[top])
   if spans(rows[top], body) and counts.filled <= body.last then
-    return verdict == "names" and not has_header and counts.name > 0 and rows[full].follows_blank_line
+    local is_note = counts.number > 0 and not (has_header or may_be_data(rows[top], body))
+    return verdict == "names" and counts.name > 0 and (rows[full].follows_blank_line or is_note)
   elseif verdict ~= "names" then -- Among texts, only its length tells a title from a header with unnamed columns.
     return verdict == "either" and has_header and counts.filled * 2 <= census(rows[full]).filled
   end
@@ -199,6 +212,20 @@ local function refuse(path, row, body)
     row.line, shown, errors.show(row[shown]))
 end
 
+---Below a padded title such as `a,,`, a header that looks like data may be data, and the title its header.
+---@param path string
+---@param top integer
+---@param body mx.io.CsvBody
+---@param has_skipped boolean
+---@return integer header
+local function settle_title(path, top, body, has_skipped)
+  local above, row = body.rows[top - 1], body.rows[top]
+  if not above or above.next_line < row.line or above.width < body.last then return top end
+  if has_skipped and top == 2 then return 1 end
+  local form = "cannot load '%s': line %d may be the header or a title; give skip_rows = %d if the header, or else %d"
+  return errors.raise(form, path, above.line, above.line - 1, row.line - 1)
+end
+
 ---@param path string
 ---@param rows mx.io.CsvRow[] At least one.
 ---@param request mx.io.CsvRequest
@@ -212,6 +239,7 @@ return function(path, rows, request, comment)
   local verdict = judge(top, body)
   if has_header ~= false then
     if verdict ~= "names" and comment and comment.width == rows[top].width then return comment, 1, body.last end
+    if has_header and verdict == "data" then top = settle_title(path, top, body, request.has_skipped) end
     if has_header or verdict == "names" then return rows[top], top, body.last end
     if verdict == "either" then refuse(path, rows[top], body) end
   end

@@ -30,6 +30,7 @@ local IS_FILLER, IS_TOTAL = tables.set { ("\r\n \t,;|"):byte(1, -1) }, tables.se
 
 ---@class mx.io.CsvRequest What the options say about the header.
 ---@field has_header boolean?
+---@field has_skipped boolean Whether they say how many lines to pass over.
 ---@field wants_numbers fun(column: integer): boolean
 ---@field is_asked_for fun(row: mx.io.CsvRow): boolean Whether it holds all the names that they mention, and some are.
 
