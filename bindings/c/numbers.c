@@ -8,43 +8,54 @@ mx_cell mxlua_to_cell(lua_State *L, int index) {
     return (mx_cell){.kind = MX_CELL_MISSING, .real = NAN};
 }
 
-typedef struct target {
-    mx_dtype dtype;
-    bool is_requested;
-    double safe_integer, safe_real; /* Smaller magnitudes are sure to fit, which spares most numbers a trial. */
-} target;
+mxlua_number_rule mxlua_check_number_rule(lua_State *L, int first) {
+    static const char *const roundings[] = {"fractions", "floats", "numbers", "cast", NULL};
+    mxlua_number_rule rule = {.rounding = (mxlua_rounding)luaL_checkoption(L, first + 1, NULL, roundings),
+                              .who = luaL_checkstring(L, first + 2)};
+    rule.dtype = mxlua_opt_dtype(L, first, MX_FLOAT32, rule.who);
+    rule.advice = luaL_optstring(L, first + 3, mx_cell_advice(rule.dtype, !lua_isnoneornil(L, first)));
+    return rule;
+}
 
-static bool fits(lua_State *L, const target *to) {
-    const double magnitude = fabs(lua_tonumber(L, -1));
-    if (magnitude < to->safe_real || (magnitude < to->safe_integer && lua_isinteger(L, -1))) return true;
+/* Most numbers are small, and go into one of a few dtypes, where every rule gives the same element. */
+static bool store_usual(double number, mx_dtype dtype, void *element) {
+    if (!(fabs(number) <= 0x1p24)) return false;
+    switch (dtype) {
+    case MX_FLOAT32: *(float *)element = (float)number; return true;
+    case MX_FLOAT64: *(double *)element = number; return true;
+    case MX_INT32: return (*(int32_t *)element = (int32_t)number) == number;
+    case MX_INT64: return (double)(*(int64_t *)element = (int64_t)number) == number;
+    default: return false;
+    }
+}
+
+void mxlua_store_number(lua_State *L, int index, const mxlua_number_rule *rule, void *element) {
+    if (store_usual(lua_tonumber(L, index), rule->dtype, element)) return;
+    mx_cell cell = mxlua_to_cell(L, index);
+    const bool is_float = cell.kind == MX_CELL_REAL;
+    if (rule->rounding == MXLUA_CAST) {
+        mx_convert(element, rule->dtype, is_float ? (void *)&cell.real : &cell.integer,
+                   is_float ? MX_FLOAT64 : MX_INT64, 1);
+        return;
+    }
+    int is_whole; /* Unlike the digits of a file, a Lua float is exact beyond 2^53. */
+    const lua_Integer whole = lua_tointegerx(L, index, &is_whole);
+    if (is_whole && !mx_dtype_is_float(rule->dtype)) cell = mx_cell_of_integer(whole);
+    const bool may_round = rule->rounding == MXLUA_ROUND_NUMBERS || (rule->rounding == MXLUA_ROUND_FLOATS && is_float);
+    if (mx_cell_store(cell, rule->dtype, may_round, element)) return;
+    mxlua_raise(L, "%s: %s cannot hold %s%s", rule->who, mx_dtype_name(rule->dtype), luaL_tolstring(L, index, NULL),
+                rule->advice);
+}
+
+/* check_number(value, dtype, rounding, who, advice): raises if the value is a number that the rule refuses. */
+static int l_check_number(lua_State *L) {
+    const mxlua_number_rule rule = mxlua_check_number_rule(L, 2);
     _Alignas(8) char element[8];
-    return mx_cell_store(mxlua_to_cell(L, -1), to->dtype, to->is_requested, element);
-}
-
-/* Searches the value on top of the stack, and leaves on top the first number in it that does not fit. */
-static bool find_misfit(lua_State *L, const target *to, int type, int depth) { // NOLINT(misc-no-recursion)
-    if (type == LUA_TNUMBER) return !fits(L, to);
-    const lua_Integer length = type == LUA_TTABLE && depth < MX_MAX_RANK ? (lua_Integer)lua_rawlen(L, -1) : 0;
-    for (lua_Integer i = 1; i <= length; i++, lua_pop(L, 1))
-        if (find_misfit(L, to, lua_rawgeti(L, -1, i), depth + 1)) return true;
-    return false;
-}
-
-/* find_misfit(who, a number or nested lists, dtype or nil): the first number that mx_cell_store refuses, and the advice
- * for it; or nothing. */
-static int l_find_misfit(lua_State *L) {
-    target to = {.dtype = mxlua_opt_dtype(L, 3, MX_FLOAT32, luaL_checkstring(L, 1))};
-    to.is_requested = !lua_isnoneornil(L, 3);
-    to.safe_integer = mx_dtype_size(to.dtype) >= 4 ? 0x1p24 : 0;
-    to.safe_real = mx_dtype_is_float(to.dtype) ? to.safe_integer : 0;
-    luaL_checkstack(L, MX_MAX_RANK + LUA_MINSTACK, NULL);
-    lua_pushvalue(L, 2);
-    if (!find_misfit(L, &to, lua_type(L, 2), 0)) return 0;
-    lua_pushstring(L, mx_cell_advice(to.dtype, to.is_requested));
-    return 2;
+    if (lua_type(L, 1) == LUA_TNUMBER) mxlua_store_number(L, 1, &rule, element);
+    return 0;
 }
 
 void mxlua_open_numbers(lua_State *L) {
-    static const luaL_Reg functions[] = {{"find_misfit", l_find_misfit}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"check_number", l_check_number}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -1,8 +1,29 @@
-/* Lua numbers, held to the rule by which the cells of a file are stored. */
+/* Lua numbers on their way into arrays, held to the rule by which the cells of a file are stored. */
 #pragma once
 
 #include "bindings/c/glue.h"
 #include "ndarray/io/cell.h"
+
+/* What a float dtype may round. Under all but the last, no number may wrap, be truncated or overflow. */
+typedef enum mxlua_rounding {
+    MXLUA_ROUND_FRACTIONS, /* A whole number may be an id, even if it is a Lua float. */
+    MXLUA_ROUND_FLOATS,    /* Lua integers stay exact. */
+    MXLUA_ROUND_NUMBERS,   /* All, except integers in float64. */
+    MXLUA_CAST,            /* As astype does. */
+} mxlua_rounding;
+
+typedef struct mxlua_number_rule {
+    mx_dtype dtype;
+    mxlua_rounding rounding;
+    const char *who, *advice; /* They start and end a refusal. */
+} mxlua_number_rule;
+
+/* From the arguments at `first` and after: a dtype or nil; "fractions", "floats", "numbers" or "cast"; who; and any
+ * advice in place of the usual. */
+mxlua_number_rule mxlua_check_number_rule(lua_State *L, int first);
+
+/* Writes the number at `index` as one element, or raises. */
+void mxlua_store_number(lua_State *L, int index, const mxlua_number_rule *rule, void *element);
 
 /* Anything but a number is a missing value. */
 mx_cell mxlua_to_cell(lua_State *L, int index);

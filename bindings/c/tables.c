@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "autograd/trace/trace.h"
-#include "bindings/c/glue.h"
+#include "bindings/c/numbers.h"
 #include "ndarray/core/sparse.h"
 
 bool mxlua_dtype_holds(mx_dtype dtype, int64_t integer) {
@@ -10,29 +10,6 @@ bool mxlua_dtype_holds(mx_dtype dtype, int64_t integer) {
     mx_convert(&element, dtype, &integer, MX_INT64, 1);
     mx_convert(&back, MX_INT64, &element, dtype, 1);
     return back == integer;
-}
-
-/* Rounding is expected of a Lua float in a float dtype, and of anything in 16 bits. Other numbers have to be exact. */
-static bool fits(lua_State *L, int index, mx_dtype dtype) {
-    if (lua_type(L, index) != LUA_TNUMBER) return true;
-    if (mx_dtype_is_float(dtype) && (!lua_isinteger(L, index) || mx_dtype_size(dtype) == 2)) return true;
-    int is_whole;
-    const int64_t integer = lua_tointegerx(L, index, &is_whole);
-    return is_whole &&
-           ((integer >= 0 && integer <= mx_dtypes[dtype].largest_exact) || mxlua_dtype_holds(dtype, integer));
-}
-
-static void check_fits(lua_State *L, int index, mx_dtype dtype, const char *who) {
-    if (fits(L, index, dtype)) return;
-    mxlua_raise(L, "%s: %s cannot hold %s; make the array with a dtype that can, or convert the number first", who,
-                mx_dtype_name(dtype), luaL_tolstring(L, index, NULL));
-}
-
-/* check_fits(who, number, dtype) */
-static int l_check_fits(lua_State *L) {
-    const char *who = luaL_checkstring(L, 1);
-    check_fits(L, 2, mxlua_opt_dtype(L, 3, MX_FLOAT32, who), who);
-    return 0;
 }
 
 static mx_shape measure(lua_State *L, int index) {
@@ -51,9 +28,8 @@ static mx_shape measure(lua_State *L, int index) {
 }
 
 typedef struct filler {
-    const mx_ndarray *array;
-    char *next;
-    const char *checker; /* If set, who refuses numbers that do not fit. */
+    mx_shape shape;
+    mxlua_number_rule rule;
     lua_Integer path[MX_MAX_RANK];
 } filler;
 
@@ -66,72 +42,72 @@ static _Noreturn void refuse(lua_State *L, const filler *f, int depth, const cha
     mxlua_raise(L, "array: expected %s at %s, got %s", expected, lua_tostring(L, -1), got);
 }
 
-static void store_element(lua_State *L, filler *f) {
-    const mx_dtype dtype = f->array->dtype;
+static void store_element(lua_State *L, const filler *f, char *element) {
     const int type = lua_type(L, -1);
-    if (type == LUA_TNUMBER && dtype == MX_FLOAT32 && !lua_isinteger(L, -1)) {
-        *(float *)f->next = (float)lua_tonumber(L, -1);
-    } else if (type == LUA_TNUMBER) {
-        if (f->checker) check_fits(L, -1, dtype, f->checker);
-        if (lua_isinteger(L, -1))
-            mx_convert(f->next, dtype, &(int64_t){lua_tointeger(L, -1)}, MX_INT64, 1);
-        else
-            mx_convert(f->next, dtype, &(double){lua_tonumber(L, -1)}, MX_FLOAT64, 1);
-    } else if (type == LUA_TBOOLEAN) {
-        mx_convert(f->next, dtype, &(int64_t){lua_toboolean(L, -1)}, MX_INT64, 1);
-    } else {
-        refuse(L, f, f->array->shape.rank, "a number", mxlua_type_name(L, -1));
+    if (type == LUA_TNUMBER)
+        mxlua_store_number(L, -1, &f->rule, element);
+    else if (type == LUA_TBOOLEAN)
+        mx_convert(element, f->rule.dtype, &(int64_t){lua_toboolean(L, -1)}, MX_INT64, 1);
+    else
+        refuse(L, f, f->shape.rank, "a number", mxlua_type_name(L, -1));
+}
+
+/* Refuses the field on top of the stack, above its key and its list, if data or an option would be lost with it. An
+ * object may have fields of its own, and `n` is table.pack's. */
+static void check_other_field(lua_State *L, const filler *f, int depth) {
+    if (lua_type(L, -2) == LUA_TSTRING) {
+        const char *name = lua_tostring(L, -2);
+        const bool is_option = depth == 0 && (strcmp(name, "dtype") == 0 || strcmp(name, "ctx") == 0);
+        if (is_option || strcmp(name, "n") == 0) return;
+        if (f->shape.dims[depth] > 0 && lua_getmetatable(L, -3)) {
+            lua_pop(L, 1);
+            return;
+        }
     }
-    f->next += mx_dtype_size(dtype);
+    const bool may_be_option = depth == 0 && lua_type(L, -2) == LUA_TSTRING;
+    refuse(L, f, depth, "a list that counts from 1 and has no holes",
+           lua_pushfstring(L, "a table with the key %s%s", luaL_tolstring(L, -2, NULL),
+                           may_be_option ? "; the options are dtype and ctx" : ""));
 }
 
-/* Whether the field on top of the stack, above its key, is data that reading items 1 to `length` would miss. */
-static bool is_stray(lua_State *L, lua_Integer length) {
-    if (lua_isinteger(L, -2)) return lua_tointeger(L, -2) < 1 || lua_tointeger(L, -2) > length;
-    if (lua_type(L, -2) != LUA_TSTRING) return true;
-    return length == 0 && lua_type(L, -1) == LUA_TNUMBER && strcmp(lua_tostring(L, -2), "n") != 0; /* table.pack's */
-}
-
-/* Refuses a table that has holes, counts from 0, is a map, or only pretends to have items. */
-static void check_is_list(lua_State *L, const filler *f, int depth, lua_Integer length) {
-    if (length == 0 && luaL_getmetafield(L, -1, "__len") != LUA_TNIL) refuse(L, f, depth, "a plain list", "an object");
-    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1))
-        if (is_stray(L, length))
-            refuse(L, f, depth, "a list that counts from 1 and has no holes",
-                   lua_pushfstring(L, "a table with the key %s", luaL_tolstring(L, -2, NULL)));
-}
-
-/* Stores the value on top of the stack. */
-static void store_level(lua_State *L, filler *f, int depth) { // NOLINT(misc-no-recursion)
-    if (depth == f->array->shape.rank) {
-        store_element(L, f);
-        return;
-    }
-    const lua_Integer length = f->array->shape.dims[depth];
+/* Stores the list on top of the stack in `bytes` bytes. One walk visits its items and finds any other keys. */
+static void store_list(lua_State *L, filler *f, int depth, char *to, size_t bytes) { // NOLINT(misc-no-recursion)
+    const lua_Integer length = f->shape.dims[depth];
     if (!lua_istable(L, -1) || (lua_Integer)lua_rawlen(L, -1) != length) {
         const char *got = lua_istable(L, -1) ? lua_pushfstring(L, "one of %I", (lua_Integer)lua_rawlen(L, -1))
                                              : mxlua_type_name(L, -1);
         refuse(L, f, depth, lua_pushfstring(L, "a table of %I", length), got);
     }
-    check_is_list(L, f, depth, length);
-    for (f->path[depth] = 1; f->path[depth] <= length; f->path[depth]++) {
-        lua_rawgeti(L, -1, f->path[depth]);
-        store_level(L, f, depth + 1);
-        lua_pop(L, 1);
+    if (length == 0 && luaL_getmetafield(L, -1, "__len") != LUA_TNIL) refuse(L, f, depth, "a plain list", "an object");
+    const size_t stride = length ? bytes / (size_t)length : 0;
+    const bool is_last = depth + 1 == f->shape.rank;
+    lua_Integer count = 0;
+    for (lua_pushnil(L); lua_next(L, -2); lua_pop(L, 1)) {
+        const lua_Integer i = f->path[depth] = lua_isinteger(L, -2) ? lua_tointeger(L, -2) : 0;
+        if (i < 1 || i > length) {
+            check_other_field(L, f, depth);
+            continue;
+        }
+        char *item = to + (size_t)(i - 1) * stride;
+        is_last ? store_element(L, f, item) : store_list(L, f, depth + 1, item, stride);
+        count++;
     }
+    if (count == length) return;
+    for (f->path[depth] = 1; lua_rawgeti(L, -1, f->path[depth]) != LUA_TNIL; f->path[depth]++) lua_pop(L, 1);
+    refuse(L, f, depth + 1, is_last ? "a number" : "a table", "nil");
 }
 
-/* from_table(values, dtype, checker): a host array. A bare number gives one of no dimensions. A dtype that is given
- * converts whatever comes, unless a checker's name is given too. */
+/* from_table(values, dtype, rounding, who, advice): a host array. A bare number gives one of no dimensions. */
 static int l_from_table(lua_State *L) {
-    const mx_dtype dtype = mxlua_opt_dtype(L, 2, MX_FLOAT32, "array");
-    const char *checker = luaL_optstring(L, 3, lua_isnoneornil(L, 2) ? "array" : NULL);
-    lua_settop(L, 3);
-    luaL_checkstack(L, 2 * LUA_MINSTACK, NULL);
-    const mx_shape shape = measure(L, 1);
-    mx_ndarray *array = mxlua_push_empty(L, &shape, dtype, MX_HOST, "array");
+    filler f = {.rule = mxlua_check_number_rule(L, 2)};
+    luaL_checkstack(L, 2 * (MX_MAX_RANK + LUA_MINSTACK), NULL);
+    f.shape = measure(L, 1);
+    mx_ndarray *array = mxlua_push_empty(L, &f.shape, f.rule.dtype, MX_HOST, "array");
     lua_pushvalue(L, 1);
-    store_level(L, &(filler){.array = array, .next = array->storage->data, .checker = checker}, 0);
+    if (f.shape.rank == 0)
+        store_element(L, &f, array->storage->data);
+    else
+        store_list(L, &f, 0, array->storage->data, (size_t)mx_shape_size(&f.shape) * mx_dtype_size(f.rule.dtype));
     lua_pop(L, 1);
     if (mx_trace_current()) mxlua_check(L, mx_trace_constant(mx_trace_current(), array));
     return 1;
@@ -250,7 +226,6 @@ static int l_item(lua_State *L) {
 
 void mxlua_open_tables(lua_State *L) {
     static const luaL_Reg functions[] = {{"from_table", l_from_table},
-                                         {"check_fits", l_check_fits},
                                          {"overwrite", l_overwrite},
                                          {"totable", l_totable},
                                          {"item", l_item},

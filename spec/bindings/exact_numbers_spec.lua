@@ -14,6 +14,20 @@ describe("making an array", function()
     assert.same({ 1 << 24, 1 << 40, -1000000000 }, nd.array { 1 << 24, 1 << 40, -1000000000 }:totable())
   end)
 
+  it("refuses a float that the default dtype would make infinite", function()
+    assert.fails_with(function() nd.array { 1, 1e300 } end, "float32", "1e+300", "dtype")
+    assert.fails_with(function() nd.full({ 2 }, -1e39) end, "full", "-1e+39", "dtype")
+    assert.same({ math.huge, 2 ^ 127 }, nd.array { math.huge, 2 ^ 127 }:totable())
+    assert.equal(math.huge, typed("float32", 1e300):item())
+  end)
+
+  it("refuses an option that it would ignore", function()
+    assert.fails_with(function() nd.array { 1, dtyp = "int32" } end, "key dtyp", "dtype and ctx")
+    assert.fails_with(function() nd.array { { 1, dtype = "int32" } } end, "values[1]", "key dtype")
+    assert.equal("int32", nd.array { 1, dtype = "int32", ctx = require("mx").cpu() }.dtype)
+    assert.same({ 1, 2 }, nd.array(setmetatable({ 1, 2, unit = "m" }, {})):totable())
+  end)
+
   it("rounds a float, or to a dtype that is asked for", function()
     assert.equal(1 << 24, nd.array { ODD + 0.0 }:item())
     assert.equal(1 << 24, typed("float32", ODD):item())
@@ -24,8 +38,10 @@ describe("making an array", function()
   it("refuses a table whose values it would miss", function()
     assert.fails_with(function() nd.array { [0] = 1, 2, 3 } end, "from 1", "key 0")
     assert.fails_with(function() nd.array { { 1 }, { 2, [3] = 4 } } end, "values[2]", "key 3")
+    assert.fails_with(function() nd.array { { 1, 2, 3 }, { 1, nil, 3 } } end, "values[2][2]", "nil")
     assert.fails_with(function() nd.array { loss = 0.5 } end, "key loss")
     assert.fails_with(function() nd.array(setmetatable({}, { __len = function() return 2 end })) end, "plain list")
+    assert.same({ 1, 2, 3 }, nd.array { [3] = 3, [1] = 1, [2] = 2 }:totable())
     assert.same({ 1, 2 }, nd.array(table.pack(1, 2)):totable())
     assert.same({ 0 }, nd.array(table.pack()).shape)
   end)
@@ -35,7 +51,7 @@ describe("assigning a number", function()
   it("refuses one that the dtype cannot hold, and changes nothing", function()
     for _, case in ipairs {
       { "uint8", 300 }, { "uint8", -1 }, { "uint8", 1.5 }, { "int8", 128 }, { "int32", 1 << 31 }, { "int32", 0 / 0 },
-      { "int64", 2 ^ 63 }, { "bool", 2 }, { "float32", ODD }, { "float64", (1 << 53) + 1 },
+      { "int64", 2 ^ 63 }, { "bool", 2 }, { "float32", ODD }, { "float32", 1e39 }, { "float64", (1 << 53) + 1 },
     } do
       local x = typed(case[1], 1, 1)
       assert.fails_with(function() x[1] = case[2] end, case[1], "cannot hold")

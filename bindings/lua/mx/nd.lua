@@ -45,7 +45,7 @@ function nd.array(values, placement, ...)
     ---@cast values mx.NDArray
     return values:copyto(core.empty("array", values.shape, dtype or values.dtype, ctx or values.ctx, values.stype))
   end
-  local array = core.from_table(values, dtype)
+  local array = core.from_table(values, dtype, dtype and "cast" or "floats", "array")
   return ctx and array:as_in_context(ctx) or array
 end
 
@@ -106,7 +106,7 @@ end
 ---@return mx.NDArray
 function nd.full(shape, value, placement, ...)
   local array, dtype = allocate("full", shape, placement, ...)
-  if not dtype then core.check_fits("full", value, array.dtype) end
+  if not dtype then core.check_number(value, nil, "floats", "full") end
   return fill(array, value)
 end
 

@@ -31,13 +31,13 @@ local function read_options(who, source, shape, settings)
 end
 
 local function as_array(values, dtype)
-  if not core.is_array(values) then return core.from_table(values, dtype) end
+  if not core.is_array(values) then return core.from_table(values, dtype, dtype and "cast" or "floats", "array") end
   return dtype and values:astype(dtype, { copy = false }) or values
 end
 
 ---Tables go through float64, so that an index with a fraction is noticed.
 local function as_positions(values)
-  return core.is_array(values) and values or core.from_table(values, "float64")
+  return core.is_array(values) and values or core.from_table(values, "float64", "cast", "array")
 end
 
 ---@return integer length The least that has room for these positions.

@@ -165,13 +165,22 @@ function index.get(array, key)
   return core.as_selection(with_shape(operators.slice(array, chosen.begin, chosen.stop, chosen.step), chosen.shape))
 end
 
+---How Lua numbers are stored in an array. In 16 bits any is converted, such as a mask's -1e9.
+---@param array mx.NDArray
+---@return mx.Dtype, string rounding, string who, string advice
+local function rule_for(array)
+  local dtype = array.dtype
+  local rounding = (dtype == "float16" or dtype == "bfloat16") and "cast" or "floats"
+  return dtype, rounding, "assignment", "; make the array with a dtype that can, or convert the number first"
+end
+
 ---@param value mx.NDArray|table
 ---@param array mx.NDArray
 ---@param chosen mx.Selection
 ---@return mx.NDArray
 local function fit(value, array, chosen)
   if type(value) == "table" then
-    value = core.from_table(value, array.dtype, "assignment")
+    value = core.from_table(value, rule_for(array))
   elseif not core.is_array(value) then
     errors.raise("assignment: expected a number, a table or an array, got %s", type(value))
   elseif is_being_recorded(value) then
@@ -212,7 +221,7 @@ function index.set(array, key, value)
   elseif fills_sparse and can_copy(value, array) then
     operators._copyto(value, { out = array })
   elseif type(value) == "number" or type(value) == "boolean" then
-    core.check_fits("assignment", value, array.dtype)
+    core.check_number(value, rule_for(array))
     local settings = { scalar = value, begin = chosen.begin, ["end"] = chosen.stop, step = chosen.step, out = array }
     operators._slice_assign_scalar(array, settings)
   else

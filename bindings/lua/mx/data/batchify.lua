@@ -6,7 +6,7 @@ local errors = require "mx.errors"
 local nd = require "mx.nd"
 local numbers = require "mx.data.numbers"
 
-local WHERE = ", as in batchify_fn = mx.data.batchify.Stack { dtype = ... }"
+local ADVICE = "; give batchify_fn = mx.data.batchify.Stack { dtype = 'int64' } to keep it, or 'float32' to round it"
 
 ---@param value any
 ---@return string
@@ -52,7 +52,7 @@ function Stack:init(...) arguments.assign(self, { DTYPE }, ...) end
 ---Makes arrays of the values, all of one dtype.
 ---@param values (mx.NDArray|table)[]
 ---@param first mx.NDArray? As `check_alike` gives it.
----@return mx.Dtype|false dtype As `numbers.check` takes it.
+---@return mx.Dtype|false dtype As `numbers.array` takes it.
 function Stack:_convert(values, first)
   local dtype = self.dtype or first and first.dtype ~= "float32" and first.dtype or false
   for i, value in ipairs(values) do
@@ -77,7 +77,7 @@ function Stack:_join(values, k)
       errors.raise("DataLoader: one sample has a list of %d, and another of %d; %s", #values[1], #value, advice)
     end
   end
-  if not first then return numbers.array("DataLoader", values, self.dtype, WHERE) end
+  if not first then return numbers.array("DataLoader", values, self.dtype, not self.dtype and ADVICE or nil) end
   self:_convert(values, first)
   -- A row of a csr matrix keeps both axes.
   return values[1].stype == "csr" and #values[1] == 1 and nd.concat(values, { dim = 0 }) or nd.stack(values)
@@ -123,7 +123,7 @@ function Pad:init(...) arguments.assign(self, PADDING, ...) end
 function Pad:_join(values, k)
   if type(values[1]) == "number" or type(values[1]) == "string" then return Stack._join(self, values, k) end
   local dtype = self:_convert(values, check_alike(values, k, self.dtype))
-  numbers.check("Pad's pad_val", self.pad_val, dtype)
+  numbers.array("Pad's pad_val", self.pad_val, dtype) -- Only as a check.
   local axis, lengths, shape, most = self.axis + 1, {}, nil, 0
   for i = 1, #values do
     lengths[i] = values[i].shape[axis]

@@ -1,7 +1,6 @@
 -- Lua numbers and arrays on their way into a batch, which must not change an id or a label.
 local core = require "mx.core"
 local errors = require "mx.errors"
-local nd = require "mx.nd"
 
 local numbers = {}
 
@@ -10,21 +9,10 @@ local numbers = {}
 ---@param who string
 ---@param values number|table A number, or nested lists of them.
 ---@param dtype mx.Dtype|false|nil float32 if the user gave none.
----@param where string? Ends the message, to say where a dtype can be given.
-function numbers.check(who, values, dtype, where)
-  local misfit, advice = core.find_misfit(who, values, dtype or nil)
-  if misfit then errors.raise("%s: %s cannot hold %s%s%s", who, dtype or "float32", misfit, advice, where or "") end
-end
-
----`nd.array`, after that check.
----@param who string
----@param values table
----@param dtype mx.Dtype|false|nil
----@param where string?
+---@param advice string? Ends the message, if it is not plain where a dtype can be given.
 ---@return mx.NDArray
-function numbers.array(who, values, dtype, where)
-  numbers.check(who, values, dtype, where)
-  return nd.array(values, { dtype = dtype or "float32" })
+function numbers.array(who, values, dtype, advice)
+  return core.from_table(values, dtype or nil, dtype and "numbers" or "fractions", who, advice)
 end
 
 ---`astype`, which here refuses to change a value on the way to an integer dtype.
