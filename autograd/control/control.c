@@ -4,6 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "autograd/control/body.h"
+#include "autograd/control/derivative.h"
+
 static mx_status refuse_bare(const mx_shapes *s) {
     return mx_fail(MX_ERR_UNSUPPORTED, "it needs subgraphs: call contrib.%s", s->op->name + 1);
 }
@@ -154,12 +157,14 @@ static mx_status connect(mx_control *c) {
 }
 
 /* What the subgraphs write to is an auxiliary state of the node. */
-static mx_status survey_part(mx_control *c, const mx_subgraph *part) {
+static mx_status survey_part(mx_control *c, int which) {
+    const mx_subgraph *part = &c->parts[which];
     const mx_graph *graph = part->graph;
     for (int n = 0; n < graph->num_nodes; n++) {
         const mx_node *node = &graph->nodes[n];
         const mx_control *inner = mx_control_of(node->op);
         if (inner && inner->depth >= c->depth) c->depth = inner->depth + 1;
+        c->num_draws[which] += node->op && (node->op->flags & MX_OP_RANDOM);
         for (int i = 0; i < node->num_in; i++) {
             const mx_node *source = &graph->nodes[mx_graph_input(graph, n, i).node];
             if (source->op || !mx_node_mutates(node, i)) continue;
@@ -173,11 +178,17 @@ static mx_status survey_part(mx_control *c, const mx_subgraph *part) {
 
 static mx_status survey(mx_control *c) {
     if (!(c->is_mutated = MX_SCRATCH(&c->memory, bool, c->num_in))) return MX_ERR_MEMORY;
-    for (int i = 0; i < c->num_parts; i++) MX_TRY(survey_part(c, &c->parts[i]));
+    for (int i = 0; i < c->num_parts; i++) MX_TRY(survey_part(c, i));
     for (int i = 0; i < c->num_data + c->num_states; i++)
         if (c->is_mutated[i < c->num_data ? i : c->states[i - c->num_data]])
             return mx_fail(MX_ERR_ARGUMENT, "the body may not write to the loop's data or states");
     return MX_OK;
+}
+
+bool mx_control_sums(const mx_control *c, int input) {
+    for (int i = 0; i < c->num_states; i++)
+        if (c->states[i] == input) return false;
+    return c->dynamic.kind != &mx_op_cond && input >= c->num_data;
 }
 
 static const mx_control *control_in(const void *attrs) { return (const mx_control *)mx_dynamic_of(attrs); }
@@ -192,13 +203,15 @@ static bool mutates_input(const void *attrs, int position) {
 
 static void control_grad(mx_builder *b, const mx_grad *g, mx_value *dx) {
     const mx_control *c = control_in(g->attrs);
-    mx_derivative_attrs loop = {.num_in = c->num_in, .num_out = c->num_out};
+    mx_derivative_attrs loop = {.op = &c->op, .derivative = &c->derivative, .num_in = c->num_in, .num_out = c->num_out};
     memcpy(loop.forward, g->attrs, c->op.attrs_size);
-    mx_b_derivative(b, &c->derivative, &loop, g->out[c->num_out], g->in, g->dy, dx);
+    mx_b_derivative(b, &loop, g->out[c->num_out], g->in, g->dy, dx);
 }
 
 static void destroy(mx_dynamic *dynamic) {
     mx_control *c = (mx_control *)dynamic;
+    mx_control_free_bodies(c);
+    pthread_mutex_destroy(&c->lock);
     for (int i = 0; i < MX_MAX_SUBGRAPHS; i++) mx_graph_free(c->parts[i].graph);
     mx_scratch_free(&c->memory);
     mx_free(c);
@@ -220,12 +233,14 @@ static mx_status build(mx_control *c, const char *const *attributes, const mx_gr
                     .infer_dtype = mx_control_dtype,
                     .dtypes = MX_ALL_DTYPES,
                     .cpu = mx_control_kernel,
+                    .gpu = mx_control_kernel,
+                    .decompose = mx_control_unroll,
                     .grad = control_grad,
                     .dynamic = &c->dynamic};
-    c->derivative = (mx_op){.name = mx_scratch_text(&c->memory, "_derivative%s", kind->name),
-                            .family = kind->family,
-                            MX_DERIVATIVE(&mx_control_expander),
-                            .dynamic = &c->dynamic};
+    c->derivative = mx_op_derivative;
+    c->derivative.name = mx_scratch_text(&c->memory, "_derivative%s", kind->name);
+    c->derivative.cpu = c->derivative.gpu = mx_control_derivative_kernel;
+    c->derivative.dynamic = &c->dynamic;
     c->dynamic.attributes = mx_scratch_texts(&c->memory, attributes);
     if (c->memory.has_failed) return MX_ERR_MEMORY;
     for (; *attributes; attributes += 2) MX_TRY(mx_op_find_attr(kind, *attributes, &(const mx_attr *){NULL}));
@@ -241,8 +256,11 @@ mx_status mx_control_create(const mx_op *kind, const char *const *attributes, co
         return mx_fail(MX_ERR_ARGUMENT, "expected %d subgraphs, got %d", mx_count_subgraphs(kind), num_graphs);
     mx_control *c = mx_alloc(sizeof *c);
     if (!c) return MX_ERR_MEMORY;
-    *c = (mx_control){
-        .dynamic = {1, destroy, &c->op, .kind = kind}, .num_parts = num_graphs, .depth = 1, .num_in = num_in};
+    *c = (mx_control){.dynamic = {1, destroy, &c->op, .kind = kind},
+                      .num_parts = num_graphs,
+                      .depth = 1,
+                      .num_in = num_in,
+                      .lock = PTHREAD_MUTEX_INITIALIZER};
     const mx_status status = build(c, attributes, graphs);
     if (status == MX_OK)
         *out = &c->op;

@@ -148,6 +148,17 @@ mx_status mx_graph_inline(mx_graph *graph, const mx_graph *part, const mx_entry 
     return status;
 }
 
+const void *mx_node_attrs_with_shape(const mx_graph *graph, int n, mx_attrs *room) {
+    const mx_node *node = &graph->nodes[n];
+    const mx_shape *inferred = &graph->values[node->first_value].shape;
+    if (node->num_in || !node->op->attrs_size || !mx_shape_is_known(inferred)) return node->attrs;
+    mx_ints *dims = mx_source_shape(node->op, memcpy(room, node->attrs, node->op->attrs_size));
+    if (!dims) return node->attrs;
+    dims->count = inferred->rank;
+    memcpy(dims->at, inferred->dims, (size_t)inferred->rank * sizeof *dims->at);
+    return room;
+}
+
 int mx_graph_most_operands(const mx_graph *graph) {
     int64_t most = 0;
     for (int n = 0; n < graph->num_nodes; n++) most = mx_max(most, graph->nodes[n].num_in + graph->nodes[n].num_out);

@@ -12,10 +12,10 @@ enum { LONG_SUM = 8 };
 
 /* The gradient of one forward value. */
 typedef struct adjoint {
-    bool is_wanted; /* The value depends on one of the xs. */
-    bool is_chain;  /* Its parts are one running sum, which is widened. */
-    bool is_dense;  /* A slice or a gather has contributed, so the sum is not sparse. */
-    int first_user; /* After that node's rule, no more can come. */
+    bool is_chain;   /* Its parts are one running sum, which is widened. */
+    bool is_dense;   /* A slice or a gather has contributed, so the sum is not sparse. */
+    bool stays_wide; /* The caller gave the start of the sum, and takes it as it is. */
+    int first_user;  /* After that node's rule, no more can come. */
     int num_parts, last_part;
 } adjoint;
 
@@ -24,6 +24,7 @@ typedef struct differentiation {
     const mx_gradient_options *options;
     mx_traits traits; /* The caller's. */
     int num_forward;  /* Nodes. */
+    bool *is_active;  /* For each forward value, as are the adjoints. */
     adjoint *adjoints;
     struct part {
         mx_entry entry;
@@ -103,7 +104,7 @@ static mx_status start_chain(differentiation *d, mx_entry x) {
 
 static mx_status contribute(differentiation *d, mx_entry x, mx_entry part) {
     adjoint *a = adjoint_of(d, x);
-    if (!a->is_wanted || d->graph->nodes[part.node].op == &mx_op_zeros_like) return MX_OK;
+    if (!d->is_active[mx_graph_value(d->graph, x)]) return MX_OK;
     if (a->is_chain) return extend_chain(d, x, part);
     d->parts[d->num_parts] = (struct part){part, a->last_part};
     a->last_part = d->num_parts++;
@@ -114,6 +115,7 @@ static mx_status contribute(differentiation *d, mx_entry x, mx_entry part) {
 static mx_status finish_sum(differentiation *d, mx_entry x) {
     adjoint *a = adjoint_of(d, x);
     if (!a->is_chain) return sum_parts(d, x);
+    if (a->stays_wide) return MX_OK;
     a->is_chain = false;
     return convert(d, x, &mx_op_cast_like, &d->parts[a->last_part].entry);
 }
@@ -231,8 +233,7 @@ static mx_status differentiate_node(differentiation *d, int n) {
     mx_graph *graph = d->graph;
     const mx_node node = graph->nodes[n];
     bool *wanted = d->flags, *has_dy = wanted + node.num_in, any_wanted = false, any_dy = false;
-    for (int i = 0; i < node.num_in; i++)
-        any_wanted |= wanted[i] = mx_node_reads(&node, i) && d->adjoints[mx_graph_input_value(graph, n, i)].is_wanted;
+    for (int i = 0; i < node.num_in; i++) any_wanted |= wanted[i] = d->is_active[mx_graph_input_value(graph, n, i)];
     for (int i = 0; i < node.num_out; i++) any_dy |= has_dy[i] = d->adjoints[node.first_value + i].num_parts > 0;
     if (!any_wanted || !any_dy) return MX_OK;
 
@@ -249,25 +250,35 @@ static mx_status differentiate_node(differentiation *d, int n) {
     return MX_OK;
 }
 
-static bool can_vary(const mx_value_type *type) {
-    return type->dtype == MX_DTYPE_UNKNOWN || mx_dtype_is_float(type->dtype);
+mx_status mx_find_active(const mx_graph *graph, bool *is_active) {
+    bool *inputs = mx_alloc_zeroed((size_t)mx_graph_most_operands(graph), sizeof *inputs);
+    mx_recipe recipe = {0};
+    mx_status status = inputs ? MX_OK : MX_ERR_MEMORY;
+    for (int n = 0; n < graph->num_nodes && status == MX_OK; n++) {
+        const mx_node *node = &graph->nodes[n];
+        if (!node->op) continue;
+        for (int i = 0; i < node->num_in; i++) inputs[i] = is_active[mx_graph_input_value(graph, n, i)];
+        mx_activity outputs;
+        status = mx_recipe_activity(&recipe, node->op, node->attrs, node->num_in, node->num_out, inputs, &outputs);
+        for (int i = 0; i < node->num_out; i++) is_active[node->first_value + i] |= outputs.is_active;
+    }
+    mx_recipe_free(&recipe);
+    mx_free(inputs);
+    return status;
 }
 
-static void find_wanted(differentiation *d, const mx_gradient_request *request) {
+static mx_status start_adjoints(differentiation *d, const mx_gradient_request *request) {
     const mx_graph *graph = d->graph;
-    for (int i = 0; i < request->num_xs; i++)
-        d->adjoints[mx_graph_value(graph, request->xs[i])].is_wanted = can_vary(mx_graph_type(graph, request->xs[i]));
-    for (int n = 0; n < d->num_forward; n++) {
-        const mx_node *node = &graph->nodes[n];
-        bool depends = false;
-        for (int i = 0; i < node->num_in; i++) {
-            adjoint *input = &d->adjoints[mx_graph_input_value(graph, n, i)];
-            depends |= input->is_wanted && mx_node_reads(node, i);
-            if (!input->first_user) input->first_user = n;
-        }
-        for (int v = node->first_value; v < node->first_value + node->num_out; v++)
-            d->adjoints[v].is_wanted |= depends && can_vary(&graph->values[v]);
+    for (int i = 0; i < request->num_xs; i++) {
+        d->is_active[mx_graph_value(graph, request->xs[i])] = true;
+        if (!request->sums || request->sums[i].node == MX_NO_NODE) continue;
+        MX_TRY(contribute(d, request->xs[i], request->sums[i]));
+        adjoint *a = adjoint_of(d, request->xs[i]);
+        a->is_chain = a->is_dense = a->stays_wide = true;
     }
+    for (int n = d->num_forward - 1; n >= 0; n--)
+        for (int i = 0; i < graph->nodes[n].num_in; i++) d->adjoints[mx_graph_input_value(graph, n, i)].first_user = n;
+    return mx_find_active(graph, d->is_active);
 }
 
 /* A result is zeros if nothing reached it, and a copy if its value is not a new one of its own. */
@@ -279,6 +290,7 @@ static mx_status collect_results(differentiation *d, const mx_gradient_request *
     graph->traits = d->traits;
     for (int i = 0; i < request->num_xs; i++) {
         const mx_entry x = request->xs[i], dx = request->dxs[i];
+        if (adjoint_of(d, x)->stays_wide) continue;
         if (dx.node == MX_NO_NODE)
             MX_TRY(mx_graph_derive(graph, x.node, "grad", &mx_op_zeros_like, NULL, &x, 1, &request->dxs[i]));
         else if (dx.node < d->num_forward || is_taken[mx_graph_value(graph, dx)])
@@ -292,7 +304,7 @@ static mx_status collect_results(differentiation *d, const mx_gradient_request *
 static mx_status differentiate(differentiation *d, const mx_gradient_request *request, mx_scratch *scratch) {
     mx_graph *graph = d->graph;
     MX_TRY(mx_choose_mirrored(graph, d->options->mirrors, d->is_mirrored));
-    find_wanted(d, request);
+    MX_TRY(start_adjoints(d, request));
     for (int i = 0; i < request->num_ys; i++) {
         const mx_entry y = request->ys[i];
         mx_entry dy = request->dys ? request->dys[i] : MX_NO_ENTRY;
@@ -314,8 +326,10 @@ mx_status mx_append_gradient(mx_graph *graph, const mx_gradient_request *request
                          .options = options,
                          .traits = graph->traits,
                          .num_forward = graph->num_nodes,
+                         .is_active = MX_SCRATCH(&scratch, bool, graph->num_values),
                          .adjoints = MX_SCRATCH(&scratch, adjoint, graph->num_values),
-                         .parts = MX_SCRATCH(&scratch, struct part, graph->num_edges + request->num_ys),
+                         .parts =
+                             MX_SCRATCH(&scratch, struct part, graph->num_edges + request->num_ys + request->num_xs),
                          .is_mirrored = MX_SCRATCH(&scratch, bool, graph->num_nodes),
                          .mirrors = MX_SCRATCH(&scratch, int, graph->num_nodes),
                          .path = MX_SCRATCH(&scratch, int, graph->num_edges + 1),
@@ -369,7 +383,7 @@ static mx_status add_backward_in(mx_graph *graph, const mx_req *reqs, const mx_g
     int num_xs = 0;
     for (int i = 0; i < num_variables; i++)
         if (reqs[i] != MX_REQ_NULL) xs[num_xs++] = (mx_entry){graph->variables[i], 0};
-    MX_TRY(mx_append_gradient(graph, &(mx_gradient_request){ys, dys, xs, num_ys, num_xs, dxs}, options));
+    MX_TRY(mx_append_gradient(graph, &(mx_gradient_request){ys, dys, xs, num_ys, num_xs, dxs, NULL}, options));
     for (int i = 0; i < num_xs; i++)
         MX_TRY(mx_graph_add_head(graph, (mx_head){dxs[i], reqs[graph->nodes[xs[i].node].position], 1, false}));
     return MX_OK;

@@ -19,6 +19,9 @@ typedef struct mx_gradient_request {
     const mx_entry *ys, *dys, *xs;
     int num_ys, num_xs;
     mx_entry *dxs;
+    /* NULL, or for each x a dense, widened sum of gradients so far, or MX_NO_ENTRY. Its `dx` is then that sum plus the
+     * gradient, and is the sum itself if there is nothing to add. */
+    const mx_entry *sums;
 } mx_gradient_request;
 
 mx_status mx_append_gradient(mx_graph *graph, const mx_gradient_request *request, const mx_gradient_options *options);
@@ -26,6 +29,9 @@ mx_status mx_append_gradient(mx_graph *graph, const mx_gradient_request *request
 /* The pass, on a graph whose mutations are in order. It adds a backward phase: a variable "<head>_head_grad" for each
  * head, which a loss leaves unread, and a head for each old variable whose request is not MX_REQ_NULL. */
 mx_status mx_add_backward(mx_graph **graph, const mx_req *reqs, const mx_gradient_options *options);
+
+/* Spreads `is_active`, which has an entry for each value, from the inputs of nodes to their outputs: see recipe.h. */
+mx_status mx_find_active(const mx_graph *graph, bool *is_active);
 
 /* Notes which nodes to mirror. */
 mx_status mx_choose_mirrored(const mx_graph *graph, bool by_itself, bool *is_mirrored);

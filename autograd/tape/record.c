@@ -29,20 +29,16 @@ static mx_status check_writes(const mx_invocation *call, bool has_history) {
 /* Builds the recipe, unless no input wants a gradient or there is no rule: backward reports that, if it matters. */
 static mx_status plan_saves(const mx_invocation *call, mx_tape_node *node, mx_recipe *recipe, bool *has_recipe) {
     bool usual[4 * USUAL_OUTPUTS];
-    const int count = call->num_in + call->num_out;
-    bool *flags = count <= MX_COUNT(usual) ? usual : mx_alloc((size_t)count);
-    if (!flags) return MX_ERR_MEMORY;
-    for (int i = 0; i < call->num_in; i++) node->carries_grad |= flags[i] = mx_tape_needs_grad(call->in[i]);
-    for (int i = call->num_in; i < count; i++) flags[i] = true;
-    const mx_status status = node->carries_grad ? mx_recipe_build(recipe, call->op, call->attrs, call->num_in,
-                                                                  call->num_out, flags, flags + call->num_in)
-                                                : MX_ERR_UNSUPPORTED;
-    if (flags != usual) mx_free(flags);
-    *has_recipe = status == MX_OK;
-    if (!*has_recipe) return status == MX_ERR_UNSUPPORTED ? MX_OK : status;
-    node->carries_grad = false;
-    for (int i = 0; i < call->num_in; i++) node->carries_grad |= recipe->dx[i].id != 0;
-    return MX_OK;
+    bool *is_active = call->num_in <= MX_COUNT(usual) ? usual : mx_alloc((size_t)call->num_in);
+    if (!is_active) return MX_ERR_MEMORY;
+    for (int i = 0; i < call->num_in; i++) is_active[i] = mx_tape_needs_grad(call->in[i]);
+    mx_activity outputs;
+    const mx_status status =
+        mx_recipe_activity(recipe, call->op, call->attrs, call->num_in, call->num_out, is_active, &outputs);
+    if (is_active != usual) mx_free(is_active);
+    node->carries_grad = outputs.is_active;
+    *has_recipe = outputs.has_recipe;
+    return status;
 }
 
 static mx_use use_of(const mx_recipe *recipe, int operand) {

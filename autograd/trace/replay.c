@@ -1,5 +1,6 @@
 #include "autograd/trace/replay.h"
 
+#include "autograd/control/derivative.h"
 #include "ndarray/core/gpu.h"
 #include "ops/core/profile.h"
 #include "ops/cuda/settings.h"
@@ -54,7 +55,8 @@ static bool can_be_captured(const mx_plan *plan) {
     for (const mx_program_step *s = program->steps; s < program->steps + program->num_steps; s++) {
         const mx_node *node = &program->graph->nodes[s->node];
         if (!mx_context_equal(node->traits.ctx, context_of(program)) || s->step.visits_host || s->step.is_sparse ||
-            (node->op->flags & MX_OP_CROSSES_CONTEXTS) || writes_argument(plan, s->node) ||
+            (node->op->flags & MX_OP_CROSSES_CONTEXTS) || mx_op_runs_graphs(node->op) ||
+            writes_argument(plan, s->node) ||
             (program->needs[s->node].runs && s->step.workspace_bytes > program->plan.workspaces[s->node].bytes))
             return false;
     }

@@ -265,16 +265,9 @@ static int l_call(lua_State *L) {
     luaL_checkstack(L, node->num_in + LUA_MINSTACK, "too many inputs");
     for (int i = 0; i < node->num_in; i++) lua_rawgeti(L, 4, i + 1);
     mx_attrs attrs;
-    if (node->attrs) memcpy(&attrs, node->attrs, node->op->attrs_size);
-    mx_ints *dims = mx_source_shape(node->op, &attrs);
-    const mx_shape *inferred = &graph->values[node->first_value].shape;
-    if (dims && mx_shape_is_known(inferred)) {
-        dims->count = inferred->rank;
-        memcpy(dims->at, inferred->dims, (size_t)inferred->rank * sizeof *dims->at);
-    }
     mxlua_dispatch(L, &(mxlua_op_call){.op = node->op,
                                        .name = node->op->name,
-                                       .attrs = &attrs,
+                                       .attrs = mx_node_attrs_with_shape(graph, (int)(node - graph->nodes), &attrs),
                                        .first_input = 5,
                                        .num_inputs = node->num_in,
                                        .options = lua_istable(L, 3) ? 3 : 0,

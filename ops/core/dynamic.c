@@ -27,12 +27,12 @@ mx_stream mx_inner_stream(mx_draw draw) {
 
 static void own_nothing(void *owner) {}
 
-mx_status mx_tensor_as_array(const mx_tensor *tensor, mx_ndarray **out) {
+mx_status mx_tensor_as_array(const mx_tensor *tensor, mx_context ctx, mx_ndarray **out) {
     static char no_elements; /* An array without data would pass for a stand-in. */
     mx_storage *storage;
     MX_TRY(mx_storage_borrow(tensor->data ? tensor->data : &no_elements, mx_tensor_bytes(tensor), own_nothing, NULL,
                              &storage));
-    const mx_status status = mx_array_over(storage, 0, &tensor->shape, tensor->dtype, MX_HOST, out);
+    const mx_status status = mx_array_over(storage, 0, &tensor->shape, tensor->dtype, ctx, out);
     mx_storage_release(storage);
     return status;
 }

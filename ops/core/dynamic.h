@@ -50,5 +50,5 @@ mx_status mx_state_attach(mx_state *state, mx_ndarray *array);
 /* The part of the random stream that belongs to the calls inside a kernel, so that a repeat draws the same. */
 mx_stream mx_inner_stream(mx_draw draw);
 
-/* An array over a tensor of a CPU kernel, which must not outlive the call. */
-mx_status mx_tensor_as_array(const mx_tensor *tensor, mx_ndarray **out);
+/* An array over a tensor of a kernel, which must not outlive the call. */
+mx_status mx_tensor_as_array(const mx_tensor *tensor, mx_context ctx, mx_ndarray **out);

@@ -119,12 +119,24 @@ mx_status mx_recipe_build(mx_recipe *r, const mx_op *op, const void *attrs, int 
     }
     for (int i = 0; i < num_out; i++) {
         out[i].id = mx_recipe_output_id(r, i);
-        dy[i] = has_dy[i] ? (mx_value){mx_recipe_dy_id(r, i)} : MX_APPLY(r, zeros_like, NULL, out[i]);
+        dy[i] = !has_dy || has_dy[i] ? (mx_value){mx_recipe_dy_id(r, i)} : MX_APPLY(r, zeros_like, NULL, out[i]);
     }
     op->grad(r, &(mx_grad){op, attrs, num_in, num_out, in, out, dy}, r->dx);
     for (int i = 0; i < num_in; i++)
-        if (!wanted[i]) r->dx[i].id = 0;
+        if (!wanted[i] || mx_b_is_zero(r, r->dx[i])) r->dx[i].id = 0;
     return r->status == MX_OK ? prune(r, r->dx, num_in) : r->status;
+}
+
+mx_status mx_recipe_activity(mx_recipe *r, const mx_op *op, const void *attrs, int num_in, int num_out,
+                             const bool *is_active, mx_activity *outputs) {
+    *outputs = (mx_activity){0};
+    for (int i = 0; i < num_in; i++) outputs->is_active |= is_active[i] && !mx_mask_has(op->shape_inputs, i);
+    if (!outputs->is_active) return MX_OK;
+    const mx_status status = mx_recipe_build(r, op, attrs, num_in, num_out, is_active, NULL);
+    if (status != MX_OK) return status == MX_ERR_UNSUPPORTED ? MX_OK : status;
+    *outputs = (mx_activity){.has_recipe = true};
+    for (int i = 0; i < num_in; i++) outputs->is_active |= r->dx[i].id != 0;
+    return MX_OK;
 }
 
 int mx_recipe_sole_recipient(const mx_recipe *r, int step, int id) {

@@ -36,10 +36,24 @@ struct mx_builder {
 typedef struct mx_builder mx_recipe;
 
 /* `recipe` is zeroed, or one built before, whose memory is then reused. `wanted` has an entry for each input and
- * `has_dy` one for each output; a missing gradient is made as zeros if the rule reads it. Fails, naming the operator,
- * if it has no gradient. */
+ * `has_dy` one for each output, or is NULL for all. A missing gradient is made as zeros if the rule reads it. Fails,
+ * naming the operator, if it has no gradient. */
 mx_status mx_recipe_build(mx_recipe *recipe, const mx_op *op, const void *attrs, int num_in, int num_out,
                           const bool *wanted, const bool *has_dy);
+
+/* What is differentiable, for the tape and the Gradient pass alike. A value is active if a gradient that arrives at it
+ * may reach a variable that wants one. The outputs of a call are active if its rule gives a gradient to an active
+ * input. So they are not after stop_gradient or a comparison, or if the input is only an index or lends its shape.
+ * Dtypes play no part: as in MXNet, a gradient passes through a cast to integers. An operator with no rule counts as
+ * active, and is an error only if a gradient does arrive. */
+typedef struct mx_activity {
+    bool is_active;
+    bool has_recipe; /* It was built for a gradient at every output, and so shows all that backward could read. */
+} mx_activity;
+
+mx_status mx_recipe_activity(mx_recipe *recipe, const mx_op *op, const void *attrs, int num_in, int num_out,
+                             const bool *is_active, mx_activity *outputs);
+
 void mx_recipe_free(mx_recipe *recipe);
 
 /* A recipe that no rule wrote: open a zeroed one, describe calls on its inputs, and close it on the values that are

@@ -133,6 +133,7 @@ MX_OP(rnn) = {
     .gpu_workspace = mx_rnn_gpu_workspace,
     .gpu = mx_rnn_gpu_run,
     .flops = rnn_flops,
+    .decompose = mx_rnn_decompose,
     .grad = rnn_grad,
 };
 

@@ -90,4 +90,5 @@ mx_status mx_rnn_forward(const mx_call *call), mx_rnn_backward(const mx_call *ca
 size_t mx_rnn_gpu_workspace(const mx_call *call);
 mx_status mx_rnn_gpu_run(const mx_call *call);
 
+mx_decompose_rule mx_rnn_decompose;
 mx_grad_rule mx_rnn_second_grad;

@@ -1,7 +1,8 @@
 /* Derivatives of RNN beyond the first. They are rarely wanted, so the layers are spelt out step by step. */
 #include <string.h>
 
-#include "ops/core/expansion.h"
+#include "ops/core/derivative.h"
+#include "ops/core/recipe.h"
 #include "ops/elementwise/rules.h"
 #include "ops/product/product.h"
 #include "ops/rnn/rnn.h"
@@ -14,8 +15,7 @@ static mx_status kept_dtype(const mx_types *t) { return mx_expect_output_dtype(t
 static mx_status kept_kernel(const mx_call *call) {
     const mx_tensor *reserve = &call->in[0];
     char *bytes = (char *)reserve->data + *(const int64_t *)call->attrs * (int64_t)mx_dtype_size(reserve->dtype);
-    mx_tensor_assign(&call->out[0], &(mx_tensor){bytes, call->out[0].shape, MX_UINT8, MX_PLAIN});
-    return MX_OK;
+    return mx_device_assign(call->ctx, &call->out[0], &(mx_tensor){bytes, call->out[0].shape, MX_UINT8, MX_PLAIN});
 }
 
 static const mx_op mx_op_kept = {
@@ -30,6 +30,7 @@ static const mx_op mx_op_kept = {
     .infer_shape = mx_infer_shape_of_last,
     .infer_dtype = kept_dtype,
     .cpu = kept_kernel,
+    .gpu = kept_kernel,
 };
 
 #define SPLIT(x, count, along, squeezes)                                                                               \
@@ -104,50 +105,48 @@ static mx_value unroll_sweep(mx_builder *builder, const unrolling *u, int64_t sw
     return STACKED(u->outputs, r->steps);
 }
 
-static mx_value unroll_layers(mx_builder *builder, const unrolling *u, const mx_expansion *e) {
+static mx_value unroll_layers(mx_builder *builder, const unrolling *u, const mx_decomposition *d) {
     const mx_rnn *r = &u->r;
-    mx_value x = e->in[MX_RNN_DATA];
+    mx_value x = d->in[MX_RNN_DATA];
     for (int64_t layer = 0; layer < r->layers; layer++) {
         const mx_value input = x;
         x = unroll_sweep(builder, u, layer * r->directions, input);
         if (r->directions == 2)
             x = MX_APPLY(builder, concat, &(mx_concat_attrs){2}, x, unroll_sweep(builder, u, 2 * layer + 1, input));
-        if (layer == r->layers - 1 || r->dropout == 0 || !e->is_train) continue;
-        const mx_value kept = MX_APPLY(builder, kept, &(int64_t){mx_rnn_gap_after(r, layer).kept}, e->memo_value, x);
+        if (layer == r->layers - 1 || r->dropout == 0 || !d->run->call->is_train) continue;
+        const mx_value kept = MX_APPLY(builder, kept, &(int64_t){mx_rnn_gap_after(r, layer).kept}, d->run->memo, x);
         x = MUL(x, TIMES(kept, r->dropout < 1 ? 1 / (1 - r->dropout) : 0));
     }
     return x;
 }
 
-static mx_status unroll(mx_builder *builder, const mx_expansion *e) {
-    const mx_rnn_attrs *a = e->attrs;
-    unrolling u = {.r = mx_rnn_of(a, &e->tensors[MX_RNN_DATA].shape), .parameters = e->in[MX_RNN_PARAMETERS]};
+void mx_rnn_decompose(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    if (!d->run) return; /* In a graph the number of steps may change. */
+    const mx_rnn_attrs *a = d->attrs;
+    unrolling u = {.r = mx_rnn_of(a, &d->shapes[MX_RNN_DATA]), .parameters = d->in[MX_RNN_PARAMETERS]};
     const int64_t sweeps = u.r.layers * u.r.directions;
     const bool is_lstm = a->mode == MX_LSTM;
-    if (!(u.states = mx_b_new_values(builder, 2 * sweeps + u.r.steps))) return builder->status;
+    if (!(u.states = mx_b_new_values(builder, 2 * sweeps + u.r.steps))) return;
     u.cells = u.states + sweeps;
     u.outputs = u.cells + sweeps;
-    const mx_value states = SPLIT(e->in[MX_RNN_STATE], sweeps, 0, true);
-    const mx_value cells = is_lstm ? SPLIT(e->in[MX_RNN_CELL], sweeps, 0, true) : ZERO;
+    const mx_value states = SPLIT(d->in[MX_RNN_STATE], sweeps, 0, true);
+    const mx_value cells = is_lstm ? SPLIT(d->in[MX_RNN_CELL], sweeps, 0, true) : ZERO;
     for (int i = 0; i < sweeps; i++) {
         u.states[i] = mx_b_output(states, i);
         u.cells[i] = mx_b_output(cells, i);
     }
-    if (u.r.steps) e->out[MX_RNN_OUTPUT] = unroll_layers(builder, &u, e);
-    if (a->state_outputs) e->out[MX_RNN_LAST_STATE] = STACKED(u.states, sweeps);
-    if (a->state_outputs && is_lstm) e->out[MX_RNN_LAST_CELL] = STACKED(u.cells, sweeps);
+    if (u.r.steps) out[MX_RNN_OUTPUT] = unroll_layers(builder, &u, d);
+    if (a->state_outputs) out[MX_RNN_LAST_STATE] = STACKED(u.states, sweeps);
+    if (a->state_outputs && is_lstm) out[MX_RNN_LAST_CELL] = STACKED(u.cells, sweeps);
     mx_free(u.states);
-    return builder->status;
 }
-
-MX_OP(rnn_derivative) = {.name = "_derivative_RNN", .family = "rnn", MX_DERIVATIVE(&(const mx_expander){unroll})};
 
 /* Past its saved values, the backward operator has the inputs and outputs of a first derivative. */
 void mx_rnn_second_grad(mx_builder *b, const mx_grad *g, mx_value *dx) {
-    _Static_assert(sizeof(mx_rnn_attrs) <= MX_MAX_EXPANDED_ATTRS_BYTES, "a derivative holds RNN's attributes");
+    _Static_assert(sizeof(mx_rnn_attrs) <= MX_MAX_DECOMPOSED_ATTRS_BYTES, "a derivative holds RNN's attributes");
     mx_derivative_attrs first = {
-        .num_in = g->num_out, .num_out = g->num_in - MX_RNN_SAVED_INPUTS - g->num_out, .order = 1};
+        .op = &mx_op_rnn, .num_in = g->num_out, .num_out = g->num_in - MX_RNN_SAVED_INPUTS - g->num_out, .order = 1};
     memcpy(first.forward, g->attrs, sizeof(mx_rnn_attrs));
-    mx_b_derivative(b, &mx_op_rnn_derivative, &first, g->in[MX_RNN_SAVED_RESERVE], g->in + MX_RNN_SAVED_INPUTS, g->dy,
+    mx_b_derivative(b, &first, g->in[MX_RNN_SAVED_RESERVE], g->in + MX_RNN_SAVED_INPUTS, g->dy,
                     dx + MX_RNN_SAVED_INPUTS);
 }

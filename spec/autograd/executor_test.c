@@ -97,7 +97,8 @@ TEST(runs_a_graph_that_updates_its_variable) {
     CHECK_OK(mx_graph_apply(graph, NULL, NULL, "w", NULL, 0, &w));
     *mx_graph_type(graph, w) = (mx_value_type){MX_SHAPE(SIZE), MX_FLOAT32, MX_PLAIN};
     CHECK_OK(mx_graph_apply(graph, &mx_op_elemwise_mul, NULL, NULL, (mx_entry[]){w, w}, 2, &y));
-    CHECK_OK(mx_append_gradient(graph, &(mx_gradient_request){&y, NULL, &w, 1, 1, &dw}, &(mx_gradient_options){0}));
+    CHECK_OK(
+        mx_append_gradient(graph, &(mx_gradient_request){&y, NULL, &w, 1, 1, &dw, NULL}, &(mx_gradient_options){0}));
     CHECK_OK(mx_graph_apply(graph, &mx_op_elemwise_sub, NULL, NULL, (mx_entry[]){w, dw}, 2, &updated));
     CHECK_OK(mx_graph_add_head(graph, (mx_head){.entry = updated, .req = MX_REQ_WRITE}));
     CHECK_OK(mx_infer_shapes(graph));
