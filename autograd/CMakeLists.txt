@@ -1,1 +1,1 @@
-mx_add_layer(autograd ROOMS * USES mx_ops)
+mx_add_layer(autograd ROOMS * passes/optimize USES mx_ops)

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "autograd/api/attrs.h"
+#include "autograd/custom/custom.h"
 #include "autograd/tape/tape.h"
 
 static _Thread_local bool records, trains;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "autograd/api/attrs.h"
+#include "autograd/custom/custom.h"
 #include "autograd/formats/json.h"
 
 mx_status mx_symbol_copy(const mx_symbol *symbol, mx_symbol **out) {

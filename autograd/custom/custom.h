@@ -32,6 +32,16 @@ const mx_custom_op *mx_registered_op(const char *name);
 /* `attributes` is as in a request, but may be NULL and may hold op_type. */
 mx_status mx_registered_op_create(const mx_custom_op *definition, const char *const *attributes, const mx_op **out);
 
+/* A built-in or registered operator with its attributes, from a host's text. */
+typedef struct mx_parsed_op {
+    const mx_op *op;
+    mx_attrs attrs;
+    mx_mask given;
+} mx_parsed_op;
+
+/* `pairs` is as mx_invoke takes it. On success the caller releases parsed->op. */
+mx_status mx_parse_op(const char *name, const char *const *pairs, mx_parsed_op *parsed);
+
 /* Where a graph file's Custom nodes are looked for, before those of C. `create` leaves *out NULL for an unknown type.
  */
 typedef struct mx_custom_source {

@@ -1,4 +1,4 @@
-#include "autograd/executor/arena.h"
+#include "autograd/executor/program.h"
 
 mx_status mx_arena_create(mx_arena **out) {
     mx_arena *arena = mx_alloc_zeroed(1, sizeof *arena);

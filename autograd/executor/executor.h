@@ -1,48 +1,77 @@
-/* MXNet's executor: a graph bound to arrays, with a forward and a backward that only run kernels. */
+/* MXNet's executor: a graph bound to arrays, with a forward and a backward that only run kernels. Lua, mx_exec_bind and
+ * the predictor all make theirs with mx_exec_create. */
 #pragma once
 
 #include "autograd/executor/program.h"
-#include "autograd/passes/passes.h"
+#include "mx/symbol.h"
+
+/* Copies of a host's arrays in an executor's context, which follow what the host writes to the originals. */
+typedef struct mx_copies {
+    struct mx_copy *at;
+    size_t count, room;
+} mx_copies;
+
+/* Assigns `source` to `target`, now and after each change. The caller keeps `target` alive. */
+mx_status mx_copies_add(mx_copies *copies, mx_ndarray *target, mx_ndarray *source);
+
+/* Copies the sources that have changed, and lets go of those that never can again. */
+mx_status mx_copies_refresh(mx_copies *copies);
+
+void mx_copies_free(mx_copies *copies);
+
+/* Which variables the caller must give arrays to. The others get blank ones: see ndarray/core/changes.h. */
+typedef enum mx_required { MX_REQUIRE_ALL, MX_REQUIRE_PARAMETERS, MX_REQUIRE_NONE } mx_required;
 
 typedef struct mx_binding {
-    mx_context ctx;
-    /* These three have an entry for each variable, auxiliary states included. The last two may be NULL. A variable
-     * with no gradient array has no gradient, whatever its request. */
-    mx_ndarray *const *arrays, *const *grads;
-    const mx_req *reqs;
-    const mx_group *groups;
-    int num_groups;
-    bool mirrors;
+    mx_completion completion;
     mx_program_options program;
-    struct mx_executor *shared; /* One whose arena this takes turns with, or NULL. */
+    /* An entry for each variable, which is NULL where the binder is to make the array. */
+    mx_ndarray *const *arrays, *const *grads;
+    mx_required required;
+    bool copies_arrays; /* One in the wrong context is copied to the right one, instead of being refused. */
+    mx_exec *shared;    /* One whose arena this takes turns with, or NULL. */
 } mx_binding;
 
-typedef struct mx_executor {
-    mx_graph *graph; /* As written, with its gradient and its copies between contexts. */
+struct mx_exec {
+    mx_graph *graph; /* Complete, and not optimised. */
     mx_program_options options;
     mx_program *program;
-    /* Its arrays are the given variables, the head gradients if there is a backward, the outputs, and the gradients. */
+    /* Its arrays are the variables as written, the head gradients if there is a backward, the outputs, and the
+     * gradients. */
     mx_frame *frame;
     int num_given, num_outputs;
-    bool has_backward, was_training;
+    mx_variable_use *uses; /* For each variable as written. */
+    uint64_t *stamps;      /* For each array, as forward left it. NULL if there is no backward. */
+    mx_copies copies;
+    bool was_training;
     enum { MX_NOTHING_RAN, MX_FORWARD_RAN, MX_BACKWARD_RAN } state;
-} mx_executor;
+    mx_array_list *variables, *labels, *outputs, *grads; /* Only mx_exec_bind makes these. */
+};
 
-/* `graph` is a symbol's or a file's, and is copied. The arrays are retained. */
-mx_status mx_executor_create(const mx_graph *graph, const mx_binding *binding, mx_executor **out);
-void mx_executor_free(mx_executor *executor); /* Accepts NULL. */
+/* `graph` is a symbol's or a file's, and is copied. Its variables' types say what is known of the arrays to be made.
+ * The given arrays are retained. */
+mx_status mx_exec_create(const mx_graph *graph, const mx_binding *binding, mx_exec **out);
 
 /* Plans the graph anew over the same arrays, as an observer needs. Backward must then wait for another forward. */
-mx_status mx_executor_replan(mx_executor *executor, const mx_program_options *options);
+mx_status mx_exec_replan(mx_exec *exec, const mx_program_options *options);
 
-/* Borrowed. Every forward writes the same arrays. */
-static inline mx_ndarray *mx_executor_output(const mx_executor *executor, int position) {
-    return executor->frame->arrays[executor->graph->num_variables + position];
+/* Says that the parameters have been loaded. An essential variable that is still blank was left out by mistake, unless
+ * something writes it in time: an input before the first forward pass, and a parameter before the first inference. */
+void mx_exec_await_blanks(mx_exec *exec);
+
+static inline const char *mx_exec_variable_name(const mx_exec *exec, int position) {
+    return exec->graph->nodes[exec->graph->variables[position]].def->name;
 }
 
-mx_status mx_executor_forward(mx_executor *executor, bool is_train, mx_observer observer);
+/* Borrowed. Every run writes the same arrays. Gradients count from `num_outputs`, in the order of their variables. */
+static inline mx_ndarray *mx_exec_result(const mx_exec *exec, int head) {
+    return exec->frame->arrays[exec->graph->num_variables + head];
+}
 
-/* A loss needs no head gradient: its entry may be NULL, or past the end. If an earlier backward or another executor has
- * overwritten what forward left, forward is repeated first. */
-mx_status mx_executor_backward(mx_executor *executor, mx_ndarray *const *head_grads, int num_head_grads,
-                               mx_observer observer);
+mx_status mx_exec_forward_observed(mx_exec *exec, bool is_train, mx_observer observer);
+mx_status mx_exec_backward_observed(mx_exec *exec, mx_ndarray *const *head_grads, int count, mx_observer observer);
+
+/* Fails with `problem` and the names of the variables that `is_at_fault` picks, if there are any. */
+typedef bool mx_variable_test(const mx_exec *exec, int position, const void *context);
+mx_status mx_exec_refuse_variables(const mx_exec *exec, mx_variable_test *is_at_fault, const void *context,
+                                   mx_status failure, const char *problem);

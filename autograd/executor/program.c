@@ -1,7 +1,5 @@
 #include "autograd/executor/program.h"
 
-#include "autograd/passes/passes.h"
-
 /* What is known while a program is prepared. */
 typedef struct preparation {
     mx_program *program;
@@ -48,7 +46,7 @@ static mx_status prepare_step(preparation *p, int n, mx_step *step) {
         if (is_input) continue;
         operand->req = head ? head->req : p->is_used[value] ? MX_REQ_WRITE : MX_REQ_NULL;
         operand->picks_layout = (!head || head->picks_layout) && !mx_is_sparse(type->layout) &&
-                                mx_carries_channels_last(p->program->options.skipped_optimizers);
+                                mx_carries_channels_last(p->program->options.skipped_passes);
     }
     MX_TRY(mx_step_prepare(step));
     for (int i = 0; i < node->num_out; i++) {
@@ -94,13 +92,15 @@ static void note_array_uses(const preparation *p) {
     }
 }
 
-static void note_watched_arrays(const mx_program *program) {
+static void note_array_readers(const mx_program *program) {
     const mx_graph *graph = program->graph;
     for (int n = 0; n < graph->num_nodes; n++) {
-        for (int i = 0; graph->nodes[n].traits.is_cached && program->needs[n].runs && i < graph->nodes[n].num_in; i++) {
+        const mx_node *node = &graph->nodes[n];
+        for (int i = 0; program->needs[n].runs && i < node->num_in; i++) {
             const mx_home *home = &program->plan.values[mx_graph_input_value(graph, n, i)];
-            if (home->kind == MX_IN_ARRAY && mx_node_reads(&graph->nodes[n], i))
-                program->arrays[home->index].is_watched = true;
+            if (home->kind != MX_IN_ARRAY || !mx_node_reads(node, i)) continue;
+            program->arrays[home->index].is_watched |= node->traits.is_cached;
+            program->arrays[home->index].is_read_later |= node->traits.phase > 0;
         }
     }
 }
@@ -136,7 +136,7 @@ static mx_status prepare(mx_program *program, const mx_program_options *options,
     }
     MX_TRY(mx_plan_memory(graph, program->needs, p.is_used, !options->shares_nothing, memory, &program->plan));
     note_array_uses(&p);
-    note_watched_arrays(program);
+    note_array_readers(program);
     return MX_OK;
 }
 
@@ -149,8 +149,7 @@ static mx_status build(mx_program *program, const mx_graph *graph, const mx_prog
     for (mx_node *node = program->graph->nodes;
          options->never_trains && node < program->graph->nodes + graph->num_nodes; node++)
         if (node->traits.mode == MX_FOLLOWS_RUN) node->traits.mode = MX_NEVER_TRAINS;
-    MX_TRY(mx_optimize(&program->graph, options->skipped_optimizers));
-    MX_TRY(mx_separate_heads(&program->graph));
+    MX_TRY(mx_optimize(&program->graph, options->skipped_passes));
     mx_scratch scratch = {0};
     const mx_status status = prepare(program, options, &scratch);
     mx_scratch_free(&scratch);

@@ -3,14 +3,16 @@
  * have many frames, but runs one at a time. */
 #pragma once
 
-#include "autograd/executor/arena.h"
+#include "autograd/passes/passes.h"
+#include "autograd/passes/plan_memory.h"
 #include "ndarray/core/array.h"
+#include "ndarray/core/pool.h"
 
 typedef struct mx_program_options {
-    mx_mask skipped_optimizers; /* By position in mx_optimizers. */
-    bool shares_nothing;        /* Every value gets bytes of its own. */
-    bool computes_all;          /* Every visible output is made, for an observer to see, even if nothing uses it. */
-    bool never_trains;          /* No run will be a training one, which frees the passes to fold and pack weights. */
+    mx_mask skipped_passes; /* By position in mx_optimizing_passes. */
+    bool shares_nothing;    /* Every value gets bytes of its own. */
+    bool computes_all;      /* Every visible output is made, for an observer to see, even if nothing uses it. */
+    bool never_trains;      /* No run will be a training one, which frees the passes to fold and pack weights. */
 } mx_program_options;
 
 typedef struct mx_program_step {
@@ -28,16 +30,17 @@ typedef struct mx_program {
     size_t unshared_bytes; /* Of the graph given. */
     int num_arrays;        /* The variables, and then the heads. */
     struct mx_array_use {
-        bool is_used;     /* If not, no array need be bound: the gradient of a loss head, say. */
-        bool is_reshaped; /* A view gives it another shape, so it must be plain. */
-        bool is_watched;  /* A cached node reads it. */
+        bool is_used;       /* If not, no array need be bound: the gradient of a loss head, say. */
+        bool is_reshaped;   /* A view gives it another shape, so it must be plain. */
+        bool is_watched;    /* A cached node reads it. */
+        bool is_read_later; /* Than phase 0. */
     } * arrays;
     mx_program_step *steps;
     int num_steps, num_draws;
     mx_scratch memory;
 } mx_program;
 
-/* `graph` has all its shapes and dtypes, is placed, and has its mutations in order. It is copied. */
+/* `graph` has all its shapes and dtypes and a context for each node, and its mutations are in order. It is copied. */
 mx_status mx_program_create(const mx_graph *graph, const mx_program_options *options, mx_program **out);
 void mx_program_free(mx_program *program); /* Accepts NULL. Its frames go first. */
 
@@ -52,6 +55,31 @@ typedef struct mx_step_range {
 } mx_step_range;
 
 mx_step_range mx_program_phase(const mx_program *program, int phase);
+
+/* The memory of intermediate values: a block for each context. Frames that take turns may share one. */
+typedef struct mx_arena {
+    int references;
+    bool is_busy;       /* A run is under way. */
+    const void *holder; /* The frame whose values it holds, if any. */
+    struct mx_arena_block {
+        mx_context ctx;
+        mx_block *memory;
+    } * blocks;
+    size_t num_blocks, blocks_room;
+} mx_arena;
+
+mx_status mx_arena_create(mx_arena **out);
+mx_arena *mx_arena_retain(mx_arena *arena);
+void mx_arena_release(mx_arena *arena); /* Accepts NULL. */
+
+/* Makes room for a region. Growing moves the block, and loses what it held. */
+mx_status mx_arena_reserve(mx_arena *arena, mx_arena_region region);
+
+/* Of a context that has been reserved. */
+char *mx_arena_base(const mx_arena *arena, mx_context ctx);
+
+/* Fails during a run, which an observer may not disturb. */
+mx_status mx_arena_check_idle(const mx_arena *arena);
 
 typedef struct mx_frame {
     mx_program *program;

@@ -1,4 +1,4 @@
-#include "autograd/passes/infer_storage.h"
+#include "autograd/passes/passes.h"
 
 bool mx_node_is_sparse(const mx_graph *graph, int n) {
     const mx_node *node = &graph->nodes[n];

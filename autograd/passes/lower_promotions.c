@@ -3,7 +3,6 @@
 
 #include "autograd/graph/rewrite.h"
 #include "autograd/passes/passes.h"
-#include "autograd/passes/propagate.h"
 #include "ops/elementwise/elementwise.h"
 
 /* NULL if the operator has none, because MXNet refuses integers. */

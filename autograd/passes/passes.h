@@ -1,8 +1,10 @@
 /* The passes. One that takes `mx_graph *` fills in attributes. One that takes `mx_graph **` replaces the graph, and on
- * failure leaves one that the caller still owns. See also gradient.h, plan_memory.h and graph/json.h. */
+ * failure leaves one that the caller still owns. The pipeline at the end gives their order. */
 #pragma once
 
 #include "autograd/graph/graph.h"
+#include "autograd/graph/scratch.h"
+#include "ops/sparse/storage.h"
 
 /* InferShape and InferType add all that follows from what the values already say and from the variables' hints. They
  * fail on a contradiction, naming the node, and may leave unknowns. */
@@ -10,9 +12,42 @@ mx_status mx_infer_shapes(mx_graph *graph);
 /* What nothing decides becomes float32 if it is an index, or with `defaults_all` if it is a variable. */
 mx_status mx_infer_types(mx_graph *graph, bool defaults_all);
 
+/* The worklist behind them. A hook fills in copies of a node's shapes or dtypes: the inputs' and then the outputs'. */
+typedef mx_status mx_inference_hook(const mx_graph *graph, int node, mx_shape *shapes, mx_dtype *dtypes);
+mx_status mx_propagate(mx_graph *graph, mx_inference_hook *deduce, mx_inference_hook *guess);
+mx_inference_hook mx_deduce_dtypes; /* InferType's. */
+
 /* These fail if anything is still unknown, naming the first ten such variables. */
 mx_status mx_require_shapes(const mx_graph *graph);
 mx_status mx_require_types(const mx_graph *graph);
+
+/* InferStorageType goes forward from the variables. Shapes, dtypes and contexts sharpen its choices, but may be
+ * unknown. A value's storage type is its layout. Without this pass every operator gives dense results. */
+mx_status mx_infer_storage_types(mx_graph *graph);
+
+/* How an operator node runs on the storage types that its values have. */
+mx_status mx_node_dispatch(const mx_graph *graph, int node, mx_dispatch *dispatch);
+
+/* Whether a node reads or makes a sparse value. Optimising passes leave such nodes alone, as what replaced them would
+ * have no sparse kernel. */
+bool mx_node_is_sparse(const mx_graph *graph, int node);
+
+/* What a variable is for. MXNet's files do not say, so this goes by how operators use it, and by MXNet's names. */
+typedef enum mx_role {
+    MX_ROLE_INPUT,
+    MX_ROLE_LABEL,
+    MX_ROLE_OPTIONAL, /* Zeros will do: a recurrent layer's first state, or what nothing reads. */
+    MX_ROLE_PARAMETER /* A weight or a statistic. */
+} mx_role;
+
+typedef struct mx_variable_use {
+    mx_role role;
+    bool is_auxiliary; /* Some node mutates it. */
+    bool is_essential; /* An input or a parameter whose values the outputs depend on. */
+} mx_variable_use;
+
+/* `uses` has an entry for each variable. */
+mx_status mx_find_variable_uses(const mx_graph *graph, mx_variable_use *uses);
 
 /* OrderMutation: adds control edges and moves nodes, so that each reads the version of a variable that it names. */
 mx_status mx_order_mutation(mx_graph **graph);
@@ -27,9 +62,9 @@ typedef struct mx_group {
 
 /* PlaceDevice, in two steps. The first gives a context to each node that has none: its group's, its origin's, its first
  * placed input's, a consumer's, or else `ctx`. With no groups, __ctx_group__ is ignored. The second copies each value
- * once to every other context that reads it, and to `head_ctxs`, which is NULL or has one for each head. */
+ * once to every other context that reads it. */
 mx_status mx_assign_contexts(mx_graph *graph, mx_context ctx, const mx_group *groups, int num_groups);
-mx_status mx_copy_across_contexts(mx_graph **graph, const mx_context *head_ctxs);
+mx_status mx_copy_across_contexts(mx_graph **graph);
 
 /* Notes which nodes a head or a mutation depends on, and which values are used. Both arrays start false. */
 typedef enum mx_need { MX_NEEDS_BYTES, MX_NEEDS_SHAPES_TOO } mx_need;
@@ -45,16 +80,27 @@ mx_status mx_lower_for_mxnet(mx_graph **graph);
 /* Part of that: spells each node that has MX_OP_PROMOTES with casts, if the dtype of its input is known. */
 mx_status mx_lower_promotions(mx_graph **graph);
 
-/* The optimising passes, which run in this order on a placed graph of known types, just before it is planned. */
-typedef struct mx_optimizer {
+/* The pipeline has two halves. The first completes a graph as it was written, with whatever is known of its variables:
+ * it orders, infers, differentiates and places. A traced graph is complete already. */
+typedef struct mx_completion {
+    mx_context ctx;
+    const mx_group *groups;
+    int num_groups;
+    const mx_req *reqs; /* For each variable, or NULL. If any asks for a gradient, mx_add_backward is applied. */
+    bool mirrors;
+} mx_completion;
+
+mx_status mx_complete(mx_graph **graph, const mx_completion *completion);
+
+/* The second half readies a complete graph for memory planning. `skipped` has positions in mx_optimizing_passes. */
+mx_status mx_optimize(mx_graph **graph, mx_mask skipped);
+
+typedef struct mx_pass {
     const char *name;
     mx_status (*run)(mx_graph **graph); /* NULL if it rewrites no graph, but is done while tracing or planning. */
-} mx_optimizer;
+} mx_pass;
 
-extern const mx_optimizer mx_optimizers[]; /* Ends with {0}. */
-
-/* Runs all but those whose positions are in `skipped`. */
-mx_status mx_optimize(mx_graph **graph, mx_mask skipped);
+extern const mx_pass mx_optimizing_passes[]; /* In their order, and then {0}. */
 
 /* The last of them has no `run`: it lets kernels pick the layouts of their outputs as a program is prepared. */
 bool mx_carries_channels_last(mx_mask skipped);

@@ -87,23 +87,16 @@ static mx_status keep_with_copies(mx_rewriter *r, int n, void *context) {
     return mx_rewrite_keep(r, n);
 }
 
-mx_status mx_copy_across_contexts(mx_graph **graph, const mx_context *head_ctxs) {
+mx_status mx_copy_across_contexts(mx_graph **graph) {
     mx_graph *g = *graph;
     int num_crossings = 0;
     for (int n = 0; n < g->num_nodes; n++)
         for (int i = 0; i < g->nodes[n].num_in; i++) num_crossings += crosses(g, n, i);
-    if (num_crossings) {
-        copies c = {mx_alloc_zeroed((size_t)g->num_values, sizeof *c.first_link), 0,
-                    mx_alloc_zeroed((size_t)num_crossings + 1, sizeof *c.links)};
-        const mx_status status =
-            c.first_link && c.links ? mx_graph_rewrite(graph, keep_with_copies, &c) : MX_ERR_MEMORY;
-        mx_free(c.first_link);
-        mx_free(c.links);
-        MX_TRY(status);
-        g = *graph;
-    }
-    for (int i = 0; head_ctxs && i < g->num_heads; i++)
-        if (!mx_context_equal(head_ctxs[i], g->nodes[g->heads[i].entry.node].traits.ctx))
-            MX_TRY(mx_graph_copy_head(g, i, &mx_op_cross_device_copy, head_ctxs[i]));
-    return mx_graph_sort_phases(graph);
+    if (!num_crossings) return MX_OK;
+    copies c = {mx_alloc_zeroed((size_t)g->num_values, sizeof *c.first_link), 0,
+                mx_alloc_zeroed((size_t)num_crossings + 1, sizeof *c.links)};
+    const mx_status status = c.first_link && c.links ? mx_graph_rewrite(graph, keep_with_copies, &c) : MX_ERR_MEMORY;
+    mx_free(c.first_link);
+    mx_free(c.links);
+    return status;
 }

@@ -1,7 +1,5 @@
 #include "autograd/passes/plan_memory.h"
 
-#include "autograd/passes/pack.h"
-
 #define MOST_BYTES ((size_t)1 << 62)
 
 typedef struct block {
@@ -9,7 +7,7 @@ typedef struct block {
     int region;
 } block;
 
-/* Until the blocks are packed, the index of a home in the arena is its block. */
+/* Until the blocks have offsets, the index of a home in the arena is its block. */
 typedef struct planner {
     const mx_graph *graph;
     const mx_node_needs *needs;
@@ -157,7 +155,7 @@ static mx_status plan_in(planner *p, mx_lifetime **lifetimes) {
         int count = 0;
         for (int i = 0; i < p->num_blocks; i++)
             if (p->blocks[i].region == region) lifetimes[count++] = &p->blocks[i].lifetime;
-        MX_TRY(mx_pack(lifetimes, count, &plan->regions[region].bytes));
+        MX_TRY(mx_assign_offsets(lifetimes, count, &plan->regions[region].bytes));
         plan->planned_bytes += plan->regions[region].bytes;
     }
     settle(p, plan->values, graph->num_values);

@@ -41,3 +41,12 @@ mx_status mx_plan_memory(const mx_graph *graph, const mx_node_needs *needs, cons
 
 /* What the graph's intermediate values would take if each had its own bytes. Mirrored nodes do not count. */
 mx_status mx_unshared_bytes(const mx_graph *graph, size_t *bytes);
+
+typedef struct mx_lifetime {
+    int first, last; /* Times, both included. */
+    size_t bytes;    /* A positive multiple of MX_ALIGNMENT. All together stay below 2^62. */
+    size_t offset;   /* The result. */
+} mx_lifetime;
+
+/* Lays blocks out in one range of bytes, so that those alive at one time do not overlap. Reorders `blocks`. */
+mx_status mx_assign_offsets(mx_lifetime **blocks, int count, size_t *total_bytes);

@@ -129,8 +129,7 @@ static mx_status keep_flags(const mx_trace *trace, mx_plan *plan) {
 
 static mx_status make_program(mx_trace *trace, mx_plan *plan, mx_program_options options) {
     /* Passes take different variables for different bytes. */
-    if (trace->has_aliases) options.skipped_optimizers = MX_EVERY;
-    MX_TRY(mx_copy_across_contexts(&trace->graph, NULL));
+    if (trace->has_aliases) options.skipped_passes = MX_EVERY;
     MX_TRY(mx_program_create(trace->graph, &options, &plan->program));
     for (size_t i = 0; i < trace->variables.count; i++) MX_TRY(mx_trace_add_port(&plan->ports, trace->variables.at[i]));
     for (size_t i = 0; i < trace->heads.count; i++) MX_TRY(mx_trace_add_port(&plan->ports, trace->heads.at[i]));

@@ -127,9 +127,8 @@ static mx_status make_program(mx_tape_model *m) {
     mx_status status = scratch.has_failed ? MX_ERR_MEMORY : mx_graph_copy(m->graph, &graph);
     if (status == MX_OK) status = choose_heads(m, graph, heads, is_needed);
     if (status == MX_OK) status = mx_graph_rewrite(&graph, keep_forward, is_needed);
-    if (status == MX_OK) status = mx_copy_across_contexts(&graph, NULL);
     if (status == MX_OK)
-        status = mx_program_create(graph, &(mx_program_options){.skipped_optimizers = MX_EVERY}, &m->program);
+        status = mx_program_create(graph, &(mx_program_options){.skipped_passes = MX_EVERY}, &m->program);
     mx_graph_free(graph);
     mx_scratch_free(&scratch);
     MX_TRY(status);

@@ -119,7 +119,7 @@ static int l_make_plan(lua_State *L) {
     const mx_plan_request request = {arguments,
                                      arguments + trace->num_arguments,
                                      num_results,
-                                     {.skipped_optimizers = (mx_mask)luaL_checkinteger(L, 3)},
+                                     {.skipped_passes = (mx_mask)luaL_checkinteger(L, 3)},
                                      lua_isnil(L, 4) ? NULL : check_handle(L, 4, PLAN)};
     mxlua_fetch_operands(L, 1, trace->num_arguments, false, arguments, "compile");
     mxlua_fetch_operands(L, 2, num_results, false, arguments + trace->num_arguments, "compile");
@@ -226,8 +226,8 @@ void mxlua_open_compile(lua_State *L) {
     mxlua_new_handle_type(L, TRACE, (const luaL_Reg[]){{"__gc", free_trace}, {"__close", free_trace}, {NULL, NULL}});
     mxlua_new_handle_type(L, PLAN, (const luaL_Reg[]){{"__gc", free_plan}, {NULL, NULL}});
     lua_newtable(L);
-    for (int i = 0; mx_optimizers[i].name; i++) {
-        lua_pushstring(L, mx_optimizers[i].name);
+    for (int i = 0; mx_optimizing_passes[i].name; i++) {
+        lua_pushstring(L, mx_optimizing_passes[i].name);
         lua_rawseti(L, -2, i + 1);
     }
     lua_setfield(L, -2, "optimizing_passes");

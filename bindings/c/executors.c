@@ -5,22 +5,22 @@
 
 #define EXECUTOR "mx.BoundGraph"
 
-static mx_executor *check_executor(lua_State *L, int index) {
-    mx_executor **slot = luaL_checkudata(L, index, EXECUTOR);
+static mx_exec *check_executor(lua_State *L, int index) {
+    mx_exec **slot = luaL_checkudata(L, index, EXECUTOR);
     if (!*slot) mxlua_raise(L, "this executor has been freed");
     return *slot;
 }
 
 static int l_collect(lua_State *L) {
-    mx_executor_free(mxlua_take_to_free(L, EXECUTOR));
+    mx_exec_free(mxlua_take_to_free(L, EXECUTOR));
     return 0;
 }
 
 static int l_free(lua_State *L) {
-    mx_executor **slot = luaL_checkudata(L, 1, EXECUTOR);
+    mx_exec **slot = luaL_checkudata(L, 1, EXECUTOR);
     if (*slot && mx_arena_check_idle((*slot)->frame->arena) != MX_OK) mxlua_raise_last_error(L, "free");
     mxlua_check_unshared(L);
-    mx_executor_free(*slot);
+    mx_exec_free(*slot);
     *slot = NULL;
     return 0;
 }
@@ -33,58 +33,76 @@ static void fetch_arrays(lua_State *L, int list, int count, const char *who, mx_
     }
 }
 
-enum { GRAPH = 1, WHO, CTX, ARRAYS, GRADS, REQS, GROUPS, SHARED, MIRRORS, SHARES_NOTHING, SKIPPED_PASSES };
+enum {
+    GRAPH = 1,
+    WHO,
+    CTX,
+    GROUPS,
+    REQS,
+    ARRAYS,
+    GRADS,
+    MAKES_ARRAYS,
+    SHARED,
+    MIRRORS,
+    SHARES_NOTHING,
+    SKIPPED_PASSES
+};
 
-static mx_status create(lua_State *L, mx_binding *binding, mx_ndarray **arrays, mx_executor **slot) {
+static mx_status create(lua_State *L, mx_binding *binding, mx_ndarray **arrays, mx_exec **slot) {
     const mx_graph *graph = *mxlua_check_graph(L, GRAPH);
     const char *who = lua_tostring(L, WHO);
     fetch_arrays(L, ARRAYS, graph->num_variables, who, arrays);
     fetch_arrays(L, GRADS, graph->num_variables, who, arrays + graph->num_variables);
-    for (int i = 0; i < graph->num_variables; i++) luaL_argcheck(L, arrays[i], ARRAYS, "an array is missing");
     binding->shared = lua_isnil(L, SHARED) ? NULL : check_executor(L, SHARED);
     const int count = 2 * graph->num_variables;
     mxlua_hold(arrays, count);
-    const mx_status status = mx_executor_create(graph, binding, slot);
+    const mx_status status = mx_exec_create(graph, binding, slot);
     mxlua_let_go(arrays, count);
     return status;
 }
 
-/* bind(graph, who, ctx, arrays, grads, reqs, group2ctx, shared, mirrors, shares_nothing, skipped_passes), with lists
- * by variable. */
+static void fill_gap(lua_State *L, int list, int position, mx_ndarray *array) {
+    lua_rawgeti(L, list, position + 1);
+    if (!lua_toboolean(L, -1)) {
+        mxlua_push_array(L, array);
+        lua_rawseti(L, list, position + 1);
+    }
+    lua_pop(L, 1);
+}
+
+/* bind(graph, who, ctx, group2ctx, reqs, arrays, grads, makes_arrays, shared, mirrors, shares_nothing, skipped_passes),
+ * with lists by variable, to which it adds the arrays that it makes. Gives the executor and its outputs. */
 static int l_bind(lua_State *L) {
     lua_settop(L, SKIPPED_PASSES);
-    const char *who = luaL_checkstring(L, WHO);
-    for (int list = ARRAYS; list <= REQS; list++) luaL_checktype(L, list, LUA_TTABLE);
+    for (int list = REQS; list <= GRADS; list++) luaL_checktype(L, list, LUA_TTABLE);
     mxlua_pace_collector(L);
     const int count = (*mxlua_check_graph(L, GRAPH))->num_variables;
     mx_ndarray **arrays = mxlua_new_room(L, 2 * (size_t)count, sizeof *arrays);
-    mx_req *reqs = mxlua_new_room(L, (size_t)count, sizeof *reqs);
-    for (int i = 0; i < count; i++, lua_pop(L, 1)) {
-        lua_rawgeti(L, REQS, i + 1);
-        reqs[i] = mxlua_opt_req(L, -1, who);
-    }
-    mx_binding binding = {.ctx = mxlua_opt_context(L, CTX, who),
+    mx_binding binding = {.completion = mxlua_check_completion(L),
+                          .program.shares_nothing = lua_toboolean(L, SHARES_NOTHING),
+                          .program.skipped_passes = (mx_mask)luaL_optinteger(L, SKIPPED_PASSES, 0),
                           .arrays = arrays,
                           .grads = arrays + count,
-                          .reqs = reqs,
-                          .mirrors = lua_toboolean(L, MIRRORS),
-                          .program.shares_nothing = lua_toboolean(L, SHARES_NOTHING),
-                          .program.skipped_optimizers = (mx_mask)luaL_optinteger(L, SKIPPED_PASSES, 0)};
-    binding.num_groups = mxlua_check_groups(L, GROUPS, who, &binding.groups);
-    mx_executor **slot = mxlua_new_slot(L, EXECUTOR);
+                          .required = lua_toboolean(L, MAKES_ARRAYS) ? MX_REQUIRE_NONE : MX_REQUIRE_ALL};
+    binding.completion.mirrors = lua_toboolean(L, MIRRORS);
+    mx_exec **slot = mxlua_new_slot(L, EXECUTOR);
     mx_status status = create(L, &binding, arrays, slot);
     if (mxlua_collect_for_retry(L, status)) status = create(L, &binding, arrays, slot);
-    if (status != MX_OK) mxlua_raise_last_error(L, who);
-    return 1;
+    if (status != MX_OK) mxlua_raise_last_error(L, lua_tostring(L, WHO));
+
+    const mx_exec *exec = *slot;
+    for (int i = 0, head = exec->num_outputs; i < count; i++) {
+        fill_gap(L, ARRAYS, i, exec->frame->arrays[i]);
+        if (binding.completion.reqs[i] != MX_REQ_NULL) fill_gap(L, GRADS, i, mx_exec_result(exec, head++));
+    }
+    lua_createtable(L, exec->num_outputs, 0);
+    for (int i = 0; i < exec->num_outputs; i++) fill_gap(L, lua_gettop(L), i, mx_exec_result(exec, i));
+    return 2;
 }
 
-static int l_outputs(lua_State *L) {
-    lua_newtable(L);
-    for (int i = 0; i < check_executor(L, 1)->num_outputs; i++) {
-        mxlua_push_array(L, mx_executor_output(check_executor(L, 1), i));
-        lua_rawseti(L, -2, i + 1);
-    }
-    return 1;
+static int l_await_blanks(lua_State *L) {
+    mx_exec_await_blanks(check_executor(L, 1));
+    return 0;
 }
 
 /* The graph as it runs. */
@@ -101,15 +119,15 @@ static int l_plan(lua_State *L) {
 
 /* replan(executor, is_observed, keeps_inputs) */
 static int l_replan(lua_State *L) {
-    mx_executor *executor = check_executor(L, 1);
+    mx_exec *executor = check_executor(L, 1);
     if (mx_arena_check_idle(executor->frame->arena) != MX_OK) mxlua_raise_last_error(L, "set_monitor_callback");
     mxlua_check_unshared(L);
     mx_program_options options = executor->options;
     if (lua_toboolean(L, 2))
-        options = (mx_program_options){.skipped_optimizers = MX_EVERY,
+        options = (mx_program_options){.skipped_passes = MX_EVERY,
                                        .shares_nothing = options.shares_nothing || lua_toboolean(L, 3),
                                        .computes_all = true};
-    if (mx_executor_replan(executor, &options) != MX_OK) mxlua_raise_last_error(L, "set_monitor_callback");
+    if (mx_exec_replan(executor, &options) != MX_OK) mxlua_raise_last_error(L, "set_monitor_callback");
     return 0;
 }
 
@@ -183,7 +201,7 @@ static int finish_run(lua_State *L, const observation *o, mx_status status, cons
 static int l_forward(lua_State *L) {
     lua_settop(L, MONITORS_INPUTS);
     observation o = {.L = L};
-    return finish_run(L, &o, mx_executor_forward(check_executor(L, 1), lua_toboolean(L, 2), observer_of(&o)),
+    return finish_run(L, &o, mx_exec_forward_observed(check_executor(L, 1), lua_toboolean(L, 2), observer_of(&o)),
                       "forward");
 }
 
@@ -194,14 +212,15 @@ static int l_backward(lua_State *L) {
     mx_ndarray **head_grads = mxlua_new_room(L, (size_t)count, sizeof *head_grads);
     fetch_arrays(L, 2, count, "backward", head_grads);
     observation o = {.L = L};
-    return finish_run(L, &o, mx_executor_backward(check_executor(L, 1), head_grads, count, observer_of(&o)),
+    return finish_run(L, &o, mx_exec_backward_observed(check_executor(L, 1), head_grads, count, observer_of(&o)),
                       "backward");
 }
 
 void mxlua_open_executors(lua_State *L) {
     static const luaL_Reg methods[] = {
-        {"__gc", l_collect},  {"free", l_free},       {"outputs", l_outputs},   {"graph", l_graph}, {"plan", l_plan},
-        {"replan", l_replan}, {"forward", l_forward}, {"backward", l_backward}, {NULL, NULL},
+        {"__gc", l_collect},    {"free", l_free},         {"await_blanks", l_await_blanks},
+        {"graph", l_graph},     {"plan", l_plan},         {"replan", l_replan},
+        {"forward", l_forward}, {"backward", l_backward}, {NULL, NULL},
     };
     mxlua_new_handle_type(L, EXECUTOR, methods);
     mxlua_push_holding(L, l_bind);

@@ -1,5 +1,5 @@
 /* Flat graphs and memory plans as Lua tables, in which nodes and outputs count from 1. */
-#include "autograd/passes/infer_storage.h"
+#include "autograd/passes/passes.h"
 #include "bindings/c/graphs.h"
 #include "ops/core/dynamic.h"
 
@@ -31,17 +31,18 @@ static void push_value(lua_State *L, const mx_graph *graph, mx_entry entry) {
     lua_setfield(L, -2, "shape");
 }
 
-/* Values that also have `is_aux` and `attrs`. */
+/* Values that also have `is_aux`, `role` and `attrs`. */
 static int l_variables(lua_State *L) {
     const mx_graph *graph = *mxlua_check_graph(L, 1);
-    int *last_writer = mxlua_new_room(L, (size_t)graph->num_nodes, sizeof *last_writer);
-    mx_graph_find_writers(graph, last_writer);
+    mx_variable_use *uses = mxlua_new_room(L, (size_t)graph->num_variables, sizeof *uses);
+    mxlua_check(L, mx_find_variable_uses(graph, uses));
     lua_createtable(L, graph->num_variables, 0);
     for (int i = 0; i < graph->num_variables; i++) {
         const int n = graph->variables[i];
         push_value(L, graph, (mx_entry){n, 0});
-        lua_pushboolean(L, last_writer[n] != MX_NO_NODE);
+        lua_pushboolean(L, uses[i].is_auxiliary);
         lua_setfield(L, -2, "is_aux");
+        mxlua_set_text(L, "role", (const char *const[]){"input", "label", "optional", "parameter"}[uses[i].role]);
         mxlua_push_attrs(L, graph->nodes[n].def);
         lua_setfield(L, -2, "attrs");
         lua_rawseti(L, -2, i + 1);

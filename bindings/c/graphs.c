@@ -4,7 +4,7 @@
 #include "autograd/formats/json.h"
 #include "autograd/graph/from_tape.h"
 #include "autograd/passes/gradient.h"
-#include "autograd/passes/infer_storage.h"
+#include "autograd/passes/passes.h"
 #include "bindings/c/callbacks.h"
 #include "bindings/c/graphs.h"
 
@@ -156,26 +156,18 @@ static int l_infer_types(lua_State *L) {
     return finish_pass(L, lua_toboolean(L, 3) ? MX_OK : mx_require_types(graph));
 }
 
-/* infer_storage(graph, who): whether any value is sparse, or any gradient would be. */
-static int l_infer_storage(lua_State *L) {
-    mx_graph *graph = *check_graph_to_change(L);
-    finish_pass(L, mx_infer_storage_types(graph));
-    bool is_sparse = false;
-    for (int n = 0; n < graph->num_nodes; n++)
-        is_sparse |= mx_node_is_sparse(graph, n) || mx_asks_for_sparse_grad(graph->nodes[n].op, graph->nodes[n].attrs);
-    lua_pushboolean(L, is_sparse);
-    return 1;
-}
+static int l_infer_storage(lua_State *L) { return finish_pass(L, mx_infer_storage_types(*check_graph_to_change(L))); }
 
 /* optimize(graph, name) */
 static int l_optimize(lua_State *L) {
-    const mx_optimizer *pass = mx_optimizers;
+    const mx_pass *pass = mx_optimizing_passes;
     while (pass->name && strcmp(pass->name, luaL_checkstring(L, 2)) != 0) pass++;
     if (!pass->run) mxlua_raise(L, "there is no such pass");
     return finish_pass(L, pass->run(check_graph_to_change(L)));
 }
 
-int mxlua_check_groups(lua_State *L, int index, const char *who, const mx_group **groups) {
+/* Reads nil or a table of contexts by name into room that it pushes, and gives their number. */
+static int check_groups(lua_State *L, int index, const char *who, const mx_group **groups) {
     index = lua_absindex(L, index);
     int count = 0;
     if (lua_isnil(L, index)) return 0;
@@ -195,15 +187,39 @@ int mxlua_check_groups(lua_State *L, int index, const char *who, const mx_group 
     return found;
 }
 
+static const mx_req *check_reqs(lua_State *L, int index, const char *who, int count) {
+    luaL_checktype(L, index, LUA_TTABLE);
+    mx_req *reqs = mxlua_new_room(L, (size_t)count, sizeof *reqs);
+    for (int i = 0; i < count; i++, lua_pop(L, 1)) {
+        lua_rawgeti(L, index, i + 1);
+        reqs[i] = mxlua_opt_req(L, -1, who);
+    }
+    return reqs;
+}
+
+mx_completion mxlua_check_completion(lua_State *L) {
+    enum { WHO = 2, CTX, GROUPS, REQS };
+    const char *who = luaL_checkstring(L, WHO);
+    mx_completion completion = {.ctx = mxlua_opt_context(L, CTX, who)};
+    completion.num_groups = check_groups(L, GROUPS, who, &completion.groups);
+    if (!lua_isnil(L, REQS)) completion.reqs = check_reqs(L, REQS, who, (*mxlua_check_graph(L, 1))->num_variables);
+    return completion;
+}
+
 /* place(graph, who, ctx, group2ctx) */
 static int l_place(lua_State *L) {
-    lua_settop(L, 4);
-    const char *who = luaL_checkstring(L, 2);
-    const mx_group *groups = NULL;
-    const int num_groups = mxlua_check_groups(L, 4, who, &groups);
+    lua_settop(L, 5);
+    const mx_completion c = mxlua_check_completion(L);
     mx_graph **graph = check_graph_to_change(L);
-    finish_pass(L, mx_assign_contexts(*graph, mxlua_opt_context(L, 3, who), groups, num_groups));
-    return finish_pass(L, mx_copy_across_contexts(graph, NULL));
+    finish_pass(L, mx_assign_contexts(*graph, c.ctx, c.groups, c.num_groups));
+    return finish_pass(L, mx_copy_across_contexts(graph));
+}
+
+/* complete(graph, who, ctx, group2ctx, reqs) */
+static int l_complete(lua_State *L) {
+    lua_settop(L, 5);
+    const mx_completion completion = mxlua_check_completion(L);
+    return finish_pass(L, mx_complete(check_graph_to_change(L), &completion));
 }
 
 enum { AGGREGATE = 5 };
@@ -230,13 +246,8 @@ static mx_status aggregate_in_lua(void *context, mx_graph *graph, const mx_entry
 /* gradient(graph, who, reqs, mirrors, aggregate), with a request for each variable. */
 static int l_gradient(lua_State *L) {
     lua_settop(L, AGGREGATE);
-    luaL_checktype(L, 3, LUA_TTABLE);
     mx_graph **graph = check_graph_to_change(L);
-    mx_req *reqs = mxlua_new_room(L, (size_t)(*graph)->num_variables, sizeof *reqs);
-    for (int i = 0; i < (*graph)->num_variables; i++, lua_pop(L, 1)) {
-        lua_rawgeti(L, 3, i + 1);
-        reqs[i] = mxlua_opt_req(L, -1, luaL_checkstring(L, 2));
-    }
+    const mx_req *reqs = check_reqs(L, 3, luaL_checkstring(L, 2), (*graph)->num_variables);
     const mx_gradient_options options = {lua_toboolean(L, 4), lua_isnil(L, AGGREGATE) ? NULL : aggregate_in_lua, L};
     mx_graph *taken = *graph; /* Out of its slot, where the Lua function could find it half made. */
     *graph = NULL;
@@ -247,7 +258,7 @@ static int l_gradient(lua_State *L) {
 
 /* plan(graph, who, shares_nothing): the plan of the graph as it is. */
 static int l_plan(lua_State *L) {
-    const mx_program_options options = {.skipped_optimizers = MX_EVERY, .shares_nothing = lua_toboolean(L, 3)};
+    const mx_program_options options = {.skipped_passes = MX_EVERY, .shares_nothing = lua_toboolean(L, 3)};
     owner *o = new_owner(L);
     finish_pass(L, mx_program_create(*mxlua_check_graph(L, 1), &options, &o->program));
     mxlua_push_plan(L, o->program);
@@ -292,6 +303,7 @@ void mxlua_open_graphs(lua_State *L) {
         {"infer_storage", l_infer_storage},
         {"optimize", l_optimize},
         {"place", l_place},
+        {"complete", l_complete},
         {"gradient", l_gradient},
         {"plan", l_plan},
         {"call", l_call},
@@ -304,11 +316,11 @@ void mxlua_open_graphs(lua_State *L) {
     mxlua_new_handle_type(L, OWNER, (const luaL_Reg[]){{"__gc", l_clear}, {NULL, NULL}});
     luaL_newlib(L, functions);
     lua_newtable(L);
-    for (const mx_optimizer *pass = mx_optimizers; pass->name; pass++) {
+    for (const mx_pass *pass = mx_optimizing_passes; pass->name; pass++) {
         if (!pass->run) continue;
         lua_pushstring(L, pass->name);
         lua_rawseti(L, -2, luaL_len(L, -2) + 1);
     }
-    lua_setfield(L, -2, "optimizers");
+    lua_setfield(L, -2, "optimizing_passes");
     lua_setfield(L, -2, "graphs");
 }

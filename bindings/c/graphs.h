@@ -20,8 +20,9 @@ void mxlua_push_output_name(lua_State *L, const mx_def *def, int output);
 /* Pushes the attributes and tags, as text by name. */
 void mxlua_push_attrs(lua_State *L, const mx_def *def);
 
-/* Reads nil or a table of contexts by name into room that it pushes, and gives their number. */
-int mxlua_check_groups(lua_State *L, int index, const char *who, const mx_group **groups);
+/* Reads the arguments (graph, who, ctx, group2ctx, reqs), of which the last three may be nil, into room that it pushes.
+ */
+mx_completion mxlua_check_completion(lua_State *L);
 
 /* Pushes a table of the sizes and of every value's place. */
 void mxlua_push_plan(lua_State *L, const mx_program *program);

@@ -51,3 +51,16 @@ bool mx_array_is_as_stamped(const mx_ndarray *array, uint64_t stamp) {
     if (added == 1) return storage->is_frozen;
     return storage->is_exposed && added == checksum_of_view(array);
 }
+
+/* Each state is a version that counting never reaches, so that writers need not know of it. */
+static const uint64_t BLANK_VERSION = UINT64_C(1) << 60, AWAITED_VERSION = UINT64_C(1) << 61;
+
+void mx_array_mark_blank(mx_ndarray *array) { array->storage->version = BLANK_VERSION; }
+
+void mx_array_await_if_blank(mx_ndarray *array) {
+    if (array->storage->version == BLANK_VERSION) array->storage->version = AWAITED_VERSION;
+}
+
+bool mx_array_is_awaited(const mx_ndarray *array) {
+    return array->storage->version == AWAITED_VERSION && !array->storage->is_exposed;
+}

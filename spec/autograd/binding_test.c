@@ -56,7 +56,7 @@ TEST(lists_the_parameters_and_statistics_that_are_missing) {
     mx_array_list *given = list_with_ones(MX_SHAPE(1, 2));
     mx_exec *exec;
     CHECK_FAILS(mx_exec_bind(net, MX_HOST, NULL, given, 0, &exec), MX_ERR_ARGUMENT, "lack");
-    CHECK_THAT(strcmp(mx_last_error(), "bind: the parameters lack 'W', 'fc_bias', 'bn_gamma', 'bn_beta', "
+    CHECK_THAT(strcmp(mx_last_error(), "bind: the given arrays lack 'W', 'fc_bias', 'bn_gamma', 'bn_beta', "
                                        "'bn_moving_mean', 'bn_moving_var'") == 0,
                "%s", mx_last_error());
     CHECK_OK(mx_exec_bind(net, MX_HOST, given, NULL, 0, &exec)); /* With no parameters at all, the host writes them. */

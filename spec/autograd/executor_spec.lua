@@ -152,7 +152,8 @@ describe("an executor", function()
   it("checks what it is given, by name", function()
     local net, x = sym.var "x":FullyConnected { num_hidden = 1, no_bias = true, name = "f" }, nd.ones { 1, 2 }
     local function bind(arrays, settings) return function() net:bind(cpu(), arrays, settings) end end
-    assert.fails_with(bind { x = x }, "argument 'f_weight'")
+    assert.fails_with(bind { x = x }, "lack 'f_weight'")
+    assert.fails_with(bind { x, 1 }, "expected an array for the argument 'f_weight'")
     assert.fails_with(bind { x, nd.ones { 1, 3 } }, "node 'f'", "(1, 3)")
     assert.fails_with(bind { x, x:as_in_context(cpu(1)) }, "'f_weight' on cpu(0), got it on cpu(1)")
     assert.fails_with(bind({ x, x }, { args_grad = { x = nd.ones { 2 } } }), "gradient of 'x'", "(1, 2)")
@@ -175,10 +176,55 @@ describe("an executor", function()
     local function copy(params) executor:copy_params_from(params, nil, { allow_extra_params = true }) end
     assert.fails_with(function() copy { other_beta = { 1 } } end, "none of the names", "'other_beta'")
     copy { bn_beta = { 1 } }
-    assert.fails_with(function() executor:forward() end, "'bn_moving_var'", "auxiliary states")
+    assert.fails_with(function() executor:forward() end, "gave values to 'bn_moving_mean', 'bn_moving_var'")
     assert.fails_with(function() executor:reshape { x = { 1, 1 } }:forward() end, "'bn_moving_var'")
     copy { ["arg:bn_beta"] = { 5 }, ["aux:bn_moving_mean"] = { 1 }, ["aux:bn_moving_var"] = { 4 } }
     assert.close({ { (7 - 1) / 2 + 5 } }, executor:forward { x = { { 7 } } }[1])
+  end)
+
+  it("does not predict from parameters that were left out of a copy, until they have been written", function()
+    local net = sym.var "x":FullyConnected { num_hidden = 1, name = "body" }
+        :FullyConnected { num_hidden = 1, name = "head" }:LinearRegressionOutput { name = "out" }
+    local names = { "body_weight", "body_bias", "head_weight", "head_bias" }
+    local executor = net:simple_bind(cpu(), { x = { 1, 1 } })
+    local bucket = net:simple_bind(cpu(), { x = { 2, 1 } }, { shared_exec = executor, shared_arg_names = names })
+    assert.close({ { 0 } }, executor:forward()[1])
+    executor:copy_params_from { body_weight = { { 2 } }, body_bias = { 1 } }
+    assert.fails_with(function() executor:forward() end, "gave values to 'head_weight', 'head_bias'")
+    assert.fails_with(function() bucket:forward() end, "'head_weight', 'head_bias'")
+    assert.close({ { 0 } }, executor:forward { is_train = true }[1])
+    executor.arg_dict.head_weight[1] = 3
+    assert.fails_with(function() executor:forward() end, "gave values to 'head_bias'")
+    bucket.arg_dict.head_bias[{}] = 0
+    assert.close({ { 3 } }, executor:forward()[1])
+    assert.close({ { (2 * 5 + 1) * 3 } }, executor:forward { x = { { 5 } } }[1])
+  end)
+
+  it("refuses a backward that needs an argument which has changed since forward", function()
+    local executor = (sym.var "a" * sym.var "b" + sym.var "c"):simple_bind(cpu(), { a = { 1 } })
+    executor:forward { is_train = true, a = { 2 }, b = { 3 } }
+    executor.arg_dict.c[{}] = 9
+    executor:backward(nd.ones { 1 })
+    assert.close({ 3 }, executor.grad_dict.a)
+    assert.fails_with(function() executor:backward(nd.ones { 1 }) end, "changed after forward: 'c'")
+    executor:forward { is_train = true }
+    executor.arg_dict.b[{}] = 4
+    assert.fails_with(function() executor:backward(nd.ones { 1 }) end, "changed after forward: 'b'")
+    executor:forward { is_train = true }
+    executor:backward(nd.ones { 1 })
+    assert.close({ 4 }, executor.grad_dict.a)
+  end)
+
+  it("lets a label, or an output, be written between forward and backward", function()
+    local executor = sym.LinearRegressionOutput(sym.var "x", sym.var "y"):simple_bind(cpu(), { x = { 1, 1 } })
+    executor:forward { is_train = true, x = { { 5 } } }
+    executor.arg_dict.y[{}] = 2
+    executor:backward()
+    assert.close({ { 5 - 2 } }, executor.grad_dict.x)
+    executor = sym.var "x":exp():simple_bind(cpu(), { x = { 1 } })
+    executor:forward { is_train = true, x = { 1 } }[1][{}] = 10
+    executor:backward(executor.outputs)
+    assert.close({ 10 * math.exp(1) }, executor.grad_dict.x)
   end)
 
   it("takes dtypes, and gives an integer argument a zero gradient", function()

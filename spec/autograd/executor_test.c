@@ -3,7 +3,6 @@
 #include "autograd/formats/json.h"
 #include "autograd/graph/symbol.h"
 #include "autograd/passes/gradient.h"
-#include "autograd/passes/pack.h"
 #include "check.h"
 #include "ops/elementwise/elementwise.h"
 
@@ -29,7 +28,7 @@ typedef struct life {
     mx_symbol *symbol, *copy, *internals;
     char *json;
     mx_ndarray *arrays[5]; /* x, w, their gradients, and the head's. */
-    mx_executor *executor;
+    mx_exec *executor;
 } life;
 
 static mx_status live(life *l) {
@@ -41,24 +40,24 @@ static mx_status live(life *l) {
     MX_TRY(mx_graph_check_names(l->flat));
     MX_TRY(mx_graph_to_json(l->flat, &l->json));
     for (int i = 0; i < MX_COUNT(l->arrays); i++) MX_TRY(make_filled(2 + i, &l->arrays[i]));
-    const mx_binding binding = {.ctx = MX_HOST,
+    const mx_binding binding = {.completion = {.ctx = MX_HOST,
+                                               .groups = &(mx_group){"far", {MX_CPU, 1}},
+                                               .num_groups = 1,
+                                               .reqs = (mx_req[]){MX_REQ_WRITE, MX_REQ_ADD}},
                                 .arrays = l->arrays,
-                                .grads = l->arrays + 2,
-                                .reqs = (mx_req[]){MX_REQ_WRITE, MX_REQ_ADD},
-                                .groups = &(mx_group){"far", {MX_CPU, 1}},
-                                .num_groups = 1};
-    MX_TRY(mx_executor_create(l->flat, &binding, &l->executor));
-    MX_TRY(mx_executor_replan(l->executor, &(mx_program_options){.shares_nothing = true}));
-    MX_TRY(mx_executor_forward(l->executor, true, MX_NO_OBSERVER));
-    MX_TRY(mx_executor_backward(l->executor, l->arrays + 4, 1, MX_NO_OBSERVER));
-    CHECK_NEAR(first_of(mx_executor_output(l->executor, 0)), 36, 0);
+                                .grads = l->arrays + 2};
+    MX_TRY(mx_exec_create(l->flat, &binding, &l->executor));
+    MX_TRY(mx_exec_replan(l->executor, &(mx_program_options){.shares_nothing = true}));
+    MX_TRY(mx_exec_forward(l->executor, true));
+    MX_TRY(mx_exec_backward(l->executor, l->arrays + 4, 1));
+    CHECK_NEAR(first_of(mx_exec_result(l->executor, 0)), 36, 0);
     CHECK_NEAR(first_of(l->arrays[2]), 6 * (2 * 2 * 3 * 3), 0);
     CHECK_NEAR(first_of(l->arrays[3]), 5 + 6 * (2 * 2 * 2 * 3), 0);
     return MX_OK;
 }
 
 static void end_life(life *l) {
-    mx_executor_free(l->executor);
+    mx_exec_free(l->executor);
     for (int i = 0; i < MX_COUNT(l->arrays); i++) mx_ndarray_release(l->arrays[i]);
     mx_free(l->json);
     mx_symbol_free(l->symbol);
@@ -81,8 +80,8 @@ TEST(allocates_nothing_after_binding) {
     life l = {0};
     CHECK_OK(live(&l));
     mx_alloc_inject_failure(1, true);
-    CHECK_OK(mx_executor_forward(l.executor, true, MX_NO_OBSERVER));
-    CHECK_OK(mx_executor_backward(l.executor, l.arrays + 4, 1, MX_NO_OBSERVER));
+    CHECK_OK(mx_exec_forward(l.executor, true));
+    CHECK_OK(mx_exec_backward(l.executor, l.arrays + 4, 1));
     CHECK(!mx_alloc_failure_was_injected());
     mx_alloc_inject_failure(0, false);
     end_life(&l);
@@ -135,7 +134,7 @@ static void check_packing(int count) {
         pointers[i] = &blocks[i];
     }
     size_t total;
-    CHECK_OK(mx_pack(pointers, count, &total));
+    CHECK_OK(mx_assign_offsets(pointers, count, &total));
     CHECK(total <= (size_t)4 * LONGEST * LARGEST);
     for (const mx_lifetime *a = blocks; a < blocks + count; a++) {
         CHECK(a->offset % MX_ALIGNMENT == 0 && a->offset + a->bytes <= total);

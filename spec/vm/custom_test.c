@@ -116,7 +116,7 @@ static const char in_a_loop[] =
 static mx_status train_loop(void *unused) {
     mx_symbol *symbol = NULL;
     mx_graph *graph = NULL;
-    mx_executor *executor = NULL;
+    mx_exec *executor = NULL;
     mx_ndarray *x = NULL, *grad = NULL;
     float values[] = {3, 4}, slopes[2];
     mx_status status = mx_symbol_load_memory(in_a_loop, strlen(in_a_loop), &symbol);
@@ -124,11 +124,14 @@ static mx_status train_loop(void *unused) {
     if (status == MX_OK) status = mx_ndarray_wrap(values, (int64_t[]){2, 1}, 2, MX_FLOAT32, HOST, NULL, NULL, &x);
     if (status == MX_OK) status = mx_ndarray_wrap(slopes, (int64_t[]){2, 1}, 2, MX_FLOAT32, HOST, NULL, NULL, &grad);
     if (status == MX_OK)
-        status = mx_executor_create(graph, &(mx_binding){.ctx = HOST, .arrays = &x, .grads = &grad}, &executor);
-    if (status == MX_OK) status = mx_executor_forward(executor, true, MX_NO_OBSERVER);
-    if (status == MX_OK) status = mx_executor_backward(executor, &x, 1, MX_NO_OBSERVER);
+        status = mx_exec_create(
+            graph,
+            &(mx_binding){.completion = {.ctx = HOST, .reqs = &(mx_req){MX_REQ_WRITE}}, .arrays = &x, .grads = &grad},
+            &executor);
+    if (status == MX_OK) status = mx_exec_forward(executor, true);
+    if (status == MX_OK) status = mx_exec_backward(executor, &x, 1);
     if (status == MX_OK) CHECK(slopes[0] == 18 && slopes[1] == 32);
-    mx_executor_free(executor);
+    mx_exec_free(executor);
     mx_graph_free(graph);
     mx_symbol_free(symbol);
     mx_ndarray_release(x);

@@ -82,11 +82,6 @@ static mx_status add_requested_input(predictor *p, const request *r, uint32_t i,
     return add_input(p, name, dims, (int)rank, dtype, old);
 }
 
-static bool is_label(const char *name) {
-    const size_t length = strlen(name), ending = strlen("label");
-    return length >= ending && strcmp(name + length - ending, "label") == 0;
-}
-
 /* The request's inputs, and with their old shapes any others that `model` has. */
 static mx_status add_inputs(predictor *p, const request *r, const predictor *model, bool keeps_labels) {
     mx_array_list_free(p->inputs);
@@ -96,7 +91,7 @@ static mx_status add_inputs(predictor *p, const request *r, const predictor *mod
     for (size_t i = 0; status == MX_OK && model && i < mx_array_list_count(model->inputs); i++) {
         const char *name = mx_array_list_name(model->inputs, i);
         const mx_ndarray *old = mx_array_list_array(model->inputs, i);
-        if (!is_input(r, name) && (keeps_labels || !is_label(name)))
+        if (!is_input(r, name) && (keeps_labels || !mx_array_list_find(mx_exec_labels(model->exec), name)))
             status = add_input(p, name, mx_ndarray_dims(old), mx_ndarray_rank(old), mx_ndarray_dtype(old), old);
     }
     return status;

@@ -48,12 +48,14 @@ MX_API void mx_exec_free(mx_exec *exec); /* Accepts NULL. */
 
 /* By name, in the graph's order. The executor owns the lists, and every run uses the same arrays. */
 MX_API const mx_array_list *mx_exec_variables(const mx_exec *exec);
+MX_API const mx_array_list *mx_exec_labels(const mx_exec *exec); /* Those of the variables that are labels. */
 MX_API const mx_array_list *mx_exec_outputs(const mx_exec *exec);
 MX_API const mx_array_list *mx_exec_grads(const mx_exec *exec);
 
 MX_API mx_status mx_exec_forward(mx_exec *exec, bool is_train);
 
-/* Takes a gradient for each output, except that a loss's may be NULL or left out. */
+/* Takes a gradient for each output, except that a loss's may be NULL or left out. Fails if an argument that it needs,
+ * other than a label, has been written since the forward pass. */
 MX_API mx_status mx_exec_backward(mx_exec *exec, mx_ndarray *const *head_grads, int count);
 
 #endif

@@ -31,7 +31,6 @@ local Executor = { __name = "mx.Executor" }
 ---@field heads mx.Value[]
 ---@field monitor function?
 ---@field monitors_inputs boolean?
----@field unloaded string[]? The variances that `copy_params_from` left out, until inference has checked them.
 
 -- The dictionaries are made on first use, since a graph whose names repeat can still be run by position.
 local DICTIONARIES = {
@@ -84,20 +83,6 @@ local function refuse_name(who, what, name, dictionary)
   errors.raise("%s: there is no %s '%s'%s", who, what, name, errors.suggestion(name, tables.sorted_keys(dictionary)))
 end
 
----A checkpoint that was copied without its auxiliary states would normalise by the zeros of `simple_bind`.
----@param executor mx.Executor
-local function require_variances(executor)
-  local blank = {}
-  for _, name in ipairs(executor.bound.unloaded) do
-    if executor.aux_dict[name]:detach():abs():sum():item() == 0 then blank[#blank + 1] = name end
-  end
-  if blank[1] then
-    errors.raise("forward: copy_params_from was not given '%s'; pass it the auxiliary states too",
-      table.concat(blank, "', '"))
-  end
-  executor.bound.unloaded = nil
-end
-
 ---Copies the arguments that are given by name, and runs.
 ---@param settings? boolean|{ is_train: boolean?, [string]: mx.NDArray } A boolean is `is_train`.
 ---@return mx.NDArray[] outputs
@@ -112,9 +97,8 @@ function Executor:forward(settings)
       assign(target, check_value("forward", name, target, value))
     end
   end
-  local bound, is_train = self.bound, settings and settings.is_train
-  if bound.unloaded and not is_train then require_variances(self) end
-  bound.handle:forward(is_train, bound.monitor, bound.monitors_inputs)
+  local bound = self.bound
+  bound.handle:forward(settings and settings.is_train, bound.monitor, bound.monitors_inputs)
   return self.outputs
 end
 
@@ -128,7 +112,7 @@ function Executor:backward(head_grads)
     bound.monitors_inputs)
 end
 
----Copies all of them or, if one does not fit, none.
+---Copies all of them or, if one does not fit, none. Parameters that are left out must be written before inference.
 ---@param arg_params table<string, mx.NDArray> Or all that `nd.load` gives for a checkpoint, with its prefixes.
 ---@param aux_params? table<string, mx.NDArray>
 ---@param settings? boolean|{ allow_extra_params: boolean } Pass over names that the graph does not have.
@@ -160,10 +144,7 @@ function Executor:copy_params_from(arg_params, aux_params, settings)
   for target, value in pairs(copies) do
     assign(target, value)
   end
-  self.bound.unloaded = {}
-  for i, state in ipairs(self.bound.states) do
-    if state.name:find "var$" and not copies[self.aux_arrays[i]] then table.insert(self.bound.unloaded, state.name) end
-  end
+  self.bound.handle:await_blanks()
 end
 
 ---A new executor for other shapes, over the same memory.

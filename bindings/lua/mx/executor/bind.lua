@@ -1,4 +1,4 @@
--- The three ways to make an executor.
+-- The three ways to make an executor. Each only chooses which arrays to give the binder, autograd/executor/bind.c.
 local Executor = require "mx.executor"
 local core = require "mx.core"
 local errors = require "mx.errors"
@@ -47,22 +47,26 @@ local function check_settings(who, settings, known)
   return settings
 end
 
+---@class mx.Given Lists by variable. The binder adds the arrays that it makes.
+---@field arrays table<integer, mx.NDArray>
+---@field grads table<integer, mx.NDArray>
+---@field reqs mx.Req[]
+
 ---@param who string
 ---@param symbol mx.Symbol
+---@param flat userdata|table The symbol's graph.
 ---@param ctx mx.Context
 ---@param settings mx.ExecutorOptions
----@param given { arrays: mx.NDArray[], grads: table<integer, mx.NDArray>, reqs: mx.Req[] } By variable.
+---@param given mx.Given
 ---@return mx.Executor
-local function create(who, symbol, ctx, settings, given)
-  local flat <close> = flatten(symbol)
+local function create(who, symbol, flat, ctx, settings, given)
   local arguments, states = variables.of(flat)
   local mirrors = gradient.choose_mirrored(who, flat, settings.mirror)
   local shared = settings.shared_exec and settings.shared_exec.bound.handle
-  local shares_nothing = settings.reuse_memory == false
   local skipped = settings.passes ~= nil and require("mx.compile").skipped_passes(who, settings.passes) or 0
-  local handle = core.bind(flat, who, ctx, given.arrays, given.grads, given.reqs, settings.group2ctx, shared, mirrors,
-    shares_nothing, skipped)
-  local executor = { outputs = handle:outputs(), arg_arrays = {}, grad_arrays = {}, aux_arrays = {} }
+  local handle, outputs = core.bind(flat, who, ctx, settings.group2ctx, given.reqs, given.arrays, given.grads,
+    who == "simple_bind", shared, mirrors, settings.reuse_memory == false, skipped)
+  local executor = { outputs = outputs, arg_arrays = {}, grad_arrays = {}, aux_arrays = {} }
   for i, argument in ipairs(arguments) do
     executor.arg_arrays[i] = given.arrays[argument.position]
     executor.grad_arrays[i] = given.grads[argument.position] or false
@@ -92,15 +96,13 @@ end
 ---@param list mx.Variable[]
 ---@param given table?
 ---@param arrays table<integer, mx.NDArray> Receives them, by variable.
----@param args? table For gradients, which are optional: the arguments, whose extra names they may share.
-local function take_arrays(what, list, given, arrays, args)
-  local arranged = variables.arrange("bind", what, list, given, args or true)
-  for i, variable in ipairs(list) do
-    local array = arranged[i] or nil
-    if not core.is_array(array) and (array or not args) then
-      errors.raise("bind: expected an array for the %s '%s', got %s", what, variable.name, type(array))
+---@param extra? true|table Names to pass over.
+local function take_arrays(what, list, given, arrays, extra)
+  for i, array in pairs(variables.arrange("bind", what, list, given, extra)) do
+    if array and not core.is_array(array) then
+      errors.raise("bind: expected an array for the %s '%s', got %s", what, list[i].name, type(array))
     end
-    arrays[variable.position] = array
+    arrays[list[i].position] = array or nil
   end
 end
 
@@ -114,11 +116,14 @@ function binding.bind(symbol, ctx, args, settings)
   local flat <close> = flatten(symbol)
   local arguments, states = variables.of(flat)
   local given = { arrays = {}, grads = {} }
-  take_arrays("argument", arguments, args, given.arrays)
+  take_arrays("argument", arguments, args, given.arrays, true)
+  take_arrays("auxiliary state", states, settings.aux_states, given.arrays, true)
+  take_arrays("argument", arguments, settings.args_grad, given.grads, args)
   given.reqs = gradient.requests("bind", flat, settings.grad_req, args)
-  take_arrays("auxiliary state", states, settings.aux_states, given.arrays)
-  take_arrays("argument", arguments, settings.args_grad, given.grads, args or {})
-  return create("bind", symbol, ctx, settings, given)
+  for position in ipairs(given.reqs) do
+    if not given.grads[position] then given.reqs[position] = "null" end
+  end
+  return create("bind", symbol, flat, ctx, settings, given)
 end
 
 ---@param shape integer[]
@@ -129,12 +134,6 @@ local function size_of(shape)
     size = size * dim
   end
   return size
-end
-
----@param variable mx.Variable
----@return mx.NDArray
-local function zeros(variable)
-  return nd.zeros(variable.shape, { dtype = variable.dtype, ctx = variable.ctx, stype = variable.stype })
 end
 
 ---@param variable mx.Variable
@@ -152,75 +151,60 @@ local function share(variable, array)
 end
 
 ---A sparse array has no bytes to lend: one of the very shape is shared whole.
----@param buffer table<string, mx.NDArray>?
+---@param buffer table<string, mx.NDArray>
 ---@param key string
----@param variable mx.Variable
----@return mx.NDArray
-local function from_buffer(buffer, key, variable)
-  local held = buffer and buffer[key]
-  if held and held.size >= size_of(variable.shape) then
+---@param value mx.Value
+---@return mx.NDArray?
+local function from_buffer(buffer, key, value)
+  local held = buffer[key]
+  if held and held.size < size_of(value.shape) then
+    warn(("simple_bind: shared_buffer['%s'] is too small, and is replaced; bind the largest bucket first"):format(key))
+  elseif held then
     for _, field in ipairs { "dtype", "stype" } do
-      if held[field] ~= variable[field] then
-        errors.raise("simple_bind: expected shared_buffer['%s'] of %s %s, got %s", key, field, variable[field],
+      if held[field] ~= value[field] then
+        errors.raise("simple_bind: expected shared_buffer['%s'] of %s %s, got %s", key, field, value[field],
           held[field])
       end
     end
-    local can_lend = held.stype == "default" or held.shape == variable.shape
-    return can_lend and core.view(held, 0, variable.shape) or zeros(variable)
-  elseif held then
-    warn(("simple_bind: shared_buffer['%s'] is too small, and is replaced; bind the largest bucket first"):format(key))
+    return (held.stype == "default" or held.shape == value.shape) and core.view(held, 0, value.shape) or nil
   end
-  local array = zeros(variable)
-  if buffer then
-    buffer[key] = array
-  end
-  return array
 end
 
----As in MXNet, a buffer serves dense arrays and row_sparse arguments, and only dense gradients are shared.
----@param variable mx.Variable
----@param grad_stype mx.Stype? Nil if it has no gradient.
----@param is_shared boolean
+---Takes what it can from `shared_exec` and `shared_buffer`. As in MXNet, a buffer serves dense arrays and row_sparse
+---arguments, and only dense gradients are shared.
+---@param flat userdata|table
+---@param ctx mx.Context
 ---@param settings mx.SimpleBindOptions
----@return mx.NDArray array
----@return mx.NDArray? grad
-local function allocate(variable, grad_stype, is_shared, settings)
-  local name, other, buffer = variable.name, settings.shared_exec, settings.shared_buffer
-  if variable.is_aux then
-    return other and share(variable, other.aux_dict[name]) or zeros(variable)
+---@param given mx.Given
+---@return table<string, { list: table, position: integer }> gaps Where the arrays that the buffer lacks will be made.
+local function borrow(flat, ctx, settings, given)
+  local complete <close> = flat:copy()
+  complete:complete("simple_bind", ctx, settings.group2ctx, given.reqs)
+  local other, buffer, is_shared = settings.shared_exec, settings.shared_buffer,
+      tables.set(settings.shared_arg_names or {})
+  local gaps, all, heads, head = {}, complete:variables(), complete:heads(), #flat:heads()
+  local function lend(list, position, key, value)
+    if not buffer then return end
+    list[position] = from_buffer(buffer, key, value)
+    if not buffer[key] or buffer[key].size < size_of(value.shape) then gaps[key] = { list = list, position = position } end
   end
-  local array = is_shared and (other and share(variable, other.arg_dict[name]) or zeros(variable))
-      or from_buffer(variable.stype ~= "csr" and buffer or nil, name, variable)
-  local grad = setmetatable({ stype = grad_stype }, { __index = variable })
-  if grad_stype ~= "default" then
-    return array, grad_stype and zeros(grad)
-  end
-  return array,
-      is_shared and (other and other.grad_dict[name] or zeros(grad)) or from_buffer(buffer, "grad of " .. name, grad)
-end
-
----Differentiating takes time, so it is done here only if something could be sparse.
----@param who string
----@param flat userdata|table With all that is known of its variables.
----@param reqs mx.Req[]
----@return table<integer, mx.Stype> stypes By variable, for those that have gradients.
-local function infer_gradient_storage(who, flat, reqs)
-  local stypes, heads, next_head = {}, {}, #flat:heads() + 1
-  if flat:infer_storage(who) then
-    local whole <close> = flat:copy()
-    whole:order_mutation(who)
-    whole:gradient(who, reqs)
-    whole:infer_shapes(who)
-    whole:infer_types(who, false, true)
-    whole:infer_storage(who)
-    heads = whole:heads()
-  end
-  for i, req in ipairs(reqs) do
-    if req ~= "null" then
-      stypes[i], next_head = heads[next_head] and heads[next_head].stype or "default", next_head + 1
+  for i, req in ipairs(given.reqs) do
+    local variable, name = all[i], all[i].name
+    if variable.is_aux or is_shared[name] then
+      given.arrays[i] = other and share(variable, (variable.is_aux and other.aux_dict or other.arg_dict)[name])
+    elseif variable.stype ~= "csr" then
+      lend(given.arrays, i, name, variable)
+    end
+    head = req == "null" and head or head + 1
+    if req ~= "null" and heads[head].stype == "default" then
+      if is_shared[name] then
+        given.grads[i] = other and other.grad_dict[name]
+      else
+        lend(given.grads, i, "grad of " .. name, heads[head])
+      end
     end
   end
-  return stypes
+  return gaps
 end
 
 ---@param symbol mx.Symbol
@@ -235,17 +219,13 @@ function binding.simple_bind(symbol, ctx, shapes, settings)
   variables.declare(who, flat, "shape", shapes)
   variables.declare(who, flat, "dtype", settings.type_dict)
   variables.declare_storage(who, flat, settings.stype_dict)
-  flat:infer_shapes(who)
-  flat:infer_types(who, false, true)
-  flat:place(who, ctx, settings.group2ctx)
-
-  local is_shared = tables.set(settings.shared_arg_names or {})
   local given = { arrays = {}, grads = {}, reqs = gradient.requests(who, flat, settings.grad_req) }
-  local grad_stypes = infer_gradient_storage(who, flat, given.reqs)
-  for i, variable in ipairs((select(3, variables.of(flat)))) do
-    given.arrays[i], given.grads[i] = allocate(variable, grad_stypes[i], is_shared[variable.name], settings)
+  local gaps = (settings.shared_exec or settings.shared_buffer) and borrow(flat, ctx, settings, given) or {}
+  local executor = create(who, symbol, flat, ctx, settings, given)
+  for key, gap in pairs(gaps) do
+    settings.shared_buffer[key] = gap.list[gap.position]
   end
-  return create(who, symbol, ctx, settings, given)
+  return executor
 end
 
 ---@param array mx.NDArray
@@ -268,19 +248,15 @@ end
 
 ---An argument that the new shapes say nothing about keeps its own.
 ---@param executor mx.Executor
+---@param flat userdata|table
 ---@param shapes table<string, integer[]>
----@return mx.Variable[] arguments
----@return mx.Variable[] states
----@return mx.Variable[] all
-local function infer_again(executor, shapes)
-  local flat <close> = flatten(executor.bound.symbol)
+local function infer_again(executor, flat, shapes)
   variables.declare("reshape", flat, "shape", shapes)
   flat:infer_shapes("reshape", true)
   for i, argument in ipairs((variables.of(flat))) do
     flat:declare(argument.node, "reshape", not argument.shape and executor.arg_arrays[i].shape or nil)
   end
   flat:infer_shapes "reshape"
-  return variables.of(flat)
 end
 
 ---@param executor mx.Executor
@@ -307,7 +283,10 @@ function binding.reshape(executor, named, settings)
     given.arrays[variable.position] = resize(array, variable, flags.allow_up_sizing)
     given.grads[variable.position] = grad and resize(grad, variable, flags.allow_up_sizing) or nil
   end
-  local arguments, states = infer_again(executor, shapes)
+  local flat <close> = flatten(bound.symbol)
+  local inferred <close> = flat:copy()
+  infer_again(executor, inferred, shapes)
+  local arguments, states = variables.of(inferred)
   for i, argument in ipairs(arguments) do
     carry(argument, executor.arg_arrays[i], executor.grad_arrays[i])
   end
@@ -315,8 +294,7 @@ function binding.reshape(executor, named, settings)
     carry(state, executor.aux_arrays[i])
   end
   local inherited = setmetatable({ shared_exec = executor }, { __index = bound.settings })
-  local reshaped = create("reshape", bound.symbol, bound.ctx, inherited, given)
-  reshaped.bound.unloaded = bound.unloaded
+  local reshaped = create("reshape", bound.symbol, flat, bound.ctx, inherited, given)
   if bound.monitor then
     reshaped:set_monitor_callback(bound.monitor, bound.monitors_inputs)
   end

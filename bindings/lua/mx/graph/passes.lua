@@ -90,25 +90,14 @@ define("PlaceDevice", { "ctx", "group2ctx" }, function(graph, settings, who)
   graph.attrs.contexts = by_value(graph, "ctx")
 end)
 
----Finishes inference and placement with the defaults of binding.
----@param flat userdata|table
----@param who string
-local function complete(flat, who)
-  flat:order_mutation(who)
-  flat:infer_shapes(who)
-  flat:infer_types(who, false, true)
-  flat:place(who)
-  flat:infer_storage(who)
-end
-
 define("PlanMemory", { "reuse_memory" }, function(graph, settings, who)
-  complete(graph.flat, who)
+  graph.flat:complete(who)
   graph.attrs.memory_plan = printing.memory_plan(graph.flat:plan(who, settings.reuse_memory == false))
 end)
 
-for _, name in ipairs(core.graphs.optimizers) do
+for _, name in ipairs(core.graphs.optimizing_passes) do
   define(name, {}, function(graph)
-    complete(graph.flat, name)
+    graph.flat:complete(name)
     graph.flat:optimize(name)
     forget_descriptions(graph)
   end)

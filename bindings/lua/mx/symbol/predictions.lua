@@ -1,4 +1,5 @@
 -- A training graph without its losses: see mx.model.predictions.
+local core = require "mx.core"
 local graphs = require "mx.graph"
 local sym = require "mx.sym"
 local variables = require "mx.symbol.variables"
@@ -30,9 +31,12 @@ local IS_WRAPPER = { BlockGrad = true, MakeLoss = true, make_loss = true }
 ---@param given table<string, any>
 ---@return mx.Symbol
 return function(symbol, given)
+  local flat <close> = core.symbols.flatten(symbol)
+  local is_label = {}
+  for _, variable in ipairs(flat:variables()) do is_label[variable.name] = variables.is_label(variable) end
   local function lacks_label(part)
     for _, name in ipairs(part:list_arguments()) do
-      if not given[name] and variables.is_label { name = name } then return true end
+      if not given[name] and is_label[name] then return true end
     end
   end
 

@@ -12,6 +12,7 @@ local errors = require "mx.errors"
 
 ---@class mx.Variable: mx.Value
 ---@field is_aux boolean Some operator writes to it.
+---@field role "input"|"label"|"optional"|"parameter" By the rule of autograd/passes/roles.c.
 ---@field attrs table<string, string>
 ---@field position integer Among all the variables.
 
@@ -30,11 +31,10 @@ function variables.of(flat)
   return arguments, states, all
 end
 
----As in MXNet, a label is known by its name.
----@param variable mx.Variable|{ name: string }
+---@param variable mx.Variable
 ---@return boolean
 function variables.is_label(variable)
-  return variable.name:find "label$" ~= nil
+  return variable.role == "label"
 end
 
 ---@param list table[]

@@ -6,20 +6,17 @@ require "mx.sym"
 
 local layers = {}
 
-local WEIGHT_ENDINGS = { "weight", "bias", "gamma", "beta", "mean", "var", "parameters" }
-
+---For a graph that cannot be loaded, of which only the names are known.
 ---@param name string
 ---@return boolean
 function layers.is_named_like_a_weight(name)
-  for _, ending in ipairs(WEIGHT_ENDINGS) do
-    if name:find("%f[%w]" .. ending .. "$") then return true end
-  end
-  return false
+  local flat <close> = core.symbols.flatten(core.symbols.variable(name, {}))
+  return flat:variables()[1].role == "parameter"
 end
 
 ---@alias mx.Role "input"|"label"|"weight"|"state"
 
----With shapes, the variables that were given one are the inputs. Without, weights are known by their names.
+---With shapes, the variables that were given one are the inputs. Without, weights are known by their uses and names.
 ---@param who string
 ---@param symbol any
 ---@param shapes? table<string, integer[]>
@@ -33,8 +30,8 @@ function layers.of(who, symbol, shapes)
   flat:infer_shapes(who, shapes == nil)
   local roles = {}
   for position, variable in ipairs(flat:variables()) do
-    local is_weight = layers.is_named_like_a_weight(variable.name)
-        or shapes ~= nil and not shapes[variable.name] and not shapes[position]
+    local is_weight = variable.role == "parameter" or
+    shapes ~= nil and not shapes[variable.name] and not shapes[position]
     roles[variable.node] = variable.is_aux and "state" or variables.is_label(variable) and "label"
         or is_weight and "weight" or "input"
   end

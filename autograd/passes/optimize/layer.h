@@ -1,7 +1,7 @@
 /* A convolution or dense layer, plain or already fused, seen in one form. */
 #pragma once
 
-#include "autograd/passes/infer_storage.h"
+#include "autograd/passes/passes.h"
 #include "ops/convolution/convolution.h"
 #include "ops/product/product.h"
 

@@ -1,7 +1,7 @@
 /* PackWeights: in a graph that does not train, weights are put in their kernel's own form once, and again only when
  * they change. That includes the 16-bit copies which mixed precision makes of them. */
-#include "autograd/optimize/layer.h"
-#include "autograd/optimize/pattern.h"
+#include "autograd/passes/optimize/layer.h"
+#include "autograd/passes/optimize/pattern.h"
 #include "ops/elementwise/elementwise.h"
 
 static bool is_fixed_float32(const mx_facts *f, mx_entry weight) {

@@ -1,5 +1,4 @@
-#include "autograd/api/copies.h"
-
+#include "autograd/executor/executor.h"
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/changes.h"
 

@@ -1,7 +1,7 @@
 /* FoldBatchNorm: in inference, a BatchNorm after a convolution or dense layer becomes part of its weight and bias.
  * With scale = gamma / sqrt(variance + eps), they are weight * scale and (bias - mean) * scale + beta. That arithmetic
  * is cached, so it runs again only when a parameter changes. */
-#include "autograd/optimize/pattern.h"
+#include "autograd/passes/optimize/pattern.h"
 #include "ops/convolution/convolution.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/normalization/normalize.h"

@@ -1,7 +1,7 @@
 /* ShrinkPooledGradients: backward through relu and then max pooling does its elementwise work on the pooled array.
  * Only the chosen elements get a gradient, and the pooled result is their relu, so masking before spreading is the
  * same. The large activation then need not be kept for backward, and a bias gradient sums the small array too. */
-#include "autograd/optimize/pattern.h"
+#include "autograd/passes/optimize/pattern.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/nn/pooling.h"
 #include "ops/reduce/reduce.h"

@@ -1,5 +1,5 @@
 /* RemoveIdentities: readers of a copy, or of a view or cast that changes nothing, read the original. */
-#include "autograd/optimize/pattern.h"
+#include "autograd/passes/optimize/pattern.h"
 #include "ops/nn/dropout.h"
 
 static bool passes_input_on(const mx_facts *f, int n) {

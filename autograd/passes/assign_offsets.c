@@ -1,14 +1,14 @@
-#include "autograd/passes/pack.h"
-
+/* Offset assignment, which is NP-hard, by two greedy methods. "Greedy by size" takes the largest block first, and gives
+ * each the smallest gap that fits among the blocks whose lifetimes meet its own. Its time is quadratic, so large graphs
+ * get free lists by size class instead, as an allocator would keep. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "autograd/graph/scratch.h"
+#include "autograd/passes/plan_memory.h"
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/error.h"
 
-/* The tight method takes time that grows with the square of the count, so past this we use the quick one. */
-enum { MOST_PACKED_TIGHTLY = 4096, CLASSES_PER_DOUBLING = 4, NUM_CLASSES = 64 * CLASSES_PER_DOUBLING };
+enum { MOST_BLOCKS_BY_SIZE = 4096, CLASSES_PER_DOUBLING = 4, NUM_CLASSES = 64 * CLASSES_PER_DOUBLING };
 
 static int compare_first(const void *left, const void *right) {
     return (*(mx_lifetime *const *)left)->first - (*(mx_lifetime *const *)right)->first;
@@ -37,7 +37,7 @@ static size_t best_gap(const mx_lifetime *placed, int count, const mx_lifetime *
     return best == SIZE_MAX ? end : best;
 }
 
-static mx_status pack_tightly(mx_lifetime **blocks, int count, mx_scratch *scratch) {
+static mx_status assign_by_size(mx_lifetime **blocks, int count, mx_scratch *scratch) {
     mx_lifetime *placed = MX_SCRATCH(scratch, mx_lifetime, count);
     if (!placed) return MX_ERR_MEMORY;
     qsort(blocks, (size_t)count, sizeof *blocks, compare_largest_first);
@@ -59,7 +59,7 @@ static int size_class(size_t bytes, size_t *class_bytes) {
 }
 
 /* In order of time, a block takes the place of a dead one of its class. */
-static mx_status pack_quickly(mx_lifetime **blocks, int count, mx_scratch *scratch) {
+static mx_status assign_from_free_lists(mx_lifetime **blocks, int count, mx_scratch *scratch) {
     mx_lifetime **deaths = MX_SCRATCH(scratch, mx_lifetime *, count);
     int *next_free = MX_SCRATCH(scratch, int, count), first_free[NUM_CLASSES] = {0}; /* 1 + a position in deaths. */
     if (scratch->has_failed) return MX_ERR_MEMORY;
@@ -83,9 +83,10 @@ static mx_status pack_quickly(mx_lifetime **blocks, int count, mx_scratch *scrat
     return MX_OK;
 }
 
-mx_status mx_pack(mx_lifetime **blocks, int count, size_t *total_bytes) {
+mx_status mx_assign_offsets(mx_lifetime **blocks, int count, size_t *total_bytes) {
     mx_scratch scratch = {0};
-    const mx_status status = (count <= MOST_PACKED_TIGHTLY ? pack_tightly : pack_quickly)(blocks, count, &scratch);
+    const mx_status status =
+        (count <= MOST_BLOCKS_BY_SIZE ? assign_by_size : assign_from_free_lists)(blocks, count, &scratch);
     mx_scratch_free(&scratch);
     *total_bytes = 0;
     for (int i = 0; i < count; i++)

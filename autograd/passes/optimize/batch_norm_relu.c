@@ -1,5 +1,5 @@
 /* FuseBatchNormReLU: a BatchNorm and the relu after it make one pass over the data, and so do their gradients. */
-#include "autograd/optimize/pattern.h"
+#include "autograd/passes/optimize/pattern.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/normalization/normalize.h"
 

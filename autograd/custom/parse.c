@@ -1,8 +1,8 @@
-#include "autograd/api/attrs.h"
-
+/* Finding an operator, built in or registered, and its attributes, from a host's text. */
 #include <string.h>
 
 #include "autograd/custom/custom.h"
+#include "ops/core/registry.h"
 
 static mx_status parse_pairs(const char *const *pairs, mx_parsed_op *parsed) {
     const mx_op *op = parsed->op;

@@ -1,8 +1,9 @@
-#include "autograd/passes/propagate.h"
+/* InferShape and InferType, as a worklist algorithm. A node's rule fills in what it can of its inputs and outputs, and
+ * a node is visited again whenever one of its values has changed, until nothing does. Only then is a guess tried, on
+ * one node at a time, so that a guess never overrides what could have been deduced. */
+#include "autograd/passes/passes.h"
 
-#include "autograd/graph/scratch.h"
-
-enum { LISTED_NAMES = 10 };
+enum { LISTED_NAMES = 10, DESCRIBED_INPUTS = 6 };
 
 /* A ring that holds each node at most once. */
 typedef struct queue {
@@ -110,8 +111,8 @@ mx_status mx_propagate(mx_graph *graph, mx_inference_hook *deduce, mx_inference_
     return status;
 }
 
-mx_status mx_require_known(const mx_graph *graph, bool (*is_known)(const mx_value_type *), const char *what,
-                           mx_status failure) {
+static mx_status require_known(const mx_graph *graph, bool (*is_known)(const mx_value_type *), const char *what,
+                               mx_status failure) {
     int count = 0;
     for (int i = 0; i < graph->num_variables; i++) {
         const mx_node *variable = &graph->nodes[graph->variables[i]];
@@ -134,3 +135,70 @@ mx_status mx_require_known(const mx_graph *graph, bool (*is_known)(const mx_valu
     }
     return MX_OK;
 }
+
+/* A shape that is given overrides the hint: files keep the batch size that they were trained with. */
+static mx_status deduce_shapes(const mx_graph *graph, int n, mx_shape *shapes, mx_dtype *dtypes) {
+    const mx_node *node = &graph->nodes[n];
+    if (!node->op) return mx_shape_has_rank(shapes) ? MX_OK : mx_def_shape_hint(node->def, shapes);
+    const mx_status status = mx_op_infer_shape(
+        &(mx_shapes){node->op, node->attrs, node->num_in, node->num_out, shapes, shapes + node->num_in});
+    if (status == MX_OK || !node->num_in) return status;
+    for (int i = 0; i < node->num_in && i < DESCRIBED_INPUTS; i++) {
+        const mx_entry input = mx_graph_input(graph, n, i);
+        mx_error_append("%s%.100s %s", i ? ", " : " [", graph->nodes[input.node].def->name,
+                        MX_SHAPE_TEXT(&mx_graph_type(graph, input)->shape));
+    }
+    mx_error_append("%s]", node->num_in > DESCRIBED_INPUTS ? ", ..." : "");
+    return status;
+}
+
+static void fill_unknowns(mx_shape *shape, const mx_shape *model) {
+    if (!mx_shape_has_rank(shape)) *shape = *model;
+    for (int axis = 0; shape->rank == model->rank && axis < shape->rank; axis++)
+        if (shape->dims[axis] == MX_UNKNOWN) shape->dims[axis] = model->dims[axis];
+}
+
+/* Broadcasting alone cannot tell an operand's shape. In `a + b`, take it to be the result's or else the partner's. */
+static mx_status guess_shapes(const mx_graph *graph, int n, mx_shape *shapes, mx_dtype *dtypes) {
+    const mx_node *node = &graph->nodes[n];
+    if (node->num_in != 2 || !mx_def_tag(node->def, MX_ARITHMETIC_TAG)) return MX_OK;
+    for (int i = 0; i < 2; i++) {
+        fill_unknowns(&shapes[i], &shapes[2]);
+        fill_unknowns(&shapes[i], &shapes[1 - i]);
+    }
+    return MX_OK;
+}
+
+mx_status mx_infer_shapes(mx_graph *graph) { return mx_propagate(graph, deduce_shapes, guess_shapes); }
+
+static bool has_shape(const mx_value_type *type) { return mx_shape_is_known(&type->shape); }
+
+mx_status mx_require_shapes(const mx_graph *graph) { return require_known(graph, has_shape, "shape", MX_ERR_SHAPE); }
+
+/* A dtype that is given overrides the hint: exports stamp float32 on every weight, and may be run in another. */
+mx_status mx_deduce_dtypes(const mx_graph *graph, int n, mx_shape *shapes, mx_dtype *dtypes) {
+    const mx_node *node = &graph->nodes[n];
+    if (!node->op) return dtypes[0] == MX_DTYPE_UNKNOWN ? mx_def_dtype_hint(node->def, dtypes) : MX_OK;
+    return mx_op_infer_dtype(
+        &(mx_types){node->op, node->attrs, node->num_in, node->num_out, dtypes, dtypes + node->num_in});
+}
+
+static mx_status default_indices(const mx_graph *graph, int n, mx_shape *shapes, mx_dtype *dtypes) {
+    const mx_node *node = &graph->nodes[n];
+    for (int i = 0; i < node->num_in; i++)
+        if (dtypes[i] == MX_DTYPE_UNKNOWN && mx_mask_has(node->op->index_inputs, i)) dtypes[i] = MX_FLOAT32;
+    return MX_OK;
+}
+
+static mx_status default_all(const mx_graph *graph, int n, mx_shape *shapes, mx_dtype *dtypes) {
+    if (graph->nodes[n].num_in == 0 && dtypes[0] == MX_DTYPE_UNKNOWN) dtypes[0] = MX_FLOAT32;
+    return MX_OK;
+}
+
+mx_status mx_infer_types(mx_graph *graph, bool defaults_all) {
+    return mx_propagate(graph, mx_deduce_dtypes, defaults_all ? default_all : default_indices);
+}
+
+static bool has_dtype(const mx_value_type *type) { return type->dtype != MX_DTYPE_UNKNOWN; }
+
+mx_status mx_require_types(const mx_graph *graph) { return require_known(graph, has_dtype, "dtype", MX_ERR_DTYPE); }

@@ -1,5 +1,5 @@
 /* FoldTransposes: a product reads a transposed matrix by its own flag. */
-#include "autograd/optimize/pattern.h"
+#include "autograd/passes/optimize/pattern.h"
 #include "ops/product/product.h"
 #include "ops/shape/transpose.h"
 

@@ -1,7 +1,7 @@
 /* ShareSubexpressions: of nodes that do the same to the same values, only the first runs. */
 #include <string.h>
 
-#include "autograd/optimize/pattern.h"
+#include "autograd/passes/optimize/pattern.h"
 
 /* The old nodes seen so far, by the hash of what they have become. */
 typedef struct table {

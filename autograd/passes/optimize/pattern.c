@@ -1,6 +1,5 @@
-#include "autograd/optimize/pattern.h"
+#include "autograd/passes/optimize/pattern.h"
 
-#include "autograd/passes/infer_storage.h"
 #include "autograd/passes/passes.h"
 
 static void find_readers(mx_facts *f) {

@@ -1,7 +1,7 @@
 /* FuseEpilogues: a convolution or dense layer adds a residual and applies relu while its result is still in registers.
  */
-#include "autograd/optimize/layer.h"
-#include "autograd/optimize/pattern.h"
+#include "autograd/passes/optimize/layer.h"
+#include "autograd/passes/optimize/pattern.h"
 #include "ops/elementwise/elementwise.h"
 
 static bool is_layer_for(const mx_facts *f, mx_entry entry, int reader, int until) {
