@@ -326,7 +326,8 @@ static void fill_cell(scan *s, const char *text) {
 static void store(const fill *self, mx_cell cell, void *to) {
     const scan *s = &self->table.scan;
     const mx_dtype dtype = self->result->dtype;
-    if (mx_cell_store(cell, dtype, self->is_dtype_requested, to)) return;
+    const bool may_round = self->is_dtype_requested && self->table.uses[s->column] == NUMBERS;
+    if (mx_cell_store(cell, dtype, may_round, to)) return;
     const char *expected = lua_pushfstring(s->L, "a %snumber that %s holds", mx_dtype_is_float(dtype) ? "" : "whole ",
                                            mx_dtype_name(dtype));
     if (cell.kind == MX_CELL_MISSING) refuse_cell(s, "", expected, "; the option `missing` fills empty cells");

@@ -44,7 +44,8 @@ typedef struct parser {
     size_t num_features, num_samples, features_room, samples_room;
     size_t num_weights;
     bool has_certain_weight, has_queries;
-    int64_t doubtful_line; /* The first whose label:weight could be a feature, or 0. */
+    int64_t doubtful_line;    /* The first whose label:weight could be a feature, or 0. */
+    unsigned doubtful_labels; /* A bit each for 0, 1 and any other. */
 } parser;
 
 static mx_status refuse_word(const parser *p, const char *expected) {
@@ -127,7 +128,7 @@ static mx_status put_in_order(parser *p, size_t first) {
 }
 
 /* A line that lacks its label starts with a feature, which looks like label:weight. The signs are a blank where the
- * label should be, or, in a file where other lines have no weight, an index that is lower than the next. */
+ * label should be, or an index that is lower than the next. */
 static mx_status note_weight(parser *p, bool is_indented, int64_t label) {
     p->num_weights++;
     if (p->options.is_weighted) return MX_OK;
@@ -137,6 +138,7 @@ static mx_status note_weight(parser *p, bool is_indented, int64_t label) {
         mx_error_append(WEIGHT_ADVICE);
         return MX_ERR_FORMAT;
     }
+    if (is_index) p->doubtful_labels |= 1U << mx_min(label, 2);
     if (!is_index || (start_word(p) && strtoll(p->word, NULL, 10) <= label))
         p->has_certain_weight = true;
     else if (!p->doubtful_line)
@@ -166,6 +168,11 @@ static mx_status read_sample(parser *p, bool is_indented) {
     return MX_OK;
 }
 
+/* A file with a weight on every line, and the labels 0 and 1, is no file of features alone. */
+static bool is_weighted_pair_of_classes(const parser *p) {
+    return p->num_weights == p->num_samples && p->doubtful_labels == (1 << 0 | 1 << 1);
+}
+
 static mx_status read_lines(parser *p) {
     for (p->line = 1; *p->next; p->line++) {
         if (p->line % LINES_PER_POLL == 0) MX_TRY(mx_check_interrupt());
@@ -179,9 +186,8 @@ static mx_status read_lines(parser *p) {
         skip(p, "\r");
         skip(p, "\n");
     }
-    if (p->doubtful_line && !p->has_certain_weight && p->num_weights < p->num_samples)
-        return mx_fail(MX_ERR_FORMAT,
-                       "line %" PRId64 ": expected a label, as on other lines, got index:value" WEIGHT_ADVICE,
+    if (p->doubtful_line && !p->has_certain_weight && !is_weighted_pair_of_classes(p))
+        return mx_fail(MX_ERR_FORMAT, "line %" PRId64 ": expected a label, got index:value" WEIGHT_ADVICE,
                        p->doubtful_line);
     return p->num_samples ? MX_OK : mx_fail(MX_ERR_FORMAT, "it has no samples");
 }

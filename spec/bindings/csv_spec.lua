@@ -186,6 +186,7 @@ describe("mx.io.read_csv", function()
 
   it("asks whether a first row is a header if nothing shows it", function()
     refuses("colour,size\nred,S\nblue,M\n", { categories = { 1, 2 } }, "line 1", "header = true or false")
+    refuses("colour,2nd size\nred,S\nblue,M\n", { categories = { 1, 2 } }, "line 1", "header = true or false")
     gives("red,S\nblue,M\nred,L\n", { categories = { 1, 2 } }, { { 0, 0 }, { 1, 1 }, { 0, 2 } })
     refuses("id,2020,2021\n1,5,6\n2,7,8\n", { columns = { 2, 3 } }, "line 1, column 1", "header = true or false")
     gives("id,2020,2021\n1,5,6\n", { columns = { "2021" } }, { { 6 } }, { "2021" })
@@ -277,6 +278,9 @@ describe("mx.io.read_csv", function()
     assert.are.same({ { 16777216 } }, read("16777217", { dtype = "float32" }):totable())
     refuses("9007199254740993", { dtype = "float64" }, "9007199254740993", "dtype = 'int64'")
     refuses("9007199254740993.0", { dtype = "int64" }, "int64")
+    local texts = {}
+    for i = 0, 257 do texts[i + 1] = "c" .. i end
+    refuses(table.concat(texts, "\n"), { header = false, categories = { 1 }, dtype = "bfloat16" }, "line 258", "dtype")
     refuses("1e39", nil, "float32", "dtype")
     refuses("70000", { dtype = "float16" }, "float16", "dtype")
     gives("16777218,1.5e10,6.02e23,1.2345679e+09\n", nil, { { 16777218, 1.5e10, 6.02e23, 1.2345679e+09 } })

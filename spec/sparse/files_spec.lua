@@ -83,6 +83,7 @@ describe("read_libsvm", function()
 
   it("takes a line that could lack its label for a weighted one when told", function()
     assert.same({ 1, 0.5 }, select(3, read("1 1:1\n 2:0.5 3:4", { weighted = true })):totable())
+    assert.fails_with(function() read "1:0.5 2:3\n1:0.7 2:4" end, "line 1", "expected a label", "weighted = true")
     assert.same({ 0.5, 2 }, select(3, read "0:0.5 1:1\n1:2 3:4"):totable())
   end)
 
@@ -109,7 +110,7 @@ describe("read_libsvm", function()
       ["1 0:1 # caf\xe9"] = "encoding = ",
       ["1 1:1\n 2:1 3:4"] = "line 2: expected a label before the features, got '2:1'",
       [" 3:1\n 2:1"] = "line 1: expected a label",
-      ["1 1:1\n2:1 3:4"] = "line 2: expected a label, as on other lines",
+      ["1 1:1\n2:1 3:4"] = "line 2: expected a label, got index:value",
       ["16777217 1:1"] = "dtype = 'int64'",
       ["1 1:16777217"] = "got '1:16777217'; give dtype",
       ["# nothing"] = "no samples",

@@ -6,7 +6,7 @@ local errors = require "mx.errors"
 local nd = require "mx.nd"
 local numbers = require "mx.data.numbers"
 
-local ADVICE = "; give batchify_fn = mx.data.batchify.Stack { dtype = 'int64' } to keep it, or 'float32' to round it"
+local ADVICE = "; give that part a dtype, as in batchify_fn = batchify.Tuple(Stack(), Stack { dtype = 'int64' })"
 
 ---@param value any
 ---@return string

@@ -143,7 +143,7 @@ local function judge(index, body)
 
   local all, numeric = census(row), census(row, body.is_numeric)
   if numeric.name == 0 then
-    local is_all_text = all.name == all.filled and numeric.filled == 0 and spans(row, body)
+    local is_all_text = all.name > 0 and all.number == 0 and numeric.filled == 0 and spans(row, body)
     return is_all_text and not recurs(index, body) and "either" or "data"
   end
   -- One odd value can be data, as in `pending,<0.1`. Several are names, as in `label,1x1,1x2`.
