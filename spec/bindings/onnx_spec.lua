@@ -112,6 +112,15 @@ describe("mx.onnx.export_model", function()
     assert.same({ "data 7 (3)", "Clip Gather" }, { model.inputs[1], model.operators })
   end)
 
+  it("computes bfloat16 layers in float32, and refuses a dtype that the runtime lacks", function()
+    local net, shapes = nn.Conv2D(1, 1, { in_channels = 1 }):initialize "ones", { data = { 1, 1, 2, 2 } }
+    local model = export(net:cast "bfloat16", nil, shapes, { input_types = { data = "bfloat16" } })
+    assert.same({ "data 16 (1, 1, 2, 2)", "Cast Conv Cast" }, { model.inputs[1], model.operators })
+    assert.same({ 1 }, model.constants.weight)
+    assert.fails_with(function() export(net:cast "float64", nil, shapes, { input_types = { data = "float64" } }) end,
+      "ONNX Runtime has no Conv in float64")
+  end)
+
   it("exports a block whose forward reads free lengths, with a shared weight saved once", function()
     local Net = nn.Block:extend "Net"
     function Net:init()

@@ -1,12 +1,15 @@
 """Checks our ONNX models with onnx.checker, and compares ONNX Runtime's outputs with ours.
 
-The cases are the corpus models (if MXLUA_CORPUS names their folder), our own blocks, and every operator's fixtures.
+The cases are the corpus models (if MXLUA_CORPUS names their folder), our own blocks, every operator's fixtures in
+every dtype, and operators at the edges of their domains.
 """
 
 from __future__ import annotations
 
 import argparse
 import collections
+import dataclasses
+import json
 import subprocess
 import sys
 import tempfile
@@ -15,50 +18,72 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
-from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as MissingKernel
 
 ROOT = Path(__file__).resolve().parents[2]
-TOLERANCE = 1e-4
-HALF_TOLERANCE = 1e-2
 
 
-def difference(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """The largest one, relative to our largest value, or to 0.01 if all are smaller."""
-    ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
-    finite = np.isfinite(ours)
-    if not np.array_equal(ours[~finite], theirs[~finite], equal_nan=True) or not np.isfinite(theirs[finite]).all():
-        return np.inf
-    return np.abs(ours[finite] - theirs[finite]).max(initial=0) / np.abs(ours[finite]).max(initial=0.01)
+@dataclasses.dataclass
+class Rule:
+    """What a case is held to. Integers must be equal."""
+
+    runs: int
+    tolerance: float = 1e-4  # Relative to our largest value, or to 0.01 if all are smaller.
+    is_elementwise: bool = False  # Relative to each value instead.
+    floor: float = 0.0  # A difference that never counts.
+    is_random: bool = False  # Only shapes and dtypes are compared.
+    must_fail: bool = False  # We refuse these inputs.
 
 
-def compare(folder: Path, runs: int, is_random: bool) -> float:
-    """Raises unless all is well. Random operators are held only to their shapes and dtypes."""
+def check_output(ours: np.ndarray, theirs: np.ndarray, rule: Rule) -> float:
+    """Gives the largest relative difference."""
+    if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
+        raise ValueError(f"expected {ours.dtype} {ours.shape}, got {theirs.dtype} {theirs.shape}")
+    if rule.is_random:
+        return 0.0
+    errors = np.where((ours == theirs) | (ours != ours) & (theirs != theirs), 0.0, np.inf)
+    if ours.dtype.kind == "f":
+        finite = np.isfinite(ours) & np.isfinite(theirs)
+        sizes = np.abs(ours[finite], dtype=np.float64)
+        gaps = np.abs(ours[finite].astype(np.float64) - theirs[finite])
+        gaps[gaps <= max(rule.floor, np.finfo(ours.dtype).tiny)] = 0
+        errors[finite] = gaps / (np.maximum(sizes, 1e-300) if rule.is_elementwise else sizes.max(initial=0.01))
+    wrong = np.argwhere(errors > rule.tolerance)
+    if len(wrong):
+        first = (f"{at}: {theirs[tuple(at)]} for {ours[tuple(at)]}" for at in wrong[:3])
+        raise ValueError(f"{len(wrong)} of {ours.size} are off, such as " + ", ".join(first))
+    return errors.max(initial=0)
+
+
+def compare(folder: Path, rule: Rule) -> float:
+    """Raises unless all is well."""
     path, worst = str(folder / "model.onnx"), 0.0
     onnx.checker.check_model(path, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    for run in range(1, runs + 1):
+    for run in range(1, rule.runs + 1):
         with np.load(folder / f"run{run}.npz") as arrays:
-            outputs = session.run(None, {port.name: arrays["in:" + port.name] for port in session.get_inputs()})
+            inputs = {port.name: arrays["in:" + port.name] for port in session.get_inputs()}
             expected = [arrays[f"out:{i + 1}"] for i in range(sum(key.startswith("out:") for key in arrays))]
+        try:
+            outputs = session.run(None, inputs)
+        except Exception:  # The runtime has many kinds.
+            if rule.must_fail:
+                continue
+            raise
+        if rule.must_fail:
+            raise ValueError("it gives a result for inputs that we refuse")
         for ours, theirs in zip(expected, outputs, strict=True):
-            if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-                raise ValueError(f"expected {ours.dtype} {ours.shape}, got {theirs.dtype} {theirs.shape}")
-            error = 0.0 if is_random else difference(ours, theirs)
-            if error > (HALF_TOLERANCE if ours.dtype == np.float16 else TOLERANCE):
-                raise ValueError(f"off by {error:.1e}")
-            worst = max(worst, error)
+            worst = max(worst, check_output(ours, theirs, rule))
     return worst
 
 
 def judge(folder: Path, verdict: str, detail: str) -> tuple[str, str]:
-    if verdict not in ("compare", "random"):
+    if verdict != "compare":
         return verdict, detail
     try:
-        return "passed", f"{compare(folder, int(detail), verdict == 'random'):.1e}"
-    except MissingKernel as error:
-        return "valid, but ONNX Runtime has no kernel", str(error)
+        with np.errstate(over="ignore"):
+            return "passed", f"{compare(folder, Rule(**json.loads(detail))):.1e}"
     except Exception as error:  # The checker and the runtime each have many kinds.
         return "failed", " ".join(str(error).split())[:300]
 
@@ -66,6 +91,7 @@ def judge(folder: Path, verdict: str, detail: str) -> tuple[str, str]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev onnx", description=__doc__)
     parser.add_argument("filter", nargs="?", default="", help="run only the cases with this text in their names")
+    parser.add_argument("--quick", action="store_true", help="leave out the corpus, and large models and cases")
     parser.add_argument("--verbose", action="store_true", help="list the operators' cases too")
     parser.add_argument("--mxlua", required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
@@ -73,7 +99,7 @@ def main() -> None:
 
     counts, unconverted = collections.Counter(), set()
     with tempfile.TemporaryDirectory() as folder:
-        command = [options.mxlua, "spec/onnx/cases.lua", folder, options.filter]
+        command = [options.mxlua, "spec/onnx/cases.lua", folder, options.filter, "quick" if options.quick else "all"]
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with subprocess.Popen(command, cwd=ROOT, text=True, bufsize=1, **pipes) as exporter:
             for line in exporter.stdout:
@@ -82,7 +108,7 @@ def main() -> None:
                 counts[verdict] += 1
                 if verdict == "unconverted":
                     unconverted.add(detail)
-                elif verdict == "failed" or options.verbose or not name.startswith("operator"):
+                elif verdict == "failed" or options.verbose or name.startswith(("corpus", "block")):
                     print(f"{name}: {verdict}: {detail}", flush=True)
                 print(file=exporter.stdin)
     if unconverted:

@@ -2,6 +2,7 @@
 -- arithmetic on values. Among the inputs, a number is a scalar of the others' dtype, a list is a vector of int64 and
 -- false is an input left out. A last table by name holds the attributes, and in `outputs` how many results there are.
 local nd = require "mx.nd"
+local tables = require "mx.tables"
 
 ---@class mx.onnx.Value
 ---@field name string It need not be unique.
@@ -9,6 +10,7 @@ local nd = require "mx.nd"
 ---@field shape mx.onnx.Shape? The inputs of a converter have one; what it makes on the way does not.
 ---@field array mx.NDArray? Of a constant.
 ---@field readers integer? How many nodes of the symbol read it.
+---@field wide mx.onnx.Value? Of a bfloat16 value, the same in float32.
 ---@field builder mx.onnx.Builder
 local Value = {}
 
@@ -48,8 +50,22 @@ local RESULT_TYPES = {
   Equal = "bool",
   Greater = "bool",
   GreaterOrEqual = "bool",
+  IsNaN = "bool",
   Less = "bool",
   LessOrEqual = "bool",
+}
+
+-- The operators that ONNX Runtime cannot run on a CPU in each dtype, whether or not ONNX allows them.
+local POOLS = "AveragePool GlobalAveragePool GlobalMaxPool "
+local FOR_BYTES, FOR_INTEGERS = tables.set(POOLS), tables.set(POOLS .. "DepthToSpace MaxPool Resize SpaceToDepth")
+local LACKING = {
+  float64 = tables.set(POOLS .. [[Acos Acosh Asin Asinh Atan Atanh Conv ConvTranspose Cosh Elu Erf GRU HardSigmoid
+    InstanceNormalization LRN LSTM LeakyRelu PRelu RNN Resize Selu Sinh Softplus Softsign Tan]]),
+  int8 = FOR_BYTES,
+  uint8 = FOR_BYTES,
+  int32 = FOR_INTEGERS,
+  int64 = FOR_INTEGERS,
+  bool = FOR_INTEGERS,
 }
 
 local metatable = {
@@ -81,6 +97,13 @@ function Builder:constant(array, name)
   return self:value { name = name or self.name .. "_constant", dtype = array.dtype, shape = shape, array = array }
 end
 
+---Converts as operators convert their attributes.
+local function array_of(numbers, dtype)
+  local is_whole = math.type(type(numbers) == "table" and (numbers[1] or 0) or numbers) == "integer"
+  local exact = is_whole and not dtype:find "float" and "int64" or "float64"
+  return nd.array(numbers, { dtype = exact }):astype(dtype, { copy = false })
+end
+
 ---@param numbers any A number, or a list of them.
 ---@param dtype mx.Dtype
 ---@return mx.onnx.Value
@@ -88,7 +111,7 @@ function Builder:literal(numbers, dtype)
   local is_list, key = type(numbers) == "table", { dtype }
   for i, number in ipairs(is_list and numbers or { numbers }) do key[i + 1] = ("%q"):format(number) end
   local text = table.concat(key, is_list and "," or " ") .. (is_list and "," or "")
-  self.shared[text] = self.shared[text] or self:constant(nd.array(numbers, { dtype = dtype }), "constant")
+  self.shared[text] = self.shared[text] or self:constant(array_of(numbers, dtype), "constant")
   return self.shared[text]
 end
 
@@ -132,6 +155,7 @@ function Builder:add(kind, ...)
     dtype = getmetatable(inputs[i]) == Value and inputs[i].dtype or dtype
   end
   dtype = dtype or self.dtype
+  if (LACKING[dtype] or {})[kind] then self:refuse("ONNX Runtime has no %s in %s; use float32", kind, dtype) end
   for i, input in ipairs(inputs) do
     if type(input) == "number" then
       inputs[i] = self:literal(input, dtype)
@@ -148,21 +172,68 @@ function Builder:add(kind, ...)
   return table.unpack(outputs)
 end
 
+local function plain_cast(g, x, dtype)
+  if x.dtype == dtype then return x end
+  local result = g:Cast(x, { to = Builder.TYPES[dtype] })
+  result.dtype = dtype
+  return result
+end
+
+---ONNX leaves a float that no integer holds undefined. Ours stop at the ends of int64, and NaN is 0.
+local function saturate(g, x)
+  local beyond = g:Where(g:Greater(x, 0), g:literal(math.maxinteger, "int64"), math.mininteger)
+  return g:Where(g:Less(g:Abs(x), 2.0 ^ 63), plain_cast(g, x, "int64"), g:Where(g:IsNaN(x), 0, beyond))
+end
+
 ---@param x mx.onnx.Value
 ---@param dtype mx.Dtype
 ---@return mx.onnx.Value
 function Builder:cast(x, dtype)
   if x.dtype == dtype then return x end
-  local result = self:Cast(x, { to = Builder.TYPES[dtype] })
-  result.dtype, result.shape = dtype, x.shape
+  if x.array and x.array.size == 1 then return self:constant(x.array:astype(dtype), x.name) end
+  local result = x.dtype:find "float" and dtype:find "int" and saturate(self, self:real(x)) or x
+  result = plain_cast(self, result, dtype)
+  result.shape = x.shape
   return result
 end
 
 ---`x` in a dtype that ONNX's arithmetic takes.
 function Builder:number(x) return (x.dtype == "bool" or x.dtype:find "int8") and self:cast(x, "int32") or x end
 
----`x` in a dtype that ONNX's real functions take.
-function Builder:real(x) return x.dtype:find "float" and x or self:cast(x, "float64") end
+---`x` in the dtype in which we compute real functions of it.
+function Builder:real(x)
+  return self:cast(x, (x.dtype == "float32" or x.dtype:find "float16") and "float32" or "float64")
+end
+
+---Gives `x`, after making the model fail wherever `is_valid` is false. ONNX has no assertion, but an index that is out
+---of range is an error.
+---@param x mx.onnx.Value Numbers.
+---@param is_valid mx.onnx.Value In the same shape.
+function Builder:assert(x, is_valid)
+  local name = self.name
+  self.name = name .. "_check"
+  local checked = x + self:Gather(self:literal({ 0 }, x.dtype), self:cast(self:Not(is_valid), "int64"))
+  self.name, checked.shape = name, x.shape
+  return checked
+end
+
+---`x` in int64. The model fails unless all of it is whole numbers from `least` to `most`.
+---@param x mx.onnx.Value
+---@param least integer
+---@param most integer|string
+function Builder:bounded(x, least, most)
+  local whole = self:cast(x, "int64")
+  local is_valid = self:And(self:GreaterOrEqual(whole, least), self:LessOrEqual(whole, self:length(most)))
+  if x.dtype:find "float" then is_valid = self:And(is_valid, self:Equal(self:Floor(x), x)) end
+  return self:assert(whole, is_valid)
+end
+
+---A length, fixed or free, as a scalar.
+---@param length integer|string
+---@return mx.onnx.Value
+function Builder:length(length)
+  return type(length) == "string" and self:Squeeze(self:ints { length }) or self:literal(length, "int64")
+end
 
 ---@return integer axis Counted from the front, and from 0.
 function Builder:axis(x, axis) return axis < 0 and axis + #x.shape or axis end
@@ -220,7 +291,7 @@ end
 ---@param length integer|string|mx.onnx.Value
 ---@param trailing? integer
 function Builder:range(length, trailing)
-  local limit = type(length) == "string" and self:Squeeze(self:ints { length }) or length
+  local limit = type(length) == "string" and self:length(length) or length
   return self:column(self:Range(self:literal(0, "int64"), limit, 1), trailing or 0)
 end
 

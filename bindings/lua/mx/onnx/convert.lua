@@ -81,6 +81,14 @@ local function compute(g, flat, number, inputs)
   return table.unpack(results)
 end
 
+---Most of ONNX's operators have no bfloat16, so it is computed in float32, and each result is rounded as ours is.
+local function widen(g, x)
+  if x.dtype ~= "bfloat16" then return x end
+  x.wide = x.wide or x.array and g:constant(x.array:astype "float32", x.name) or g:cast(x, "float32")
+  x.wide.readers = x.readers
+  return x.wide
+end
+
 local function convert_node(g, flat, number, node, inputs)
   local info, is_typed = ops.info(node.op), node.outputs[1].shape
   for _, input in ipairs(inputs) do is_typed = is_typed and input.shape end
@@ -90,7 +98,10 @@ local function convert_node(g, flat, number, node, inputs)
   end
   if is_typed and is_worth_computing(node, info, inputs) then return compute(g, flat, number, inputs) end
   if not converters[node.op] then g:refuse "it has no converter" end
-  if is_typed then return converters[node.op](g, attributes_of(node, info), table.unpack(inputs)) end
+  if not is_typed then return end
+  for i, input in ipairs(inputs) do inputs[i] = widen(g, input) end
+  if g.dtype == "bfloat16" then g.dtype = "float32" end
+  return converters[node.op](g, attributes_of(node, info), table.unpack(inputs))
 end
 
 ---Problems, each with the names of the nodes that have it.

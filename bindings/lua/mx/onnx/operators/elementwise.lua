@@ -3,22 +3,43 @@ local converters = {} ---@type table<string, mx.onnx.Converter>
 
 local function direct(kind) return function(g, ...) return g:add(kind, ...) end end
 
-local function trunc(g, x) return g:Sign(x) * g:Floor(g:Abs(x)) end
+local function is_integer(x) return not x.dtype:find "float" end
 
-local function cube_root(g, x) return g:Sign(x) * g:Pow(g:Abs(x), 1 / 3) end
+---Gives the whole number next to `y` where that is the exact answer, as 3 is for log10(1000).
+---@param undo fun(y: mx.onnx.Value): mx.onnx.Value The inverse of the function that took `x` to `y`.
+local function snapped(g, x, y, undo)
+  local whole = g:Round(y)
+  return g:Where(g:Equal(undo(whole), x), whole, y)
+end
 
----Rounds down, or up where the fraction passes the comparison with a half.
-local function nearest(g, x, comparison)
-  local below = g:Floor(x)
-  return below + g:cast(g:add(comparison, x - below, 0.5), x.dtype)
+local function cube_root(g, x)
+  return snapped(g, x, g:Sign(x) * g:Pow(g:Abs(x), 1 / 3), function(y) return y * y * y end)
+end
+
+local function logarithm(base)
+  return function(g, x) return snapped(g, x, g:Log(x) / math.log(base), function(y) return g:Pow(base, y) end) end
+end
+
+---Kahan's: the error in rounding 1 + x cancels, if the logarithm is scaled by x over what was really added.
+local function log1p(g, x)
+  local sum = x + 1
+  local log = g:Log(sum)
+  return g:Where(g:Equal(sum, 1), x, g:Where(g:Less(x, 1), log * (x / (sum - 1)), log))
+end
+
+---Likewise, for the error in rounding exp(x).
+local function expm1(g, x)
+  local power = g:Exp(x)
+  local rise = power - 1
+  return g:Where(g:Equal(power, 1), x, g:Where(g:Less(g:Abs(x), 1), rise * (x / g:Log(power)), rise))
 end
 
 -- ONNX's name, or a formula. These take any numbers.
 local UNARY = {
   abs = "Abs",
   negative = "Neg",
-  relu = "Relu",
-  sign = "Sign",
+  relu = function(g, x) return x.dtype == "int64" and g:Where(g:Less(x, 0), 0, x) or g:Relu(x) end,
+  sign = function(g, x) return g:Sign(is_integer(x) and x or g:real(x)) end,
   square = function(_, x) return x * x end,
   logical_not = function(g, x) return g:Not(g:cast(x, "bool")) end,
 }
@@ -30,33 +51,27 @@ local REAL = {
   arcsinh = "Asinh",
   arctan = "Atan",
   arctanh = "Atanh",
-  ceil = "Ceil",
   cos = "Cos",
   cosh = "Cosh",
   erf = "Erf",
   exp = "Exp",
-  floor = "Floor",
   log = "Log",
   reciprocal = "Reciprocal",
   sigmoid = "Sigmoid",
   sin = "Sin",
   sinh = "Sinh",
-  softsign = "Softsign",
+  softsign = function(g, x) return x.dtype == "float32" and g:Softsign(x) or x / (g:Abs(x) + 1) end,
   sqrt = "Sqrt",
   tan = "Tan",
   tanh = "Tanh",
   cbrt = cube_root,
-  fix = trunc,
-  trunc = trunc,
   degrees = function(_, x) return x * math.deg(1) end,
-  expm1 = function(g, x) return g:Exp(x) - 1 end,
-  log10 = function(g, x) return g:Log(x) / math.log(10) end,
-  log1p = function(g, x) return g:Log(x + 1) end,
-  log2 = function(g, x) return g:Log(x) / math.log(2) end,
+  expm1 = expm1,
+  log10 = logarithm(10),
+  log1p = log1p,
+  log2 = logarithm(2),
   radians = function(_, x) return x * math.rad(1) end,
-  rcbrt = function(g, x) return 1 / cube_root(g, x) end,
-  rint = function(g, x) return nearest(g, x, "Greater") end,
-  round = function(g, x) return g:Sign(x) * nearest(g, g:Abs(x), "GreaterOrEqual") end,
+  rcbrt = function(g, x) return g:Where(g:Equal(x, 0), 1 / x, 1 / cube_root(g, x)) end,
   rsqrt = function(g, x) return 1 / g:Sqrt(x) end,
 }
 
@@ -67,17 +82,61 @@ for widen, formulas in pairs { number = UNARY, real = REAL } do
   end
 end
 
+local function trunc(g, x) return g:Sign(x) * g:Floor(g:Abs(x)) end
+
+local function halves_down(g, x)
+  local below, above = g:Floor(x), g:Ceil(x)
+  return g:Where(g:LessOrEqual(x - below, above - x), below, above)
+end
+
+local function halves_away(g, x) return g:Sign(x) * g:Neg(halves_down(g, g:Neg(g:Abs(x)))) end
+
+for name, round in pairs {
+  ceil = direct "Ceil", floor = direct "Floor", fix = trunc, trunc = trunc, rint = halves_down, round = halves_away,
+} do
+  converters[name] = function(g, _, x) return is_integer(x) and x or round(g, x) end
+end
+
 local function logical(kind) return function(g, a, b) return g:add(kind, g:cast(a, "bool"), g:cast(b, "bool")) end end
 
+---Scales by the larger, so that no square overflows or vanishes.
 local function hypot(g, a, b)
-  a, b = g:real(a), g:real(b)
-  return g:Sqrt(a * a + b * b)
+  a, b = g:Abs(g:real(a)), g:Abs(g:real(b))
+  local larger = g:Max(a, b)
+  local ratio = g:Where(g:Equal(a, b), 1, g:Min(a, b) / larger)
+  local is_infinite = g:Or(g:Equal(a, math.huge), g:Equal(b, math.huge))
+  return g:Where(is_infinite, math.huge, larger * g:Sqrt(ratio * ratio + 1))
+end
+
+---Integers trap when divided by 0, and the least one by -1. Those divisors become 1.
+local function harmless(g, divisor) return g:Where(g:Or(g:Equal(divisor, 0), g:Equal(divisor, -1)), 1, divisor) end
+
+local function divide(g, a, b)
+  if not is_integer(a) then return a / b end
+  local safe = harmless(g, b)
+  return g:Where(g:Equal(safe, b), a / safe, a * b)
 end
 
 local function mod(g, a, b)
-  a, b = g:real(a), g:real(b)
+  if is_integer(a) then return g:Mod(a, harmless(g, b)) end
   local rest = g:Mod(a, b, { fmod = 1 })
   return g:Where(g:Equal(b, 0), 0, g:Where(g:Less(g:Sign(rest) * b, 0), rest + b, rest))
+end
+
+---Runtimes take integer powers through floats, so those are written out by squaring.
+local function power(g, base, exponent)
+  if not is_integer(base) then return g:Pow(base, exponent) end
+  local bits = base.dtype == "int64" and 63 or 31
+  if exponent.array and exponent.array.size == 1 then
+    local only = exponent.array:item()
+    while bits > 1 and only >= 0 and only >> bits - 1 == 0 do bits = bits - 1 end
+  end
+  local result, square, rest = g:literal(1, base.dtype), base, exponent
+  for _ = 1, bits do
+    result = result * g:Where(g:Equal(g:Mod(rest, 2), 0), 1, square)
+    square, rest = square * square, rest / 2
+  end
+  return g:Where(g:And(g:Less(exponent, 0), g:Not(g:Equal(g:Abs(base), 1))), 0, result)
 end
 
 -- A formula, and the names of its operators on equal shapes, with broadcasting, and with a number second and first.
@@ -85,8 +144,8 @@ local BINARY = {
   { "Add", "elemwise_add", "broadcast_add", "_plus_scalar" },
   { "Sub", "elemwise_sub", "broadcast_sub", "_minus_scalar", "_rminus_scalar" },
   { "Mul", "elemwise_mul", "broadcast_mul", "_mul_scalar" },
-  { "Div", "elemwise_div", "broadcast_div", "_div_scalar", "_rdiv_scalar" },
-  { "Pow", "_power", "broadcast_power", "_power_scalar", "_rpower_scalar" },
+  { divide, "elemwise_div", "broadcast_div", "_div_scalar", "_rdiv_scalar" },
+  { power, "_power", "broadcast_power", "_power_scalar", "_rpower_scalar" },
   { mod, "_mod", "broadcast_mod", "_mod_scalar", "_rmod_scalar" },
   { "Add", "_grad_add" },
 }
@@ -101,8 +160,9 @@ for name, formula in pairs {
 end
 
 local function with_scalar(g, a, x)
-  x = g:number(g:cast(x, g.dtype))
-  return x, g:literal(a.scalar, x.dtype)
+  x = g:cast(x, g.dtype)
+  x = x.dtype == "float16" and g:real(x) or x -- Its range may not hold the number.
+  return g:number(x), g:number(g:literal(a.scalar, x.dtype == "bool" and "int32" or x.dtype))
 end
 
 for _, row in ipairs(BINARY) do
@@ -137,7 +197,7 @@ function converters.add_n(g, _, ...)
   return total
 end
 
-function converters.clip(g, a, x) return g:Clip(g:number(x), a.a_min, a.a_max) end
+function converters.clip(g, a, x) return g:Clip(is_integer(x) and g:cast(x, "int64") or x, a.a_min, a.a_max) end
 
 function converters.hard_sigmoid(g, a, x) return g:HardSigmoid(x, { alpha = a.alpha, beta = a.beta }) end
 

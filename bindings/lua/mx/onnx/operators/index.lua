@@ -4,8 +4,8 @@ local converters = {} ---@type table<string, mx.onnx.Converter>
 ---@param mode "clip"|"wrap"|"raise"
 local function positions(g, indices, length, mode)
   indices = g:cast(indices, "int64")
-  if mode == "raise" then return indices end
-  if type(length) == "string" then length = g:Squeeze(g:ints { length }) end
+  if type(length) == "string" then length = g:length(length) end
+  if mode == "raise" then return g:Where(g:Less(indices, 0), length, indices) end -- ONNX would count from the end.
   return mode == "wrap" and g:Mod(indices, length) or g:Clip(indices, 0, length - 1)
 end
 
@@ -41,16 +41,21 @@ function converters.one_hot(g, a, indices)
   return g:Where(is_on, g:number(g:literal(a.on_value, g.dtype)), a.off_value)
 end
 
+---Unlike an index, a label must be whole.
+local function pick_label(g, x, labels, axis)
+  return pick(g, x, g:bounded(labels, 0, x.shape[axis + 1]), axis, "raise")
+end
+
 function converters.softmax_cross_entropy(g, _, x, labels)
   local chances = g:Softmax(x)
   chances.shape = x.shape
-  return g:reshape(g:Neg(g:ReduceSum(g:Log(g:Max(pick(g, chances, labels, 1, "clip"), 1e-8)))), g.shape)
+  return g:reshape(g:Neg(g:ReduceSum(g:Log(g:Max(pick_label(g, chances, labels, 1), 1e-8)))), g.shape)
 end
 
 function converters._contrib_softmax_cross_entropy_with_logits(g, a, x, labels)
   local logs = g:LogSoftmax(x, { axis = a.axis })
   logs.shape = x.shape
-  return g:reshape(g:Neg(pick(g, logs, labels, g:axis(x, a.axis), "raise")), g.shape)
+  return g:reshape(g:Neg(pick_label(g, logs, labels, g:axis(x, a.axis))), g.shape)
 end
 
 return converters

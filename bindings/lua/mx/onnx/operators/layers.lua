@@ -1,4 +1,5 @@
 -- Converters for dense layers, activations and normalizations.
+local elementwise = require "mx.onnx.operators.elementwise"
 local nd = require "mx.nd"
 
 local converters = {} ---@type table<string, mx.onnx.Converter>
@@ -12,9 +13,10 @@ function converters.FullyConnected(g, a, x, weight, bias)
   return bias and product + bias or product
 end
 
-local ACTIVATIONS = { relu = "Relu", sigmoid = "Sigmoid", softrelu = "Softplus", softsign = "Softsign", tanh = "Tanh" }
-
-function converters.Activation(g, a, x) return g:add(ACTIVATIONS[a.act_type], x) end
+function converters.Activation(g, a, x)
+  local unary = elementwise[a.act_type]
+  return unary and unary(g, a, x) or g:Softplus(g:real(x))
+end
 
 function converters.LeakyReLU(g, a, x, gamma)
   local kind = a.act_type
@@ -29,9 +31,16 @@ function converters.LeakyReLU(g, a, x, gamma)
   return g:LeakyRelu(x, { alpha = kind == "rrelu" and (a.lower_bound + a.upper_bound) / 2 or a.slope })
 end
 
+---ONNX Runtime's LogSoftmax loses NaN in float64.
+local function log_softmax(g, x, axis)
+  local shifted = x - g:ReduceMax(x, { axes = { axis } })
+  return shifted - g:Log(g:ReduceSum(g:Exp(shifted), { axis }))
+end
+
 local function softmax(g, kind, a, x, lengths)
   local axis, scores = g:axis(x, a.axis), x.dtype == "float64" and x or g:cast(x, g.dtype)
   if a.temperature then scores = scores / a.temperature end
+  if kind == "LogSoftmax" and scores.dtype == "float64" then return log_softmax(g, scores, axis) end
   if not lengths then return g:add(kind, scores, { axis = axis }) end
   local limits = g:cast(lengths, "int64")
   limits = #x.shape > 1 and g:Unsqueeze(limits, { axis }) or limits
@@ -75,6 +84,7 @@ end
 
 ---@return mx.onnx.Value y, mx.onnx.Value mean, mx.onnx.Value deviation
 local function standardize(g, x, axis, eps, gamma, beta)
+  x, gamma, beta = g:real(x), g:real(gamma), g:real(beta) -- Squares would overflow float16.
   local mean = g:ReduceMean(x, { axes = { axis } })
   local centred = x - mean
   local deviation = g:Sqrt(g:ReduceMean(centred * centred, { axes = { axis } }) + eps)
@@ -100,6 +110,7 @@ end
 
 function converters.L2Normalization(g, a, x)
   local axes = a.mode == "channel" and { 1 } or axes_from(a.mode == "spatial" and 2 or 1, #x.shape)
+  x = g:real(x)
   return x / g:Sqrt((axes[1] and g:ReduceSumSquare(x, { axes = axes }) or x * x) + a.eps)
 end
 

@@ -21,7 +21,10 @@ function converters._shuffle(g, _, x)
 end
 
 function converters._sample_multinomial(g, a, chances)
-  local logs, count = g:Log(g:Flatten(g:cast(chances, "float32"), { axis = -1 })), 1
+  local rows = g:Flatten(g:cast(chances, "float32"), { axis = -1 })
+  local totals = g:ReduceSum(rows, { 1 })
+  local is_valid = g:And(g:GreaterOrEqual(rows, 0), g:And(g:Greater(totals, 0), g:Less(totals, math.huge)))
+  local logs, count = g:Log(g:assert(rows, is_valid)), 1
   for _, length in ipairs(a.shape) do count = count * length end
   local drawn = g:Multinomial(logs, { sample_size = count })
   drawn.dtype = "int32"

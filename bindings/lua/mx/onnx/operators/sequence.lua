@@ -17,13 +17,14 @@ end
 
 function converters.SequenceLast(g, a, x, lengths)
   if not lengths then return g:Gather(x, g:literal(-1, "int64"), { axis = a.axis }) end
-  local last = g:column(g:cast(lengths, "int64") - 1, 1)
+  local last = g:column(g:bounded(g:cast(lengths, "int64"), 1, x.shape[a.axis + 1]) - 1, 1)
   return g:GatherND(g:move_axis(x, #x.shape, a.axis, 1), last, { batch_dims = 1 })
 end
 
 function converters.SequenceReverse(g, a, x, lengths)
   if not lengths then return g:Slice(x, { -1 }, { math.mininteger }, { a.axis }, { -1 }) end
-  return g:ReverseSequence(x, g:cast(lengths, "int64"), { time_axis = a.axis, batch_axis = 1 - a.axis })
+  lengths = g:bounded(g:cast(lengths, "int64"), 0, x.shape[a.axis + 1])
+  return g:ReverseSequence(x, lengths, { time_axis = a.axis, batch_axis = 1 - a.axis })
 end
 
 -- `gates` lists MXNet's in ONNX's order.

@@ -23,7 +23,8 @@ function converters._full(g, a) return g:full(a.value, g.shape) end
 
 local function progression(g, a, count)
   local steps = a["repeat"] > 1 and g:range(count) / a["repeat"] or g:range(count)
-  local values = g:cast(steps, g.dtype == "float32" and "float32" or "float64")
+  local is_whole = not g.dtype:find "float" and math.tointeger(a.start) and math.tointeger(a.step)
+  local values = g:cast(steps, is_whole and "int64" or "float64")
   if a.step ~= 1 then values = values * a.step end
   return a.start ~= 0 and values + a.start or values
 end

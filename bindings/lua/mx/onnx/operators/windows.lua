@@ -5,7 +5,7 @@ local tables = require "mx.tables"
 local converters = {} ---@type table<string, mx.onnx.Converter>
 
 local LOWEST = {
-  float16 = -65504, bfloat16 = -0x1.fep127, float32 = -0x1.fffffep127, float64 = -0x1.fffffffffffffp1023,
+  int8 = -128, uint8 = 0, float16 = -65504, float32 = -0x1.fffffep127, float64 = -0x1.fffffffffffffp1023,
 }
 
 local function filled(list, count, default)
@@ -106,11 +106,11 @@ end
 local function pool_all(g, a, x, operand)
   if a.pool_type == "max" then return g:GlobalMaxPool(operand) end
   if a.pool_type == "avg" then return g:GlobalAveragePool(operand) end
-  return g:ReduceSum(operand, g:part({ 2, 3, 4 }, 1, #x.shape - 2))
+  return g:ReduceSum(g:number(operand), g:part({ 2, 3, 4 }, 1, #x.shape - 2))
 end
 
 local function pooling(g, a, x, is_v1)
-  local operand, power = channels_second(g, a, x), a.pool_type == "lp" and a.p_value or 1
+  local operand, power = channels_second(g, a, g:cast(x, g.dtype)), a.pool_type == "lp" and a.p_value or 1
   if power > 1 then operand = g:Pow(operand, power) end
   local y = a.global_pool and pool_all(g, a, x, operand) or pool_windows(g, a, x, operand, is_v1)
   if power > 1 then y = g:Sign(y) * g:Pow(g:Abs(y), 1 / power) end
