@@ -5,7 +5,6 @@
 #include "autograd/executor/program.h"
 #include "autograd/graph/rewrite.h"
 #include "autograd/passes/gradient.h"
-#include "autograd/passes/infer_storage.h"
 #include "autograd/passes/passes.h"
 #include "ndarray/core/watch.h"
 #include "ops/elementwise/elementwise.h"
