@@ -127,6 +127,11 @@ static void repeat_pixels(const mx_tensor *small, const mx_tensor *large, int64_
                        &r);
 }
 
+/* Joined inputs differ in their channels, and a weight has no batch. */
+static int up_independent_axes(const mx_call *call) {
+    return ((const up_attrs *)call->attrs)->sample_type == BILINEAR ? 0 : call->num_in == 1 ? 2 : 1;
+}
+
 static bool up_wants_channels_last(const mx_call *call) {
     return ((const up_attrs *)call->attrs)->sample_type == BILINEAR || mx_any_channels_last(call);
 }
@@ -229,6 +234,7 @@ MX_OP(upsampling) = {
     .inputs = {"data", "weight"},
     .num_inputs = up_inputs,
     .infer_shape = up_shape,
+    .independent_axes = up_independent_axes,
     .layout_inputs = MX_EVERY,
     .layout_outputs = MX_EVERY,
     .wants_channels_last = up_wants_channels_last,

@@ -28,6 +28,8 @@ static mx_status normalize_shape(const mx_shapes *s) {
 
 static double for_channel(const mx_reals *values, int64_t channel) { return values->at[channel % values->count]; }
 
+static int batch_axes(const mx_call *call) { return mx_axes_before(call, -3); }
+
 static mx_axis_split around_channels(const mx_tensor *t) { return mx_tensor_split(t, t->shape.rank - 3); }
 
 #define MX_TEMPLATE "ops/image/normalize_cpu.inc"
@@ -54,6 +56,7 @@ MX_OP(image_normalize) = {
     MX_SCHEMA(normalize_attrs, normalize_schema),
     .in_place = MX_AT(0),
     .infer_shape = normalize_shape,
+    .independent_axes = batch_axes,
     .layout_inputs = MX_AT(0),
     .layout_outputs = MX_AT(0),
     .cpu = normalize_cpu,

@@ -26,7 +26,7 @@ static mx_status mask_shape(const mx_shapes *s) {
 static int64_t count_kept(const mx_tensor *flags) {
     const int64_t size = mx_tensor_size(flags);
     int64_t count = 0;
-    for (int64_t i = 0; i < size; i++) count += ((const double *)flags->data)[i] != 0;
+    for (int64_t i = 0; i < size; i++) count += ((const uint8_t *)flags->data)[i] != 0;
     return count;
 }
 
@@ -34,7 +34,7 @@ mx_status mx_boolean_mask_measure(const void *attrs, const mx_ndarray *mask, mx_
     int axis;
     mx_ndarray *copy;
     MX_TRY(mx_axis_resolve(axis_of(attrs), shape->rank, &axis));
-    MX_TRY(mx_array_new(&mask->shape, MX_FLOAT64, MX_HOST, &copy));
+    MX_TRY(mx_array_new(&mask->shape, MX_BOOL, MX_HOST, &copy));
     const mx_status status = mx_array_assign(copy, mask);
     const mx_tensor flags = mx_array_tensor(copy);
     if (status == MX_OK) shape->dims[axis] = count_kept(&flags);
@@ -42,13 +42,13 @@ mx_status mx_boolean_mask_measure(const void *attrs, const mx_ndarray *mask, mx_
     return status;
 }
 
-static size_t mask_workspace(const mx_call *call) { return (size_t)mx_tensor_size(&call->in[1]) * sizeof(double); }
+static size_t mask_workspace(const mx_call *call) { return (size_t)mx_tensor_size(&call->in[1]); }
 
 /* Gathers the kept slices or, for the gradient, puts them back among zeros. */
 static mx_status mask_cpu(const mx_call *call) {
     const bool gathers = call->op == &mx_op_boolean_mask;
     const mx_tensor *whole = gathers ? call->in : call->out, *kept = gathers ? call->out : call->in;
-    const mx_tensor flags = {call->workspace, call->in[1].shape, MX_FLOAT64, MX_PLAIN};
+    const mx_tensor flags = {call->workspace, call->in[1].shape, MX_BOOL, MX_PLAIN};
     const mx_axis_split split = mx_shape_split(&whole->shape, axis_of(call->attrs));
     const int64_t room = mx_shape_split(&kept->shape, axis_of(call->attrs)).length;
     mx_tensor_assign(&flags, &call->in[1]);
@@ -60,7 +60,7 @@ static mx_status mask_cpu(const mx_call *call) {
     char *slice = whole->data, *next = kept->data;
     for (int64_t outer = 0; outer < split.outer; outer++) {
         for (int64_t i = 0; i < split.length; i++, slice += bytes) {
-            if (((const double *)flags.data)[i] == 0) continue;
+            if (((const uint8_t *)flags.data)[i] == 0) continue;
             memcpy(gathers ? next : slice, gathers ? slice : next, bytes);
             next += bytes;
         }

@@ -68,6 +68,7 @@ MX_OP(one_hot) = {
     .infer_dtype = one_hot_dtype,
     .dtypes = MX_ALL_DTYPES,
     .index_inputs = MX_AT(0),
+    .independent_axes = mx_axes_of_first,
     .cpu = one_hot_cpu,
     .gpu = one_hot_gpu,
     .grad = mx_zero_grad,

@@ -51,8 +51,11 @@ static void backward_adaptive_grad(mx_builder *builder, const mx_grad *g, mx_val
     dx[0] = MX_APPLY(builder, adaptive_pooling, g->attrs, g->dy[0]);
 }
 
-#define ADAPTS \
-    .family = "nn", MX_SCHEMA(adaptive_attrs, adaptive_schema), .layout_inputs = MX_EVERY, .layout_outputs = MX_EVERY
+static int axes_before_pixels(const mx_call *call) { return 2; }
+
+#define ADAPTS                                                                                                         \
+    .family = "nn", MX_SCHEMA(adaptive_attrs, adaptive_schema), .layout_inputs = MX_EVERY, .layout_outputs = MX_EVERY, \
+    .independent_axes = axes_before_pixels
 
 MX_OP(adaptive_pooling) = {
     .name = "_contrib_AdaptiveAvgPooling2D",

@@ -27,6 +27,6 @@ MX_OP(div_sqrt_dim) = {
     .infer_dtype = mx_infer_same_float,
     MX_ELEMENTWISE,
     MX_ON_ANY_DEVICE(div_sqrt_dim_kernel),
-    .gpu_dtypes = MX_FLOATS,
+    .dtypes = MX_FLOATS,
     .grad = div_sqrt_dim_grad,
 };

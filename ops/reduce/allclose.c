@@ -30,11 +30,18 @@ static bool is_close(const allclose_attrs *attrs, double a, double b) {
 }
 
 static mx_status allclose_cpu(const mx_call *call) {
-    const double *a = call->in[0].data, *b = call->in[1].data;
-    const int64_t count = mx_tensor_size(&call->in[0]);
-    int64_t i = 0;
-    while (i < count && is_close(call->attrs, a[i], b[i])) i++;
-    *(uint8_t *)call->out[0].data = i == count;
+    enum { TILE = 512 };
+    const mx_dtype dtype = call->in[0].dtype;
+    const int64_t size = mx_tensor_size(&call->in[0]);
+    bool are_close = true;
+    for (int64_t at = 0; at < size && are_close; at += TILE) {
+        const int64_t count = mx_min(TILE, size - at);
+        double tiles[2][TILE];
+        for (int i = 0; i < 2; i++)
+            mx_convert(tiles[i], MX_FLOAT64, (const char *)call->in[i].data + at * mx_dtype_size(dtype), dtype, count);
+        for (int64_t i = 0; i < count; i++) are_close &= is_close(call->attrs, tiles[0][i], tiles[1][i]);
+    }
+    *(uint8_t *)call->out[0].data = are_close;
     return MX_OK;
 }
 
@@ -46,7 +53,7 @@ MX_OP(allclose) = {
     .inputs = {"a", "b"},
     .infer_shape = allclose_shape,
     .infer_dtype = allclose_dtype,
-    .dtypes = MX_DTYPE_BIT(MX_FLOAT64),
+    .dtypes = MX_ALL_DTYPES,
     .raw_outputs = MX_AT(0),
     .cpu = allclose_cpu,
     .grad = mx_zero_grad,

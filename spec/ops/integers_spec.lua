@@ -14,7 +14,8 @@ local function int64(values) return nd.array(values, { dtype = "int64" }) end
 local function flags(dtype) return nd.arange(400):lt(300):reshape { 2, 200 }:astype(dtype) end
 
 local function pool(kind)
-  return function(F, x) return F.Pooling(x:reshape { 1, 1, 400 }, { kernel = { 400 }, pool_type = kind, p_value = 2 }) end
+  local settings = { kernel = { 400 }, pool_type = kind, p_value = 2 }
+  return function(F, x) return F.Pooling(x:reshape { 1, 1, 400 }, settings) end
 end
 
 local ROOT = nd.array { math.sqrt(300) }:item()

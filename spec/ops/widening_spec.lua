@@ -29,6 +29,11 @@ local CALLS = {
   add_n = function(x) return nd.add_n(x, x, x) end,
   topk = function(x) return x:topk { k = 2 } end,
   take = function(x) return nd.take(nd.arange(100):sin(), x) end,
+  one_hot = function(x) return nd.one_hot(x, { depth = 2, dtype = "uint8" }) end,
+  boolean_mask = function(x) return nd.contrib.boolean_mask(x:reshape { -1 }, x:reshape { -1 }) end,
+  allclose = function(x) return nd.contrib.allclose(x, x) end,
+  UpSampling = function(x) return nd.UpSampling(x, { scale = 2, sample_type = "nearest" }) end,
+  normalize = function(x) return nd._image_normalize(x, { mean = { 0, -1, -2 } }) end,
   softmax = function(x) return x:softmax { dtype = "float32" } end,
   ["max pooling"] = pool "max",
   ["average pooling"] = pool "avg",
@@ -66,7 +71,7 @@ for dtype, wide in pairs(WIDE) do
     end
 
     it("slabs follow channels-last storage, requests and outputs that are inputs", function()
-      for _, name in ipairs { "clip", "where", "where, by rows", "max pooling", "topk", "max" } do
+      for _, name in ipairs { "clip", "where", "where, by rows", "max pooling", "UpSampling", "topk", "max" } do
         assert_same_values(CALLS[name](x), CALLS[name](core.to_channels_last(x)))
       end
       local out = x:copy()
@@ -76,6 +81,33 @@ for dtype, wide in pairs(WIDE) do
     end)
   end)
 end
+
+describe("slabs of bfloat16", function()
+  local function results(fn, x)
+    x:attach_grad()
+    local y = mx.autograd.record(function() return fn(x) end)
+    y:backward(nd.arange(y.size):sin():reshape(y.shape):astype "bfloat16":astype(y.dtype))
+    return y, x.grad
+  end
+
+  local function adaptive(x) return nd.contrib.AdaptiveAvgPooling2D(x, { output_size = { 5, 7 } }) end
+  local function global(x) return nd.Pooling(x, { global_pool = true, pool_type = "avg" }) end
+  local calls = { clip = CALLS.clip, max = pool "max", avg = pool "avg", adaptive = adaptive, global = global }
+  for name, fn in pairs(calls) do
+    it("give float32's gradient of " .. name .. ", in either layout and in a plan", function()
+      mx.random.seed(1)
+      local x = nd.random.uniform(0, 80, { shape = SHAPE }):astype "bfloat16"
+      local wide_y, wide_dx = results(fn, x:astype "float32")
+      for _, run in ipairs { fn, mx.compile(fn) } do
+        for _, input in ipairs { x, core.to_channels_last(x) } do
+          local y, dx = results(run, input)
+          assert_same_values(wide_y, y)
+          assert_same_values(wide_dx, dx)
+        end
+      end
+    end)
+  end
+end)
 
 describe("the gradient of a bfloat16 cumsum", function()
   it("runs from the far end, over many blocks", function()
