@@ -51,13 +51,6 @@ __device__ bool is_finite(const Head &h, const mx_plain_heads &t, void *data, in
     return load(h, t, data, time).magnitude() < INFINITY;
 }
 
-MX_KERNEL check_bounds(const mx_attention_bounds a) {
-    MX_GRID_FOR(i, a.count) {
-        const double x = mx_cast<double>(((const U *)a.values)[i]);
-        if (!(x >= 0 && x <= a.most && x == floor(x))) mx_index_fits(-1, -1, a.reporter);
-    }
-}
-
 MX_KERNEL attend(const mx_plain_attention a) {
     EACH_ROW(row, a.batch * a.heads * a.q.time) {
         const Head h(a, row / a.q.time);

@@ -18,10 +18,3 @@ typedef struct mx_plain_attention {
     bool causal;
     bool mends; /* Results are there already, and only the rows that are not finite are computed again. */
 } mx_plain_attention;
-
-/* A mask or lengths, which must be whole numbers from 0 to `most`. */
-typedef struct mx_attention_bounds {
-    const void *values;
-    int64_t count, most;
-    mx_gpu_reporter reporter;
-} mx_attention_bounds;

@@ -7,6 +7,7 @@
 #include "ops/attention/attention.h"
 #include "ops/cuda/settings.h"
 #include "ops/cuda/task.h"
+#include "ops/elementwise/checked.h"
 
 #include "ops/attention/attention_shared.h"
 
@@ -115,10 +116,7 @@ static mx_status check_bounds(const mx_call *call, const mx_plain_attention *a) 
     const mx_tensor *mask = &call->in[call->num_in - 1];
     const char *message =
         is_mask ? "attention: " MX_EXPECTED_MASK : "attention: expected whole lengths from 0 to the number of keys";
-    const mx_attention_bounds bounds = {
-        mask->data, mx_tensor_size(mask), is_mask ? 1 : a->k.time, {mx_gpu_properties_of(call)->fault, message}};
-    return MX_LAUNCH(call, mx_gpu_grid(bounds.count), bounds, mx_cu_attention_attention, "check_bounds",
-                     .types = {MX_FLOAT32, mask->dtype}, .constants = {1});
+    return mx_gpu_check_bounds(call, mask, (mx_bounds){0, is_mask ? 1 : (double)a->k.time, true}, message);
 }
 
 /* The library's causal mask starts queries and keys together, which is ours only if there are as many of each. */

@@ -1,9 +1,9 @@
 #include "ops/attention/mask.h"
 
-#include <math.h>
 #include <string.h>
 
 #include "ops/cpu/rows.h"
+#include "ops/elementwise/checked.h"
 
 static int64_t length_of(const mx_mask_reader *reader, int64_t sample) {
     int64_t length = reader->keys;
@@ -13,24 +13,13 @@ static int64_t length_of(const mx_mask_reader *reader, int64_t sample) {
 }
 
 mx_status mx_mask_check(const mx_mask_reader *reader) {
-    enum { CHUNK = 512 };
     const mx_masking masking = reader->attrs->masking;
-    const mx_tensor *mask = reader->mask;
-    if (masking == MX_UNMASKED || (masking == MX_BY_MASK && mask->dtype == MX_BOOL)) return MX_OK;
-    for (int64_t first = 0, size = mx_tensor_size(mask); first < size; first += CHUNK) {
-        const int64_t count = mx_min(CHUNK, size - first);
-        double values[CHUNK];
-        mx_convert(values, MX_FLOAT64, mx_element(mask, first), mask->dtype, count);
-        for (int64_t i = 0; i < count; i++) {
-            const double x = values[i];
-            if (masking == MX_BY_MASK && x != 0 && x != 1)
-                return mx_fail(MX_ERR_ARGUMENT, MX_EXPECTED_MASK ", got %.9g", x);
-            if (masking == MX_BY_LENGTH && !(x >= 0 && x <= (double)reader->keys && x == floor(x)))
-                return mx_fail(MX_ERR_ARGUMENT, "expected whole lengths from 0 to %" PRId64 ", got %.9g", reader->keys,
-                               x);
-        }
-    }
-    return MX_OK;
+    if (masking == MX_UNMASKED || (masking == MX_BY_MASK && reader->mask->dtype == MX_BOOL)) return MX_OK;
+    const mx_bounds bounds = {0, masking == MX_BY_MASK ? 1 : (double)reader->keys, true};
+    double found;
+    if (!mx_find_out_of_bounds(reader->mask, bounds, &found)) return MX_OK;
+    if (masking == MX_BY_MASK) return mx_fail(MX_ERR_ARGUMENT, MX_EXPECTED_MASK ", got %.9g", found);
+    return mx_fail(MX_ERR_ARGUMENT, "expected whole lengths from 0 to %" PRId64 ", got %.9g", reader->keys, found);
 }
 
 /* The queries are the last steps within the length, as new tokens are over a cache. If the keys have room for them

@@ -4,6 +4,7 @@ local Block = require "mx.nn.block"
 local arguments = require "mx.arguments"
 local calls = require "mx.loss.calls"
 local casts = require "mx.amp.casts"
+local checked = require "mx.nn.checked"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
@@ -18,6 +19,7 @@ local WEIGHT = { "weight", arguments.number, 1 }
 local BATCH_AXIS = { "batch_axis", arguments.size, 0 }
 local AXIS = { "axis", arguments.integer, -1 }
 local MARGIN = { "margin", arguments.number, 1 }
+local IGNORE_LABEL = { "ignore_label", arguments.integer, false }
 
 local function flag(name, default) return { name, arguments.boolean, default } end
 
@@ -102,6 +104,26 @@ local function elementwise(name, signature, formula)
   end)
 end
 
+-- A label with a weight of 0 may be any number. It is kept, as the gradient of that weight depends on it.
+local function checked_where_weighed(label, weight, expect)
+  if not core.is_array(weight) then return checked(label, expect) end
+  local weighed = label * weight:ne(0):astype(label.dtype)
+  return checked(weighed, expect) + (label - weighed)
+end
+
+---An elementwise loss whose labels say yes or no, and are checked.
+---@param formula fun(self: mx.Loss, pred: mx.NDArray, label: mx.NDArray, pos_weight?: mx.NDArray): mx.NDArray
+local function yes_or_no(name, signature, formula)
+  return define(name, signature, function(self, pred, label, sample_weight, pos_weight)
+    label = like(self, label, pred)
+    local counted = self.ignore_label and label:ne(self.ignore_label)
+    local weight = sample_weight and align(self, sample_weight, label)
+    if counted then weight = weight and counted * weight or counted end
+    label = checked_where_weighed(label, weight, self:_outputs().is_signed and "signs" or "probabilities")
+    return self:_per_sample(formula(self, pred, label, pos_weight), weight)
+  end)
+end
+
 local function softplus(x) return nd.Activation(x, "softrelu") end
 
 -- Labels of 0 and 1 as -1 and 1.
@@ -129,15 +151,15 @@ loss.HuberLoss = elementwise("HuberLoss", {
 end)
 
 ---"No" is labelled -1 or 0, here and in the next two.
-loss.HingeLoss = elementwise("HingeLoss", { MARGIN, WEIGHT, BATCH_AXIS }, function(self, pred, label)
+loss.HingeLoss = yes_or_no("HingeLoss", { MARGIN, WEIGHT, BATCH_AXIS }, function(self, pred, label)
   return (self.margin - pred * signed(label)):relu()
 end)
 
-loss.SquaredHingeLoss = elementwise("SquaredHingeLoss", { MARGIN, WEIGHT, BATCH_AXIS }, function(self, pred, label)
+loss.SquaredHingeLoss = yes_or_no("SquaredHingeLoss", { MARGIN, WEIGHT, BATCH_AXIS }, function(self, pred, label)
   return (self.margin - pred * signed(label)):relu():square()
 end)
 
-loss.LogisticLoss = elementwise("LogisticLoss", {
+loss.LogisticLoss = yes_or_no("LogisticLoss", {
   WEIGHT,
   BATCH_AXIS,
   { "label_format", arguments.one_of("signed", "binary"), "signed" },
@@ -145,11 +167,12 @@ loss.LogisticLoss = elementwise("LogisticLoss", {
   return binary_cross_entropy(pred, self.label_format == "signed" and (signed(label) + 1) / 2 or label)
 end)
 
----A fourth input, `pos_weight`, weighs the positive labels.
-loss.SigmoidBinaryCrossEntropyLoss = elementwise("SigmoidBinaryCrossEntropyLoss", {
+---A fourth input, `pos_weight`, weighs the positive labels. A label that equals `ignore_label` has a loss of 0.
+loss.SigmoidBinaryCrossEntropyLoss = yes_or_no("SigmoidBinaryCrossEntropyLoss", {
   flag("from_sigmoid", false),
   WEIGHT,
   BATCH_AXIS,
+  IGNORE_LABEL,
 }, function(self, pred, label, pos_weight)
   if not self.from_sigmoid then return binary_cross_entropy(pred, label, pos_weight) end
   local positive = pos_weight and label * pos_weight or label
@@ -173,7 +196,7 @@ local function cross_entropy_of_classes(self, pred, label)
   local along, pick = { axis = self.axis }, { axis = self.axis, strict = true }
   local counted = self.ignore_label and label:ne(self.ignore_label)
   if counted then label = label * counted end
-  local each = self.from_logits and nd.pick(pred, label, pick):negative()
+  local each = self.from_logits and nd.pick(pred, checked(label, "indices"), pick):negative()
       or nd._contrib_softmax_cross_entropy_with_logits(pred, label, along)
   if self.label_smoothing > 0 then -- The normaliser of the softmax cancels in this difference.
     each = each + self.label_smoothing * (nd.pick(pred, label, pick) - pred:mean(along))
@@ -197,7 +220,7 @@ loss.SoftmaxCrossEntropyLoss = define("SoftmaxCrossEntropyLoss", {
   flag("from_logits", false),
   WEIGHT,
   BATCH_AXIS,
-  { "ignore_label", arguments.integer, false },
+  IGNORE_LABEL,
   { "label_smoothing", arguments.fraction, 0 },
 }, function(self, pred, label, sample_weight)
   if self.ignore_label and not self.sparse_label then errors.raise "'ignore_label' needs labels that are classes" end
@@ -233,7 +256,7 @@ loss.CosineEmbeddingLoss = define("CosineEmbeddingLoss", {
   local last = { axis = -1 }
   a = like(self, a, b)
   local cosine = (a * b):sum(last) / (a:norm(last) * b:norm(last)):clip(1e-12, math.huge)
-  label = signed(like(self, label, cosine))
+  label = signed(checked(like(self, label, cosine), "signs"))
   local each = label:eq(1) * (1 - cosine) + label:eq(-1) * (cosine - self.margin):relu()
   return self:_per_sample(each, sample_weight and like(self, sample_weight, each))
 end)
@@ -291,7 +314,9 @@ for name, outputs in pairs {
   LogisticLoss = function(self)
     return { kind = "binary", link = "logit", is_signed = self.label_format == "signed" }
   end,
-  SigmoidBCELoss = function(self) return { kind = "binary", link = self.from_sigmoid and "identity" or "logit" } end,
+  SigmoidBCELoss = function(self)
+    return { kind = "binary", link = self.from_sigmoid and "identity" or "logit", ignore_label = self.ignore_label }
+  end,
   SoftmaxCELoss = of_classes,
   KLDivLoss = of_classes,
 } do

@@ -55,8 +55,8 @@ metric.Loss._needs_labels = false
 
 local function of_differences(formula)
   return function(self, ...)
-    local label, pred = predictions.numbers(self, ...)
-    self:_add_values(formula(pred - label))
+    local label, pred, counted = predictions.numbers(self, ...)
+    self:_add_values(formula(pred - label), counted)
   end
 end
 
@@ -136,9 +136,9 @@ end
 
 -- Both are measured from their first means, or the sums would cancel when they lie far from 0.
 local function centred(self, ...)
-  local label, pred = predictions.numbers(self, ...)
+  local label, pred, counted = predictions.numbers(self, ...)
   if self.n == 0 then self.x0, self.y0 = label:mean():item(), pred:mean():item() end
-  return label - self.x0, pred - self.y0
+  return label - self.x0, pred - self.y0, counted
 end
 
 local function f1(s) return s.xy == 0 and 0 or 2 * s.xy / (s.x + s.y) end

@@ -140,3 +140,16 @@ describe("nn.ModulatedDeformableConvolution", function()
     assert.close({ 3, 4.5, 0 }, layer(nd.array { { { { 1, 2, 3 } } } }):reshape { -1 }:totable())
   end)
 end)
+
+describe("a fraction", function()
+  it("is no index of an embedding, and no length of a sequence", function()
+    local embedding, cell = nn.Embedding(3, 2):initialize(), nn.GRUCell(2):initialize()
+    local function unroll(lengths) return cell:unroll(2, nd.ones { 1, 2, 3 }, { valid_length = lengths })[1] end
+    for _, eager in ipairs { function(ids) return embedding(ids) end, unroll } do
+      for _, run in ipairs { eager, mx.compile(eager) } do
+        run(nd.array { 1 })
+        assert.fails_with(function() run(nd.array { 1.5 }) end, "whole numbers, got 1.5")
+      end
+    end
+  end)
+end)

@@ -22,6 +22,10 @@ describe("softmax cross-entropy", function()
     end
   end)
 
+  it("refuses a label that is a fraction", function()
+    assert.fails_with(function() loss.SoftmaxCELoss { from_logits = true } (logs, A { 1, 0.9 }) end, "whole numbers")
+  end)
+
   it("smooths labels, however they and the predictions are given", function()
     local smooth = A { { 0.1, 0.8, 0.1 }, { 0.1, 0.1, 0.8 } }
     local expected = -(smooth * logs):sum { axis = 1 }
@@ -34,6 +38,44 @@ describe("softmax cross-entropy", function()
     assert.close(expected, smoothed({ from_logits = true }, logs, A { { 1 }, { 2 } }))
     assert.close(expected, smoothed({ sparse_label = false }, logs + 3, A { { 0, 1, 0 }, { 0, 0, 1 } }))
     assert.close({ expected:item(1), 0 }, smoothed({ ignore_label = -1 }, logs, A { 1, -1 }))
+  end)
+end)
+
+describe("a loss of yes or no", function()
+  it("refuses a label that is neither, eagerly and in a plan that has run before", function()
+    local binary = loss.LogisticLoss { label_format = "binary" }
+    for loss_of, bad_labels in pairs {
+      [loss.SigmoidBCELoss()] = { -1, 2, 255 },
+      [loss.SigmoidBCELoss { from_sigmoid = true }] = { 1.5 },
+      [binary] = { -1 },
+      [loss.LogisticLoss()] = { 2 },
+      [loss.HingeLoss()] = { -2, 2 },
+      [loss.SquaredHingeLoss()] = { 255 },
+    } do
+      local preds = A { 0.5, 0.5 }
+      local function eager(labels) return loss_of(preds, labels) end
+      for _, run in ipairs { eager, mx.compile(eager) } do
+        for _, bad in ipairs(bad_labels) do
+          run(A { 0, 1 })
+          assert.fails_with(function() run(A { 0, bad }) end, "expected labels from", "got " .. bad)
+        end
+      end
+    end
+    assert.fails_with(function() loss.CosineEmbeddingLoss()(A { { 1 } }, A { { 1 } }, A { 2 }) end, "from -1 to 1")
+  end)
+
+  it("takes any label that is ignored or has no weight", function()
+    local logits, weights = A { { 0, 1 } }, A { { 2, 0 } }
+    logits:attach_grad()
+    weights:attach_grad()
+    local losses = mx.autograd.record(function() return loss.SigmoidBCELoss()(logits, A { { 0.25, -1 } }, weights) end)
+    losses:backward()
+    assert.close({ math.log(2) }, losses)
+    assert.close({ { 0.25, 0 } }, logits.grad)
+    assert.close({ { math.log(2) / 2, (math.log(1 + math.exp(1)) + 1) / 2 } }, weights.grad)
+    local ignoring = loss.SigmoidBCELoss { ignore_label = 255 }
+    assert.close({ math.log(2) / 2 }, ignoring(logits, A({ { 1, 255 } }, { dtype = "uint8" })))
+    assert.fails_with(function() ignoring(logits, A { { 2, 255 } }) end, "got 2")
   end)
 end)
 

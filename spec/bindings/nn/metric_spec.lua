@@ -118,13 +118,23 @@ describe("a metric", function()
     assert.equal(1, value("f1", { 1, -1 }, { { 0, 1 }, { 0, 1 } }, loss.SoftmaxCELoss { ignore_label = -1 }))
   end)
 
+  it("takes one-hot labels beside logits", function()
+    assert.equal(0.5, value("accuracy", { { 0, 1, 0 }, { 1, 0, 0 } }, { { -1.5, 2, 0 }, { 0, 0.5, -1 } }))
+  end)
+
+  it("of numbers leaves out what the loss ignores", function()
+    local ignoring = mx.loss.SigmoidBCELoss { ignore_label = -1, from_sigmoid = true }
+    assert.close(0.25, value("mae", { 1, -1, 0 }, { 0.75, 0.5, 0.25 }, ignoring))
+    assert.close(1, value("pearsonr", { 1, -1, 0 }, { 0.75, 0.9, 0.25 }, ignoring))
+  end)
+
   it("refuses what it cannot read in one way", function()
     local scores = { { 2, -1.5, 0 }, { 0, 1, 0 } }
     refuses("acc", { 1, 0 }, { 2.5, -1 }, "probabilities from 0 to 1", "loss")
     refuses("acc", { 1, 0 }, { 2, -3 }, "probabilities from 0 to 1")
     refuses("f1", { 1, 0 }, { 0.2, -0.1 }, "probabilities from 0 to 1")
     refuses("perplexity", { 1, 0 }, scores, "probabilities from 0 to 1")
-    refuses("acc", { { 1, 0, 0 }, { 0, 1, 0 } }, scores, "probabilities from 0 to 1")
+    refuses("acc", { { 1, 0, 1 }, { 0, 1, 0 } }, scores, "probabilities from 0 to 1")
     refuses("acc", { 1, 3 }, scores, "from 0 to 2, got 3")
     refuses("top_k_acc", { -1, 0 }, scores, "got -1", "ignore_label")
     refuses("acc", { 0.5, 0 }, scores, "whole numbers")

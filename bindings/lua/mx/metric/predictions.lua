@@ -15,7 +15,7 @@ local predictions = {}
 ---@field distributions? mx.NDArray Like the scores, if the labels came that way.
 ---@field counted? mx.NDArray Like the labels: 0 for each that is ignored.
 
-local LEAST_PROBABILITY, TOLERANCE = 1e-10, 1e-2
+local LEAST_PROBABILITY, ROUNDING, TOLERANCE = 1e-10, 1e-5, 1e-2
 local PASS_THE_LOSS = "for logits, pass their loss too, as in update(labels, preds, loss)"
 
 local function check_arrays(metric, label, pred)
@@ -35,10 +35,15 @@ end
 
 local function any(flags) return flags:max():item() ~= 0 end
 
-local function check_probabilities(metric, values, what, advice)
+---@return number|false value One that is not a probability.
+local function find_improbable(values)
   local least, most = values:min():item(), values:max():item()
-  if not (least < 0 or most > 1 + 1e-6) then return end
-  errors.raise("%s: expected %s from 0 to 1, got %g%s", metric.__name, what, least < 0 and least or most, advice)
+  return least < -ROUNDING and least or most > 1 + ROUNDING and most
+end
+
+local function check_probabilities(metric, values, what, advice)
+  local found = find_improbable(values)
+  if found then errors.raise("%s: expected %s from 0 to 1, got %g%s", metric.__name, what, found, advice) end
 end
 
 ---@return mx.NDArray labels With 0 for those that are ignored.
@@ -114,7 +119,9 @@ local function axis_of_distributions(label, pred, outputs, axes)
   if outputs and outputs.kind ~= "numbers" then return outputs.kind == "classes" and axes[1] or nil end
   for _, axis in ipairs(pred.ndim > 1 and axes or {}) do
     local has_classes = has_axis(pred, axis) and pred.shape[axis % pred.ndim + 1] > 1
-    if has_classes and sums_to_one(label, axis) and (outputs or sums_to_one(pred, axis)) then return axis end
+    if has_classes and sums_to_one(label, axis) and (outputs or sums_to_one(pred, axis) or find_improbable(pred)) then
+      return axis
+    end
   end
 end
 
@@ -218,13 +225,15 @@ end
 ---@param outputs? mx.loss.Outputs
 ---@return mx.NDArray labels
 ---@return mx.NDArray estimates Of the labels, in their own units. Both are float64, and of one shape.
+---@return mx.NDArray? counted
 function predictions.numbers(metric, label, pred, outputs)
   check_arrays(metric, label, pred)
-  label, pred = paired(metric, label, pred), pred:astype "float64"
-  if not outputs or outputs.link == "identity" or outputs.link == "margin" then return label, pred end
-  if outputs.link == "log" then return label, pred:exp() end
-  if outputs.kind == "classes" then return label, pred:softmax { axis = outputs.axis } end
-  return outputs.is_signed and label:gt(0) or label, pred:sigmoid()
+  local labels, counted = without_ignored(metric, paired(metric, label, pred), outputs)
+  pred = pred:astype "float64"
+  if not outputs or outputs.link == "identity" or outputs.link == "margin" then return labels, pred, counted end
+  if outputs.link == "log" then return labels, pred:exp(), counted end
+  if outputs.kind == "classes" then return labels, pred:softmax { axis = outputs.axis }, counted end
+  return outputs.is_signed and labels:gt(0) or labels, pred:sigmoid(), counted
 end
 
 return predictions

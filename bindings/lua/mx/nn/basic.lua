@@ -4,6 +4,7 @@ local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
 local activations = require "mx.nn.activations"
 local arguments = require "mx.arguments"
+local checked = require "mx.nn.checked"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 
@@ -57,7 +58,7 @@ function Embedding:init(...)
 end
 
 function Embedding:forward(x)
-  return nd.Embedding(x, self.weight:data(), {
+  return nd.Embedding(checked(x, "indices"), self.weight:data(), {
     input_dim = self.input_dim,
     output_dim = self.output_dim,
     dtype = self.weight.dtype,

@@ -1,6 +1,7 @@
 -- A recurrent cell takes one step: `output, states = cell(x, states)`. `unroll` takes it along a sequence.
 local Block = require "mx.nn.block"
 local arguments = require "mx.arguments"
+local checked = require "mx.nn.checked"
 local core = require "mx.core"
 local defer = require "mx.defer"
 local errors = require "mx.errors"
@@ -137,7 +138,7 @@ local UNROLL = {
 ---@return mx.NDArray[] states
 function Cell:unroll(...)
   local o = arguments.read("unroll", UNROLL, ...)
-  local axis, steps, valid_length = o.layout:find "T" - 1, o.inputs, o.valid_length or nil
+  local axis, steps, valid_length = o.layout:find "T" - 1, o.inputs, checked(o.valid_length or nil, "lengths")
   local found = type(steps) == "table" and #steps or core.symbols.is_symbol(steps) and o.length
       or self:_shape_of(steps)[axis + 1]
   if found ~= o.length then errors.raise("unroll: expected %d steps (%s), got %s", o.length, o.layout, found) end

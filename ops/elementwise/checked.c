@@ -1,0 +1,88 @@
+#include "ops/elementwise/checked.h"
+
+#include <math.h>
+
+#include "ops/elementwise/elementwise.h"
+
+extern const char mx_cu_elementwise_checked[];
+
+bool mx_find_out_of_bounds(const mx_tensor *values, mx_bounds bounds, double *found) {
+    enum { CHUNK = 512 };
+    for (int64_t first = 0, size = mx_tensor_size(values); first < size; first += CHUNK) {
+        const int64_t count = mx_min(CHUNK, size - first);
+        double chunk[CHUNK];
+        mx_convert(chunk, MX_FLOAT64, (const char *)values->data + first * mx_dtype_size(values->dtype), values->dtype,
+                   count);
+        for (int64_t i = 0; i < count; i++) {
+            const double x = chunk[i];
+            if (!(x < bounds.least || x > bounds.most || (bounds.is_whole && x != floor(x)))) continue;
+            *found = x;
+            return true;
+        }
+    }
+    return false;
+}
+
+mx_status mx_gpu_check_bounds(const mx_call *call, const mx_tensor *values, mx_bounds bounds, const char *message) {
+    const mx_bounds_arguments a = {
+        values->data, mx_tensor_size(values), bounds, {mx_gpu_properties_of(call)->fault, message}};
+    return MX_LAUNCH(call, mx_gpu_grid(a.count), a, mx_cu_elementwise_checked, "check_bounds",
+                     .types = {values->dtype});
+}
+
+typedef struct checked_attrs {
+    int expect;
+} checked_attrs;
+
+static const mx_attr checked_schema[] = {
+    {MX_FIELD(checked_attrs, expect, CHOICE), MX_CHOICES("probabilities", "signs", "indices", "lengths"),
+     .doc = "Values from 0 to 1, from -1 to 1, or for the last two, whole numbers."},
+    {0},
+};
+
+/* A resized or rescaled image, as the label of an autoencoder, can overshoot by its rounding errors. */
+#define SLACK 1e-5
+
+static const struct expectation {
+    mx_bounds bounds;
+    const char *message;
+} expectations[] = {
+    {{-SLACK, 1 + SLACK, false}, "expected labels from 0 to 1"},
+    {{-1, 1, false}, "expected labels from -1 to 1"},
+    {{-INFINITY, INFINITY, true}, "expected indices that are whole numbers"},
+    {{-INFINITY, INFINITY, true}, "expected lengths that are whole numbers"},
+};
+
+static const struct expectation *expectation_of(const mx_call *call) {
+    return &expectations[((const checked_attrs *)call->attrs)->expect];
+}
+
+static mx_status checked_cpu(const mx_call *call) {
+    const struct expectation *e = expectation_of(call);
+    double found;
+    if (mx_find_out_of_bounds(&call->in[0], e->bounds, &found))
+        return mx_fail(MX_ERR_ARGUMENT, "%s, got %.9g", e->message, found);
+    return mx_copy_kernel(call);
+}
+
+static mx_status checked_gpu(const mx_call *call) {
+    const struct expectation *e = expectation_of(call);
+    MX_TRY(mx_gpu_check_bounds(call, &call->in[0], e->bounds, e->message));
+    return mx_copy_kernel(call);
+}
+
+static void checked_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) { dx[0] = g->dy[0]; }
+
+MX_OP(checked) = {
+    .name = "_contrib_checked",
+    .family = "elementwise",
+    .doc = "A copy, or an error if a value is not as expected.",
+    .extension = true,
+    MX_SCHEMA(checked_attrs, checked_schema),
+    .inputs = {"data"},
+    MX_ELEMENTWISE,
+    .dtypes = MX_ALL_DTYPES,
+    .cpu = checked_cpu,
+    .gpu = checked_gpu,
+    .grad = checked_grad,
+};
