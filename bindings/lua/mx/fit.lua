@@ -4,10 +4,7 @@ local Optimizer = require("mx.optimizer").Optimizer
 local Run = require "mx.fit.run"
 local Trainer = require "mx.trainer"
 local arguments = require "mx.arguments"
-local core = require "mx.core"
 local errors = require "mx.errors"
-
-local EXTENSIONS = { log = ".csv .txt .log .gz", plot = ".svg .png", checkpoint = ".params .safetensors .npz" }
 
 ---A row for each epoch, with `epoch`, `step`, `seconds`, `learning_rate`, `loss`, each metric, and the last two again
 ---with "val_" before them.
@@ -67,14 +64,15 @@ local SIGNATURE = {
 return function(...)
   local settings, given = arguments.read("fit", SIGNATURE, ...)
   if settings.loss and settings.objective then errors.raise "fit: give a 'loss' or an 'objective', not both" end
+  settings.loss = settings.loss or not settings.objective and require "mx.loss".SoftmaxCrossEntropyLoss()
+  if settings.checkpoint and settings.checkpoint == settings.log then
+    errors.raise("fit: the 'log' would replace the 'checkpoint', as both are '%s'", settings.log)
+  end
   if settings.checkpoint_every and not settings.checkpoint then
     errors.raise "fit: 'checkpoint_every' needs a path as 'checkpoint'"
   end
   local store = settings.kvstore or settings.trainer and settings.trainer._kvstore or "local"
   settings.kvstore = require("mx.kv.store").of("fit", store)
   if given.keep_best == nil then settings.keep_best = settings.patience and true end
-  for _, name in ipairs(settings.kvstore.rank == 0 and { "log", "plot", "checkpoint" } or {}) do
-    if settings[name] then core.check_writable(settings[name], EXTENSIONS[name]) end -- Better now than after an epoch.
-  end
   return Run(settings, given):carry_out()
 end

@@ -94,6 +94,49 @@ describe("mx.fit with a checkpoint", function()
     assert.same({ 8, 4, 64, 32, 16 }, rates(5, 1))
   end)
 
+  it("loads a finished run from a file that it may not replace", function()
+    local scratch <close> = shell.scratch()
+    local function run(epochs, path)
+      local net, x, y = problem()
+      fit(net, { { x, y } }, { epochs = epochs, checkpoint = path })
+      return weights(net)
+    end
+    local trained = run(1, scratch "run")
+    assert(os.rename(scratch "run", scratch "run.pt"))
+    assert.same(trained, run(1, scratch "run.pt"))
+    assert.fails_with(function() run(2, scratch "run.pt") end, "cannot save")
+  end)
+
+  it("does not take a finished run for that of an edited script", function()
+    local scratch <close> = shell.scratch()
+    local _, x, y = problem()
+    local function run(options, body)
+      local forward = load("return function(self, x) " .. (body or "return self.dense(x * 2)") .. " end", "=script")()
+      local net = nn.Block:extend("Net", { forward = forward })()
+      net.dense, options.checkpoint = nn.Dense(2), scratch "run"
+      if options.frozen then net:freeze "bias" end
+      options.frozen = nil
+      return fit(net, mx.data.ArrayDataset(x, y), options)
+    end
+    run {}
+    assert.equal(1, #run({ loss = mx.loss.SoftmaxCELoss() }, "\n-- A comment.\nreturn self.dense(x * 2)"))
+    for difference, edit in pairs {
+      ["accumulate is 1 there, and 2 here"] = { { accumulate = 2 } },
+      ["batch_size is 32 there, and 8 here"] = { { batch_size = 8 } },
+      ["the label_smoothing of loss"] = { { loss = mx.loss.SoftmaxCELoss { label_smoothing = 0.1 } } },
+      ["loss is SoftmaxCrossEntropyLoss there, and code"] = { { loss = function(preds) return preds end } },
+      ["lr_scheduler is absent there"] = { { optimizer_params = { lr_scheduler = function() return 1 end } } },
+      ["dense.bias:frozen is false there"] = { { frozen = true } },
+      ["the forward of net"] = { {}, "return self.dense(x * 3)" },
+      ["forward of net is code"] = { {}, "return self.dense(x + x * 2)" },
+    } do
+      assert.fails_with(function() run(edit[1], edit[2]) end, "has finished", difference)
+    end
+    assert.equal(1, #run { accumulate = 2, resume = "force" })
+    assert.equal(2, #run({ epochs = 2 }, "return self.dense(x * 3)"))
+    assert.fails_with(function() run { log = scratch "run" } end, "would replace")
+  end)
+
   it("refuses that of another network with the same shapes, unless forced", function()
     local scratch <close> = shell.scratch()
     local _, x, y = problem()
@@ -104,6 +147,9 @@ describe("mx.fit with a checkpoint", function()
     end
     local function with_relu(self, input) return self.dense(input:relu()) end
     local function with_tanh(self, input) return self.dense(input:tanh()) end
+    local function with(operator)
+      return function(self, input) return self.dense(operator(input)) end
+    end
     local function layers(...) return nn.Sequential { nn.Dense(2), ... } end
     local function graph(name)
       return nn.SymbolBlock(mx.sym.var "data":FullyConnected { num_hidden = 2, name = "fc" }:Activation(name), "data")
@@ -115,6 +161,7 @@ describe("mx.fit with a checkpoint", function()
       ["the fn of net.1"] = { layers(nd.relu), layers(nd.tanh) },
       ["net is A there, and B here"] = { own("A", with_relu), own("B", with_relu) },
       ["the forward of net"] = { own("A", with_relu), own("A", with_tanh) },
+      ["{relu} there, and {tanh} here"] = { own("A", with(nd.relu)), own("A", with(nd.tanh)) },
       ["the heads of net is 1 there, and 2 here"] = { own("A", with_relu), own("A", with_relu, 2) },
       ["the symbol of net"] = { graph "relu", graph "tanh" },
     } do
@@ -148,7 +195,7 @@ describe("mx.fit with a checkpoint", function()
     shell.run { "mkdir", scratch "folder.svg" }
     for _, option in ipairs { "checkpoint", "log", "plot" } do
       local options = { [option] = scratch "folder.svg", on_step = function() error "a step" end }
-      assert.fails_with(function() fit(net, { { x, y } }, options) end, "cannot save", "folder.svg")
+      assert.fails_with(function() fit(net, { { x, y } }, options) end, "cannot ", "folder.svg")
     end
   end)
 

@@ -1,9 +1,10 @@
 -- Describes a network beyond its parameters' shapes, so that mx.fit can tell when a checkpoint is another's.
 --
--- A description has a line for each fact, "PLACE\tVALUE": each block's class and simple fields, and which operators
--- the user's own code names. None of that code is run.
+-- A description has a line for each fact, "PLACE\tVALUE": each block's class and simple fields, and a summary of the
+-- user's own code. None of that code is run.
 local Block = require "mx.nn.block"
 local arguments = require "mx.arguments"
+local bytecode = require "mx.fit.bytecode"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
@@ -24,15 +25,33 @@ end
 
 local function listed(set) return "{" .. table.concat(tables.sorted_keys(set), " ") .. "}" end
 
--- The names of the methods and fields that a function uses are among the constants of its bytecode.
-local function operators_in(fn)
+---@return string? name If the value is an operator.
+local function operator_name(value)
   local names = {}
-  for name, operator in pairs(nd) do names[name] = operator == fn or nil end
-  if next(names) then return "{" .. tables.sorted_keys(names)[1] .. "}" end
-  local is_lua, source = errors.try(string.dump, fn)
-  if not is_lua or source:find("@mx/", 1, true) then return nil end -- The library's code changes with its releases.
-  for word in string.dump(fn, true):gmatch "[%a_][%w_][%w_]+" do names[word] = core.operators[word] and true end
+  for name, operator in pairs(type(value) == "function" and nd or {}) do names[name] = operator == value or nil end
+  return tables.sorted_keys(names)[1]
+end
+
+---The operators that a function is, names or has as upvalues. Most harmless edits leave them as they are.
+---@param fn function
+---@return string?
+function architecture.operators_in(fn)
+  local own, code, names = operator_name(fn), bytecode.read(fn), {}
+  if own or not code then return own and listed { [own] = true } end
+  for _, word in ipairs(code.strings) do names[word] = core.operators[word] and true end
+  for i = 1, debug and debug.getinfo(fn, "u").nups or 0 do
+    local name = operator_name(select(2, debug.getupvalue(fn, i)))
+    if name then names[name] = true end
+  end
   return listed(names)
+end
+
+---Changes with any edit of what a function does.
+---@param fn function
+---@return string?
+function architecture.checksum_of(fn)
+  local code = bytecode.read(fn)
+  return code and ("code %08x"):format(code.checksum)
 end
 
 local function operators_of_symbol(symbol)
@@ -44,41 +63,46 @@ local function operators_of_symbol(symbol)
 end
 
 ---@return string? text Nil for what is not described.
-local function describe_value(value)
-  if type(value) == "function" then return operators_in(value) end
+local function describe_value(value, summarize)
+  if type(value) == "function" then return summarize(value) end
   if core.symbols.is_symbol(value) then return operators_of_symbol(value) end
   if type(value) == "number" then return ("%.15g"):format(value) end
   local is_list = type(value) == "table" and not getmetatable(value) and value[1] and NUMBERS.accepts(value)
   return (is_list or type(value) == "string" or type(value) == "boolean") and errors.show(value):gsub("%c", " ") or nil
 end
 
-local function add_block(lines, name, block)
+local function add_block(lines, name, block, summarize)
   lines[#lines + 1] = ("%s\t%s"):format(name, block.__name)
   local fields = { forward = block.forward }
   for key, value in next, block do
     if type(key) == "string" and not is_incidental(key) then fields[key] = value end
   end
   for _, key in ipairs(tables.sorted_keys(fields)) do
-    local text = describe_value(fields[key])
+    local text = describe_value(fields[key], summarize)
     lines[#lines + 1] = text and ("%s:%s\t%s"):format(name, key, text)
   end
 end
 
----@param block nn.Block
+---@param value any A block, a function, an object or a simple value.
 ---@param name string
+---@param summarize fun(fn: function): string?
 ---@return string
-function architecture.describe(block, name)
+function architecture.describe(value, name, summarize)
+  if not Block:has_instance(value) then
+    local text = type(value) == "table" and (value.__name or "a table") or describe_value(value, summarize)
+    return value and ("%s\t%s"):format(name, text or "a function") or ""
+  end
   local lines = {}
-  add_block(lines, name, block)
-  block:_each_member(function(path, member)
-    if Block:has_instance(member) then add_block(lines, name .. "." .. path, member) end
+  add_block(lines, name, value, summarize)
+  value:_each_member(function(path, member)
+    if Block:has_instance(member) then add_block(lines, name .. "." .. path, member, summarize) end
   end)
   return table.concat(lines, "\n")
 end
 
 local function facts_in(description)
   local facts = {}
-  for place, value in description:gmatch "([^\t\n]*)\t?([^\n]*)" do facts[place] = value end
+  for place, value in description:gmatch "([^\t\n]+)\t?([^\n]*)" do facts[place] = value end
   return facts
 end
 

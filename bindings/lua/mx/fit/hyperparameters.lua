@@ -9,8 +9,8 @@ local errors = require "mx.errors"
 ---@alias mx.fit.Changes table<string, {from: any, to: any}> By the setting's name.
 
 ---@class mx.fit.Hyperparameters: mx.Object
----@field asked table<string, any> The optimizer's options, as the script has them.
----@field _places {name: string, holder: table, key: string, asked: any}[]
+---@field asked table<string, any> The settings by name, as the script has them.
+---@field _places {name: string, holder: table, key: string}[]
 ---@overload fun(learner: mx.fit.Learner): mx.fit.Hyperparameters
 local Hyperparameters = Object:extend "Hyperparameters"
 
@@ -21,7 +21,8 @@ function Hyperparameters:init(learner)
   self._places, self.asked = {}, {}
   local function add(name, holder, key)
     if not SIMPLE.accepts(holder[key]) then return end
-    table.insert(self._places, { name = name, holder = holder, key = key, asked = holder[key] })
+    table.insert(self._places, { name = name, holder = holder, key = key })
+    self.asked[name] = holder[key]
   end
   local optimizer = learner.trainer.optimizer
   for _, option in ipairs(optimizer:_list_options()) do add(option[1], optimizer, option[1]) end
@@ -29,7 +30,6 @@ function Hyperparameters:init(learner)
   for _, option in ipairs(LRScheduler:has_instance(schedule) and schedule._signature or {}) do
     add("lr_scheduler." .. option[1], schedule, option[1])
   end
-  for _, place in ipairs(self._places) do self.asked[place.name] = place.asked end
   for name, parameter in pairs(learner.params) do
     for _, key in ipairs(OF_PARAMETERS) do add(name .. ":" .. key, parameter, key) end
   end
@@ -39,8 +39,8 @@ end
 function Hyperparameters:list_changes()
   local changes = {}
   for _, place in ipairs(self._places) do
-    local value = place.holder[place.key]
-    if value ~= place.asked and SIMPLE.accepts(value) then changes[place.name] = { from = place.asked, to = value } end
+    local asked, value = self.asked[place.name], place.holder[place.key]
+    if value ~= asked and SIMPLE.accepts(value) then changes[place.name] = { from = asked, to = value } end
   end
   return changes
 end
@@ -49,13 +49,10 @@ end
 ---@param changes mx.fit.Changes
 function Hyperparameters:restore(changes)
   for _, place in ipairs(self._places) do
-    local change = changes[place.name]
+    local change, value = changes[place.name], self.asked[place.name]
     -- In one process, the objects may still hold what the callback gave them.
-    local applies = change and (place.asked == change.from or place.asked == change.to)
-    local value = place.asked
-    if applies then
-      place.asked, value = change.from, change.to
-      if self.asked[place.name] ~= nil then self.asked[place.name] = change.from end
+    if change and (value == change.from or value == change.to) then
+      self.asked[place.name], value = change.from, change.to
     end
     place.holder[place.key] = value
   end
@@ -65,9 +62,9 @@ end
 ---@return string? edit In words.
 function Hyperparameters:find_edit(saved)
   for _, place in ipairs(self._places) do
-    local before = saved[place.name]
-    if before ~= nil and before ~= place.asked then
-      return ("%s is %s there, and %s here"):format(place.name, errors.show(before), errors.show(place.asked))
+    local before, asked = saved[place.name], self.asked[place.name]
+    if before ~= nil and before ~= asked then
+      return ("%s is %s there, and %s here"):format(place.name, errors.show(before), errors.show(asked))
     end
   end
 end

@@ -16,6 +16,7 @@ local report = require "mx.fit.report"
 local workers = require "mx.fit.workers"
 
 local SECONDS_BETWEEN_SAVES, POINTS_ON_CURVE = 300, 400
+local EXTENSIONS = { log = ".csv .txt .log .gz", plot = ".svg .png", checkpoint = ".params .safetensors .npz" }
 
 -- The files hold the whole history, so past each multiple of this they are written one epoch less often.
 local EPOCHS_BEFORE_THINNING = 1000
@@ -88,16 +89,16 @@ function Run:resume()
     edit, progress.best = edit or ("the best epoch has the %s there, and the %s here"):format(best.rule, self.rule), nil
   end
   local max_steps = settings.max_steps or math.huge
-  if not (self:is_over() or progress.step >= max_steps) then
+  if self:has_steps_left() then
     if best and settings.keep_best and not best.weights then progress.best = nil end
-    return self:say("resuming from %s at step %d", path, progress.step)
+    return self:say("resuming from %s at step %d%s", path, progress.step, edit and ", although " .. edit or "")
   end
   -- A run that has gone further is a later stage of the same script, whose settings may well differ.
   local epochs_begun = #progress.history + ((self.data.done > 0 or progress.row) and 1 or 0)
-  if edit and epochs_begun <= settings.epochs and progress.step <= max_steps then
+  if edit and settings.resume ~= "force" and epochs_begun <= settings.epochs and progress.step <= max_steps then
     errors.raise(
       "fit: '%s' has finished this run with other settings: %s. Ask for a longer run to go on with these, or "
-      .. "pass resume = false to start again", path, edit)
+      .. 'pass resume = false to start again, or resume = "force" to take its weights', path, edit)
   end
   self:say("%s has finished this run, at step %d; to start again, pass resume = false", path, progress.step)
 end
@@ -126,6 +127,15 @@ function Run:is_over()
   local is_between_epochs = self.data.done == 0 and not self.progress.row
   return #self.progress.history >= self.settings.epochs or self:has_lost_patience()
       or is_between_epochs and self:is_out_of_steps()
+end
+
+function Run:has_steps_left() return not (self:is_over() or self:is_out_of_steps()) end
+
+-- Better now than after an epoch. A run that has finished only reads its checkpoint.
+function Run:check_paths()
+  for _, name in ipairs(self.is_chief and { "log", "plot", self:has_steps_left() and "checkpoint" or nil } or {}) do
+    if self.settings[name] then core.check_writable(self.settings[name], EXTENSIONS[name]) end
+  end
 end
 
 ---@param outcome mx.fit.Outcome
@@ -323,6 +333,7 @@ function Run:carry_out()
   local settings = self.settings
   local _ <close> = self.learner:open()
   if settings.checkpoint and settings.resume then self:resume() end
+  self:check_paths()
   self:write_files()
   -- Only the mxlua program has this. Closing it delivers the signal that came meanwhile.
   local signals <close> = settings.checkpoint and core.defer_signals and core.defer_signals()

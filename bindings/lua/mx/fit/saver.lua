@@ -1,5 +1,4 @@
 -- The checkpoint of mx.fit. Between any two steps, all that decides what happens next is in what `save` lists.
-local Block = require "mx.nn.block"
 local Hyperparameters = require "mx.fit.hyperparameters"
 local Object = require "mx.class"
 local architecture = require "mx.fit.architecture"
@@ -19,13 +18,37 @@ local Saver = Object:extend "Saver"
 -- A network as it first came to mx.fit, since training may change its fields.
 local descriptions = setmetatable({}, { __mode = "k" })
 
+local function describe_network(net)
+  descriptions[net] = descriptions[net] or {
+    operators = architecture.describe(net, "net", architecture.operators_in),
+    code = architecture.describe(net, "net", architecture.checksum_of),
+  }
+  return descriptions[net]
+end
+
+-- What decides a step, beside the hyperparameters. A run may go on with another recipe, but must not ignore it.
+local function describe_recipe(run)
+  local settings = run.settings
+  local lines = { describe_network(settings.net).code }
+  for name, value in pairs {
+    loss = settings.loss,
+    objective = settings.objective,
+    lr_scheduler = run.learner.trainer.optimizer.lr_scheduler,
+    accumulate = settings.accumulate,
+    batch_size = run.data.batch_size,
+    steps_per_epoch = settings.steps_per_epoch,
+  } do
+    lines[#lines + 1] = architecture.describe(value, name, architecture.checksum_of)
+  end
+  table.sort(lines)
+  return table.concat(lines, "\n")
+end
+
 function Saver:init(run)
   local settings = run.settings
   self._run, self._path, self._kv = run, settings.checkpoint, settings.kvstore
   self._hyperparameters = Hyperparameters(run.learner)
-  self._network = descriptions[settings.net] or architecture.describe(settings.net, "net")
-  self._loss = Block:has_instance(settings.loss) and architecture.describe(settings.loss, "loss") or ""
-  descriptions[settings.net] = self._network
+  self._network, self._recipe = describe_network(settings.net).operators, describe_recipe(run)
 end
 
 ---@param data table Stands for the training data.
@@ -58,7 +81,7 @@ function Saver:save()
   entries.fit, entries.loss, entries.metrics = progress.pack(run.progress), ranks[1].loss, ranks[1].metrics
   entries.run = {
     network = self._network,
-    loss = self._loss,
+    recipe = self._recipe,
     figures = table.concat(run.figures, " "),
     asked = self._hyperparameters.asked,
     changes = self._hyperparameters:list_changes(),
@@ -72,7 +95,7 @@ local list_of, table_of = arguments.list_of, arguments.table_of
 
 local RUN = table_of {
   network = arguments.string,
-  loss = arguments.string,
+  recipe = arguments.string,
   figures = arguments.string,
   asked = arguments.by_name(arguments.any),
   changes = Hyperparameters.CHANGES,
@@ -89,7 +112,7 @@ local RUN = table_of {
 function Saver:_default_run()
   return {
     network = self._network,
-    loss = self._loss,
+    recipe = self._recipe,
     figures = table.concat(self._run.figures, " "),
     asked = {},
     other_parameters = {},
@@ -156,9 +179,7 @@ function Saver:resume()
   local rate = run.learner.trainer.optimizer.learning_rate
   local first_rate = (run.progress.history[1] or {}).learning_rate or rate
   self._hyperparameters:restore(data.run.changes or { learning_rate = { from = first_rate, to = rate } })
-  local is_loss_known = data.run.loss ~= "" and self._loss ~= ""
-  return self._hyperparameters:find_edit(data.run.asked)
-      or is_loss_known and architecture.find_difference(data.run.loss, self._loss) or nil
+  return self._hyperparameters:find_edit(data.run.asked) or architecture.find_difference(data.run.recipe, self._recipe)
 end
 
 return Saver

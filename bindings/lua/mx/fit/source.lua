@@ -8,6 +8,7 @@ local workers = require "mx.fit.workers"
 ---@class mx.fit.Source: mx.Object
 ---@field length integer Batches in this epoch.
 ---@field done integer How many of them have been given out.
+---@field batch_size? integer|false Of a loader that tells it.
 ---@field [string] any
 ---@overload fun(name: string, data: any, settings: table): mx.fit.Source
 local Source = Object:extend "Source"
@@ -33,6 +34,7 @@ function Source:init(name, data, settings)
   end
   self._name, self._data, self._is_loader = name, data, type(data) == "table" and data.batches ~= nil
   self._keeps_state = self._is_loader and data.load_state ~= nil
+  self.batch_size = self._is_loader and data.batch_size
   self._kv, self.length, self.done = settings.kvstore, 0, 0
 end
 
