@@ -75,19 +75,8 @@ mx_symbol_node *mx_symbol_only_node(const mx_symbol *symbol) {
 }
 
 const char *mx_default_initializer(const mx_def *def, int position) {
-    static const struct {
-        const char *op, *input, *init; /* No operator means any. */
-    } defaults[] = {
-        {NULL, "moving_mean", "[\"zero\", {}]"},
-        {NULL, "moving_var", "[\"one\", {}]"},
-        {"LeakyReLU", "gamma", "[\"Constant\", {\"value\": 0.25}]"},
-        {"UpSampling", "weight", "[\"bilinear\", {}]"},
-    };
-    const mx_port_name input = mx_op_input_name(def->op, def->attrs, position);
-    for (int i = 0; i < MX_COUNT(defaults); i++)
-        if (strcmp(input.text, defaults[i].input) == 0 && (!defaults[i].op || !strcmp(def->op->name, defaults[i].op)))
-            return defaults[i].init;
-    return NULL;
+    if (position >= MX_MAX_NAMES || mx_op_num_inputs(def->op, def->attrs) == MX_ANY_COUNT) return NULL;
+    return def->op->initializers[position];
 }
 
 mx_status mx_def_for_input(const mx_def *def, int position, mx_def **out) {

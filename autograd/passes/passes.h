@@ -74,11 +74,13 @@ mx_status mx_remove_dead_nodes(mx_graph **graph);
 /* Adds copies until each head that is asked for is the only head of a value that can be made straight in its array. */
 mx_status mx_separate_heads(mx_graph **graph);
 
-/* Spells operators of our own with MXNet's, and fails, naming the node, at one that cannot be. */
-mx_status mx_lower_for_mxnet(mx_graph **graph);
+/* Replaces the calls of the chosen operators with their decompositions, which are given the types that the graph has so
+ * far. A node stays if its operator has none, or the hook declines. The new nodes' types are unknown. */
+typedef bool mx_op_filter(const mx_op *op, const void *context);
+mx_status mx_decompose(mx_graph **graph, mx_op_filter *is_chosen, const void *context);
 
-/* Part of that: spells each node that has MX_OP_PROMOTES with casts, if the dtype of its input is known. */
-mx_status mx_lower_promotions(mx_graph **graph);
+/* Decomposes what MXNet lacks or would compute otherwise. Fails, naming the node, at an operator that cannot be. */
+mx_status mx_lower_for_mxnet(mx_graph **graph);
 
 /* The pipeline has two halves. The first completes a graph as it was written, with whatever is known of its variables:
  * it orders, infers, differentiates and places. A traced graph is complete already. */

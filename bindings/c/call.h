@@ -1,6 +1,7 @@
 /* One call of an operator from Lua: parsed once, and then run on arrays or composed into a symbol. */
 #pragma once
 
+#include "autograd/tape/mixed_precision.h"
 #include "bindings/c/glue.h"
 #include "ops/core/step.h"
 
@@ -22,6 +23,8 @@ mxlua_op_call mxlua_parse_call(lua_State *L, const mx_op *op, const char *name, 
 
 /* Pushes the result: one array, a list of them, or if the inputs are symbols what mxlua_compose pushes. */
 void mxlua_dispatch(lua_State *L, const mxlua_op_call *call);
+
+mx_mixed_precision mxlua_mixed_precision(lua_State *L); /* As mx.amp has set it, for the whole state. */
 
 /* symbols.c */
 void mxlua_compose(lua_State *L, const mxlua_op_call *call);

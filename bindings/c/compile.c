@@ -194,7 +194,6 @@ static int l_traced_symbol(lua_State *L) {
     if (writes)
         mxlua_raise(L, "export: the block writes into an array that outlives the call, which a graph file cannot say");
 
-    mxlua_check(L, mx_lower_promotions(&trace->graph)); /* A symbol would forget the dtypes that decide them. */
     mx_symbol **symbol = mxlua_new_symbol(L);
     mxlua_check(L, mx_symbol_of_graph(trace->graph, symbol));
     lua_newtable(L);

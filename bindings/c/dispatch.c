@@ -1,7 +1,6 @@
 /* Runs a parsed call on arrays. */
 #include <string.h>
 
-#include "autograd/tape/tape.h"
 #include "bindings/c/call.h"
 #include "bindings/c/callbacks.h"
 #include "ops/core/registry.h"
@@ -62,6 +61,17 @@ static bool is_copy_in_place_of_view(const mx_invocation *call) {
            call->out[0]->storage != call->in[0]->storage;
 }
 
+static const char mixed_precision_key; /* In the registry. */
+
+static mx_mixed_precision *setting_of(lua_State *L) {
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &mixed_precision_key);
+    mx_mixed_precision *setting = lua_touserdata(L, -1);
+    lua_pop(L, 1);
+    return setting;
+}
+
+mx_mixed_precision mxlua_mixed_precision(lua_State *L) { return *setting_of(L); }
+
 /* Runs no Lua code between fetching the arrays and handing the results to their slots. */
 static mx_status invoke(lua_State *L, const eager_call *e, bool record) {
     const mx_invocation *call = &e->invocation;
@@ -72,10 +82,11 @@ static mx_status invoke(lua_State *L, const eager_call *e, bool record) {
         call->out[i] = is_visible && e->has_out ? mxlua_check_operand(L, e->first_output + i, e->parsed->name) : NULL;
         e->reqs[i] = is_visible ? e->req : MX_REQ_NULL;
     }
+    const mx_mixed_precision precision = mxlua_mixed_precision(L);
     const int num_held = !call->op->dynamic ? 0 : call->num_in + (e->has_out ? e->num_visible : 0);
     mxlua_hold(e->arrays, num_held);
     mxlua_calling_state = L;
-    const mx_status status = mx_tape_invoke(call, record);
+    const mx_status status = mx_tape_invoke_mixed(call, record, precision);
     mxlua_calling_state = NULL;
     mxlua_let_go(e->arrays, num_held);
     MX_TRY(status);
@@ -134,22 +145,6 @@ static void run_on_arrays(lua_State *L, const mxlua_op_call *call) {
     for (int i = e.num_visible; i >= 1; i--) lua_rawseti(L, e.first_output, i);
 }
 
-static const char input_filter; /* The registry key of mixed precision's hook. */
-
-static void filter_inputs(lua_State *L, const mxlua_op_call *call) {
-    const int top = lua_gettop(L);
-    if (lua_rawgetp(L, LUA_REGISTRYINDEX, &input_filter) != LUA_TNIL) {
-        luaL_checkstack(L, call->num_inputs + 2, "too many inputs");
-        lua_pushstring(L, call->op->name);
-        if (call->options) (void)push_option(L, call, "out");
-        lua_settop(L, top + 3);
-        for (int i = 0; i < call->num_inputs; i++) lua_pushvalue(L, call->first_input + i);
-        lua_call(L, call->num_inputs + 2, call->num_inputs);
-        for (int i = call->num_inputs - 1; i >= 0; i--) lua_replace(L, call->first_input + i);
-    }
-    lua_settop(L, top);
-}
-
 void mxlua_dispatch(lua_State *L, const mxlua_op_call *call) {
     const int last = call->first_input + call->num_inputs - 1;
     if (call->num_inputs && !mxlua_array_slot(L, last) && mxlua_is_symbol(L, last)) {
@@ -158,18 +153,20 @@ void mxlua_dispatch(lua_State *L, const mxlua_op_call *call) {
     }
     if (call->tag_option && mx_op_find_attr(call->op, call->tag_option, &(const mx_attr *){NULL}) != MX_OK)
         mxlua_raise_last_error(L, call->name);
-    filter_inputs(L, call);
     run_on_arrays(L, call);
 }
 
-/* set_input_filter(fn or nil): fn(operator, out, inputs...) returns the inputs to use instead. */
-static int l_set_input_filter(lua_State *L) {
-    lua_settop(L, 1);
-    lua_rawsetp(L, LUA_REGISTRYINDEX, &input_filter);
+/* set_mixed_precision(dtype or nil, narrows) */
+static int l_set_mixed_precision(lua_State *L) {
+    const mx_dtype dtype = mxlua_opt_dtype(L, 1, MX_DTYPE_UNKNOWN, "amp.init");
+    *setting_of(L) = (mx_mixed_precision){dtype, lua_toboolean(L, 2)};
     return 0;
 }
 
 void mxlua_open_dispatch(lua_State *L) {
-    lua_pushcfunction(L, l_set_input_filter);
-    lua_setfield(L, -2, "set_input_filter");
+    mx_mixed_precision *setting = lua_newuserdatauv(L, sizeof *setting, 0);
+    *setting = (mx_mixed_precision){MX_DTYPE_UNKNOWN, false};
+    lua_rawsetp(L, LUA_REGISTRYINDEX, &mixed_precision_key);
+    lua_pushcfunction(L, l_set_mixed_precision);
+    lua_setfield(L, -2, "set_mixed_precision");
 }

@@ -103,8 +103,6 @@ mx_ndarray *mxlua_push_empty(lua_State *L, const mx_shape *shape, mx_dtype dtype
 
 /* tables.c */
 
-bool mxlua_dtype_holds(mx_dtype dtype, int64_t integer); /* Exactly. */
-
 /* collector.c */
 
 /* Collects garbage if enough array bytes have been allocated. Call it before work that allocates arrays. */

@@ -142,6 +142,16 @@ static int finish_pass(lua_State *L, mx_status status) {
 static int l_check_names(lua_State *L) { return finish_pass(L, mx_graph_check_names(*mxlua_check_graph(L, 1))); }
 static int l_order_mutation(lua_State *L) { return finish_pass(L, mx_order_mutation(check_graph_to_change(L))); }
 
+static bool is_same_op(const mx_op *op, const void *wanted) { return op == wanted; }
+
+/* decompose(graph, who, operator) */
+static int l_decompose(lua_State *L) {
+    const mx_op *op = mx_op_lookup(luaL_checkstring(L, 3));
+    return finish_pass(L, mx_decompose(check_graph_to_change(L), is_same_op, op));
+}
+
+static int l_lower_for_mxnet(lua_State *L) { return finish_pass(L, mx_lower_for_mxnet(check_graph_to_change(L))); }
+
 /* infer_shapes(graph, who, is_partial) */
 static int l_infer_shapes(lua_State *L) {
     mx_graph *graph = *check_graph_to_change(L);
@@ -298,6 +308,8 @@ void mxlua_open_graphs(lua_State *L) {
         {"tag", l_tag},
         {"check_names", l_check_names},
         {"order_mutation", l_order_mutation},
+        {"decompose", l_decompose},
+        {"lower_for_mxnet", l_lower_for_mxnet},
         {"infer_shapes", l_infer_shapes},
         {"infer_types", l_infer_types},
         {"infer_storage", l_infer_storage},

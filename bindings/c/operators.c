@@ -81,6 +81,11 @@ static int l_op_info(lua_State *L) {
     set_flag(L, "variadic", mx_op_num_inputs(op, &defaults) == MX_ANY_COUNT);
     set_flag(L, "differentiable", op->grad != NULL);
     set_flag(L, "random", op->flags & MX_OP_RANDOM);
+    set_flag(L, "decomposable", op->decompose != NULL);
+    set_flag(L, "batch_norm", op->flags & MX_OP_BATCH_NORM);
+    set_flag(L, "loss_head", op->flags & MX_OP_LOSS_HEAD);
+    set_flag(L, "softmax_loss", op->flags & MX_OP_SOFTMAX_LOSS);
+    set_flag(L, "marks_head", op->flags & MX_OP_MARKS_HEAD);
     lua_newtable(L);
     for (int i = 0; i < MX_MAX_NAMES && op->inputs[i]; i++) {
         if (!mx_op_mutates(op, &defaults, i)) continue;

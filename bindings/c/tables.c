@@ -5,13 +5,6 @@
 #include "bindings/c/numbers.h"
 #include "ndarray/core/sparse.h"
 
-bool mxlua_dtype_holds(mx_dtype dtype, int64_t integer) {
-    int64_t element, back;
-    mx_convert(&element, dtype, &integer, MX_INT64, 1);
-    mx_convert(&back, MX_INT64, &element, dtype, 1);
-    return back == integer;
-}
-
 static mx_shape measure(lua_State *L, int index) {
     int64_t dims[MX_MAX_RANK];
     int rank = 0;

@@ -1,5 +1,9 @@
 #include "ops/attention/attention.h"
 
+#include <string.h>
+
+#include "ops/core/derivative.h"
+
 const mx_attr mx_attention_schema[] = {
     {MX_FIELD(mx_attention_attrs, heads, INT), .bound = MX_POSITIVE, .doc = "How many heads share the units."},
     {MX_FIELD(mx_attention_attrs, causal, BOOL), .preset = "False",
@@ -103,7 +107,8 @@ static int self_attention_inputs(const void *attrs) { return 1 + count_masks(att
 #define ATTENDS(arrays)                                                                                              \
     ANY_ATTENTION, .extension = true, .outputs = {"output", "log_sums"}, .num_visible = mx_just_one,                 \
                    .optional_outputs = MX_AT(LOG_SUMS), .raw_inputs = MX_AT(arrays), .raw_outputs = MX_AT(LOG_SUMS), \
-                   .infer_dtype = attention_dtype, .grad = attention_grad
+                   .infer_dtype = attention_dtype, .autocast = MX_AUTOCAST_NARROW,                                   \
+                   .decompose = mx_decompose_attention, .grad = attention_grad
 
 MX_OP(attention) = {
     .name = "_contrib_attention",
@@ -132,10 +137,25 @@ static mx_status backward_shape(const mx_shapes *s) {
     return MX_OK;
 }
 
+/* The backward operator is a first derivative, whose inputs are those of the forward call and then its gradient. */
+static void second_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    const int count = g->num_in - MX_ATTENTION_INPUTS;
+    const mx_op *forward = mx_attention_arrays(g->op) == 1 ? &mx_op_self_attention : &mx_op_attention;
+    mx_derivative_attrs first = {.op = forward, .num_in = count, .num_out = 1, .order = 1};
+    memcpy(first.forward, g->attrs, sizeof(mx_attention_attrs));
+    mx_value in[MX_MAX_NAMES], dy[MX_MAX_NAMES] = {0}, grads[MX_MAX_NAMES] = {0};
+    memcpy(in, g->in + MX_ATTENTION_INPUTS, (size_t)count * sizeof *in);
+    memcpy(dy, g->dy, (size_t)g->num_out * sizeof *dy);
+    in[count] = g->in[MX_ATTENTION_GRAD];
+    mx_b_derivative(builder, &first, g->in[MX_ATTENTION_LOG_SUMS], in, dy, grads);
+    memcpy(dx + MX_ATTENTION_INPUTS, grads, (size_t)g->num_out * sizeof *dx);
+    dx[MX_ATTENTION_GRAD] = grads[count];
+}
+
 #define GOES_BACK(arrays)                                                                              \
     ANY_ATTENTION, .flags = MX_OP_INTERNAL,                                                            \
                    .raw_inputs = MX_AT(MX_ATTENTION_LOG_SUMS) | MX_AT(MX_ATTENTION_INPUTS + (arrays)), \
-                   .infer_shape = backward_shape, .grad = mx_attention_second_grad
+                   .infer_shape = backward_shape, .grad = second_grad
 
 MX_OP(backward_attention) = {
     .name = "_backward_attention",

@@ -36,8 +36,8 @@ size_t mx_attention_workspace(const mx_call *call);
 double mx_attention_flops(const mx_call *call);
 mx_status mx_attention_cpu(const mx_call *call);
 
-/* The rule of the backward operators. */
-mx_grad_rule mx_attention_second_grad;
+/* Of the forward operators. */
+mx_decompose_rule mx_decompose_attention;
 
 bool mx_attention_gpu_accepts(const mx_call *call);
 size_t mx_attention_gpu_workspace(const mx_call *call);

@@ -82,6 +82,7 @@ MX_OP(cache_append) = {
     .family = "attention",
     .doc = "Writes (batch, time, units) steps into a longer cache, in place, after the number that each sample has "
            "there. Gives the new lengths, which attention takes with masking = \"length\".",
+    .autocast = MX_AUTOCAST_WIDEST,
     .extension = true,
     .inputs = {"data", "lengths", "cache"},
     .mutates = MX_AT(CACHE),

@@ -142,10 +142,11 @@ static double flops_of(const mx_call *call, const mx_tensor *scores, const mx_te
 static double scores_flops(const mx_call *call) { return flops_of(call, call->out, &call->in[call->num_in - 1]); }
 static double values_flops(const mx_call *call) { return flops_of(call, &call->in[1], &call->in[0]); }
 
-#define INTERLEAVES(product, parts)                                                                                \
-    .family = "attention", MX_SCHEMA(interleaved_attrs, interleaved_schema), .infer_shape = product##_shape,       \
-    .infer_dtype = mx_infer_same_float, .cpu = product##_kernel, .gpu = product##_kernel, .gpu_dtypes = MX_FLOATS, \
-    .flops = product##_flops, .grad = product##_grad, .variant = &(parts)
+#define INTERLEAVES(product, parts)                                                                          \
+    .family = "attention", .autocast = MX_AUTOCAST_NARROW, MX_SCHEMA(interleaved_attrs, interleaved_schema), \
+    .infer_shape = product##_shape, .infer_dtype = mx_infer_same_float, .cpu = product##_kernel,             \
+    .gpu = product##_kernel, .gpu_dtypes = MX_FLOATS, .flops = product##_flops, .grad = product##_grad,      \
+    .variant = &(parts)
 
 MX_OP(interleaved_selfatt_qk) = {
     .name = "_contrib_interleaved_matmul_selfatt_qk",

@@ -1,7 +1,5 @@
 #include "ops/attention/mask.h"
 
-#include <string.h>
-
 #include "ops/cpu/rows.h"
 #include "ops/elementwise/checked.h"
 
@@ -42,43 +40,3 @@ void mx_mask_read(const mx_mask_reader *reader, int64_t sample, int64_t query, i
     const int64_t row = (samples > 1 ? sample * queries : 0) + (queries > 1 ? query : 0);
     mx_convert(shown, MX_BOOL, mx_element(reader->mask, row * reader->keys + key), reader->mask->dtype, count);
 }
-
-static int mask_inputs(const void *attrs) { return 1 + (((const mx_attention_attrs *)attrs)->masking != MX_UNMASKED); }
-
-static mx_status mask_dtype(const mx_types *t) { return mx_expect_output_dtype(t, 0, t->in[0]); }
-
-static size_t mask_workspace(const mx_call *call) { return (size_t)call->out[0].shape.dims[3]; }
-
-static mx_status mask_cpu(const mx_call *call) {
-    const mx_tensor *out = &call->out[0];
-    const int64_t *dims = out->shape.dims, keys = dims[3];
-    const mx_mask_reader reader = {call->attrs, &call->in[call->num_in - 1], dims[2], keys};
-    uint8_t *shown = (uint8_t *)call->workspace;
-    MX_TRY(mx_mask_check(&reader));
-    for (int64_t row = 0; row < mx_shape_span(&out->shape, 0, 3); row++) {
-        const int64_t sample = row / dims[2] / dims[1], query = row % dims[2];
-        const int64_t horizon = mx_mask_horizon(&reader, sample, query);
-        memset(shown, 1, horizon);
-        memset(shown + horizon, 0, keys - horizon);
-        if (reader.attrs->masking == MX_BY_MASK) mx_mask_read(&reader, sample, query, 0, horizon, shown);
-        mx_convert(mx_element(out, row * keys), out->dtype, shown, MX_BOOL, keys);
-    }
-    return MX_OK;
-}
-
-MX_OP(attention_mask) = {
-    .name = "_attention_mask",
-    .family = "attention",
-    .doc = "Marks the scores that attention counts.",
-    .flags = MX_OP_INTERNAL,
-    MX_SCHEMA(mx_attention_attrs, mx_attention_schema),
-    .inputs = {"scores", "mask"},
-    .num_inputs = mask_inputs,
-    .shape_inputs = MX_AT(0),
-    .raw_inputs = MX_AT(1),
-    .infer_shape = mx_infer_same_shape_as_first,
-    .infer_dtype = mask_dtype,
-    .workspace = mask_workspace,
-    .cpu = mask_cpu,
-    .grad = mx_zero_grad,
-};

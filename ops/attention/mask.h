@@ -28,7 +28,3 @@ static inline bool mx_mask_shows(const mx_mask_reader *reader, int64_t sample, i
     if (reader->attrs->masking == MX_BY_MASK) mx_mask_read(reader, sample, query, key, 1, &is_shown);
     return is_shown;
 }
-
-/* (scores, any mask), with mx_attention_attrs: 1 for each score that counts and 0 for the rest. The scores are
- * (batch, heads, queries, keys), and only lend their shape and dtype. */
-extern const mx_op mx_op_attention_mask;

@@ -1,4 +1,4 @@
-/* Words for the gradient rules that spell attention out, beside those of ops/elementwise/rules.h. */
+/* Shorthand for the rules that write attention in simpler operators, beside those of ops/elementwise/rules.h. */
 #pragma once
 
 #include "ops/elementwise/rules.h"

@@ -87,6 +87,7 @@ static void conv_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 
 MX_OP(convolution) = {
     .name = "Convolution",
+    .autocast = MX_AUTOCAST_NARROW,
     .doc =
         "Slides filters over 1, 2 or 3 axes. The weight has the shape (num_filter, channels / num_group, kernel...).",
     FORWARD(convolution),
@@ -95,6 +96,7 @@ MX_OP(convolution) = {
 MX_OP(convolution_v1) = {
     .name = "Convolution_v1",
     .doc = "Convolution, under the name that some old graphs use.",
+    .autocast = MX_AUTOCAST_NARROW,
     FORWARD(convolution),
 };
 
@@ -114,6 +116,7 @@ MX_OP(deconvolution) = {
     .name = "Deconvolution",
     .doc = "The transpose of a convolution: spreads each pixel over a window. The weight has the shape (channels, "
            "num_filter / num_group, kernel...).",
+    .autocast = MX_AUTOCAST_NARROW,
     FORWARD(deconvolution),
 };
 

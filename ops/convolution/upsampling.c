@@ -230,6 +230,7 @@ MX_OP(upsampling) = {
     .name = "UpSampling",
     .family = "nn",
     .doc = "Enlarges images of shape (batch, channels, height, width) by a whole factor.",
+    .initializers = {[1] = "[\"bilinear\", {}]"},
     MX_SCHEMA(up_attrs, up_schema),
     .inputs = {"data", "weight"},
     .num_inputs = up_inputs,

@@ -73,16 +73,16 @@ static mx_value gelu_tanh_curvature(mx_builder *builder, mx_value x) {
     .family = "scalar", .inputs = {"data"}, MX_SCHEMA(mx_scalar_attrs, scalar_schema), .infer_dtype = scalar_dtype, \
     .grad = scalar_grad
 
-#define SAME_SHAPE(id, description, names)                            \
-    MX_OP(elemwise_##id) = {names,                                    \
+#define SAME_SHAPE(id, description, ...)                              \
+    MX_OP(elemwise_##id) = {__VA_ARGS__,                              \
                             .family = "elementwise",                  \
                             .doc = description ", for equal shapes.", \
                             .inputs = {"lhs", "rhs"},                 \
                             APPLIES(id),                              \
                             .pointwise = mx_formula_of_variant,       \
                             .grad = mx_pointwise_grad};
-#define BROADCAST(id, description, names)                                             \
-    MX_OP(broadcast_##id) = {names,                                                   \
+#define BROADCAST(id, description, ...)                                               \
+    MX_OP(broadcast_##id) = {__VA_ARGS__,                                             \
                              .family = "broadcast",                                   \
                              .doc = description ", with broadcasting.",               \
                              .inputs = {"lhs", "rhs"},                                \
@@ -91,10 +91,10 @@ static mx_value gelu_tanh_curvature(mx_builder *builder, mx_value x) {
                              .wants_channels_last = mx_broadcast_wants_channels_last, \
                              .pointwise = mx_formula_of_variant,                      \
                              .grad = broadcast_grad};
-#define SCALAR_B(id, description, names) \
-    MX_OP(id##_scalar) = {names, .doc = description ".", WITH_SCALAR, APPLIES(id), .pointwise = with_scalar_b};
-#define SCALAR_A(id, description, names) \
-    MX_OP(scalar_##id) = {names, .doc = description ".", WITH_SCALAR, APPLIES(id), .pointwise = with_scalar_a};
+#define SCALAR_B(id, description, ...) \
+    MX_OP(id##_scalar) = {__VA_ARGS__, .doc = description ".", WITH_SCALAR, APPLIES(id), .pointwise = with_scalar_b};
+#define SCALAR_A(id, description, ...) \
+    MX_OP(scalar_##id) = {__VA_ARGS__, .doc = description ".", WITH_SCALAR, APPLIES(id), .pointwise = with_scalar_a};
 #include "ops/elementwise/binary.def"
 
 MX_OP(grad_add) = {
@@ -108,7 +108,8 @@ MX_OP(grad_add) = {
 };
 
 /* NumPy's division would turn integers into floats, so it cannot be an alias. It takes only floats. */
-#define TRUE_DIVISION .family = "broadcast", APPLIES(div), .infer_dtype = mx_infer_same_float
+#define TRUE_DIVISION \
+    .family = "broadcast", APPLIES(div), .infer_dtype = mx_infer_same_float, .autocast = MX_AUTOCAST_WIDEST
 #define TRUE_DIVISION_WITH_SCALAR \
     TRUE_DIVISION, .inputs = {"data"}, MX_SCHEMA(mx_scalar_attrs, scalar_schema), .grad = mx_pointwise_grad
 

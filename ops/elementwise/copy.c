@@ -18,6 +18,7 @@ MX_OP(block_grad) = {
     .name = "BlockGrad",
     .aliases = {"stop_gradient", "_sparse_stop_gradient"},
     .doc = "A copy through which no gradient flows.",
+    .flags = MX_OP_MARKS_HEAD,
     .inputs = {"data"},
     COPIES,
     .grad = mx_zero_grad,

@@ -43,6 +43,7 @@ MX_OP(erfinv) = {
     .name = "erfinv",
     .family = "elementwise",
     .doc = "The inverse of the error function.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .inputs = {"data"},
     MX_ELEMENTWISE,
     .independent_axes = mx_axes_of_first,

@@ -32,6 +32,7 @@ MX_OP(hard_sigmoid) = {
     .name = "hard_sigmoid",
     .family = "elementwise",
     .doc = "alpha * x + beta, held within 0 and 1.",
+    .autocast = MX_AUTOCAST_WIDEST,
     MX_SCHEMA(hard_sigmoid_attrs, hard_sigmoid_schema),
     .inputs = {"data"},
     .infer_dtype = mx_infer_same_float,

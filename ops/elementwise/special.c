@@ -95,6 +95,7 @@ MX_OP(gamma) = {
     .name = "gamma",
     .aliases = {"_sparse_gamma"},
     .doc = "The gamma function, which is (x - 1)! for whole x.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     SPECIAL(gamma_of),
     .grad = gamma_grad,
 };
@@ -103,6 +104,7 @@ MX_OP(gammaln) = {
     .name = "gammaln",
     .aliases = {"_sparse_gammaln"},
     .doc = "The logarithm of the size of the gamma function.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     SPECIAL(log_gamma_of),
     .grad = gammaln_grad,
 };

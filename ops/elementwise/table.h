@@ -5,6 +5,10 @@
 
 #define NAMED(...) NAMED_(__VA_ARGS__, NULL)
 #define NAMED_(first, ...) .name = first, .aliases = {__VA_ARGS__}
+
+/* What may follow a row's names. */
+#define NEEDS_FLOAT32 .autocast = MX_AUTOCAST_FLOAT32
+#define PROMOTES(kind) .promotion = MX_PROMOTE_##kind
 #define INTERNAL(first) .name = (first), .flags = MX_OP_INTERNAL
 
 #define INSTANCES_ANY(loop) MX_NUMBER_INSTANCES(loop)

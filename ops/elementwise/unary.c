@@ -4,14 +4,14 @@
 #define MX_TEMPLATE "ops/elementwise/unary_cpu.inc"
 #include "ops/cpu/each_number.h"
 
-#define UNARY(id, numbers, element_cost, value, gradient, description, names)                                        \
+#define UNARY(id, numbers, element_cost, value, gradient, description, ...)                                          \
     static void id##_derive(mx_builder *builder, mx_value dy, mx_value x, mx_value unused, mx_value y, mx_value *dx, \
                             mx_value *none) {                                                                        \
         *dx = gradient;                                                                                              \
     }                                                                                                                \
     _Static_assert(sizeof #value <= MX_FORMULA_BYTES, "too long");                                                   \
     const mx_formula mx_formula_##id = {#value, element_cost, {{INSTANCES_##numbers(id##_loop)}}, id##_derive};      \
-    MX_OP(id) = {names,                                                                                              \
+    MX_OP(id) = {__VA_ARGS__,                                                                                        \
                  .family = "elementwise",                                                                            \
                  .doc = description,                                                                                 \
                  .inputs = {"data"},                                                                                 \

@@ -106,6 +106,7 @@ MX_OP(scatter_set_nd) = {
     .name = "_scatter_set_nd",
     .family = "index",
     .doc = "Like scatter_nd, into a copy of lhs. With lhs as `out`, it touches only those coordinates.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     MX_SCHEMA(mx_ints, scatter_schema),
     .inputs = {"lhs", "rhs", "indices"},
     .infer_shape = scatter_shape,

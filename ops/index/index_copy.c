@@ -32,6 +32,7 @@ MX_OP(index_copy) = {
     .name = "_contrib_index_copy",
     .family = "index",
     .doc = "A copy of old_tensor with the rows that the indices name replaced. The last of equal indices wins.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .inputs = {"old_tensor", "index_vector", "new_tensor"},
     .infer_shape = index_copy_shape,
     MX_OVERWRITES(1),

@@ -149,6 +149,7 @@ MX_OP(arange_like) = {
     .name = "_contrib_arange_like",
     .aliases = {"_npx_arange_like"},
     .doc = "Evenly spaced values in the shape and dtype of the input.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     MX_SCHEMA(range_attrs, like_schema),
     .inputs = {"data"},
     .shape_inputs = MX_AT(0),

@@ -16,7 +16,8 @@ typedef struct mx_linalg_attrs {
 extern const mx_op mx_op_linalg_trmm, mx_op_linalg_trsm, mx_op_linalg_extractdiag, mx_op_linalg_makediag;
 
 /* The part of a descriptor that the whole family shares. */
-#define MX_LINALG(id) .name = "_linalg_" #id, .aliases = {"linalg_" #id}, .family = "linalg"
+#define MX_LINALG(id) \
+    .name = "_linalg_" #id, .aliases = {"linalg_" #id}, .family = "linalg", .autocast = MX_AUTOCAST_FLOAT32
 
 /* Both fill in the last two axes of input 0 where they can. The second gives each output a number for each matrix. */
 mx_status mx_expect_square(const mx_shapes *s);

@@ -93,6 +93,7 @@ static void syevd_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 MX_OP(linalg_syevd) = {
     .name = "_linalg_syevd",
     .family = "linalg",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "The eigenvectors of a symmetric matrix, as rows, and its eigenvalues, rising. The gradient is symmetric.",
     .outputs = {"output0", "output1"},
     .in_place = MX_AT(0),

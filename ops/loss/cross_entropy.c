@@ -3,6 +3,7 @@
 
 #include "ops/cuda/map.h"
 #include "ops/elementwise/rules.h"
+#include "ops/index/pick.h"
 #include "ops/init/like.h"
 #include "ops/loss/head.h"
 #include "ops/nn/softmax.h"
@@ -53,7 +54,14 @@ static void logits_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = MX_APPLY(builder, backward_cross_entropy, g->attrs, g->in[0], g->in[1], g->dy[0]);
 }
 
-#define SCORES_AND_LABELS .family = "loss", .raw_inputs = MX_AT(1), .infer_dtype = mx_infer_labelled_dtype
+static void pick_logarithms(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    const int64_t axis = ((const mx_axis_attrs *)d->attrs)->axis;
+    const mx_value logs = MX_APPLY(builder, log_softmax, &MX_SOFTMAX_ALONG(axis), d->in[0]);
+    out[0] = NEG(MX_APPLY(builder, pick, (&(mx_pick_attrs){.axis = axis, .strict = true}), logs, d->in[1]));
+}
+
+#define SCORES_AND_LABELS \
+    .family = "loss", .autocast = MX_AUTOCAST_FLOAT32, .raw_inputs = MX_AT(1), .infer_dtype = mx_infer_labelled_dtype
 #define ALONG_AXIS                                                                                                  \
     SCORES_AND_LABELS, MX_SCHEMA(mx_axis_attrs, logits_schema),                                                     \
         .layout_inputs = MX_AT(0), .wants_channels_last = logits_want_channels_last, .workspace = labels_workspace, \
@@ -67,6 +75,7 @@ MX_OP(cross_entropy) = {
     .inputs = {"data", "label"},
     .infer_shape = logits_shape,
     .cpu = logits_cpu,
+    .decompose = pick_logarithms,
     .grad = logits_grad,
 };
 
@@ -157,6 +166,7 @@ static void total_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 MX_OP(softmax_cross_entropy) = {
     .name = "softmax_cross_entropy",
     .doc = "The cross-entropy of a matrix of scores, summed over its rows. Probabilities count as at least 1e-8.",
+    .flags = MX_OP_SOFTMAX_LOSS,
     SCORES_AND_LABELS,
     .inputs = {"data", "label"},
     .infer_shape = total_shape,

@@ -132,8 +132,10 @@ MX_OP(ctc_loss) = {
     .name = "CTCLoss",
     .aliases = {"ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss", "_npx_ctc_loss"},
     .family = "loss",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "The CTC loss of each sample, from raw (time, batch, classes) scores. It is 0 if the labels need more steps "
            "than there are.",
+    .flags = MX_OP_SOFTMAX_LOSS,
     MX_SCHEMA(ctc_attrs, ctc_schema),
     .inputs = {"data", "label", "data_lengths", "label_lengths"},
     .num_inputs = ctc_inputs,

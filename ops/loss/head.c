@@ -1,5 +1,7 @@
 #include "ops/loss/head.h"
 
+#include "ops/elementwise/elementwise.h"
+
 #include "ndarray/core/number.h"
 
 mx_status mx_infer_labelled_dtype(const mx_types *t) {
@@ -25,4 +27,8 @@ mx_status mx_read_labels(const mx_tensor *label, int64_t classes, int64_t *label
         }
     }
     return MX_OK;
+}
+
+void mx_predict_copy(mx_builder *b, const mx_decomposition *d, mx_value *out) {
+    out[0] = MX_APPLY(b, copy, NULL, d->in[0]);
 }

@@ -9,6 +9,9 @@ mx_status mx_infer_labelled_dtype(const mx_types *t);
 /* Converts every label, and refuses one that is not a whole number in [0, classes). */
 mx_status mx_read_labels(const mx_tensor *label, int64_t classes, int64_t *labels);
 
+/* The decomposition of a head whose predictions are its input. */
+mx_decompose_rule mx_predict_copy;
+
 typedef enum mx_loss_normalization { MX_BY_BATCH, MX_BY_NOTHING, MX_BY_VALID } mx_loss_normalization;
 
 #define MX_GRAD_SCALE(type) MX_FIELD(type, grad_scale, REAL), .preset = "1", .doc = "Multiplies the gradient."

@@ -33,7 +33,9 @@ static void scaled_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 
 static void ones_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) { dx[0] = OF(ones_like, g->in[0]); }
 
-#define MARKS_LOSS .family = "loss", .inputs = {"data"}, MX_ELEMENTWISE, .dtypes = MX_ALL_DTYPES, MX_COPY_KERNELS
+#define MARKS_LOSS                                                                                                    \
+    .family = "loss", .autocast = MX_AUTOCAST_FLOAT32, .flags = MX_OP_MARKS_HEAD, .inputs = {"data"}, MX_ELEMENTWISE, \
+    .dtypes = MX_ALL_DTYPES, MX_COPY_KERNELS
 
 MX_OP(scaled_loss) = {
     .name = "MakeLoss",

@@ -54,10 +54,14 @@ static void sign_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = per_element(builder, g, OF(sign, error_of(builder, g, g->out[0])));
 }
 
-#define REGRESSES                                                                                  \
-    .family = "loss", MX_SCHEMA(regression_attrs, regression_schema), .inputs = {"data", "label"}, \
-    .in_place = MX_AT(0), .raw_inputs = MX_AT(1), .infer_shape = regression_shape,                 \
-    .infer_dtype = mx_infer_labelled_dtype
+static void predict_sigmoid(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    out[0] = OF(sigmoid, d->in[0]);
+}
+
+#define REGRESSES                                                                                      \
+    .family = "loss", .autocast = MX_AUTOCAST_FLOAT32, .flags = MX_OP_LOSS_HEAD,                       \
+    MX_SCHEMA(regression_attrs, regression_schema), .inputs = {"data", "label"}, .in_place = MX_AT(0), \
+    .raw_inputs = MX_AT(1), .infer_shape = regression_shape, .infer_dtype = mx_infer_labelled_dtype
 
 MX_OP(linear_regression_output) = {
     .name = "LinearRegressionOutput",
@@ -65,6 +69,7 @@ MX_OP(linear_regression_output) = {
     .doc = "A copy, whose gradient is that of half the squared error, averaged within each sample.",
     REGRESSES,
     MX_COPY_KERNELS,
+    .decompose = mx_predict_copy,
     .grad = error_grad,
 };
 
@@ -75,6 +80,7 @@ MX_OP(logistic_regression_output) = {
     REGRESSES,
     .cpu = logistic_cpu,
     .gpu = logistic_gpu,
+    .decompose = predict_sigmoid,
     .grad = logistic_grad,
 };
 
@@ -84,5 +90,6 @@ MX_OP(mae_regression_output) = {
     .doc = "A copy, whose gradient is that of the absolute error, averaged within each sample.",
     REGRESSES,
     MX_COPY_KERNELS,
+    .decompose = mx_predict_copy,
     .grad = sign_grad,
 };

@@ -17,6 +17,7 @@ static mx_pointwise smooth_l1_formula(const mx_op *op, const void *attrs) {
 MX_OP(smooth_l1) = {
     .name = "smooth_l1",
     .family = "loss",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "(scalar * x)^2 / 2 near 0, and a line of slope 1 further out.",
     MX_SCHEMA(smooth_l1_attrs, smooth_l1_schema),
     .inputs = {"data"},

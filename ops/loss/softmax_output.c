@@ -141,9 +141,9 @@ static mx_status backward_gpu(const mx_call *call) {
                      .types = {y->dtype, label->dtype});
 }
 
-#define HEAD                                                                                               \
-    .family = "loss", MX_SCHEMA(head_attrs, head_schema), .raw_inputs = MX_AT(1), .gpu_dtypes = MX_FLOATS, \
-    .infer_dtype = mx_infer_labelled_dtype
+#define HEAD                                                                                                       \
+    .family = "loss", .autocast = MX_AUTOCAST_FLOAT32, MX_SCHEMA(head_attrs, head_schema), .raw_inputs = MX_AT(1), \
+    .gpu_dtypes = MX_FLOATS, .infer_dtype = mx_infer_labelled_dtype
 
 /* The first gradient is the probabilities times a weight, less a constant. The difference of two gives the weight. */
 static void second_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
@@ -181,14 +181,24 @@ static void head_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     if (((const head_attrs *)g->attrs)->out_grad) dx[0] = MUL(dx[0], g->dy[0]);
 }
 
+static void predict(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    const head_attrs *a = d->attrs;
+    const bool flattens = !a->multi_output && !a->preserve_shape;
+    const mx_value scores = flattens ? OF(flatten, d->in[0]) : d->in[0];
+    out[0] = MX_APPLY(builder, softmax, &MX_SOFTMAX_ALONG(a->multi_output ? 1 : -1), scores);
+    if (flattens) out[0] = MX_APPLY(builder, reshape_like, NULL, out[0], d->in[0]);
+}
+
 MX_OP(softmax_output) = {
     .name = "SoftmaxOutput",
     .aliases = {"Softmax"},
     .doc = "A softmax, by default over each whole sample, whose gradient is that of the cross-entropy with the label.",
+    .flags = MX_OP_LOSS_HEAD,
     HEAD,
     .inputs = {"data", "label"},
     .in_place = MX_AT(0),
     .infer_shape = head_shape,
     MX_ON_ANY_DEVICE(head_kernel),
+    .decompose = predict,
     .grad = head_grad,
 };

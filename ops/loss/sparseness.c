@@ -42,6 +42,7 @@ MX_OP(sparseness) = {
     .name = "IdentityAttachKLSparseReg",
     .family = "nn",
     .doc = "A copy of (batch, units) activations in (0, 1), whose gradient draws their running means to a target.",
+    .autocast = MX_AUTOCAST_WIDEST,
     .flags = MX_OP_MUTATES_IN_TRAINING,
     MX_SCHEMA(sparseness_attrs, sparseness_schema),
     .inputs = {"data", "moving_avg"},

@@ -41,9 +41,9 @@ static mx_status backward_cpu(const mx_call *call) {
     return MX_OK;
 }
 
-#define SVM                                                                                                \
-    .family = "loss", MX_SCHEMA(svm_attrs, svm_schema), .inputs = {"data", "label"}, .in_place = MX_AT(0), \
-    .infer_shape = svm_shape, .infer_dtype = mx_infer_labelled_dtype
+#define SVM                                                                                                           \
+    .family = "loss", .autocast = MX_AUTOCAST_FLOAT32, MX_SCHEMA(svm_attrs, svm_schema), .inputs = {"data", "label"}, \
+    .in_place = MX_AT(0), .infer_shape = svm_shape, .infer_dtype = mx_infer_labelled_dtype
 
 MX_OP(backward_svm_output) = {
     .name = "_backward_SVMOutput",
@@ -62,8 +62,10 @@ static void svm_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 MX_OP(svm_output) = {
     .name = "SVMOutput",
     .doc = "A copy, whose gradient is that of a hinge loss for each class against the others.",
+    .flags = MX_OP_LOSS_HEAD,
     SVM,
     .raw_inputs = MX_AT(1),
     MX_COPY_KERNELS,
+    .decompose = mx_predict_copy,
     .grad = svm_grad,
 };

@@ -126,6 +126,8 @@ MX_OP(leaky_relu) = {
     .name = "LeakyReLU",
     .family = "nn",
     .doc = "Rectifiers that let something through below 0.",
+    .autocast = MX_AUTOCAST_WIDEST,
+    .initializers = {[1] = "[\"Constant\", {\"value\": 0.25}]"},
     .flags = MX_OP_RANDOM,
     MX_SCHEMA(leaky_attrs, leaky_schema),
     .inputs = {"data", "gamma"},

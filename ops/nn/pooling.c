@@ -221,12 +221,11 @@ static void pooling_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 #define WINDOWED                                                                                    \
     .family = "nn", .gpu_dtypes = MX_FLOATS, .layout_inputs = MX_EVERY, .layout_outputs = MX_EVERY, \
     .wants_channels_last = pooling_wants_channels_last, .independent_axes = axes_before_pixels
-#define POOLS                                                                                                       \
-    WINDOWED, .flags = MX_OP_PROMOTES, .inputs = {"data"}, .outputs = {"output", "choices"},                        \
-              .num_outputs = pooling_outputs, .num_visible = mx_just_one, .optional_outputs = MX_AT(1),             \
-              .raw_outputs = MX_AT(1), .infer_shape = pooling_shape, .infer_dtype = pooling_dtype,                  \
-              .workspace = pooling_workspace, MX_ON_ANY_DEVICE(pooling_kernel), .gpu_workspace = pooling_workspace, \
-              .grad = pooling_grad
+#define POOLS                                                                                                          \
+    WINDOWED, MX_PROMOTES, .inputs = {"data"}, .outputs = {"output", "choices"}, .num_outputs = pooling_outputs,       \
+                           .num_visible = mx_just_one, .optional_outputs = MX_AT(1), .raw_outputs = MX_AT(1),          \
+                           .infer_shape = pooling_shape, .infer_dtype = pooling_dtype, .workspace = pooling_workspace, \
+                           MX_ON_ANY_DEVICE(pooling_kernel), .gpu_workspace = pooling_workspace, .grad = pooling_grad
 
 MX_OP(pooling) = {
     .name = "Pooling",

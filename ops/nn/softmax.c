@@ -91,6 +91,7 @@ static void softmax_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 MX_OP(softmax) = {
     .name = "softmax",
     .doc = "Turns scores into probabilities.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .inputs = {"data", "length"},
     .num_inputs = softmax_inputs,
     .index_inputs = MX_AT(1),
@@ -101,6 +102,7 @@ MX_OP(softmax) = {
 MX_OP(softmin) = {
     .name = "softmin",
     .doc = "The softmax of the negated scores.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .inputs = {"data"},
     NORMALISES,
     .variant = &negated,
@@ -109,6 +111,7 @@ MX_OP(softmin) = {
 MX_OP(log_softmax) = {
     .name = "log_softmax",
     .doc = "The logarithm of softmax, accurate where probabilities are tiny.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .inputs = {"data"},
     NORMALISES,
     .variant = &logarithmic,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <math.h>
+
 #include "ops/core/op.h"
 
 typedef struct mx_softmax_attrs {
@@ -9,7 +11,7 @@ typedef struct mx_softmax_attrs {
     bool use_length;
 } mx_softmax_attrs;
 
-#define MX_SOFTMAX_ALONG(which) ((mx_softmax_attrs){.axis = (which), .temperature = 1, .dtype = MX_DTYPE_UNKNOWN})
+#define MX_SOFTMAX_ALONG(which) ((mx_softmax_attrs){.axis = (which), .temperature = NAN, .dtype = MX_DTYPE_UNKNOWN})
 
 /* The backward operators take (dy, y), where y is what the forward one gave. */
 extern const mx_op mx_op_softmax, mx_op_log_softmax, mx_op_backward_softmax, mx_op_backward_log_softmax;

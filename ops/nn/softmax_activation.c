@@ -34,6 +34,7 @@ MX_OP(softmax_activation) = {
     .name = "SoftmaxActivation",
     .family = "nn",
     .doc = "The older form of softmax.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     MX_SCHEMA(activation_attrs, activation_schema),
     .inputs = {"data"},
     .in_place = MX_AT(0),

@@ -60,6 +60,7 @@ MX_OP(l2_normalization) = {
     .name = "L2Normalization",
     .family = "nn",
     .doc = "Divides by the root of a sum of squares.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     MX_SCHEMA(l2_attrs, l2_schema),
     .inputs = {"data"},
     .outputs = {"output", "norm"},

@@ -67,7 +67,8 @@ static int norm_visible(const void *attrs) { return ((const mx_norm_attrs *)attr
     }
 #define WITH_RUNNING_STATISTICS                                                                             \
     .inputs = {"data", "gamma", "beta", "moving_mean", "moving_var"}, .outputs = {"output", "mean", "var"}, \
-    .mutates = MX_AT(3) | MX_AT(4), .flags = MX_OP_MUTATES_IN_TRAINING
+    .mutates = MX_AT(3) | MX_AT(4), .flags = MX_OP_MUTATES_IN_TRAINING | MX_OP_BATCH_NORM,                  \
+    .initializers = {[3] = "[\"zero\", {}]", [4] = "[\"one\", {}]"}
 
 MX_OP(batch_norm) = {
     .name = "BatchNorm",
@@ -77,10 +78,16 @@ MX_OP(batch_norm) = {
     NORMALISES(batch_schema, MX_PER_CHANNEL, MX_INVERSE_STD, false),
 };
 
+static void as_batch_norm(mx_builder *b, const mx_decomposition *d, mx_value *out) {
+    const mx_value first = mx_b_apply(b, &mx_op_batch_norm, d->attrs, d->in, d->num_in);
+    for (int i = 0; i < d->num_out; i++) out[i] = mx_b_output(first, i);
+}
+
 MX_OP(cudnn_batch_norm) = {
     .name = "CuDNNBatchNorm",
     .doc = "BatchNorm, under a name found in old graphs.",
     .extension = true,
+    .decompose = as_batch_norm,
     WITH_RUNNING_STATISTICS,
     NORMALISES(batch_schema, MX_PER_CHANNEL, MX_INVERSE_STD, false),
 };
@@ -109,6 +116,7 @@ MX_OP(batch_norm_relu) = {
 MX_OP(layer_norm) = {
     .name = "LayerNorm",
     .doc = "Normalises each line along one axis, with a gamma and a beta for each position on it.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .inputs = {"data", "gamma", "beta"},
     .outputs = {"output", "mean", "std"},
     NORMALISES(layer_schema, MX_PER_LINE, MX_STD, false),
@@ -117,6 +125,7 @@ MX_OP(layer_norm) = {
 MX_OP(instance_norm) = {
     .name = "InstanceNorm",
     .doc = "Normalises each channel of each sample.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .inputs = {"data", "gamma", "beta"},
     .outputs = {"output", "mean", "var"},
     NORMALISES(instance_schema, MX_PER_INSTANCE, MX_VARIANCE, false),
@@ -125,6 +134,7 @@ MX_OP(instance_norm) = {
 MX_OP(group_norm) = {
     .name = "GroupNorm",
     .doc = "Normalises each group of channels of each sample, with a gamma and a beta for each group.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .inputs = {"data", "gamma", "beta"},
     .outputs = {"output", "mean", "std"},
     NORMALISES(group_schema, MX_PER_GROUP, MX_STD, false),

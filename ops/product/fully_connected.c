@@ -89,6 +89,7 @@ MX_OP(fully_connected) = {
     .name = "FullyConnected",
     .aliases = {"_sparse_FullyConnected"},
     .doc = "A dense layer: data times the transpose of a weight of shape (num_hidden, features), plus a bias.",
+    .autocast = MX_AUTOCAST_NARROW,
     DENSE,
     .inputs = {"data", "weight", "bias"},
     .num_inputs = dense_inputs,

@@ -111,6 +111,7 @@ static double log_negative_binomial(double x, double k, double p) {
     MX_OP(pdf_##id) = {.name = "_random_pdf_" #id,                       \
                        .aliases = {"random_pdf_" #id},                   \
                        .family = "random",                               \
+                       .autocast = MX_AUTOCAST_FLOAT32,                  \
                        .doc = "The density of " what " at each sample.", \
                        MX_SCHEMA(density_attrs, density_schema),         \
                        .inputs = {"sample", __VA_ARGS__},                \

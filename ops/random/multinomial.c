@@ -170,6 +170,7 @@ MX_OP(sample_multinomial) = {
     .name = "_sample_multinomial",
     .aliases = {"sample_multinomial"},
     .family = "random",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "Draws positions along the last axis, each as often as its share of the row's sum.",
     .flags = MX_OP_RANDOM,
     MX_SCHEMA(multinomial_attrs, multinomial_schema),

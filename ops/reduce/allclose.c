@@ -48,6 +48,7 @@ static mx_status allclose_cpu(const mx_call *call) {
 MX_OP(allclose) = {
     .name = "_contrib_allclose",
     .family = "reduce",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "1 if |a - b| <= atol + rtol * |b| everywhere, and otherwise 0.",
     MX_SCHEMA(allclose_attrs, allclose_schema),
     .inputs = {"a", "b"},

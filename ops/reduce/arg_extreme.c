@@ -90,12 +90,12 @@ static mx_status arg_gpu(const mx_call *call) {
                      .types = {call->in[0].dtype});
 }
 
-#define FINDS(fold)                                                                                   \
-    .family = "reduce", .inputs = {"data"}, .infer_shape = arg_shape, .infer_dtype = arg_dtype,       \
-    .dtypes = MX_ALL_DTYPES, .independent_axes = axes_before_search, .index_outputs = MX_AT(0),       \
-    .workspace = arg_workspace, .cpu = arg_cpu, .gpu = arg_gpu, .gpu_dtypes = MX_NUMBERS | MX_FLOATS, \
-    .grad = mx_zero_grad, .variant = &(const mx_fold) {                                               \
-        fold                                                                                          \
+#define FINDS(fold)                                                                                    \
+    .family = "reduce", .autocast = MX_AUTOCAST_FLOAT32, .inputs = {"data"}, .infer_shape = arg_shape, \
+    .infer_dtype = arg_dtype, .dtypes = MX_ALL_DTYPES, .independent_axes = axes_before_search,         \
+    .index_outputs = MX_AT(0), .workspace = arg_workspace, .cpu = arg_cpu, .gpu = arg_gpu,             \
+    .gpu_dtypes = MX_NUMBERS | MX_FLOATS, .grad = mx_zero_grad, .variant = &(const mx_fold) {          \
+        fold                                                                                           \
     }
 
 MX_OP(argmax) = {

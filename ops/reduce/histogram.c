@@ -95,6 +95,7 @@ static mx_status histogram_cpu(const mx_call *call) {
 MX_OP(histogram) = {
     .name = "_histogram",
     .family = "reduce",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "The number of elements in each bin, and the bins' edges. Only the last bin includes its upper edge.",
     MX_SCHEMA(histogram_attrs, histogram_schema),
     .inputs = {"data", "bins"},

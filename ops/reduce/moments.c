@@ -60,8 +60,9 @@ static void moments_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 MX_OP(moments) = {
     .name = "moments",
     .family = "reduce",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "The mean and the biased variance over some axes.",
-    .flags = MX_OP_PROMOTES,
+    MX_PROMOTES,
     MX_SCHEMA(mx_reduce_attrs, moments_schema),
     .inputs = {"data"},
     .num_outputs = moments_outputs,

@@ -52,10 +52,10 @@ static void numpy_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = mx_b_apply(builder, g->op->variant, g->attrs, (mx_value[]){dy, g->in[0]}, 2);
 }
 
-#define REDUCES                                                                                              \
-    .family = "reduce", MX_SCHEMA(numpy_attrs, numpy_schema), .inputs = {"a"}, .infer_shape = numpy_shape,   \
-    .flags = MX_OP_PROMOTES, .infer_dtype = numpy_dtype, .dtypes = MX_ALL_DTYPES, .layout_inputs = MX_AT(0), \
-    MX_REDUCES_ON_ANY_DEVICE(numpy_kernel), .grad = numpy_grad
+#define REDUCES                                                                                                 \
+    .family = "reduce", .autocast = MX_AUTOCAST_FLOAT32, MX_SCHEMA(numpy_attrs, numpy_schema), .inputs = {"a"}, \
+    .infer_shape = numpy_shape, MX_PROMOTES, .infer_dtype = numpy_dtype, .dtypes = MX_ALL_DTYPES,               \
+    .layout_inputs = MX_AT(0), MX_REDUCES_ON_ANY_DEVICE(numpy_kernel), .grad = numpy_grad
 
 MX_OP(np_sum) = {
     .name = "_np_sum",

@@ -126,12 +126,12 @@ static void nanprod_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = CHAIN(counts, MUL(product_of_others(builder, g, factors), KEPT(DY)));
 }
 
-#define REDUCES(...)                                                                            \
-    .family = "reduce", .inputs = {"data"}, .dtypes = MX_ALL_DTYPES, .layout_inputs = MX_AT(0), \
-    MX_REDUCES_ON_ANY_DEVICE(reduce_kernel), .variant = (&(const mx_reduction){__VA_ARGS__})
-#define ACCUMULATES(dtype_hook)                                                                         \
-    .flags = MX_OP_PROMOTES, MX_SCHEMA(mx_reduce_attrs, mx_reduce_schema), .infer_shape = reduce_shape, \
-    .infer_dtype = (dtype_hook)
+#define REDUCES(...)                                                                                  \
+    .family = "reduce", .autocast = MX_AUTOCAST_FLOAT32, .inputs = {"data"}, .dtypes = MX_ALL_DTYPES, \
+    .layout_inputs = MX_AT(0), MX_REDUCES_ON_ANY_DEVICE(reduce_kernel),                               \
+    .variant = (&(const mx_reduction){__VA_ARGS__})
+#define ACCUMULATES(dtype_hook) \
+    MX_PROMOTES, MX_SCHEMA(mx_reduce_attrs, mx_reduce_schema), .infer_shape = reduce_shape, .infer_dtype = (dtype_hook)
 #define COMPARES MX_SCHEMA(mx_reduce_attrs, extreme_schema), .infer_shape = extreme_shape, .grad = extreme_grad
 
 MX_OP(sum) = {

@@ -17,6 +17,10 @@ typedef struct mx_reduce_attrs {
     .name = "promote", .kind = MX_ATTR_BOOL, .preset = "True", .extension = true, \
     .doc = "Integers and bools give int64, or float32 for a mean or norm. False keeps their dtype, as MXNet does."
 
+/* Part of the descriptor of such an operator. */
+#define MX_PROMOTES .flags = MX_OP_PROMOTES, .decompose = mx_cast_explicitly
+mx_decompose_rule mx_cast_explicitly;
+
 /* Output 0 has the dtype of input 0, or `for_integers` if that is no float. MX_DTYPE_UNKNOWN keeps theirs too. */
 mx_status mx_infer_promoted(const mx_types *t, mx_dtype for_integers);
 mx_status mx_infer_total_dtype(const mx_types *t); /* For a sum with mx_reduce_attrs. */

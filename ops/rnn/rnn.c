@@ -118,6 +118,7 @@ MX_OP(rnn) = {
     .family = "rnn",
     .doc = "Stacked LSTM, GRU or plain recurrent layers over (time, batch, features) data. `parameters` holds all the "
            "matrices and then all the biases, each by layer, then direction, then input before recurrent.",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .flags = MX_OP_RANDOM,
     MX_SCHEMA(mx_rnn_attrs, rnn_schema),
     .inputs = {"data", "parameters", "state", "state_cell", "sequence_length"},

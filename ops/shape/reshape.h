@@ -11,7 +11,7 @@ typedef struct mx_reshape_attrs {
     bool reverse, keep_highest;
 } mx_reshape_attrs;
 
-extern const mx_op mx_op_reshape;
+extern const mx_op mx_op_reshape, mx_op_flatten;
 
 /* Attributes of expand_dims, and of the other operators that take one axis and nothing else. */
 typedef struct mx_axis_attrs {

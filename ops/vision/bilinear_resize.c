@@ -78,6 +78,7 @@ static void resize_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 MX_OP(bilinear_resize) = {
     .name = "_contrib_BilinearResize2D",
     .family = "vision",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "Resizes images of shape (batch, channels, height, width) by linear interpolation.",
     MX_SCHEMA(resize_attrs, resize_schema),
     .inputs = {"data", "like"},

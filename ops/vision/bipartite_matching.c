@@ -85,6 +85,7 @@ static mx_status matching_cpu(const mx_call *call) {
 MX_OP(bipartite_matching) = {
     .name = "_contrib_bipartite_matching",
     .family = "vision",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "Pairs the rows and columns of each matrix of scores greedily, best first. Gives each row's column and each "
            "column's row, from 0, or -1.",
     MX_SCHEMA(matching_attrs, matching_schema),

@@ -73,4 +73,5 @@ static inline mx_status mx_check_variances(const mx_reals *variances) {
         .preset = "(0.1, 0.1, 0.2, 0.2)", \
         .doc = "The units of a box's offsets from its anchor: x, y, log width and log height."
 
-#define MX_ON_BOXES .family = "vision", .dtypes = MX_DTYPE_BIT(MX_FLOAT32), .grad = mx_zero_grad
+#define MX_ON_BOXES \
+    .family = "vision", .autocast = MX_AUTOCAST_FLOAT32, .dtypes = MX_DTYPE_BIT(MX_FLOAT32), .grad = mx_zero_grad

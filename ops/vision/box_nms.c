@@ -149,6 +149,7 @@ MX_OP(box_nms) = {
     .name = "_contrib_box_nms",
     .aliases = {"_contrib_box_non_maximum_suppression"},
     .family = "vision",
+    .autocast = MX_AUTOCAST_FLOAT32,
     .doc =
         "Sorts the rows of each matrix by score, and drops the boxes that better ones overlap. Rows of -1 take their "
         "place at the end.",

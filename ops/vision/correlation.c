@@ -97,10 +97,11 @@ extern const mx_op mx_op_correlation, mx_op_backward_correlation_1, mx_op_backwa
 static const mx_bilinear correlations = {
     {&mx_op_correlation, &mx_op_backward_correlation_1, &mx_op_backward_correlation_2}};
 
-#define CORRELATES                                                                                  \
-    .family = "vision", MX_SCHEMA(correlation_attrs, correlation_schema), .variant = &correlations, \
-    .infer_dtype = mx_infer_same_float, .layout_inputs = MX_EVERY, .layout_outputs = MX_EVERY,      \
-    .wants_channels_last = mx_always_channels_last, .workspace = correlation_workspace, .cpu = correlation_cpu
+#define CORRELATES                                                                                                  \
+    .family = "vision", .autocast = MX_AUTOCAST_FLOAT32, MX_SCHEMA(correlation_attrs, correlation_schema),          \
+    .variant = &correlations, .infer_dtype = mx_infer_same_float, .layout_inputs = MX_EVERY,                        \
+    .layout_outputs = MX_EVERY, .wants_channels_last = mx_always_channels_last, .workspace = correlation_workspace, \
+    .cpu = correlation_cpu
 
 #define GRADIENT                                                                \
     CORRELATES, .flags = MX_OP_INTERNAL, .inputs = {"ograd", "data1", "data2"}, \

@@ -135,11 +135,11 @@ static void deformable_grad(mx_builder *builder, const mx_grad *g, mx_value *dx)
         dx[weight + 1] = MX_APPLY(builder, sum, (&(mx_reduce_attrs){.axis = {1, {1}}, .exclude = true}), dy);
 }
 
-#define DEFORMS(kind)                                                                                              \
-    .family = "vision", MX_SCHEMA(deformable_attrs, kind##_schema), .num_inputs = kind##_inputs,                   \
-    .infer_shape = deformable_shape, .infer_dtype = mx_infer_same_float, .layout_inputs = MX_AT(0),                \
-    .layout_outputs = MX_AT(0), .wants_channels_last = mx_always_channels_last, .workspace = deformable_workspace, \
-    .cpu = deformable_cpu, .grad = deformable_grad
+#define DEFORMS(kind)                                                                                      \
+    .family = "vision", .autocast = MX_AUTOCAST_FLOAT32, MX_SCHEMA(deformable_attrs, kind##_schema),       \
+    .num_inputs = kind##_inputs, .infer_shape = deformable_shape, .infer_dtype = mx_infer_same_float,      \
+    .layout_inputs = MX_AT(0), .layout_outputs = MX_AT(0), .wants_channels_last = mx_always_channels_last, \
+    .workspace = deformable_workspace, .cpu = deformable_cpu, .grad = deformable_grad
 
 MX_OP(deformable_convolution) = {
     .name = "_contrib_DeformableConvolution",

@@ -162,7 +162,8 @@ extern const mx_op mx_op_backward_roi_max, mx_op_backward_roi_align, mx_op_backw
     mx_op_backward_roi_deformable;
 
 #define MEMBER(id, kind, pass)                                                                                      \
-    .family = "vision", MX_SCHEMA(roi_attrs, id##_schema), .infer_dtype = mx_infer_same_float,                      \
+    .family = "vision", .autocast = MX_AUTOCAST_FLOAT32, MX_SCHEMA(roi_attrs, id##_schema),                         \
+    .infer_dtype = mx_infer_same_float,                                                                             \
     .variant = &(const member){MX_ROI_##kind, MX_ROI_##pass, &mx_op_roi_##id, &mx_op_backward_roi_##id},            \
     .layout_outputs = MX_ROI_##pass == MX_ROI_SHIFT ? 0 : MX_AT(0), .wants_channels_last = mx_always_channels_last, \
     .workspace = mx_roi_workspace, .cpu = roi_cpu

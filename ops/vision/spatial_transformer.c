@@ -116,7 +116,7 @@ static void grid_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = MX_APPLY(builder, backward_grid_generator, g->attrs, g->dy[0], g->in[0]);
 }
 
-#define ON_GRIDS .family = "vision", .infer_dtype = mx_infer_same_float
+#define ON_GRIDS .family = "vision", .autocast = MX_AUTOCAST_FLOAT32, .infer_dtype = mx_infer_same_float
 
 MX_OP(grid_generator) = {
     .name = "GridGenerator",

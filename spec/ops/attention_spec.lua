@@ -1,6 +1,7 @@
 -- Which keys a query sees, in every spelling of attention.
 require "spec.support.assertions"
 local check = require "spec.support.ops.check_attention"
+local decomposed = require "spec.support.ops.decomposed"
 local mx = require "mx"
 local shell = require "spec.support.shell"
 
@@ -17,7 +18,7 @@ describe("attention", function()
   end)
 
   it("does so as it is spelt out for export", function()
-    assert.equal(12, check({ dtype = "float32" }, 1e-4, require "mx.nn.plain_attention"))
+    assert.equal(12, check({ dtype = "float32" }, 1e-4, decomposed "_contrib_attention"))
   end)
 
   it("gives each sample of a right-padded batch what it gives alone, whatever the padding holds", function()
@@ -56,7 +57,7 @@ describe("attention", function()
   end)
 
   it("refuses a mask of other values than 0 and 1, and a length that is no count of keys", function()
-    local x, spell_out = nd.ones { 1, 2, 2 }, require "mx.nn.plain_attention"
+    local x, spell_out = nd.ones { 1, 2, 2 }, decomposed "_contrib_attention"
     for masking, masks in pairs {
       mask = { { { 0, -1 / 0 } }, { { 0, -1e9 } }, { { 1, 0.5 } }, { { 2, 1 } }, { { 1, 0 / 0 } } },
       length = { { -1 }, { 3 }, { 1.5 }, { -0.5 }, { 0 / 0 } },
@@ -69,7 +70,7 @@ describe("attention", function()
         local expected = masking == "mask" and "expected a mask of 1 for keys to see and 0" or "lengths from 0 to 2"
         assert.fails_with(function() attend(nd.array(mask)) end, expected)
         assert.fails_with(function() compiled(nd.array(mask)) end, expected)
-        assert.fails_with(function() spell_out(x, x, x, how, nd.array(mask)) end, "out of range")
+        assert.fails_with(function() spell_out(x, x, x, nd.array(mask), how) end, "out of range")
       end
     end
   end)

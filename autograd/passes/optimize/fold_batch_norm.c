@@ -28,9 +28,7 @@ static bool has_fixed_parameters(const mx_facts *f, int n) {
 static bool can_fold(const mx_facts *f, int n) {
     const mx_graph *g = f->graph;
     const mx_node *node = &g->nodes[n];
-    if (node->op != &mx_op_batch_norm && node->op != &mx_op_cudnn_batch_norm && node->op != &mx_op_batch_norm_v1 &&
-        node->op != &mx_op_sync_batch_norm)
-        return false;
+    if (!node->op || !(node->op->flags & MX_OP_BATCH_NORM) || node->op == &mx_op_batch_norm_relu) return false;
     const mx_entry data = mx_graph_input(g, n, DATA);
     return node->traits.mode == MX_NEVER_TRAINS && node->traits.ctx.type == MX_CPU && !f->has_backward &&
            mx_norm_settings(node->op, node->attrs).axis == 1 && !mx_is_used(f, (mx_entry){n, 1}) &&

@@ -24,6 +24,11 @@ local tables = require "mx.tables"
 ---@field mutates integer[] The positions of the inputs that it changes.
 ---@field differentiable boolean
 ---@field random boolean
+---@field decomposable boolean? It can be written in simpler operators. Custom operators lack these last fields.
+---@field batch_norm boolean? It is a kind of BatchNorm, whose parameters stay in float32.
+---@field loss_head boolean? It gives predictions, and only its gradient reads the label.
+---@field softmax_loss boolean? It is a loss of scores, whose predictions are their softmax.
+---@field marks_head boolean? It only says where backward starts or stops.
 
 ---A list of names may also be a function of the operator, whose fields are its attributes.
 ---@class mx.OperatorDescriptor

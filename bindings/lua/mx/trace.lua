@@ -69,7 +69,7 @@ function trace.skips(pass)
   return false
 end
 
----Calls `fn` under the current trace, which will be saved for MXNet.
+---Calls `fn` under the current trace, which will be exported.
 ---@param fn function|nn.Block
 ---@param ... any
 ---@return any ...
@@ -79,7 +79,7 @@ function trace.as_export(fn, ...)
   return fn(...)
 end
 
----If true, a layer must use only operators that MXNet has.
+---If true, the graph will outlive this call: it may be given other batch sizes, or be trained again.
 ---@return boolean
 function trace.is_exporting() return is_exporting end
 

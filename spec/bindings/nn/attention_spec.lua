@@ -1,16 +1,18 @@
 require "spec.support.assertions"
+local decomposed = require "spec.support.ops.decomposed"
+local defer = require "mx.defer"
 local mx = require "mx"
-local trace = require "mx.trace"
 local nd, nn, autograd = mx.nd, mx.nn, mx.autograd
 
 local function normal(...) return nd.random.normal { shape = { ... } } end
 local function coin(...) return nd._greater_scalar(normal(...), 0) end
 
--- Runs `fn` as an export would, with attention spelt out in operators that are held to MXNet.
+-- Runs `fn` with attention as it is exported, in operators that are held to MXNet.
 local function spelt_out(fn, ...)
-  local is_exporting = trace.is_exporting
-  local _ <close> = setmetatable({}, { __close = function() trace.is_exporting = is_exporting end })
-  trace.is_exporting = function() return true end
+  local attention, self_attention = nd._contrib_attention, nd._contrib_self_attention
+  local _ <close> = defer(function() nd._contrib_attention, nd._contrib_self_attention = attention, self_attention end)
+  nd._contrib_attention, nd._contrib_self_attention = decomposed "_contrib_attention",
+      decomposed "_contrib_self_attention"
   return fn(...)
 end
 

@@ -168,7 +168,7 @@ local function visit_callback()
 end
 
 local function reset()
-  core.set_input_filter(nil)
+  core.set_mixed_precision(nil)
   core.set_profiling(false)
   core.report_fallbacks(false)
   mx.memory.set_limit(mx.memory.stats().live + MEMORY_ALLOWANCE)

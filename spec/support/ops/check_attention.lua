@@ -76,7 +76,8 @@ local function check(case, attention, placement, tolerance, flaws)
   local mask = (case.hidden or case.lengths) and nd.array(case.lengths or { shown }, { ctx = placement.ctx })
   local masking = case.hidden and "mask" or case.lengths and "length" or "none"
   local attributes = { heads = HEADS, causal = case.causal or false, masking = masking }
-  local y = mx.autograd.record(function() return attention(arrays[1], arrays[2], arrays[3], attributes, mask) end)
+  local operands = { arrays[1], arrays[2], arrays[3], mask or attributes, mask and attributes }
+  local y = mx.autograd.record(function() return attention(table.unpack(operands)) end)
   y:backward(head_grad)
   for i, result in ipairs { y:detach(), arrays[1].grad, arrays[2].grad, arrays[3].grad } do
     local gaps = (result:as_in_context(mx.cpu()):astype "float64" - nd.array(expected[i], { dtype = "float64" })):abs()
@@ -89,20 +90,15 @@ local function check(case, attention, placement, tolerance, flaws)
   end
 end
 
-local function fused(q, k, v, attributes, mask)
-  if mask then return nd.contrib.attention(q, k, v, mask, attributes) end
-  return nd.contrib.attention(q, k, v, attributes)
-end
-
 ---@param placement mx.Placement
 ---@param tolerance number
----@param attention? function Takes q, k, v, the attributes and any mask. By default, the fused operator.
+---@param attention? function What to call in place of the fused operator.
 ---@return integer cases How many passed. It raises unless all did.
 return function(placement, tolerance, attention)
   mx.random.seed(1)
   for _, case in ipairs(CASES) do
     for _, flaws in ipairs(case.spoilt and { { [2] = NAN }, { [3] = NAN }, { [2] = -1 / 0, [3] = 1 / 0 } } or { {} }) do
-      check(case, attention or fused, placement, tolerance, flaws)
+      check(case, attention or nd.contrib.attention, placement, tolerance, flaws)
     end
   end
   return #CASES

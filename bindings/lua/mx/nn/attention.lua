@@ -5,7 +5,6 @@ local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local options = require "mx.options"
-local trace = require "mx.trace"
 
 ---Scaled dot-product attention with several heads, between two dense layers, on (batch, time, units) arrays.
 ---The rows of its child `qkv` make the queries, the keys and then the values, each head by head; `out` comes last.
@@ -81,11 +80,6 @@ function MultiHeadAttention:forward(x, memory, masks)
   local attributes = { heads = self.heads, causal = self.causal, masking = masking }
   local inputs = { memory and self:_project(x, 0) or self.qkv(x) }
   if memory then inputs[2], inputs[3] = self:_project(memory, 1), self:_project(memory, 2) end
-  if trace.is_exporting() then
-    local spell_out = require "mx.nn.plain_attention"
-    local q, k, v = table.unpack(memory and inputs or nd.split(inputs[1], { num_outputs = 3, axis = 2 }))
-    return self.out(spell_out(q, k, v, attributes, mask)) --[[@as mx.NDArray]]
-  end
   inputs[#inputs + 1] = mask
   inputs[#inputs + 1] = attributes
   local attend = memory and nd._contrib_attention or nd._contrib_self_attention

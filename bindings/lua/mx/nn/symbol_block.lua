@@ -5,6 +5,7 @@ local arguments = require "mx.arguments"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.errors"
+local facts = require "mx.symbol.facts"
 local nd = require "mx.nd"
 local tables = require "mx.tables"
 local weights = require "mx.io.weights"
@@ -72,7 +73,7 @@ local function find_statistics(graph, is_aux)
       statistics[#statistics + 1] = is_aux[input.node] and graph.parameters[input.node] or nil
     end
     graph.statistics[number] = statistics[1] and statistics
-    for _, input in ipairs(node.op:find "BatchNorm" and node.inputs or {}) do
+    for _, input in ipairs(facts[node.op].batch_norm and node.inputs or {}) do
       if graph.parameters[input.node] then graph.is_wide[graph.parameters[input.node]] = true end
     end
   end

@@ -1,31 +1,20 @@
 -- A training graph without its losses: see mx.model.predictions.
 local core = require "mx.core"
+local facts = require "mx.symbol.facts"
 local graphs = require "mx.graph"
 local sym = require "mx.sym"
+local tables = require "mx.tables"
 local variables = require "mx.symbol.variables"
 
-local function is_true(text) return text == "True" end
-
-local function softmax_output(data, name, attrs)
-  if is_true(attrs.multi_output) then return sym.softmax(data, { axis = 1, name = name }) end
-  if is_true(attrs.preserve_shape) then return sym.softmax(data, { name = name }) end
-  local rows = sym.softmax(sym.Flatten(data, { name = name .. "_scores" }), { name = name .. "_rows" })
-  return sym.reshape_like(rows, data, { name = name })
+---@param symbol mx.Symbol
+---@return mx.Symbol
+local function without_loss_heads(symbol)
+  local flat <close> = core.symbols.flatten(symbol)
+  local heads = {}
+  for _, node in ipairs(flat:nodes()) do heads[node.op] = facts[node.op].loss_head or nil end
+  for _, op in ipairs(tables.sorted_keys(heads)) do flat:decompose("predictions", op) end
+  return flat:symbol()
 end
-
-local function apply(op) return function(data, name) return sym[op](data, { name = name }) end end
-
--- These put out predictions, and read their labels only in backward.
-local HEADS = {
-  SoftmaxOutput = softmax_output,
-  LogisticRegressionOutput = apply "sigmoid",
-  LinearRegressionOutput = apply "_copy",
-  MAERegressionOutput = apply "_copy",
-  SVMOutput = apply "_copy",
-}
-
-local IS_LOSS_OF_SCORES = { CTCLoss = true, softmax_cross_entropy = true }
-local IS_WRAPPER = { BlockGrad = true, MakeLoss = true, make_loss = true }
 
 ---@param symbol mx.Symbol
 ---@param given table<string, any>
@@ -40,13 +29,12 @@ return function(symbol, given)
     end
   end
 
-  local graph, is_computed_with = graphs.new(symbol), {}
+  local graph, is_computed_with = graphs.new(without_loss_heads(symbol)), {}
   for _, node in ipairs(graph:nodes()) do
-    for _, input in ipairs(IS_WRAPPER[node.op] and {} or node.inputs) do is_computed_with[input.name] = true end
+    for _, input in ipairs(facts[node.op].marks_head and {} or node.inputs) do is_computed_with[input.name] = true end
   end
   local whole = graph:rewrite(function(node, inputs)
-    if HEADS[node.op] then return HEADS[node.op](inputs[1], node.name, node.attrs) end
-    if IS_LOSS_OF_SCORES[node.op] and not is_computed_with[node.outputs[1].name] and lacks_label(inputs[2]) then
+    if facts[node.op].softmax_loss and not is_computed_with[node.outputs[1].name] and lacks_label(inputs[2]) then
       return sym.softmax(inputs[1], { name = node.name })
     end
   end):symbol()
