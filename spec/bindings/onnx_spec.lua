@@ -244,15 +244,11 @@ describe("mx.onnx.export_model", function()
     assert.is_nil(lfs.attributes(path))
   end)
 
-  it("has a converter for every core operator of inference", function()
-    local converters = {}
-    for file in lfs.dir "bindings/lua/mx/onnx/operators" do
-      for name in pairs(file:find "lua$" and require("mx.onnx.operators." .. file:sub(1, -5)) or {}) do
-        converters[name] = true
-      end
-    end
+  it("has a converter or a decomposition for every core operator of inference", function()
+    local converters = require "mx.onnx.converters"
     for name in shell.read "spec/fixtures/core_operators.txt":gmatch "%S+" do
-      assert(converters[name] or name:find "Output$" or mx.ops.info(name).family == "optimizer", name)
+      local info = mx.ops.info(name)
+      assert(converters[name] or info.decomposable or info.family == "optimizer", name)
     end
   end)
 

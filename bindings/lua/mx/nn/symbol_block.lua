@@ -73,7 +73,7 @@ local function find_statistics(graph, is_aux)
       statistics[#statistics + 1] = is_aux[input.node] and graph.parameters[input.node] or nil
     end
     graph.statistics[number] = statistics[1] and statistics
-    for _, input in ipairs(facts[node.op].batch_norm and node.inputs or {}) do
+    for _, input in ipairs(facts.of(node).batch_norm and node.inputs or {}) do
       if graph.parameters[input.node] then graph.is_wide[graph.parameters[input.node]] = true end
     end
   end

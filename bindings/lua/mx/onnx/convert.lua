@@ -1,18 +1,11 @@
 -- Turns a symbol into ONNX's nodes. What depends only on parameters is computed now, and the rest goes to converters.
 local Builder = require "mx.onnx.builder"
+local converters = require "mx.onnx.converters"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local ops = require "mx.ops"
 local spelling = require "mx.spelling"
 local tables = require "mx.tables"
-
----Is given a node's attributes and inputs, and returns its outputs, which are then cast to their dtypes.
----@alias mx.onnx.Converter fun(g: mx.onnx.Builder, attrs: table<string, any>, ...: mx.onnx.Value): ...
-
-local converters = {} ---@type table<string, mx.onnx.Converter>
-for family in ("attention detection elementwise index layers random reduce sequence shape windows"):gmatch "%a+" do
-  for name, converter in pairs(require("mx.onnx.operators." .. family)) do converters[name] = converter end
-end
 
 -- These attributes may follow a free length, as their converters then go by the result's shape instead.
 local MAY_BE_FREE = tables.set [[

@@ -1,8 +1,10 @@
 -- The shapes and dtypes of a graph whose inputs have free lengths. Inference knows only numbers, so it runs on several
 -- samples of those lengths: a length that varies gets a name, and two that vary alike get the same one.
+local converters = require "mx.onnx.converters"
 local core = require "mx.core"
 local decisions = require "mx.onnx.decisions"
 local errors = require "mx.errors"
+local facts = require "mx.symbol.facts"
 local options = require "mx.options"
 local tables = require "mx.tables"
 
@@ -71,8 +73,13 @@ local function infer(symbol, arrays, shapes, dtypes)
     local given = shapes[name] and { shape = shapes[name], dtype = dtypes[name] } or arrays[name] or {}
     flat:declare(variable.node, ("%s: '%s'"):format(WHO, name), given.shape, given.dtype)
   end
-  flat:infer_shapes(WHO, true)
-  flat:infer_types(WHO, false, true)
+  local function infer_all()
+    flat:infer_shapes(WHO, true)
+    flat:infer_types(WHO, false, true)
+  end
+  infer_all() -- First on the nodes that the user wrote, for errors to name those.
+  facts.decompose(WHO, flat, function(op) return not converters[op.name] end)
+  infer_all()
   return { flat = flat, nodes = flat:nodes(), arrays = arrays }
 end
 

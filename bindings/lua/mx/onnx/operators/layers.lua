@@ -73,7 +73,7 @@ local function batch_norm(g, a, x, gamma, beta, mean, variance)
   return rank == 1 and g:Squeeze(y, { 0 }) or g:move_axis(y, rank, 1, axis), inverse and mean, inverse
 end
 
-for name in ("BatchNorm BatchNorm_v1 CuDNNBatchNorm _contrib_SyncBatchNorm"):gmatch "%S+" do
+for name in ("BatchNorm BatchNorm_v1 _contrib_SyncBatchNorm"):gmatch "%S+" do
   converters[name] = batch_norm
 end
 
