@@ -73,6 +73,9 @@ static mx_status checked_gpu(const mx_call *call) {
 
 static void checked_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) { dx[0] = g->dy[0]; }
 
+/* Other runtimes have no such operator, so their files leave the check out. */
+static void leave_out(mx_builder *builder, const mx_decomposition *d, mx_value *out) { out[0] = d->in[0]; }
+
 MX_OP(checked) = {
     .name = "_contrib_checked",
     .family = "elementwise",
@@ -84,5 +87,6 @@ MX_OP(checked) = {
     .dtypes = MX_ALL_DTYPES,
     .cpu = checked_cpu,
     .gpu = checked_gpu,
+    .decompose = leave_out,
     .grad = checked_grad,
 };
