@@ -30,11 +30,6 @@ static mx_status add_variable(mx_graph *graph, const char *name, mx_shape shape,
     return MX_OK;
 }
 
-static mx_status infer(mx_graph *graph) {
-    MX_TRY(mx_infer_shapes(graph));
-    return mx_infer_types(graph, true);
-}
-
 static mx_status add_forward(const mx_body *body, const mx_tensor *in, mx_graph **graph, mx_scratch *scratch) {
     const mx_subgraph *part = &body->owner->parts[body->part];
     mx_entry *inputs = MX_SCRATCH(scratch, mx_entry, part->graph->num_variables);
@@ -47,13 +42,12 @@ static mx_status add_forward(const mx_body *body, const mx_tensor *in, mx_graph 
     MX_TRY(mx_graph_inline(*graph, part->graph, inputs, outputs));
     for (int i = 0; i < part->graph->num_heads; i++)
         MX_TRY(mx_graph_add_head(*graph, (mx_head){.entry = outputs[i], .req = MX_REQ_WRITE}));
-    MX_TRY(mx_order_mutation(graph));
-    MX_TRY(infer(*graph));
-    return mx_isolate_reads(graph);
+    return mx_complete(graph, &(mx_completion){.ctx = body->ctx});
 }
 
 /* The inputs' gradients take the place of the heads. */
-static mx_status add_gradient(const mx_body *body, mx_graph *graph, mx_scratch *scratch) {
+static mx_status add_gradient(const mx_body *body, mx_graph **whole, mx_scratch *scratch) {
+    mx_graph *graph = *whole;
     const int num_in = body->owner->num_in;
     const bool *is_wanted = body->flags, *has_dy = is_wanted + num_in;
     mx_entry *ys = MX_SCRATCH(scratch, mx_entry, 2 * graph->num_heads), *dys = ys + graph->num_heads;
@@ -82,13 +76,11 @@ static mx_status add_gradient(const mx_body *body, mx_graph *graph, mx_scratch *
         const bool is_reached = maker && maker != &mx_op_zeros_like;
         MX_TRY(mx_graph_add_head(graph, (mx_head){.entry = dx, .req = is_reached ? MX_REQ_WRITE : MX_REQ_NULL}));
     }
-    return infer(graph);
+    return mx_complete(whole, &(mx_completion){.ctx = body->ctx});
 }
 
 /* Values inside a body may be sparse, but its operands are dense. */
-static mx_status place(mx_graph *graph, mx_context ctx) {
-    MX_TRY(mx_assign_contexts(graph, ctx, NULL, 0));
-    MX_TRY(mx_infer_storage_types(graph));
+static mx_status make_heads_dense(mx_graph *graph, mx_context ctx) {
     for (int i = 0; i < graph->num_heads; i++) {
         if (!mx_is_sparse(mx_graph_type(graph, graph->heads[i].entry)->layout)) continue;
         MX_TRY(mx_graph_copy_head(graph, i, &mx_op_copy, ctx));
@@ -102,8 +94,8 @@ static mx_status compile(mx_body *body, const mx_tensor *in) {
     MX_TRY(mx_graph_create(&graph));
     mx_scratch scratch = {0};
     mx_status status = add_forward(body, in, &graph, &scratch);
-    if (status == MX_OK && body->num_flags) status = add_gradient(body, graph, &scratch);
-    if (status == MX_OK) status = place(graph, body->ctx);
+    if (status == MX_OK && body->num_flags) status = add_gradient(body, &graph, &scratch);
+    if (status == MX_OK) status = make_heads_dense(graph, body->ctx);
     if (status == MX_OK) status = mx_program_create(graph, &(mx_program_options){0}, &body->program);
     mx_scratch_free(&scratch);
     mx_graph_free(graph);

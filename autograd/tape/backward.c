@@ -29,6 +29,7 @@ typedef struct pass {
     stop *stops; /* In the order's order. */
     entry *entries;
     size_t num_entries;
+    mx_recomputed recomputed;
     /* Scratch for the node at hand, kept from one to the next. */
     mx_recipe recipe;
     mx_ndarray **values, **operands;
@@ -157,7 +158,8 @@ static mx_status seed(const pass *p, mx_ndarray *head, mx_ndarray *given) {
 static mx_status check_saved(const mx_tape_node *node, const mx_recipe *recipe) {
     for (int i = 0; i < node->num_in + node->num_out; i++) {
         const mx_saved *saved = &node->saved[i];
-        if (recipe->values[mx_recipe_input_id(recipe, 0) + i].use != MX_DATA_USED) continue;
+        if (recipe->values[mx_recipe_input_id(recipe, 0) + i].use != MX_DATA_USED || mx_saved_is_dropped(saved))
+            continue;
         if (saved->array.storage && mx_array_is_as_stamped(&saved->array, saved->version)) continue;
         const bool is_input = i < node->num_in;
         /* As in MXNet, a custom operator finds its auxiliary states as they are now. */
@@ -296,7 +298,11 @@ static mx_status run_node(pass *p, mx_tape_node *node, entry *outputs) {
             MX_TRY(mx_tape_infer_declined(node));
 
     MX_TRY(clear_values(p, r->num_values));
-    for (int i = 0; i < n + node->num_out; i++) p->values[mx_recipe_input_id(r, 0) + i] = &node->saved[i].array;
+    for (int i = 0, id = mx_recipe_input_id(r, 0); i < n + node->num_out; i++, id++) {
+        p->values[id] = &node->saved[i].array;
+        if (r->values[id].use == MX_DATA_USED && mx_saved_is_dropped(&node->saved[i]))
+            MX_TRY(mx_recompute(&p->recomputed, &node->saved[i], &p->values[id]));
+    }
     for (int i = 0; i < node->num_out; i++) p->values[mx_recipe_dy_id(r, i)] = take_grad(&outputs[i]);
     mx_status status = MX_OK;
     for (int s = 0; s < r->num_steps && status == MX_OK; s++)
@@ -387,6 +393,7 @@ static mx_status run_pass(pass *p) {
             MX_TRY(mx_tape_sum_finish(&at->outputs[k].grad, node->saved[node->num_in + k].array.dtype,
                                       request->create_graph));
         if (at->runs) MX_TRY(run_node(p, node, at->outputs));
+        mx_recomputed_forget(&p->recomputed, i);
         if (!node->op && at->outputs[0].is_target && !request->num_variables)
             MX_TRY(finish_variable(p, node, at->outputs));
         if (node->op && !request->retain_graph && (at->runs || !request->num_variables) && !is_in_outer_pass(p, node))
@@ -396,7 +403,8 @@ static mx_status run_pass(pass *p) {
 }
 
 mx_status mx_tape_backward(const mx_backward *request) {
-    pass p = {.request = request, .outer = innermost_pass};
+    pass p = {.request = request, .outer = innermost_pass, .recomputed.order = &p.order};
+    mx_checkpoints_drop_values();
     innermost_pass = &p;
     const mx_status status = run_pass(&p);
     innermost_pass = p.outer;
@@ -409,6 +417,7 @@ mx_status mx_tape_backward(const mx_backward *request) {
     mx_free(p.reqs);
     mx_free(p.flags);
     mx_recipe_free(&p.recipe);
+    mx_recomputed_free(&p.recomputed);
     mx_tape_order_free(&p.order);
     return status;
 }

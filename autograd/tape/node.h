@@ -3,12 +3,14 @@
 
 #include "autograd/tape/tape.h"
 #include "ndarray/core/changes.h"
+#include "ndarray/core/random.h"
 
 /* An input or output of a recorded call. The array always has its shape and dtype, and has storage only if the
  * gradient reads it. An input owns a reference to its history; an output's history is the node itself, unowned. */
 typedef struct mx_saved {
     mx_ndarray array;
     uint64_t version; /* From mx_array_stamp. */
+    bool is_spare;    /* The gradient does not read it: it has storage for the sake of a checkpoint. */
 } mx_saved;
 
 struct mx_tape_node;
@@ -35,6 +37,11 @@ typedef struct mx_tape_node {
     bool carries_grad; /* A gradient that arrives here may reach a marked array. */
     bool is_freed;     /* Backward has passed, and the saved values and inputs are gone. */
     bool is_cut_off;   /* It counts as freed, since the real one lies outside the function that is being traced. */
+
+    /* For a call in a checkpoint. */
+    bool is_mirrored; /* Backward runs it again for its outputs. Until values are dropped, this says that it could. */
+    int checkpoint_position;
+    mx_draw draw;
 
     /* For a marked array. */
     mx_req req;
@@ -88,3 +95,26 @@ void mx_tape_order_free(mx_tape_order *order);
 
 /* The node's position in the order, or -1. */
 int64_t mx_tape_order_find(const mx_tape_order *order, const mx_tape_node *node);
+
+/* The thread's innermost, or NULL. */
+mx_checkpoint *mx_checkpoint_current(void);
+
+/* Without memory for that, the node just keeps its values. */
+void mx_checkpoint_add(mx_checkpoint *checkpoint, mx_tape_node *node);
+
+static inline bool mx_saved_is_dropped(const mx_saved *saved) {
+    return !saved->array.storage && saved->array.history && mx_tape_node_of(&saved->array)->is_mirrored;
+}
+
+/* What one backward pass has computed again. It starts zeroed but for `order`. */
+typedef struct mx_recomputed {
+    const mx_tape_order *order;
+    mx_ndarray ***outputs; /* For each node in the order, NULL until it has run. */
+    const mx_tape_node **stack;
+    size_t stack_room;
+} mx_recomputed;
+
+/* Gives the value of a dropped array, with its history. It is borrowed until the node that made it is forgotten. */
+mx_status mx_recompute(mx_recomputed *recomputed, const mx_saved *dropped, mx_ndarray **value);
+void mx_recomputed_forget(mx_recomputed *recomputed, size_t position);
+void mx_recomputed_free(mx_recomputed *recomputed); /* Before its order. */

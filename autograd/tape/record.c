@@ -45,6 +45,20 @@ static mx_use use_of(const mx_recipe *recipe, int operand) {
     return recipe ? recipe->values[mx_recipe_input_id(recipe, 0) + operand].use : MX_UNUSED;
 }
 
+/* The code behind a custom operator or a loop may have effects of its own, and a copy to another context has no say in
+ * where it goes. A node that carries no gradient may be freed while its readers live on. */
+static bool could_mirror(const mx_tape_node *node) {
+    return node->carries_grad && !mx_op_needs_values(node->op) &&
+           !(node->op->flags & (MX_OP_STATEFUL | MX_OP_CROSSES_CONTEXTS));
+}
+
+/* Whether the node holds an operand's elements. */
+static bool keeps(mx_tape_node *node, const mx_recipe *recipe, int operand) {
+    if (use_of(recipe, operand) == MX_DATA_USED) return true;
+    const bool only_lends_shape = operand < node->num_in && mx_mask_has(node->op->shape_inputs, operand);
+    return node->saved[operand].is_spare = node->is_mirrored && !only_lends_shape;
+}
+
 /* An output that the caller declined is made all the same if the gradient needs it. `req` is room for that choice.
  * Inputs are linked first, so one that is saved is no longer private, and cannot be spent. */
 static mx_status run_and_link(const mx_invocation *asked, mx_req *req, mx_tape_node *node, const mx_recipe *recipe) {
@@ -54,7 +68,11 @@ static mx_status run_and_link(const mx_invocation *asked, mx_req *req, mx_tape_n
     const int n = call->num_in;
     for (int i = 0; i < call->num_out; i++)
         req[i] = !call->out[i] && use_of(recipe, n + i) != MX_UNUSED ? MX_REQ_WRITE : mx_invocation_req(asked, i);
-    for (int i = 0; i < n; i++) mx_tape_link_input(node, i, call->in[i], use_of(recipe, i) == MX_DATA_USED);
+    for (int i = 0; i < n; i++) mx_tape_link_input(node, i, call->in[i], keeps(node, recipe, i));
+    if (node->is_mirrored && (call->op->flags & MX_OP_RANDOM)) {
+        node->draw = mx_random_next_draw();
+        mx_random_swap(node->draw); /* For the call to take. */
+    }
     MX_TRY(mx_op_invoke(call));
 
     for (int i = 0; i < n; i++)
@@ -62,7 +80,7 @@ static mx_status run_and_link(const mx_invocation *asked, mx_req *req, mx_tape_n
             node->saved[i].version = mx_array_stamp(call->in[i]);
     for (int i = 0; i < call->num_out; i++) {
         if (req[i] == MX_REQ_NULL) continue;
-        mx_tape_link_output(node, i, call->out[i], use_of(recipe, n + i) == MX_DATA_USED);
+        mx_tape_link_output(node, i, call->out[i], keeps(node, recipe, n + i));
         if (mx_invocation_req(asked, i) != MX_REQ_NULL) continue;
         mx_ndarray_release(call->out[i]);
         call->out[i] = NULL;
@@ -92,10 +110,13 @@ static mx_status record_call(const mx_invocation *call, mx_req *req, bool has_hi
     if (!node) return MX_ERR_MEMORY;
     node->is_train = call->is_train;
     mx_recipe recipe = {0};
-    bool has_recipe;
+    bool has_recipe = false;
     mx_status status = plan_saves(call, node, &recipe, &has_recipe);
+    mx_checkpoint *checkpoint = has_history ? mx_checkpoint_current() : NULL;
+    node->is_mirrored = checkpoint && has_recipe && could_mirror(node);
     if (status == MX_OK) status = run_and_link(call, req, node, has_recipe ? &recipe : NULL);
     if (status == MX_OK && has_recipe) unlink_freed_constants(node, &recipe);
+    if (status == MX_OK && checkpoint) mx_checkpoint_add(checkpoint, node);
     if (!has_history) free_like_inputs(node);
     mx_recipe_free(&recipe);
     mx_history_release(&node->history);

@@ -52,3 +52,22 @@ typedef struct mx_backward {
 } mx_backward;
 
 mx_status mx_tape_backward(const mx_backward *request);
+
+/* While a checkpoint is open on a thread, the calls that it records give up their saved values, which backward computes
+ * again. checkpoint.c explains how. Checkpoints nest, and the caller zeroes all but the first field. */
+typedef struct mx_checkpoint {
+    bool has_segments; /* Keep what mx_choose_segments says, and not only what comes from outside. */
+    struct mx_checkpoint *outer;
+    struct mx_tape_node **nodes; /* Owned: those that still hold their values. */
+    size_t count, room;
+} mx_checkpoint;
+
+void mx_checkpoint_open(mx_checkpoint *checkpoint);
+void mx_checkpoint_close(mx_checkpoint *checkpoint); /* The innermost one. */
+
+/* Has the open checkpoints give up now what they have recorded so far. */
+void mx_checkpoints_drop_values(void);
+
+/* Chooses which of `count` nodes to compute again, in the tape or in a graph. `weights` has the size of each one's
+ * outputs, or 0 for a variable; `last_readers` has the last node that reads any of them, or else the node itself. */
+mx_status mx_choose_segments(int count, const double *weights, const int *last_readers, bool *is_mirrored);

@@ -102,16 +102,21 @@ static int l_backward(lua_State *L) {
     return 1;
 }
 
+/* checkpoint(has_segments, fn, ...): fn(...), in a checkpoint. It cannot yield. */
+static int l_checkpoint(lua_State *L) {
+    luaL_checkany(L, 2);
+    mx_checkpoint checkpoint = {.has_segments = lua_toboolean(L, 1)};
+    mx_checkpoint_open(&checkpoint);
+    const int outcome = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 0);
+    mx_checkpoint_close(&checkpoint);
+    return outcome == LUA_OK ? lua_gettop(L) - 1 : lua_error(L);
+}
+
 void mxlua_open_autograd(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"swap_mode", l_swap_mode},
-        {"restore_mode", l_restore_mode},
-        {"mark", l_mark},
-        {"is_on_tape", l_is_on_tape},
-        {"grad_is_fresh", l_grad_is_fresh},
-        {"set_grad_fresh", l_set_grad_fresh},
-        {"backward", l_backward},
-        {NULL, NULL},
+        {"swap_mode", l_swap_mode},   {"restore_mode", l_restore_mode},   {"mark", l_mark},
+        {"is_on_tape", l_is_on_tape}, {"grad_is_fresh", l_grad_is_fresh}, {"set_grad_fresh", l_set_grad_fresh},
+        {"backward", l_backward},     {"checkpoint", l_checkpoint},       {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
     mxlua_register_weak_table(L, &modes_key);

@@ -1,4 +1,5 @@
 -- mx.autograd: recording, and differentiating what was recorded.
+local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local options = require "mx.options"
@@ -89,6 +90,15 @@ end
 ---@return boolean previous
 function autograd.set_training(training)
   return (select(2, core.swap_mode(nil, training or false)))
+end
+
+---Calls `fn`, and keeps for backward only the arrays that it reads from outside. Backward computes the others again.
+---@param fn function|nn.Block
+---@param ... any
+---@return any ... The results of `fn`.
+function autograd.checkpoint(fn, ...)
+  if not arguments.callable.accepts(fn) then errors.raise("checkpoint: expected a function, got %s", type(fn)) end
+  return core.checkpoint(false, fn, ...)
 end
 
 ---Makes arrays variables whose gradients go to the given arrays.

@@ -186,7 +186,9 @@ local function borrow(flat, ctx, settings, given)
   local function lend(list, position, key, value)
     if not buffer then return end
     list[position] = from_buffer(buffer, key, value)
-    if not buffer[key] or buffer[key].size < size_of(value.shape) then gaps[key] = { list = list, position = position } end
+    if not buffer[key] or buffer[key].size < size_of(value.shape) then
+      gaps[key] = { list = list, position = position }
+    end
   end
   for i, req in ipairs(given.reqs) do
     local variable, name = all[i], all[i].name
