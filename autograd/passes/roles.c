@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "autograd/passes/passes.h"
+#include "ops/normalization/normalize.h"
 
 static const char *const parameter_words[] = {"weight", "bias", "gamma", "beta", "mean", "var", "parameters", NULL};
 static const char *const state_ports[] = {"state", "state_cell", NULL};
@@ -33,10 +34,8 @@ static bool is_tagged_as_parameter(const mx_def *def) {
 }
 
 /* By default a batch normalisation takes a gamma, and scales by 1 all the same. */
-static bool is_fixed_gamma(const mx_node *node, const char *port) {
-    for (const mx_attr *attr = node->op->schema; strcmp(port, "gamma") == 0 && attr && attr->name; attr++)
-        if (strcmp(attr->name, "fix_gamma") == 0) return strcmp(mx_attr_format(attr, node->attrs).text, "True") == 0;
-    return false;
+static bool is_fixed_gamma(const mx_node *node, int position) {
+    return (node->op->flags & MX_OP_BATCH_NORM) && position == 1 && ((const mx_norm_attrs *)node->attrs)->fix_gamma;
 }
 
 typedef struct usage {
@@ -55,8 +54,7 @@ static void find_usage(const mx_graph *graph, usage *all) {
             usage *source = &all[mx_graph_input(graph, n, i).node];
             source->is_mutated |= mx_node_mutates(node, i);
             source->as_parameter |= mx_node_mutates(node, i) || is_among(port.text, parameter_words);
-            if (!mx_node_reads(node, i) || is_among(port.text, state_ports) || is_fixed_gamma(node, port.text))
-                continue;
+            if (!mx_node_reads(node, i) || is_among(port.text, state_ports) || is_fixed_gamma(node, i)) continue;
             source->reaches_label |= is_label || all[n].reaches_label;
             source->reaches_head |= !is_label && all[n].reaches_head;
         }

@@ -33,20 +33,7 @@ static void fetch_arrays(lua_State *L, int list, int count, const char *who, mx_
     }
 }
 
-enum {
-    GRAPH = 1,
-    WHO,
-    CTX,
-    GROUPS,
-    REQS,
-    ARRAYS,
-    GRADS,
-    MAKES_ARRAYS,
-    SHARED,
-    MIRRORS,
-    SHARES_NOTHING,
-    SKIPPED_PASSES
-};
+enum { GRAPH = 1, WHO, CTX, GROUPS, REQS, ARRAYS, GRADS, REQUIRED, SHARED, MIRRORS, SHARES_NOTHING, SKIPPED_PASSES };
 
 static mx_status create(lua_State *L, mx_binding *binding, mx_ndarray **arrays, mx_exec **slot) {
     const mx_graph *graph = *mxlua_check_graph(L, GRAPH);
@@ -70,9 +57,10 @@ static void fill_gap(lua_State *L, int list, int position, mx_ndarray *array) {
     lua_pop(L, 1);
 }
 
-/* bind(graph, who, ctx, group2ctx, reqs, arrays, grads, makes_arrays, shared, mirrors, shares_nothing, skipped_passes),
+/* bind(graph, who, ctx, group2ctx, reqs, arrays, grads, required, shared, mirrors, shares_nothing, skipped_passes),
  * with lists by variable, to which it adds the arrays that it makes. Gives the executor and its outputs. */
 static int l_bind(lua_State *L) {
+    static const char *const required_names[] = {"all", "parameters", "none", NULL};
     lua_settop(L, SKIPPED_PASSES);
     for (int list = REQS; list <= GRADS; list++) luaL_checktype(L, list, LUA_TTABLE);
     mxlua_pace_collector(L);
@@ -83,7 +71,7 @@ static int l_bind(lua_State *L) {
                           .program.skipped_passes = (mx_mask)luaL_optinteger(L, SKIPPED_PASSES, 0),
                           .arrays = arrays,
                           .grads = arrays + count,
-                          .required = lua_toboolean(L, MAKES_ARRAYS) ? MX_REQUIRE_NONE : MX_REQUIRE_ALL};
+                          .required = (mx_required)luaL_checkoption(L, REQUIRED, NULL, required_names)};
     binding.completion.mirrors = lua_toboolean(L, MIRRORS);
     mx_exec **slot = mxlua_new_slot(L, EXECUTOR);
     mx_status status = create(L, &binding, arrays, slot);

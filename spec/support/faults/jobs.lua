@@ -229,6 +229,15 @@ function jobs.custom_operators()
   return x.grad, mx.compile(function(y) return y:scaled_square() end)(x)
 end
 
+function jobs.checkpoint()
+  local x = counting(2, 3)
+  x:attach_grad()
+  mx.random.seed(1)
+  local function noisy() return x:tanh():Dropout():square() end
+  autograd.record(function() return autograd.checkpoint(noisy) end):backward()
+  return x.grad
+end
+
 function jobs.custom_graph()
   local net = sym.load_json(sym.var "x":scaled_square { scale = 2 }:doubled():tojson())
   local exe = net:simple_bind(mx.cpu(), { x = { 3 } })

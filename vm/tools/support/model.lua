@@ -199,18 +199,10 @@ end
 function Model:bind(shapes, ctx)
   local outputs, problem = self:try(shapes)
   if not outputs then errors.raise("%s", problem) end
-  local symbol, args, states = self.symbol, {}, {}
-  local lengths = symbol:infer_shape(self:with_weights("shape", shapes))
-  local dtypes = symbol:infer_type_partial(self:with_weights("dtype", {}))
-  local function weight(name)
+  for _, name in ipairs(self.symbol:list_inputs()) do
     self.arrays[name] = self.arrays[name] and self.arrays[name]:as_in_context(ctx)
-    return not shapes[name] and self.arrays[name]
   end
-  for i, name in ipairs(symbol:list_arguments()) do
-    args[i] = weight(name) or mx.nd.zeros(lengths[i], { dtype = dtypes[i] or nil, ctx = ctx })
-  end
-  for i, name in ipairs(symbol:list_auxiliary_states()) do states[i] = weight(name) end
-  return symbol:bind(ctx, args, { aux_states = states })
+  return require("mx.executor.bind").bind_model(self.symbol, ctx, shapes, self.arrays)
 end
 
 return Model

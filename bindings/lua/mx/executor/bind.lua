@@ -1,4 +1,4 @@
--- The three ways to make an executor. Each only chooses which arrays to give the binder, autograd/executor/bind.c.
+-- The ways to make an executor. Each only chooses which arrays to give the binder, autograd/executor/bind.c.
 local Executor = require "mx.executor"
 local core = require "mx.core"
 local errors = require "mx.errors"
@@ -51,6 +51,7 @@ end
 ---@field arrays table<integer, mx.NDArray>
 ---@field grads table<integer, mx.NDArray>
 ---@field reqs mx.Req[]
+---@field required "all"|"parameters"|"none" The variables that must be in `arrays`.
 
 ---@param who string
 ---@param symbol mx.Symbol
@@ -65,7 +66,7 @@ local function create(who, symbol, flat, ctx, settings, given)
   local shared = settings.shared_exec and settings.shared_exec.bound.handle
   local skipped = settings.passes ~= nil and require("mx.compile").skipped_passes(who, settings.passes) or 0
   local handle, outputs = core.bind(flat, who, ctx, settings.group2ctx, given.reqs, given.arrays, given.grads,
-    who == "simple_bind", shared, mirrors, settings.reuse_memory == false, skipped)
+    given.required, shared, mirrors, settings.reuse_memory == false, skipped)
   local executor = { outputs = outputs, arg_arrays = {}, grad_arrays = {}, aux_arrays = {} }
   for i, argument in ipairs(arguments) do
     executor.arg_arrays[i] = given.arrays[argument.position]
@@ -115,15 +116,31 @@ function binding.bind(symbol, ctx, args, settings)
   settings = check_settings("bind", settings, BIND)
   local flat <close> = flatten(symbol)
   local arguments, states = variables.of(flat)
-  local given = { arrays = {}, grads = {} }
+  local reqs = gradient.requests("bind", flat, settings.grad_req, args)
+  local given = { arrays = {}, grads = {}, reqs = reqs, required = "all" }
   take_arrays("argument", arguments, args, given.arrays, true)
   take_arrays("auxiliary state", states, settings.aux_states, given.arrays, true)
   take_arrays("argument", arguments, settings.args_grad, given.grads, args)
-  given.reqs = gradient.requests("bind", flat, settings.grad_req, args)
   for position in ipairs(given.reqs) do
     if not given.grads[position] then given.reqs[position] = "null" end
   end
   return create("bind", symbol, flat, ctx, settings, given)
+end
+
+---For inference with a saved model, as mx_exec_bind is. The inputs start as zeros.
+---@param symbol mx.Symbol
+---@param ctx mx.Context
+---@param shapes table<string, integer[]> Of the inputs.
+---@param params table<string, mx.NDArray> On `ctx`. Those that the graph lacks are passed over.
+---@return mx.Executor
+function binding.bind_model(symbol, ctx, shapes, params)
+  local flat <close> = flatten(symbol)
+  local given = { arrays = {}, grads = {}, reqs = gradient.requests("bind", flat, "null"), required = "parameters" }
+  variables.declare("bind", flat, "shape", shapes)
+  for i, variable in ipairs(flat:variables()) do
+    given.arrays[i] = not shapes[variable.name] and params[variable.name] or nil
+  end
+  return create("bind", symbol, flat, ctx, {}, given)
 end
 
 ---@param shape integer[]
@@ -221,7 +238,7 @@ function binding.simple_bind(symbol, ctx, shapes, settings)
   variables.declare(who, flat, "shape", shapes)
   variables.declare(who, flat, "dtype", settings.type_dict)
   variables.declare_storage(who, flat, settings.stype_dict)
-  local given = { arrays = {}, grads = {}, reqs = gradient.requests(who, flat, settings.grad_req) }
+  local given = { arrays = {}, grads = {}, reqs = gradient.requests(who, flat, settings.grad_req), required = "none" }
   local gaps = (settings.shared_exec or settings.shared_buffer) and borrow(flat, ctx, settings, given) or {}
   local executor = create(who, symbol, flat, ctx, settings, given)
   for key, gap in pairs(gaps) do
@@ -274,7 +291,7 @@ function binding.reshape(executor, named, settings)
   end
   options.check("reshape", flags, RESHAPE)
   local bound = executor.bound
-  local given = { arrays = {}, grads = {}, reqs = bound.reqs }
+  local given = { arrays = {}, grads = {}, reqs = bound.reqs, required = "all" }
   local function carry(variable, array, grad)
     -- A label follows its batch. Any other change that was not asked for would scramble a parameter.
     local is_expected = flags.partial_shaping or shapes[variable.name] or variables.is_label(variable)
