@@ -56,10 +56,11 @@ local RESULT_TYPES = {
 }
 
 -- The operators that ONNX Runtime cannot run on a CPU in each dtype, whether or not ONNX allows them.
-local POOLS = "AveragePool GlobalAveragePool GlobalMaxPool "
-local FOR_BYTES, FOR_INTEGERS = tables.set(POOLS), tables.set(POOLS .. "DepthToSpace MaxPool Resize SpaceToDepth")
+local WINDOWS = "AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool "
+local FOR_BYTES = tables.set(WINDOWS)
+local FOR_INTEGERS = tables.set(WINDOWS .. "DepthToSpace MaxPool Resize SpaceToDepth")
 local LACKING = {
-  float64 = tables.set(POOLS .. [[Acos Acosh Asin Asinh Atan Atanh Conv ConvTranspose Cosh Elu Erf GRU HardSigmoid
+  float64 = tables.set(WINDOWS .. [[Acos Acosh Asin Asinh Atan Atanh Cosh Elu Erf GRU HardSigmoid
     InstanceNormalization LRN LSTM LeakyRelu PRelu RNN Resize Selu Sinh Softplus Softsign Tan]]),
   int8 = FOR_BYTES,
   uint8 = FOR_BYTES,

@@ -47,7 +47,7 @@ local function pick_label(g, x, labels, axis)
 end
 
 function converters.softmax_cross_entropy(g, _, x, labels)
-  local chances = g:Softmax(x)
+  local chances = g:Softmax(g:real(x))
   chances.shape = x.shape
   return g:reshape(g:Neg(g:ReduceSum(g:Log(g:Max(pick_label(g, chances, labels, 1), 1e-8)))), g.shape)
 end

@@ -12,7 +12,7 @@ end
 function converters.SequenceMask(g, a, x, lengths)
   if not lengths then return x end
   local limits, steps = lengths_and_steps(g, x, lengths, a.axis)
-  return g:Where(g:Less(steps, limits), x, a.value)
+  return g:Where(g:Less(steps, limits), g:number(x), g:number(g:literal(a.value, x.dtype)))
 end
 
 function converters.SequenceLast(g, a, x, lengths)

@@ -4,9 +4,7 @@ local tables = require "mx.tables"
 
 local converters = {} ---@type table<string, mx.onnx.Converter>
 
-local LOWEST = {
-  int8 = -128, uint8 = 0, float16 = -65504, float32 = -0x1.fffffep127, float64 = -0x1.fffffffffffffp1023,
-}
+local LOWEST = { float32 = -0x1.fffffep127, float64 = -0x1.fffffffffffffp1023 }
 
 local function filled(list, count, default)
   local items = {}
@@ -91,7 +89,8 @@ local function pool_windows(g, a, x, operand, is_v1)
 
   if a.pool_type == "max" then
     if fits and not is_v1 then return pool("MaxPool", operand, pad, far) end
-    return pool("MaxPool", pad_with(g, operand, pad, far, is_v1 and 0 or LOWEST[x.dtype]), none, none)
+    if x.dtype == "float16" or x.dtype:find "int8" then operand = g:cast(operand, "float32") end
+    return pool("MaxPool", pad_with(g, operand, pad, far, is_v1 and 0 or LOWEST[operand.dtype]), none, none)
   elseif a.pool_type ~= "avg" or is_v1 then
     return a.pool_type == "avg" and mean(operand) or mean(operand) * area
   end
