@@ -73,7 +73,7 @@ static mx_status checked_gpu(const mx_call *call) {
 
 static void checked_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) { dx[0] = g->dy[0]; }
 
-/* Other runtimes have no such operator, so their files leave the check out. */
+/* MXNet has no such operator, so its files leave the check out. */
 static void leave_out(mx_builder *builder, const mx_decomposition *d, mx_value *out) { out[0] = d->in[0]; }
 
 MX_OP(checked) = {

@@ -4,7 +4,7 @@ local nd = require "mx.nd"
 
 local IS_WHOLE = { indices = true, lengths = true }
 
----The check is left out of symbols, and of files for other runtimes.
+---The check is left out of symbols, and of files for MXNet.
 ---@param values any
 ---@param expect "probabilities"|"signs"|"indices"|"lengths"
 ---@return any values The check runs only if these are used.

@@ -189,6 +189,15 @@ for name in ([[BlockGrad Cast IdentityAttachKLSparseReg MakeLoss _CrossDeviceCop
   converters[name] = function(_, _, x) return x end
 end
 
+local BOUNDS = { probabilities = { -1e-5, 1 + 1e-5 }, signs = { -1, 1 } } -- As in ops/elementwise/checked.c.
+
+function converters._contrib_checked(g, a, x)
+  local real, bounds = g:real(x), BOUNDS[a.expect]
+  local is_valid = bounds and g:Not(g:Or(g:Less(real, bounds[1]), g:Greater(real, bounds[2])))
+      or g:Equal(g:Floor(real), real)
+  return g:assert(g:number(x), is_valid)
+end
+
 function converters.amp_multicast(_, _, ...) return ... end
 
 function converters.add_n(g, _, ...)
