@@ -163,7 +163,7 @@ end
 
 function jobs.executor()
   local exe = classifier():simple_bind(mx.cpu(), { data = { 2, 3 } }, { grad_req = { fc_weight = "write" } })
-  exe:copy_params_from { fc_weight = counting(2, 3) }
+  exe:copy_params_from { fc_weight = counting(2, 3), fc_bias = counting(2), bn_beta = counting(2) }
   exe:forward { is_train = true, data = counting(2, 3), softmax_label = { 0, 1 } }
   exe:backward()
   local seen = {}
