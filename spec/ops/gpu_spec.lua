@@ -76,6 +76,11 @@ describe("#gpu kernels", function()
       result.out .. result.err)
   end)
 
+  it("run control flow, and its derivatives and those of RNN, without the CPU", function()
+    local result = shell.run(emulated("spec/support/check_gpu_control_flow.lua"))
+    assert.equal("foreach agrees\nwhile_loop agrees\ncond agrees\nRNN agrees\n", result.out .. result.err)
+  end)
+
   it("agree with the CPU in wide accesses, 16-bit dtypes, either layout and every request", function()
     check_in_halves("wide")
   end)
