@@ -52,6 +52,11 @@ static mx_status graph_of_recipe(derivation *d, const mx_recipe *recipe, const m
     return MX_OK;
 }
 
+static mx_status record_call(void *context, int node, mx_invocation *call) {
+    call->is_train = ((const derivation *)context)->call->is_train;
+    return mx_tape_invoke(call, true);
+}
+
 static mx_status record_forward(derivation *d) {
     mx_value *out = MX_SCRATCH(&d->scratch, mx_value, d->attrs->num_out);
     mx_recipe recipe;
@@ -61,7 +66,7 @@ static mx_status record_forward(derivation *d) {
     if (status == MX_OK) status = mx_graph_create(&graph);
     if (status == MX_OK) status = graph_of_recipe(d, &recipe, out, graph);
     mx_recipe_free(&recipe);
-    const mx_eager_run run = {d->arrays, d->results, d->call->ctx, d->call->is_train, .records = true};
+    const mx_eager_run run = {d->arrays, d->results, d->call->ctx, record_call, d};
     if (status == MX_OK) status = mx_graph_run_eagerly(graph, &run);
     mx_graph_free(graph);
     return status;

@@ -1,7 +1,6 @@
 #include "autograd/graph/eager.h"
 
 #include "autograd/graph/scratch.h"
-#include "autograd/tape/tape.h"
 
 typedef struct walk {
     const mx_graph *graph;
@@ -31,8 +30,7 @@ static mx_status call_node(const walk *w, int n) {
                           .in = w->operands,
                           .out = &w->values[node->first_value],
                           .req = w->reqs,
-                          .ctx = run->ctx,
-                          .is_train = mx_node_trains(node, run->is_train)};
+                          .ctx = run->ctx};
     for (int i = 0; i < node->num_in; i++) {
         const int value = mx_graph_input_value(w->graph, n, i);
         w->operands[i] = w->values[value];
@@ -41,7 +39,7 @@ static mx_status call_node(const walk *w, int n) {
     const int num_visible = mx_op_num_visible(node->op, node->attrs);
     for (int i = 0; i < node->num_out; i++)
         w->reqs[i] = i < num_visible || w->last_use[node->first_value + i] ? MX_REQ_WRITE : MX_REQ_NULL;
-    const mx_status status = run->invoke ? run->invoke(run->context, n, &call) : mx_tape_invoke(&call, run->records);
+    const mx_status status = run->invoke(run->context, n, &call);
     if (status != MX_OK) mx_error_append("\n\tin node '%.200s'", node->def->name);
     return status;
 }

@@ -9,9 +9,8 @@ typedef struct mx_eager_run {
     mx_ndarray *const *variables; /* By position. */
     mx_ndarray **heads;           /* Each receives a new reference, unless the run fails. */
     mx_context ctx;               /* For the nodes that have no inputs. */
-    bool is_train, records;
-    /* If set, it makes each node's call in place of mx_tape_invoke, and may change the inputs or the mode. */
-    mx_status (*invoke)(void *context, int node, const mx_invocation *call);
+    /* Makes a node's call, once it has chosen the mode, and whether to record. */
+    mx_status (*invoke)(void *context, int node, mx_invocation *call);
     void *context;
 } mx_eager_run;
 

@@ -132,10 +132,6 @@ static inline bool mx_node_mutates(const mx_node *n, int position) {
            mx_op_writes_input(n->op, n->attrs, position, n->traits.mode != MX_NEVER_TRAINS);
 }
 
-static inline bool mx_node_trains(const mx_node *n, bool run_trains) {
-    return n->traits.mode == MX_FOLLOWS_RUN ? run_trains : n->traits.mode == MX_ALWAYS_TRAINS;
-}
-
 /* A node's attributes. If it has no inputs, they are copied to `room`, with the shape that inference has completed. */
 const void *mx_node_attrs_with_shape(const mx_graph *graph, int node, mx_attrs *room);
 

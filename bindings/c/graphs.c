@@ -276,26 +276,6 @@ static int l_plan(lua_State *L) {
     return 1;
 }
 
-/* call(graph, node, options, inputs): calls a node's operator on a list of arrays or symbols. */
-static int l_call(lua_State *L) {
-    const mx_graph *graph = *mxlua_check_graph(L, 1);
-    const mx_node *node = &graph->nodes[mxlua_check_node(L, 2, graph)];
-    if (!node->op) mxlua_raise(L, "a variable cannot be called");
-    lua_settop(L, 4);
-    luaL_checktype(L, 4, LUA_TTABLE);
-    luaL_checkstack(L, node->num_in + LUA_MINSTACK, "too many inputs");
-    for (int i = 0; i < node->num_in; i++) lua_rawgeti(L, 4, i + 1);
-    mx_attrs attrs;
-    mxlua_dispatch(L, &(mxlua_op_call){.op = node->op,
-                                       .name = node->op->name,
-                                       .attrs = mx_node_attrs_with_shape(graph, (int)(node - graph->nodes), &attrs),
-                                       .first_input = 5,
-                                       .num_inputs = node->num_in,
-                                       .options = lua_istable(L, 3) ? 3 : 0,
-                                       .given = node->def->given});
-    return 1;
-}
-
 void mxlua_open_graphs(lua_State *L) {
     static const luaL_Reg methods[] = {
         {"__gc", l_free},
@@ -318,13 +298,13 @@ void mxlua_open_graphs(lua_State *L) {
         {"complete", l_complete},
         {"gradient", l_gradient},
         {"plan", l_plan},
-        {"call", l_call},
         {NULL, NULL},
     };
     static const luaL_Reg functions[] = {
         {"empty", l_empty}, {"load", l_load}, {"from_json", l_from_json}, {"from_tape", l_from_tape}, {NULL, NULL}};
     mxlua_new_handle_type(L, GRAPH, methods);
     mxlua_new_handle_type(L, GRAPH, mxlua_graph_queries);
+    mxlua_new_handle_type(L, GRAPH, mxlua_graph_calls);
     mxlua_new_handle_type(L, OWNER, (const luaL_Reg[]){{"__gc", l_clear}, {NULL, NULL}});
     luaL_newlib(L, functions);
     lua_newtable(L);

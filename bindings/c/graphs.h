@@ -28,4 +28,4 @@ mx_completion mxlua_check_completion(lua_State *L);
 void mxlua_push_plan(lua_State *L, const mx_program *program);
 
 /* The methods of a graph that only read it, which end with {NULL}. */
-extern const luaL_Reg mxlua_graph_queries[];
+extern const luaL_Reg mxlua_graph_queries[], mxlua_graph_calls[];

@@ -61,7 +61,8 @@ mx_value mx_b_apply_after(mx_builder *b, const mx_op *op, const void *attrs, mx_
     return result;
 }
 
-const mx_recipe_step *mx_b_maker(const mx_builder *b, mx_value value) {
+/* The call whose first output this is, or NULL. */
+static const mx_recipe_step *maker_of(const mx_builder *b, mx_value value) {
     int low = 0, high = b->num_steps;
     while (low < high) {
         const int middle = low + (high - low) / 2;
@@ -74,7 +75,7 @@ const mx_recipe_step *mx_b_maker(const mx_builder *b, mx_value value) {
 }
 
 bool mx_b_is_zero(const mx_builder *b, mx_value value) {
-    const mx_recipe_step *maker = mx_b_maker(b, value);
+    const mx_recipe_step *maker = maker_of(b, value);
     return !value.id || (maker && maker->op == &mx_op_zeros_like);
 }
 

@@ -64,9 +64,6 @@ mx_status mx_recipe_close(mx_recipe *recipe, const mx_value *results, int num_re
 /* The one input whose gradient is `id`, an output of `step` that no later step reads; or -1. */
 int mx_recipe_sole_recipient(const mx_recipe *recipe, int step, int id);
 
-/* The call whose first output this is, or NULL. It moves when another call is described. */
-const mx_recipe_step *mx_b_maker(const mx_builder *b, mx_value value);
-
 /* True of a gradient that did not arrive, and that the builder would make as zeros. */
 bool mx_b_is_zero(const mx_builder *b, mx_value value);
 

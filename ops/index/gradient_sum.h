@@ -1,4 +1,4 @@
-/* Operators for adding up the many gradients of one value. The tape, the Gradient pass and the derivatives of loops all
+/* Operators for adding up the many gradients of one value. The tape and the Gradient pass both
  * use them, so that a long sum neither stalls in 16 bits nor costs the whole array for each small part. */
 #pragma once
 

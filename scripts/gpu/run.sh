@@ -53,7 +53,10 @@ stage_plain() {
   done
 }
 
-stage_training() { check training build/mxlua spec/support/check_gpu_training.lua; }
+stage_training() {
+  check training build/mxlua spec/support/check_gpu_training.lua
+  check control-flow build/mxlua spec/support/check_gpu_control_flow.lua
+}
 
 stage_sanitizer() {
   local sanitize=(compute-sanitizer --error-exitcode 1 --report-api-errors no)

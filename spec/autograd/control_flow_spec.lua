@@ -188,12 +188,13 @@ describe("control flow", function()
     assert.close({ 1, 1 }, executor.grad_dict.h)
   end)
 
-  it("differentiates more rows than one split makes", function()
+  it("differentiates twice more rows than one split makes", function()
     local length = 65536 + 3
-    local executor <close> = sym.contrib.foreach(sym.square, x):simple_bind(mx.cpu(), { x = { length } })
-    executor:forward { is_train = true, x = nd.arange(0, length) }
-    executor:backward { nd.ones { length, 1 } }
-    assert.equal(0, executor.grad_dict.x:ne(nd.arange(0, length) * 2):sum():item())
+    local squares, rows = as_function(sym.contrib.foreach(sym.square, x)), nd.arange(0, length)
+    rows:attach_grad()
+    local slope = autograd.record(function() return autograd.grad(squares(rows), rows, { create_graph = true })[1] end)
+    slope:backward(rows)
+    assert.equal(0, (slope:ne(rows * 2) + rows.grad:ne(rows * 2)):sum():item())
   end)
 
   it("draws anew at each step, and the same again for the gradient", function()
@@ -204,6 +205,55 @@ describe("control flow", function()
     executor:backward { nd.ones { 2, 50 } }
     assert.is_true(y[1]:ne(y[2]):sum():item() > 10)
     assert.close(y, executor.grad_dict.x)
+  end)
+
+  it("draws the same for every order, in a predicate and in nested subgraphs too", function()
+    local function drop(s) return s:Dropout { p = 0.5 } end
+    local function step(s)
+      return {}, { sym.contrib.cond(drop(s):sum():gt(-1), function() return drop(s) end, function() return s end) }
+    end
+    local last = select(2, sym.contrib.while_loop(function(s) return drop(s):sum():gt(-1) end, step, { x * x }, 2))[1]
+    local start = nd.ones { 200 }
+    start:attach_grad()
+    local _ <close> = autograd.record()
+    local y = as_function(last)(start)[1]
+    local slope = autograd.grad(y, start, { create_graph = true })[1]
+    assert.same({ 0, 4 }, { y:min():item(), y:max():item() })
+    assert.close(y * 2, slope)
+    assert.close(y * 2, autograd.grad(slope, start)[1])
+  end)
+
+  it("optimises a body and its gradient", function()
+    local rows = sym.contrib.foreach(function(row) return (row:exp() + row:exp()):tanh() end, x)
+    local executor <close> = rows:simple_bind(mx.cpu(), { x = { 5, 3 } })
+    finally(mx.profiler.reset)
+    mx.profiler.reset()
+    mx.profiler.start()
+    executor:backward { executor:forward { is_train = true }[1] }
+    mx.profiler.stop()
+    local calls = 0
+    for _, row in ipairs(mx.profiler.stats()) do calls = calls + (row.name == "exp" and row.calls or 0) end
+    assert.is_true(calls <= 5, "as written, exp would run 20 times")
+    assert.close(nd.ones { 5, 3 } * 2 * 0.9640276 * (1 - 0.9640276 ^ 2), executor.grad_dict.x)
+  end)
+
+  it("serves more shapes than it keeps programs for, in any order", function()
+    local total = as_function((select(2, sym.contrib.foreach(function(row, s) return {}, s * row end, x, h))))
+    for round = 1, 50 do
+      local width = round * 7 % 20 + 1
+      local start = nd.ones { width }
+      start:attach_grad()
+      autograd.record(function() return total { x = nd.ones { 3, width } * 2, h = start }[1] end):backward()
+      assert.close(start * 8, start.grad)
+    end
+  end)
+
+  it("adds up the sparse gradients of a table that every step reads", function()
+    local rows = sym.contrib.foreach(function(i) return i:Embedding(h, 3, 2, { sparse_grad = true }) end, x)
+    local executor <close> = rows:simple_bind(mx.cpu(), { x = { 3 } })
+    executor:forward { is_train = true, x = { 2, 0, 2 } }
+    executor:backward { nd.ones { 3, 1, 2 } }
+    assert.same({ { 1, 1 }, { 0, 0 }, { 2, 2 } }, executor.grad_dict.h:totable())
   end)
 
   it("updates a body's statistics once a step", function()

@@ -20,7 +20,7 @@ local STEPS = {
   through "float16",
   through "float64",
   function(x, y) return (x:astype "int32" * y:astype "int32" + 1):astype "float32" end,
-  function(x) return x:relu():sqrt() end, -- Its slope at 0 is infinite, so a zero that stood for no gradient would show.
+  function(x) return x:relu():sqrt() end, -- Its slope at 0 is infinite.
   function(x, y) return x:sgd_update(y, { lr = 0.5 }) end, -- It has no gradient.
   function(x, y) return x:BlockGrad() * y end,
   function(x) return x:BlockGrad() end,
@@ -39,7 +39,9 @@ local STEPS = {
 local function make_program(seed)
   math.randomseed(seed)
   local choices = {}
-  for i = 1, math.random(2, 7) do choices[i] = { STEPS[math.random(#STEPS)], math.random(i + 2), math.random(i + 2) } end
+  for i = 1, math.random(2, 7) do
+    choices[i] = { STEPS[math.random(#STEPS)], math.random(i + 2), math.random(i + 2) }
+  end
   local second, third = math.random(#choices + 3), math.random(#choices + 3)
   return function(...)
     local values = { ... }

@@ -23,7 +23,8 @@ end
 --- The sums of the result and of its first two derivatives, for three calls.
 local function derivatives(fn, ctx, compiles)
   mx.random.seed(1)
-  local data, weights = nd.array({ { 1, -2 }, { 0.5, 0.25 }, { -1, 2 } }, { ctx = ctx }), nd.array({ 0.5, 0.75 }, { ctx = ctx })
+  local data, weights = nd.array({ { 1, -2 }, { 0.5, 0.25 }, { -1, 2 } }, { ctx = ctx }),
+      nd.array({ 0.5, 0.75 }, { ctx = ctx })
   weights:attach_grad()
   local function step()
     local _ <close> = autograd.record()

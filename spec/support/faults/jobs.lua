@@ -254,6 +254,15 @@ function jobs.foreach()
   return exe.outputs, exe.grad_dict
 end
 
+function jobs.loop_derivatives()
+  local _, last = sym.contrib.foreach(function(row, s) return {}, row * s end, sym.var "x", sym.var "h")
+  local block, x = nn.SymbolBlock(last, { "x", "h" }), counting(2, 1)
+  x:attach_grad()
+  local y = autograd.record(function() return block(x, counting(1)) end)
+  autograd.grad({ y }, { x }, { create_graph = true })[1]:backward()
+  return x.grad
+end
+
 function jobs.conditions()
   local x = sym.var "x"
   local _, last = sym.contrib.while_loop(function(y) return y:lt(5) end, function(y) return y, { y * 3 } end, { x },

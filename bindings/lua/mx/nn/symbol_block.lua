@@ -18,7 +18,10 @@ local SymbolBlock = Block:extend "SymbolBlock"
 
 ---It has a metatable, so that the block does not search it for parameters.
 ---@class mx.BlockGraph
----@field interpreter mx.Interpreter
+---@field flat userdata|table With its mutations in order.
+---@field nodes mx.Node[]
+---@field variables mx.Variable[]
+---@field has_sources boolean Some node has no inputs, and so may owe its shape to inference.
 ---@field inputs mx.Variable[]
 ---@field labels mx.Variable[] Of loss heads, and not among the inputs: they only have to be there.
 ---@field parameters table<integer, nn.Parameter> By node.
@@ -28,6 +31,19 @@ local SymbolBlock = Block:extend "SymbolBlock"
 ---@field signature string? The input shapes that `shaped` was inferred for.
 ---@field shaped userdata|table|nil
 local BlockGraph = {}
+
+---@param symbol mx.Symbol
+---@return mx.BlockGraph
+local function new_graph(symbol)
+  local flat = core.symbols.flatten(symbol)
+  flat:order_mutation "SymbolBlock"
+  local graph = { flat = flat, nodes = flat:nodes(), variables = flat:variables() }
+  graph.inputs, graph.labels, graph.parameters = {}, {}, {}
+  for _, node in ipairs(graph.nodes) do
+    graph.has_sources = graph.has_sources or node.op ~= "null" and #node.inputs == 0
+  end
+  return setmetatable(graph, BlockGraph)
+end
 
 ---@param inputs any Names or variables: one, or a list.
 ---@return string[]
@@ -67,7 +83,7 @@ end
 ---@param is_aux table<integer, boolean> By node.
 local function find_statistics(graph, is_aux)
   graph.statistics, graph.is_wide = {}, {}
-  for number, node in ipairs(graph.interpreter.nodes) do
+  for number, node in ipairs(graph.nodes) do
     local statistics = {}
     for _, input in ipairs(node.inputs) do
       statistics[#statistics + 1] = is_aux[input.node] and graph.parameters[input.node] or nil
@@ -87,13 +103,13 @@ local READS_ONLY_FIRST = tables.set [[SoftmaxOutput LinearRegressionOutput Logis
 local function find_needs_of_labels(graph)
   local label_of = {}
   for _, label in ipairs(graph.labels) do label_of[label.node] = label.name end
-  for number, node in ipairs(graph.interpreter.nodes) do
+  for number, node in ipairs(graph.nodes) do
     for _, input in ipairs(READS_ONLY_FIRST[node.op] and { node.inputs[1] } or node.inputs) do
       label_of[number] = label_of[number] or label_of[input.node]
     end
   end
   graph.needs_label = {}
-  for i, head in ipairs(graph.interpreter.heads) do graph.needs_label[i] = label_of[head.node] end
+  for i, head in ipairs(graph.flat:heads()) do graph.needs_label[i] = label_of[head.node] end
 end
 
 ---@param outputs mx.Symbol|mx.Symbol[]
@@ -102,13 +118,12 @@ end
 function SymbolBlock:init(outputs, inputs, params)
   local who, variables = "SymbolBlock", require "mx.symbol.variables"
   self.symbol = require("mx.sym").Group(outputs)
-  local interpreter = require("mx.symbol.interpreter").new(self.symbol)
-  local flat <close> = interpreter.flat:copy()
+  local graph = new_graph(self.symbol)
+  local flat <close> = graph.flat:copy()
   flat:check_names(who)
   flat:infer_shapes(who, true)
   flat:infer_types(who, false, true)
 
-  local graph = setmetatable({ interpreter = interpreter, inputs = {}, labels = {}, parameters = {} }, BlockGraph)
   local all, names, order = flat:variables(), input_names(inputs), {}
   for i, name in ipairs(names) do
     order[name] = i
@@ -163,6 +178,22 @@ function SymbolBlock.imports(...)
   return block
 end
 
+---A label that nothing else decides, such as a language model's, gets the shape of the first input.
+---@param graph mx.BlockGraph
+---@param shapes table<integer, integer[]> By the node of each variable whose shape is known.
+---@return userdata|table flat A copy of the graph with every shape.
+local function infer_shapes(graph, shapes)
+  local who, flat = "SymbolBlock", graph.flat:copy()
+  for node, shape in pairs(shapes) do flat:declare(node, who, shape) end
+  flat:infer_shapes(who, true)
+  local nodes = flat:nodes()
+  for _, label in ipairs(graph.labels) do
+    flat:declare(label.node, who, nodes[label.node].outputs[1].shape or shapes[graph.inputs[1].node])
+  end
+  flat:infer_shapes(who)
+  return flat
+end
+
 ---Completes the parameters that wait for their shapes.
 ---@param graph mx.BlockGraph
 ---@param arrays table<integer, mx.NDArray> The inputs, by node.
@@ -176,10 +207,10 @@ local function settle_shapes(graph, arrays)
   for node, parameter in pairs(graph.parameters) do
     shapes[node], is_deferred = parameter.shape or nil, is_deferred or parameter.deferred
   end
-  if not (is_deferred or graph.interpreter.has_sources or graph.labels[1]) then
-    return graph.interpreter.flat
+  if not (is_deferred or graph.has_sources or graph.labels[1]) then
+    return graph.flat
   elseif is_deferred or graph.signature ~= table.concat(signature) then
-    graph.shaped = graph.interpreter:infer(shapes, graph.labels, shapes[graph.inputs[1].node])
+    graph.shaped = infer_shapes(graph, shapes)
     graph.signature = table.concat(signature)
     for _, variable in ipairs(graph.shaped:variables()) do
       local parameter = graph.parameters[variable.node]
@@ -231,7 +262,7 @@ function SymbolBlock:forward(...)
   end
   if core.symbols.is_symbol(given[1]) then
     for node, parameter in pairs(graph.parameters) do
-      local name, variable = graph.interpreter.nodes[node].name, parameter:var()
+      local name, variable = graph.nodes[node].name, parameter:var()
       by_name[name] = variable.name ~= name and variable or nil
     end
     return self.symbol(by_name)
@@ -247,7 +278,9 @@ function SymbolBlock:forward(...)
     local dtype = given[1].dtype:find "float" and given[1].dtype or nil
     arrays[label.node] = nd.zeros(label.shape, { dtype = dtype, ctx = ctx })
   end
-  return table.unpack(without_guesses(graph, graph.interpreter:run(flat, arrays, ctx, frozen_nodes(graph))))
+  local operands = {}
+  for position, variable in ipairs(graph.variables) do operands[position] = arrays[variable.node] end
+  return table.unpack(without_guesses(graph, flat:run(operands, ctx, frozen_nodes(graph))))
 end
 
 return SymbolBlock
