@@ -167,7 +167,8 @@ static mx_status run_step(mx_frame *frame, mx_program_step *s, const mx_run *run
     call->state = &frame->states[s - program->steps];
     call->is_repeat = run->is_repeat || traits->is_repeat;
     call->is_train = traits->mode == MX_FOLLOWS_RUN ? run->is_train : traits->mode == MX_ALWAYS_TRAINS;
-    if (s->draw >= 0 && !call->is_repeat) frame->draws[s->draw] = mx_random_next_draw();
+    if (s->draw >= 0 && !call->is_repeat)
+        frame->draws[s->draw] = run->draws ? run->draws[s->draw] : mx_random_next_draw();
     if (s->draw >= 0) call->draw = frame->draws[s->draw];
     if (!program->needs[s->node].runs || (traits->is_cached && mx_mask_has(frame->cached_phases, traits->phase)))
         return MX_OK;

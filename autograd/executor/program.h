@@ -113,6 +113,7 @@ typedef struct mx_run {
     mx_step_range steps; /* A whole phase. */
     bool is_train;       /* For the nodes that follow the run. Give a backward phase the mode of its forward one. */
     bool is_repeat;      /* Runs the steps as they last ran in this frame: with the same draws, and mutating nothing. */
+    const mx_draw *draws; /* For the random nodes in order. NULL takes them from the stream. */
     mx_observer observer;
 } mx_run;
 

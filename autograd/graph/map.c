@@ -55,4 +55,9 @@ mx_status mx_map_set(mx_map *map, const void *key, int value) {
     return MX_OK;
 }
 
+void mx_map_clear(mx_map *map) {
+    if (map->count) memset(map->slots, 0, map->capacity * sizeof *map->slots);
+    map->count = 0;
+}
+
 void mx_map_free(mx_map *map) { mx_free(map->slots); }

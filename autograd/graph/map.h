@@ -15,4 +15,5 @@ typedef struct mx_map {
 /* -1 if the key is absent. */
 int mx_map_get(const mx_map *map, const void *key);
 mx_status mx_map_set(mx_map *map, const void *key, int value);
+void mx_map_clear(mx_map *map); /* Keeps its room, so as many keys fit again without a failure. */
 void mx_map_free(mx_map *map);

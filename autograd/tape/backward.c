@@ -3,7 +3,6 @@
 
 #include "autograd/tape/node.h"
 #include "autograd/tape/sum.h"
-#include "autograd/trace/trace.h"
 #include "ops/cluster/cluster.h"
 #include "ops/core/recipe.h"
 #include "ops/core/registry.h"
@@ -79,10 +78,6 @@ static mx_status mark_targets(pass *p) {
 }
 
 static mx_status refuse_freed(const mx_tape_node *node) {
-    if (node->is_cut_off)
-        return mx_fail(MX_ERR_STATE,
-                       "an argument of this compiled function was recorded outside it, where its gradient cannot "
-                       "follow; compute it inside, or detach it");
     return mx_fail(MX_ERR_STATE,
                    "an earlier backward has freed the graph at %s; detach that result to use it as a constant, or pass "
                    "retain_graph = true to go through it twice",
@@ -113,11 +108,6 @@ static mx_status survey(pass *p) {
     for (size_t i = 0; i < p->order.count; i++) {
         const mx_tape_node *node = p->order.nodes[i];
         has_freed |= node->is_freed;
-        if (node->op && !node->is_freed && !node->is_traced && mx_trace_current())
-            return mx_fail(MX_ERR_ARGUMENT,
-                           "a compiled function uses a result of %s that was recorded outside it; pass "
-                           "that array as an argument, or detach it",
-                           node->op->name);
         num_entries += (size_t)node->num_out;
     }
     if (has_freed) MX_TRY(check_freed(p->request));
@@ -352,8 +342,7 @@ static mx_status finish_variable(const pass *p, mx_tape_node *variable, entry *e
     }
     variable->is_fresh = true;
     mx_tape_sum_free(&e->grad);
-    if (variable->reducer) MX_TRY(mx_reducer_offer(variable->reducer, variable->reducer_position, variable->grad));
-    return mx_trace_current() ? mx_trace_note_reached(mx_trace_current(), &variable->history) : MX_OK;
+    return variable->reducer ? mx_reducer_offer(variable->reducer, variable->reducer_position, variable->grad) : MX_OK;
 }
 
 static mx_status hand_over(const pass *p) {

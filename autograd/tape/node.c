@@ -49,7 +49,6 @@ mx_tape_node *mx_tape_node_new(const mx_op *op, const void *attrs, int num_in, i
     if (!node) return NULL;
     *node = (mx_tape_node){
         .history = {.references = 1, .destroy = destroy}, .op = mx_op_retain(op), .num_in = num_in, .num_out = num_out};
-    node->is_traced = mx_current_interceptor() != NULL;
     memset(node->saved, 0, saved_bytes);
     if (attrs_size) node->attrs = memcpy((char *)node->saved + saved_bytes, attrs, attrs_size);
     return node;
@@ -76,16 +75,6 @@ void mx_tape_link_output(mx_tape_node *node, int position, mx_ndarray *array, bo
     saved->array.history = &node->history;
     saved->array.history_output = position;
     mx_array_set_history(array, mx_history_retain(&node->history), position);
-}
-
-mx_status mx_tape_cut_off(mx_ndarray *stand_in, const mx_ndarray *original) {
-    const mx_tape_node *maker = mx_tape_node_of(original);
-    mx_tape_node *node = mx_tape_node_new(maker->op, maker->attrs, 0, 1);
-    if (!node) return MX_ERR_MEMORY;
-    node->carries_grad = node->is_freed = true;
-    node->is_cut_off = !maker->is_freed;
-    mx_array_set_history(stand_in, &node->history, 0);
-    return MX_OK;
 }
 
 mx_status mx_tape_infer_declined(mx_tape_node *node) {

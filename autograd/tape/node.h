@@ -33,10 +33,8 @@ typedef struct mx_tape_node {
     int num_in, num_out;
     mx_tape_function *function; /* Owned. If set, `op` is only a name. */
     bool is_train;
-    bool is_traced;    /* It was recorded on stand-ins. */
     bool carries_grad; /* A gradient that arrives here may reach a marked array. */
     bool is_freed;     /* Backward has passed, and the saved values and inputs are gone. */
-    bool is_cut_off;   /* It counts as freed, since the real one lies outside the function that is being traced. */
 
     /* For a call in a checkpoint. */
     bool is_mirrored; /* Backward runs it again for its outputs. Until values are dropped, this says that it could. */
@@ -66,13 +64,6 @@ void mx_tape_link_output(mx_tape_node *node, int position, mx_ndarray *array, bo
 
 /* Gives their types to the outputs that were declined, and so never made. */
 mx_status mx_tape_infer_declined(mx_tape_node *node);
-
-/* The marked array of a variable's node, without its elements. It borrows the history. */
-static inline mx_ndarray mx_tape_leaf(mx_tape_node *variable) {
-    mx_ndarray leaf = variable->saved[0].array;
-    leaf.history = &variable->history;
-    return leaf;
-}
 
 /* False once the marked array has been freed or marked anew. */
 static inline bool mx_tape_variable_is_owned(const mx_history *variable) { return variable->disown != NULL; }

@@ -96,15 +96,6 @@ static void unlink_freed_constants(mx_tape_node *node, const mx_recipe *recipe) 
     }
 }
 
-/* For a node with no input that the tape holds, so that a running total of old losses keeps nothing alive. */
-static void free_like_inputs(mx_tape_node *node) {
-    for (int i = 0; i < node->num_in; i++) {
-        const mx_tape_node *input = mx_tape_node_of(&node->saved[i].array);
-        node->is_cut_off |= input && input->is_cut_off;
-    }
-    mx_tape_node_free(node);
-}
-
 static mx_status record_call(const mx_invocation *call, mx_req *req, bool has_history) {
     mx_tape_node *node = mx_tape_node_new(call->op, call->attrs, call->num_in, call->num_out);
     if (!node) return MX_ERR_MEMORY;
@@ -117,7 +108,7 @@ static mx_status record_call(const mx_invocation *call, mx_req *req, bool has_hi
     if (status == MX_OK) status = run_and_link(call, req, node, has_recipe ? &recipe : NULL);
     if (status == MX_OK && has_recipe) unlink_freed_constants(node, &recipe);
     if (status == MX_OK && checkpoint) mx_checkpoint_add(checkpoint, node);
-    if (!has_history) free_like_inputs(node);
+    if (!has_history) mx_tape_node_free(node); /* So that a running total of old losses keeps nothing alive. */
     mx_recipe_free(&recipe);
     mx_history_release(&node->history);
     return status;

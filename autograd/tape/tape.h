@@ -31,12 +31,6 @@ bool mx_tape_needs_grad(const mx_ndarray *array);
 /* True if a call on the array is recorded. */
 static inline bool mx_tape_tracks(const mx_ndarray *array) { return mx_tape_holds(array) || mx_tape_needs_grad(array); }
 
-/* True if a gradient with respect to the array has to go through a recorded call. */
-bool mx_tape_needs_graph(const mx_ndarray *array);
-
-/* For a stand-in that is traced without the graph which `original` needs: makes backward through it an error. */
-mx_status mx_tape_cut_off(mx_ndarray *stand_in, const mx_ndarray *original);
-
 typedef enum mx_backward_mode { MX_AS_RECORDED, MX_AS_TRAINING, MX_AS_INFERENCE } mx_backward_mode;
 
 typedef struct mx_backward {

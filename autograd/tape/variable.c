@@ -63,5 +63,3 @@ void mx_tape_offer_grad_to(mx_ndarray *array, mx_ndarray *reducer, int64_t posit
 bool mx_tape_holds(const mx_ndarray *array) { return array->history && !mx_tape_node_of(array)->is_freed; }
 
 bool mx_tape_needs_grad(const mx_ndarray *array) { return array->history && mx_tape_node_of(array)->carries_grad; }
-
-bool mx_tape_needs_graph(const mx_ndarray *array) { return mx_tape_needs_grad(array) && !variable_of(array); }

@@ -1,200 +1,174 @@
-/* From a trace to a plan. */
 #include "autograd/trace/plan.h"
 
+#include <math.h>
+
 #include "autograd/passes/passes.h"
-#include "autograd/tape/node.h"
-#include "autograd/trace/replay.h"
-#include "autograd/trace/tape_model.h"
+#include "autograd/trace/capture.h"
 #include "autograd/trace/values.h"
 
-/* The traced backward of a differentiable plan. */
-typedef struct way_back {
-    mx_ndarray **heads, **head_grads, **sources, **grads;
-    mx_ndarray *leaves; /* The marked arrays, as far as the tape needs them: a type and a history. */
-    int *source_numbers;
-    int num_heads, num_sources;
-    mx_tape_order reached; /* By gradients. */
-} way_back;
-
-static int argument_marked_by(const mx_plan *plan, const mx_plan_request *request, const mx_tape_node *node) {
-    for (int i = 0; i < plan->num_arguments; i++)
-        if (request->arguments[i]->history == &node->history) return i;
-    return -1;
+/* NaN equals itself, and the zeros differ. */
+static bool same_number(mx_number a, mx_number b) {
+    return a.real == b.real ? !signbit(a.real) == !signbit(b.real) : isnan(a.real) && isnan(b.real);
 }
 
-/* An argument that no gradient can reach is left out, so that it may be a result whose graph is freed. */
-static void find_sources(mx_plan *plan, const mx_plan_request *request, const mx_tape_order *order, way_back *w) {
-    for (size_t i = 0; i < order->count; i++) {
-        mx_tape_node *node = order->nodes[i];
-        if (node->op || !node->carries_grad) continue;
-        int source = argument_marked_by(plan, request, node);
-        if (source >= 0 && mx_tape_order_find(&w->reached, node) < 0) continue;
-        if (source < 0 && mx_array_is_stand_in(node->grad)) continue; /* Marked by the traced code, for itself. */
-        if (source < 0) {
-            source = plan->num_arguments + plan->num_parameters;
-            plan->parameters[plan->num_parameters++] = mx_history_retain(&node->history);
-        }
-        w->leaves[w->num_sources] = mx_tape_leaf(node);
-        w->sources[w->num_sources] = &w->leaves[w->num_sources];
-        w->source_numbers[w->num_sources++] = source;
-    }
+bool mx_plan_makes_live_buffers(const mx_plan *plan, const mx_journal *journal) {
+    for (size_t b = 0; b < journal->num_buffers; b++)
+        if (mx_buffer_is_live(&journal->buffers[b]) && !plan->is_result[b]) return false;
+    return true;
 }
 
-/* A function with no gradient may still be run while recording. As in eager mode, only backward complains. */
-static mx_status differentiate(mx_trace *trace, mx_plan *plan, const way_back *w) {
-    const mx_backward request = {.num_heads = w->num_heads,
-                                 .num_variables = w->num_sources,
-                                 .heads = w->heads,
-                                 .head_grads = w->head_grads,
-                                 .variables = w->sources,
-                                 .grads = w->grads,
-                                 .retain_graph = true};
-    mx_status status = mx_tape_backward(&request);
-    if (status == MX_ERR_UNSUPPORTED || status == MX_ERR_STATE) {
-        plan->refusal = mx_strdup(mx_last_error());
-        return plan->refusal ? MX_OK : MX_ERR_MEMORY;
-    }
-    MX_TRY(status);
-    for (int i = 0; i < w->num_sources; i++) {
-        if (status == MX_OK)
-            status = mx_trace_output(trace, w->grads[i], (mx_port){MX_PORT_SOURCE_GRAD, w->source_numbers[i], NULL});
-        mx_ndarray_release(w->grads[i]);
-    }
-    return status;
+bool mx_plan_takes_numbers(const mx_plan *plan, const mx_journal *journal) {
+    for (size_t k = 0; k < plan->num_numbers; k++)
+        if (!plan->number_inputs[k] && !same_number(plan->numbers[k], journal->numbers[k])) return false;
+    return true;
 }
 
-static mx_status trace_way_back(mx_trace *trace, mx_plan *plan, const mx_plan_request *request,
-                                const mx_tape_order *order, mx_scratch *scratch) {
-    const int most = request->num_results;
-    way_back w = {.heads = MX_SCRATCH(scratch, mx_ndarray *, most),
-                  .head_grads = MX_SCRATCH(scratch, mx_ndarray *, most),
-                  .sources = MX_SCRATCH(scratch, mx_ndarray *, order->count),
-                  .grads = MX_SCRATCH(scratch, mx_ndarray *, order->count),
-                  .leaves = MX_SCRATCH(scratch, mx_ndarray, order->count),
-                  .source_numbers = MX_SCRATCH(scratch, int, order->count),
-                  .reached.follows_gradients = true};
-    plan->parameters = mx_alloc_zeroed(order->count, sizeof(mx_history *));
-    if (scratch->has_failed || !plan->parameters) return MX_ERR_MEMORY;
-    mx_status status = mx_tape_order_build(&w.reached, request->results, most);
-    if (status == MX_OK) find_sources(plan, request, order, &w);
-    mx_tape_order_free(&w.reached);
-
-    for (int i = 0; i < most && status == MX_OK && w.num_sources; i++) {
-        if (!plan->results[i].is_held || !plan->results[i].needs_grad) continue;
-        w.heads[w.num_heads] = request->results[i];
-        status = mx_trace_input(trace, request->results[i], (mx_port){MX_PORT_RESULT_GRAD, i, NULL},
-                                &w.head_grads[w.num_heads]);
-        w.num_heads += status == MX_OK;
-    }
-    if (status == MX_OK && w.num_heads) status = differentiate(trace, plan, &w);
-    if (status == MX_OK && w.num_heads && !plan->refusal)
-        status = mx_tape_model_create(
-            trace, &(mx_traced_tape){order, request->results, most, w.sources, w.source_numbers, w.num_sources},
-            &plan->model);
-    for (size_t i = 0; i < order->count; i++)
-        if (order->nodes[i]->op && order->nodes[i]->is_traced) mx_tape_node_free(order->nodes[i]);
-    for (int i = 0; i < w.num_heads; i++) mx_ndarray_release(w.head_grads[i]);
-    return status;
-}
-
-static mx_status add_backward_phase(mx_trace *trace, mx_plan *plan, const mx_plan_request *request) {
-    /* Code that has run a backward of its own is a whole step: nothing is left to differentiate. */
-    for (int i = 0; i < request->num_results && !trace->num_reached; i++)
-        plan->is_differentiable |= mx_tape_holds(request->results[i]);
-    if (!plan->is_differentiable) return MX_OK;
-    if (!(plan->results = mx_alloc_zeroed((size_t)request->num_results, sizeof *plan->results))) return MX_ERR_MEMORY;
-    for (int i = 0; i < request->num_results; i++)
-        plan->results[i] =
-            (struct mx_plan_result){mx_tape_holds(request->results[i]), mx_tape_needs_grad(request->results[i])};
-    mx_tape_order order = {0};
-    mx_scratch scratch = {0};
-    mx_status status = mx_tape_order_build(&order, request->results, request->num_results);
-    if (status == MX_OK) status = trace_way_back(trace, plan, request, &order, &scratch);
-    mx_scratch_free(&scratch);
-    mx_tape_order_free(&order);
-    return status;
-}
-
-static mx_status keep_flags(const mx_trace *trace, mx_plan *plan) {
-    plan->flags = mx_alloc_zeroed(trace->num_reached, sizeof *plan->flags);
-    if (!plan->flags) return MX_ERR_MEMORY;
-    for (size_t i = 0; i < trace->num_reached; i++) {
-        const mx_tape_node *variable = (const mx_tape_node *)trace->reached[i];
-        if (!mx_array_is_stand_in(variable->grad))
-            plan->flags[plan->num_flags++] =
-                (struct mx_plan_flag){mx_history_retain(trace->reached[i]), variable->is_fresh};
+mx_status mx_plan_set_numbers(mx_plan *plan, const mx_number *numbers) {
+    for (size_t k = 0; k < plan->num_numbers; k++) {
+        if (same_number(plan->numbers[k], numbers[k])) continue;
+        MX_TRY(mx_ndarray_write(plan->number_inputs[k], &numbers[k].real, MX_FLOAT64, 1));
+        plan->numbers[k] = numbers[k];
     }
     return MX_OK;
 }
 
-static mx_status make_program(mx_trace *trace, mx_plan *plan, mx_program_options options) {
-    /* Passes take different variables for different bytes. */
-    if (trace->has_aliases) options.skipped_passes = MX_EVERY;
+static mx_status make_number_input(const mx_listed_operand *result, mx_number number, mx_ndarray **out) {
+    mx_shape shape = result->shape;
+    for (int axis = 0; axis < shape.rank; axis++) shape.dims[axis] = 1;
+    MX_TRY(mx_array_new(&shape, result->dtype, result->ctx, out));
+    return mx_ndarray_write(*out, &number.real, MX_FLOAT64, 1);
+}
+
+/* A number that has been seen with two values becomes an input. */
+static mx_status choose_number_inputs(mx_plan *plan, const mx_journal *journal, const mx_plan *narrower) {
+    const mx_listed_operand *operands = journal->listing.operands;
+    size_t k = 0;
+    for (const mx_listed_call *call = journal->listing.calls; k < plan->num_numbers; call++) {
+        operands += call->num_in + call->num_out;
+        if (!call->has_number) continue;
+        plan->numbers[k] = journal->numbers[k];
+        if (narrower && (narrower->number_inputs[k] || !same_number(narrower->numbers[k], plan->numbers[k])))
+            MX_TRY(make_number_input(&operands[-1], plan->numbers[k], &plan->number_inputs[k]));
+        k++;
+    }
+    return MX_OK;
+}
+
+static mx_status trace_journal(mx_trace *trace, const mx_plan *plan, mx_journal *journal) {
+    mx_interceptor *outer = mx_intercept(&trace->interceptor);
+    mx_status status = mx_journal_play(journal, plan->is_result, plan->number_inputs);
+    mx_intercept(outer);
+    for (size_t b = 0; b < journal->num_buffers && status == MX_OK; b++)
+        if (plan->is_result[b])
+            status =
+                mx_trace_output(trace, journal->buffers[b].value, (mx_port){.kind = MX_PORT_RESULT, .index = (int)b});
+    mx_journal_drop_values(journal);
+    return status == MX_OK ? mx_trace_finish(trace) : status;
+}
+
+/* The array of a port on one of the journal's buffers is the plan's own, and is pointed at a storage for each run. */
+static mx_status add_port(mx_plan *plan, const mx_journal *journal, mx_port port) {
+    const int b = port.array ? mx_journal_find(journal, port.array->storage) : MX_NO_BUFFER;
+    mx_ndarray *own = NULL;
+    if (b != MX_NO_BUFFER) {
+        const mx_ndarray *like = port.array;
+        MX_TRY(mx_array_over(like->storage, like->offset, &like->shape, like->dtype, like->ctx, &own));
+        port = (mx_port){MX_PORT_ARGUMENT, b, own, (int64_t)like->offset - journal->buffers[b].base};
+    }
+    mx_status status = mx_frame_bind(plan->frame, (int)plan->ports.count, port.array);
+    if (status == MX_OK) status = mx_trace_add_port(&plan->ports, port);
+    mx_ndarray_release(own);
+    return status;
+}
+
+static mx_status make_program(mx_plan *plan, mx_trace *trace, const mx_journal *journal, const mx_plan_request *r) {
+    mx_program_options options = r->options;
+    if (mx_trace_writes_aliases(trace)) options.skipped_passes = MX_EVERY;
     MX_TRY(mx_program_create(trace->graph, &options, &plan->program));
-    for (size_t i = 0; i < trace->variables.count; i++) MX_TRY(mx_trace_add_port(&plan->ports, trace->variables.at[i]));
-    for (size_t i = 0; i < trace->heads.count; i++) MX_TRY(mx_trace_add_port(&plan->ports, trace->heads.at[i]));
+    MX_TRY(mx_frame_create(plan->program, r->arena, &plan->frame));
+    for (size_t i = 0; i < trace->variables.count; i++) MX_TRY(add_port(plan, journal, trace->variables.at[i]));
+    for (size_t i = 0; i < trace->heads.count; i++) MX_TRY(add_port(plan, journal, trace->heads.at[i]));
     return MX_OK;
 }
 
-mx_status mx_plan_new_frame(const mx_plan *plan, mx_arena *shared, mx_frame **out) {
-    mx_frame *frame;
-    MX_TRY(mx_frame_create(plan->program, shared, &frame));
-    mx_status status = MX_OK;
-    for (size_t i = 0; i < plan->ports.count && status == MX_OK; i++)
-        if (plan->ports.at[i].array) status = mx_frame_bind(frame, (int)i, plan->ports.at[i].array);
-    if (status == MX_OK)
-        *out = frame;
-    else
-        mx_frame_free(frame);
-    return status;
+static mx_status build(mx_plan *plan, mx_trace *trace, mx_journal *journal, const mx_plan_request *request) {
+    plan->is_result = mx_alloc_zeroed(plan->num_buffers, sizeof *plan->is_result);
+    plan->numbers = mx_alloc_zeroed(plan->num_numbers, sizeof *plan->numbers);
+    plan->number_inputs = mx_alloc_zeroed(plan->num_numbers, sizeof(mx_ndarray *));
+    if (!plan->is_result || !plan->numbers || !plan->number_inputs) return MX_ERR_MEMORY;
+    for (size_t b = 0; b < plan->num_buffers; b++)
+        plan->is_result[b] =
+            mx_buffer_is_live(&journal->buffers[b]) || (request->narrower && request->narrower->is_result[b]);
+    MX_TRY(mx_listing_copy(&journal->listing, &plan->listing));
+    MX_TRY(choose_number_inputs(plan, journal, request->narrower));
+    MX_TRY(trace_journal(trace, plan, journal));
+    return make_program(plan, trace, journal, request);
 }
 
-static mx_status build(mx_trace *trace, mx_plan *plan, const mx_plan_request *request) {
-    for (int i = 0; i < request->num_results; i++)
-        MX_TRY(mx_trace_output(trace, request->results[i], (mx_port){MX_PORT_RESULT, i, NULL}));
-    MX_TRY(mx_trace_end_phase(trace));
-    MX_TRY(add_backward_phase(trace, plan, request));
-    for (int i = 0; i < request->num_results; i++) /* What a retained graph has saved is not the function's state. */
-        if (mx_array_is_stand_in(request->results[i])) mx_array_set_history(request->results[i], NULL, 0);
-    MX_TRY(mx_trace_check_state(trace, request->results, request->num_results));
-    MX_TRY(keep_flags(trace, plan));
-    MX_TRY(make_program(trace, plan, request->options));
-    const mx_frame *sibling = request->sibling ? request->sibling->frame : NULL;
-    return plan->is_differentiable ? MX_OK : mx_plan_new_frame(plan, sibling ? sibling->arena : NULL, &plan->frame);
-}
-
-mx_status mx_plan_create(mx_trace *trace, const mx_plan_request *request, mx_plan **out) {
+mx_status mx_plan_create(mx_journal *journal, const mx_plan_request *request, mx_plan **out) {
     mx_plan *plan = mx_alloc(sizeof *plan);
     if (!plan) return MX_ERR_MEMORY;
-    *plan = (mx_plan){.references = 1, .num_arguments = trace->num_arguments, .num_results = request->num_results};
-    const mx_status status = build(trace, plan, request);
+    *plan = (mx_plan){
+        .num_buffers = journal->num_buffers, .num_numbers = journal->num_numbers, .may_capture = request->may_capture};
+    mx_trace *trace = NULL;
+    mx_status status = mx_trace_create(&trace);
+    if (status == MX_OK) status = build(plan, trace, journal, request);
+    mx_trace_free(trace);
     if (status == MX_OK)
         *out = plan;
     else
-        mx_plan_release(plan);
+        mx_plan_free(plan);
     return status;
 }
 
-void mx_plan_release(mx_plan *plan) {
-    if (!plan || --plan->references) return;
-    mx_replay_free(plan->replay);
-    mx_tape_model_free(plan->model);
+void mx_plan_free(mx_plan *plan) {
+    if (!plan) return;
+    mx_capture_free(plan->capture);
     mx_frame_free(plan->frame);
     mx_program_free(plan->program);
     mx_ports_free(&plan->ports);
-    for (int i = 0; i < plan->num_flags; i++) mx_history_release(plan->flags[i].variable);
-    for (int i = 0; i < plan->num_parameters; i++) mx_history_release(plan->parameters[i]);
-    mx_free(plan->flags);
-    mx_free(plan->parameters);
-    mx_free(plan->results);
-    mx_free(plan->refusal);
+    for (size_t k = 0; plan->number_inputs && k < plan->num_numbers; k++) mx_ndarray_release(plan->number_inputs[k]);
+    mx_listing_free(&plan->listing);
+    mx_free(plan->number_inputs);
+    mx_free(plan->numbers);
+    mx_free(plan->is_result);
     mx_free(plan);
 }
 
-bool mx_plan_is_current(const mx_plan *plan) {
-    for (int i = 0; i < plan->num_flags; i++)
-        if (!mx_tape_variable_is_owned(plan->flags[i].variable)) return false;
-    for (int i = 0; i < plan->num_parameters; i++)
-        if (!mx_tape_variable_is_owned(plan->parameters[i])) return false;
-    return true;
+static void point_at(mx_plan *plan, int port, mx_storage *storage, size_t offset) {
+    mx_ndarray *array = plan->ports.at[port].array;
+    if (array->storage == storage && array->offset == offset) return;
+    if (plan->program->arrays[port].is_watched) plan->frame->cached_phases = 0;
+    mx_storage_release(array->storage);
+    array->storage = mx_storage_retain(storage);
+    array->offset = offset;
+}
+
+static mx_status bind(mx_plan *plan, mx_buffer *buffers) {
+    for (int i = 0; i < (int)plan->ports.count; i++) {
+        const mx_port *port = &plan->ports.at[i];
+        if (port->kind == MX_PORT_ARGUMENT)
+            point_at(plan, i, buffers[port->index].storage, (size_t)(buffers[port->index].base + port->offset));
+        if (port->kind != MX_PORT_RESULT) continue;
+        MX_TRY(mx_program_new_array(plan->program, i, &buffers[port->index].value));
+        MX_TRY(mx_frame_bind(plan->frame, i, buffers[port->index].value));
+    }
+    return MX_OK;
+}
+
+/* Between runs a plan holds only the arrays that it has cached something of, so that it knows them again. */
+static void unbind(mx_plan *plan) {
+    for (int i = 0; i < (int)plan->ports.count; i++) {
+        const mx_port_kind kind = plan->ports.at[i].kind;
+        if (kind == MX_PORT_RESULT) (void)mx_frame_bind(plan->frame, i, NULL);
+        if (kind == MX_PORT_ARGUMENT && !plan->program->arrays[i].is_watched) point_at(plan, i, NULL, 0);
+    }
+}
+
+mx_status mx_plan_run(mx_plan *plan, mx_buffer *buffers, const mx_draw *draws) {
+    const mx_run run = {.steps = mx_program_phase(plan->program, 0), .draws = draws};
+    mx_status status = bind(plan, buffers);
+    if (status == MX_OK) status = mx_capture_suits(plan) ? mx_capture_run(plan, &run) : mx_frame_run(plan->frame, &run);
+    unbind(plan);
+    return status;
 }

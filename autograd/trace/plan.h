@@ -1,54 +1,43 @@
-/* A plan is a finished trace, made into a program and ready to run again on other arguments. */
+/* A plan is a journal's listing made into a program, which runs again on the buffers of any journal with that listing.
+ */
 #pragma once
 
 #include "autograd/executor/program.h"
+#include "autograd/trace/journal.h"
 #include "autograd/trace/trace.h"
 
 typedef struct mx_plan {
-    int references;
+    mx_listing listing;
+    size_t num_buffers, num_numbers;
+    bool *is_result;            /* For each buffer: whether the plan makes its elements. */
+    mx_number *numbers;         /* Those that it was made with, or that its inputs hold. */
+    mx_ndarray **number_inputs; /* Owned. NULL for a number that is part of the program. */
+
     mx_program *program;
     mx_ports ports; /* For each of the program's arrays. */
-    int num_arguments, num_results;
-    mx_frame *frame;          /* Serves every run, unless the plan is differentiable. */
-    struct mx_replay *replay; /* Of that frame, on a GPU; made at the first run. */
-
-    struct mx_plan_flag {
-        mx_history *variable; /* Owned. */
-        bool is_fresh;        /* As the traced code left its gradient. */
-    } * flags;
-    int num_flags;
-
-    /* A differentiable plan has a backward phase. Its sources are its arguments, and then these marked arrays. */
-    bool is_differentiable;
-    mx_history **parameters; /* Owned. */
-    int num_parameters;
-    struct mx_plan_result {
-        bool is_held, needs_grad; /* By the tape, as the traced code left it. */
-    } * results;
-    char *refusal;               /* Why there is no backward phase after all, or NULL. */
-    struct mx_tape_model *model; /* For create_graph. NULL if no gradient goes anywhere. */
-
-    bool is_running; /* A custom operator could call the function that it is a part of. */
+    mx_frame *frame;
+    bool may_capture;
+    struct mx_capture *capture; /* On a GPU; made at the first run. */
 } mx_plan;
 
 typedef struct mx_plan_request {
-    mx_ndarray *const *arguments; /* The stand-ins. */
-    mx_ndarray *const *results;
-    int num_results;
     mx_program_options options;
-    const mx_plan *sibling; /* One that never runs at the same time, and lends its arena; may be NULL. */
+    mx_arena *arena; /* Shared by plans that never run at the same time. */
+    bool may_capture;
+    /* A plan for the same listing that does not serve the journal, or NULL. The new one serves what that did too. */
+    const mx_plan *narrower;
 } mx_plan_request;
 
-/* The trace must be current, and is of no more use afterwards. Results that are still on the tape make the plan
- * differentiable. */
-mx_status mx_plan_create(mx_trace *trace, const mx_plan_request *request, mx_plan **out);
-void mx_plan_release(mx_plan *plan); /* Accepts NULL. */
+mx_status mx_plan_create(mx_journal *journal, const mx_plan_request *request, mx_plan **out);
+void mx_plan_free(mx_plan *plan); /* Accepts NULL. */
 
-/* False once a marked array that the plan differentiates has been marked anew or freed. */
-bool mx_plan_is_current(const mx_plan *plan);
+/* For a journal with the plan's listing: whether the plan makes every live buffer, and whether each number is the
+ * plan's or one of its inputs. */
+bool mx_plan_makes_live_buffers(const mx_plan *plan, const mx_journal *journal);
+bool mx_plan_takes_numbers(const mx_plan *plan, const mx_journal *journal);
 
-/* The results are new arrays, which the caller owns. A differentiable plan records itself as one node of the tape. */
-mx_status mx_plan_run(mx_plan *plan, mx_ndarray *const *arguments, mx_ndarray **results);
+mx_status mx_plan_set_numbers(mx_plan *plan, const mx_number *numbers);
 
-/* A frame with the held arrays bound. */
-mx_status mx_plan_new_frame(const mx_plan *plan, mx_arena *shared, mx_frame **out);
+/* Leaves the `value` of each buffer that is a result, for the caller to release even after a failure. With NULL
+ * `draws`, takes them from the stream. */
+mx_status mx_plan_run(mx_plan *plan, mx_buffer *buffers, const mx_draw *draws);

@@ -111,23 +111,27 @@ static mx_status take(mx_interceptor *interceptor, const mx_invocation *call, co
     return status;
 }
 
+static mx_status empty(mx_interceptor *interceptor, const mx_inferred *type, mx_ndarray **out) {
+    MX_TRY(mx_trace_stand_in((mx_trace *)interceptor, type->shapes, type->dtypes[0], type->ctx, out));
+    (*out)->storage->layout = type->stype;
+    return MX_OK;
+}
+
+mx_trace *mx_trace_current(void) {
+    mx_interceptor *interceptor = mx_current_interceptor();
+    return interceptor && interceptor->take == take ? (mx_trace *)interceptor : NULL;
+}
+
 mx_status mx_trace_create(mx_trace **out) {
     mx_trace *trace = mx_alloc(sizeof *trace);
     if (!trace) return MX_ERR_MEMORY;
-    *trace = (mx_trace){.interceptor.take = take, .buffer_numbers.by_address = true};
+    *trace = (mx_trace){.interceptor = {.take = take, .empty = empty}, .buffer_numbers.by_address = true};
     const mx_status status = mx_graph_create(&trace->graph);
     if (status == MX_OK)
         *out = trace;
     else
         mx_free(trace);
     return status;
-}
-
-mx_status mx_trace_note_reached(mx_trace *trace, mx_history *variable) {
-    if (!mx_reserve(&trace->reached, &trace->reached_room, trace->num_reached + 1, sizeof(mx_history *)))
-        return MX_ERR_MEMORY;
-    trace->reached[trace->num_reached++] = mx_history_retain(variable);
-    return MX_OK;
 }
 
 void mx_ports_free(mx_ports *ports) {
@@ -138,13 +142,11 @@ void mx_ports_free(mx_ports *ports) {
 void mx_trace_free(mx_trace *trace) {
     if (!trace) return;
     for (size_t i = 0; i < trace->num_buffers; i++) mx_ndarray_release(trace->buffers[i].whole);
-    for (size_t i = 0; i < trace->num_reached; i++) mx_history_release(trace->reached[i]);
     mx_ports_free(&trace->variables);
     mx_ports_free(&trace->heads);
     mx_map_free(&trace->buffer_numbers);
     mx_graph_free(trace->graph);
     mx_free(trace->buffers);
     mx_free(trace->windows);
-    mx_free(trace->reached);
     mx_free(trace);
 }

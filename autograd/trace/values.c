@@ -2,7 +2,6 @@
 
 #include <stdio.h>
 
-#include "autograd/tape/node.h"
 #include "ndarray/core/changes.h"
 #include "ops/core/dynamic.h"
 #include "ops/elementwise/elementwise.h"
@@ -155,7 +154,7 @@ mx_status mx_trace_read(mx_trace *t, mx_ndarray *array, mx_entry *entry) {
     if (buffer && buffer->whole) {
         MX_TRY(read_computed(t, buffer, array, entry));
     } else {
-        t->has_aliases |= buffer != NULL;
+        if (buffer) buffer->has_aliases = true;
         MX_TRY(add_held_variable(t, array, entry));
         if (!buffer) MX_TRY(add_buffer(t, array, false, &buffer));
     }
@@ -190,6 +189,7 @@ mx_status mx_trace_write(mx_trace *t, mx_ndarray *array, mx_entry value) {
     if (!buffer || !buffer->whole) {
         mx_entry variable;
         MX_TRY(mx_trace_read(t, array, &variable));
+        find_buffer(t, array)->is_mutated = true;
         return store(t, variable, value, array);
     }
     mx_entry whole = value;
@@ -197,7 +197,6 @@ mx_status mx_trace_write(mx_trace *t, mx_ndarray *array, mx_entry value) {
     MX_TRY(reshape(t, &whole, buffer->whole));
     buffer->value = whole;
     buffer->first_window = NONE;
-    buffer->num_writes++;
     buffer->is_dirty = true;
     return add_window(t, buffer, array, value);
 }
@@ -205,6 +204,7 @@ mx_status mx_trace_write(mx_trace *t, mx_ndarray *array, mx_entry value) {
 mx_status mx_trace_lend(mx_trace *t, mx_ndarray *array, mx_entry *variable, bool *is_proxy) {
     *is_proxy = mx_trace_computes(t, array);
     MX_TRY(mx_trace_read(t, array, variable));
+    find_buffer(t, array)->is_mutated = true;
     if (!*is_proxy) return MX_OK;
     const mx_entry value = *variable;
     mx_ndarray *proxy;
@@ -214,14 +214,11 @@ mx_status mx_trace_lend(mx_trace *t, mx_ndarray *array, mx_entry *variable, bool
     return status == MX_OK ? store(t, *variable, value, array) : status;
 }
 
-static void own_nothing(void *owner) {}
-
 mx_status mx_trace_stand_in(mx_trace *t, const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_ndarray **out) {
     mx_ndarray *array;
     mx_trace_buffer *buffer;
-    MX_TRY(mx_array_over(NULL, 0, shape, dtype, ctx, &array));
-    mx_status status = mx_storage_borrow(NULL, mx_array_bytes(array), own_nothing, NULL, &array->storage);
-    if (status == MX_OK) status = add_buffer(t, array, true, &buffer);
+    MX_TRY(mx_array_stand_in(shape, dtype, ctx, MX_PLAIN, &array));
+    const mx_status status = add_buffer(t, array, true, &buffer);
     if (status == MX_OK)
         *out = array;
     else
@@ -246,13 +243,12 @@ mx_status mx_trace_constant(mx_trace *t, mx_ndarray *array) {
     MX_TRY(add_held_variable(t, array, &variable));
     MX_TRY(add_buffer(t, array, true, &buffer));
     buffer->value = variable;
-    buffer->num_writes = 1;
     return MX_OK;
 }
 
 static mx_status add_head(mx_trace *t, mx_entry entry, mx_port port) {
     if (!mx_reserve(&t->heads.at, &t->heads.room, t->heads.count + 1, sizeof port)) return MX_ERR_MEMORY;
-    MX_TRY(mx_graph_add_head(t->graph, (mx_head){entry, MX_REQ_WRITE, t->graph->traits.phase, !port.array}));
+    MX_TRY(mx_graph_add_head(t->graph, (mx_head){entry, MX_REQ_WRITE, 0, !port.array}));
     return mx_trace_add_port(&t->heads, port);
 }
 
@@ -262,7 +258,7 @@ mx_status mx_trace_output(mx_trace *t, mx_ndarray *array, mx_port port) {
     return add_head(t, entry, port);
 }
 
-mx_status mx_trace_end_phase(mx_trace *t) {
+mx_status mx_trace_finish(mx_trace *t) {
     for (size_t i = 0; i < t->num_buffers; i++) {
         mx_trace_buffer *buffer = &t->buffers[i];
         if (!buffer->is_dirty) continue;
@@ -271,29 +267,11 @@ mx_status mx_trace_end_phase(mx_trace *t) {
         if (buffer->argument.node != MX_NO_NODE) MX_TRY(store(t, buffer->argument, buffer->value, buffer->whole));
         buffer->is_dirty = false;
     }
-    t->graph->traits.phase++;
     return MX_OK;
 }
 
-static bool holds_gradient(const mx_trace *t, const mx_storage *storage) {
-    for (size_t i = 0; i < t->num_reached; i++)
-        if (((const mx_tape_node *)t->reached[i])->grad->storage == storage) return true;
+bool mx_trace_writes_aliases(const mx_trace *t) {
+    for (size_t i = 0; i < t->num_buffers; i++)
+        if (t->buffers[i].has_aliases && t->buffers[i].is_mutated) return true;
     return false;
-}
-
-mx_status mx_trace_check_state(const mx_trace *t, mx_ndarray *const *results, int num_results) {
-    for (size_t i = 0; i < t->num_buffers; i++) {
-        const mx_trace_buffer *buffer = &t->buffers[i];
-        if (buffer->num_writes < 2 || buffer->is_kept || buffer->argument.node != MX_NO_NODE) continue;
-        const mx_storage *storage = buffer->whole->storage;
-        int expected =
-            mx_array_is_stand_in(buffer->whole) ? 1 : 2; /* The buffer's reference, and a constant's variable's. */
-        for (int r = 0; r < num_results; r++) expected += results[r]->storage == storage;
-        if (storage->references > expected && !holds_gradient(t, storage))
-            return mx_fail(MX_ERR_STATE,
-                           "an array of shape %s is made, changed in place and kept by the function, which "
-                           "would make it anew on every call; make it before the first call",
-                           MX_SHAPE_TEXT(&buffer->whole->shape));
-    }
-    return MX_OK;
 }

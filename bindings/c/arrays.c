@@ -1,6 +1,5 @@
 /* An array's fields, and the few methods that are not operators. mx/array/methods.lua builds the rest on these. */
 #include "autograd/tape/tape.h"
-#include "autograd/trace/trace.h"
 #include "bindings/c/glue.h"
 #include "ndarray/core/sparse.h"
 
@@ -87,6 +86,13 @@ static int l_is_array(lua_State *L) {
     return 1;
 }
 
+static int l_has_values(lua_State *L) {
+    const mx_interceptor *interceptor = mx_current_interceptor();
+    if (interceptor && interceptor->settle) mxlua_settle(L, 0, false, "array");
+    lua_pushboolean(L, mx_settle(mxlua_check_operand(L, 1, "array"), false) == MX_OK);
+    return 1;
+}
+
 static int l_is_stand_in(lua_State *L) {
     lua_pushboolean(L, mx_array_is_stand_in(mxlua_check_operand(L, 1, "array")));
     return 1;
@@ -119,14 +125,10 @@ static int l_empty(lua_State *L) {
     const mx_dtype dtype = mxlua_opt_dtype(L, 3, MX_FLOAT32, who);
     const mx_context ctx = mxlua_opt_context(L, 4, who);
     const mx_layout stype = mxlua_opt_stype(L, 5, who);
-    if (!mx_trace_current()) {
+    if (!mx_current_interceptor())
         push_new(L, &shape, dtype, ctx, stype, who);
-        return 1;
-    }
-    if (mx_stype_check(stype, &shape, ctx) != MX_OK) mxlua_raise_last_error(L, who);
-    mx_ndarray **slot = mxlua_new_array(L);
-    mxlua_check(L, mx_trace_stand_in(mx_trace_current(), &shape, dtype, ctx, slot));
-    (*slot)->storage->layout = stype;
+    else if (mx_invoke_empty(&shape, dtype, ctx, stype, mxlua_new_array(L)) != MX_OK)
+        mxlua_raise_last_error(L, who);
     return 1;
 }
 
@@ -164,6 +166,7 @@ void mxlua_open_arrays(lua_State *L) {
         {"array_indexer", l_array_indexer},
         {"is_array", l_is_array},
         {"is_freed", l_is_freed},
+        {"has_values", l_has_values},
         {"is_stand_in", l_is_stand_in},
         {"free", l_free},
         {"empty", l_empty},

@@ -19,6 +19,7 @@ enum {
 typedef struct pacer {
     int64_t step_floor, full_floor; /* The lowest balance since the last collection of each kind. */
     int64_t freed_by_steps;         /* Since the last full collection. */
+    int64_t heap_floor;             /* Lua's heap after the last full collection, in KiB. */
     int64_t patience;               /* Grows while full collections find that the growth was live. */
 } pacer;
 
@@ -39,6 +40,7 @@ static int64_t collect_fully(lua_State *L, pacer *p) {
     lua_gc(L, LUA_GCCOLLECT);
     p->step_floor = p->full_floor = mx_memory_thread_balance();
     p->freed_by_steps = 0;
+    p->heap_floor = lua_gc(L, LUA_GCCOUNT);
     return before - p->full_floor;
 }
 
@@ -69,6 +71,23 @@ void mxlua_collect_ahead(lua_State *L) {
         mxlua_pace_collector(L);
 }
 
+/* A plan makes every array that Lua still holds. In generational mode a basic step finds a call's temporaries, at a
+ * cost that does not depend on the heap. Such steps put off Lua's own major collections, so a heap that has doubled
+ * gets one here. */
+void mxlua_collect_for_plan(void *state, size_t bytes) {
+    lua_State *L = state;
+    if (!collector_runs(L) || !lua_checkstack(L, LUA_MINSTACK)) return;
+    pacer *p = pacer_of(L);
+    if (!bytes) {
+        lua_gc(L, LUA_GCSTEP, 0);
+        p->step_floor = mx_min(p->step_floor, mx_memory_thread_balance());
+        mxlua_collect_ahead(L);
+    }
+    const int64_t heap = lua_gc(L, LUA_GCCOUNT);
+    p->heap_floor = p->heap_floor ? mx_min(p->heap_floor, heap) : heap;
+    if (heap > 2 * p->heap_floor || bytes / 1024 > (size_t)(HEAP_MULTIPLE * heap)) collect_fully(L, p);
+}
+
 bool mxlua_collect_for_retry(lua_State *L, mx_status status) {
     if (status != MX_ERR_MEMORY || !collector_runs(L)) return false;
     lua_pushstring(L, mx_last_error()); /* A finalizer may overwrite it. */
@@ -82,6 +101,6 @@ bool mxlua_collect_for_retry(lua_State *L, mx_status status) {
 
 void mxlua_open_collector(lua_State *L) {
     const int64_t balance = mx_memory_thread_balance();
-    *(pacer *)lua_newuserdatauv(L, sizeof(pacer), 0) = (pacer){balance, balance, 0, 1};
+    *(pacer *)lua_newuserdatauv(L, sizeof(pacer), 0) = (pacer){balance, balance, .patience = 1};
     lua_rawsetp(L, LUA_REGISTRYINDEX, &pacer_key);
 }

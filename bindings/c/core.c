@@ -40,6 +40,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_viz(L);
     mxlua_open_profiler(L);
     mxlua_open_compile(L);
+    mxlua_open_traces(L);
     mxlua_open_gpu(L);
     mxlua_open_runtime(L);
     return 1;

@@ -83,7 +83,7 @@ static mx_status invoke(lua_State *L, const eager_call *e, bool record) {
         e->reqs[i] = is_visible ? e->req : MX_REQ_NULL;
     }
     const mx_mixed_precision precision = mxlua_mixed_precision(L);
-    const int num_held = !call->op->dynamic ? 0 : call->num_in + (e->has_out ? e->num_visible : 0);
+    const int num_held = !mx_op_needs_values(call->op) ? 0 : call->num_in + (e->has_out ? e->num_visible : 0);
     mxlua_hold(e->arrays, num_held);
     mxlua_calling_state = L;
     const mx_status status = mx_tape_invoke_mixed(call, record, precision);

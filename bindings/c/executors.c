@@ -27,6 +27,7 @@ static int l_free(lua_State *L) {
 
 /* The list may have nil or false where there is no array. */
 static void fetch_arrays(lua_State *L, int list, int count, const char *who, mx_ndarray **arrays) {
+    mxlua_settle(L, 0, true, who);
     for (int i = 0; i < count; i++, lua_pop(L, 1)) {
         lua_rawgeti(L, list, i + 1);
         arrays[i] = lua_toboolean(L, -1) ? mxlua_check_any_storage(L, -1, who) : NULL;
@@ -188,6 +189,7 @@ static int finish_run(lua_State *L, const observation *o, mx_status status, cons
 
 static int l_forward(lua_State *L) {
     lua_settop(L, MONITORS_INPUTS);
+    mxlua_settle(L, 0, true, "forward");
     observation o = {.L = L};
     return finish_run(L, &o, mx_exec_forward_observed(check_executor(L, 1), lua_toboolean(L, 2), observer_of(&o)),
                       "forward");

@@ -50,6 +50,10 @@ mx_ndarray *mxlua_check_array(lua_State *L, int index, const char *who);
 /* That one refuses a sparse array. This one is for code that copes with them, as mx_array_assign does. */
 mx_ndarray *mxlua_check_any_storage(lua_State *L, int index, const char *who);
 
+/* mx_settle, for the array at `index` or with 0 for all. The two above call it for reading. As finalizers may run in
+ * it, a function that reads several arrays settles them all first. */
+void mxlua_settle(lua_State *L, int index, bool will_write, const char *who);
+
 /* The same, for code that only hands the array to operators or looks at its type. Unlike mxlua_check_array, this lets
  * stand-ins pass, and any array while tracing. */
 mx_ndarray *mxlua_check_operand(lua_State *L, int index, const char *who);
@@ -111,6 +115,9 @@ void mxlua_pace_collector(lua_State *L);
 /* Takes its place before work that could not be tried again if it ran out of memory. */
 void mxlua_collect_ahead(lua_State *L);
 
+/* For mx_compiled_call, with the state as its context. */
+void mxlua_collect_for_plan(void *state, size_t bytes);
+
 /* If `status` says that memory ran out, collects everything, and says whether that freed any. */
 bool mxlua_collect_for_retry(lua_State *L, mx_status status);
 
@@ -136,6 +143,7 @@ static inline FILE *mxlua_notices(void) { return mxlua_host_log ? mxlua_host_log
 void mxlua_open_errors(lua_State *L);
 void mxlua_open_values(lua_State *L);
 void mxlua_open_collector(lua_State *L);
+void mxlua_open_traces(lua_State *L);
 void mxlua_open_arrays(lua_State *L);
 void mxlua_open_tables(lua_State *L);
 void mxlua_open_sparse(lua_State *L);

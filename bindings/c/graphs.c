@@ -74,6 +74,7 @@ static int l_from_tape(lua_State *L) {
     const int count = lua_gettop(L);
     mx_ndarray **heads = mxlua_new_room(L, (size_t)count, sizeof *heads);
     mx_graph **slot = mxlua_new_graph(L);
+    mxlua_settle(L, 0, false, "get_symbol");
     for (int i = 0; i < count; i++) heads[i] = mxlua_check_any_storage(L, i + 1, "get_symbol");
     if (mx_graph_from_tape(heads, count, slot) != MX_OK) mxlua_raise_last_error(L, "get_symbol");
     return 1;

@@ -84,3 +84,9 @@ void mxlua_check_unshared(lua_State *L) {
     if (h && h->holders > 1)
         mxlua_raise(L, "%s: it cannot change while another call is using it", mxlua_type_name(L, 1));
 }
+
+void *mxlua_check_handle(lua_State *L, int index, const char *type) {
+    void *object = *(void **)luaL_checkudata(L, index, type);
+    luaL_argcheck(L, object, index, "it has been freed");
+    return object;
+}

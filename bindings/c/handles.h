@@ -13,6 +13,9 @@ void mxlua_set_holding_functions(lua_State *L, const luaL_Reg *functions);
 /* Pushes a function that does the same. */
 void mxlua_push_holding(lua_State *L, lua_CFunction function);
 
+/* The object of the handle at `index`, which must not have been freed. */
+void *mxlua_check_handle(lua_State *L, int index, const char *type);
+
 /* For __gc and __close: empties the handle at index 1, and gives the object to free. If the handle is held, this gives
  * NULL and leaves it to a later collection. */
 void *mxlua_take_to_free(lua_State *L, const char *type);

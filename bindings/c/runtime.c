@@ -81,6 +81,7 @@ static int l_random_position(lua_State *L) {
 }
 
 static int l_waitall(lua_State *L) {
+    mxlua_settle(L, 0, true, "waitall");
     mxlua_check(L, mx_wait_all());
     return 0;
 }

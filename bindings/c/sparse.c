@@ -11,6 +11,7 @@ typedef enum form { ROWS, COMPRESSED, COORDINATES } form;
 
 static mx_status assemble(lua_State *L, form given, const mx_shape *shape, mx_context ctx, mx_ndarray **slot) {
     const char *who = lua_tostring(L, WHO);
+    mxlua_settle(L, 0, false, who);
     const mx_sparse parts = {mxlua_check_array(L, DATA, who), mxlua_check_array(L, FIRST, who),
                              given == ROWS ? NULL : mxlua_check_array(L, SECOND, who)};
     if (given == COORDINATES)

@@ -1,7 +1,7 @@
 /* Between arrays and Lua's nested tables and numbers. Nesting is at most MX_MAX_RANK deep. */
 #include <string.h>
 
-#include "autograd/trace/trace.h"
+#include "autograd/trace/compiler.h"
 #include "bindings/c/numbers.h"
 #include "ndarray/core/sparse.h"
 
@@ -103,6 +103,7 @@ static int l_from_table(lua_State *L) {
         store_list(L, &f, 0, array->storage->data, (size_t)mx_shape_size(&f.shape) * mx_dtype_size(f.rule.dtype));
     lua_pop(L, 1);
     if (mx_trace_current()) mxlua_check(L, mx_trace_constant(mx_trace_current(), array));
+    if (mx_compiler_current()) mxlua_check(L, mx_compiler_note_constant(mx_compiler_current(), array));
     return 1;
 }
 
@@ -117,6 +118,7 @@ static int l_overwrite(lua_State *L) {
             mxlua_raise(L, "expected a number, got %s", mxlua_type_name(L, -1));
         numbers[i] = lua_tonumber(L, -1);
     }
+    mxlua_settle(L, 1, true, "overwrite");
     mxlua_check(L, mx_ndarray_write(mxlua_check_array(L, 1, "overwrite"), numbers, MX_FLOAT64, (int64_t)count));
     return 0;
 }

@@ -106,13 +106,17 @@ mx_ndarray *mxlua_check_operand(lua_State *L, int index, const char *who) {
     return *slot;
 }
 
+void mxlua_settle(lua_State *L, int index, bool will_write, const char *who) {
+    if (!mx_current_interceptor()) return;
+    mx_ndarray *array = mx_ndarray_retain(index ? mxlua_check_operand(L, index, who) : NULL);
+    const mx_status status = mx_settle(array, will_write);
+    mx_ndarray_release(array);
+    if (status != MX_OK) mxlua_raise_last_error(L, who);
+}
+
 mx_ndarray *mxlua_check_any_storage(lua_State *L, int index, const char *who) {
+    mxlua_settle(L, index, false, who);
     mx_ndarray *array = mxlua_check_operand(L, index, who);
-    if (mx_current_interceptor())
-        mxlua_raise(L,
-                    "%s: an array's values cannot be used while a function is being traced, as they would be frozen "
-                    "into its plan; return the array, and read it outside",
-                    who);
     if (mx_array_check_real(array) != MX_OK) mxlua_raise_last_error(L, who);
     return array;
 }

@@ -31,6 +31,20 @@ mx_status mx_array_new(const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx
     return status;
 }
 
+mx_status mx_array_stand_in(const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_layout stype, mx_ndarray **out) {
+    mx_ndarray *array;
+    if (stype != MX_PLAIN) MX_TRY(mx_stype_check(stype, shape, ctx));
+    MX_TRY(mx_array_over(NULL, 0, shape, dtype, ctx, &array));
+    const mx_status status = mx_storage_create_stand_in(ctx, mx_array_bytes(array), &array->storage);
+    if (status != MX_OK) {
+        mx_free(array);
+        return status;
+    }
+    array->storage->layout = stype;
+    *out = array;
+    return MX_OK;
+}
+
 mx_status mx_array_zeros(const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_ndarray **out) {
     mx_ndarray *array;
     MX_TRY(mx_array_new(shape, dtype, ctx, &array));
@@ -74,8 +88,8 @@ mx_context mx_ndarray_context(const mx_ndarray *array) { return array->ctx; }
 mx_status mx_array_check_real(const mx_ndarray *array) {
     if (!mx_array_is_stand_in(array)) return MX_OK;
     return mx_fail(MX_ERR_STATE,
-                   "this array of shape %s was made while a function was being compiled, and has no "
-                   "values; return it from the function, or make it outside",
+                   "this array of shape %s has no values: it was made by a compiled call that failed, or while a "
+                   "block was traced for export or a summary",
                    MX_SHAPE_TEXT(&array->shape));
 }
 
@@ -140,7 +154,10 @@ mx_status mx_array_view(mx_ndarray *array, int64_t first, const mx_shape *shape,
     if (first < 0 || mx_shape_size(shape) > mx_ndarray_size(array) - first)
         return mx_fail(MX_ERR_SHAPE, "a view of shape %s from element %" PRId64 " does not fit in shape %s",
                        MX_SHAPE_TEXT(shape), first, MX_SHAPE_TEXT(&array->shape));
-    if (!mx_shape_equal(shape, &array->shape)) MX_TRY(mx_array_make_plain(array));
+    if (!mx_shape_equal(shape, &array->shape)) {
+        MX_TRY(mx_array_make_plain(array));
+        if (mx_array_is_stand_in(array)) array->storage->is_reshaped = true;
+    }
     const size_t offset = array->offset + (size_t)first * mx_dtype_size(array->dtype);
     MX_TRY(mx_array_over(array->storage, offset, shape, array->dtype, array->ctx, out));
     (*out)->is_view = true;

@@ -59,7 +59,9 @@ static inline mx_tensor mx_array_tensor(const mx_ndarray *a) {
     return (mx_tensor){mx_array_data(a), a->shape, a->dtype, mx_array_layout(a)};
 }
 
-/* A stand-in is made while tracing. It has a shape, a dtype and a storage that its views share, but no elements. */
+/* A stand-in is the result of a call whose kernel has not run. It has a shape, a dtype and a storage that its views
+ * share, but no elements. */
+mx_status mx_array_stand_in(const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_layout stype, mx_ndarray **out);
 static inline bool mx_array_is_stand_in(const mx_ndarray *a) { return a->storage && !a->storage->data; }
 mx_status mx_array_check_real(const mx_ndarray *array);
 

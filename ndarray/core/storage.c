@@ -1,5 +1,7 @@
 #include "ndarray/core/storage.h"
 
+#include <string.h>
+
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/error.h"
 
@@ -11,8 +13,10 @@ static mx_storage *new_storage(size_t bytes, size_t small_bytes) {
     return storage;
 }
 
+static bool is_small(mx_context ctx, size_t bytes) { return ctx.type == MX_CPU && ctx.id >= 0 && bytes <= SMALL_BYTES; }
+
 mx_status mx_storage_create(mx_context ctx, size_t bytes, mx_storage **out) {
-    const bool small = ctx.type == MX_CPU && ctx.id >= 0 && bytes <= SMALL_BYTES;
+    const bool small = is_small(ctx, bytes);
     mx_storage *storage = new_storage(bytes, small ? bytes : 0);
     if (!storage) return MX_ERR_MEMORY;
     const mx_status status = small ? mx_memory_charge(bytes) : mx_pool_acquire(ctx, bytes, &storage->block);
@@ -23,6 +27,27 @@ mx_status mx_storage_create(mx_context ctx, size_t bytes, mx_storage **out) {
     if (!small) storage->data = storage->block->data;
     *out = storage;
     return MX_OK;
+}
+
+mx_status mx_storage_create_stand_in(mx_context ctx, size_t bytes, mx_storage **out) {
+    mx_storage *storage = new_storage(bytes, is_small(ctx, bytes) ? bytes : 0);
+    if (!storage) return MX_ERR_MEMORY;
+    storage->data = NULL;
+    *out = storage;
+    return MX_OK;
+}
+
+void mx_storage_move(mx_storage *stand_in, mx_storage *from) {
+    const bool is_inline = !from->block && !from->release;
+    stand_in->data = is_inline ? memcpy(stand_in->small, from->data, from->bytes) : from->data;
+    stand_in->layout = from->layout;
+    stand_in->bytes = from->bytes;
+    stand_in->block = from->block;
+    stand_in->release = from->release;
+    stand_in->owner = from->owner;
+    from->data = NULL;
+    from->block = NULL;
+    from->release = NULL;
 }
 
 mx_status mx_storage_borrow(void *data, size_t bytes, void (*release)(void *), void *owner, mx_storage **out) {
@@ -41,7 +66,7 @@ void mx_storage_release(mx_storage *storage) {
         storage->release(storage->owner);
     else if (storage->block)
         mx_pool_release(storage->block);
-    else
+    else if (storage->data)
         mx_memory_refund(storage->bytes);
     mx_free(storage);
 }

@@ -16,6 +16,7 @@ typedef struct mx_storage {
     bool is_selection;        /* A copy that looks like a view, as m.T does. Writing it is an error, and not a loss. */
     atomic_bool is_exposed;   /* The host has a pointer to the data. See changes.h for this and the checksum. */
     _Atomic uint64_t checksum_when_exposed;
+    bool is_reshaped; /* Of a stand-in: it has a view of another shape, so its elements must come plain. */
     char *data;
     size_t bytes;
     mx_block *block;         /* Holds the data, unless it is in `small` or borrowed. */
@@ -25,6 +26,11 @@ typedef struct mx_storage {
 } mx_storage;
 
 mx_status mx_storage_create(mx_context ctx, size_t bytes, mx_storage **out);
+
+/* Storage whose data is NULL, until mx_storage_move gives it that of another of its context and size. The other is left
+ * with none, and nothing else may use it. */
+mx_status mx_storage_create_stand_in(mx_context ctx, size_t bytes, mx_storage **out);
+void mx_storage_move(mx_storage *stand_in, mx_storage *from);
 
 /* Wraps memory that `owner` keeps alive. On failure `release` is not called. */
 mx_status mx_storage_borrow(void *data, size_t bytes, void (*release)(void *), void *owner, mx_storage **out);

@@ -6,7 +6,6 @@
 #include "ops/core/registry.h"
 #include "ops/core/tiny.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/index/boolean_mask.h"
 #include "ops/sparse/storage.h"
 
 enum { USUAL_OPERANDS = 12, DESCRIBED_INPUTS = 6 };
@@ -34,6 +33,20 @@ mx_interceptor *mx_intercept(mx_interceptor *interceptor) {
     mx_interceptor *previous = thread_interceptor;
     thread_interceptor = interceptor;
     return previous;
+}
+
+mx_status mx_invoke_empty(const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_layout stype, mx_ndarray **out) {
+    if (!thread_interceptor) return mx_array_new_as(shape, dtype, ctx, stype, out);
+    return thread_interceptor->empty(thread_interceptor, &(mx_inferred){ctx, shape, &dtype, false, stype}, out);
+}
+
+mx_status mx_settle(const mx_ndarray *array, bool will_write) {
+    if (thread_interceptor && thread_interceptor->settle)
+        MX_TRY(thread_interceptor->settle(thread_interceptor, array, will_write));
+    else if (thread_interceptor && array)
+        return mx_fail(MX_ERR_STATE,
+                       "an array's values cannot be used while a block is traced for export or a summary");
+    return array ? mx_array_check_real(array) : MX_OK;
 }
 
 /* A call runs where its arrays are; one that crosses contexts, where its last array is. */
@@ -73,10 +86,10 @@ static mx_status infer(frame *f) {
         mx_op_infer_shape(&(mx_shapes){call->op, call->attrs, n, call->num_out, f->shapes, f->shapes + n});
     if (status != MX_OK) return with_input_shapes(call, status);
     MX_TRY(mx_op_infer_dtype(&(mx_types){call->op, call->attrs, n, call->num_out, f->dtypes, f->dtypes + n}));
-    if (call->op == &mx_op_boolean_mask) {
+    if (call->op->measure) {
         if (thread_interceptor)
-            return mx_fail(MX_ERR_UNSUPPORTED, "its shape depends on the data, so it cannot be compiled; use `where`");
-        MX_TRY(mx_boolean_mask_measure(call->attrs, call->in[1], &f->shapes[n]));
+            return mx_fail(MX_ERR_UNSUPPORTED, "its shape depends on the data, so it cannot be traced; use `where`");
+        MX_TRY(call->op->measure(call->attrs, call->in, &f->shapes[n]));
     }
 
     for (int i = 0; i < call->num_out; i++) {
@@ -274,7 +287,12 @@ static mx_status invoke_any(const mx_invocation *call) {
 }
 
 mx_status mx_op_invoke(const mx_invocation *call) {
+    mx_interceptor *interceptor = thread_interceptor;
+    bool is_taken = true;
+    if (interceptor && interceptor->admit) MX_TRY(interceptor->admit(interceptor, call, &is_taken));
+    if (!is_taken) thread_interceptor = NULL;
     const mx_status status = invoke_any(call);
+    if (!is_taken) thread_interceptor = interceptor;
     if (status != MX_OK) mx_error_prepend("%s: ", call->op->name);
     return status;
 }

@@ -37,12 +37,24 @@ typedef struct mx_inferred {
     mx_layout stype; /* Of output 0, unless it is supplied. The others are dense. */
 } mx_inferred;
 
-/* Takes the calls that have passed inference, instead of their kernels. It puts new outputs in `made`. */
+/* Takes calls instead of their kernels. */
 typedef struct mx_interceptor {
+    /* For a call that has passed inference. It puts new outputs in `made`. */
     mx_status (*take)(struct mx_interceptor *self, const mx_invocation *call, const mx_inferred *inferred,
                       mx_ndarray **made);
+    mx_status (*empty)(struct mx_interceptor *self, const mx_inferred *type, mx_ndarray **out);
+    /* The rest are NULL unless it runs the kernels in the end. A call that it does not take runs at once. */
+    mx_status (*admit)(struct mx_interceptor *self, const mx_invocation *call, bool *takes);
+    mx_status (*settle)(struct mx_interceptor *self, const mx_ndarray *array, bool will_write);
 } mx_interceptor;
 
 /* Sets the calling thread's interceptor, or with NULL removes it, and gives the previous one. */
 mx_interceptor *mx_intercept(mx_interceptor *interceptor);
 mx_interceptor *mx_current_interceptor(void);
+
+/* An array with unspecified elements, for calls to write: a stand-in if they are being intercepted. */
+mx_status mx_invoke_empty(const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_layout stype, mx_ndarray **out);
+
+/* Comes before any use of an array's elements that is not a call. Runs the intercepted calls that the use must wait
+ * for, or with NULL all of them, which may run the host's finalizers. Fails if the array will have no elements. */
+mx_status mx_settle(const mx_ndarray *array, bool will_write);

@@ -1,10 +1,10 @@
-#include "ops/index/boolean_mask.h"
-
+/* The one operator whose shape depends on its data. Inference leaves the number of kept slices unknown. */
 #include <string.h>
 
+#include "ndarray/core/array.h"
 #include "ops/shape/reshape.h"
 
-extern const mx_op mx_op_backward_boolean_mask;
+extern const mx_op mx_op_boolean_mask, mx_op_backward_boolean_mask;
 
 static const mx_attr mask_schema[] = {
     {MX_FIELD(mx_axis_attrs, axis, INT), .preset = "0", .doc = "The axis that the mask runs along."},
@@ -30,7 +30,8 @@ static int64_t count_kept(const mx_tensor *flags) {
     return count;
 }
 
-mx_status mx_boolean_mask_measure(const void *attrs, const mx_ndarray *mask, mx_shape *shape) {
+static mx_status measure(const void *attrs, mx_ndarray *const *in, mx_shape *shape) {
+    const mx_ndarray *mask = in[1];
     int axis;
     mx_ndarray *copy;
     MX_TRY(mx_axis_resolve(axis_of(attrs), shape->rank, &axis));
@@ -80,9 +81,10 @@ static void mask_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 
 MX_OP(boolean_mask) = {
     .name = "_contrib_boolean_mask",
-    .doc = "The slices where the mask is not 0. The shape depends on the data, so this cannot be compiled or bound.",
+    .doc = "The slices where the mask is not 0. The shape depends on the data, so this cannot be bound or exported.",
     .inputs = {"data", "index"},
     .infer_shape = mask_shape,
+    .measure = measure,
     MASKS,
 };
 

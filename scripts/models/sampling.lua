@@ -22,7 +22,8 @@ return function(net, prompt, how)
   local cache, context = net:new_cache(1), net.size.context
   local placement = { dtype = "int32", ctx = cache[1].keys.ctx }
   local function read(tokens, past) return net(tokens, cache, past)[1] end
-  local step = mx.compile(read, { passes = { PackWeights = false } }) -- For one token, a packed copy is no faster.
+  -- For one token, a packed copy of the weights is no faster.
+  local step = mx.compile(read, { static = true, passes = { PackWeights = false } })
   local history, past, unread = table.move(prompt, 1, #prompt, 1, {}), 0, math.min(#prompt, context)
   return function()
     if past == context then past, unread = 0, (context + 1) // 2 end

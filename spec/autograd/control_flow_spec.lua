@@ -280,11 +280,13 @@ describe("control flow", function()
       check_tape(recorded.recurrence, block)
     end)
 
-    it("refuses to let an array decide", function()
+    it("lets an array decide", function()
       for _, name in ipairs { "counted", "then_branch" } do
         local compiled = mx.compile(function(a) return MODELS[name](nd, a) end)
         local arguments = map(recorded[name].arguments, to_array)
-        assert.fails_with(function() compiled(arguments) end, "being traced", "SymbolBlock")
+        local tree = require "mx.compile.tree"
+        local function values(...) return tree.map({ ... }, function(array) return array:totable() end) end
+        assert.same(values(MODELS[name](nd, arguments)), values(compiled(arguments)))
       end
     end)
   end)

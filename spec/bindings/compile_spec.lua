@@ -1,35 +1,61 @@
 require "spec.support.assertions"
+local counts = require("mx.compile").counts
 local mx = require "mx"
 local autograd, nd, nn = mx.autograd, mx.nd, mx.nn
 
-local function counted(fn)
-  local counter = { traces = 0 }
-  return function(...)
-    counter.traces = counter.traces + 1
-    return fn(...)
-  end, counter
-end
-
 describe("mx.compile", function()
-  it("traces once for each shape, dtype and plain argument", function()
-    local fn, counter = counted(function(x, factor) return x * factor + x.shape[1] end)
-    local compiled = mx.compile(fn)
-    assert.close({ 4, 6 }, compiled(nd.array { 1, 2 }, 2))
-    assert.close({ 8, 10 }, compiled(nd.array { 3, 4 }, 2))
-    assert.equal(1, counter.traces)
-    assert.close({ 11, 14 }, compiled(nd.array { 3, 4 }, 3))
-    assert.close({ 3 }, compiled(nd.array { 1 }, 2))
-    assert.equal("float64", compiled(nd.array({ 1 }, { dtype = "float64" }), 2).dtype)
-    assert.equal(4, counter.traces)
+  it("plans its first call, and any other once it has come back", function()
+    local compiled = mx.compile(function(x) return x * 2 + x.shape[1] end)
+    assert.close({ 4, 6 }, compiled(nd.array { 1, 2 }))
+    assert.close({ 8, 10 }, compiled(nd.array { 3, 4 }))
+    assert.close({ 3 }, compiled(nd.array { 1 }))
+    assert.equal("float64", compiled(nd.array({ 1 }, { dtype = "float64" })).dtype)
+    assert.same({ 1, 2, 2 }, { counts(compiled) })
+    assert.close({ 5 }, compiled(nd.array { 2 }))
+    assert.same({ 2, 3, 2 }, { counts(compiled) })
+  end)
+
+  it("makes one more plan in all for numbers that keep changing", function()
+    for _, dtype in ipairs { "float32", "float64", "bfloat16" } do
+      local function fn(x, n)
+        local filled = nd.zeros({ 2 }, { dtype = dtype })
+        filled[{}] = n
+        return x * n, n - x, x ^ n, n / x, x:gt(n), x:maximum(n), nd.full({ 2 }, n, { dtype = dtype }), filled
+      end
+      local compiled, x = mx.compile(fn), nd.array({ 0.3, 2 }, { dtype = dtype })
+      for _, n in ipairs { 0.1, 2, 1, 0, -0.7, 3, 0.3 } do
+        local results = { compiled(x, n) }
+        for i, expected in ipairs { fn(x, n) } do assert.close(expected, results[i]) end
+      end
+      assert.same({ 2, 7, 0 }, { counts(compiled) })
+    end
+  end)
+
+  it("serves rows of a larger array, wherever they lie, with one plan", function()
+    local data = nd.arange(12):reshape { 6, 2 }
+    local compiled = mx.compile(function(rows) return rows[2] * 10 + rows[1] + rows:sum() end)
+    for first = 1, 5 do
+      local rows = data[{ { first, first + 1 } }]
+      assert.close(rows[2] * 10 + rows[1] + rows:sum(), compiled(rows))
+    end
+    assert.equal(1, (counts(compiled)))
   end)
 
   it("keeps no more plans than its cap, and drops the one unused for longest", function()
-    local fn, counter = counted(function(x) return x + 1 end)
-    local compiled = mx.compile(fn, { max_plans = 2 })
-    for _, size in ipairs { 1, 2, 1, 3, 1 } do compiled(nd.zeros { size }) end
-    assert.equal(3, counter.traces)
+    local compiled = mx.compile(function(x) return x + 1 end, { max_plans = 2 })
+    for _, size in ipairs { 1, 2, 2, 1, 3, 3, 1 } do compiled(nd.zeros { size }) end
+    assert.equal(3, (counts(compiled)))
     compiled(nd.zeros { 2 })
-    assert.equal(4, counter.traces)
+    assert.equal(4, (counts(compiled)))
+  end)
+
+  it("stops putting kernels off while shapes do not come back, and tries again later", function()
+    local compiled = mx.compile(function(x) return x:sum() end)
+    for size = 1, 1000 do assert.equal(size, compiled(nd.ones { size }):item()) end
+    local plans, _, eager = counts(compiled)
+    assert.same({ 1, true }, { plans, eager < 60 })
+    for _ = 1, 2000 do compiled(nd.ones { 2, 2 }) end
+    assert.equal(2, (counts(compiled)))
   end)
 
   it("takes and gives tables, and passes other values through", function()
@@ -42,19 +68,16 @@ describe("mx.compile", function()
       assert.close({ 10 }, result.both[1])
       assert.same({ nil, "text" }, { nothing, text })
     end
-    local cycle = {}
-    cycle[1] = cycle
-    assert.fails_with(function() compiled(cycle) end, "cycle")
   end)
 
-  it("never overwrites an earlier result", function()
+  it("never overwrites an earlier result, and returns an argument as itself", function()
     local compiled = mx.compile(function(x) return x * 2, x end)
     local x = nd.array { 1 }
     local first, same = compiled(x)
     compiled(nd.array { 5 })
     x[1] = 7
     assert.close({ 2 }, first)
-    assert.close({ 1 }, same)
+    assert.equal(x, same)
   end)
 
   it("reads captured arrays afresh, and writes into them on every call", function()
@@ -116,30 +139,69 @@ describe("mx.compile", function()
     assert.close(expected[2], compiled(x))
   end)
 
-  it("refuses to read a value, of an argument or a captured array, and works afterwards", function()
-    local captured = nd.ones { 1 }
-    for _, read in ipairs { "item", "totable" } do
-      assert.fails_with(function() mx.compile(function(x) return x[read](x) end)(captured) end, read, "traced")
-      assert.fails_with(function() mx.compile(function() return captured[read](captured) end)() end, read, "traced")
-    end
-    assert.equal(2, (captured + 1):item())
-  end)
-
-  it("explains an array that escaped from the trace", function()
-    local escaped
-    mx.compile(function(x) escaped = x + 1 end)(nd.ones { 2 })
-    assert.fails_with(function() return escaped + 1 end, "while a function was being compiled")
-    assert.fails_with(function() return escaped:totable() end, "while a function was being compiled")
-    assert.matches("traced", tostring(escaped))
-  end)
-
-  it("refuses state that every call would make anew", function()
-    local state
+  it("may read values, print them and decide by them", function()
+    local total = nd.zeros { 1 }
     local compiled = mx.compile(function(x)
-      state = state or nd.zeros { 1 }
-      return nd.elemwise_add(state, x, { out = state }) * 1
+      total[{}] = total + x:sum()
+      local kept = nd.contrib.boolean_mask(x, x:gt(0))
+      return total:item() > 5 and kept * 2 or kept, tostring(x + 1)
     end)
-    assert.fails_with(function() compiled(nd.ones { 1 }) end, "before the first call")
+    for _, expected in ipairs { { 3 }, { 3 }, { 6 }, { 6 } } do
+      local result, text = compiled(nd.array { 3, -1 })
+      assert.close(expected, result)
+      assert.equal(tostring(nd.array { 4, 0 }), text)
+    end
+  end)
+
+  it("gives values to what it keeps, even if it keeps it only now and then", function()
+    local kept, state = {}, nil
+    local compiled = mx.compile(function(x, keeps)
+      local inner = (x + 1):reshape { 2, 1 }
+      kept[#kept + 1] = keeps and inner or nil
+      state = state or nd.zeros { 2, 1 }
+      return nd.elemwise_add(state, inner, { out = state }):sum()
+    end)
+    for i = 1, 6 do assert.equal(5 * i, compiled(nd.array { 1, 2 }, i % 3 == 0):item()) end
+    assert.same({ { { 2 }, { 3 } }, { { 2 }, { 3 } } }, { kept[1]:totable(), kept[2]:totable() })
+  end)
+
+  it("runs what came before an error, and marks what a failed kernel left without values", function()
+    local total, kept = nd.zeros { 1 }, nil
+    local compiled = mx.compile(function(index, message)
+      total[{}] = total + 1
+      kept = nd.pick(nd.ones { 1, 2 }, index, { strict = true })
+      assert(not message, message)
+    end)
+    assert.fails_with(function() compiled(nd.array { 0 }, "stop") end, "stop")
+    assert.same({ 1, 1 }, { total:item(), kept:item() })
+    assert.fails_with(function() compiled(nd.array { 2 }, "stop") end, "pick")
+    assert.fails_with(function() return kept + 1 end, "has no values", "failed")
+  end)
+
+  it("leaves a graph that it records, or is given, to a later backward", function()
+    local w = nd.array { 3 }
+    w:attach_grad()
+    local record = mx.compile(function() return autograd.record(function() return (w * w):exp():log() end) end)
+    local go_back = mx.compile(function(y) y:backward() end)
+    for _ = 1, 3 do
+      w.grad[1] = 0
+      go_back(record())
+      assert.close({ 6 }, w.grad)
+    end
+  end)
+
+  it("runs an executor and a custom operator in their turn", function()
+    local x, order = nd.ones { 1 }, {}
+    local executor = (mx.sym.var "x" * 10):bind(mx.cpu(), { x = x })
+    local Note = autograd.Function:extend("Note", { forward = function(_, y) return y + #order end })
+    local compiled = mx.compile(function()
+      x[{}] = x + 1
+      local before = executor:forward()[1] * 1
+      x[{}] = x + 1
+      order[#order + 1] = true
+      return Note()(executor:forward()[1] - before + before / 10)
+    end)
+    assert.same({ 13, 16, 19 }, { compiled():item(), compiled():item(), compiled():item() })
   end)
 
   it("suggests the pass that was meant", function()
@@ -219,7 +281,7 @@ describe("a compiled training step", function()
     assert.close({ { -0.5 } }, net.weight:data())
   end)
 
-  it("is traced again after a parameter's array is replaced", function()
+  it("follows a parameter whose array is replaced", function()
     local net, trainer, differentiate = regression()
     local step = mx.compile(function(x)
       differentiate(x)

@@ -298,7 +298,7 @@ describe("an operator defined in Lua", function()
     assert.fails_with(meddle, "meddler")
     local compiled = mx.compile(nd.meddler)
     meddle = function() compiled(nd.ones { 1 }) end
-    assert.fails_with(meddle, "in the middle of a run")
+    assert.fails_with(meddle, "meddler")
     local executor = sym.var "x":meddler():simple_bind(mx.cpu(), { x = { 1 } }, { grad_req = "null" })
     meddle = function() executor:free() end
     assert.fails_with(function() executor:forward() end, "in the middle of a run")
@@ -408,7 +408,8 @@ describe("autograd.Function", function()
 
     derivatives.check(3, Smooth(), { noise({ 3 }, 1) })
     local y = autograd.record(function() return hybridized(function(input) return Smooth()(input) end)(x) end)
-    assert.fails_with(function() autograd.grad(y, x, { create_graph = true }) end, "Smooth", "eagerly")
+    autograd.grad(y, x, { create_graph = true })[1]:backward()
+    assert.close({ 0 }, x.grad) -- The sigmoid's curvature at 0.
   end)
 
   it("reports a wrong gradient, a changed value and an error", function()

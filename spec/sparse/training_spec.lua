@@ -130,22 +130,20 @@ end)
 
 describe("a compiled function", function()
   it("takes and returns sparse arrays, whatever they store, with one plan for each storage type", function()
-    local traces = 0
     local function fn(x, w)
-      traces = traces + 1
       local total = nd.sparse.zeros(x.stype, x.shape)
       nd.square(x, { out = total, req = "add" })
       return nd.dot(x:abs() * 2, w):relu(), total, x[{ { 2, 3 } }], x:exp(), w:tostype "row_sparse"
     end
     local compiled = mx.compile(fn)
-    for _, stype in ipairs { "csr", "csr", "row_sparse", "default", "csr" } do
+    for _, stype in ipairs { "csr", "csr", "row_sparse", "row_sparse", "default", "default", "csr" } do
       local x, w = sparse.holed { 4, 5 }:tostype(stype), sparse.holed { 5, 2 }
       local results = { compiled(x, w) }
       for i, expected in ipairs { fn(x, w) } do
         assert.same({ expected.stype, expected:totable() }, { results[i].stype, results[i]:totable() })
       end
     end
-    assert.equal(5 + 3, traces)
+    assert.same({ 3, 5, 2 }, { require "mx.compile".counts(compiled) })
   end)
 
   it("writes into sparse arrays that it is given or holds", function()

@@ -2,6 +2,7 @@
  *
  * Each side gets a view of its own. A script that marks an array thus changes nothing that another thread can see, and
  * no tape outlives its VM. */
+#include "autograd/trace/trace.h"
 #include "vm/embed/vm.h"
 
 static mx_status share(mx_ndarray *array, mx_ndarray **out) { return mx_array_view(array, 0, &array->shape, out); }
@@ -20,8 +21,8 @@ static mx_status make_scalar(const void *value, mx_dtype dtype, mx_ndarray **out
 }
 
 mx_status mxlua_toarray(lua_State *L, int index, mx_ndarray **out) {
-    if (mx_current_interceptor())
-        return mx_fail(MX_ERR_STATE, "the host cannot be given values while a function is being traced");
+    MX_TRY(mx_settle(NULL, true));
+    if (mx_trace_current()) return mx_fail(MX_ERR_STATE, "the host cannot be given values while a block is traced");
     if (lua_isinteger(L, index)) return make_scalar(&(int64_t){lua_tointeger(L, index)}, MX_INT64, out);
     if (lua_type(L, index) == LUA_TNUMBER) return make_scalar(&(double){lua_tonumber(L, index)}, MX_FLOAT64, out);
     if (lua_isboolean(L, index)) return make_scalar(&(bool){lua_toboolean(L, index)}, MX_BOOL, out);
@@ -106,12 +107,14 @@ enum { HOST_FUNCTION = 1, NAME }; /* Upvalues. */
 static mx_status run_host_function(lua_State *L, mx_ndarray **inputs, int count, mx_ndarray **slot) {
     const host_function *host = lua_touserdata(L, lua_upvalueindex(HOST_FUNCTION));
     mx_ndarray *output = NULL;
-    mx_status status = MX_OK;
+    mx_status status = mx_settle(NULL, true);
     for (int i = 0; status == MX_OK && i < count; i++) {
         status = mxlua_toarray(L, i + 1, &inputs[i]);
         if (status != MX_OK) mx_error_prepend("argument %d: ", i + 1);
     }
+    mx_interceptor *interceptor = mx_intercept(NULL);
     if (status == MX_OK) status = host->function(host->context, inputs, count, &output);
+    mx_intercept(interceptor);
     if (status == MX_OK && output) status = share(output, slot);
     mx_ndarray_release(output);
     for (int i = 0; i < count; i++) mx_ndarray_release(inputs[i]);

@@ -21,7 +21,7 @@ end
 function pretty.bytes_of(array)
   if core.is_freed(array) then return 0 end
   local size = (tonumber(array.dtype:match "%d+") or 8) // 8
-  if array.stype == "default" or core.is_stand_in(array) then return array.size * size end
+  if array.stype == "default" or not core.has_values(array) then return array.size * size end
   local stored, rows = core.num_stored(array), #array
   if array.stype == "csr" then return stored * (size + 8) + (rows + 1) * 8 end
   return stored * (array.size // math.max(rows, 1) * size + 8)

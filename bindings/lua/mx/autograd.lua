@@ -1,8 +1,10 @@
 -- mx.autograd: recording, and differentiating what was recorded.
 local arguments = require "mx.arguments"
+local compile = require "mx.compile"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local options = require "mx.options"
+local trace = require "mx.trace"
 
 local as_list = require("mx.tables").as_list
 
@@ -140,7 +142,10 @@ local function differentiate(who, heads, variables, head_grads, settings)
     errors.raise("%s: expected heads, and a head gradient for each, got %d and %d", who, #heads, #head_grads)
   end
   local retain = settings.retain_graph or settings.retain_graph == nil and settings.create_graph
-  return core.backward(heads, head_grads, variables, retain, settings.create_graph, settings.train_mode)
+  local call = not variables[1] and trace.call()
+  if call then call.has_backward = true end
+  return compile.backward(core.backward, heads, head_grads, variables, retain, settings.create_graph,
+    settings.train_mode)
 end
 
 ---Sends the gradient of the heads to every marked array that they depend on.

@@ -1,175 +1,48 @@
--- Behind mx.compile and hybridize: traces a function once for each kind of call, and replays the plan.
-local Guards = require "mx.compile.guards"
+-- Behind mx.compile and hybridize. The function's Lua runs on every call, and its kernels are put off until a plan can
+-- run them together: autograd/trace/compiler.h explains how.
+local arguments = require "mx.arguments"
 local core = require "mx.core"
 local errors = require "mx.errors"
-local is_callable = require("mx.arguments").callable.accepts
 local options = require "mx.options"
 local trace = require "mx.trace"
-local tree = require "mx.compile.tree"
 
 ---@class mx.CompileOptions
+---@field static? boolean Promises that the function is pure, so that its Lua need not run again.
 ---@field passes? table<string, boolean>|boolean Optimising passes to switch off by name, or `false` for all.
 ---@field max_plans? integer How many plans to keep; the one unused for longest goes first. 16 by default.
 
----@class mx.compile.Entry: mx.trace.Notes
----@field plan userdata
----@field results table The traced results, with a slot for each array.
----@field anchors any[] Objects that the key names by address.
----@field epoch integer
----@field used_at integer
-
----@class mx.compile.Cache
----@field who string
+---@class mx.Compiled
 ---@field fn function
----@field entries table<string, mx.compile.Entry>
+---@field compiler userdata
+---@field backward_compiler? userdata
 ---@field skipped_passes integer
 ---@field max_plans integer
----@field clock integer
----@field misses integer Calls since a plan last served again.
----@field has_warned? boolean
----@field holds_variables boolean
-local Cache = {}
-Cache.__index = Cache
+local Compiled = {}
+Compiled.__index = Compiled
 
-local TRACES_BEFORE_NOTICE = 16 -- In a row, beyond those that could fill the cache.
-
-local Slot = {} -- The metatable of `{position}`, which stands for an array among the results.
-
----@param self mx.compile.Cache
----@param value any
----@param recording boolean
----@return boolean
-local function is_input(self, value, recording)
-  -- A step that runs backward itself must reach the caller's own marked array, as it would a captured one.
-  return core.is_array(value) and (recording or not self.holds_variables or value.grad == nil)
-end
-
----@param arguments table
----@return string key, mx.NDArray[] inputs
-function Cache:describe(arguments)
-  local recording, training = core.swap_mode()
-  local parts, inputs = { recording and "r" or "-", training and "t" or "-", trace.variant() }, {}
-  local function mark(text) parts[#parts + 1] = text end
-  local function leaf(value)
-    if not is_input(self, value, recording) then return mark(tree.identity(value)) end
-    local signature, req = core.signature(value)
-    inputs[#inputs + 1] = value
-    mark(recording and req or "array")
-    mark(signature)
-  end
-  for i = 1, arguments.n do tree.map(arguments[i], leaf, mark) end
-  return table.concat(parts, ","), inputs
-end
-
----Runs under a trace.
----@param arguments table
----@param reqs table<mx.NDArray, mx.Req>
----@param endings mx.trace.Endings
----@return mx.compile.Entry
-function Cache:trace(arguments, reqs, endings)
-  local recording = core.swap_mode()
-  local entry = { anchors = {}, hooks = {}, guards = Guards(), skipped_passes = self.skipped_passes }
-  entry.endings = endings
-  local stand_ins, traced, arrays = {}, {}, {}
-  local function stand_in_for(value)
-    if not is_input(self, value, recording) then
-      entry.anchors[#entry.anchors + 1] = value
-      return value
-    end
-    local stand_in = core.trace_argument(value)
-    if recording and reqs[value] then stand_in:attach_grad(reqs[value]) end
-    stand_ins[#stand_ins + 1] = stand_in
-    return stand_in
-  end
-  for i = 1, arguments.n do traced[i] = tree.map(arguments[i], stand_in_for) end
-
-  entry.results = trace.with_notes(entry, self.fn, table.unpack(traced, 1, arguments.n))
-  entry.guards:settle()
-  entry.results = tree.map(entry.results, function(value)
-    if not core.is_array(value) then return value end
-    arrays[#arrays + 1] = value
-    return setmetatable({ #arrays }, Slot)
-  end)
-  collectgarbage() -- What the function made and still holds after this, it means to keep.
-  local _, sibling = next(self.entries)
-  entry.plan = core.make_plan(stand_ins, arrays, self.skipped_passes, sibling and sibling.plan)
-  entry.epoch, entry.endings = trace.epoch(), nil
-  return entry
-end
-
----@param entry mx.compile.Entry
----@return string? what Nil if the plan is current.
-local function find_change(entry)
-  if entry.epoch ~= trace.epoch() then return "a parameter or a hook" end
-  if not core.plan_is_current(entry.plan) then return "the gradient array of a marked array" end
-  return entry.guards:find_change()
-end
-
----Frees the plans that are out of date, and one more if there is no room for another.
-function Cache:evict()
-  local count, oldest = 0, nil
-  local function drop(key)
-    core.free_plan(self.entries[key].plan)
-    self.entries[key] = nil
-  end
-  for key, entry in pairs(self.entries) do
-    if find_change(entry) then
-      drop(key)
-    else
-      count = count + 1
-      oldest = oldest and self.entries[oldest].used_at < entry.used_at and oldest or key
-    end
-  end
-  if count >= self.max_plans then drop(oldest) end
-end
-
----@param arguments table
----@param inputs mx.NDArray[]
----@param endings mx.trace.Endings
----@return mx.compile.Entry
-function Cache:compile(arguments, inputs, endings)
-  self:evict()
-  local reqs = {}
-  for _, input in ipairs(inputs) do reqs[input] = select(2, core.signature(input)) end
-  local recorder <close> = core.new_trace()
-  return core.under(recorder, self.trace, self, arguments, reqs, endings)
-end
-
----@param change string
-function Cache:note_miss(change)
-  self.misses = self.misses + 1
-  if self.has_warned or self.misses < self.max_plans + TRACES_BEFORE_NOTICE then return end
-  self.has_warned = true
-  local notice = "%s: each of the last %d calls was traced anew, which is slow; %s keeps changing\n"
-  io.stderr:write(notice:format(self.who, self.misses, change))
-end
+local recorder = setmetatable({}, { __mode = "v" }) ---@type mx.Compiled[] The latest to run while recording, if any.
 
 ---@return any ...
-function Cache:call(...)
-  if core.is_tracing() then return self.fn(...) end
-  local arguments = table.pack(...)
-  local key, inputs = self:describe(arguments)
-  local entry = self.entries[key]
-  local change = not entry and "an argument's shape or value" or find_change(entry)
-  local endings <close> = (change or entry.hooks[1]) and trace.new_endings()
-  if change then
-    entry = self:compile(arguments, inputs, endings) -- Tracing has run the hooks.
-    self.entries[key] = entry
-    self:note_miss(change)
-  else
-    self.misses = 0
-    for _, hook in ipairs(entry.hooks) do hook(endings) end
-  end
-  self.clock = self.clock + 1
-  entry.used_at = self.clock
-
-  local arrays, results = core.run_plan(entry.plan, inputs), {}
-  local function fill(value) return getmetatable(value) == Slot and arrays[value[1]] or value end
-  for i = 1, entry.results.n do results[i] = tree.map(entry.results[i], fill) end
-  return table.unpack(results, 1, entry.results.n)
+function Compiled:run(...)
+  if core.swap_mode() then recorder[1] = self end
+  local _ <close> = trace.begin_call(self.skipped_passes, false)
+  return core.call_compiled(self.compiler, "plain", self.fn, ...)
 end
 
 local compile = {}
+
+---Calls `fn`, a backward pass. If a compiled function has been recorded since the last one, this is compiled too.
+---@param fn function
+---@param ... any
+---@return any ...
+function compile.backward(fn, ...)
+  local compiled = recorder[1]
+  recorder[1] = nil
+  if not compiled then return fn(...) end
+  compiled.backward_compiler = compiled.backward_compiler or
+  core.new_compiler(compiled.skipped_passes, compiled.max_plans)
+  return core.call_compiled(compiled.backward_compiler, "backward", fn, ...)
+end
 
 ---@param who string
 ---@param passes? table<string, boolean>|boolean
@@ -186,29 +59,39 @@ function compile.skipped_passes(who, passes)
   return mask
 end
 
+local SETTINGS = {
+  { "static", arguments.boolean, false },
+  { "passes", arguments.any, true },
+  { "max_plans", arguments.count, 16 },
+}
+
+local compiled_by_function = setmetatable({}, { __mode = "k" }) ---@type table<function, mx.Compiled>
+
 ---@param who string
 ---@param fn function
 ---@param settings? mx.CompileOptions
----@param holds_variables boolean Whether marked arguments are part of the plan, instead of inputs to it.
 ---@return function
-function compile.cached(who, fn, settings, holds_variables)
-  if not is_callable(fn) then errors.raise("%s: expected a function, got %s", who, type(fn)) end
-  settings = options.check(who, settings, { "passes", "max_plans" })
-  local max_plans = settings.max_plans or 16
-  if math.type(max_plans) ~= "integer" or max_plans < 1 then
-    errors.raise("%s: expected max_plans of 1 or more, got %s", who, tostring(max_plans))
+function compile.cached(who, fn, settings)
+  if not arguments.callable.accepts(fn) then errors.raise("%s: expected a function, got %s", who, type(fn)) end
+  local o = arguments.read(who, SETTINGS, options.check(who, settings, { "static", "passes", "max_plans" }))
+  local skipped = compile.skipped_passes(who, o.passes)
+  local compiled = { fn = fn, compiler = core.new_compiler(skipped, o.max_plans) }
+  compiled.skipped_passes, compiled.max_plans = skipped, o.max_plans
+  setmetatable(compiled, Compiled)
+  local static = o.static and require "mx.compile.static" (compiled)
+  local function call(...)
+    if core.is_intercepted() then return fn(...) end
+    if static then return static:call(...) end
+    return compiled:run(...)
   end
-  local cache = setmetatable({
-    who = who,
-    fn = fn,
-    entries = {},
-    skipped_passes = compile.skipped_passes(who, settings.passes),
-    max_plans = max_plans,
-    clock = 0,
-    misses = 0,
-    holds_variables = holds_variables,
-  }, Cache)
-  return function(...) return cache:call(...) end
+  compiled_by_function[call] = compiled
+  return call
 end
+
+---@param call function From `cached`.
+---@return integer plans_made
+---@return integer planned How often its kernels have run as a plan, other than a static one.
+---@return integer eager How often they have been put off, and then run one by one.
+function compile.counts(call) return core.compiler_counts(compiled_by_function[call].compiler) end
 
 return compile

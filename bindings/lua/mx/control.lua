@@ -50,8 +50,8 @@ local function holds(who, predicate)
     errors.raise("%s: expected a predicate of one element, got %s", who,
       core.is_array(predicate) and "shape " .. errors.shape(predicate.shape) or errors.show(predicate))
   elseif core.is_tracing() then
-    errors.raise("%s: an array cannot decide while a function is being traced, as the choice would be frozen into its "
-      .. "plan; use nd.where, or compose it with sym.contrib.%s and run that as a SymbolBlock", who, who)
+    errors.raise("%s: an array cannot decide while a block is traced for export, as one choice would be saved; use "
+      .. "nd.where, or compose it with sym.contrib.%s", who, who)
   end
   local value = predicate:item()
   return value ~= 0 and value ~= false

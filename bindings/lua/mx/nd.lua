@@ -144,14 +144,12 @@ function nd.load(path)
   return arrays, metadata
 end
 
----Restarts the stream of random numbers. A compiled function does so on every call, before its plan runs.
+---Restarts the stream of random numbers.
 ---@param seed integer
 function nd.random.seed(seed)
   if not math.tointeger(seed or false) then errors.raise("seed: expected an integer, got %s", errors.show(seed)) end
-  if trace.guards() and core.trace_has_drawn() then
-    errors.raise "seed: a compiled function must call it first, before any operator that may draw"
-  end
-  trace.on_every_call(function() core.seed(seed) end)
+  if (trace.call() or {}).hooks then core.flush() end -- A static plan would not repeat this, so there is none.
+  core.seed(seed)
 end
 
 nd.arange, nd.eye, nd.linspace = operators._arange, operators._eye, operators._linspace

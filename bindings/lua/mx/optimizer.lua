@@ -104,8 +104,6 @@ optimizer.LAMB = define("LAMB", {
   { "bias_correction", arguments.boolean, true },
 }, function() return "_step_lamb", 2 end)
 
-function optimizer.LAMB:_constants() return self.lower_bound, self.upper_bound, self.bias_correction end
-
 function optimizer.LAMB:_apply(settings, weights, grads, states)
   local directions, wide_grads = {}, {}
   for i, weight in ipairs(weights) do

@@ -79,14 +79,14 @@ function mx.fit(...)
   return require "mx.fit" (...)
 end
 
----Gives a function that does what `fn` does, as a plan: traced at its first call, and again whenever the arguments'
----shapes, dtypes or contexts, the other arguments' values, or the recording and training flags are new.
+---Gives a function that does what `fn` does, faster. Its Lua runs on every call, and its kernels run together, as an
+---optimised plan. With `{static = true}` the Lua runs only for the first call of each kind.
 ---@generic F: function
 ---@param fn F
 ---@param settings? mx.CompileOptions
 ---@return F
 function mx.compile(fn, settings)
-  return require("mx.compile").cached("compile", fn, settings, true)
+  return require("mx.compile").cached("compile", fn, settings)
 end
 
 ---Calls `fn` and passes on its results. By then every array that it made, and that nothing refers to, is freed.

@@ -105,19 +105,11 @@ local function ignores_stale(who, batch_size, options)
   return not is_usual and arguments.read(who, STEP, batch_size, options).ignore_stale_grad
 end
 
--- Whether the trace that is under way leaves a parameter's backward pass to its caller.
-local function comes_from_outside(parameter)
-  return parameter._grad and not parameter._copies and not core.trace_has_reached(parameter._data)
-end
-
 ---@return nn.Parameter[] due Those with fresh gradients, into which those of other contexts have been added.
 local function find_due(self, may_be_stale)
-  local due, parameters, guards = {}, self._parameters, trace.guards()
+  local due, parameters = {}, self._parameters
   for i = 1, #parameters do
     local parameter = parameters[i]
-    if guards and comes_from_outside(parameter) then
-      guards:assume("the set of fresh gradients", function() return is_fresh(parameter._data) end)
-    end
     if parameter._copies and parameter._grad then autograd.pause(function() replicas.gather(parameter) end) end
     if parameter._grad and is_fresh(parameter._data) then
       due[#due + 1] = parameter
@@ -130,11 +122,10 @@ end
 
 local function update(self, due, batch_size)
   if #due > 0 then self.optimizer:_update(due, batch_size) end
-  local is_compiling = trace.guards() ~= nil
+  local call = trace.call()
+  if call then call.has_step = true end
   for i = 1, #due do
-    local data = due[i]._data
-    if is_compiling and comes_from_outside(due[i]) then trace.on_every_call(function() set_fresh(data, false) end) end
-    set_fresh(data, false)
+    set_fresh(due[i]._data, false)
     if due[i]._copies then autograd.pause(function() replicas.spread(due[i]) end) end
   end
 end

@@ -22,8 +22,9 @@ local function unbroken(name, steps)
 end
 
 local function eagerly(fn) return fn end
+local function statically(fn) return mx.compile(fn, { static = true }) end
 
-for way, wrap in pairs { eager = eagerly, compiled = mx.compile } do
+for way, wrap in pairs { eager = eagerly, compiled = mx.compile, static = statically } do
   for _, name in ipairs { "adam", "lamb", "nadam" } do
     describe(("%s, %s,"):format(name, way), function()
       local function descend(weight, trainer, factor)
@@ -99,13 +100,3 @@ for way, wrap in pairs { eager = eagerly, compiled = mx.compile } do
     end
   end)
 end
-
-it("does not count a step that was traced and never ran", function()
-  local weight, trainer = start("adam", {})
-  assert.fails_with(mx.compile(function()
-    autograd.record(function() return weight:data():square() end):backward()
-    trainer:step(1)
-    error "later"
-  end), "later")
-  assert.same({ 0, 1 }, { trainer.optimizer.num_update, weight:data():item(1) })
-end)

@@ -110,7 +110,7 @@ return function(array)
   if core.is_freed(array) then
     return "<NDArray, freed>"
   end
-  local is_traced = core.is_stand_in(array) or core.is_tracing()
+  local is_traced = not core.has_values(array)
   local footer = ("<NDArray %s %s %s%s>"):format(array.shape, array.dtype, array.ctx, storage_note(array, is_traced))
   if is_traced then
     return "[traced]\n" .. footer

@@ -6,7 +6,6 @@ local autograd = require "mx.autograd"
 local calls = require "mx.loss.calls"
 local compile = require "mx.compile"
 local core = require "mx.core"
-local defer = require "mx.defer"
 local errors = require "mx.errors"
 local parameters = require "mx.nn.parameters"
 
@@ -81,12 +80,11 @@ function Learner:init(settings, given)
 
   local function compiled(fn)
     if not settings.compile then return fn end
-    return compile.cached("fit", fn, settings.compile ~= true and settings.compile or nil, true)
+    return compile.cached("fit", fn, settings.compile ~= true and settings.compile or nil)
   end
   self._learn = compiled(function(...) return self:_evaluate(true, ...) end)
   self._judge = compiled(function(...) return self:_evaluate(false, ...) end)
-  local function update() self.trainer:update(1, settings.ignore_stale_grad or nil) end
-  self._update = settings.ignore_stale_grad and update or compiled(update) -- Each new set of gradients is a new trace.
+  self._update = compiled(function(count) self.trainer:update(count, settings.ignore_stale_grad or nil) end)
 end
 
 ---Losses may each be the mean of several terms: of a sequence's labels, some of them ignored, or of a whole batch.
@@ -156,10 +154,8 @@ function Learner:judge(parts) return self:_run(self._judge, parts) end
 ---@return boolean is_applied
 function Learner:update(count)
   local optimizer = self.trainer.optimizer
-  local rescale = optimizer.rescale_grad
-  local _ <close> = defer(function() optimizer.rescale_grad = rescale end)
-  optimizer.rescale_grad, optimizer._has_skipped = rescale / count, false -- Unlike a batch size, it needs no new trace.
-  self._update()
+  optimizer._has_skipped = false
+  self._update(count)
   return not optimizer._has_skipped
 end
 

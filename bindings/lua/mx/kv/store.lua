@@ -145,7 +145,6 @@ end
 
 ---Waits until every rank has called it.
 function KVStore:barrier()
-  if core.is_tracing() then errors.raise("barrier: a compiled function cannot hold one") end
   if self.num_workers > 1 then core.cluster_barrier() end
 end
 

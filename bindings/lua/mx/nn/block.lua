@@ -1,6 +1,5 @@
 -- The base of layers, networks and losses. A block's children and parameters are the fields that hold them, or that
 -- hold plain tables of them, in the order in which they were first assigned.
-local Guards = require "mx.compile.guards"
 local Object = require "mx.class"
 local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.arguments"
@@ -11,7 +10,6 @@ local hooks = require "mx.nn.hooks"
 local parameters = require "mx.nn.parameters"
 local replicas = require "mx.nn.replicas"
 local tables = require "mx.tables"
-local trace = require "mx.trace"
 
 ---@class nn.Block: mx.Object
 ---@field _fields? (string|integer)[]
@@ -22,7 +20,6 @@ local Block = Object:extend "Block"
 
 function Block:__newindex(key, value)
   rawset(self, key, value)
-  Guards.note_addition()
   if not rawget(self, "_fields") then rawset(self, "_fields", {}) end
   if type(key) == "string" then
     for _, known in ipairs(self._fields) do
@@ -70,29 +67,6 @@ end
 
 local function each_member(block, visit) walk(block, visit, "", 1, {}) end
 
-local BOOKKEEPING = tables.set "_compiled _fields _hooks _last_inputs _settings"
-
----Guards the fields of a block and of those under it, and of their plain tables that hold members or nothing yet.
----@return boolean has_members
-local function watch(holder, guards, seen)
-  if seen[holder] or guards:is_watching(holder) then return guards:is_watching(holder) end
-  seen[holder] = true
-  local has_members = not is_plain(holder)
-  for key, value in next, holder do
-    local is_holder = not BOOKKEEPING[key] and (is_plain(value) or Block:has_instance(value))
-    has_members = is_holder and watch(value, guards, seen) or has_members or Parameter:has_instance(value)
-  end
-  if has_members or next(holder) == nil then
-    guards:watch(holder, BOOKKEEPING, holder.__newindex == Block.__newindex)
-  end
-  return has_members
-end
-
-local function guard(block)
-  local guards = trace.guards()
-  if guards then watch(block, guards, {}) end
-end
-
 local is_symbol = core.symbols.is_symbol
 local note_inputs, note_failure, finish = call.note_inputs, call.note_failure, call.finish
 
@@ -105,7 +79,6 @@ local function run(self, ...)
     return finish(self, xpcall(self.forward, note_failure, self, ...))
   end
   note_inputs(self, ...)
-  guard(self)
   local _ <close> = replicas.are_in_use and replicas.follow((...))
   local compiled = rawget(self, "_compiled")
   if compiled then return finish(self, xpcall(compiled, note_failure, ...)) end
@@ -122,8 +95,7 @@ end
 ---@return nn.HookHandle handle Whose `detach()` ends that.
 function Block:register_forward_pre_hook(hook) return hooks.add("register_forward_pre_hook", self, "before", hook) end
 
----Has `hook(block, inputs, output)` called after each call; several outputs come as a list. Inside a compiled function
----or a hybridized parent, hooks run only while that is traced.
+---Has `hook(block, inputs, output)` called after each call; several outputs come as a list.
 ---@param hook fun(block: nn.Block, inputs: any[], output: any)
 ---@return nn.HookHandle handle Whose `detach()` ends that.
 function Block:register_forward_hook(hook) return hooks.add("register_forward_hook", self, "after", hook) end
@@ -134,22 +106,20 @@ local HYBRIDIZE = {
   { "static_shape", arguments.boolean, true },
   { "passes", arguments.any, true },
   { "max_plans", arguments.any, false },
+  { "static", arguments.boolean, false },
 }
 
----Runs the block as a compiled plan from now on, with the same results; or with `false`, eagerly again. It is traced
----anew when a field of it, or of a block under it, changes. Plans are always static, so Gluon's two flags do nothing.
----@param ... any active, static_alloc, static_shape, and mx.compile's passes and max_plans
+---Compiles the block's `forward`, as mx.compile does; or with `false`, runs it eagerly again. Memory is always planned,
+---so Gluon's two flags do nothing.
+---@param ... any active, static_alloc, static_shape, and mx.compile's options
 ---@return nn.Block self
 function Block:hybridize(...)
   Block:_expect_self(self, "hybridize")
   local o = arguments.read("hybridize", HYBRIDIZE, ...)
-  local settings = { passes = o.passes, max_plans = o.max_plans or nil }
-  local function forward(...)
-    guard(self)
-    return self:forward(...)
-  end
+  local settings = { static = o.static, passes = o.passes, max_plans = o.max_plans or nil }
+  local function forward(...) return self:forward(...) end
   self:apply(function(block) rawset(block, "_compiled", nil) end)
-  rawset(self, "_compiled", o.active and require("mx.compile").cached("hybridize", forward, settings, false) or nil)
+  rawset(self, "_compiled", o.active and require("mx.compile").cached("hybridize", forward, settings) or nil)
   return self
 end
 
@@ -161,7 +131,7 @@ function Block:export(...)
   require("mx.nn.export").save(self, o.path, o.epoch)
 end
 
----What a call computes. It may read its inputs' shapes but not their values, so that it can be traced.
+---What a call computes. It may read its inputs' values, unless it is to be exported.
 ---@param ... any
 ---@return any ...
 function Block:forward(...) -- luacheck: no unused args

@@ -1,5 +1,5 @@
 -- What every optimizer does around its formula: states, counts, the rate, loss scaling, clipping and master copies.
--- Whatever changes between steps reaches the formula in an array, so it keeps changing when the step is compiled.
+-- Whatever changes between steps reaches the formula in an array, so one plan serves them all.
 local LRScheduler = require("mx.lr_scheduler").LRScheduler
 local Object = require "mx.class"
 local arguments = require "mx.arguments"
@@ -144,14 +144,6 @@ function Optimizer:_has_outgrown(_) return false end -- luacheck: no self
 -- The settings that only fused formulas read: decay1, decay2, epsilon and clip_weights.
 function Optimizer:_coefficients() return 0, 0, 0, -1 end -- luacheck: no self
 
----The options that reach the formula as Lua values and not in the settings, so that a trace takes them as constants.
----@return any ...
-function Optimizer:_constants()
-  local values = {}
-  for i, option in ipairs(self._options) do values[i] = option[1] ~= "learning_rate" and self[option[1]] end
-  return not self.clip_gradient, table.unpack(values, 1, #self._options)
-end
-
 local function is_narrow(weight) return weight.dtype == "float16" or weight.dtype == "bfloat16" end
 
 -- States follow their weight when it is cast or moved, and take over the values of those that were loaded.
@@ -217,10 +209,7 @@ end
 ---@param batch_size number
 function Optimizer:_update(parameters, batch_size)
   local _ <close> = autograd.is_recording() and autograd.pause()
-  local weights, grads, states, guards = {}, {}, {}, trace.guards()
-  if guards then
-    guards:assume("an option of the optimizer", function() return self.clip_global_norm, self:_constants() end)
-  end
+  local weights, grads, states = {}, {}, {}
   for i = 1, #parameters do
     local parameter = parameters[i]
     local state, weight, grad = self._states[parameter], assert(parameter._data), assert(parameter._grad)
@@ -241,10 +230,10 @@ function Optimizer:_update(parameters, batch_size)
   if self._scaler then settings = self._scaler:adjust(settings, parameters) end
   if self.clip_global_norm then settings = clip_by_norm(self, settings, parameters) end
   local applied = self:_apply(settings, weights, grads, states)
-  if step.receipt then (applied or nd.ones_like(step.receipt)):copyto(step.receipt) end
   for i = 1, #states do
     if states[i].master then states[i].master:copyto(states[i].weight) end
   end
+  counts.end_step(self, step, applied)
 end
 
 ---Updates a bare array, which `index` tells apart from others.

@@ -20,8 +20,6 @@ end
 
 function Fused:_has_outgrown(state) return #state < select(2, self:_rule()) end
 
-function Fused:_constants() return self:_rule(), self:_is_lazy() end
-
 function Fused:_coefficients()
   local first = self.momentum or self.beta1 or self.gamma1 or self.rho or self.lamda1 or 0
   local second = self.beta2 or self.gamma2 or self.beta or self.wd_lh or 0

@@ -28,27 +28,6 @@ function Cell:_memory()
   return self._kept
 end
 
-local function remembers(block)
-  local found = false
-  block:apply(function(part) found = found or part._has_memory end)
-  return found
-end
-
----A plan of one step cannot hold what a cell keeps between steps, so only the parts that keep nothing are compiled.
----@param ... any As for any block.
----@return nn.RecurrentCell self
-function Cell:hybridize(...)
-  Block.hybridize(self, ...)
-  if not remembers(self) then return self end
-  local settings, covered = table.pack(...), {}
-  Block.hybridize(self, false)
-  self:apply(function(part)
-    if covered[part] or remembers(part) then return end
-    part:hybridize(table.unpack(settings, 1, settings.n)):apply(function(inner) covered[inner] = true end)
-  end)
-  return self
-end
-
 Cell._BEGIN_STATE = {
   { "batch_size", arguments.size },
   { "func", arguments.callable, false },

@@ -143,7 +143,6 @@ end
 ---@overload fun(base_cell: nn.RecurrentCell, zoneout_outputs?: number, zoneout_states?: number): nn.ZoneoutCell
 local Zoneout = Modifier:extend("ZoneoutCell", {
   _signature = { rate "zoneout_outputs", rate "zoneout_states" },
-  _has_memory = true,
 })
 
 function Zoneout:forward(x, states)
@@ -162,7 +161,6 @@ end
 ---@overload fun(base_cell: nn.RecurrentCell, ...): nn.VariationalDropoutCell
 local Variational = Modifier:extend("VariationalDropoutCell", {
   _signature = { rate "drop_inputs", rate "drop_states", rate "drop_outputs" },
-  _has_memory = true,
 })
 
 function Variational:_drop(option, x)
