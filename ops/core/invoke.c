@@ -1,12 +1,11 @@
 #include "ops/core/invoke.h"
 
+#include "ndarray/core/sparse.h"
 #include "ndarray/core/watch.h"
 #include "ops/core/dynamic.h"
+#include "ops/core/families.h"
 #include "ops/core/profile.h"
 #include "ops/core/registry.h"
-#include "ops/core/tiny.h"
-#include "ops/elementwise/elementwise.h"
-#include "ops/sparse/storage.h"
 
 enum { USUAL_OPERANDS = 12, DESCRIBED_INPUTS = 6 };
 

@@ -3,11 +3,12 @@
 #include <limits.h>
 
 #include "ndarray/core/pool.h"
+#include "ndarray/core/sparse.h"
+#include "ops/core/families.h"
 #include "ops/core/profile.h"
 #include "ops/core/slabs.h"
 #include "ops/cuda/kernel.h"
 #include "ops/cuda/settings.h"
-#include "ops/sparse/storage.h"
 
 /* What the descriptor says of one input or output. */
 typedef struct role {

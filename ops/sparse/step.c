@@ -1,4 +1,5 @@
 /* Adapts the operands of a step to a sparse kernel, or in a fallback to the dense one, and delivers the results. */
+#include "ops/core/families.h"
 #include "ops/core/profile.h"
 #include "ops/sparse/kernel.h"
 

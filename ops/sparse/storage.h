@@ -13,22 +13,11 @@ typedef enum mx_dispatch { MX_DISPATCH_DENSE, MX_DISPATCH_SPARSE, MX_DISPATCH_FA
 
 extern const mx_op mx_op_cast_storage, mx_op_sparse_retain, mx_op_backward_embedding;
 
-/* Whether an operator can make a sparse result of dense inputs. Other calls on dense inputs need no inference. */
-static inline bool mx_op_makes_sparse(const mx_op *op) {
-    return op == &mx_op_cast_storage || op == &mx_op_sparse_retain || op == &mx_op_backward_embedding ||
-           op == &mx_op_dot;
-}
-
 /* Whether it is an embedding whose gradient is row_sparse. `op` may be NULL. */
 bool mx_asks_for_sparse_grad(const mx_op *op, const void *attrs);
 
-/* These two read a call's operator, context, and the types of its tensors, which may be unknown. The first gives the
- * storage type of output 0, which it takes for plain; any other output is dense. */
-mx_status mx_infer_storage(const mx_call *call, mx_layout *stype);
+/* Reads what mx_infer_storage does. That and mx_sparse_step_run are declared in ops/core/families.h. */
 mx_dispatch mx_dispatch_of(const mx_call *call);
-
-/* Runs a step that has a sparse operand. Unlike others, it takes its memory from the pool as it goes. */
-mx_status mx_sparse_step_run(const mx_step *step);
 
 /* Told of the first fallback of each operator in the process, or NULL. Gives the listener that it replaces. */
 typedef void mx_fallback_listener(const char *message);

@@ -1,5 +1,5 @@
-#include "ops/core/tiny.h"
-
+/* The short cut for a formula on a few elements. */
+#include "ops/core/families.h"
 #include "ops/elementwise/formula.h"
 
 enum { MOST_ELEMENTS = 256 };
