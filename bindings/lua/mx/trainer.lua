@@ -18,6 +18,7 @@ local is_fresh, set_fresh = core.grad_is_fresh, core.set_grad_fresh
 ---@field learning_rate number The rate of the latest step. Assigning it is `set_learning_rate`.
 ---@field _parameters nn.Parameter[] Each once, in the order of their names.
 ---@field _names string[]
+---@field _steps mx.StepCount
 ---@field _kvstore mx.KVStore|false
 ---@field _ranks mx.kv.Ranks|false
 ---@overload fun(params: table, optimizer: string|mx.Optimizer, options?: table, more?: table): mx.Trainer
@@ -78,6 +79,7 @@ function Trainer:init(params, optimizer, options, more)
     errors.raise("Trainer: options go to the optimizer's own constructor, unless it is given by name")
   end
   self.optimizer = optimizer --[[@as mx.Optimizer]]
+  self._steps = { count = self.optimizer.num_update }
   self._kvstore = kvstore and require("mx.kv.store").of("Trainer", kvstore) or false
   local is_shared = self._kvstore and self._kvstore.num_workers > 1
   self._ranks = is_shared and require "mx.kv.ranks" (in_network_order(self, params)) or false
@@ -121,7 +123,7 @@ local function find_due(self, may_be_stale)
 end
 
 local function update(self, due, batch_size)
-  if #due > 0 then self.optimizer:_update(due, batch_size) end
+  if #due > 0 then self.optimizer:_update(due, batch_size, self._steps) end
   local call = trace.call()
   if call then call.has_step = true end
   for i = 1, #due do

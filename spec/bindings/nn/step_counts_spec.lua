@@ -100,3 +100,28 @@ for way, wrap in pairs { eager = eagerly, compiled = mx.compile, static = static
     end
   end)
 end
+
+for way, wrap in pairs { eager = eagerly, compiled = mx.compile } do
+  describe(("a schedule, %s,"):format(way), function()
+    it("counts the steps in which any parameter learns, also across a save", function()
+      local scratch <close> = require "spec.support.shell".scratch()
+      local a, b = nn.Parameter { shape = 1 }:initialize "zeros", nn.Parameter { shape = 1 }:initialize "zeros"
+      local function train(has_states)
+        local trainer = mx.Trainer({ a, b }, "sgd", { lr_scheduler = schedule, clip_global_norm = 10 })
+        if has_states then trainer:load_states(scratch "states") end
+        local step = wrap(function(slope)
+          autograd.record(function() return (a:data() + b:data()) * slope end):backward()
+          trainer:step(1)
+        end)
+        for i, slope in ipairs { -1, math.huge, -1 } do
+          a.frozen, b.frozen = i > 1, i == 1
+          step(nd.array { slope })
+        end
+        trainer:save_states(scratch "states")
+        return trainer.optimizer.num_update
+      end
+      assert.same({ 2, 4 }, { train(false), train(true) })
+      assert.close({ (1 + 3) / 64, (2 + 4) / 64 }, { a:data():item(), b:data():item() })
+    end)
+  end)
+end

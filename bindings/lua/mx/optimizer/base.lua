@@ -24,7 +24,7 @@ local utils = require "mx.utils"
 
 ---@class mx.Optimizer: mx.Object
 ---@field learning_rate number Used when there is no `lr_scheduler`.
----@field num_update integer The most updates that any parameter has had. One that is skipped or fails is not counted.
+---@field num_update integer The most updates of any trainer or parameter. One that is skipped or fails is not counted.
 ---@field defaults? table<string, any> The options that a subclass adds, with their defaults.
 ---@field _states table<nn.Parameter, mx.OptimizerState>
 ---@field _has_skipped? boolean Whether the latest step was not applied.
@@ -207,7 +207,8 @@ end
 ---Updates parameters from their gradients divided by `batch_size`.
 ---@param parameters nn.Parameter[] At least one, all with gradients and in one context.
 ---@param batch_size number
-function Optimizer:_update(parameters, batch_size)
+---@param steps mx.StepCount
+function Optimizer:_update(parameters, batch_size, steps)
   local _ <close> = autograd.is_recording() and autograd.pause()
   local weights, grads, states = {}, {}, {}
   for i = 1, #parameters do
@@ -224,7 +225,7 @@ function Optimizer:_update(parameters, batch_size)
     end
     weights[i], grads[i], states[i] = weight, grad, state
   end
-  local step = counts.begin_step(self, parameters, states, batch_size)
+  local step = counts.begin_step(self, parameters, states, batch_size, steps)
   local _ <close> = step.endings
   local settings = step.settings
   if self._scaler then settings = self._scaler:adjust(settings, parameters) end
@@ -249,7 +250,7 @@ function Optimizer:_update_array(index, weight, grad, arrays)
     local state = self._states[parameter] or { count = self.begin_num_update }
     state.weight, self._states[parameter] = weight, table.move(arrays, 1, #arrays, 1, state)
   end
-  self:_update({ parameter }, 1)
+  self:_update({ parameter }, 1, { count = 0 }) -- Only the array's own count tells which step this is.
 end
 
 ---Takes over saved states. Arrays that exist are written in place, as compiled steps hold them.

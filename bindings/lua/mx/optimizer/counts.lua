@@ -17,12 +17,15 @@ local NOT_APPLIED = { 0 }
 ---@field receipt mx.NDArray|false Without one, the update is applied unless there is an error.
 ---@field endings? mx.trace.Endings Of an eager step: close them after the update.
 
+---The steps that a trainer has applied. No parameter need have had them all, as some may have been frozen.
+---@alias mx.StepCount {count: integer}
+
 ---@return number[] settings Of the next step.
 ---@return integer num_update After it.
-local function list_settings(optimizer, parameters, states, batch_size)
+local function list_settings(optimizer, parameters, states, batch_size, steps)
   local values = { 0, optimizer.wd, optimizer.rescale_grad / batch_size, optimizer.clip_gradient or -1,
     optimizer:_coefficients() }
-  local at, most = FOR_ALL, optimizer.num_update
+  local at, most = FOR_ALL, math.max(optimizer.num_update, steps.count + 1)
   for i = 1, #parameters do
     local parameter, count = parameters[i], states[i].count + 1
     if count > most then most = count end
@@ -32,11 +35,9 @@ local function list_settings(optimizer, parameters, states, batch_size)
   return values, most
 end
 
-local function take_back(optimizer, states)
-  for i = 1, #states do states[i].count = states[i].count - 1 end
-  local most = optimizer.begin_num_update
-  for _, state in pairs(optimizer._states) do most = math.max(most, state.count) end
-  optimizer.num_update = most
+local function add_to_counts(states, steps, change)
+  for i = 1, #states do states[i].count = states[i].count + change end
+  steps.count = steps.count + change
 end
 
 local function arrays_for(optimizer, size, ctx)
@@ -55,26 +56,31 @@ end
 ---@param parameters nn.Parameter[]
 ---@param states mx.OptimizerState[]
 ---@param batch_size number
+---@param steps mx.StepCount
 ---@return mx.OptimizerStep
-function counts.begin_step(optimizer, parameters, states, batch_size)
+function counts.begin_step(optimizer, parameters, states, batch_size, steps)
   if optimizer._finish_step then optimizer._finish_step(true) end -- That of an earlier step in this compiled call.
   local may_skip = optimizer:_may_skip()
   local settings, receipt = arrays_for(optimizer, FOR_ALL + FOR_EACH * #parameters, parameters[1]._data.ctx)
   receipt = (may_skip or core.is_deferring()) and receipt
 
+  local num_update_before
   local function finish(is_in_doubt)
     if optimizer._finish_step ~= finish then return end
     local is_applied = not (is_in_doubt or may_skip) or receipt and receipt:item() ~= 0
     optimizer._finish_step, optimizer._has_skipped = false, not is_applied
-    if not is_applied then take_back(optimizer, states) end
+    if is_applied then return end
+    add_to_counts(states, steps, -1)
+    optimizer.num_update = num_update_before
   end
 
   local endings = trace.on_every_call(function(endings)
-    local values, num_update = list_settings(optimizer, parameters, states, batch_size)
+    local values, num_update = list_settings(optimizer, parameters, states, batch_size, steps)
     core.overwrite(settings, values)
     if receipt then core.overwrite(receipt, NOT_APPLIED) end
     endings[#endings + 1] = finish
-    for i = 1, #states do states[i].count = states[i].count + 1 end
+    add_to_counts(states, steps, 1)
+    num_update_before = optimizer.num_update
     optimizer.num_update, optimizer._finish_step = num_update, finish
   end)
   return { settings = settings, receipt = receipt, endings = endings }

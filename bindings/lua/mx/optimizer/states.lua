@@ -1,5 +1,6 @@
 -- A trainer's states as arrays by name: "version" and "rule:FORMULA"; for each parameter "count:NAME", "1:NAME",
--- "2:NAME"... and perhaps "master:NAME"; and with loss scaling, "scale" and "clean_steps".
+-- "2:NAME"... and perhaps "master:NAME"; "steps" if no parameter has had them all; and with loss scaling, "scale" and
+-- "clean_steps".
 local nd = require "mx.nd"
 
 local states = {}
@@ -13,11 +14,14 @@ local function integer_array(value) return nd.full(1, value, { dtype = "int64" }
 function states.pack(trainer)
   local optimizer = trainer.optimizer
   local arrays = { version = integer_array(VERSION), ["rule:" .. optimizer:_formula()] = integer_array(0) }
+  local most = optimizer.begin_num_update
   for i, name in ipairs(trainer._names) do
     local state = optimizer._states[trainer._parameters[i]]
+    most = math.max(most, state and state.count or 0)
     if state then arrays["count:" .. name], arrays["master:" .. name] = integer_array(state.count), state.master end
     for k, array in ipairs(state or {}) do arrays[k .. ":" .. name] = array end
   end
+  arrays.steps = trainer._steps.count > most and integer_array(trainer._steps.count) or nil
   for name, array in pairs(optimizer._scaler and optimizer._scaler.state or {}) do arrays[name] = array end
   return arrays
 end
@@ -54,12 +58,16 @@ function states.unpack(trainer, arrays, expect)
       saved[parameter], most = state, math.max(most, state.count)
     end
   end
+  local steps = take "steps"
+  expect(not steps or steps.size == 1 and steps.dtype == "int64", "has no count of the steps")
+  most = math.max(most, steps and steps:item() or 0)
   local scaling = { scale = take "scale", clean_steps = take "clean_steps" }
   for name, array in pairs(scaling) do expect(array.size == 1, "has more than one number as '%s'", name) end
   expect(not next(arrays), "has '%s', which belongs to none of the parameters", next(arrays))
 
   return function()
     optimizer:_restore(saved, most)
+    trainer._steps.count = most
     for name, array in pairs(optimizer._scaler and scaling or {}) do
       optimizer._scaler:state_on(trainer._parameters[1]:_context() or array.ctx)[name][1] = array:item()
     end
