@@ -183,3 +183,34 @@ describe("mx.fit", function()
     assert.fails_with(function() fit(net, { { x } }, {}) end, "inputs and labels")
   end)
 end)
+
+describe("mx.fit's metrics", function()
+  it("learn of a loss that took a reshape of the predictions, and of no other", function()
+    local x, y, bce = nd.array { { 0.2 }, { -3 }, { 4 } }, nd.array { 1, 0, 0 }, mx.loss.SigmoidBCELoss()
+    local net = nn.Dense(1):initialize "ones"
+    for _, reported in ipairs { nd.identity, nd.sigmoid } do
+      local function objective(inputs, labels)
+        local logits = net(inputs)
+        return bce(logits:reshape { -1 }, labels), reported(logits), labels
+      end
+      local history = fit(net, { { x, y } }, { objective = objective, metrics = "f1", learning_rate = 0, epochs = 2 })
+      assert.close(2 / 3, history[2].f1)
+    end
+
+    local tokens, ce = nd.array { { 2, -1 } }, mx.loss.SoftmaxCELoss { ignore_label = -1 }
+    local history = fit(nn.Dense(3, { flatten = false }):initialize "zeros", { { nd.ones { 1, 2, 4 }, tokens } }, {
+      loss = function(logits, labels) return ce(logits:reshape { -1, 3 }, labels:reshape { -1 }) end,
+      metrics = "perplexity",
+    })
+    assert.close(3, history[1].perplexity)
+  end)
+end)
+
+describe("a step that mx.fit refuses", function()
+  it("leaves the statistics of a graph whose shapes came with the first batch", function()
+    local net = nn.SymbolBlock(mx.sym.var "data":BatchNorm { name = "bn", momentum = 0.5 }, "data"):initialize()
+    local batches = { { nd.full({ 1, 2 }, 4), nd.array { 0 } }, { nd.full({ 1, 2 }, 0 / 0), nd.array { 0 } } }
+    assert.fails_with(function() fit(net, batches, {}) end, "holds NaN")
+    assert.close({ 2, 2 }, net.bn_moving_mean:data())
+  end)
+end)

@@ -8,6 +8,7 @@ local compile = require "mx.compile"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local parameters = require "mx.nn.parameters"
+local weights = require "mx.io.weights"
 
 ---What one batch gave.
 ---@class mx.fit.Outcome
@@ -72,10 +73,10 @@ function Learner:init(settings, given)
   self._list, self.statistics = {}, {}
   for _, parameter in pairs(self.params) do
     table.insert(self._list, parameter)
-    if not parameter._differentiable and #(parameter.shape or {}) == 1 then table.insert(self.statistics, parameter) end
+    local may_be_vector = not parameter.shape or #parameter.shape == 1
+    if may_be_vector and not parameter._differentiable then table.insert(self.statistics, parameter) end
   end
-  self._objective = settings.objective
-      or supervised(settings.net, settings.loss or require "mx.loss".SoftmaxCrossEntropyLoss())
+  self._objective = settings.objective or supervised(settings.net, settings.loss)
   self._keeps_preds, self._accumulates = settings.metrics and true, settings.accumulate > 1
 
   local function compiled(fn)
@@ -106,7 +107,7 @@ local function sum_of(array) return array:astype "float64":sum() end
 ---@param learns boolean Whether to take the gradients of the total.
 ---@return mx.NDArray total
 ---@return mx.NDArray|integer count
----@return any preds, any labels, mx.Loss? loss
+---@return any preds, any labels, mx.Loss? loss, mx.NDArray? reshaped As `calls.find` gives the last two.
 function Learner:_evaluate(learns, ...)
   local made = {} ---@type mx.loss.Call[]
   local _ <close> = calls.list_in(made)
@@ -125,9 +126,7 @@ function Learner:_evaluate(learns, ...)
   local total = sum_of(losses:detach()) * terms
   local count = is_counted and sum_of(is_counted:detach()) or losses.size * terms
   if not self._keeps_preds then return total, count end
-  local loss
-  for _, call in ipairs(made) do loss = call.pred == preds and call.loss or loss end
-  return total, count, core.is_array(preds) and preds:detach() or preds, labels, loss
+  return total, count, core.is_array(preds) and preds:detach() or preds, labels, calls.find(made, preds)
 end
 
 ---@return mx.fit.Outcome
@@ -135,7 +134,8 @@ function Learner:_run(fn, parts)
   for i = 1, self._ctx and parts.n or 0 do
     if core.is_array(parts[i]) then parts[i] = parts[i]:as_in_context(self._ctx) end
   end
-  local total, count, preds, labels, loss = fn(table.unpack(parts, 1, parts.n))
+  local total, count, preds, labels, loss, reshaped = fn(table.unpack(parts, 1, parts.n))
+  if reshaped and not weights.are_equal(reshaped, preds) then loss = nil end
   count = core.is_array(count) and math.tointeger(count:item()) or count
   return { total = count > 0 and total:item() or 0, count = count, preds = preds, labels = labels, loss = loss }
 end
