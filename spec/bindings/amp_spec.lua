@@ -46,6 +46,13 @@ describe("mx.amp", function()
     assert.equal(257, nd.dot(nd.eye(1):tostype "csr", nd.full({ 1, 1 }, 257)):item())
   end)
 
+  it("does not widen data for the sake of its indices or masks", function()
+    amp.init "bfloat16"
+    local x, one = nd.ones({ 2 }, { dtype = "bfloat16" }), nd.ones(2)
+    assert.same({ "bfloat16", "bfloat16" }, { nd.take(x, one).dtype, nd.where(one, x, x).dtype })
+    assert.equal("float32", nd.where(one, x, one).dtype)
+  end)
+
   it("gives inputs the dtype of `out`", function()
     amp.init "bfloat16"
     local one, total = nd.ones { 1, 1 }, nd.zeros { 1, 1 }

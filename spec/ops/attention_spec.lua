@@ -56,6 +56,20 @@ describe("attention", function()
     assert.close(dv, cached_dv, 1e-4)
   end)
 
+  it("has third derivatives, and passes none to its lengths", function()
+    -- With keys 1 and 0 and values 1 and 0, the output is s = sigmoid(q). Its third derivative is s'(1 - 6s + 6s^2).
+    local q, length, keys = nd.array { { { 0.5 } } }, nd.array { 2 }, nd.array { { { 1 }, { 0 }, { 0 / 0 } } }
+    for _, x in ipairs { q, length } do x:attach_grad() end
+    autograd.record(function()
+      local y = nd.contrib.attention(q, keys, keys, length, { heads = 1, masking = "length" })
+      for _ = 1, 2 do y = autograd.grad(y, { q }, { create_graph = true })[1] end
+      return y
+    end):backward()
+    local s = 1 / (1 + math.exp(-0.5))
+    assert.near(s * (1 - s) * (1 - 6 * s + 6 * s ^ 2), q.grad:item(), 1e-6)
+    assert.equal(0, length.grad:item())
+  end)
+
   it("refuses a mask of other values than 0 and 1, and a length that is no count of keys", function()
     local x, spell_out = nd.ones { 1, 2, 2 }, decomposed "_contrib_attention"
     for masking, masks in pairs {

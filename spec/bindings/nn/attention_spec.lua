@@ -50,6 +50,13 @@ describe("nn.MultiHeadAttention", function()
     assert.fails_with(function() layer(x, { valid_length = { 1, 2 } }) end, "expected an array as 'mask' or")
   end)
 
+  it("stays fused in a traced graph, until that is saved for MXNet", function()
+    local layer, x = nn.MultiHeadAttention(2, 1, { causal = true }):initialize(), normal(2, 3, 2)
+    local symbol = require("mx.nn.export").trace(layer, { { shape = x.shape, dtype = x.dtype }, n = 1 })
+    assert.matches("_contrib_self_attention", mx.graph.new(symbol):ir())
+    assert.is_nil(symbol:tojson():find '"op": "_contrib_self_attention"')
+  end)
+
   it("has two dense layers, the first with rows for queries, keys and then values", function()
     local layer, names = nn.MultiHeadAttention(1, 1, { use_bias = false }), {}
     for name in pairs(layer:collect_params()) do names[#names + 1] = name end

@@ -11,6 +11,7 @@ local tables = require "mx.tables"
 ---@field array mx.NDArray? Of a constant.
 ---@field readers integer? How many nodes of the symbol read it.
 ---@field wide mx.onnx.Value? Of a bfloat16 value, the same in float32.
+---@field unexpanded mx.onnx.Value? Of a broadcast, its input, for an operator that broadcasts by itself.
 ---@field builder mx.onnx.Builder
 local Value = {}
 

@@ -216,7 +216,9 @@ function converters.smooth_l1(g, a, x)
 end
 
 ---A condition that is a vector chooses whole rows.
+---ONNX's Where broadcasts, so the other operands need not be expanded to the shape of `x`.
 function converters.where(g, _, condition, x, y)
+  condition, y = condition.unexpanded or condition, y.unexpanded or y
   local chosen = g:column(g:cast(condition, "bool"), #condition.shape == 1 and #x.shape - 1 or 0)
   return g:Where(chosen, g:number(x), g:number(y))
 end

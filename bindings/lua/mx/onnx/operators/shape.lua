@@ -10,7 +10,9 @@ function converters.Flatten(g, _, x) return #x.shape > 2 and g:Flatten(x) or g:r
 local function broadcast(g, _, x)
   local stretched = {}
   for axis, length in ipairs(g.shape) do stretched[axis] = length == x.shape[axis] and 1 or length end
-  return g:Expand(x, stretched)
+  local expanded = g:Expand(x, stretched)
+  expanded.unexpanded = x
+  return expanded
 end
 
 converters.broadcast_to, converters.broadcast_axis, converters.broadcast_like = broadcast, broadcast, broadcast
