@@ -65,6 +65,16 @@ static void push_attribute(lua_State *L, const mx_attr *attr) {
     if (attr->choices) set_names(L, "choices", attr->choices, INT_MAX);
 }
 
+static void set_positions(lua_State *L, const char *key, const mx_op *op, mx_mask inputs) {
+    lua_newtable(L);
+    for (int i = 0; i < MX_MAX_NAMES && op->inputs[i]; i++) {
+        if (!mx_mask_has(inputs, i)) continue;
+        lua_pushinteger(L, i + 1);
+        lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
+    }
+    lua_setfield(L, -2, key);
+}
+
 /* op_info(name) */
 static int l_op_info(lua_State *L) {
     const mx_op *op;
@@ -86,13 +96,10 @@ static int l_op_info(lua_State *L) {
     set_flag(L, "loss_head", op->flags & MX_OP_LOSS_HEAD);
     set_flag(L, "softmax_loss", op->flags & MX_OP_SOFTMAX_LOSS);
     set_flag(L, "marks_head", op->flags & MX_OP_MARKS_HEAD);
-    lua_newtable(L);
-    for (int i = 0; i < MX_MAX_NAMES && op->inputs[i]; i++) {
-        if (!mx_op_mutates(op, &defaults, i)) continue;
-        lua_pushinteger(L, i + 1);
-        lua_rawseti(L, -2, (lua_Integer)lua_rawlen(L, -2) + 1);
-    }
-    lua_setfield(L, -2, "mutates");
+    mx_mask mutated = 0;
+    for (int i = 0; i < MX_MAX_NAMES; i++) mutated |= op->inputs[i] && mx_op_mutates(op, &defaults, i) ? MX_AT(i) : 0;
+    set_positions(L, "mutates", op, mutated);
+    set_positions(L, "shape_inputs", op, op->shape_inputs);
     lua_newtable(L);
     for (int i = 0; op->schema && op->schema[i].name; i++) {
         push_attribute(L, &op->schema[i]);

@@ -25,6 +25,7 @@ local tables = require "mx.tables"
 ---@field differentiable boolean
 ---@field random boolean
 ---@field decomposable boolean? It can be written in simpler operators. Custom operators lack these last fields.
+---@field shape_inputs integer[]? The positions of the inputs that only lend their shapes.
 ---@field batch_norm boolean? It is a kind of BatchNorm, whose parameters stay in float32.
 ---@field loss_head boolean? It gives predictions, and only its gradient reads the label.
 ---@field softmax_loss boolean? It is a loss of scores, whose predictions are their softmax.

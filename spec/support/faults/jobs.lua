@@ -154,6 +154,18 @@ function jobs.symbols()
   return hidden:list_attr(), both:list_outputs(), net:list_arguments(), net:infer_shape { data = { 4, 3 } }
 end
 
+function jobs.decompositions()
+  local x = sym.var("x", { dtype = "uint8" })
+  local attended = sym.contrib.self_attention(x:mean { axis = 0 }, { heads = 1 })
+  return sym.Group { attended, x:sum() }:tojson():match '"heads".*'
+end
+
+function jobs.mixed_precision()
+  local _ <close> = require "mx.defer" (function() require "mx.core".set_mixed_precision(nil) end)
+  require "mx.core".set_mixed_precision("bfloat16", true)
+  return nd.dot(counting(2, 2), counting(2, 2)):sum()
+end
+
 function jobs.passes()
   local graph = mx.graph.new(classifier()):rewrite(function(node, inputs)
     if node.op == "relu" then return inputs[1]:LeakyReLU { name = node.name } end

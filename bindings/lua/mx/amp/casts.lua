@@ -1,4 +1,4 @@
--- The setting of mixed precision, and casts for library code. Operators cast their own inputs, as their descriptors say.
+-- The setting of mixed precision, and casts for library code. An operator's inputs are cast in C.
 local core = require "mx.core"
 local defer = require "mx.defer"
 local trace = require "mx.trace"

@@ -76,7 +76,9 @@ end
 ---@return mx.Symbol
 local function lower_for_mxnet(symbol, input_types)
   local flat <close> = core.symbols.flatten(symbol)
-  for _, variable in ipairs(flat:variables()) do flat:declare(variable.node, "export", nil, input_types[variable.name]) end
+  for _, variable in ipairs(flat:variables()) do
+    flat:declare(variable.node, "export", nil, input_types[variable.name])
+  end
   flat:lower_for_mxnet "export"
   return flat:symbol()
 end

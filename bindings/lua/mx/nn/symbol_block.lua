@@ -95,16 +95,22 @@ local function find_statistics(graph, is_aux)
   end
 end
 
--- Going forward, these read the values of their first input alone. So does a custom loss head, by convention.
-local READS_ONLY_FIRST = tables.set [[SoftmaxOutput LinearRegressionOutput LogisticRegressionOutput MAERegressionOutput
-  SVMOutput Custom reshape_like broadcast_like slice_like]]
+---The inputs whose values a node reads going forward. A custom operator is taken for a loss head, by convention.
+---@param node mx.Node
+local function inputs_read(node)
+  local info, read = facts.of(node), {}
+  if info.loss_head or node.op == "Custom" then return { node.inputs[1] } end
+  local lends_shape = tables.set(info.shape_inputs or {})
+  for position, input in ipairs(node.inputs) do read[#read + 1] = not lends_shape[position] and input or nil end
+  return read
+end
 
 ---@param graph mx.BlockGraph
 local function find_needs_of_labels(graph)
   local label_of = {}
   for _, label in ipairs(graph.labels) do label_of[label.node] = label.name end
   for number, node in ipairs(graph.nodes) do
-    for _, input in ipairs(READS_ONLY_FIRST[node.op] and { node.inputs[1] } or node.inputs) do
+    for _, input in ipairs(inputs_read(node)) do
       label_of[number] = label_of[number] or label_of[input.node]
     end
   end
