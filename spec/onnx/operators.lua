@@ -22,8 +22,8 @@ local function check_case(name, case, dtype)
   local arguments = tensor.with(call.arrays, { [#call.arrays + 1] = case.attributes })
   if dtype == "bfloat16" and mx.ops.info(case.op).mutates[1] then return end -- A cast cannot be written to.
   if dtype and not pcall(mx.nd[case.op], table.unpack(arguments)) then return end
-  if case.kind == "refused" then -- The model must refuse too, unless it has dropped the labels or the check.
-    if case.op:find "Output$" or case.op:find "cross_entropy" or case.op == "_contrib_checked" then return end
+  if case.kind == "refused" then -- The model must refuse too, unless it has dropped the labels.
+    if case.op:find "Output$" or case.op:find "cross_entropy" then return end
     local variables = tensor.map(call.arrays, function(_, position) return mx.sym.var("input" .. position) end)
     if not pcall(mx.sym[case.op], table.unpack(tensor.with(arguments, variables))) then return end
   end
