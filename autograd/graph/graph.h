@@ -29,6 +29,7 @@ typedef enum mx_mode { MX_FOLLOWS_RUN, MX_ALWAYS_TRAINS, MX_NEVER_TRAINS } mx_mo
 typedef struct mx_traits {
     mx_mode mode;
     int phase;      /* 0 for forward, 1 for backward. It never falls from one operator node to the next. */
+    int stage;      /* In a trace, which has one phase: it rises wherever a backward pass starts or ends. */
     int origin;     /* The earlier node that this one differentiates or repeats, or MX_NO_NODE. */
     bool is_repeat; /* It computes its origin's outputs again, from the same draw, and mutates nothing. */
     mx_context ctx; /* Of type 0 until the node is placed. */

@@ -410,3 +410,5 @@ mx_status mx_tape_backward(const mx_backward *request) {
     mx_tape_order_free(&p.order);
     return status;
 }
+
+bool mx_tape_is_in_backward(void) { return innermost_pass != NULL; }

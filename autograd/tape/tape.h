@@ -47,6 +47,9 @@ typedef struct mx_backward {
 
 mx_status mx_tape_backward(const mx_backward *request);
 
+/* Whether the calling thread is in the course of a backward pass. */
+bool mx_tape_is_in_backward(void);
+
 /* While a checkpoint is open on a thread, the calls that it records give up their saved values, which backward computes
  * again. checkpoint.c explains how. Checkpoints nest, and the caller zeroes all but the first field. */
 typedef struct mx_checkpoint {

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "autograd/tape/tape.h"
+
 enum {
     MOST_CALLS = 1 << 16, /* In one journal. */
     SIGHTINGS = 256,
@@ -104,6 +106,7 @@ static mx_status run_journal(mx_compiler *compiler, int position, bool deserves_
  * look. `may_collect` is false where the caller's arrays are not safe from them. */
 static mx_status flush(mx_compiler *compiler, bool may_collect, bool is_last) {
     mx_journal *j = &compiler->journal;
+    if (j->listing.num_calls) mx_checkpoints_drop_values();
     if (j->listing.num_calls && may_collect) compiler->call.collect(compiler->call.context, 0);
     int position = j->listing.num_calls ? find_plan(compiler) : -1;
     const bool deserves_plan =
@@ -186,7 +189,7 @@ void mx_compiler_free(mx_compiler *compiler) {
 
 bool mx_compiler_begin(mx_compiler *compiler, const mx_compiled_call *call) {
     if (compiler->is_in_call) return false;
-    if (compiler->rest > 0 && !call->is_static) {
+    if (compiler->rest > 0 && !call->is_static && !call->is_mirrored) {
         compiler->rest--;
         return false;
     }

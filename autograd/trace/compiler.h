@@ -21,6 +21,7 @@ typedef struct mx_compiled_call {
     void *context;
     bool shares_tape; /* Most of its values go to the tape or come from it, so a GPU's capture would copy them. */
     bool is_static;   /* See static_plan.h. */
+    bool is_mirrored; /* Its checkpoint holds every value until it ends, so none may be made before then. */
 } mx_compiled_call;
 
 /* The thread has no interceptor. False if the call should simply run, as the compiler is in use or has found that

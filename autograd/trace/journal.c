@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "autograd/tape/tape.h"
 #include "autograd/trace/numbers.h"
 
 int mx_journal_find(const mx_journal *j, const mx_storage *storage) {
@@ -67,6 +68,11 @@ static void note_write(mx_journal *j, mx_ndarray *array, const mx_listed_operand
     j->buffers[operand->buffer].is_written = true;
 }
 
+static int next_stage(const mx_listing *l) {
+    const int stage = l->num_calls ? l->calls[l->num_calls - 1].stage : 0;
+    return stage + (stage % 2 != mx_tape_is_in_backward());
+}
+
 /* Cannot fail. */
 static void append(mx_journal *j, const mx_invocation *call, const mx_inferred *inferred) {
     mx_listing *l = &j->listing;
@@ -83,8 +89,9 @@ static void append(mx_journal *j, const mx_invocation *call, const mx_inferred *
     const bool has_number = mx_take_number(call, inferred, attrs, &j->numbers[j->num_numbers]);
     j->num_numbers += has_number;
     if (op->flags & MX_OP_RANDOM) j->draws[j->num_draws++] = mx_random_next_draw();
-    l->calls[l->num_calls++] =
-        (mx_listed_call){op, inferred->ctx, call->num_in, call->num_out, call->is_train, has_number};
+    l->calls[l->num_calls] = (mx_listed_call){
+        op, inferred->ctx, call->num_in, call->num_out, call->is_train, has_number, .stage = next_stage(l)};
+    l->num_calls++;
     l->num_operands += (size_t)call->num_in + (size_t)call->num_out;
     l->attrs_bytes += padded(op->attrs_size);
 }
@@ -123,7 +130,8 @@ mx_status mx_journal_add_empty(mx_journal *j, const mx_inferred *type, mx_ndarra
         return status;
     }
     l->operands[l->num_operands++].req = MX_REQ_WRITE;
-    l->calls[l->num_calls++] = (mx_listed_call){.ctx = type->ctx, .num_out = 1};
+    l->calls[l->num_calls] = (mx_listed_call){.ctx = type->ctx, .num_out = 1, .stage = next_stage(l)};
+    l->num_calls++;
     *out = array;
     return MX_OK;
 }

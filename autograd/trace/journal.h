@@ -12,7 +12,8 @@ typedef struct mx_listed_call {
     const mx_op *op; /* NULL makes an array whose elements are unspecified. */
     mx_context ctx;
     int num_in, num_out;
-    int is_train, has_number; /* A number that may vary is taken out of the attributes. */
+    int16_t is_train, has_number; /* A number that may vary is taken out of the attributes. */
+    int stage;                    /* Odd in a backward pass. See mx_traits. */
 } mx_listed_call;
 
 enum { MX_NO_BUFFER = -1 };

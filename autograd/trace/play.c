@@ -4,6 +4,7 @@
 #include "autograd/graph/scratch.h"
 #include "autograd/trace/journal.h"
 #include "autograd/trace/numbers.h"
+#include "autograd/trace/trace.h"
 
 typedef struct player {
     mx_journal *journal;
@@ -99,6 +100,7 @@ mx_status mx_journal_play(mx_journal *journal, const bool *keeps, mx_ndarray *co
     mx_status status = scratch.has_failed ? MX_ERR_MEMORY : MX_OK;
     for (; p.call < l->num_calls && status == MX_OK; p.call++) {
         const mx_listed_call *listed = &l->calls[p.call];
+        if (mx_trace_current()) mx_trace_current()->graph->traits.stage = listed->stage;
         status = play_call(&p, listed);
         for (int i = 0; i < listed->num_in + listed->num_out; i++, p.operands++) {
             mx_ndarray_release(p.arrays[i]);

@@ -13,6 +13,9 @@ struct mx_static_plan {
     } * arguments;
     int *results; /* Their buffers. */
     int num_arguments, num_results;
+    mx_draw *draws;       /* Room for a run's. */
+    size_t *draw_sources; /* For each, the earlier one that it repeats for a checkpoint, or else itself. */
+    size_t num_draws;
     bool writes;
     mx_scratch memory;
 };
@@ -81,6 +84,21 @@ static mx_status take_buffers(mx_static_plan *plan, const mx_journal *j, const m
     return MX_OK;
 }
 
+/* New draws count upwards, so only one that does not can be a repeat. */
+static mx_status find_repeated_draws(mx_static_plan *plan, const mx_journal *j) {
+    plan->num_draws = j->num_draws;
+    plan->draws = MX_SCRATCH(&plan->memory, mx_draw, j->num_draws);
+    plan->draw_sources = MX_SCRATCH(&plan->memory, size_t, j->num_draws);
+    if (plan->memory.has_failed) return MX_ERR_MEMORY;
+    for (size_t k = 0, latest = 0; k < j->num_draws; k++) {
+        size_t source = j->draws[k].number > j->draws[latest].number ? k : 0;
+        while (j->draws[source].number != j->draws[k].number) source++;
+        plan->draw_sources[k] = source;
+        if (source == k) latest = k;
+    }
+    return MX_OK;
+}
+
 mx_status mx_static_plan_create(mx_compiler *compiler, const mx_static_call *call, mx_static_plan **out) {
     mx_journal *j = mx_compiler_whole_journal(compiler);
     *out = NULL;
@@ -92,6 +110,7 @@ mx_status mx_static_plan_create(mx_compiler *compiler, const mx_static_call *cal
     mx_journal_begin_run(j);
     mx_status status = mx_compiler_make_plan(compiler, NULL, &plan->plan);
     if (status == MX_OK) status = take_buffers(plan, j, call);
+    if (status == MX_OK) status = find_repeated_draws(plan, j);
     if (status == MX_OK) status = mx_plan_run(plan->plan, j->buffers, j->draws);
     status = mx_journal_end_run(j, status);
     mx_intercept(self);
@@ -154,7 +173,9 @@ static void lend_arguments(mx_static_plan *plan, mx_ndarray *const *arguments) {
 mx_status mx_static_plan_run(mx_static_plan *plan, mx_ndarray *const *arguments, mx_ndarray **results) {
     for (int i = 0; i < plan->num_arguments; i++) MX_TRY(check_argument(&plan->arguments[i], arguments[i]));
     lend_arguments(plan, arguments);
-    const mx_status status = mx_plan_run(plan->plan, plan->buffers, NULL);
+    for (size_t k = 0; k < plan->num_draws; k++)
+        plan->draws[k] = plan->draw_sources[k] == k ? mx_random_next_draw() : plan->draws[plan->draw_sources[k]];
+    const mx_status status = mx_plan_run(plan->plan, plan->buffers, plan->draws);
     lend_arguments(plan, NULL);
     for (int i = 0; i < plan->num_results; i++)
         results[i] = status == MX_OK ? mx_ndarray_retain(plan->buffers[plan->results[i]].value) : NULL;

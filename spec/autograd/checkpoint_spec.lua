@@ -185,3 +185,106 @@ describe("autograd.checkpoint", function()
     for seed = 1, 40 do assert_all_close(gradients(seed, call), gradients(seed, checkpoint), 0) end
   end)
 end)
+
+describe("recomputation in compiled code", function()
+  local expected
+  setup(function()
+    local net = noisy_net()
+    expected = observe(net, stepper(net))
+  end)
+
+  for name, make_step in pairs {
+    ["a mirrored step"] = function(net) return mx.compile(stepper(net), { mirror = true }) end,
+    ["a mirrored block"] = function(net) return stepper(net:hybridize { mirror = true }) end,
+    ["a checkpoint in a step"] = function(net)
+      return mx.compile(stepper(function(x) return checkpoint(net, x) end))
+    end,
+    ["a checkpoint of a block"] = function(net)
+      net:hybridize()
+      return stepper(function(x) return checkpoint(net, x) end)
+    end,
+  } do
+    it("has eager's gradients, statistics and draws in " .. name, function()
+      local net = noisy_net()
+      assert_all_close(expected, observe(net, make_step(net)), 1e-4)
+    end)
+  end
+
+  it("repeats each draw of a static plan's replays", function()
+    local function train(compile)
+      local net, calls = noisy_net(), 0
+      local trainer = mx.Trainer(net:collect_params(), "sgd", { learning_rate = 0.01 })
+      local seen = observe(net, compile(function(x)
+        calls = calls + 1
+        local loss = stepper(net)(x)
+        trainer:step(1)
+        return loss:detach()
+      end))
+      return seen, calls
+    end
+    local seen, calls = train(function(step) return mx.compile(step, { static = true, mirror = true }) end)
+    assert_all_close(train(function(step) return step end), seen, 1e-4)
+    assert.is_true(calls < 4)
+  end)
+
+  it("is an option of mx.fit", function()
+    local function fit(compile)
+      local net = noisy_net()
+      local data = mx.data.ArrayDataset(nd.random.normal { shape = { 12, 8 } }, nd.random.normal { shape = { 12, 8 } })
+      mx.fit(net, data,
+        { loss = mx.loss.L2Loss(), optimizer = "sgd", batch_size = 4, compile = compile, verbose = false })
+      return net[1].weight:data()
+    end
+    assert.close(fit(false), fit { mirror = true }, 1e-4)
+  end)
+
+  ---The most array bytes that two calls add, plans included.
+  local function peak_of(step, x)
+    local before = live_bytes()
+    mx.memory.trim()
+    for _ = 1, 2 do step(x) end
+    return mx.memory.stats().peak - before
+  end
+
+  it("needs at most 0.35 of the memory for a transformer of 24 layers", function()
+    local Transformer = assert(loadfile("scripts/models/transformer.lua", "t",
+      setmetatable({ mx = mx }, { __index = _G })))()
+    local net = Transformer { tokens = 32, context = 64, width = 32, heads = 2, layers = 24 }:initialize()
+    local tokens = nd.random.randint(0, 32, { 4, 64 })
+    net(tokens)
+    local function reads_loss(x)
+      local loss = autograd.record(function() return net(x):sin():sum() end)
+      loss:item()
+      loss:backward()
+    end
+    local plain = peak_of(mx.compile(stepper(net)), tokens)
+    for _, step in ipairs {
+      mx.compile(stepper(net), { mirror = true }),
+      mx.compile(reads_loss, { mirror = true }),
+      stepper(mx.compile(net, { mirror = true })),
+    } do
+      local ratio = peak_of(step, tokens) / plain
+      assert(ratio <= 0.35, ratio)
+    end
+  end)
+
+  it("is not undone by sharing subexpressions when it is written by hand", function()
+    local function segment(y)
+      for _ = 1, 8 do y = nd.dot(y, y):tanh() end
+      return y
+    end
+    local function by_hand(x)
+      local starts, grad = { x }, nil
+      for i = 2, 8 do starts[i] = segment(starts[i - 1]) end
+      for i = 8, 1, -1 do
+        local start = starts[i]:detach()
+        start:attach_grad()
+        grad = autograd.grad(autograd.record(function() return segment(start) end), start, grad)[1]
+      end
+      return grad
+    end
+    local x = nd.random.normal { shape = { 64, 64 } }
+    local unshared = peak_of(mx.compile(by_hand, { passes = { ShareSubexpressions = false } }), x)
+    assert.is_true(peak_of(mx.compile(by_hand), x) <= unshared)
+  end)
+end)

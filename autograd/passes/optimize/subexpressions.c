@@ -45,6 +45,13 @@ static bool computes_the_same(const mx_rewriter *r, const mx_facts *f, int earli
     return mx_can_delay(f, earlier, later);
 }
 
+/* What a later stage computes again has been let go on purpose, to spare memory, unless it is still to be read. */
+static bool is_recomputed(const mx_facts *f, int earlier, int later) {
+    const struct mx_value_facts *value = mx_facts_of(f, (mx_entry){earlier, 0});
+    const bool is_alive = value->num_readers && f->readers[value->first_reader + value->num_readers - 1] > later;
+    return f->graph->nodes[earlier].traits.stage != f->graph->nodes[later].traits.stage && !is_alive;
+}
+
 static mx_status rule(mx_rewriter *r, int n, void *facts) {
     const mx_node *node = &r->from->nodes[n];
     table *seen = ((mx_facts *)facts)->state;
@@ -55,7 +62,7 @@ static mx_status rule(mx_rewriter *r, int n, void *facts) {
     /* A slot holds the latest node with its hash. Forgetting one costs a saving, never a result. */
     int *slot = &seen->nodes[(hash ^ hash >> 32) & seen->mask];
     const int earlier = *slot - 1;
-    if (earlier == MX_NO_NODE || !computes_the_same(r, facts, earlier, n)) {
+    if (earlier == MX_NO_NODE || !computes_the_same(r, facts, earlier, n) || is_recomputed(facts, earlier, n)) {
         *slot = n + 1;
         return mx_rewrite_keep(r, n);
     }

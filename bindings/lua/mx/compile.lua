@@ -8,11 +8,13 @@ local trace = require "mx.trace"
 
 ---@class mx.CompileOptions
 ---@field static? boolean Promises that the function is pure, so that its Lua need not run again.
+---@field mirror? boolean Keeps few of the values that it records, and has backward compute the others again.
 ---@field passes? table<string, boolean>|boolean Optimising passes to switch off by name, or `false` for all.
 ---@field max_plans? integer How many plans to keep; the one unused for longest goes first. 16 by default.
 
 ---@class mx.Compiled
 ---@field fn function
+---@field kind "plain"|"mirrored"
 ---@field compiler userdata
 ---@field backward_compiler? userdata
 ---@field skipped_passes integer
@@ -26,7 +28,7 @@ local recorder = setmetatable({}, { __mode = "v" }) ---@type mx.Compiled[] The l
 function Compiled:run(...)
   if core.swap_mode() then recorder[1] = self end
   local _ <close> = trace.begin_call(self.skipped_passes, false)
-  return core.call_compiled(self.compiler, "plain", self.fn, ...)
+  return core.call_compiled(self.compiler, self.kind, self.fn, ...)
 end
 
 local compile = {}
@@ -40,7 +42,7 @@ function compile.backward(fn, ...)
   recorder[1] = nil
   if not compiled then return fn(...) end
   compiled.backward_compiler = compiled.backward_compiler or
-  core.new_compiler(compiled.skipped_passes, compiled.max_plans)
+      core.new_compiler(compiled.skipped_passes, compiled.max_plans)
   return core.call_compiled(compiled.backward_compiler, "backward", fn, ...)
 end
 
@@ -61,6 +63,7 @@ end
 
 local SETTINGS = {
   { "static", arguments.boolean, false },
+  { "mirror", arguments.boolean, false },
   { "passes", arguments.any, true },
   { "max_plans", arguments.count, 16 },
 }
@@ -73,9 +76,14 @@ local compiled_by_function = setmetatable({}, { __mode = "k" }) ---@type table<f
 ---@return function
 function compile.cached(who, fn, settings)
   if not arguments.callable.accepts(fn) then errors.raise("%s: expected a function, got %s", who, type(fn)) end
-  local o = arguments.read(who, SETTINGS, options.check(who, settings, { "static", "passes", "max_plans" }))
+  local o = arguments.read(who, SETTINGS, options.check(who, settings, { "static", "mirror", "passes", "max_plans" }))
   local skipped = compile.skipped_passes(who, o.passes)
-  local compiled = { fn = fn, compiler = core.new_compiler(skipped, o.max_plans) }
+  if o.mirror then
+    local plain = fn
+    fn = function(...) return core.checkpoint(true, plain, ...) end
+  end
+  local compiled = { fn = fn, kind = o.mirror and "mirrored" or "plain", compiler = core.new_compiler(skipped,
+    o.max_plans) }
   compiled.skipped_passes, compiled.max_plans = skipped, o.max_plans
   setmetatable(compiled, Compiled)
   local static = o.static and require "mx.compile.static" (compiled)

@@ -107,6 +107,7 @@ local HYBRIDIZE = {
   { "passes", arguments.any, true },
   { "max_plans", arguments.any, false },
   { "static", arguments.boolean, false },
+  { "mirror", arguments.boolean, false },
 }
 
 ---Compiles the block's `forward`, as mx.compile does; or with `false`, runs it eagerly again. Memory is always planned,
@@ -116,7 +117,7 @@ local HYBRIDIZE = {
 function Block:hybridize(...)
   Block:_expect_self(self, "hybridize")
   local o = arguments.read("hybridize", HYBRIDIZE, ...)
-  local settings = { static = o.static, passes = o.passes, max_plans = o.max_plans or nil }
+  local settings = { static = o.static, mirror = o.mirror, passes = o.passes, max_plans = o.max_plans or nil }
   local function forward(...) return self:forward(...) end
   self:apply(function(block) rawset(block, "_compiled", nil) end)
   rawset(self, "_compiled", o.active and require("mx.compile").cached("hybridize", forward, settings) or nil)
