@@ -152,6 +152,8 @@ describe("mx.onnx.export_model", function()
     end
   end)
 
+  local check = _G.assert -- Lua's own.
+
   local function export_forward(forward)
     return export(nn.Lambda(forward), nil, { data = { "batch", "time", 4 } })
   end
@@ -173,6 +175,13 @@ describe("mx.onnx.export_model", function()
       function(_, time) return math.max(time, limit) == limit end,
       function(_, time) return select(2, pcall(math.min, time, 1)) == 1 end,
       function(_, time) return special[time] end,
+      function(_, time) return check(time == 77 and 1 or 2) == 1 end,
+      function(_, time) return select(2, check(true, time == 77)) end,
+      function(_, time)
+        local kept = check
+        local is_special = time == 77
+        return kept and is_special
+      end,
       function(_, time) return tostring(time) == "77" end,
       function(_, _, x) return x.shape == { 1, 77, 4 } end,
       function(_, _, x) return x:flatten().size > limit end,
@@ -201,6 +210,17 @@ describe("mx.onnx.export_model", function()
     } do
       assert.matches(" 1 %(.*%)$", export_forward(forward).outputs[1])
     end
+  end)
+
+  it("exports a forward that asserts limits on free lengths", function()
+    local context = 64
+    local model = export_forward(function(x)
+      local time = x.shape[2]
+      check(time <= context, ("%d tokens are too many"):format(time))
+      check(#x >= 1 and time ~= 0)
+      return x:relu()
+    end)
+    assert.matches("%(batch, time, 4%)$", model.outputs[1])
   end)
 
   it("keeps a hook that was set running, and leaves it in place", function()

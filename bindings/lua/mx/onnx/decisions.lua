@@ -88,7 +88,7 @@ function decisions.record(fn, ...)
     if kind == "call" and not CALLS[first] then return end
     sites[key] = sites[key] or { place = place, operands = {} }
     NOTES[kind](sites[key], first, ...)
-  end, fn, ...)
+  end, assert, fn, ...)
 end
 
 local function differ(a, b)

@@ -124,7 +124,8 @@ local function refuse_decisions(traces, inputs, are_all)
   local places = decisions.dependent(traces, are_all)
   if not places[1] then return end
   errors.raise("%s: what the block computes depends on a free length (%s), which it tests or rounds at %s; fix that "
-    .. "length, or leave the decision out", WHO, table.concat(inputs.free, " or "), table.concat(places, " and "))
+    .. "length, leave the decision out, or write a limit as assert(length <= limit)", WHO,
+    table.concat(inputs.free, " or "), table.concat(places, " and "))
 end
 
 ---@return mx.onnx.Sample[] samples Those that the graph takes, which must be two at least if a length is free.
