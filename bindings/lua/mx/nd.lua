@@ -152,7 +152,27 @@ function nd.random.seed(seed)
   core.seed(seed)
 end
 
-nd.arange, nd.eye, nd.linspace = operators._arange, operators._eye, operators._linspace
+---Evenly spaced values. Without a dtype, integers that float32 would round are an error, as in `nd.array`.
+---@param ... any `stop`, or `start, stop, step, repeat`; then a table of named attributes.
+---@return mx.NDArray
+function nd.arange(...)
+  local array, given = operators._arange(...), table.pack(...)
+  local named = {}
+  if type(given[given.n]) == "table" then named, given[given.n] = given[given.n], nil end
+  local start, stop, step = given[1] or named.start, given[2] or named.stop, given[3] or named.step or 1
+  if not stop then start, stop = 0, start end
+  local is_default = array.dtype == "float32" and not named.dtype and given.n <= 5
+  if is_default and math.type(start) == "integer" and math.type(step) == "integer" and math.type(stop) then
+    -- Floats are sparsest at the ends, so two neighbours there stand for all.
+    local count = math.ceil((stop - start) / step)
+    for _, i in ipairs { 0, 1, count - 2, count - 1 } do
+      if i >= 0 and i < count then core.check_number(start + i * step, nil, "floats", "arange") end
+    end
+  end
+  return array
+end
+
+nd.eye, nd.linspace = operators._eye, operators._linspace
 nd.waitall = core.waitall
 for name, constructor in pairs(require "mx.sparse") do nd.sparse[name] = constructor end
 
