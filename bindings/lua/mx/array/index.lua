@@ -225,7 +225,7 @@ function index.set(array, key, value)
     if type(value) == "number" and core.is_deferring() and array.dtype:find "float" and array.stype == "default" then
       -- A plan can take the number of `_full` as an input.
       local number = operators._full { shape = { 1 }, value = value, dtype = array.dtype, ctx = array.ctx }
-      return index.set(array, key, number)
+      return index.set(array, key --[[@as integer|table]], number)
     end
     local settings = { scalar = value, begin = chosen.begin, ["end"] = chosen.stop, step = chosen.step, out = array }
     operators._slice_assign_scalar(array, settings)
