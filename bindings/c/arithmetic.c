@@ -1,4 +1,6 @@
 /* Lua's arithmetic and the comparison methods. Unlike the named operators, they broadcast and promote dtypes. */
+#include <string.h>
+
 #include "bindings/c/call.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/promotion.h"
@@ -70,8 +72,11 @@ static int l_operate(lua_State *L) {
     /* Should a symbol turn out to hold integers, a result that need not be whole must not be truncated. */
     const bool keeps_dtype =
         dtype != MX_DTYPE_UNKNOWN || mx_promote_with_number(o->pair, MX_INT64, &literal).result == MX_INT64;
-    apply(L, literal.is_left ? o->number_left : o->number_right, &(mx_scalar_attrs){literal.value, keeps_dtype},
-          operand, 1);
+    mx_scalar_attrs attrs;
+    memset(&attrs, 0, sizeof attrs); /* Attributes are compared as bytes. */
+    attrs.scalar = literal.value;
+    attrs.is_int = keeps_dtype;
+    apply(L, literal.is_left ? o->number_left : o->number_right, &attrs, operand, 1);
     cast_in_place(L, lua_gettop(L), dtypes.working, dtypes.result);
     return 1;
 }

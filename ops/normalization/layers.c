@@ -1,4 +1,6 @@
 /* The descriptors of the layers in normalize.h. */
+#include <string.h>
+
 #include "ops/normalization/normalize.h"
 
 #define EPS(value) \
@@ -47,9 +49,10 @@ static const mx_attr group_schema[] = {
 };
 
 mx_norm_attrs mx_norm_settings(const mx_op *op, const void *attrs) {
-    mx_norm_attrs a = *(const mx_norm_attrs *)attrs;
+    mx_norm_attrs a;
+    memcpy(&a, attrs, sizeof a); /* With the padding, since attributes are compared as bytes. */
     if (op == &mx_op_backward_norm) return a;
-    a.kind = *(const mx_norm_kind *)op->variant;
+    memcpy(&a.kind, op->variant, sizeof a.kind);
     if (op->schema != batch_schema && op->schema != layer_schema) a.axis = 1;
     if (op->schema != group_schema) a.num_groups = 1;
     return a;

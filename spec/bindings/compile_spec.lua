@@ -336,7 +336,7 @@ describe("a compiled training step", function()
       trainer:step(16)
     end)
     for _ = 1, 2 do step(x, y) end
-    collectgarbage()
+    for _ = 1, 3 do collectgarbage() end -- Finalizers of earlier specs let go of more.
     mx.memory.trim()
     local before = mx.memory.stats()
     for _ = 1, 5 do step(x, y) end

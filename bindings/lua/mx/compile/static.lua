@@ -102,7 +102,7 @@ function Static:attempt(entry, arguments)
     local returned = table.pack(self.compiled.fn(table.unpack(given, 1, arguments.n)))
     local results, arrays = take_apart(returned)
     if not results then return table.unpack(returned, 1, returned.n) end
-    returned = nil -- luacheck: ignore 311
+    for i = 1, returned.n do returned[i] = nil end -- Or the plan would have to make the originals too.
     -- A replay leaves the gradients as fresh as it finds them, which is right only if a step follows its own backward.
     if call.has_backward == call.has_step then entry.plan, entry.writes = core.make_static_plan(aliases, arrays) end
     entry.results, entry.hooks, entry.epoch = results, call.hooks, trace.epoch()
@@ -118,7 +118,7 @@ function Static:call(...)
   local entry = self.entries[key]
   if not entry or entry.epoch ~= trace.epoch() then
     self:evict()
-    entry = { anchors = {}, attempts = 0, epoch = trace.epoch() }
+    entry = { anchors = {}, attempts = 0, epoch = trace.epoch(), used_at = 0 }
     self.entries[key] = entry
   end
   self.clock = self.clock + 1

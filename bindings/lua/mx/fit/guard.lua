@@ -5,7 +5,6 @@ local core = require "mx.core"
 local errors = require "mx.errors"
 local nd = require "mx.nd"
 local replicas = require "mx.nn.replicas"
-local utils = require "mx.utils"
 local workers = require "mx.fit.workers"
 
 ---@class mx.fit.Guard: mx.Object
@@ -29,7 +28,9 @@ local function has_nan(array)
 end
 
 ---One pass over them all, on their own device. It is false for very large values too, so that only raises a doubt.
-local function are_surely_finite(arrays) return not arrays[1] or utils.global_norm(arrays):item() < math.huge end
+local function are_surely_finite(arrays)
+  return not arrays[1] or nd.multi_sum_sq(arrays, { num_arrays = #arrays }):sum():item() < math.huge
+end
 
 local function find_bad_part(parts)
   for i = 1, parts and parts.n or 0 do

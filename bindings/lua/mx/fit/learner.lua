@@ -85,7 +85,8 @@ function Learner:init(settings, given)
   end
   self._learn = compiled(function(...) return self:_evaluate(true, ...) end)
   self._judge = compiled(function(...) return self:_evaluate(false, ...) end)
-  self._update = compiled(function(count) self.trainer:update(count, settings.ignore_stale_grad or nil) end)
+  local function update(count) self.trainer:update(count, settings.ignore_stale_grad or nil) end
+  self._update = self.trainer.optimizer:_is_one_kernel() and update or compiled(update)
 end
 
 ---Losses may each be the mean of several terms: of a sequence's labels, some of them ignored, or of a whole batch.

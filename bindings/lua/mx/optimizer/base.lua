@@ -133,6 +133,10 @@ function Optimizer:_wants_master() return true end -- luacheck: no self
 ---@return boolean
 function Optimizer:_is_lazy() return false end -- luacheck: no self
 
+---Whether a step is a single operator call, which compiling would not make faster.
+---@return boolean
+function Optimizer:_is_one_kernel() return false end -- luacheck: no self
+
 ---Whether a step is skipped if its gradients are not finite.
 ---@return boolean
 function Optimizer:_may_skip() return (self._scaler or self.clip_global_norm) and true or false end
