@@ -17,13 +17,13 @@ static mx_status take_graph(mx_graph *graph, mx_symbol **out) {
 
 mx_status mx_symbol_load(const char *path, mx_symbol **out) {
     mx_graph *graph;
-    MX_TRY(mx_graph_load(path, &graph));
+    MX_TRY(mx_graph_read((mx_graph_source){.path = path}, &graph, NULL));
     return take_graph(graph, out);
 }
 
 mx_status mx_symbol_load_memory(const char *text, size_t size, mx_symbol **out) {
     mx_graph *graph;
-    MX_TRY(mx_graph_from_json(text, size, &graph));
+    MX_TRY(mx_graph_read((mx_graph_source){.bytes = text, .size = size}, &graph, NULL));
     return take_graph(graph, out);
 }
 

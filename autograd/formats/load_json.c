@@ -7,6 +7,7 @@
 #include "autograd/formats/loader.h"
 #include "autograd/graph/map.h"
 #include "autograd/graph/symbol.h"
+#include "ndarray/io/mxlua.h"
 
 /* A node can claim many outputs in a few bytes. A file may have this many more outputs than bytes. */
 enum { SPARE_OUTPUTS = 1 << 18 };
@@ -24,9 +25,9 @@ static const char *custom_type(const json_t *node) {
     return type;
 }
 
-static const mx_op *find_operator(const char *name) {
+static const mx_op *find_operator(const mx_loader *l, const char *name) {
     const mx_op *op = mx_op_lookup(name);
-    return op && !(op->flags & MX_OP_INTERNAL) ? op : NULL;
+    return op && (l->is_mxlua ? mx_mxlua_holds(op) : !(op->flags & MX_OP_INTERNAL)) ? op : NULL;
 }
 
 enum { MOST_PAIRS = 2 * MX_MAX_TAGS };
@@ -75,7 +76,7 @@ static mx_status find_operators(mx_loader *l, mx_map *seen) {
         mx_map *names = &seen[custom != NULL];
         const int first = mx_map_get(names, custom ? custom : name);
         if (custom) MX_TRY(blame(node, n, create_custom(l, node, custom, op)));
-        if (!custom) *op = first >= 0 ? l->file_nodes[first].op : find_operator(name);
+        if (!custom) *op = first >= 0 ? l->file_nodes[first].op : find_operator(l, name);
         if (first < 0) MX_TRY(mx_map_set(names, custom ? custom : name, n));
         l->file_nodes[n].is_first_missing = !*op && first < 0;
     }
@@ -154,7 +155,8 @@ static mx_status create_control(const mx_loader *l, const json_t *node, int num_
                            .depth = l->depth + 1,
                            .outputs_left = l->outputs_left,
                            .version = l->version,
-                           .is_np_shape = l->is_np_shape};
+                           .is_np_shape = l->is_np_shape,
+                           .is_mxlua = l->is_mxlua};
         status = read_graph(&inner, json_array_get(subgraphs, (size_t)i), &graphs[i]);
     }
     if (status == MX_OK) status = mx_control_create(*op, pairs, (const mx_graph *const *)graphs, count, num_in, op);
@@ -227,44 +229,57 @@ static mx_status read_graph(mx_loader *l, const json_t *root, mx_graph **out) {
 }
 
 typedef struct request {
-    const mx_custom_source *source;
+    mx_graph_source from;
     mx_graph *graph;
+    mx_array_list *weights; /* NULL unless it is an .mxlua file. */
 } request;
 
-static mx_status parse(mx_reader *reader, void *context) {
-    request *r = context;
-    static const char byte_order_mark[] = "\xef\xbb\xbf";
-    const size_t size = reader->limit,
-                 start = reader->head_size > 3 && !memcmp(reader->head, byte_order_mark, 3) ? 3 : 0;
-    if (!size || !reader->head[start] || !strchr("{ \t\r\n", reader->head[start]))
-        return mx_refuse_kind("an MXNet graph in JSON", reader->head, reader->head_size);
-    if (size > MX_MAX_JSON_BYTES)
-        return mx_fail(MX_ERR_FORMAT, "a graph takes at most %d bytes, got %zu", MX_MAX_JSON_BYTES, size);
+static mx_status parse_text(request *r, const mx_buffer *text) {
     json_t *root;
-    MX_TRY(mx_json_read(reader, size, 0, &root));
-    mx_loader l = {.source = r->source,
-                   .outputs_left = &(int64_t){(int64_t)size + SPARE_OUTPUTS},
+    MX_TRY(mx_graph_check_text_size(text->size));
+    MX_TRY(mx_json_parse((const char *)text->data, text->size, 0, &root));
+    mx_loader l = {.source = r->from.customs,
+                   .outputs_left = &(int64_t){(int64_t)text->size + SPARE_OUTPUTS},
                    .version = graph_attr(root, "mxnet_version", UNSTAMPED_VERSION),
-                   .is_np_shape = graph_attr(root, "is_np_shape", 0) != 0};
+                   .is_np_shape = graph_attr(root, "is_np_shape", 0) != 0,
+                   .is_mxlua = r->weights != NULL};
     const mx_status status = read_graph(&l, root, &r->graph);
     json_decref(root);
     return status;
 }
 
-mx_status mx_graph_load_with(const mx_custom_source *source, const char *path, const char *text, size_t size,
-                             mx_graph **out) {
-    request r = {source, NULL};
-    const mx_status status =
-        path ? mx_parse_file(path, MX_AS_IT_IS, parse, &r) : mx_parse_memory(text, size, parse, &r);
-    if (status == MX_OK)
-        *out = r.graph;
-    else
-        mx_graph_free(r.graph);
+static mx_status read_text(mx_reader *reader, request *r, mx_buffer *text) {
+    if (r->from.needs_weights || mx_is_mxlua(reader)) {
+        MX_TRY(mx_array_list_create(&r->weights));
+        return mx_mxlua_read(reader, text, r->weights);
+    }
+    static const char byte_order_mark[] = "\xef\xbb\xbf";
+    const size_t start = reader->head_size > 3 && !memcmp(reader->head, byte_order_mark, 3) ? 3 : 0;
+    if (!reader->limit || !reader->head[start] || !strchr("{ \t\r\n", reader->head[start]))
+        return mx_refuse_kind("an MXNet graph in JSON", reader->head, reader->head_size);
+    MX_TRY(mx_graph_check_text_size(reader->limit));
+    return mx_read_rest(reader, text);
+}
+
+static mx_status parse(mx_reader *reader, void *context) {
+    mx_buffer text = {0};
+    mx_status status = read_text(reader, context, &text);
+    if (status == MX_OK) status = parse_text(context, &text);
+    mx_buffer_free(&text);
     return status;
 }
 
-mx_status mx_graph_load(const char *path, mx_graph **out) { return mx_graph_load_with(NULL, path, NULL, 0, out); }
-
-mx_status mx_graph_from_json(const char *text, size_t size, mx_graph **out) {
-    return mx_graph_load_with(NULL, NULL, text, size, out);
+mx_status mx_graph_read(mx_graph_source from, mx_graph **graph, mx_array_list **weights) {
+    request r = {.from = from};
+    const mx_status status = from.path ? mx_parse_file(from.path, MX_AS_IT_IS, parse, &r)
+                                       : mx_parse_memory(from.bytes, from.size, parse, &r);
+    if (status == MX_OK)
+        *graph = r.graph;
+    else
+        mx_graph_free(r.graph);
+    if (status == MX_OK && weights)
+        *weights = r.weights;
+    else
+        mx_array_list_free(r.weights);
+    return status;
 }

@@ -1,8 +1,18 @@
-/* What the two halves of reading a graph file share. */
+/* What the readers and the writer of graph files share. */
 #pragma once
 
 #include "autograd/custom/custom.h"
+#include "autograd/formats/json.h"
 #include "ndarray/io/json.h"
+#include "ops/elementwise/elementwise.h"
+
+/* Internal operators trust their attributes, and change between releases. Assignment has none, and caches need it. */
+static inline bool mx_mxlua_holds(const mx_op *op) { return !(op->flags & MX_OP_INTERNAL) || op == &mx_op_store; }
+
+static inline mx_status mx_graph_check_text_size(size_t size) {
+    if (size <= MX_MAX_JSON_BYTES) return MX_OK;
+    return mx_fail(MX_ERR_FORMAT, "a graph takes at most %d bytes, got %zu", MX_MAX_JSON_BYTES, size);
+}
 
 typedef struct mx_loader {
     mx_graph *graph;
@@ -12,6 +22,7 @@ typedef struct mx_loader {
     const json_t *nodes;
     json_int_t version;
     bool is_np_shape; /* If not, a 0 in a shape means unknown. */
+    bool is_mxlua;
     struct file_node {
         const mx_op *op; /* Retained. */
         int number;      /* In the graph, which may have gained variables. */

@@ -3,18 +3,19 @@
 #include <string.h>
 
 #include "autograd/control/control.h"
-#include "autograd/formats/json.h"
+#include "autograd/formats/loader.h"
 #include "autograd/passes/passes.h"
 #include "ndarray/core/watch.h"
 #include "ndarray/io/buffer.h"
 #include "ndarray/io/extension.h"
+#include "ndarray/io/mxlua.h"
 #include "ndarray/io/system.h"
 #include "ndarray/io/writer.h"
 
 /* jansson's setters take NULL for either side, fail, and free the value, so failures are just gathered. */
 typedef struct saver {
     const mx_graph *graph;
-    bool is_np_shape;
+    bool is_np_shape, is_mxlua;
     int failures;
     mx_status status; /* Of lowering subgraphs. */
 } saver;
@@ -144,12 +145,22 @@ static json_t *graph_json(saver *s) {
     return json_pack("{sosososo}", "nodes", nodes, "arg_nodes", arguments, "node_row_ptr", rows, "heads", heads);
 }
 
+static mx_status refuse_internal(const mx_graph *graph) {
+    for (const mx_node *node = graph->nodes; node < graph->nodes + graph->num_nodes; node++) {
+        if (!node->op || mx_mxlua_holds(node->op)) continue;
+        mx_error_set("a file cannot hold part of a gradient, or an operator that has no registered name");
+        mx_def_blame(node->def);
+        return MX_ERR_UNSUPPORTED;
+    }
+    return MX_OK;
+}
+
 static json_t *lowered_json(saver *s, const mx_graph *graph) {
     const mx_graph *outer = s->graph;
     mx_graph *lowered = NULL;
     if (s->status == MX_OK) s->status = mx_check_interrupt();
     if (s->status == MX_OK) s->status = mx_graph_copy(graph, &lowered);
-    if (s->status == MX_OK) s->status = mx_lower_for_mxnet(&lowered);
+    if (s->status == MX_OK) s->status = s->is_mxlua ? refuse_internal(lowered) : mx_lower_for_mxnet(&lowered);
     s->graph = lowered;
     json_t *json = s->status == MX_OK ? graph_json(s) : NULL;
     s->graph = outer;
@@ -168,8 +179,7 @@ static int collect(const char *text, size_t size, void *context) {
     return o->has_failed ? -1 : 0;
 }
 
-mx_status mx_graph_to_json(const mx_graph *graph, char **out) {
-    saver s = {.is_np_shape = graph_needs_np_shape(graph)};
+static mx_status make_text(saver s, const mx_graph *graph, char **out) {
     errno = 0;
     json_t *root = lowered_json(&s, graph), *attrs = json_pack("{s[si]}", "mxnet_version", "int", MX_SAVED_VERSION);
     if (s.is_np_shape) set(&s, attrs, "is_np_shape", json_pack("[si]", "int", 1));
@@ -180,13 +190,35 @@ mx_status mx_graph_to_json(const mx_graph *graph, char **out) {
         status = s.status;
     else if (s.failures)
         status = mx_library_failure(MX_ERR_ARGUMENT, "a name or an attribute is not UTF-8 text");
-    else if (json_dump_callback(root, collect, &o, JSON_INDENT(2)) != 0 || collect("\n", sizeof "\n", &o) != 0)
+    else if (json_dump_callback(root, collect, &o, s.is_mxlua ? JSON_COMPACT : JSON_INDENT(2)) != 0 ||
+             collect("\n", sizeof "\n", &o) != 0)
         status = mx_fail(MX_ERR_MEMORY, "out of memory");
     json_decref(root);
     if (status == MX_OK)
         *out = (char *)o.bytes.data;
     else
         mx_buffer_free(&o.bytes);
+    return status;
+}
+
+mx_status mx_graph_to_json(const mx_graph *graph, char **out) {
+    return make_text((saver){.is_np_shape = graph_needs_np_shape(graph)}, graph, out);
+}
+
+mx_status mx_graph_to_mxlua_json(const mx_graph *graph, char **out) {
+    return make_text((saver){.is_np_shape = true, .is_mxlua = true}, graph, out);
+}
+
+mx_status mx_graph_save_with_weights(const mx_graph *graph, const mx_array_list *weights, const char *path) {
+    char *text = NULL;
+    mx_status status = mx_graph_check_names(graph);
+    if (status == MX_OK) status = mx_graph_to_mxlua_json(graph, &text);
+    if (status == MX_OK) status = mx_graph_check_text_size(strlen(text));
+    if (status == MX_OK)
+        status = mx_mxlua_save(path, text, weights);
+    else
+        mx_error_prepend("cannot save '%s': ", path);
+    mx_free(text);
     return status;
 }
 

@@ -105,13 +105,14 @@ static mx_status connect(mx_symbol_node *node, int position, const mx_symbol_ent
     return status;
 }
 
-static mx_status compose(mx_def *def, const mx_symbol_entry *inputs, int num_given, mx_symbol_node **made,
-                         mx_symbol **out) {
+static mx_status compose(mx_def *def, const mx_symbol_entry *inputs, int num_given, int num_after,
+                         mx_symbol_node **made, mx_symbol **out) {
     const int num_in = def->op ? (int)mx_max(num_given, mx_op_num_inputs(def->op, def->attrs)) : 0;
     if (def->op) MX_TRY(mx_op_check_num_inputs(def->op, def->attrs, num_in));
-    MX_TRY(new_node(def, num_in, 0, made));
+    MX_TRY(new_node(def, num_in, num_after, made));
     mx_symbol_node *node = *made;
     for (int i = 0; i < num_in; i++) MX_TRY(connect(node, i, i < num_given ? &inputs[i] : NULL));
+    for (int i = 0; i < num_after; i++) node->edges[num_in + i] = retained(inputs[num_given + i]);
     MX_TRY(new_symbol(num_visible(def), out));
     for (int i = 0; i < num_visible(def); i++) add_output(*out, node, i);
     for (int i = 0; i < num_in; i++) {
@@ -122,14 +123,25 @@ static mx_status compose(mx_def *def, const mx_symbol_entry *inputs, int num_giv
     return MX_OK;
 }
 
-mx_status mx_symbol_compose(const mx_def *draft, const mx_symbol_entry *inputs, int num_inputs, mx_symbol **out) {
+mx_status mx_symbol_compose_after(const mx_def *draft, const mx_symbol_entry *inputs, int num_inputs, int num_after,
+                                  mx_symbol **out) {
     mx_def *def;
     MX_TRY(mx_def_create(draft, &def));
     mx_symbol_node *node = NULL;
-    const mx_status status = compose(def, inputs, num_inputs, &node, out);
+    const mx_status status = compose(def, inputs, num_inputs, num_after, &node, out);
     release(node);
     mx_def_release(def);
     return status;
+}
+
+mx_status mx_symbol_compose(const mx_def *draft, const mx_symbol_entry *inputs, int num_inputs, mx_symbol **out) {
+    return mx_symbol_compose_after(draft, inputs, num_inputs, 0, out);
+}
+
+bool mx_node_always_mutates(const mx_node *node) {
+    for (int i = 0; i < node->num_in; i++)
+        if (mx_op_writes_input(node->op, node->attrs, i, false)) return true;
+    return false;
 }
 
 /* A symbol's nodes, each after its inputs. */

@@ -35,6 +35,13 @@ mx_status mx_symbol_create(const mx_symbol_entry *outputs, int num_outputs, mx_s
  * node, becomes a variable "<node>_<input>". */
 mx_status mx_symbol_compose(const mx_def *draft, const mx_symbol_entry *inputs, int num_inputs, mx_symbol **out);
 
+/* The same, with control edges from the nodes of `num_after` further entries. */
+mx_status mx_symbol_compose_after(const mx_def *draft, const mx_symbol_entry *inputs, int num_inputs, int num_after,
+                                  mx_symbol **out);
+
+/* Whether a node writes an input even in inference. A symbol loses that write unless some edge leads to the node. */
+bool mx_node_always_mutates(const mx_node *node);
+
 /* The definition of that variable: it inherits the node's tags, and is told how its operator would initialise it. */
 mx_status mx_def_for_input(const mx_def *def, int position, mx_def **out);
 const char *mx_default_initializer(const mx_def *def, int position); /* Text for __init__, or NULL. */

@@ -6,6 +6,7 @@
 #include "mx/exchange.h"
 #include "mx/invoke.h"
 #include "mx/io.h"
+#include "mx/model.h"
 #include "mx/ndarray.h"
 #include "mx/runtime.h"
 #include "mx/status.h"

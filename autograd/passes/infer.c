@@ -1,6 +1,7 @@
 /* InferShape and InferType, as a worklist algorithm. A node's rule fills in what it can of its inputs and outputs, and
  * a node is visited again whenever one of its values has changed, until nothing does. Only then is a guess tried, on
  * one node at a time, so that a guess never overrides what could have been deduced. */
+#include "autograd/graph/inputs.h"
 #include "autograd/passes/passes.h"
 
 enum { LISTED_NAMES = 10, DESCRIBED_INPUTS = 6 };
@@ -169,7 +170,10 @@ static mx_status guess_shapes(const mx_graph *graph, int n, mx_shape *shapes, mx
     return MX_OK;
 }
 
-mx_status mx_infer_shapes(mx_graph *graph) { return mx_propagate(graph, deduce_shapes, guess_shapes); }
+mx_status mx_infer_shapes(mx_graph *graph) {
+    MX_TRY(mx_check_input_shapes(graph));
+    return mx_propagate(graph, deduce_shapes, guess_shapes);
+}
 
 static bool has_shape(const mx_value_type *type) { return mx_shape_is_known(&type->shape); }
 
@@ -196,6 +200,7 @@ static mx_status default_all(const mx_graph *graph, int n, mx_shape *shapes, mx_
 }
 
 mx_status mx_infer_types(mx_graph *graph, bool defaults_all) {
+    MX_TRY(mx_check_input_dtypes(graph));
     return mx_propagate(graph, mx_deduce_dtypes, defaults_all ? default_all : default_indices);
 }
 

@@ -1,6 +1,7 @@
 /* The one rule for telling inputs, labels and parameters apart. */
 #include <string.h>
 
+#include "autograd/graph/inputs.h"
 #include "autograd/passes/passes.h"
 #include "ops/normalization/normalize.h"
 
@@ -28,9 +29,9 @@ static bool is_named_as_optional(const char *name) {
     return strstr(name, "label") || strstr(name, "state") || strstr(name, "init_h") || strstr(name, "init_c");
 }
 
-/* Gluon writes these tags on parameters, and not on inputs. */
+/* Gluon and `export` write these tags on parameters, and not on inputs. */
 static bool is_tagged_as_parameter(const mx_def *def) {
-    return mx_def_tag(def, "__init__") || mx_def_tag(def, "__lr_mult__");
+    return mx_def_tag(def, "__init__") || mx_def_tag(def, "__lr_mult__") || mx_def_tag(def, "__constant__");
 }
 
 /* By default a batch normalisation takes a gamma, and scales by 1 all the same. */
@@ -62,6 +63,7 @@ static void find_usage(const mx_graph *graph, usage *all) {
 }
 
 static mx_role role_of(const mx_def *variable, usage use) {
+    if (mx_def_tag(variable, MX_INPUT_TAG)) return MX_ROLE_INPUT;
     if (use.as_parameter || is_among(last_word(variable->name), parameter_words)) return MX_ROLE_PARAMETER;
     if (is_named_as_label(variable->name) || (use.reaches_label && !use.reaches_head)) return MX_ROLE_LABEL;
     if (!use.reaches_head || is_named_as_optional(variable->name)) return MX_ROLE_OPTIONAL;

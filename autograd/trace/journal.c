@@ -5,6 +5,7 @@
 
 #include "autograd/tape/tape.h"
 #include "autograd/trace/numbers.h"
+#include "ndarray/core/mapping.h"
 
 int mx_journal_find(const mx_journal *j, const mx_storage *storage) {
     return storage ? mx_map_get(&j->buffer_numbers, storage) : MX_NO_BUFFER;
@@ -159,7 +160,7 @@ bool mx_journal_conflicts(const mx_journal *j, const mx_ndarray *array, bool wil
 
 bool mx_buffers_overlap(const mx_buffer *buffers, size_t count) {
     for (const mx_buffer *a = buffers; a < buffers + count; a++) {
-        if (a->is_deferred || !a->storage->release) continue;
+        if (a->is_deferred || !a->storage->release || mx_storage_is_mapped(a->storage)) continue;
         for (const mx_buffer *b = buffers; b < buffers + count; b++)
             if (b != a && !b->is_deferred && (a->is_written || b->is_written) && share_bytes(a->storage, b->storage))
                 return true;

@@ -8,6 +8,7 @@
 
 #include "autograd/graph/graph.h"
 #include "autograd/graph/map.h"
+#include "mx/symbol.h"
 #include "ops/core/invoke.h"
 
 /* What a plan binds to one of the graph's variables or heads. */
@@ -84,5 +85,9 @@ mx_status mx_trace_finish(mx_trace *trace);
 /* Whether the graph writes a variable whose bytes another may share. Passes take different variables for different
  * bytes, so they must leave it alone. */
 bool mx_trace_writes_aliases(const mx_trace *trace);
+
+/* The graph of a finished trace, whose first heads are its results. Only an .mxlua file can say that an array which
+ * outlives the call is written. */
+mx_status mx_trace_to_symbol(const mx_trace *trace, int num_results, bool is_for_mxlua, mx_symbol **out);
 
 void mx_ports_free(mx_ports *ports);

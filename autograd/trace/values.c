@@ -209,7 +209,8 @@ mx_status mx_trace_lend(mx_trace *t, mx_ndarray *array, mx_entry *variable, bool
     const mx_entry value = *variable;
     mx_ndarray *proxy;
     MX_TRY(mx_array_new_as(&array->shape, array->dtype, array->ctx, mx_array_stype(array), &proxy));
-    const mx_status status = add_held_variable(t, proxy, variable);
+    mx_status status = mx_array_fill(proxy, 0); /* An export saves it. */
+    if (status == MX_OK) status = add_held_variable(t, proxy, variable);
     mx_ndarray_release(proxy);
     return status == MX_OK ? store(t, *variable, value, array) : status;
 }

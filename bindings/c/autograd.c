@@ -2,6 +2,7 @@
 #include "autograd/tape/tape.h"
 #include "bindings/c/call.h"
 #include "bindings/c/callbacks.h"
+#include "ndarray/core/mapping.h"
 
 enum { RECORDING = 1, TRAINING = 2 };
 
@@ -45,6 +46,16 @@ static int l_mark(lua_State *L) {
     mx_ndarray *grad = lua_isnoneornil(L, 2) ? NULL : mxlua_check_operand(L, 2, who);
     if (mx_tape_mark(mxlua_check_operand(L, 1, who), grad, req) != MX_OK) mxlua_raise_last_error(L, who);
     return 0;
+}
+
+/* mapped_zeros_like(array): if it is mapped from a file, zeros that likewise take no memory until they are written. */
+static int l_mapped_zeros_like(lua_State *L) {
+    mx_ndarray **slot = mxlua_new_array(L);
+    const mx_ndarray *like = mxlua_check_operand(L, 1, "attach_grad");
+    if (!like->storage || !mx_storage_is_mapped(like->storage) || mx_array_bytes(like) != like->storage->bytes)
+        return 0;
+    mxlua_check(L, mx_array_mapped_zeros(&like->shape, like->dtype, like->ctx, slot));
+    return 1;
 }
 
 /* is_on_tape(array): whether calls on it are recorded, and whether its graph is still there. */
@@ -114,9 +125,16 @@ static int l_checkpoint(lua_State *L) {
 
 void mxlua_open_autograd(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"swap_mode", l_swap_mode},   {"restore_mode", l_restore_mode},   {"mark", l_mark},
-        {"is_on_tape", l_is_on_tape}, {"grad_is_fresh", l_grad_is_fresh}, {"set_grad_fresh", l_set_grad_fresh},
-        {"backward", l_backward},     {"checkpoint", l_checkpoint},       {NULL, NULL},
+        {"swap_mode", l_swap_mode},
+        {"restore_mode", l_restore_mode},
+        {"mark", l_mark},
+        {"mapped_zeros_like", l_mapped_zeros_like},
+        {"is_on_tape", l_is_on_tape},
+        {"grad_is_fresh", l_grad_is_fresh},
+        {"set_grad_fresh", l_set_grad_fresh},
+        {"backward", l_backward},
+        {"checkpoint", l_checkpoint},
+        {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
     mxlua_register_weak_table(L, &modes_key);

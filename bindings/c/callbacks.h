@@ -35,10 +35,6 @@ const mx_op **mxlua_new_descriptor(lua_State *L);
 /* Pushes room for a list of strings, and NULL after them. They last as long as the list does. */
 const char **mxlua_check_texts(lua_State *L, int list);
 
-/* mx_graph_load_with, where Custom nodes may be this state's operators. */
-struct mx_graph;
-mx_status mxlua_load_graph(lua_State *L, const char *path, const char *text, size_t size, struct mx_graph **out);
-
 void mxlua_open_callbacks(lua_State *L);
 void mxlua_open_custom(lua_State *L);
 void mxlua_open_subgraphs(lua_State *L);

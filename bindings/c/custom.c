@@ -200,8 +200,9 @@ static mx_status find(void *host, const char *type, const char *const *attribute
     return mxlua_call_back(host, ask_finder, &(search){type, attributes, out});
 }
 
-mx_status mxlua_load_graph(lua_State *L, const char *path, const char *text, size_t size, mx_graph **out) {
-    return mx_graph_load_with(&(mx_custom_source){find, mxlua_host_of(L)}, path, text, size, out);
+mx_status mxlua_load_graph(lua_State *L, mx_graph_source from, mx_graph **graph, mx_array_list **weights) {
+    from.customs = &(mx_custom_source){find, mxlua_host_of(L)};
+    return mx_graph_read(from, graph, weights);
 }
 
 void mxlua_open_custom(lua_State *L) {

@@ -1,5 +1,6 @@
-/* Arrays to and from files. */
+/* Arrays and graphs to and from files. */
 #include "bindings/c/buffers.h"
+#include "bindings/c/graphs.h"
 #include "bindings/c/writers.h"
 #include "ndarray/io/formats.h"
 #include "ndarray/io/text.h"
@@ -137,6 +138,36 @@ static int l_stage_arrays(lua_State *L) {
     return 1;
 }
 
+/* load_graph(path, needs_weights): a flat graph, and from an .mxlua file its weights by name. */
+static int l_load_graph(lua_State *L) {
+    const mx_graph_source from = {.path = mxlua_check_path(L, 1, "load", MXLUA_READ),
+                                  .needs_weights = lua_toboolean(L, 2)};
+    mx_array_list **weights = new_list_slot(L);
+    mx_graph **graph = mxlua_new_graph(L);
+    mxlua_pace_collector(L);
+    mx_status status = mxlua_load_graph(L, from, graph, weights);
+    if (mxlua_collect_for_retry(L, status)) status = mxlua_load_graph(L, from, graph, weights);
+    mxlua_check(L, status);
+    if (!*weights) return 1;
+    push_entries(L, *weights);
+    free_list(weights);
+    return 2;
+}
+
+/* save_graph(path, flat graph, weights by name): writes an .mxlua file. */
+static int l_save_graph(lua_State *L) {
+    const char *path = mxlua_check_path(L, 1, "save", MXLUA_WRITE);
+    luaL_checktype(L, 3, LUA_TTABLE);
+    mx_array_list **weights = new_list_slot(L);
+    mxlua_check(L, mx_array_list_create(weights));
+    append_table(L, 3, *weights);
+    mx_array_list_sort(*weights);
+    const mx_status status = mx_graph_save_with_weights(*mxlua_check_graph(L, 2), *weights, path);
+    free_list(weights);
+    mxlua_check(L, status);
+    return 0;
+}
+
 typedef struct contents {
     mx_buffer *bytes;
     const char *encoding;
@@ -181,6 +212,8 @@ static int l_read_idx(lua_State *L) {
 void mxlua_open_files(lua_State *L) {
     static const luaL_Reg functions[] = {{"load", l_load},
                                          {"stage_arrays", l_stage_arrays},
+                                         {"load_graph", l_load_graph},
+                                         {"save_graph", l_save_graph},
                                          {"read_text", l_read_text},
                                          {"read_utf8", l_read_utf8},
                                          {"read_idx", l_read_idx},

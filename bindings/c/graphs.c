@@ -3,6 +3,7 @@
 
 #include "autograd/formats/json.h"
 #include "autograd/graph/from_tape.h"
+#include "autograd/graph/inputs.h"
 #include "autograd/passes/gradient.h"
 #include "autograd/passes/passes.h"
 #include "bindings/c/callbacks.h"
@@ -57,15 +58,10 @@ static int l_empty(lua_State *L) {
     return 1;
 }
 
-static int l_load(lua_State *L) {
-    const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ);
-    mxlua_check(L, mxlua_load_graph(L, path, NULL, 0, mxlua_new_graph(L)));
-    return 1;
-}
-
 static int l_from_json(lua_State *L) {
     if (lua_type(L, 1) != LUA_TSTRING) mxlua_raise(L, "load_json: expected text, got %s", mxlua_type_name(L, 1));
-    mxlua_check(L, mxlua_load_graph(L, NULL, lua_tostring(L, 1), lua_rawlen(L, 1), mxlua_new_graph(L)));
+    const mx_graph_source from = {.bytes = lua_tostring(L, 1), .size = lua_rawlen(L, 1)};
+    mxlua_check(L, mxlua_load_graph(L, from, mxlua_new_graph(L), NULL));
     return 1;
 }
 
@@ -86,9 +82,11 @@ static int l_save(lua_State *L) {
     return 0;
 }
 
+/* to_json(graph, is_for_mxlua) */
 static int l_to_json(lua_State *L) {
+    const bool is_for_mxlua = lua_toboolean(L, 2);
     owner *o = new_owner(L);
-    mxlua_check(L, mx_graph_to_json(*mxlua_check_graph(L, 1), &o->text));
+    mxlua_check(L, (is_for_mxlua ? mx_graph_to_mxlua_json : mx_graph_to_json)(*mxlua_check_graph(L, 1), &o->text));
     lua_pushstring(L, o->text);
     clear(o);
     return 1;
@@ -152,6 +150,11 @@ static int l_decompose(lua_State *L) {
 }
 
 static int l_lower_for_mxnet(lua_State *L) { return finish_pass(L, mx_lower_for_mxnet(check_graph_to_change(L))); }
+
+static int l_check_inputs(lua_State *L) {
+    finish_pass(L, mx_check_input_shapes(*mxlua_check_graph(L, 1)));
+    return finish_pass(L, mx_check_input_dtypes(*mxlua_check_graph(L, 1)));
+}
 
 /* infer_shapes(graph, who, is_partial) */
 static int l_infer_shapes(lua_State *L) {
@@ -288,6 +291,7 @@ void mxlua_open_graphs(lua_State *L) {
         {"declare", l_declare},
         {"tag", l_tag},
         {"check_names", l_check_names},
+        {"check_inputs", l_check_inputs},
         {"order_mutation", l_order_mutation},
         {"decompose", l_decompose},
         {"lower_for_mxnet", l_lower_for_mxnet},
@@ -302,7 +306,7 @@ void mxlua_open_graphs(lua_State *L) {
         {NULL, NULL},
     };
     static const luaL_Reg functions[] = {
-        {"empty", l_empty}, {"load", l_load}, {"from_json", l_from_json}, {"from_tape", l_from_tape}, {NULL, NULL}};
+        {"empty", l_empty}, {"from_json", l_from_json}, {"from_tape", l_from_tape}, {NULL, NULL}};
     mxlua_new_handle_type(L, GRAPH, methods);
     mxlua_new_handle_type(L, GRAPH, mxlua_graph_queries);
     mxlua_new_handle_type(L, GRAPH, mxlua_graph_calls);

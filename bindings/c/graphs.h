@@ -2,6 +2,7 @@
 #pragma once
 
 #include "autograd/executor/executor.h"
+#include "autograd/formats/json.h"
 #include "autograd/graph/symbol.h"
 #include "bindings/c/call.h"
 #include "bindings/c/handles.h"
@@ -13,6 +14,9 @@ mx_graph **mxlua_new_graph(lua_State *L);
 mx_symbol *mxlua_check_symbol(lua_State *L, int index, const char *who);
 mx_graph **mxlua_check_graph(lua_State *L, int index);
 int mxlua_check_node(lua_State *L, int index, const mx_graph *graph); /* Lua counts them from 1. */
+
+/* mx_graph_read, where Custom nodes may be this state's operators. */
+mx_status mxlua_load_graph(lua_State *L, mx_graph_source from, mx_graph **graph, mx_array_list **weights);
 
 /* Pushes "fc_output", or a variable's name. */
 void mxlua_push_output_name(lua_State *L, const mx_def *def, int output);

@@ -218,18 +218,28 @@ static int l_substitute(lua_State *L) {
     return 1;
 }
 
-/* compose(graph, node, inputs): a symbol of a node like that one, over a list of other inputs. */
+/* compose(graph, node, inputs, made): a symbol of a node like that one, over a list of other inputs. It still waits for
+ * the writes that it waited for: `made` has a symbol in place of each earlier node. */
 static int l_compose(lua_State *L) {
     const mx_graph *graph = *mxlua_check_graph(L, 1);
-    const mx_node *node = &graph->nodes[mxlua_check_node(L, 2, graph)];
+    const int number = mxlua_check_node(L, 2, graph);
+    const mx_node *node = &graph->nodes[number];
     luaL_checktype(L, 3, LUA_TTABLE);
-    mx_symbol_entry *inputs = mxlua_new_room(L, (size_t)node->num_in, sizeof *inputs);
+    luaL_checktype(L, 4, LUA_TTABLE);
+    mx_symbol_entry *edges = mxlua_new_room(L, (size_t)node->num_in + (size_t)node->num_after, sizeof *edges);
     mx_symbol **slot = mxlua_new_symbol(L);
     for (int i = 0; i < node->num_in; i++, lua_pop(L, 1)) {
         lua_rawgeti(L, 3, i + 1);
-        inputs[i] = check_single(L, -1, "rewrite");
+        edges[i] = check_single(L, -1, "rewrite");
     }
-    mxlua_check(L, mx_symbol_compose(node->def, inputs, node->num_in, slot));
+    int num_after = 0;
+    for (int i = 0; i < node->num_after; i++, lua_pop(L, 1)) {
+        const int earlier = mx_graph_input(graph, number, node->num_in + i).node;
+        lua_rawgeti(L, 4, earlier + 1);
+        if (mx_node_always_mutates(&graph->nodes[earlier]))
+            edges[node->num_in + num_after++] = mxlua_check_symbol(L, -1, "rewrite")->outputs[0];
+    }
+    mxlua_check(L, mx_symbol_compose_after(node->def, edges, node->num_in, num_after, slot));
     return 1;
 }
 

@@ -3,7 +3,6 @@
 #include "autograd/trace/compiler.h"
 #include "bindings/c/callbacks.h"
 #include "bindings/c/graphs.h"
-#include "ops/elementwise/elementwise.h"
 
 #define TRACE "mx.Trace"
 
@@ -77,8 +76,9 @@ static void push_port(lua_State *L, const mx_trace *trace, int position) {
     lua_setfield(L, -2, port.kind == MX_PORT_ARGUMENT ? "argument" : "array");
 }
 
-/* traced_symbol(results): the symbol, and for each variable {name, argument} or {name, array}. */
+/* traced_symbol(results, is_for_mxlua): the symbol, and for each variable {name, argument} or {name, array}. */
 static int l_traced_symbol(lua_State *L) {
+    const bool is_for_mxlua = lua_toboolean(L, 2);
     mx_trace *trace = check_tracing(L);
     const int num_results = mxlua_check_length(L, 1);
     for (int i = 0; i < num_results; i++, lua_pop(L, 1)) {
@@ -87,13 +87,8 @@ static int l_traced_symbol(lua_State *L) {
                                        (mx_port){.kind = MX_PORT_RESULT, .index = i}));
     }
     mxlua_check(L, mx_trace_finish(trace));
-    bool writes = trace->graph->num_heads > num_results;
-    for (int n = 0; n < trace->graph->num_nodes; n++) writes |= trace->graph->nodes[n].op == &mx_op_store;
-    if (writes)
-        mxlua_raise(L, "export: the block writes into an array that outlives the call, which a graph file cannot say");
-
     mx_symbol **symbol = mxlua_new_symbol(L);
-    mxlua_check(L, mx_symbol_of_graph(trace->graph, symbol));
+    if (mx_trace_to_symbol(trace, num_results, is_for_mxlua, symbol) != MX_OK) mxlua_raise_last_error(L, "export");
     lua_newtable(L);
     for (int i = 0; i < trace->graph->num_variables; i++) {
         push_port(L, trace, i);

@@ -4,6 +4,7 @@
 
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/error.h"
+#include "ndarray/core/mapping.h"
 #include "ndarray/core/sparse.h"
 
 mx_status mx_array_over(mx_storage *storage, size_t offset, const mx_shape *shape, mx_dtype dtype, mx_context ctx,
@@ -100,8 +101,10 @@ mx_status mx_array_check_writable(const mx_ndarray *array) {
                        "this array of shape %s holds elements copied from another, which a write would not reach; "
                        "assign to that one with one bracket, as in m[{i, j}] = v, or write to a copy()",
                        MX_SHAPE_TEXT(&array->shape));
-    if (!storage || !storage->is_frozen) return MX_OK;
-    return mx_fail(MX_ERR_STATE, "this array of shape %s is read-only; write to a copy", MX_SHAPE_TEXT(&array->shape));
+    if (storage && storage->is_frozen)
+        return mx_fail(MX_ERR_STATE, "this array of shape %s is read-only; write to a copy",
+                       MX_SHAPE_TEXT(&array->shape));
+    return storage && mx_storage_is_mapped(storage) ? mx_storage_copy_on_write(storage) : MX_OK;
 }
 
 mx_status mx_array_check_dense(const mx_ndarray *array) {

@@ -4,7 +4,7 @@
 
 #include "ndarray/core/alloc.h"
 #include "ndarray/io/extension.h"
-#include "ndarray/io/formats.h"
+#include "ndarray/io/mxlua.h"
 
 /* Arrays without names get those that NumPy gives them. */
 #define POSITIONAL_PREFIX "arr_"
@@ -54,7 +54,8 @@ static bool has_any_array(const mx_array_list *list) {
 
 static mx_status read_any(mx_reader *reader, void *result) {
     mx_array_list *list = result;
-    /* First, since the length that starts such a file could be taken for another's magic number. */
+    if (mx_is_mxlua(reader)) return mx_mxlua_read(reader, NULL, list);
+    /* Before the others, since the length that starts such a file could be taken for another's magic number. */
     if (holds(reader, 4, "\0\0\0\0{", 5)) {
         MX_TRY(mx_safetensors_read(reader, list));
     } else if (holds(reader, 0, "PK\x03\x04", 4) || holds(reader, 0, "PK\x05\x06", 4)) {

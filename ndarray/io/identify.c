@@ -12,6 +12,7 @@ static const struct signature {
     const char *bytes, *kind;
 } signatures[] = {
     {AT(0, "\x12\x01\0\0\0\0\0\0\0"), "an MXNet .params file"},
+    {AT(0, "\x89MXLUA\r\n"), "an .mxlua model"},
     {AT(0, "version https://git-lfs"), "a Git LFS pointer (`git lfs pull` fetches the real file)"},
     {AT(0, "PK\x03\x04"), "a zip archive, such as a PyTorch checkpoint or an .npz file"},
     {AT(0, "DJL@"), "a parameter file of the Deep Java Library (DJL)"},

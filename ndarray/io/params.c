@@ -147,15 +147,11 @@ static mx_status blame(mx_status status, const char *part, uint64_t index, uint6
     return status;
 }
 
-mx_status mx_params_read(mx_reader *reader, void *result) {
-    const size_t known = (size_t)mx_min((int64_t)reader->head_size, sizeof list_magic);
-    if (known == 0 || memcmp(reader->head, &list_magic, known) != 0)
-        return mx_refuse_kind("an MXNet .params file", reader->head, reader->head_size);
+mx_status mx_params_read_section(mx_reader *reader, mx_array_list *list) {
     file_header header;
     MX_TRY(READ(reader, header));
     MX_TRY(mx_reader_expect(reader, header.count, sizeof v2_magic));
 
-    mx_array_list *list = result;
     int64_t unlisted_rows = 0;
     for (uint64_t i = 0; i < header.count; i++) {
         MX_TRY(mx_array_list_append(list, NULL, NULL));
@@ -168,6 +164,13 @@ mx_status mx_params_read(mx_reader *reader, void *result) {
         return mx_fail(MX_ERR_FORMAT, "it has %" PRIu64 " arrays but %" PRIu64 " names", header.count, names);
     for (uint64_t i = 0; i < names; i++) MX_TRY(blame(read_name(reader, &list->entries[i]), "name", i, names));
     return MX_OK;
+}
+
+mx_status mx_params_read(mx_reader *reader, void *result) {
+    const size_t known = (size_t)mx_min((int64_t)reader->head_size, sizeof list_magic);
+    if (known == 0 || memcmp(reader->head, &list_magic, known) != 0)
+        return mx_refuse_kind("an MXNet .params file", reader->head, reader->head_size);
+    return mx_params_read_section(reader, result);
 }
 
 mx_status mx_params_load(const char *path, mx_array_list **out) {

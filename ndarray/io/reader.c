@@ -52,6 +52,7 @@ static mx_status read_some(mx_reader *reader, void *to, size_t bytes, size_t *go
         if (reader->memory) memcpy(to, reader->memory + reader->position, *got);
     }
     reader->position += *got;
+    if (reader->is_summed && *got) reader->checksum = (uint32_t)crc32_z(reader->checksum, to, *got);
     return MX_OK;
 }
 
@@ -70,6 +71,15 @@ mx_status mx_reader_read(mx_reader *reader, void *to, size_t bytes) {
     if (got == bytes) return MX_OK;
     return mx_fail(MX_ERR_FORMAT, "it is cut short: expected %zu more bytes after the first %" PRIu64, bytes - got,
                    reader->position);
+}
+
+mx_status mx_reader_skip(mx_reader *reader, uint64_t bytes) {
+    char ignored[32768];
+    for (size_t step; bytes > 0; bytes -= step) {
+        step = bytes < sizeof ignored ? bytes : sizeof ignored;
+        MX_TRY(mx_reader_read(reader, ignored, step));
+    }
+    return MX_OK;
 }
 
 static mx_status check_growth(const mx_reader *reader) {

@@ -19,6 +19,8 @@ typedef struct mx_byte_stream {
 typedef struct mx_reader {
     unsigned char head[MX_HEAD_BYTES]; /* The first bytes, of which there are `head_size`. */
     size_t head_size;
+    bool is_summed; /* Once a parser sets this, what it reads or skips goes into a CRC-32. */
+    uint32_t checksum;
     /* The rest is the reader's. One of the four sources is in use. */
     uint64_t position, limit;
     const unsigned char *memory;
@@ -46,6 +48,7 @@ mx_status mx_parse_stream(mx_byte_stream stream, uint64_t limit, mx_parser *pars
 mx_status mx_reader_expect(const mx_reader *reader, uint64_t count, size_t size);
 
 mx_status mx_reader_read(mx_reader *reader, void *to, size_t bytes);
+mx_status mx_reader_skip(mx_reader *reader, uint64_t bytes);
 
 /* A parser for whole files, whose result is an empty mx_buffer. A zero byte follows what it holds afterwards. */
 mx_parser mx_read_rest;

@@ -91,34 +91,50 @@ static int compare_places(const void *left, const void *right) {
     return a->end != b->end ? (a->end < b->end ? -1 : 1) : strcmp(a->name, b->name);
 }
 
-static mx_status read_array(mx_reader *reader, const description *d, json_int_t begin, mx_ndarray **out) {
+static json_int_t round_up(json_int_t offset, int alignment) {
+    return (offset + alignment - 1) / alignment * alignment;
+}
+
+typedef struct source {
+    mx_reader *reader;
+    int alignment;
+    mx_mapped_file *file;
+} source;
+
+/* Leaves *out NULL if the array has to be read. Booleans do, as they are checked on the way. */
+static mx_status map_array(const source *from, const description *d, mx_ndarray **out) {
+    const mx_stored_type type = d->type->stored;
+    const size_t bytes = (size_t)(d->end - d->begin);
+    if (!mx_stored_type_is_ours(type) || type.dtype == MX_BOOL) return MX_OK;
+    MX_TRY(mx_reader_expect(from->reader, bytes, 1));
+    MX_TRY(mx_array_map(from->file, from->reader->position, &d->shape, type.dtype, out));
+    return *out ? mx_reader_skip(from->reader, bytes) : MX_OK;
+}
+
+static mx_status read_array(const source *from, const description *d, json_int_t previous_end, mx_ndarray **out) {
+    const json_int_t begin = round_up(previous_end, from->alignment);
     if (d->begin != begin)
         return mx_fail(MX_ERR_FORMAT, "expected it at offset %lld, after the one before, got %lld", begin, d->begin);
+    MX_TRY(mx_reader_skip(from->reader, (uint64_t)(begin - previous_end)));
     if (!d->type) return mx_fail(MX_ERR_UNSUPPORTED, "the dtype %.20s is not supported", d->dtype);
-    return mx_read_elements(reader, &d->shape, d->type->stored, MX_ROW_MAJOR, out);
+    MX_TRY(map_array(from, d, out));
+    return *out ? MX_OK : mx_read_elements(from->reader, &d->shape, d->type->stored, MX_ROW_MAJOR, out);
 }
 
-static mx_status skip_to(mx_reader *reader, uint64_t position) {
-    char ignored[4096];
-    while (reader->position < position)
-        MX_TRY(mx_reader_read(reader, ignored, (size_t)mx_min((int64_t)(position - reader->position), sizeof ignored)));
-    return MX_OK;
-}
-
-static mx_status read_member(mx_reader *reader, const description *d, json_int_t begin, mx_array_list *list) {
-    const uint64_t end = reader->position + (uint64_t)(d->end - d->begin);
+static mx_status read_member(const source *from, const description *d, json_int_t previous_end, mx_array_list *list) {
+    const uint64_t end = from->reader->position + (uint64_t)(d->end - previous_end);
     mx_ndarray *array = NULL;
-    mx_status status = mx_blame_array(read_array(reader, d, begin, &array), d->name);
+    mx_status status = mx_blame_array(read_array(from, d, previous_end, &array), d->name);
     if (status == MX_ERR_UNSUPPORTED) {
         MX_TRY(mx_array_list_append_unread(list, d->name));
-        return skip_to(reader, end);
+        return mx_reader_skip(from->reader, end - from->reader->position);
     }
     if (status == MX_OK) status = mx_array_list_append(list, d->name, array);
     mx_ndarray_release(array);
     return status;
 }
 
-static mx_status read_arrays(mx_reader *reader, json_t *header, description *descriptions, mx_array_list *list) {
+static mx_status read_arrays(const source *from, json_t *header, description *descriptions, mx_array_list *list) {
     size_t count = 0;
     const char *name;
     json_t *entry;
@@ -131,29 +147,36 @@ static mx_status read_arrays(mx_reader *reader, json_t *header, description *des
         }
     }
     qsort(descriptions, count, sizeof *descriptions, compare_places);
-    if (count) MX_TRY(mx_reader_expect(reader, (uint64_t)descriptions[count - 1].end, 1));
+    if (count) MX_TRY(mx_reader_expect(from->reader, (uint64_t)descriptions[count - 1].end, 1));
     for (const description *d = descriptions; d < descriptions + count; d++)
-        MX_TRY(read_member(reader, d, d == descriptions ? 0 : d[-1].end, list));
+        MX_TRY(read_member(from, d, d == descriptions ? 0 : d[-1].end, list));
     return MX_OK;
 }
 
-static mx_status read_header(mx_reader *reader, json_t **header) {
+static mx_status read_header(mx_reader *reader, int alignment, json_t **header) {
     uint64_t length;
     MX_TRY(mx_reader_read(reader, &length, sizeof length));
     MX_TRY(mx_reader_expect(reader, length, 1));
     if (length > MAX_HEADER_BYTES)
         return mx_fail(MX_ERR_FORMAT, "a header takes at most %d bytes, got %" PRIu64, MAX_HEADER_BYTES, length);
+    if ((reader->position + length) % (uint64_t)alignment)
+        return mx_fail(MX_ERR_FORMAT, "expected its arrays to start at a multiple of %d bytes", alignment);
     return mx_json_read(reader, length, JSON_REJECT_DUPLICATES, header);
 }
 
-mx_status mx_safetensors_read(mx_reader *reader, mx_array_list *list) {
+mx_status mx_safetensors_read_section(mx_reader *reader, int alignment, mx_mapped_file *file, mx_array_list *list) {
+    const source from = {reader, alignment, file};
     json_t *header;
-    MX_TRY(read_header(reader, &header));
+    MX_TRY(read_header(reader, alignment, &header));
     description *descriptions = mx_alloc_zeroed(json_object_size(header), sizeof *descriptions);
-    const mx_status status = descriptions ? read_arrays(reader, header, descriptions, list) : MX_ERR_MEMORY;
+    const mx_status status = descriptions ? read_arrays(&from, header, descriptions, list) : MX_ERR_MEMORY;
     mx_free(descriptions);
     json_decref(header);
     return status;
+}
+
+mx_status mx_safetensors_read(mx_reader *reader, mx_array_list *list) {
+    return mx_safetensors_read_section(reader, 1, NULL, list);
 }
 
 static bool is_written_as(const mx_ndarray *array, const struct element_type *type) {
@@ -180,21 +203,25 @@ static mx_status describe_array(json_t *header, const mx_array_entry *entry, con
     return MX_OK;
 }
 
-static mx_status describe(json_t *header, const mx_array_list *list) {
+static mx_status describe(json_t *header, int alignment, const mx_array_list *list) {
     if (list->metadata_count) MX_TRY(set(header, metadata_key, json_object()));
     for (const mx_metadata *m = list->metadata; m != list->metadata + list->metadata_count; m++)
         MX_TRY(set(json_object_get(header, metadata_key), m->key, json_string(m->value)));
     json_int_t offset = 0;
     for (const struct element_type *type = element_types; type < element_types + MX_COUNT(element_types); type++)
-        for (size_t i = 0; i < list->count; i++)
-            if (is_written_as(list->entries[i].array, type))
-                MX_TRY(describe_array(header, &list->entries[i], type->name, &offset));
+        for (size_t i = 0; i < list->count; i++) {
+            if (!is_written_as(list->entries[i].array, type)) continue;
+            offset = round_up(offset, alignment);
+            MX_TRY(describe_array(header, &list->entries[i], type->name, &offset));
+        }
     return MX_OK;
 }
 
-static mx_status write_header(mx_writer *writer, const json_t *header) {
+static mx_status write_header(mx_writer *writer, int alignment, const json_t *header) {
     const size_t size = json_dumpb(header, NULL, 0, JSON_COMPACT);
-    const uint64_t length = (size + HEADER_ALIGNMENT - 1) / HEADER_ALIGNMENT * HEADER_ALIGNMENT;
+    const json_int_t start = mx_writer_tell(writer) + (json_int_t)sizeof(uint64_t);
+    const uint64_t length =
+        (uint64_t)(round_up(start + (json_int_t)size, (int)mx_max(alignment, HEADER_ALIGNMENT)) - start);
     if (length > MAX_HEADER_BYTES)
         return mx_fail(MX_ERR_ARGUMENT, "names and metadata take at most %d bytes, got %zu", MAX_HEADER_BYTES, size);
     char *text = mx_alloc(length);
@@ -206,15 +233,24 @@ static mx_status write_header(mx_writer *writer, const json_t *header) {
     return is_whole ? MX_OK : mx_fail(MX_ERR_MEMORY, "out of memory");
 }
 
-mx_status mx_safetensors_write(mx_writer *writer, const mx_array_list *list) {
+static void write_array(mx_writer *writer, int alignment, const mx_ndarray *array) {
+    for (int64_t at = alignment > 1 ? mx_writer_tell(writer) : 0; at % alignment; at++) mx_writer_bytes(writer, "", 1);
+    mx_writer_elements(writer, array);
+}
+
+mx_status mx_safetensors_write_section(mx_writer *writer, int alignment, const mx_array_list *list) {
     errno = 0;
     json_t *header = json_object();
-    mx_status status = describe(header, list);
-    if (status == MX_OK) status = write_header(writer, header);
+    mx_status status = describe(header, alignment, list);
+    if (status == MX_OK) status = write_header(writer, alignment, header);
     json_decref(header);
     MX_TRY(status);
     for (const struct element_type *type = element_types; type < element_types + MX_COUNT(element_types); type++)
         for (size_t i = 0; i < list->count; i++)
-            if (is_written_as(list->entries[i].array, type)) mx_writer_elements(writer, list->entries[i].array);
+            if (is_written_as(list->entries[i].array, type)) write_array(writer, alignment, list->entries[i].array);
     return MX_OK;
+}
+
+mx_status mx_safetensors_write(mx_writer *writer, const mx_array_list *list) {
+    return mx_safetensors_write_section(writer, 1, list);
 }

@@ -28,7 +28,8 @@ struct mx_writer {
     const char *name;          /* The target's name in that folder, within `target`. NULL for a device. */
     char temporary[48];        /* A file of ours in that folder, or empty. */
     char backup[NAME_MAX + 1]; /* Where the old file waits while several are replaced. */
-    bool is_removal, is_changed, is_set_aside;
+    bool is_removal, is_changed, is_set_aside, is_summed;
+    uint32_t checksum;
     char target[PATH_MAX], path[]; /* The path with its links followed, and as it was given. */
 };
 
@@ -40,7 +41,12 @@ static bool check(mx_writer *writer, bool succeeded) {
 
 void mx_writer_bytes(mx_writer *writer, const void *bytes, size_t size) {
     if (writer->status == MX_OK) check(writer, fwrite(bytes, 1, size, writer->file) == size);
+    if (writer->is_summed && size) writer->checksum = (uint32_t)crc32_z(writer->checksum, bytes, size);
 }
+
+void mx_writer_begin_checksum(mx_writer *writer) { writer->is_summed = true; }
+
+uint32_t mx_writer_checksum(const mx_writer *writer) { return writer->checksum; }
 
 void mx_writer_seek(mx_writer *writer, int64_t offset, int whence) {
     if (writer->status == MX_OK) check(writer, fseeko(writer->file, offset, whence) == 0);

@@ -32,3 +32,7 @@ void mx_writer_report(mx_writer *writer, mx_status status); /* If it is a failur
 mx_status mx_writer_status(const mx_writer *writer);
 void mx_writer_elements(mx_writer *writer, const mx_ndarray *array);    /* Row-major, from any device and layout. */
 void mx_writer_gzip(mx_writer *writer, const void *bytes, size_t size); /* As a whole gzip stream. */
+
+/* The CRC-32 of what is written between these two calls. */
+void mx_writer_begin_checksum(mx_writer *writer);
+uint32_t mx_writer_checksum(const mx_writer *writer);

@@ -32,7 +32,8 @@ typedef struct life {
 } life;
 
 static mx_status live(life *l) {
-    MX_TRY(mx_graph_from_json(square_of_product, sizeof square_of_product - 1, &l->loaded));
+    const mx_graph_source from = {.bytes = square_of_product, .size = sizeof square_of_product - 1};
+    MX_TRY(mx_graph_read(from, &l->loaded, NULL));
     MX_TRY(mx_symbol_of_graph(l->loaded, &l->symbol));
     MX_TRY(mx_symbol_substitute(l->symbol, NULL, 0, &l->copy));
     MX_TRY(mx_symbol_internals(l->copy, &l->internals));

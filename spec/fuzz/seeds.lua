@@ -165,5 +165,21 @@ function seeds.symbol()
     "arg_nodes": [0], "heads": [[2, 0], [1, 0]]}]=]
 end
 
+function seeds.mxlua()
+  local function add_exported(net, ...)
+    net(...)
+    net:export(scratch .. ".mxlua")
+    add(take(scratch .. ".mxlua"))
+  end
+  local cache, past, edges = nd.zeros { 1, 4, 2 }, nd.zeros { 1 }, matrix:tostype "csr"
+  add_exported(mx.nn.MultiHeadAttention(4, 2):initialize(), nd.ones { 2, 3, 4 })
+  add_exported(mx.nn.Dense(32):initialize(), nd.ones { 1, 32 }) -- Its weight is mapped.
+  add_exported(mx.nn.Lambda(function(x, y) return nd.dot(edges, x) + y end), matrix, matrix)
+  add_exported(mx.nn.Lambda(function(x)
+    nd.contrib.cache_append(x, past, cache):copyto(past)
+    return cache:sum()
+  end), nd.ones { 1, 1, 2 })
+end
+
 package.path = "./?.lua;" .. package.path
 assert(seeds[target], "there is no such target")()

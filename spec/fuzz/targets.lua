@@ -1,5 +1,6 @@
 -- What is fuzzed. A target takes bytes and a folder for its files, and raises an error only when it has found a fault.
 local mx = require "mx"
+local mxlua_file = require "spec.support.mxlua_file"
 local training = require "spec.fuzz.training"
 
 local nd, sym = mx.nd, mx.sym
@@ -129,6 +130,17 @@ function targets.symbol(bytes)
   if not is_small(symbol) or bytes:find 'max_iterations": *"[^"][^"]' then return end
   bind_and_run(symbol, "null")
   bind_and_run(symbol, "write")
+end
+
+-- A whole file. Its length and checksum would hide all other changes, so it is also tried with those put right.
+function targets.mxlua(bytes, folder)
+  read(sym.load, write(folder .. "/net.mxlua", bytes))
+  local path = write(folder .. "/net.mxlua", mxlua_file.seal(bytes:sub(mxlua_file.HEADER_BYTES + 1)))
+  for _, array in pairs(read(nd.load, path) or {}) do use(array) end
+  local symbol = read(sym.load, path)
+  if not (symbol and is_small(symbol)) or bytes:find 'max_iterations": *"[^"][^"]' then return end
+  attempt(mx.nn.SymbolBlock.imports, path)
+  bind_and_run(symbol, "null")
 end
 
 -- An operator's name, and then a line for each input, "DTYPE SHAPE", and for each attribute, "KEY=VALUE".

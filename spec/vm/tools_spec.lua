@@ -52,6 +52,47 @@ describe("mxlua -m", function()
     assert.equal(before, shell.read(scratch "large.params"))
   end)
 
+  describe("takes an .mxlua file", function()
+    local transformer = lfs.currentdir() .. "/spec/fixtures/files/transformer"
+
+    it("and knows its inputs", function()
+      local report = json("inspect " .. transformer)
+      assert.same({ { name = "data", shape = { 2, 3 }, dtype = "int64", takes = { "batch", "length2" } } }, report
+        .inputs)
+      assert.same({ 1, 3587, {} }, { report.format_version, report.parameters, report.unsupported })
+      assert.same({ data = { 2, 3 } }, json(("bench %s.mxlua --seconds 0"):format(transformer)).shapes)
+    end)
+
+    it("and runs it, or converts it to MXNet's pair, ONNX or arrays", function()
+      nd.save(scratch "ids.npy", nd.arange(10):reshape { 2, 5 })
+      output(("convert %s.mxlua lowered-symbol.json"):format(transformer))
+      assert.is_nil(shell.read(scratch "lowered-symbol.json"):find '"op": "_contrib_self_attention"')
+      for _, model in ipairs { transformer .. ".mxlua", "lowered" } do
+        output(("run %s ids.npy --output logits.npy"):format(model))
+        assert.close(nd.load(transformer .. "_logits.npy"), nd.load(scratch "logits.npy"), 1e-4)
+      end
+      assert.matches("any (batch, length2)", tool(("convert %s.mxlua free.onnx"):format(transformer)).err, 1, true)
+      output(("convert %s.mxlua weights.safetensors"):format(transformer))
+      assert.same({ 11, 24 }, nd.load(scratch "weights.safetensors")["embedding.weight"].shape)
+    end)
+
+    it("and makes one of MXNet's pair", function()
+      lfs.mkdir(scratch "single")
+      output "convert colours single/net.mxlua --epoch 2 --shape 1,3,2,2"
+      assert.close({ { 2, 2, 2 } }, mx.nn.SymbolBlock.imports(scratch "single/net.mxlua")(nd.ones { 1, 3, 2, 2 }))
+      assert.same({ 1, 3, 2, 2 }, json "inspect single".inputs[1].shape)
+      assert.matches("has no epochs", tool "inspect single/net --epoch 2".err)
+    end)
+
+    it("and says that it is damaged", function()
+      shell.write(scratch "damaged.mxlua",
+        (shell.read(transformer .. ".mxlua"):gsub('"op":"LayerNorm"', '"op":"LayerNerm"')))
+      for _, name in ipairs { "inspect", "bench" } do
+        assert.matches("it is damaged", tool(name .. " damaged.mxlua").err)
+      end
+    end)
+  end)
+
   it("does not give weights that have lost their graph another model's", function()
     local folder <close> = shell.scratch()
     for _, name in ipairs { "a", "b" } do

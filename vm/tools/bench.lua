@@ -7,7 +7,7 @@ local terminal = require "mx.terminal"
 
 local flags = mx.flags.parse([[
 Runs a model on random input, and prints its latency, its throughput and its profile by operator. MODEL is a prefix,
-either file or a folder. A graph with no weights gets random ones.]], {
+a file or a folder. A graph with no weights gets random ones.]], {
   operands = "MODEL",
   { "shape", "", "of the input, as in 1,3,224,224 or 'ids=1,128 mask=1,128'", value = "SHAPE" },
   Model.EPOCH,

@@ -1,8 +1,9 @@
--- Converts between the formats of arrays, or a model to ONNX.
+-- Converts between the formats of arrays, or of models.
 local Model = require "vm.tools.support.model"
 local checked_cast = require "mx.checked_cast"
 local checkpoint = require "vm.tools.support.checkpoint"
 local errors = require "mx.errors"
+local model_file = require "mx.io.model_file"
 local mx = require "mx"
 local tables = require "mx.tables"
 local unread = require "mx.io.unread"
@@ -10,37 +11,76 @@ local words = require "vm.tools.support.words"
 
 local flags = mx.flags.parse([[
 Writes OUT in the format that its extension names. For .params, .safetensors, .npy and .npz, IN is a file of arrays, a
-CSV file or a model. For .onnx it is a model: its prefix, either of its files or its folder.]], {
+CSV file or a model. For .mxlua, .onnx and PREFIX-symbol.json, which comes with PREFIX-0000.params, it is a model: its
+prefix, a file of it or its folder.]], {
   operands = "IN OUT",
   Model.EPOCH,
   { "array", "", "arrays: keep only the one of this name", value = "NAME" },
   { "dtype", "", "arrays: cast those that hold floats", value = "DTYPE" },
-  { "shape", "", "ONNX: of the input, with -1 for a free length, as in -1,3,224,224", value = "SHAPE" },
-  { "layer", "", "ONNX: " .. Model.LAYER[3], value = "NAME" },
+  { "shape", "", "models: of the input, as in 1,3,224,224; for ONNX, -1 is a free length", value = "SHAPE" },
+  { "layer", "", "models: " .. Model.LAYER[3], value = "NAME" },
 })
 local source, target = flags[1], flags[2]
-local is_onnx = words.extension(target) == ".onnx"
-for _, name in ipairs(is_onnx and { "array", "dtype" } or { "shape", "layer" }) do
-  if flags[name] ~= "" then words.refuse("--%s does not apply to %s", name, errors.show(target)) end
-end
+local kind = target:find "%-symbol%.json$" and "-symbol.json" or words.extension(target)
 
-local function export()
+local function open_model()
   local model = Model.open(source, flags)
   model:require_weights()
+  if flags.layer == "" then return model end
+  words.check_not_input(target, { model.graph_file }) -- The other layers would be lost.
+  local is_used = tables.set(model.saved:list_inputs())
+  for name in pairs(model.arrays) do model.arrays[name] = is_used[name] and model.arrays[name] or nil end
+  return model
+end
+
+---@return table[] candidates Shapes by name that are wider than those of one example, the widest first.
+local function wider_shapes(model, shapes, is_guess)
+  if flags.shape == "" and not is_guess then
+    return { model_file.shapes_of(model.listed), model_file.shapes_of(model.listed, 1) }
+  end
+  if not is_guess then return {} end
+  local name = model.inputs[1]
+  local guess = shapes[name]
+  local any_batch = { [name] = { "batch", table.unpack(guess, 2) } }
+  local any_size = #guess == 4 and model:try { [name] = { 1, guess[2], 2 * guess[3], 3 * guess[4] } }
+  return any_size and { { [name] = { "batch", guess[2], "height", "width" } }, any_batch } or { any_batch }
+end
+
+local write_model = {}
+
+---Without --shape, as little is fixed as the model allows.
+write_model[".onnx"] = function(model)
   local shapes, is_guess = model:require_shapes(flags.shape, true)
   local function attempt(given) return mx.onnx.export_model(model.saved, model.arrays, given, target) end
-  if is_guess then -- Then as little of it is fixed as the model allows.
-    local name = model.inputs[1]
-    local guess = shapes[name]
-    local any_batch = { "batch", table.unpack(guess, 2) }
-    local any_size = #guess == 4 and model:try { [name] = { 1, guess[2], 2 * guess[3], 3 * guess[4] } }
-    for _, shape in ipairs(any_size and { { "batch", guess[2], "height", "width" }, any_batch } or { any_batch }) do
-      if pcall(attempt, { [name] = shape }) then
-        return io.stderr:write(("exported for any (%s)\n"):format(table.concat(shape, ", ")))
-      end
+  for _, wider in ipairs(wider_shapes(model, shapes, is_guess)) do
+    if pcall(attempt, wider) then
+      local texts = {}
+      for i, name in ipairs(tables.sorted_keys(wider)) do texts[i] = table.concat(wider[name], ", ") end
+      return io.stderr:write(("exported for any (%s)\n"):format(table.concat(texts, ") and (")))
     end
   end
   attempt(shapes)
+end
+
+write_model[".mxlua"] = function(model)
+  local shapes, inputs = flags.shape ~= "" and model:input_shapes(flags.shape) or {}, {}
+  if next(shapes) then
+    local outputs, problem = model:try(shapes)
+    if not outputs then errors.raise("%s", problem) end
+  end
+  for i, name in ipairs(model.inputs) do inputs[i] = { name = name, shape = shapes[name] } end
+  model_file.save(target, model.saved, model.arrays, inputs)
+end
+
+write_model["-symbol.json"] = function(model)
+  local arrays, states = model.arrays, {}
+  for _, name in ipairs(model.saved:list_auxiliary_states()) do states[name], arrays[name] = arrays[name], nil end
+  mx.model.save_checkpoint(target:match "^(.*)%-symbol%.json$", 0, model.saved, arrays, states)
+end
+
+local is_pair = kind == "-symbol.json"
+for _, name in ipairs(write_model[kind] and { "array", "dtype", is_pair and "shape" or nil } or { "shape", "layer" }) do
+  if flags[name] ~= "" then words.refuse("--%s does not apply to %s", name, errors.show(target)) end
 end
 
 local function load()
@@ -67,7 +107,7 @@ local function leave_out_unread(loaded)
 end
 
 local function convert_arrays()
-  words.check_array_format(target, ".onnx, ")
+  words.check_array_format(target, ".mxlua, -symbol.json, .onnx, ")
   local loaded, metadata = load()
   local arrays = tables.as_list(loaded)
   if flags.array ~= "" then
@@ -89,4 +129,4 @@ local function convert_arrays()
   mx.nd.save(target, arrays, words.extension(target) == ".safetensors" and { metadata = metadata } or nil)
 end
 
-if is_onnx then export() else convert_arrays() end
+if write_model[kind] then write_model[kind](open_model()) else convert_arrays() end

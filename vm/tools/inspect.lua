@@ -4,6 +4,7 @@ local checkpoint = require "vm.tools.support.checkpoint"
 local describe_arrays = require "vm.tools.support.statistics"
 local errors = require "mx.errors"
 local layers = require "mx.viz.layers"
+local model_file = require "mx.io.model_file"
 local mx = require "mx"
 local tables = require "mx.tables"
 local terminal = require "mx.terminal"
@@ -12,8 +13,8 @@ local words = require "vm.tools.support.words"
 local json, printable, grouped = mx.json, terminal.printable, terminal.grouped
 
 local flags = mx.flags.parse([[
-Lists the arrays in a .params, .safetensors, .npy or .npz file, with their ranges and any NaNs. Given a model's graph,
-prefix or folder, lists its layers, parameters, FLOPs, planned memory and unsupported operators.]], {
+Lists the arrays in a .params, .safetensors, .npy or .npz file, with their ranges and any NaNs. Given a model's .mxlua
+file, graph, prefix or folder, lists its layers, parameters, FLOPs, planned memory and unsupported operators.]], {
   operands = "FILE",
   { "shape", "", "of the input, as in 1,3,224,224 or 'ids=1,128 mask=1,128'", value = "SHAPE" },
   Model.EPOCH,
@@ -52,12 +53,23 @@ local function inspect_arrays(path)
   for _, key in ipairs(tables.sorted_keys(metadata or {})) do print(printable(key .. ": " .. metadata[key])) end
 end
 
+---@param file file*
+---@return string text, integer? version Of an .mxlua file, whose layout docs/files.md gives.
+local function read_graph_text(file)
+  local head = file:read(32)
+  if not head:find "^\x89MXLUA" then return ((head .. file:read "a"):gsub("^\xEF\xBB\xBF", "")) end
+  local version, length = ("<I4 xxxx xxxxxxxx I8"):unpack(head, 9)
+  assert(length <= file:seek "end" and file:seek("set", #head))
+  return file:read(length), version
+end
+
 ---What the text of a graph says, which is all that is known of one with operators that we lack.
 ---@return table? report Nil if it is not a graph at all.
 local function read_graph(path)
   local file <close> = assert(io.open(path, "rb"))
   local is_graph, report = pcall(function()
-    local graph, is_known, lacking = json.decode((file:read "a":gsub("^\xEF\xBB\xBF", ""))), { null = true }, {}
+    local text, version = read_graph_text(file)
+    local graph, is_known, lacking = json.decode(text), { null = true, _store = version ~= nil }, {}
     for _, name in ipairs(mx.ops.list()) do is_known[name] = name ~= "Custom" end
     local found = { graph = printable(path), layers = json.list(), inputs = json.list(), outputs = json.list() }
     for _, node in ipairs(graph.nodes) do
@@ -71,7 +83,8 @@ local function read_graph(path)
       if not is_known[op] then lacking[custom and ("%s (%s)"):format(op, printable(custom)) or op] = true end
     end
     for i, head in ipairs(graph.heads) do found.outputs[i] = { name = printable(graph.nodes[head[1] + 1].name) } end
-    local stamp = ((graph.attrs or {}).mxnet_version or {})[2]
+    found.format_version = version
+    local stamp = not version and ((graph.attrs or {}).mxnet_version or {})[2] or nil
     found.version = stamp and ("%d.%d.%d"):format(stamp // 10000, stamp // 100 % 100, stamp % 100)
     found.unsupported = json.list(tables.sorted_keys(lacking))
     return found
@@ -127,11 +140,14 @@ local function print_model(report, summary)
   rows = { {} }
   local function add(key, text) rows[#rows + 1] = text and text ~= "" and { key, text } or nil end
   add("graph", report.graph)
-  add("version", report.version and "MXNet " .. report.version or "none stated, as before MXNet 0.9")
+  add("version", report.format_version and ".mxlua " .. report.format_version
+    or report.version and "MXNet " .. report.version or "none stated, as before MXNet 0.9")
   add("weights", report.weights or "none found")
   for _, kind in ipairs { "input", "output" } do
     for _, port in ipairs(report[kind .. "s"]) do
       local note = kind == "input" and report.shapes_are_guessed and ", a guess: --shape sets it" or ""
+      if port.dtype then note = (" %s%s"):format(port.dtype, note) end
+      if port.takes then note = ("%s; it takes (%s)"):format(note, table.concat(port.takes, ", ")) end
       add(kind, port.name .. (port.shape and " " .. errors.shape(port.shape) .. note or ""))
     end
   end
@@ -147,6 +163,17 @@ local function print_model(report, summary)
   if not summary and not report.unsupported[1] then print "\n--shape adds shapes, parameters, FLOPs and memory." end
 end
 
+local function describe_listed_inputs(report, model)
+  local shapes = model_file.shapes_of(model.listed)
+  if not shapes then return end
+  local dtypes, position = model.symbol:infer_type_partial {}, {}
+  for i, name in ipairs(model.symbol:list_arguments()) do position[name] = i end
+  for i, input in ipairs(model.listed) do
+    report.inputs[i].dtype = dtypes[position[input.name]] or nil
+    report.inputs[i].takes = input.signature and json.list(shapes[input.name])
+  end
+end
+
 local function inspect_model(name, graph_file, weights_file)
   local report, summary = read_graph(graph_file), nil
   if flags.dot or not (report and report.unsupported[1]) then
@@ -158,9 +185,12 @@ local function inspect_model(name, graph_file, weights_file)
     report = report or errors.raise("cannot read '%s' as a graph", graph_file)
     report.inputs, report.outputs = json.list(), json.list()
     for i, input in ipairs(model.inputs) do report.inputs[i] = { name = printable(input) } end
+    describe_listed_inputs(report, model)
     for i, output in ipairs(model.symbol:list_outputs()) do report.outputs[i] = { name = printable(output) } end
     if weights_file then check_weights(report, model) end
     if shapes then summary, report.shapes_are_guessed = measure(report, model, shapes), is_guess end
+  elseif report.format_version then
+    mx.nd.load(graph_file) -- An unknown operator may be a sign of damage, or of a later version.
   end ---@cast report table
   report.weights = weights_file and printable(weights_file)
   if flags.json then print(json.encode(report, { indent = 2 })) else print_model(report, summary) end

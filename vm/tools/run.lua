@@ -11,7 +11,7 @@ local words = require "vm.tools.support.words"
 local nd, printable = mx.nd, terminal.printable
 
 local flags = mx.flags.parse([[
-Runs a model on each INPUT, and prints the top classes or saves the outputs. MODEL is a prefix, either file or a folder.
+Runs a model on each INPUT, and prints the top classes or saves the outputs. MODEL is a prefix, a file or a folder.
 An INPUT is a JPEG or PNG image, a file of one array, or a CSV file with a sample in each row. Its values, which for an
 image run from 0 to 255, become (value * scale - mean) / std. NAME=FILE gives a model its other inputs, unchanged.]], {
   operands = "MODEL INPUT...",

@@ -124,7 +124,7 @@ function Graph:rewrite(rule)
     for i, input in ipairs(node.inputs) do
       inputs[i] = made[input.node]:get(input.output)
     end
-    made[number] = node.op ~= "null" and rule(node, inputs) or symbols.compose(flat, number, inputs)
+    made[number] = node.op ~= "null" and rule(node, inputs) or symbols.compose(flat, number, inputs, made)
   end
   for i, head in ipairs(flat:heads()) do
     heads[i] = made[head.node]:get(head.output)

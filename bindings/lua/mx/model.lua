@@ -1,10 +1,10 @@
--- mx.model: MXNet's checkpoints, which are PREFIX-symbol.json and PREFIX-0001.params.
+-- mx.model: MXNet's checkpoints, which are PREFIX-symbol.json and PREFIX-0001.params, and .mxlua files.
 local core = require "mx.core"
 local errors = require "mx.errors"
 local initializers = require "mx.symbol.initializers"
+local model_file = require "mx.io.model_file"
 local nd = require "mx.nd"
 local save_together = require "mx.io.together"
-local sym = require "mx.sym"
 local variables = require "mx.symbol.variables"
 local weights = require "mx.io.weights"
 
@@ -12,7 +12,7 @@ local model = {}
 
 ---@param who string
 ---@param prefix string
----@param epoch integer
+---@param epoch any
 ---@return string
 local function params_path(who, prefix, epoch)
   if type(prefix) ~= "string" or not math.tointeger(epoch) or epoch < 0 then
@@ -22,13 +22,14 @@ local function params_path(who, prefix, epoch)
 end
 
 ---The graph and the weights change together.
----@param prefix string
----@param epoch integer
+---@param prefix string Or the name of an .mxlua file.
+---@param epoch integer? None for an .mxlua file.
 ---@param symbol mx.Symbol?
 ---@param arg_params table<string, mx.NDArray>
 ---@param aux_params? table<string, mx.NDArray>
 function model.save_checkpoint(prefix, epoch, symbol, arg_params, aux_params)
-  local path, arrays = params_path("save_checkpoint", prefix, epoch), {}
+  local who, arrays = "save_checkpoint", {}
+  local path = not model_file.is_named(who, prefix, epoch) and params_path(who, prefix, epoch)
   for kind, params in pairs { arg = arg_params or false, aux = aux_params or {} } do
     if type(params) ~= "table" or #params > 0 then
       errors.raise("save_checkpoint: expected %s_params to be a table of arrays by name", kind)
@@ -36,6 +37,12 @@ function model.save_checkpoint(prefix, epoch, symbol, arg_params, aux_params)
     for name, array in pairs(params) do
       arrays[kind .. ":" .. name] = array
     end
+  end
+  if not path then
+    if not core.symbols.is_symbol(symbol) then
+      errors.raise("%s: expected a symbol, got %s", who, errors.show(symbol))
+    end
+    return model_file.save(prefix, symbol --[[@as mx.Symbol]], weights.by_name(who, arrays))
   end
   local files = { { path, arrays } }
   if symbol then
@@ -45,15 +52,16 @@ function model.save_checkpoint(prefix, epoch, symbol, arg_params, aux_params)
 end
 
 ---@param path string
+---@param arrays table What it holds.
 ---@param states? string[] The graph's auxiliary states, for names that have no "arg:" or "aux:".
 ---@return table<string, mx.NDArray> arg_params
 ---@return table<string, mx.NDArray> aux_params
-local function read_params(path, states)
+local function split_params(path, arrays, states)
   local params, kinds = { arg = {}, aux = {} }, {}
   for _, name in ipairs(states or {}) do
     kinds[name] = "aux"
   end
-  for key, array in pairs(nd.load(path)) do
+  for key, array in pairs(arrays) do
     if type(key) ~= "string" then
       errors.raise("cannot load '%s': expected arrays with names, got a list", path)
     end
@@ -69,23 +77,26 @@ local function read_params(path, states)
   return params.arg, params.aux
 end
 
----@param prefix string
----@param epoch integer
+---@param prefix string Or the name of an .mxlua file.
+---@param epoch integer? None for an .mxlua file.
 ---@return table<string, mx.NDArray> arg_params
 ---@return table<string, mx.NDArray> aux_params
 function model.load_params(prefix, epoch)
-  return read_params(params_path("load_params", prefix, epoch))
+  if model_file.is_named("load_params", prefix, epoch) then return select(2, model.load_checkpoint(prefix)) end
+  local path = params_path("load_params", prefix, epoch)
+  return split_params(path, (nd.load(path)))
 end
 
----@param prefix string
----@param epoch integer
+---@param prefix string Or the name of an .mxlua file.
+---@param epoch integer? None for an .mxlua file.
 ---@return mx.Symbol symbol
 ---@return table<string, mx.NDArray> arg_params
 ---@return table<string, mx.NDArray> aux_params
 function model.load_checkpoint(prefix, epoch)
-  local path = params_path("load_checkpoint", prefix, epoch)
-  local symbol = sym.load(prefix .. "-symbol.json")
-  return symbol, read_params(path, symbol:list_auxiliary_states())
+  local path = not model_file.is_named("load_checkpoint", prefix, epoch) and
+      params_path("load_checkpoint", prefix, epoch)
+  local symbol, arrays = model_file.load(path and prefix .. "-symbol.json" or prefix, not path)
+  return symbol, split_params(path or prefix, path and nd.load(path) or arrays or {}, symbol:list_auxiliary_states())
 end
 
 ---New values for all that is neither an input nor a label. A variable's own `init` wins; then biases and statistics go

@@ -131,8 +131,8 @@ function nd.save(path, arrays, settings)
   core.commit(file)
 end
 
----Reads a .params, .safetensors, .npy or .npz file onto cpu(0), going by its content. Asking for a member that no
----dtype can hold, such as text, is an error.
+---Reads a .params, .safetensors, .npy or .npz file, or the weights of an .mxlua file, onto cpu(0), going by its
+---content. Asking for a member that no dtype can hold, such as text, is an error.
 ---@param path string
 ---@return any arrays A table by name if the file has names, and otherwise a list; from an .npy file, one array.
 ---@return table<string, string>? metadata If the file has any.

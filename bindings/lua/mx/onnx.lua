@@ -7,9 +7,9 @@ local core = require "mx.core"
 local errors = require "mx.errors"
 local message = require "mx.onnx.message"
 local model = require "mx.model"
+local model_file = require "mx.io.model_file"
 local nd = require "mx.nd"
 local options = require "mx.options"
-local sym = require "mx.sym"
 local tables = require "mx.tables"
 local typing = require "mx.onnx.typing"
 
@@ -82,15 +82,20 @@ local function source_of_symbol(symbol, arrays, inputs)
 end
 
 ---Writes a model for opset 17. Loss heads become their predictions, and labels vanish. If anything cannot be
----exported, one error lists it all and no file is written.
----@param net mx.Symbol|nn.Block|string Or the path of a symbol's file.
+---exported, one error lists it all and no file is written. An .mxlua file brings its own parameters and shapes.
+---@param net mx.Symbol|nn.Block|string Or the path of a symbol's file, or of an .mxlua file.
 ---@param params table|string|nil Arrays by name, maybe after "arg:" or "aux:"; a list of such tables; or their file.
----@param input_shapes table<string, mx.onnx.Shape> A block's inputs are "data", or "data0", "data1" and so on.
+---@param input_shapes table<string, mx.onnx.Shape>? A block's inputs are "data", or "data0", "data1" and so on.
 ---@param path string
 ---@param settings? { input_types: table<string, mx.Dtype>? } An input's dtype is otherwise inferred, or float32.
 ---@return string path
 function onnx.export_model(net, params, input_shapes, path, settings)
   settings = options.check("export_model", settings, { "input_types" })
+  if type(net) == "string" then
+    local own_params
+    net, own_params = model_file.load(net)
+    params, input_shapes = params or own_params, input_shapes or model_file.shapes_of(model_file.inputs_of(net))
+  end
   local inputs = typing.read_inputs(input_shapes, settings.input_types)
   if type(path) ~= "string" then errors.raise("export_model: expected a path, got %s", errors.show(path)) end
   local _ <close> = autograd.pause()
@@ -99,8 +104,8 @@ function onnx.export_model(net, params, input_shapes, path, settings)
   if Block:has_instance(net) then
     if next(arrays) then errors.raise "export_model: a block brings its own parameters, so expected nil for them" end
     source = source_of_block(net --[[@as nn.Block]], inputs)
-  elseif type(net) == "string" or core.symbols.is_symbol(net) then
-    source = source_of_symbol(type(net) == "string" and sym.load(net) or net --[[@as mx.Symbol]], arrays, inputs)
+  elseif core.symbols.is_symbol(net) then
+    source = source_of_symbol(net --[[@as mx.Symbol]], arrays, inputs)
   else
     return errors.raise("export_model: expected a symbol, its file or a block, got %s", errors.show(net))
   end

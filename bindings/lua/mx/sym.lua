@@ -68,11 +68,11 @@ function sym.Group(first, ...)
   return core.symbols.group(type(first) == "table" and table.move(first, 1, #first, 1, {}) or { first, ... })
 end
 
----Reads a -symbol.json file of any version of MXNet.
+---Reads a -symbol.json file of any version of MXNet, or the graph of an .mxlua file.
 ---@param path string
 ---@return mx.Symbol
 function sym.load(path)
-  local flat <close> = core.graphs.load(path)
+  local flat <close> = core.load_graph(path)
   return flat:symbol()
 end
 

@@ -297,6 +297,15 @@ function jobs.export()
   return nd.load "net-0000.params", require "mx.core".read_text "net-symbol.json"
 end
 
+function jobs.mxlua_file()
+  local net = nn.Dense(32, { in_units = 32 }):initialize() -- Its weight fills a page, and so is mapped.
+  net(counting(1, 32))
+  net:export "net.mxlua"
+  local imported = nn.SymbolBlock.imports "net.mxlua"
+  imported.weight:data()[1] = 0
+  return imported(counting(2, 32))
+end
+
 function jobs.onnx()
   local net = sym.var "data":FullyConnected { num_hidden = 2, name = "fc" }
   mx.onnx.export_model(net, { fc_weight = counting(2, 3), fc_bias = counting(2) }, { data = { 1, 3 } }, "net.onnx")

@@ -1,4 +1,4 @@
--- Finds a model's two files from its prefix, from either of them or from their folder.
+-- Finds a model's two files from its prefix, from either of them or from their folder. An .mxlua file is both.
 local errors = require "mx.errors"
 local mx = require "mx"
 local words = require "vm.tools.support.words"
@@ -8,12 +8,13 @@ local checkpoint = {}
 local IS_WEIGHTS = { [".params"] = true, [".safetensors"] = true, [".npz"] = true }
 
 ---@param path string
----@return "folder"|"graph"|"file"|nil kind A graph is any JSON object.
+---@return "folder"|"model"|"graph"|"file"|nil kind A graph is any JSON object.
 function checkpoint.kind_of(path)
   local file <close> = io.open(path, "rb")
   if not file then return nil end
   local head, problem = file:read(64)
   if problem then return "folder" end
+  if (head or ""):find "^\x89MXLUA" or words.extension(path) == ".mxlua" then return "model" end
   local is_json = (head or ""):gsub("^\xEF\xBB\xBF", ""):find '^%s*{%s*"' or words.extension(path) == ".json"
   return is_json and "graph" or "file"
 end
@@ -28,14 +29,16 @@ end
 
 ---@return string[] graphs Those that are named as MXNet names them, if any are.
 ---@return string[] weights
+---@return string[] models The .mxlua files.
 local function survey(folder)
-  local symbols, others, weights = {}, {}, {}
+  local symbols, others, weights, models = {}, {}, {}, {}
   for _, name in ipairs(mx.io.list_folder(folder == "" and "." or folder)) do
     local extension = not name:find "^%." and words.extension(name)
     if extension == ".json" then table.insert(name:find "symbol%.json$" and symbols or others, name) end
     if IS_WEIGHTS[extension] then table.insert(weights, name) end
+    if extension == ".mxlua" then table.insert(models, name) end
   end
-  return symbols[1] and symbols or others, weights
+  return symbols[1] and symbols or others, weights, models
 end
 
 local function choose_graph(folder, prefix, graphs, may_be_any)
@@ -64,23 +67,35 @@ local function choose_weights(folder, prefix, weights, wanted)
   return chosen
 end
 
+local function single_file(path, epoch)
+  if epoch then errors.raise("'%s' has no epochs", path) end
+  return path, path
+end
+
 ---@param name string
 ---@param epoch? integer The latest by default.
 ---@return string? graph, string? weights One at least.
 function checkpoint.find(name, epoch)
   local kind = checkpoint.kind_of(name)
+  if kind == "model" then return single_file(name, epoch) end
   local folder, base = name:match "^(.-)([^/]*)$"
   if kind == "folder" then folder, base = name:gsub("/*$", "/", 1), nil end
   if not kind and checkpoint.kind_of(name .. ".params") and base:find "%-%d+$" then
     kind, base = "file", base .. ".params"
   end
-  local graphs, all_weights = {}, {}
-  if checkpoint.kind_of(folder .. ".") then graphs, all_weights = survey(folder) end
+  local graphs, all_weights, models = {}, {}, {}
+  if checkpoint.kind_of(folder .. ".") then graphs, all_weights, models = survey(folder) end
 
   local prefix = kind == "file" and split_weights(base) or base
   local is_spoken_for = graphs[1] and choose_weights(folder, prefix_of_graph(graphs[1]), all_weights)
   local takes_any = kind == "folder" or kind and #graphs == 1 and not is_spoken_for
   local graph = kind == "graph" and base or choose_graph(folder, prefix, graphs, takes_any)
+  if not graph and kind == "folder" and models[1] then
+    if models[2] then errors.raise("'%s' holds several models; name one of %s", folder, table.concat(models, ", ")) end
+    return single_file(folder .. models[1], epoch)
+  elseif not (graph or kind) and checkpoint.kind_of(name .. ".mxlua") then
+    return single_file(name .. ".mxlua", epoch)
+  end
   local weights = kind == "file" and not epoch and base or nil
   if kind ~= "file" then prefix = graph and prefix_of_graph(graph) or prefix end
   if not prefix and all_weights[1] then prefix = split_weights(all_weights[1]) end

@@ -1,7 +1,8 @@
--- A saved model, ready for inference. Its files do not say what shapes it takes, so this also works those out.
+-- A saved model, ready for inference. MXNet's files do not say what shapes it takes, so this also works those out.
 local checkpoint = require "vm.tools.support.checkpoint"
 local errors = require "mx.errors"
 local layers = require "mx.viz.layers"
+local model_file = require "mx.io.model_file"
 local mx = require "mx"
 local tables = require "mx.tables"
 local weights = require "mx.io.weights"
@@ -14,6 +15,7 @@ local words = require "vm.tools.support.words"
 ---@field symbol mx.Symbol Without its losses.
 ---@field arrays table<string, mx.NDArray> By plain name; none without a file of weights.
 ---@field inputs string[] The variables of `symbol` that are neither in that file nor named like weights.
+---@field listed mx.ListedInput[] Those of them that the graph describes, as an .mxlua file's does.
 ---@field missing string[] Those that are named like weights, and are not in it.
 local Model = {}
 Model.__index = Model
@@ -44,13 +46,16 @@ function Model.open(name, flags)
   local graph_file, weights_file = checkpoint.find(name, Model.epoch_of(flags))
   if not graph_file then errors.raise("there is no graph, such as PREFIX-symbol.json, beside '%s'", weights_file) end
   local self = setmetatable({ graph_file = graph_file, weights_file = weights_file, inputs = {}, missing = {} }, Model)
-  self.saved = mx.sym.load(graph_file)
-  self.arrays = weights_file and weights.by_name(("'%s'"):format(weights_file), (mx.nd.load(weights_file))) or {}
+  self.saved, self.arrays = model_file.load(graph_file, graph_file == weights_file)
+  local arrays = self.arrays or weights_file and mx.nd.load(weights_file) or {}
+  self.arrays = weights.by_name(("'%s'"):format(weights_file), arrays)
   if (flags.layer or "") ~= "" then self.saved = cut(self.saved, flags.layer) end
   self.symbol = mx.model.predictions(self.saved, self.arrays)
-  local nodes, roles = layers.of("open", self.symbol)
+  self.listed = model_file.inputs_of(self.symbol)
+  for i, input in ipairs(self.listed) do self.inputs[i] = input.name end
+  local is_listed, nodes, roles = tables.set(self.inputs), layers.of("open", self.symbol)
   for number, node in ipairs(nodes) do
-    if node.op == "null" and not self.arrays[node.name] then
+    if node.op == "null" and not (self.arrays[node.name] or is_listed[node.name]) then
       table.insert((roles[number] == "input" or roles[number] == "label") and self.inputs or self.missing, node.name)
     end
   end
@@ -161,6 +166,8 @@ end
 ---@return boolean is_guess
 function Model:input_shapes(text, may_be_free)
   if text == "" then
+    local examples = model_file.shapes_of(self.listed, 0)
+    if examples then return examples, false end
     local shape = #self.inputs == 1 and self:guess_shape()
     return shape and { [self.inputs[1]] = shape } or nil, true
   end

@@ -122,6 +122,8 @@ function NDArray:attach_grad(req, stype)
   if core.is_tracing() and core.is_array(self) and not core.is_stand_in(self) then
     return core.under(nil, NDArray.attach_grad, self, req, stype) -- A real array's gradient must outlive the trace.
   end
+  local mapped = (stype or "default") == "default" and core.mapped_zeros_like(self)
+  if mapped then return core.mark(self, mapped, req) end
   local grad = stype and core.empty("attach_grad", self.shape, self.dtype, self.ctx, stype)
   core.mark(self, operators.zeros_like(self:detach(), grad and { out = grad }), req)
 end

@@ -124,8 +124,9 @@ function Block:hybridize(...)
   return self
 end
 
----Saves PREFIX-symbol.json and PREFIX-0000.params, which MXNet and `SymbolBlock.imports` load. The inputs are called
----"data", or "data0", "data1" and so on. Any shape that `forward` reads is fixed as it was in the latest call.
+---Saves the inference of the latest call as NAME.mxlua. For any other name it saves NAME-symbol.json and
+---NAME-0000.params, which MXNet loads, and in which a shape that `forward` reads is fixed unchecked.
+---`SymbolBlock.imports` opens both. The inputs are called "data", or "data0", "data1" and so on.
 ---@param ... any path, epoch
 function Block:export(...)
   local o = arguments.read("export", { { "path", arguments.string }, { "epoch", arguments.size, 0 } }, ...)

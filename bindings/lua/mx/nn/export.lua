@@ -1,97 +1,196 @@
--- Block:export: traces a block's inference, and saves it as MXNet's checkpoint of a symbol and its parameters.
+-- Block:export: traces a block's inference, and saves it as an .mxlua file or as MXNet's checkpoint.
 local autograd = require "mx.autograd"
 local casts = require "mx.amp.casts"
 local core = require "mx.core"
+local defer = require "mx.defer"
 local errors = require "mx.errors"
+local find_signatures = require "mx.nn.signatures"
 local model = require "mx.model"
+local model_file = require "mx.io.model_file"
 local sym = require "mx.sym"
 local tables = require "mx.tables"
 local trace = require "mx.trace"
 local tree = require "mx.compile.tree"
 
----@param dtypes string[] Gains that of each array.
-local function argument_like(input, dtypes)
-  dtypes[#dtypes + 1] = input.dtype
-  if input.shape then return core.trace_argument(core.empty("export", input.shape, input.dtype, input.ctx)) end
+---@param input table `{shape, dtype, ctx}` for an array, `{items}` for several, or else `{value}`.
+---@param make fun(input: table): any Is called for each array, in the order of the graph's inputs.
+local function build_argument(input, make)
+  if input.shape then return make(input) end
   if not input.items then return input.value end
   local items = {}
-  for _, key in ipairs(tree.ordered_keys(input.items)) do items[key] = argument_like(input.items[key], dtypes) end
+  for _, key in ipairs(tree.ordered_keys(input.items)) do items[key] = build_argument(input.items[key], make) end
   return items
 end
 
+local function arrays_among(inputs)
+  local found = {}
+  for i = 1, inputs.n do build_argument(inputs[i], function(input) table.insert(found, input) end) end
+  return found
+end
+
+---@class mx.ExportOptions
+---@field shapes? integer[][] For the input arrays in order, in place of their own.
+---@field is_for_mxlua? boolean The block may then write into arrays that outlive the call.
+
 ---@param block nn.Block
----@param inputs table Packed: `{shape, dtype, ctx}` for an array, `{items}` for several, or else `{value}`.
----@param dtypes string[] Gains those of the arguments.
+---@param inputs table Packed, each as for `build_argument`.
+---@param options mx.ExportOptions
 ---@return mx.Symbol symbol, table[] ports For each variable, its name, and its array or its number among the arguments.
-local function trace_inference(block, inputs, dtypes)
+local function trace_inference(block, inputs, options)
   local recorder <close> = core.new_trace()
   local _ <close> = autograd.pause()
   local _ <close> = casts.suspend_narrowing()
+  local count = 0
+  local function stand_in(input)
+    count = count + 1
+    local shape = options.shapes and options.shapes[count] or input.shape
+    return core.trace_argument(core.empty("export", shape, input.dtype, input.ctx))
+  end
   return core.under(recorder, function()
     local arguments, outputs = {}, {}
-    for i = 1, inputs.n do arguments[i] = argument_like(inputs[i], dtypes) end
+    for i = 1, inputs.n do arguments[i] = build_argument(inputs[i], stand_in) end
     tree.map({ trace.as_export(block, table.unpack(arguments, 1, inputs.n)) }, function(value)
       outputs[#outputs + 1] = core.is_array(value) and value or nil
     end)
     if #outputs == 0 then errors.raise("export: %s returned no array", block.__name) end
-    return core.traced_symbol(outputs)
+    return core.traced_symbol(outputs, options.is_for_mxlua)
   end)
+end
+
+---@return string storage, integer first Where the array's elements start there.
+local function locate(array)
+  local storage, offset = core.place_of(array):match "^(.-)%+(%d+)"
+  return storage, tonumber(offset) * 8 // tonumber(array.dtype:match "%d+" or 8)
+end
+
+---Names the real arrays that a trace has reached, and makes their variables.
+---@param block nn.Block
+---@param is_for_mxlua? boolean
+---@return fun(array: mx.NDArray, is_written: boolean): mx.Symbol symbol_of
+---@return table<string, mx.NDArray> arrays Those that it has made variables for.
+local function name_weights(block, is_for_mxlua)
+  local parameters, names, by_storage, variables, arrays, count = block:collect_params(), {}, {}, {}, {}, 0
+  for name, parameter in pairs(parameters) do
+    local array = parameter._data
+    if array and not names[core.place_of(array)] then
+      names[core.place_of(array)], by_storage[locate(array)] = name,
+          array
+    end
+  end
+
+  local function variable_of(array)
+    local name = names[core.place_of(array)]
+    if variables[name] then return variables[name] end
+    local parameter, tags = name and parameters[name], { shape = array.shape, dtype = array.dtype }
+    if not name then name, count = "constant" .. count, count + 1 end
+    if is_for_mxlua and parameter and parameter._differentiable then
+      for _, key in ipairs { "lr_mult", "wd_mult" } do tags[key] = parameter[key] ~= 1 and parameter[key] or nil end
+    elseif is_for_mxlua then
+      tags.__constant__, tags.stype = "True", array.stype ~= "default" and array.stype or nil
+    end
+    variables[name], arrays[name] = sym.var(name, tags), array
+    return variables[name]
+  end
+
+  -- A view of a parameter is taken in the graph, so that it follows the parameter when that is trained or loaded.
+  return function(array, is_written)
+    local storage, start = locate(array)
+    local whole = is_for_mxlua and not (is_written or names[core.place_of(array)]) and by_storage[storage]
+    local first = whole and start - select(2, locate(whole))
+    if not whole or first < 0 or first + array.size > whole.size or array.size == 0 then return variable_of(array) end
+    local variable = variable_of(whole)
+    local name = ("%s_view%d"):format(variable.name, first)
+    local part = variable:reshape { shape = { -1 }, name = name .. "_all" }
+        :slice_axis { axis = 0, begin = first, ["end"] = first + array.size, name = name .. "_part" }
+    name = name .. "_" .. table.concat(array.shape, "x")
+    if array.ndim == 0 then return part:squeeze { name = name } end
+    return part:reshape { shape = array.shape, name = name }
+  end, arrays
 end
 
 local export = {}
 
 ---@param block nn.Block
 ---@param inputs table As for `trace_inference`.
----@return mx.Symbol symbol, table<string, mx.NDArray> arrays Its parameters and constants.
----@return table<string, mx.Dtype> input_types
-function export.trace(block, inputs)
-  local dtypes, input_types = {}, {}
-  local traced, ports = trace_inference(block, inputs, dtypes)
-
-  local names = {}
-  for name, parameter in pairs(block:collect_params()) do
-    local place = parameter._data and core.place_of(parameter._data)
-    if place and not names[place] then names[place] = name end
-  end
-
-  local used, variables, arrays, num_inputs, num_constants = tables.set(traced:list_inputs()), {}, {}, 0, 0
-  for _, port in ipairs(ports) do num_inputs = num_inputs + (used[port.name] and port.argument and 1 or 0) end
+---@param options? mx.ExportOptions
+---@return mx.Symbol symbol
+---@return table<string, mx.NDArray> arrays Its parameters and constants.
+---@return {name: string, argument: integer, dtype: mx.Dtype}[] inputs Those that it uses, numbered among the arrays.
+function export.trace(block, inputs, options)
+  options = options or {}
+  local traced, ports = trace_inference(block, inputs, options)
+  local used, is_written = tables.set(traced:list_inputs()), tables.set(traced:list_auxiliary_states())
+  local variables, arguments, symbol_of, arrays = {}, {}, name_weights(block, options.is_for_mxlua)
   for _, port in ipairs(ports) do
-    if used[port.name] and port.argument then
-      local name = num_inputs == 1 and "data" or "data" .. port.argument - 1
-      variables[port.name], input_types[name] = sym.var(name), dtypes[port.argument]
-    elseif used[port.name] then
-      local name = names[core.place_of(port.array)]
-      if not name then name, num_constants = "constant" .. num_constants, num_constants + 1 end
-      variables[port.name] = sym.var(name, { shape = port.array.shape, dtype = port.array.dtype })
-      arrays[name] = port.array
+    if used[port.name] and port.argument then table.insert(arguments, port) end
+    if used[port.name] and port.array then variables[port.name] = symbol_of(port.array, is_written[port.name]) end
+  end
+  local examples = arrays_among(inputs)
+  for i, port in ipairs(arguments) do
+    local name, dtype = #arguments == 1 and "data" or "data" .. port.argument - 1, examples[port.argument].dtype
+    variables[port.name] = sym.var(name, { dtype = options.is_for_mxlua and dtype or nil })
+    arguments[i] = { name = name, argument = port.argument, dtype = dtype }
+  end
+  return traced(variables), arrays, arguments
+end
+
+---Tracing runs `forward`, which may leave stand-ins in the fields of blocks, or in plain tables there.
+---@param root nn.Block
+---@return table undo Closing it puts back what those held.
+local function preserve_fields(root)
+  local saved, waiting = {}, {}
+  root:apply(function(block) table.insert(waiting, block) end)
+  while waiting[1] do
+    local owner, fields = table.remove(waiting), {}
+    saved[owner] = fields
+    for key, value in next, owner do
+      fields[key] = value
+      if type(value) == "table" and not getmetatable(value) and not saved[value] then table.insert(waiting, value) end
     end
   end
-  return traced(variables), arrays, input_types
+  return defer(function()
+    for owner, fields in pairs(saved) do
+      for key in next, owner do rawset(owner, key, fields[key]) end
+      for key, value in pairs(fields) do rawset(owner, key, value) end
+    end
+  end)
 end
 
 ---How sums are written for MXNet depends on the inputs' dtypes, which the saved graph leaves open.
 ---@param symbol mx.Symbol
----@param input_types table<string, mx.Dtype>
+---@param arguments {name: string, dtype: mx.Dtype}[]
 ---@return mx.Symbol
-local function lower_for_mxnet(symbol, input_types)
-  local flat <close> = core.symbols.flatten(symbol)
-  for _, variable in ipairs(flat:variables()) do
-    flat:declare(variable.node, "export", nil, input_types[variable.name])
-  end
+local function lower_for_mxnet(symbol, arguments)
+  local flat <close>, dtypes = core.symbols.flatten(symbol), {}
+  for _, argument in ipairs(arguments) do dtypes[argument.name] = argument.dtype end
+  for _, variable in ipairs(flat:variables()) do flat:declare(variable.node, "export", nil, dtypes[variable.name]) end
   flat:lower_for_mxnet "export"
   return flat:symbol()
 end
 
+local function save_as_mxlua(block, inputs, path)
+  local shapes = {}
+  for i, input in ipairs(arrays_among(inputs)) do shapes[i] = input.shape end
+  local function tracer(given) return export.trace(block, inputs, { shapes = given, is_for_mxlua = true }) end
+  local symbol, arrays, listed = tracer(shapes)
+  local signatures = find_signatures(tracer, shapes, symbol, arrays)
+  for _, input in ipairs(listed) do
+    input.shape, input.signature = shapes[input.argument], signatures[input.argument]
+  end
+  model_file.save(path, symbol, arrays, listed)
+end
+
 ---@param block nn.Block
----@param prefix string
+---@param path string An .mxlua file, or else the prefix of MXNet's pair.
 ---@param epoch integer
-function export.save(block, prefix, epoch)
+function export.save(block, path, epoch)
   local inputs = rawget(block, "_last_inputs")
       or errors.raise("export: call the block once first, so that the shapes of its inputs are known")
-  local states, symbol, arrays, input_types = {}, export.trace(block, inputs)
+  local _ <close> = preserve_fields(block)
+  if model_file.is_named("export", path, epoch) then return save_as_mxlua(block, inputs, path) end
+  local states, symbol, arrays, arguments = {}, export.trace(block, inputs)
   for _, name in ipairs(symbol:list_auxiliary_states()) do states[name], arrays[name] = arrays[name], nil end
-  model.save_checkpoint(prefix, epoch, lower_for_mxnet(symbol, input_types), arrays, states)
+  model.save_checkpoint(path, epoch, lower_for_mxnet(symbol, arguments), arrays, states)
 end
 
 return export

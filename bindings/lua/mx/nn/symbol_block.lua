@@ -6,6 +6,7 @@ local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.errors"
 local facts = require "mx.symbol.facts"
+local model_file = require "mx.io.model_file"
 local nd = require "mx.nd"
 local tables = require "mx.tables"
 local weights = require "mx.io.weights"
@@ -29,6 +30,7 @@ local SymbolBlock = Block:extend "SymbolBlock"
 ---@field is_wide table<nn.Parameter, true> The parameters of such nodes.
 ---@field needs_label table<integer, string> By position, the outputs that are computed from a label that is missing.
 ---@field signature string? The input shapes that `shaped` was inferred for.
+---@field checked string? The input shapes and dtypes that were last found to be ones that it was exported for.
 ---@field shaped userdata|table|nil
 local BlockGraph = {}
 
@@ -58,8 +60,9 @@ end
 
 ---@param variable mx.Variable
 ---@param given nn.Parameter|mx.NDArray|nil One to share, or values to start from.
+---@param takes_over? boolean The array is nobody else's, and so need not be copied.
 ---@return nn.Parameter
-local function make_parameter(variable, given)
+local function make_parameter(variable, given, takes_over)
   if Parameter:has_instance(given) then
     return given --[[@as nn.Parameter]]
   end
@@ -71,9 +74,12 @@ local function make_parameter(variable, given)
     lr_mult = tonumber(variable.attrs.__lr_mult__ or 1),
     wd_mult = tonumber(variable.attrs.__wd_mult__ or 1),
     init = require("mx.symbol.initializers").of(variable),
-    differentiable = not variable.is_aux and dtype:find "float" ~= nil,
+    differentiable = not (variable.is_aux or variable.attrs.__constant__) and dtype:find "float" ~= nil,
   }
-  if given then
+  if given and takes_over and (given.stype == "default" or variable.attrs.__constant__) then
+    parameter:_expect_shape(given.shape)
+    parameter:_adopt(given)
+  elseif given then
     parameter:set_data(given)
   end
   return parameter
@@ -121,7 +127,8 @@ end
 ---@param outputs mx.Symbol|mx.Symbol[]
 ---@param inputs string|mx.Symbol|(string|mx.Symbol)[]
 ---@param params? table<string, nn.Parameter|mx.NDArray> Parameters to share or arrays to copy. Extra ones are ignored.
-function SymbolBlock:init(outputs, inputs, params)
+---@param takes_over? boolean For `imports`: the arrays become the parameters' own.
+function SymbolBlock:init(outputs, inputs, params, takes_over)
   local who, variables = "SymbolBlock", require "mx.symbol.variables"
   self.symbol = require("mx.sym").Group(outputs)
   local graph = new_graph(self.symbol)
@@ -146,7 +153,7 @@ function SymbolBlock:init(outputs, inputs, params)
     elseif not given and variables.is_label(variable) then
       table.insert(graph.labels, variable)
     else
-      local parameter = make_parameter(variable, given)
+      local parameter = make_parameter(variable, given, takes_over)
       graph.parameters[variable.node], self[field] = parameter, parameter
       if field ~= name and parameter ~= given then parameter._saved_as = name end
     end
@@ -165,19 +172,26 @@ function SymbolBlock:_keeps_wide(parameter) return self._graph.is_wide[parameter
 
 local IMPORTS = {
   { "symbol_file", arguments.string },
-  { "input_names", arguments.either(arguments.string, arguments.list_of(arguments.string)) },
+  { "input_names", arguments.either(arguments.string, arguments.list_of(arguments.string)), false },
   { "param_file", arguments.string, false },
   { "ctx", arguments.any, false },
   { "allow_missing", arguments.boolean, false },
   { "ignore_extra", arguments.boolean, false },
 }
 
----Opens an exported or checkpointed model. Without a parameter file, it has to be initialized.
+---Opens an exported or checkpointed model. An .mxlua file needs no other argument. MXNet's graph needs the names of its
+---inputs, and without a parameter file it has to be initialized.
 ---@param ... any symbol_file, input_names, param_file, ctx, allow_missing, ignore_extra
 ---@return nn.SymbolBlock
 function SymbolBlock.imports(...)
   local o = arguments.read("SymbolBlock.imports", IMPORTS, ...)
-  local block = SymbolBlock(require("mx.sym").load(o.symbol_file), o.input_names)
+  local symbol, arrays = model_file.load(o.symbol_file)
+  local names = o.input_names or require("mx.symbol.variables").pluck(model_file.inputs_of(symbol), "name")
+  if not (o.input_names or names[1]) then
+    errors.raise("SymbolBlock.imports: '%s' does not list its inputs, so expected 'input_names'", o.symbol_file)
+  end
+  local block = SymbolBlock(symbol, names, arrays, true)
+  if arrays and o.ctx then block:collect_params():reset_ctx(o.ctx) end
   if o.param_file then
     block:load_parameters(o.param_file, o.ctx, o.allow_missing, o.ignore_extra, true, "saved")
   end
@@ -198,6 +212,21 @@ local function infer_shapes(graph, shapes)
   end
   flat:infer_shapes(who)
   return flat
+end
+
+---Refuses inputs for which a traced graph could be wrong.
+---@param graph mx.BlockGraph
+---@param given mx.NDArray[]
+local function check_inputs(graph, given)
+  local keys = {}
+  for i, input in ipairs(graph.inputs) do
+    keys[#keys + 1] = input.attrs.__signature__ and given[i].dtype .. tostring(given[i].shape)
+  end
+  if not keys[1] or graph.checked == table.concat(keys) then return end
+  local flat <close> = graph.flat:copy()
+  for i, input in ipairs(graph.inputs) do flat:declare(input.node, "SymbolBlock", given[i].shape, given[i].dtype) end
+  flat:check_inputs "SymbolBlock"
+  graph.checked = table.concat(keys)
 end
 
 ---Completes the parameters that wait for their shapes.
@@ -276,6 +305,7 @@ function SymbolBlock:forward(...)
     local advice = "make it an input, or cut the loss off with get_internals()"
     errors.raise("the graph's own loss cannot be trained without '%s': %s", graph.labels[1].name, advice)
   end
+  check_inputs(graph, given)
   local flat, ctx = settle_shapes(graph, arrays), given[1].ctx
   for node, parameter in pairs(graph.parameters) do
     arrays[node] = parameter:data()
