@@ -1,7 +1,7 @@
 # What `cpack` and the rockspec put together.
 
 # The manual and the scripts that users copy. The benchmarks need a checkout.
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC FILES_MATCHING PATTERN *.md)
 install(DIRECTORY scripts DESTINATION ${CMAKE_INSTALL_DATADIR}/mxlua PATTERN bench EXCLUDE PATTERN gpu EXCLUDE)
 
