@@ -66,7 +66,7 @@ static int norm_visible(const void *attrs) { return ((const mx_norm_attrs *)attr
     .wants_channels_last = mx_norm_wants_channels_last, .dtypes = MX_REALS | MX_DTYPE_BIT(MX_BFLOAT16),                \
     .workspace = mx_norm_workspace, .cpu = mx_norm_cpu, MX_NORMALISES_ON_GPU, .grad = mx_norm_grad,                    \
     .variant = &(const mx_norm_kind) {                                                                                 \
-        __VA_ARGS__                                                                                                    \
+        __VA_ARGS__, .unused = { 0 }                                                                                   \
     }
 #define WITH_RUNNING_STATISTICS                                                                             \
     .inputs = {"data", "gamma", "beta", "moving_mean", "moving_var"}, .outputs = {"output", "mean", "var"}, \

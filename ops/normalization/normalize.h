@@ -12,14 +12,15 @@
 typedef struct mx_norm_kind {
     enum { MX_PER_CHANNEL, MX_PER_INSTANCE, MX_PER_GROUP, MX_PER_LINE } scope;
     mx_norm_spread spread;
-    bool has_relu;
+    bool has_relu, unused[3];
 } mx_norm_kind;
 
-/* A layer's schema lists the fields that apply to it. */
+/* A layer's schema lists the fields that apply to it. Attributes are compared as memory, and these are passed by value,
+ * which would leave padding indeterminate: hence the unused fields. */
 typedef struct mx_norm_attrs {
     double eps, momentum;
     int64_t axis, num_groups;
-    bool fix_gamma, use_global_stats, output_mean_var;
+    bool fix_gamma, use_global_stats, output_mean_var, unused;
     mx_norm_kind kind; /* Only the backward operator's is set; see mx_norm_settings. */
 } mx_norm_attrs;
 
