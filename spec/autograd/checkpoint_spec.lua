@@ -274,6 +274,7 @@ describe("recomputation in compiled code", function()
       return y
     end
     local function by_hand(x)
+      local _ <close> = autograd.train_mode()
       local starts, grad = { x }, nil
       for i = 2, 8 do starts[i] = segment(starts[i - 1]) end
       for i = 8, 1, -1 do
