@@ -21,7 +21,8 @@ enum { KEEP = 0, JOIN = -3, SPLIT = -4 };
 #define SCALED(x) OF(div_sqrt_dim, x)
 
 /* Products of stacks of matrices: a b, a^T b and a b^T. */
-#define PRODUCT(a, ta, b, tb) MX_APPLY(builder, batch_dot, (&(mx_dot_attrs){ta, tb, 0}), a, b)
+#define PRODUCT(a, ta, b, tb) \
+    MX_APPLY(builder, batch_dot, (&(mx_dot_attrs){.transpose_a = (ta), .transpose_b = (tb)}), a, b)
 #define DOT(a, b) PRODUCT(a, false, b, false)
 #define T_DOT(a, b) PRODUCT(a, true, b, false)
 #define DOT_T(a, b) PRODUCT(a, false, b, true)

@@ -79,7 +79,7 @@ static mx_status embedding_dtype(const mx_types *t) {
 
 static mx_status locate_entries(const void *attrs, const mx_shape *source, const mx_tensor *indices,
                                 mx_row_picks *rows) {
-    const mx_take_attrs take = {0, ((const mx_embedding_attrs *)attrs)->strict ? MX_RAISE : MX_CLIP};
+    const mx_take_attrs take = {.mode = ((const mx_embedding_attrs *)attrs)->strict ? MX_RAISE : MX_CLIP};
     return locate_slices(&take, source, indices, rows);
 }
 

@@ -109,7 +109,8 @@ static mx_status stack_kernel(const mx_call *call) {
 }
 
 static mx_value multiply(mx_builder *builder, const mx_grad *g, mx_value a, bool ta, mx_value b, bool tb) {
-    if (g->op == &mx_op_batch_dot) return MX_APPLY(builder, batch_dot, (&(mx_dot_attrs){ta, tb, 0}), a, b);
+    if (g->op == &mx_op_batch_dot)
+        return MX_APPLY(builder, batch_dot, (&(mx_dot_attrs){.transpose_a = ta, .transpose_b = tb}), a, b);
     const gemm_attrs *attrs = g->attrs;
     return MX_APPLY(builder, linalg_gemm2, (&(gemm_attrs){ta, tb, attrs->alpha, .axis = attrs->axis}), a, b);
 }

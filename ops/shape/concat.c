@@ -40,6 +40,7 @@ mx_status mx_split_outputs(const mx_call *call, int64_t axis, bool squeezed) {
 typedef struct unjoin_attrs {
     int64_t axis, count;
     bool stacked;
+    char padding[7];
 } unjoin_attrs;
 
 static const mx_attr unjoin_schema[] = {
@@ -87,7 +88,8 @@ MX_OP(backward_concat) = {
 };
 
 static void join_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    const unjoin_attrs attrs = {((const mx_concat_attrs *)g->attrs)->dim, g->num_in, g->op == &mx_op_stack};
+    const unjoin_attrs attrs = {
+        .axis = ((const mx_concat_attrs *)g->attrs)->dim, .count = g->num_in, .stacked = g->op == &mx_op_stack};
     const mx_value first = mx_b_apply_after(builder, &mx_op_backward_concat, &attrs, g->dy[0], g->in, g->num_in);
     for (int i = 0; i < g->num_in; i++) dx[i] = mx_b_output(first, i);
 }

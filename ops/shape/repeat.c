@@ -9,6 +9,7 @@ extern const mx_op mx_op_backward_repeat;
 typedef struct repeat_attrs {
     int64_t repeats, axis;
     bool tiled; /* Of the backward operator: the whole axis was repeated, rather than each element. */
+    char padding[7];
 } repeat_attrs;
 
 #define REPEATS_FIELD MX_FIELD(repeat_attrs, repeats, INT), .doc = "The number of copies."
@@ -48,8 +49,8 @@ static bool keeps_layout(const mx_call *call) { return call->out[0].shape.rank =
 static void repeat_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const repeat_attrs *a = g->attrs;
     if (a->repeats == 0) return;
-    dx[0] = MX_APPLY(builder, backward_repeat, (&(repeat_attrs){a->repeats, a->axis == MX_NONE ? 0 : a->axis, false}),
-                     g->dy[0]);
+    dx[0] = MX_APPLY(builder, backward_repeat,
+                     (&(repeat_attrs){.repeats = a->repeats, .axis = a->axis == MX_NONE ? 0 : a->axis}), g->dy[0]);
     if (a->axis == MX_NONE) dx[0] = MX_APPLY(builder, reshape_like, NULL, dx[0], g->in[0]);
 }
 
@@ -100,7 +101,8 @@ static void tile_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     for (int i = 0; i < reps->count; i++) {
         if (reps->at[i] == 0) return;
         if (reps->at[i] > 1)
-            sum = MX_APPLY(builder, backward_repeat, (&(repeat_attrs){reps->at[i], i - reps->count, true}), sum);
+            sum = MX_APPLY(builder, backward_repeat,
+                           (&(repeat_attrs){.repeats = reps->at[i], .axis = i - reps->count, .tiled = true}), sum);
     }
     dx[0] = MX_APPLY(builder, reshape_like, NULL, sum, g->in[0]);
 }
