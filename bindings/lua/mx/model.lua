@@ -82,7 +82,10 @@ end
 ---@return table<string, mx.NDArray> arg_params
 ---@return table<string, mx.NDArray> aux_params
 function model.load_params(prefix, epoch)
-  if model_file.is_named("load_params", prefix, epoch) then return select(2, model.load_checkpoint(prefix)) end
+  if model_file.is_named("load_params", prefix, epoch) then
+    local _, arg_params, aux_params = model.load_checkpoint(prefix)
+    return arg_params, aux_params
+  end
   local path = params_path("load_params", prefix, epoch)
   return split_params(path, (nd.load(path)))
 end

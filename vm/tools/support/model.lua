@@ -46,9 +46,9 @@ function Model.open(name, flags)
   local graph_file, weights_file = checkpoint.find(name, Model.epoch_of(flags))
   if not graph_file then errors.raise("there is no graph, such as PREFIX-symbol.json, beside '%s'", weights_file) end
   local self = setmetatable({ graph_file = graph_file, weights_file = weights_file, inputs = {}, missing = {} }, Model)
-  self.saved, self.arrays = model_file.load(graph_file, graph_file == weights_file)
-  local arrays = self.arrays or weights_file and mx.nd.load(weights_file) or {}
-  self.arrays = weights.by_name(("'%s'"):format(weights_file), arrays)
+  local saved, arrays = model_file.load(self.graph_file, graph_file == weights_file)
+  arrays = arrays or weights_file and mx.nd.load(weights_file) or {}
+  self.saved, self.arrays = saved, weights.by_name(("'%s'"):format(weights_file), arrays)
   if (flags.layer or "") ~= "" then self.saved = cut(self.saved, flags.layer) end
   self.symbol = mx.model.predictions(self.saved, self.arrays)
   self.listed = model_file.inputs_of(self.symbol)

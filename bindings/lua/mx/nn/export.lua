@@ -108,6 +108,10 @@ local function name_weights(block, is_for_mxlua)
   end, arrays
 end
 
+---@class mx.TracedInput: mx.ListedInput
+---@field argument integer Its number among the arrays that the block is given.
+---@field dtype mx.Dtype
+
 local export = {}
 
 ---@param block nn.Block
@@ -115,7 +119,7 @@ local export = {}
 ---@param options? mx.ExportOptions
 ---@return mx.Symbol symbol
 ---@return table<string, mx.NDArray> arrays Its parameters and constants.
----@return {name: string, argument: integer, dtype: mx.Dtype}[] inputs Those that it uses, numbered among the arrays.
+---@return mx.TracedInput[] inputs Those that it uses.
 function export.trace(block, inputs, options)
   options = options or {}
   local traced, ports = trace_inference(block, inputs, options)
@@ -158,7 +162,7 @@ end
 
 ---How sums are written for MXNet depends on the inputs' dtypes, which the saved graph leaves open.
 ---@param symbol mx.Symbol
----@param arguments {name: string, dtype: mx.Dtype}[]
+---@param arguments mx.TracedInput[]
 ---@return mx.Symbol
 local function lower_for_mxnet(symbol, arguments)
   local flat <close>, dtypes = core.symbols.flatten(symbol), {}

@@ -78,16 +78,15 @@ end
 
 local MOST_FREE_LENGTHS = 64
 
-local function trace_again(tracer, shapes, symbol, arrays)
-  local succeeded, sites, second_symbol, second_arrays = errors.try(decisions.record, tracer, shapes)
+local function check_repeatable(tracer, shapes, symbol, arrays)
+  local succeeded, second_symbol, second_arrays = errors.try(tracer, shapes)
   if not succeeded then
     errors.raise("export: the block cannot be traced twice, so it seems to keep an array from one call for the next; "
-      .. "pass that as an input, or write it in place. The second trace failed with: %s", sites)
+      .. "pass that as an input, or write it in place. The second trace failed with: %s", second_symbol)
+  elseif not are_alike(sample_of(nil, symbol, arrays), sample_of(nil, second_symbol, second_arrays)) then
+    errors.raise("export: what the block computes changes from call to call, as with math.random or a counter, "
+      .. "and a file would fix it; pass what changes as an input array")
   end
-  local example = sample_of(sites, second_symbol, second_arrays)
-  if are_alike(sample_of(nil, symbol, arrays), example) then return example end
-  return errors.raise("export: what the block computes changes from call to call, as with math.random or a counter, "
-    .. "and a file would fix it; pass what changes as an input array")
 end
 
 ---@param tracer mx.Tracer
@@ -96,7 +95,10 @@ end
 ---@param arrays table<string, mx.NDArray> with these.
 ---@return integer[][] signatures The shapes, with a negative number for each free length. Equal ones must agree.
 return function(tracer, shapes, symbol, arrays)
-  local example, signatures, count = trace_again(tracer, shapes, symbol, arrays), copy_shapes(shapes), 0
+  check_repeatable(tracer, shapes, symbol, arrays)
+  local signatures, count, can_observe, sites = copy_shapes(shapes), 0, errors.try(decisions.record, tracer, shapes)
+  if not can_observe then return signatures end -- This Lua's bytecode is unknown, so every length stays fixed.
+  local example = sample_of(sites, symbol, arrays)
   for round, key_of in ipairs(GROUPINGS) do
     for _, axes in ipairs(group_fixed_axes(signatures, key_of)) do
       if (round == 1 or axes[2]) and count < MOST_FREE_LENGTHS and can_change(tracer, shapes, example, axes) then

@@ -14,7 +14,7 @@ local weights = require "mx.io.weights"
 ---@class nn.SymbolBlock: nn.Block
 ---@field symbol mx.Symbol
 ---@field _graph mx.BlockGraph
----@overload fun(outputs: mx.Symbol|mx.Symbol[], inputs: any, params?: table<string, any>): nn.SymbolBlock
+---@overload fun(outputs: mx.Symbol|mx.Symbol[], inputs: any, params?: table<string, any>, ...): nn.SymbolBlock
 local SymbolBlock = Block:extend "SymbolBlock"
 
 ---It has a metatable, so that the block does not search it for parameters.
@@ -78,7 +78,7 @@ local function make_parameter(variable, given, takes_over)
   }
   if given and takes_over and (given.stype == "default" or variable.attrs.__constant__) then
     parameter:_expect_shape(given.shape)
-    parameter:_adopt(given)
+    parameter:_adopt(given --[[@as mx.NDArray]])
   elseif given then
     parameter:set_data(given)
   end
