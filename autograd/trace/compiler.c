@@ -6,6 +6,7 @@
 
 enum {
     MOST_CALLS = 1 << 16, /* In one journal. */
+    MOST_ABANDONED_BYTES = 32 << 20,
     SIGHTINGS = 256,
     /* Journalling costs about as much as a tiny kernel. So once misses outnumber hits by the cache's size and this, the
      * compiler rests for some calls, and for twice as many each time that this happens again. */
@@ -28,6 +29,7 @@ struct mx_compiler {
     /* Of the call that is under way. */
     mx_compiled_call call;
     mx_journal journal;
+    size_t audited_bytes; /* The journal's real bytes when the abandoned ones were last counted. */
     bool is_in_call, is_suspended, is_whole, is_first;
 };
 
@@ -117,6 +119,7 @@ static mx_status flush(mx_compiler *compiler, bool may_collect, bool is_last) {
         position = find_plan(compiler);
     }
     compiler->is_whole &= j->listing.num_calls == 0;
+    compiler->audited_bytes = 0;
     mx_interceptor *self = mx_intercept(NULL);
     mx_journal_begin_run(j);
     const mx_status status =
@@ -140,9 +143,16 @@ static mx_status admit(mx_interceptor *self, const mx_invocation *call, bool *ta
     *takes = !compiler->is_suspended && !mx_op_needs_values(call->op);
     compiler->is_whole &= *takes || compiler->is_suspended;
     if (mx_op_needs_values(call->op)) return flush(compiler, true, false);
-    const bool is_due =
-        *takes ? compiler->journal.listing.num_calls >= MOST_CALLS : depends_on_journal(&compiler->journal, call);
-    return is_due ? flush(compiler, false, false) : MX_OK;
+    return !*takes && depends_on_journal(&compiler->journal, call) ? flush(compiler, false, false) : MX_OK;
+}
+
+/* A static plan keeps its constants in any case. */
+bool mx_compiler_is_full(mx_compiler *compiler) {
+    const mx_journal *j = &compiler->journal;
+    if (j->listing.num_calls >= MOST_CALLS) return true;
+    if (compiler->is_whole || j->real_bytes < compiler->audited_bytes + MOST_ABANDONED_BYTES) return false;
+    compiler->audited_bytes = j->real_bytes;
+    return mx_journal_abandoned_bytes(j) >= MOST_ABANDONED_BYTES;
 }
 
 static mx_status take(mx_interceptor *self, const mx_invocation *call, const mx_inferred *inferred, mx_ndarray **made) {

@@ -32,6 +32,10 @@ mx_status mx_compiler_end(mx_compiler *compiler);
 /* The one that is this thread's interceptor, or NULL. */
 mx_compiler *mx_compiler_current(void);
 
+/* Whether the journal is very long, or keeps much memory from being freed. The host asks between calls, where it is
+ * safe to collect, and then settles every array. */
+bool mx_compiler_is_full(mx_compiler *compiler);
+
 /* While it is suspended, calls run at once, after any listed ones that they depend on. Gives the previous state. */
 bool mx_compiler_suspend(mx_compiler *compiler, bool is_suspended);
 bool mx_compiler_is_suspended(const mx_compiler *compiler);

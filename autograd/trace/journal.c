@@ -20,7 +20,8 @@ static mx_status find_or_add(mx_journal *j, const mx_ndarray *array, bool is_new
     *number = (int)j->num_buffers++;
     j->buffers[*number] = (mx_buffer){
         .storage = mx_storage_retain(array->storage), .base = (int64_t)array->offset, .is_deferred = is_new};
-    if (is_new) j->deferred_bytes += array->storage->bytes;
+    *(is_new ? &j->deferred_bytes : &j->real_bytes) += array->storage->bytes;
+    j->has_borrowed |= array->storage->release != NULL;
     return MX_OK;
 }
 
@@ -64,6 +65,21 @@ static bool make_room(mx_journal *j, size_t num_operands, size_t attrs_bytes) {
            mx_reserve(&j->draws, &j->draws_room, j->num_draws + 1, sizeof *j->draws);
 }
 
+/* 0 unless the field is narrower than a word. */
+static size_t narrow_bytes(const mx_attr *attr) {
+    if (attr->kind == MX_ATTR_BOOL) return sizeof(bool);
+    return attr->kind == MX_ATTR_CHOICE || attr->kind == MX_ATTR_DTYPE ? sizeof(int) : 0;
+}
+
+/* C's initializers may leave anything in the padding after a narrow field, and equal calls would then differ. So of
+ * such a word only the schema's fields are kept, which are all that an operator may read. */
+static void copy_attrs(const mx_op *op, const char *from, char *to) {
+    memcpy(to, from, op->attrs_size);
+    for (const mx_attr *a = op->schema; a && a->name; a++)
+        if (narrow_bytes(a)) memset(to + a->offset, 0, padded(a->offset + 1) - a->offset);
+    for (const mx_attr *a = op->schema; a && a->name; a++) memcpy(to + a->offset, from + a->offset, narrow_bytes(a));
+}
+
 static void note_write(mx_journal *j, mx_ndarray *array, const mx_listed_operand *operand) {
     mx_array_touch(array);
     j->buffers[operand->buffer].is_written = true;
@@ -86,7 +102,7 @@ static void append(mx_journal *j, const mx_invocation *call, const mx_inferred *
             note_write(j, call->out[i], &operands[call->num_in + i]);
 
     char *attrs = memset(l->attrs + l->attrs_bytes, 0, padded(op->attrs_size));
-    if (op->attrs_size) memcpy(attrs, call->attrs, op->attrs_size);
+    if (op->attrs_size) copy_attrs(op, call->attrs, attrs);
     const bool has_number = mx_take_number(call, inferred, attrs, &j->numbers[j->num_numbers]);
     j->num_numbers += has_number;
     if (op->flags & MX_OP_RANDOM) j->draws[j->num_draws++] = mx_random_next_draw();
@@ -149,13 +165,28 @@ static bool share_bytes(const mx_storage *a, const mx_storage *b) {
     return a == b || (a_begin && b_begin && a_begin < b_begin + b->bytes && b_begin < a_begin + a->bytes);
 }
 
+static bool must_wait(const mx_buffer *b, bool will_write) { return will_write || b->is_written || b->is_deferred; }
+
 bool mx_journal_conflicts(const mx_journal *j, const mx_ndarray *array, bool will_write) {
-    for (size_t b = 0; array->storage && b < j->num_buffers; b++) {
-        const mx_buffer *buffer = &j->buffers[b];
-        if ((will_write || buffer->is_written || buffer->is_deferred) && share_bytes(buffer->storage, array->storage))
-            return true;
-    }
+    const int own = mx_journal_find(j, array->storage);
+    if (own != MX_NO_BUFFER && must_wait(&j->buffers[own], will_write)) return true;
+    if (!array->storage || !(j->has_borrowed || array->storage->release)) return false;
+    for (const mx_buffer *b = j->buffers; b < j->buffers + j->num_buffers; b++)
+        if (must_wait(b, will_write) && share_bytes(b->storage, array->storage)) return true;
     return false;
+}
+
+size_t mx_journal_count_live(const mx_journal *j) {
+    size_t count = 0;
+    for (size_t b = 0; b < j->num_buffers; b++) count += mx_buffer_is_live(&j->buffers[b]);
+    return count;
+}
+
+size_t mx_journal_abandoned_bytes(const mx_journal *j) {
+    size_t bytes = 0;
+    for (const mx_buffer *b = j->buffers; b < j->buffers + j->num_buffers; b++)
+        if (!b->is_deferred && b->storage->references == 1) bytes += b->storage->bytes;
+    return bytes;
 }
 
 bool mx_buffers_overlap(const mx_buffer *buffers, size_t count) {
@@ -193,7 +224,8 @@ mx_status mx_journal_end_run(mx_journal *j, mx_status status) {
     mx_journal_drop_values(j);
     truncate_buffers(j, 0);
     j->listing.num_calls = j->listing.num_operands = j->listing.attrs_bytes = 0;
-    j->num_numbers = j->num_draws = j->deferred_bytes = 0;
+    j->num_numbers = j->num_draws = j->deferred_bytes = j->real_bytes = 0;
+    j->has_borrowed = false;
     return status;
 }
 

@@ -60,7 +60,8 @@ typedef struct mx_journal {
     mx_number *numbers; /* One for each call that has one. */
     mx_draw *draws;     /* One for each random call, taken when it was made. */
     size_t num_buffers, num_numbers, num_draws;
-    size_t deferred_bytes;
+    size_t deferred_bytes, real_bytes;
+    bool has_borrowed;     /* Only then can two storages share bytes. */
     mx_map buffer_numbers; /* By storage. */
     size_t calls_room, operands_room, attrs_room, buffers_room, numbers_room, draws_room;
 } mx_journal;
@@ -77,6 +78,11 @@ int mx_journal_find(const mx_journal *journal, const mx_storage *storage);
 
 /* Whether reading the array, or writing it, has to wait for the listed calls. */
 bool mx_journal_conflicts(const mx_journal *journal, const mx_ndarray *array, bool will_write);
+
+size_t mx_journal_count_live(const mx_journal *journal);
+
+/* Of the real buffers that nothing but the journal holds, which eager code would have freed. */
+size_t mx_journal_abandoned_bytes(const mx_journal *journal);
 
 /* Whether a buffer that is written shares bytes with another, as borrowed memory can. A plan would not know. */
 bool mx_buffers_overlap(const mx_buffer *buffers, size_t count);

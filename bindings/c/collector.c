@@ -61,11 +61,14 @@ void mxlua_pace_collector(lua_State *L) {
     p->patience = collect_fully(L, p) < growth / 4 ? mx_min(2 * p->patience, MOST_PATIENCE) : 1;
 }
 
-void mxlua_collect_ahead(lua_State *L) {
+static bool nears_limit(size_t more) {
     const mx_account *account = mx_current_account();
-    const bool nears_limit = (mx_memory_limit() && mx_memory_live() > mx_memory_limit() / 8) ||
-                             (account && mx_account_used(account) > account->limit / 2);
-    if (nears_limit && collector_runs(L))
+    return (mx_memory_limit() && mx_memory_live() + more > mx_memory_limit() / 8) ||
+           (account && mx_account_used(account) + more > account->limit / 2);
+}
+
+void mxlua_collect_ahead(lua_State *L) {
+    if (nears_limit(0) && collector_runs(L))
         collect_fully(L, pacer_of(L));
     else
         mxlua_pace_collector(L);
@@ -85,7 +88,8 @@ void mxlua_collect_for_plan(void *state, size_t bytes) {
     }
     const int64_t heap = lua_gc(L, LUA_GCCOUNT);
     p->heap_floor = p->heap_floor ? mx_min(p->heap_floor, heap) : heap;
-    if (heap > 2 * p->heap_floor || bytes / 1024 > (size_t)(HEAP_MULTIPLE * heap)) collect_fully(L, p);
+    if (heap > 2 * p->heap_floor || bytes / 1024 > (size_t)(HEAP_MULTIPLE * heap) || (bytes && nears_limit(bytes)))
+        collect_fully(L, p);
 }
 
 bool mxlua_collect_for_retry(lua_State *L, mx_status status) {

@@ -100,13 +100,20 @@ static int l_end_static_argument(lua_State *L) {
     return 0;
 }
 
+/* Garbage would be made again by every replay, so a full collection follows if a quick one leaves any. */
+static void collect_for_static_plan(lua_State *L, int num_results) {
+    mxlua_collect_for_plan(L, 0);
+    const mx_journal *journal = mx_compiler_current() ? mx_compiler_whole_journal(mx_compiler_current()) : NULL;
+    if (journal && mx_journal_count_live(journal) > (size_t)num_results) mxlua_collect_for_plan(L, SIZE_MAX);
+}
+
 /* make_static_plan(arguments, results): ends the journal of a static call with a plan, or gives nil. A second result
  * says whether it writes any real array. */
 static int l_make_static_plan(lua_State *L) {
     const int num_arguments = mxlua_check_length(L, 1), num_results = mxlua_check_length(L, 2);
     mx_ndarray **arrays = mxlua_new_room(L, (size_t)num_arguments + (size_t)num_results, sizeof *arrays);
     void **slot = mxlua_new_slot(L, PLAN);
-    mxlua_collect_for_plan(L, SIZE_MAX);
+    collect_for_static_plan(L, num_results);
     mxlua_fetch_operands(L, 1, num_arguments, false, arrays, "compile");
     mxlua_fetch_operands(L, 2, num_results, false, arrays + num_arguments, "compile");
     const mx_static_call call = {arrays, arrays + num_arguments, num_arguments, num_results};

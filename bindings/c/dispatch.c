@@ -1,6 +1,7 @@
 /* Runs a parsed call on arrays. */
 #include <string.h>
 
+#include "autograd/trace/compiler.h"
 #include "bindings/c/call.h"
 #include "bindings/c/callbacks.h"
 #include "ops/core/registry.h"
@@ -108,6 +109,8 @@ static void run_on_arrays(lua_State *L, const mxlua_op_call *call) {
         mxlua_raise(L, "%s: expected at most %d outputs, got %d", call->name, MOST_OUTPUTS, num_out);
     if (num_out > 1) luaL_checkstack(L, num_out + LUA_MINSTACK, "too many outputs");
     mxlua_pace_collector(L);
+    mx_compiler *compiler = mx_compiler_current();
+    if (compiler && mx_compiler_is_full(compiler)) mxlua_settle(L, 0, true, "compile");
 
     const mxlua_mode mode = mxlua_mode_of(L);
     mx_ndarray *usual_arrays[USUAL_OPERANDS];

@@ -178,6 +178,62 @@ describe("mx.compile", function()
     assert.fails_with(function() return kept + 1 end, "has no values", "failed")
   end)
 
+  it("finds its plan again whatever the padding of attributes holds", function()
+    local x = nd.ones({ 2, 2, 2 }, { dtype = "float16" })
+    x:attach_grad()
+    local compiled = mx.compile(function()
+      autograd.record(function() return nd.concat(nd.batch_dot(x, x):sqrt() + 1, x:radians(), { dim = 0 }) end)
+          :backward()
+    end)
+    local function at_depth(depth) return depth == 0 and compiled() or depth > 0 and pcall(at_depth, depth - 1) end
+    for depth = 0, 5 do at_depth(depth) end
+    assert.same({ 1, 6, 0 }, { counts(compiled) })
+  end)
+
+  describe("in a long call", function()
+    local MIB = 1 << 20
+    local function peak_of(fn, x)
+      collectgarbage()
+      mx.memory.trim()
+      local before = mx.memory.stats().live
+      return mx.compile(fn)(x):item(1), mx.memory.stats().peak - before
+    end
+
+    it("makes no garbage when it has to run what it has put off", function()
+      local value, peak = peak_of(function(x)
+        for _ = 1, 70000 do x = x + 1 end
+        return x
+      end, nd.zeros { 1024 })
+      assert.equal(70000, value)
+      assert.is_true(peak < MIB)
+    end)
+
+    it("lets go of the arrays that it has loaded", function()
+      local scratch <close> = require("spec.support.shell").scratch()
+      nd.save(scratch.path .. "/part", { nd.ones { MIB } })
+      local value, peak = peak_of(function(total)
+        for _ = 1, 50 do total = total + nd.load(scratch.path .. "/part")[1]:max() end
+        return total
+      end, nd.zeros { 1 })
+      assert.equal(50, value)
+      assert.is_true(peak < 100 * MIB)
+    end)
+
+    it("collects its temporaries to stay under a memory limit", function()
+      local heap = {}
+      for i = 1, 100000 do heap[i] = {} end
+      finally(function() return mx.memory.set_limit(0), collectgarbage "generational" end)
+      collectgarbage "incremental"
+      collectgarbage()
+      mx.memory.set_limit(mx.memory.stats().live + 16 * MIB)
+      assert.equal(1, (peak_of(function(x)
+        for _ = 1, 64 do x = x:flip(0) end
+        return x
+      end, nd.ones { MIB // 8 })))
+      assert.equal(100000, #heap)
+    end)
+  end)
+
   it("leaves a graph that it records, or is given, to a later backward", function()
     local w = nd.array { 3 }
     w:attach_grad()

@@ -108,6 +108,25 @@ describe("a static function", function()
     end
   end)
 
+  it("may free its argument", function()
+    local compiled = static(function(x)
+      local _ <close> = x
+      return x * 2
+    end)
+    for i = 1, 5 do assert.equal(2 * i, compiled(nd.array { i }):item()) end
+  end)
+
+  it("does not collect the whole heap for each new shape", function()
+    local compiled, was_collected = static(function(x) return (x * 2):tanh() + 1 end), false
+    local old = setmetatable({}, { __gc = function() was_collected = true end }) -- luacheck: ignore 231
+    collectgarbage "generational"
+    compiled(nd.ones(1))
+    collectgarbage()
+    old = nil
+    for size = 2, 5 do compiled(nd.ones(size)) end
+    assert.is_false(was_collected)
+  end)
+
   it("may be a block", function()
     local calls, dense = 0, nn.Dense(1, { weight_initializer = "ones" })
     local net = nn.Sequential { dense, function(x)

@@ -104,7 +104,9 @@ function Static:attempt(entry, arguments)
     if not results then return table.unpack(returned, 1, returned.n) end
     for i = 1, returned.n do returned[i] = nil end -- Or the plan would have to make the originals too.
     -- A replay leaves the gradients as fresh as it finds them, which is right only if a step follows its own backward.
-    if call.has_backward == call.has_step then entry.plan, entry.writes = core.make_static_plan(aliases, arrays) end
+    local is_replayable = call.has_backward == call.has_step
+    for _, alias in ipairs(aliases) do is_replayable = is_replayable and not core.is_freed(alias) end
+    if is_replayable then entry.plan, entry.writes = core.make_static_plan(aliases, arrays) end
     entry.results, entry.hooks, entry.epoch = results, call.hooks, trace.epoch()
     return fill(results, arrays)
   end)
