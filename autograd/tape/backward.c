@@ -1,6 +1,7 @@
 /* The backward pass: visits the nodes last to first, runs each one's recipe, and frees what it has passed. */
 #include <string.h>
 
+#include "autograd/tape/freshness.h"
 #include "autograd/tape/node.h"
 #include "autograd/tape/sum.h"
 #include "ops/cluster/cluster.h"
@@ -340,7 +341,7 @@ static mx_status finish_variable(const pass *p, mx_tape_node *variable, entry *e
         mx_ndarray_release(variable->recorded_grad);
         variable->recorded_grad = NULL;
     }
-    variable->is_fresh = true;
+    mx_variable_set_fresh(&variable->history, true);
     mx_tape_sum_free(&e->grad);
     return variable->reducer ? mx_reducer_offer(variable->reducer, variable->reducer_position, variable->grad) : MX_OK;
 }

@@ -1,4 +1,5 @@
 /* Marked arrays: the leaves of the tape. */
+#include "autograd/tape/freshness.h"
 #include "autograd/tape/node.h"
 
 static mx_tape_node *variable_of(const mx_ndarray *array) {
@@ -48,7 +49,7 @@ mx_ndarray *mx_tape_grad(const mx_ndarray *array) {
 bool mx_tape_grad_is_fresh(const mx_ndarray *array) { return variable_of(array) && variable_of(array)->is_fresh; }
 
 void mx_tape_set_grad_fresh(mx_ndarray *array, bool is_fresh) {
-    if (variable_of(array)) variable_of(array)->is_fresh = is_fresh;
+    if (variable_of(array)) mx_variable_set_fresh(array->history, is_fresh);
 }
 
 void mx_tape_offer_grad_to(mx_ndarray *array, mx_ndarray *reducer, int64_t position) {

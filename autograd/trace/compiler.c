@@ -29,6 +29,7 @@ struct mx_compiler {
     /* Of the call that is under way. */
     mx_compiled_call call;
     mx_journal journal;
+    mx_freshness_log freshness;
     size_t audited_bytes; /* The journal's real bytes when the abandoned ones were last counted. */
     bool is_in_call, is_suspended, is_whole, is_first;
 };
@@ -206,11 +207,14 @@ bool mx_compiler_begin(mx_compiler *compiler, const mx_compiled_call *call) {
     compiler->call = *call;
     compiler->is_in_call = true;
     compiler->is_whole = call->is_static;
+    if (call->is_static) mx_freshness_log_use(&compiler->freshness);
     mx_intercept(&compiler->interceptor);
     return true;
 }
 
 mx_status mx_compiler_end(mx_compiler *compiler) {
+    if (compiler->call.is_static) mx_freshness_log_use(NULL);
+    mx_freshness_log_clear(&compiler->freshness);
     const mx_status status = flush(compiler, true, true);
     mx_intercept(NULL);
     compiler->is_in_call = compiler->is_first = false;
@@ -237,3 +241,5 @@ mx_status mx_compiler_note_constant(mx_compiler *compiler, const mx_ndarray *arr
 mx_compiler_counts mx_compiler_count(const mx_compiler *compiler) { return compiler->counts; }
 
 mx_journal *mx_compiler_whole_journal(mx_compiler *compiler) { return compiler->is_whole ? &compiler->journal : NULL; }
+
+mx_freshness_log *mx_compiler_freshness(mx_compiler *compiler) { return &compiler->freshness; }

@@ -6,6 +6,7 @@
  * stand-ins that are still held, by the caller, a field or the tape, then get their elements. */
 #pragma once
 
+#include "autograd/tape/freshness.h"
 #include "autograd/trace/plan.h"
 
 typedef struct mx_compiler mx_compiler;
@@ -51,6 +52,9 @@ mx_compiler_counts mx_compiler_count(const mx_compiler *compiler);
 
 /* The journal, if it holds the whole of a static call so far and nothing has read a value; otherwise NULL. */
 mx_journal *mx_compiler_whole_journal(mx_compiler *compiler);
+
+/* What a static call has done to gradients so far. The caller may move it out. */
+mx_freshness_log *mx_compiler_freshness(mx_compiler *compiler);
 
 /* Makes a plan of the journal that is the caller's own, on the compiler's arena. */
 mx_status mx_compiler_make_plan(mx_compiler *compiler, const mx_plan *narrower, mx_plan **out);

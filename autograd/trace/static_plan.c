@@ -16,6 +16,7 @@ struct mx_static_plan {
     mx_draw *draws;       /* Room for a run's. */
     size_t *draw_sources; /* For each, the earlier one that it repeats for a checkpoint, or else itself. */
     size_t num_draws;
+    mx_freshness_log freshness;
     bool writes;
     mx_scratch memory;
 };
@@ -102,10 +103,13 @@ static mx_status find_repeated_draws(mx_static_plan *plan, const mx_journal *j) 
 mx_status mx_static_plan_create(mx_compiler *compiler, const mx_static_call *call, mx_static_plan **out) {
     mx_journal *j = mx_compiler_whole_journal(compiler);
     *out = NULL;
-    if (!j || !can_replay(j, call)) return MX_OK;
+    mx_freshness_log *freshness = mx_compiler_freshness(compiler);
+    if (!j || freshness->is_incomplete || !can_replay(j, call)) return MX_OK;
     mx_static_plan *plan = mx_alloc(sizeof *plan);
     if (!plan) return MX_ERR_MEMORY;
-    *plan = (mx_static_plan){.num_arguments = call->num_arguments, .num_results = call->num_results};
+    *plan = (mx_static_plan){
+        .num_arguments = call->num_arguments, .num_results = call->num_results, .freshness = *freshness};
+    *freshness = (mx_freshness_log){0};
     mx_interceptor *self = mx_intercept(NULL);
     mx_journal_begin_run(j);
     mx_status status = mx_compiler_make_plan(compiler, NULL, &plan->plan);
@@ -125,6 +129,7 @@ void mx_static_plan_free(mx_static_plan *plan) {
     if (!plan) return;
     for (size_t b = 0; plan->buffers && b < plan->plan->num_buffers; b++) mx_storage_release(plan->buffers[b].storage);
     mx_plan_free(plan->plan);
+    mx_freshness_log_clear(&plan->freshness);
     mx_scratch_free(&plan->memory);
     mx_free(plan);
 }
@@ -177,6 +182,7 @@ mx_status mx_static_plan_run(mx_static_plan *plan, mx_ndarray *const *arguments,
         plan->draws[k] = plan->draw_sources[k] == k ? mx_random_next_draw() : plan->draws[plan->draw_sources[k]];
     const mx_status status = mx_plan_run(plan->plan, plan->buffers, plan->draws);
     lend_arguments(plan, NULL);
+    if (status == MX_OK) mx_freshness_log_repeat(&plan->freshness);
     for (int i = 0; i < plan->num_results; i++)
         results[i] = status == MX_OK ? mx_ndarray_retain(plan->buffers[plan->results[i]].value) : NULL;
     for (const mx_port *port = plan->plan->ports.at; port < plan->plan->ports.at + plan->plan->ports.count; port++) {

@@ -224,7 +224,7 @@ describe("mx.compile", function()
       for i = 1, 100000 do heap[i] = {} end
       finally(function() return mx.memory.set_limit(0), collectgarbage "generational" end)
       collectgarbage "incremental"
-      collectgarbage()
+      peak_of(nd.negative, nd.ones { 1 }) -- A heap that has doubled is collected in any case.
       mx.memory.set_limit(mx.memory.stats().live + 16 * MIB)
       assert.equal(1, (peak_of(function(x)
         for _ = 1, 64 do x = x:flip(0) end

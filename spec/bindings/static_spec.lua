@@ -108,6 +108,29 @@ describe("a static function", function()
     end
   end)
 
+  it("leaves gradients fresh or stale for the trainers outside it, as eager code does", function()
+    local function unit()
+      local net = nn.Dense(1, { in_units = 1, use_bias = false, weight_initializer = "zeros" }):initialize()
+      return net, mx.Trainer(net:collect_params(), "sgd", { learning_rate = 1 })
+    end
+    local a, a_trainer = unit()
+    local b, b_trainer = unit()
+    local function backward(x) autograd.record(function() return a(x) + b(x) end):backward() end
+    local steps_a, counter = static(function(x)
+      backward(x)
+      a_trainer:step(1)
+    end)
+    for i = 1, 5 do
+      backward(nd.ones { 1, 1 })
+      b_trainer:step(1)
+      steps_a(nd.ones { 1, 1 })
+      a_trainer:step(1, { ignore_stale_grad = true })
+      b_trainer:step(1)
+      assert.same({ -i, -2 * i }, { a.weight:data():item(), b.weight:data():item() })
+    end
+    assert.equal(1, counter.calls)
+  end)
+
   it("may free its argument", function()
     local compiled = static(function(x)
       local _ <close> = x

@@ -103,7 +103,7 @@ function Static:attempt(entry, arguments)
     local results, arrays = take_apart(returned)
     if not results then return table.unpack(returned, 1, returned.n) end
     for i = 1, returned.n do returned[i] = nil end -- Or the plan would have to make the originals too.
-    -- A replay leaves the gradients as fresh as it finds them, which is right only if a step follows its own backward.
+    -- What a step updates depends on the backward passes before it, and arrays with no trainer may be marked again.
     local is_replayable = call.has_backward == call.has_step
     for _, alias in ipairs(aliases) do is_replayable = is_replayable and not core.is_freed(alias) end
     if is_replayable then entry.plan, entry.writes = core.make_static_plan(aliases, arrays) end
