@@ -17,7 +17,7 @@ int mx_count_subgraphs(const mx_op *kind);
 
 /* The last output is a hidden memo, from which a derivative repeats the run. */
 typedef struct mx_memo {
-    int64_t course; /* The number of steps, or the branch's place among the subgraphs. */
+    int64_t path; /* The number of steps, or the branch's place among the subgraphs. */
     int64_t seed;
 } mx_memo;
 

@@ -136,8 +136,8 @@ static mx_status run_cond(run *r) {
     bool holds;
     MX_TRY(open_predicate(r, &answer));
     MX_TRY(ask_predicate(r, &answer, 0, &holds));
-    r->memo.course = holds ? 1 : 2;
-    MX_TRY(open_part(r, (int)r->memo.course, NULL, &r->body));
+    r->memo.path = holds ? 1 : 2;
+    MX_TRY(open_part(r, (int)r->memo.path, NULL, &r->body));
     for (int i = 0; i < r->c->num_out; i++) r->operands[r->c->num_in + i] = r->call->out[i];
     return run_part(r, r->body, 0);
 }
@@ -158,7 +158,7 @@ static mx_status run_loop(run *r) {
         for (int i = 0; i < c->num_stacked; i++) r->operands[c->num_in + i] = row_of(out[i], step);
         MX_TRY(take_step(r, step));
     }
-    r->memo.course = step;
+    r->memo.path = step;
     for (int i = 0; i < c->num_states; i++) {
         const mx_tensor last = state_before(r, i, step);
         MX_TRY(copy(r, &out[c->num_stacked + i], &last));
@@ -272,7 +272,7 @@ static mx_status backpropagate(run *r) {
     const mx_control *c = r->c;
     const mx_tensor *out = r->call->out;
     const bool is_cond = c->dynamic.kind == &mx_op_cond;
-    const int64_t steps = is_cond ? 1 : r->memo.course;
+    const int64_t steps = is_cond ? 1 : r->memo.path;
     MX_TRY(begin(r, mx_max(steps, 1), true));
     MX_TRY(recall_states(r, steps));
 
@@ -281,7 +281,7 @@ static mx_status backpropagate(run *r) {
     if (r->scratch.has_failed) return MX_ERR_MEMORY;
     sweep s = {flags, flags + c->num_in, dy, dy + c->num_out, dy + c->num_out + c->num_in, r->in + c->num_in, carried};
     MX_TRY(prepare_sweep(r, &s));
-    MX_TRY(sweep_steps(r, &s, is_cond ? (int)r->memo.course : c->num_parts - 1, steps));
+    MX_TRY(sweep_steps(r, &s, is_cond ? (int)r->memo.path : c->num_parts - 1, steps));
 
     for (int i = 0; i < c->num_in; i++)
         if (s.sums[i].data != out[i].data) MX_TRY(copy(r, &out[i], &s.sums[i]));
@@ -294,12 +294,12 @@ static mx_status backpropagate(run *r) {
 mx_status mx_control_read_memo(const mx_call *derivative, mx_memo *memo) {
     const mx_control *c = (const mx_control *)mx_dynamic_of(derivative->attrs);
     const mx_tensor *noted = &derivative->in[0];
-    memo->course = -1;
+    memo->path = -1;
     if (noted->dtype == MX_INT64 && mx_tensor_size(noted) == MX_MEMO_SIZE)
         MX_TRY(mx_device_copy(memo, MX_HOST, noted->data, derivative->ctx, sizeof *memo));
     const bool is_cond = c->dynamic.kind == &mx_op_cond;
     const int64_t least = is_cond, most = is_cond ? 2 : mx_control_most_steps(c, &derivative->in[1].shape);
-    if (memo->course >= least && memo->course <= most) return MX_OK;
+    if (memo->path >= least && memo->path <= most) return MX_OK;
     return mx_fail(MX_ERR_STATE, "its memo is not that of the forward call");
 }
 

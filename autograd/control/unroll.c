@@ -1,4 +1,4 @@
-/* The decomposition of control flow, for derivatives beyond the first: the course that a run took, written out call by
+/* The decomposition of control flow, for derivatives beyond the first: the path that a run took, written out call by
  * call. Predicates are written out too, though nothing reads them, so that every call takes the draw that it took then.
  */
 #include "autograd/control/control.h"
@@ -58,7 +58,7 @@ void mx_control_unroll(mx_builder *b, const mx_decomposition *d, mx_value *out) 
     const bool is_cond = c->dynamic.kind == &mx_op_cond;
     mx_memo memo;
     if (!d->run || (b->status = mx_control_read_memo(d->run->call, &memo)) != MX_OK) return;
-    unrolling u = {c, memo.course, .length = mx_control_most_steps(c, d->shapes)};
+    unrolling u = {c, memo.path, .length = mx_control_most_steps(c, d->shapes)};
     if ((c->num_stacked ? u.length : u.steps) > MOST_STEPS) mx_b_refuse(b, "the loop is too long to unroll");
 
     u.values = mx_b_new_values(b, c->num_in + c->num_out + c->num_data + c->num_stacked * mx_min(u.length, MOST_STEPS));

@@ -99,7 +99,7 @@ mx_tensor mx_frame_tensor(const mx_frame *frame, int value) {
 }
 
 /* Points the operands at their bytes, and prepares the step again if that is needed. */
-static mx_status aim(const mx_frame *frame, mx_program_step *s, bool is_repeat) {
+static mx_status bind_operands(const mx_frame *frame, mx_program_step *s, bool is_repeat) {
     const mx_graph *graph = frame->program->graph;
     const mx_node *node = &graph->nodes[s->node];
     bool is_stale = s->num_threads != mx_num_threads(), arrays_moved = false;
@@ -173,7 +173,7 @@ static mx_status run_step(mx_frame *frame, mx_program_step *s, const mx_run *run
     if (!program->needs[s->node].runs || (traits->is_cached && mx_mask_has(frame->cached_phases, traits->phase)))
         return MX_OK;
 
-    MX_TRY(aim(frame, s, call->is_repeat));
+    MX_TRY(bind_operands(frame, s, call->is_repeat));
     const mx_home *workspace = &program->plan.workspaces[s->node];
     if (s->step.workspace_bytes <= workspace->bytes)
         return run_prepared(program->graph, s, planned_address(frame, workspace));

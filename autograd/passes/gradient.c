@@ -1,3 +1,8 @@
+/* Reverse-mode differentiation of a graph. Activity analysis first finds the values through which a gradient can
+ * reach a wanted variable. The forward nodes are then visited from last to first. Each value has an adjoint, which
+ * collects one contribution from each of its readers. At a node, the adjoints of its outputs are summed, its recipe
+ * (ops/core/recipe.h) is appended as new nodes, and the results go to the adjoints of its inputs. A mirrored node is
+ * rematerialised where a recipe first reads one of its outputs. */
 #include "autograd/passes/gradient.h"
 
 #include "autograd/graph/scratch.h"

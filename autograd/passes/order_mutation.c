@@ -1,3 +1,6 @@
+/* OrderMutation. An edge from a variable names the version that it reads. Sorting all accesses by variable and
+ * version gives the read-after-write, write-after-read and write-after-write dependencies. Those become control
+ * edges, and a topological sort then puts the nodes in an order that respects them. */
 #include <stdlib.h>
 
 #include "autograd/graph/rewrite.h"

@@ -1,3 +1,8 @@
+/* Memory planning by liveness, much as registers are allocated. A backward sweep finds each value's last use,
+ * counting its views' uses too. A forward sweep then gives each value and workspace a block with that live range. An
+ * output that can be computed in place takes over the block of an input that dies at its node, and extends its
+ * range. Last, assign_offsets.c packs each context's blocks into one region, in which those that are live together
+ * do not overlap. */
 #include "autograd/passes/plan_memory.h"
 
 #define MOST_BYTES ((size_t)1 << 62)
@@ -102,7 +107,7 @@ static int find_donor(const planner *p, int n) {
     return -1;
 }
 
-static mx_status house_outputs(planner *p, int n) {
+static mx_status place_outputs(planner *p, int n) {
     const mx_node *node = &p->graph->nodes[n];
     for (int v = node->first_value; v < node->first_value + node->num_out; v++) {
         mx_home *home = &p->plan->values[v];
@@ -125,12 +130,12 @@ static mx_status house_outputs(planner *p, int n) {
     return workspace_bytes ? new_block(p, n, n, workspace_bytes, &p->plan->workspaces[n]) : MX_OK;
 }
 
-static void house_in_array(const planner *p, mx_entry entry, int index) {
+static void place_in_array(const planner *p, mx_entry entry, int index) {
     const int value = mx_graph_value(p->graph, entry);
     p->plan->values[value] = (mx_home){MX_IN_ARRAY, index, 0, bytes_of(&p->graph->values[value])};
 }
 
-static void settle(const planner *p, mx_home *homes, int count) {
+static void resolve_offsets(const planner *p, mx_home *homes, int count) {
     for (mx_home *home = homes; home < homes + count; home++) {
         if (home->kind != MX_IN_ARENA) continue;
         home->offset = p->blocks[home->index].lifetime.offset;
@@ -143,13 +148,13 @@ static mx_status plan_in(planner *p, mx_lifetime **lifetimes) {
     mx_memory_plan *plan = p->plan;
     find_last_uses(p);
     find_cached(p);
-    for (int i = 0; i < graph->num_variables; i++) house_in_array(p, (mx_entry){graph->variables[i], 0}, i);
+    for (int i = 0; i < graph->num_variables; i++) place_in_array(p, (mx_entry){graph->variables[i], 0}, i);
     for (int i = 0; i < graph->num_heads; i++)
-        if (graph->heads[i].req != MX_REQ_NULL) house_in_array(p, graph->heads[i].entry, graph->num_variables + i);
+        if (graph->heads[i].req != MX_REQ_NULL) place_in_array(p, graph->heads[i].entry, graph->num_variables + i);
     for (int n = 0; n < graph->num_nodes; n++) {
         if (p->needs[n].is_view)
             plan->values[graph->nodes[n].first_value] = plan->values[mx_graph_input_value(graph, n, 0)];
-        if (p->needs[n].runs) MX_TRY(house_outputs(p, n));
+        if (p->needs[n].runs) MX_TRY(place_outputs(p, n));
     }
     for (int region = 0; region < plan->num_regions; region++) {
         int count = 0;
@@ -158,8 +163,8 @@ static mx_status plan_in(planner *p, mx_lifetime **lifetimes) {
         MX_TRY(mx_assign_offsets(lifetimes, count, &plan->regions[region].bytes));
         plan->planned_bytes += plan->regions[region].bytes;
     }
-    settle(p, plan->values, graph->num_values);
-    settle(p, plan->workspaces, graph->num_nodes);
+    resolve_offsets(p, plan->values, graph->num_values);
+    resolve_offsets(p, plan->workspaces, graph->num_nodes);
     return MX_OK;
 }
 

@@ -1,4 +1,9 @@
-/* The backward pass: visits the nodes last to first, runs each one's recipe, and frees what it has passed. */
+/* Reverse-mode differentiation of the tape. The nodes behind the heads are sorted topologically. A first sweep marks
+ * those that lead to a wanted gradient, and counts the terms that each output's gradient will get. The second goes
+ * from last to first, so all those terms have arrived by the time that it reaches a node. It builds the node's
+ * recipe (ops/core/recipe.h), runs that as eager calls, and adds the results to the gradients of the node's inputs.
+ * The node's saved values are then freed, unless the graph is retained. With create_graph, those calls are recorded
+ * too. */
 #include <string.h>
 
 #include "autograd/tape/freshness.h"
@@ -17,16 +22,16 @@ typedef struct entry {
     bool is_delivered; /* It went straight into the variable's buffer. */
 } entry;
 
-typedef struct stop {
+typedef struct node_state {
     entry *outputs;
     bool runs; /* Some input leads to a target. */
-} stop;
+} node_state;
 
 typedef struct pass {
     const mx_backward *request;
-    const struct pass *outer; /* The one in whose course a custom gradient has started this. */
+    const struct pass *outer; /* The pass whose custom gradient started this one, or NULL. */
     mx_tape_order order;
-    stop *stops; /* In the order's order. */
+    node_state *states; /* For each node of `order`. */
     entry *entries;
     size_t num_entries;
     mx_recomputed recomputed;
@@ -40,14 +45,14 @@ typedef struct pass {
 
 static _Thread_local const pass *innermost_pass;
 
-static stop *stop_of(const pass *p, const mx_ndarray *array) {
+static node_state *state_of(const pass *p, const mx_ndarray *array) {
     const int64_t position = mx_tape_order_find(&p->order, mx_tape_node_of(array));
-    return position < 0 ? NULL : &p->stops[position];
+    return position < 0 ? NULL : &p->states[position];
 }
 
 /* Where a gradient with respect to `array` is gathered, or NULL if nobody needs it. */
 static entry *wanted_entry(const pass *p, const mx_ndarray *array) {
-    const stop *at = stop_of(p, array);
+    const node_state *at = state_of(p, array);
     if (!at || !mx_tape_node_of(array)->carries_grad) return NULL;
     entry *e = &at->outputs[array->history_output];
     return e->is_target || at->runs ? e : NULL;
@@ -66,10 +71,10 @@ static mx_status gather(const pass *p, entry *e, mx_ndarray *grad) {
 static mx_status mark_targets(pass *p) {
     const mx_backward *request = p->request;
     for (size_t i = 0; i < p->order.count && !request->num_variables; i++)
-        if (!p->order.nodes[i]->op) p->stops[i].outputs[0].is_target = p->order.nodes[i]->carries_grad;
+        if (!p->order.nodes[i]->op) p->states[i].outputs[0].is_target = p->order.nodes[i]->carries_grad;
     for (int i = 0; i < request->num_variables; i++) {
         const mx_ndarray *variable = request->variables[i];
-        const stop *at = stop_of(p, variable);
+        const node_state *at = state_of(p, variable);
         if (!mx_tape_needs_grad(variable))
             return mx_fail(MX_ERR_STATE, "variable %d is not marked: call attach_grad on it before recording", i + 1);
         if (!at) return mx_fail(MX_ERR_STATE, "variable %d is not reachable from the heads", i + 1);
@@ -95,7 +100,7 @@ static mx_status check_freed(const mx_backward *request) {
     return status;
 }
 
-static mx_status survey(pass *p) {
+static mx_status mark_and_count(pass *p) {
     for (int i = 0; i < p->request->num_heads; i++) {
         const mx_ndarray *head = p->request->heads[i];
         if (!head->history)
@@ -112,18 +117,18 @@ static mx_status survey(pass *p) {
         num_entries += (size_t)node->num_out;
     }
     if (has_freed) MX_TRY(check_freed(p->request));
-    p->stops = mx_alloc_zeroed(p->order.count, sizeof *p->stops);
+    p->states = mx_alloc_zeroed(p->order.count, sizeof *p->states);
     p->entries = mx_alloc_zeroed(num_entries, sizeof *p->entries);
-    if (!p->stops || !p->entries) return MX_ERR_MEMORY;
+    if (!p->states || !p->entries) return MX_ERR_MEMORY;
     for (size_t i = 0; i < p->order.count; p->num_entries += (size_t)p->order.nodes[i++]->num_out)
-        p->stops[i].outputs = &p->entries[p->num_entries];
+        p->states[i].outputs = &p->entries[p->num_entries];
     MX_TRY(mark_targets(p));
     for (size_t i = 0; i < p->order.count; i++) {
         const mx_tape_node *node = p->order.nodes[i];
         for (int k = 0; k < node->num_in && node->carries_grad; k++) {
             entry *e = wanted_entry(p, &node->saved[k].array);
             if (e) e->grad.num_terms++;
-            p->stops[i].runs |= e != NULL;
+            p->states[i].runs |= e != NULL;
         }
     }
     return MX_OK;
@@ -163,7 +168,7 @@ static mx_status check_saved(const mx_tape_node *node, const mx_recipe *recipe) 
     return MX_OK;
 }
 
-/* The input whose gradient is value `id` of a step, if that value is nothing else's business. */
+/* The input whose gradient is value `id` of a step, if nothing else uses that value. */
 static const mx_ndarray *sole_recipient(const pass *p, const mx_tape_node *node, int step, int id) {
     const int input = node->num_in > MX_MAX_NAMES ? -1 : mx_recipe_sole_recipient(&p->recipe, step, id);
     return input < 0 ? NULL : &node->saved[input].array;
@@ -351,7 +356,7 @@ static mx_status hand_over(const pass *p) {
     for (int i = 0; i < request->num_variables; i++) request->grads[i] = NULL;
     for (int i = 0; i < request->num_variables; i++) {
         mx_ndarray *variable = request->variables[i];
-        mx_ndarray *grad = stop_of(p, variable)->outputs[variable->history_output].grad.total;
+        mx_ndarray *grad = state_of(p, variable)->outputs[variable->history_output].grad.total;
         mx_status status = MX_OK;
         if (!grad)
             status = call_op(p, &mx_op_zeros_like, variable, &request->grads[i]);
@@ -374,11 +379,11 @@ static bool is_in_outer_pass(const pass *p, const mx_tape_node *node) {
 
 static mx_status run_pass(pass *p) {
     const mx_backward *request = p->request;
-    MX_TRY(survey(p));
+    MX_TRY(mark_and_count(p));
     for (int i = 0; i < request->num_heads; i++) MX_TRY(seed(p, request->heads[i], request->head_grads[i]));
     for (size_t i = p->order.count; i-- > 0;) {
         mx_tape_node *node = p->order.nodes[i];
-        const stop *at = &p->stops[i];
+        const node_state *at = &p->states[i];
         for (int k = 0; k < node->num_out; k++)
             MX_TRY(mx_tape_sum_finish(&at->outputs[k].grad, node->saved[node->num_in + k].array.dtype,
                                       request->create_graph));
@@ -401,7 +406,7 @@ mx_status mx_tape_backward(const mx_backward *request) {
     if (status != MX_OK) mx_error_prepend("backward: ");
     for (size_t i = 0; i < p.num_entries; i++) mx_tape_sum_free(&p.entries[i].grad);
     mx_free(p.entries);
-    mx_free(p.stops);
+    mx_free(p.states);
     mx_free(p.values);
     mx_free(p.operands);
     mx_free(p.reqs);

@@ -11,7 +11,7 @@
 
 static _Thread_local mx_checkpoint *innermost;
 
-/* Of the segments' ends. */
+/* A candidate for the end of a segment. */
 typedef struct cut {
     int node;
     double cost; /* 0 until a node is chosen. */

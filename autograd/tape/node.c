@@ -5,8 +5,8 @@
 #include "ops/core/dynamic.h"
 #include "ops/core/registry.h"
 
-/* Inputs whose last reference this was join the `doomed` list: a long tape must not become a deep recursion. */
-static void let_go(mx_tape_node *node, mx_tape_node **doomed) {
+/* Inputs whose last reference this was join the `to_free` list: a long tape must not become a deep recursion. */
+static void release_inputs(mx_tape_node *node, mx_tape_node **to_free) {
     if (node->function) node->function->release(node->function);
     node->function = NULL;
     for (int i = 0; i < node->num_in + node->num_out; i++) {
@@ -16,16 +16,16 @@ static void let_go(mx_tape_node *node, mx_tape_node **doomed) {
         array->storage = NULL;
         array->history = NULL;
         if (!input || !mx_drop_reference(&input->history.references)) continue;
-        input->next_doomed = *doomed;
-        *doomed = input;
+        input->next_doomed = *to_free;
+        *to_free = input;
     }
 }
 
-static void destroy_all(mx_tape_node *doomed) {
-    while (doomed) {
-        mx_tape_node *node = doomed;
-        doomed = node->next_doomed;
-        let_go(node, &doomed);
+static void destroy_all(mx_tape_node *to_free) {
+    while (to_free) {
+        mx_tape_node *node = to_free;
+        to_free = node->next_doomed;
+        release_inputs(node, &to_free);
         mx_ndarray_release(node->grad);
         mx_ndarray_release(node->reducer);
         mx_op_release(node->op);
@@ -36,10 +36,10 @@ static void destroy_all(mx_tape_node *doomed) {
 static void destroy(mx_history *history) { destroy_all((mx_tape_node *)history); }
 
 void mx_tape_node_free(mx_tape_node *node) {
-    mx_tape_node *doomed = NULL;
+    mx_tape_node *to_free = NULL;
     node->is_freed = true;
-    let_go(node, &doomed);
-    destroy_all(doomed);
+    release_inputs(node, &to_free);
+    destroy_all(to_free);
 }
 
 mx_tape_node *mx_tape_node_new(const mx_op *op, const void *attrs, int num_in, int num_out) {

@@ -1,5 +1,5 @@
 /* Automatic differentiation of eager calls. The tape keeps no state of its own: whether to record, and in which mode,
- * is the caller's to say, and the graph hangs from the arrays that it produced. */
+ * is the caller's to say, and the graph is owned by the arrays that it produced. */
 #pragma once
 
 #include "ops/core/invoke.h"

@@ -26,7 +26,7 @@ static int l_join(lua_State *L) {
 
 static int l_barrier(lua_State *L) {
     mxlua_settle(L, 0, true, "barrier");
-    check(L, mx_cluster_meet(join(L), 0, &(bool){false}));
+    check(L, mx_cluster_rendezvous(join(L), 0, &(bool){false}));
     return 0;
 }
 

@@ -21,14 +21,14 @@ static lua_function *owner_of(mx_tape_function *function) {
     return (lua_function *)((char *)function - offsetof(lua_function, function));
 }
 
-typedef struct way_back {
+typedef struct backward_call {
     const lua_function *f;
     mx_ndarray **dy, **dx;
     bool creates_graph, is_recorded;
-} way_back;
+} backward_call;
 
 /* Lua may write to a gradient, which other inputs may share, so it gets a copy. */
-static void push_gradients(lua_State *L, const way_back *w) {
+static void push_gradients(lua_State *L, const backward_call *w) {
     const mx_tape_node *node = w->f->node;
     mxlua_push_array_slots(L, node->num_out);
     for (int i = 0; i < node->num_out; i++, lua_pop(L, 1)) {
@@ -45,7 +45,7 @@ static void push_gradients(lua_State *L, const way_back *w) {
 
 /* fn(dy, creates_graph) gives dx, with false for zero, and whether it has recorded them. */
 static int call_backward(lua_State *L) {
-    way_back *w = lua_touserdata(L, 1);
+    backward_call *w = lua_touserdata(L, 1);
     const mx_tape_node *node = w->f->node;
     mxlua_pace_collector(L);
     lua_rawgetp(L, LUA_REGISTRYINDEX, w->f);
@@ -73,14 +73,14 @@ static int call_backward(lua_State *L) {
 
 static mx_status backward(mx_tape_function *function, mx_ndarray **dy, mx_ndarray **dx) {
     const lua_function *f = owner_of(function);
-    return mxlua_call_back(f->host, call_backward, &(way_back){f, dy, dx, false, false});
+    return mxlua_call_back(f->host, call_backward, &(backward_call){f, dy, dx, false, false});
 }
 
 /* Gradients that were not recorded come from a node that has no rule, so the next order is an error and not zero. */
 static mx_status record_backward(mx_tape_function *function, const mx_tape_node *node, mx_ndarray **dy,
                                  mx_ndarray **dx) {
     const lua_function *f = owner_of(function);
-    way_back w = {f, dy, dx, true, false};
+    backward_call w = {f, dy, dx, true, false};
     MX_TRY(mxlua_call_back(f->host, call_backward, &w));
     if (w.is_recorded) return MX_OK;
     mx_tape_node *end = mx_tape_node_new(&f->gradient, NULL, node->num_in + node->num_out, node->num_in);

@@ -7,11 +7,11 @@
 #include "ndarray/core/account.h"
 #include "ndarray/core/error.h"
 
-/* Lies before each allocation. An aligned one has a label of zeros, and is charged to no account. */
-typedef struct label {
+/* Lies before each allocation. An aligned one has a header of zeros, and is charged to no account. */
+typedef struct header {
     _Alignas(max_align_t) mx_account *account;
-    size_t bytes; /* With the label's own. */
-} label;
+    size_t bytes; /* Including this header. */
+} header;
 
 static atomic_bool injecting, injection_persists;
 static _Atomic int64_t until_failure;
@@ -44,11 +44,11 @@ static size_t total_bytes(size_t count, size_t size) {
 /* Gives `old`, which may be NULL, room for at least as many bytes as it had. It stays with its first account. */
 static void *enlarge(void *old, size_t bytes, bool is_zeroed) {
     if (!may_allocate(bytes)) return checked(NULL, bytes);
-    label *before = old ? (label *)old - 1 : NULL;
-    const label next = {before ? before->account : mx_current_account(), sizeof next + bytes};
+    header *before = old ? (header *)old - 1 : NULL;
+    const header next = {before ? before->account : mx_current_account(), sizeof next + bytes};
     const size_t growth = next.bytes - (before ? before->bytes : 0);
     if (!mx_account_charge(next.account, growth)) return NULL;
-    label *after = is_zeroed ? calloc(1, next.bytes) : before ? realloc(before, next.bytes) : malloc(next.bytes);
+    header *after = is_zeroed ? calloc(1, next.bytes) : before ? realloc(before, next.bytes) : malloc(next.bytes);
     if (!after) {
         mx_account_refund(next.account, growth);
         return checked(NULL, bytes);
@@ -63,7 +63,7 @@ void *mx_alloc_zeroed(size_t count, size_t size) { return enlarge(NULL, total_by
 void *mx_alloc_aligned(size_t bytes) {
     char *start = may_allocate(bytes) ? aligned_alloc(MX_ALIGNMENT, MX_ALIGNMENT + mx_align_up(bytes)) : NULL;
     if (!start) return checked(NULL, bytes);
-    ((label *)(start + MX_ALIGNMENT))[-1] = (label){0};
+    ((header *)(start + MX_ALIGNMENT))[-1] = (header){0};
     return start + MX_ALIGNMENT;
 }
 
@@ -75,7 +75,7 @@ char *mx_strdup(const char *text) {
 
 void mx_free(void *memory) {
     if (!memory) return;
-    const label found = ((label *)memory)[-1];
+    const header found = ((header *)memory)[-1];
     free((char *)memory - (found.bytes ? sizeof found : MX_ALIGNMENT));
     mx_account_refund(found.account, found.bytes);
 }

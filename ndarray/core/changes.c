@@ -4,7 +4,7 @@
 
 enum { LANES = 4 };
 
-/* For either argument fixed, this is one-to-one in the other. So a change of a single word always reaches the end. */
+/* A step of the checksum. It is a bijection in each argument, so changing a single word always changes the result. */
 static uint64_t absorb(uint64_t state, uint64_t word) {
     const uint64_t odd = 0x9E3779B97F4A7C15, sum = state + word * odd; /* 2^64 over the golden ratio. */
     return (sum << 29 | sum >> 35) * odd;
@@ -52,7 +52,7 @@ bool mx_array_is_as_stamped(const mx_ndarray *array, uint64_t stamp) {
     return storage->is_exposed && added == checksum_of_view(array);
 }
 
-/* Each state is a version that counting never reaches, so that writers need not know of it. */
+/* Blank and awaited are encoded as versions that counting never reaches, so any write clears them at no cost. */
 static const uint64_t BLANK_VERSION = UINT64_C(1) << 60, AWAITED_VERSION = UINT64_C(1) << 61;
 
 void mx_array_mark_blank(mx_ndarray *array) { array->storage->version = BLANK_VERSION; }

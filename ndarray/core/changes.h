@@ -20,8 +20,9 @@ uint64_t mx_array_stamp(const mx_ndarray *array);
 /* Whether nothing has written the elements since `stamp` was taken. A host's writes to a GPU's memory go unseen. */
 bool mx_array_is_as_stamped(const mx_ndarray *array, uint64_t stamp);
 
-/* A blank array holds the zeros that a binder made for it, and nothing has written them. It is awaited if using it so
- * would be a mistake. Any write ends both states, for all who share the storage, and so does exposure. */
+/* An array is blank if it holds the zeros that a binder allocated, and nothing has written them. A blank array is
+ * awaited if reading it would be the user's mistake, as with a weight that was never loaded. A write or exposure
+ * ends both states, for all who share the storage. */
 void mx_array_mark_blank(mx_ndarray *array);
 void mx_array_await_if_blank(mx_ndarray *array);
 bool mx_array_is_awaited(const mx_ndarray *array);

@@ -44,18 +44,19 @@ mx_status mx_cluster_wait(mx_mpi *mpi, mx_mpi_handle *request) {
         bool has_ended;
         MX_TRY(mx_cluster_check(mpi, mpi->test(request, &has_ended)));
         if (has_ended) return MX_OK;
-        MX_TRY(mx_cluster_check(mpi, mpi->check_absentees()));
+        MX_TRY(mx_cluster_check(mpi, mpi->check_exited_ranks()));
         const mx_status status = mx_check_interrupt();
         mpi->is_broken = status != MX_OK;
         MX_TRY(status);
     }
 }
 
-mx_status mx_cluster_meet(mx_mpi *mpi, int64_t purpose, bool *flag) {
-    int64_t most[] = {purpose, -purpose, *flag};
+/* One all-reduce finds both extremes of the hashes, as the maximum of -hash is minus the minimum. */
+mx_status mx_cluster_rendezvous(mx_mpi *mpi, int64_t hash, bool *flag) {
+    int64_t most[] = {hash, -hash, *flag};
     const mx_collective work = {MX_ALL_MAX, MX_INT64, MX_COUNT(most), most, NULL};
     mx_mpi_handle request;
-    mpi->meetings++;
+    mpi->num_rendezvous++;
     MX_TRY(mx_cluster_check(mpi, mpi->start(&mpi->world, &work, &request)));
     MX_TRY(mx_cluster_wait(mpi, &request));
     *flag = most[2];

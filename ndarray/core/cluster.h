@@ -41,9 +41,10 @@ typedef struct mx_mpi {
     /* Moves all operations on, and says whether this one has ended. It may be asked again after that. */
     const char *(*test)(mx_mpi_handle *request, bool *has_ended);
 
-    /* A rank that exits tells the others how many meetings it came to, so that none of them waits for it in vain. */
-    int64_t meetings;
-    const char *(*check_absentees)(void);
+    /* A rank that exits sends the others its count of rendezvous, so that a rank in a later one fails and does not
+     * hang. */
+    int64_t num_rendezvous;
+    const char *(*check_exited_ranks)(void);
 
     /* Through NCCL, on the thread's current GPU. NULL if the module was built without it. */
     const char *(*load_nccl)(void);
@@ -55,14 +56,14 @@ mx_status mx_cluster_join(mx_mpi **out);
 
 mx_status mx_cluster_check(mx_mpi *mpi, const char *failure);
 
-/* Heeds the thread's watch. */
+/* Polls until the request ends, a rank exits, or the thread is interrupted (see watch.h). */
 mx_status mx_cluster_wait(mx_mpi *mpi, mx_mpi_handle *request);
 
-/* Waits for all ranks, and fails on each unless all have come for the same `purpose`. If any brings `flag` set, all
- * leave with it set. */
-mx_status mx_cluster_meet(mx_mpi *mpi, int64_t purpose, bool *flag);
+/* A barrier that checks that all ranks are in the same collective: it fails on each of them unless all pass the same
+ * `hash`. It also leaves in `flag` the logical OR of their flags. */
+mx_status mx_cluster_rendezvous(mx_mpi *mpi, int64_t hash, bool *flag);
 
-/* Makes a purpose of any number of facts. */
-static inline int64_t mx_purpose_with(int64_t purpose, int64_t fact) {
-    return (int64_t)((((uint64_t)purpose ^ (uint64_t)fact) + 1) * 0x9E3779B97F4A7C15U >> 1);
+/* Adds one of a call's arguments to its hash. The result is never negative. */
+static inline int64_t mx_hash_combine(int64_t hash, int64_t value) {
+    return (int64_t)((((uint64_t)hash ^ (uint64_t)value) + 1) * 0x9E3779B97F4A7C15U >> 1);
 }

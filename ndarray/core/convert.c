@@ -1,4 +1,5 @@
-/* Any dtype reaches any other through the cheapest of three lanes that is exact for both: float, int64 or double. */
+/* Conversion between dtypes. A chunk of elements is loaded into an intermediate type and stored from it, so n dtypes
+ * need 2n loops for each such type, and not n². The type is the cheapest of float, int64 and double that is exact. */
 #include "ndarray/core/cpu.h"
 #include "ndarray/core/dtype.h"
 #include "ndarray/core/scalar.h"
@@ -18,34 +19,34 @@ typedef union chunk {
     }                                           \
     break
 
-#define DEFINE_LANE(name, Lane, whole, TARGET)                                                                     \
+#define DEFINE_INTERMEDIATE(name, Via, whole, TARGET)                                                              \
     TARGET static void load_##name(void *restrict to, const void *restrict from, mx_dtype dtype, int64_t count) {  \
         switch (dtype) {                                                                                           \
-        case MX_FLOAT32: MAP(Lane, float, x);                                                                      \
-        case MX_FLOAT64: MAP(Lane, double, x);                                                                     \
-        case MX_FLOAT16: MAP(Lane, uint16_t, mx_from_float16(x));                                                  \
-        case MX_BFLOAT16: MAP(Lane, uint16_t, mx_from_bfloat16(x));                                                \
-        case MX_INT8: MAP(Lane, int8_t, x);                                                                        \
-        case MX_INT32: MAP(Lane, int32_t, x);                                                                      \
-        case MX_INT64: MAP(Lane, int64_t, x);                                                                      \
-        case MX_BOOL: MAP(Lane, uint8_t, x != 0);                                                                  \
-        default: MAP(Lane, uint8_t, x);                                                                            \
+        case MX_FLOAT32: MAP(Via, float, x);                                                                       \
+        case MX_FLOAT64: MAP(Via, double, x);                                                                      \
+        case MX_FLOAT16: MAP(Via, uint16_t, mx_from_float16(x));                                                   \
+        case MX_BFLOAT16: MAP(Via, uint16_t, mx_from_bfloat16(x));                                                 \
+        case MX_INT8: MAP(Via, int8_t, x);                                                                         \
+        case MX_INT32: MAP(Via, int32_t, x);                                                                       \
+        case MX_INT64: MAP(Via, int64_t, x);                                                                       \
+        case MX_BOOL: MAP(Via, uint8_t, x != 0);                                                                   \
+        default: MAP(Via, uint8_t, x);                                                                             \
         }                                                                                                          \
     }                                                                                                              \
     TARGET static void store_##name(void *restrict to, mx_dtype dtype, const void *restrict from, int64_t count) { \
         switch (dtype) {                                                                                           \
-        case MX_FLOAT32: MAP(float, Lane, x);                                                                      \
-        case MX_FLOAT64: MAP(double, Lane, x);                                                                     \
-        case MX_FLOAT16: MAP(uint16_t, Lane, mx_to_float16((float)x));                                             \
-        case MX_BFLOAT16: MAP(uint16_t, Lane, mx_to_bfloat16((float)x));                                           \
-        case MX_INT32: MAP(int32_t, Lane, whole(x));                                                               \
-        case MX_INT64: MAP(int64_t, Lane, whole(x));                                                               \
-        case MX_BOOL: MAP(uint8_t, Lane, x != 0);                                                                  \
-        default: MAP(uint8_t, Lane, whole(x));                                                                     \
+        case MX_FLOAT32: MAP(float, Via, x);                                                                       \
+        case MX_FLOAT64: MAP(double, Via, x);                                                                      \
+        case MX_FLOAT16: MAP(uint16_t, Via, mx_to_float16((float)x));                                              \
+        case MX_BFLOAT16: MAP(uint16_t, Via, mx_to_bfloat16((float)x));                                            \
+        case MX_INT32: MAP(int32_t, Via, whole(x));                                                                \
+        case MX_INT64: MAP(int64_t, Via, whole(x));                                                                \
+        case MX_BOOL: MAP(uint8_t, Via, x != 0);                                                                   \
+        default: MAP(uint8_t, Via, whole(x));                                                                      \
         }                                                                                                          \
     }                                                                                                              \
     TARGET static void add_##name(void *restrict to, const void *restrict from, int64_t count) {                   \
-        for (int64_t i = 0; i < count; i++) ((Lane *)to)[i] += ((const Lane *)from)[i];                            \
+        for (int64_t i = 0; i < count; i++) ((Via *)to)[i] += ((const Via *)from)[i];                              \
     }
 
 #define BASELINE
@@ -55,31 +56,31 @@ typedef union chunk {
 #define AVX2
 #endif
 
-DEFINE_LANE(float, float, mx_to_int64, BASELINE)
-DEFINE_LANE(float_avx2, float, mx_to_int64, AVX2) /* 16-bit arithmetic spends its time here. The bits are the same. */
-DEFINE_LANE(double, double, mx_to_int64, BASELINE)
-DEFINE_LANE(integer, int64_t, (int64_t), BASELINE)
+DEFINE_INTERMEDIATE(float, float, mx_to_int64, BASELINE)
+DEFINE_INTERMEDIATE(float_avx2, float, mx_to_int64, AVX2) /* For 16-bit floats; it gives the same bits. */
+DEFINE_INTERMEDIATE(double, double, mx_to_int64, BASELINE)
+DEFINE_INTERMEDIATE(integer, int64_t, (int64_t), BASELINE)
 
-typedef struct lane {
+typedef struct intermediate {
     mx_dtype dtype;
     void (*load)(void *to, const void *from, mx_dtype dtype, int64_t count);
     void (*store)(void *to, mx_dtype dtype, const void *from, int64_t count);
     void (*add)(void *to, const void *from, int64_t count);
-} lane;
+} intermediate;
 
 static bool fits_float(mx_dtype dtype) { return mx_dtypes[dtype].largest_exact <= mx_dtypes[MX_FLOAT32].largest_exact; }
 
-static lane lane_between(mx_dtype a, mx_dtype b) {
+static intermediate intermediate_for(mx_dtype a, mx_dtype b) {
     if (!mx_dtype_is_float(a) && !mx_dtype_is_float(b))
-        return (lane){MX_INT64, load_integer, store_integer, add_integer};
-    if (!fits_float(a) || !fits_float(b)) return (lane){MX_FLOAT64, load_double, store_double, add_double};
-    if (mx_simd_level() == MX_SIMD_BASELINE) return (lane){MX_FLOAT32, load_float, store_float, add_float};
-    return (lane){MX_FLOAT32, load_float_avx2, store_float_avx2, add_float_avx2};
+        return (intermediate){MX_INT64, load_integer, store_integer, add_integer};
+    if (!fits_float(a) || !fits_float(b)) return (intermediate){MX_FLOAT64, load_double, store_double, add_double};
+    if (mx_simd_level() == MX_SIMD_BASELINE) return (intermediate){MX_FLOAT32, load_float, store_float, add_float};
+    return (intermediate){MX_FLOAT32, load_float_avx2, store_float_avx2, add_float_avx2};
 }
 
 void mx_convert(void *to, mx_dtype to_dtype, const void *from, mx_dtype from_dtype, int64_t count) {
     if (count <= 0) return;
-    const lane via = lane_between(to_dtype, from_dtype);
+    const intermediate via = intermediate_for(to_dtype, from_dtype);
     if (to_dtype == from_dtype) {
         memmove(to, from, (size_t)count * mx_dtype_size(to_dtype));
     } else if (to_dtype == via.dtype) {
@@ -97,7 +98,7 @@ void mx_convert(void *to, mx_dtype to_dtype, const void *from, mx_dtype from_dty
 }
 
 void mx_accumulate(void *to, mx_dtype to_dtype, const void *from, mx_dtype from_dtype, int64_t count) {
-    const lane via = lane_between(to_dtype, from_dtype);
+    const intermediate via = intermediate_for(to_dtype, from_dtype);
     if (to_dtype == via.dtype && from_dtype == via.dtype && to != from) {
         via.add(to, from, count);
         return;

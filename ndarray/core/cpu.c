@@ -53,8 +53,8 @@ __attribute__((constructor)) static void survey_processor(void) {
 
 mx_simd mx_simd_level(void) { return simd_level; }
 
-/* Libraries plan their work for the team that they are promised. Inside the host's own team, or with OpenMP's teams
- * switched off, they would get one thread. */
+/* OpenBLAS and oneDNN split their work for the number of threads that they are told of. Inside the host's parallel
+ * region, or with OpenMP's parallelism switched off, they would get only one. */
 static bool can_start_team(void) { return !forked && !omp_in_parallel() && omp_get_max_active_levels() > 0; }
 
 int mx_num_threads(void) { return !works_alone && can_start_team() ? num_threads : 1; }
@@ -74,11 +74,11 @@ mx_status mx_set_num_threads(int count) {
 
 int mx_threads_for(int64_t work) {
     if (work < 2 * (int64_t)MX_WORK_PER_THREAD) return 1;
-    /* All or one: libgomp ends the workers that a smaller team leaves out, and must then start them again. */
+    /* Use all the threads or one: libgomp ends the workers that a smaller team leaves out, and must restart them. */
     return mx_num_threads();
 }
 
-/* In a loop that never entered OpenMP, OpenMP's number is that in the host's own team, if the host has one. */
+/* A loop that runs serially never enters OpenMP, where omp_get_thread_num would give the index in the host's team. */
 int mx_thread_index(void) { return is_in_serial_loop ? 0 : omp_get_thread_num(); }
 
 /* A negative count is one that OpenMP may reduce, as under OMP_DYNAMIC. Only the host's own can be. */

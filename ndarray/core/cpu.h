@@ -11,10 +11,11 @@ typedef enum mx_simd { MX_SIMD_BASELINE, MX_SIMD_AVX2, MX_SIMD_AVX512, MX_SIMD_L
 mx_simd mx_simd_level(void);
 const char *mx_simd_name(mx_simd level);
 
-/* Elements of cheap arithmetic that repay waking one more thread. */
+/* The number of cheap element operations that makes it worth waking another thread. */
 enum { MX_WORK_PER_THREAD = 16384 };
 
-/* The team for a loop that costs about `work` cheap element operations: 1 for small ones, and inside another team. */
+/* How many threads to use for a loop that costs about `work` cheap element operations: 1 for a small loop, and
+ * inside another parallel one. */
 int mx_threads_for(int64_t work);
 
 /* This thread's number within a parallel loop, below what mx_num_threads() was outside the loop: the index of its

@@ -32,5 +32,5 @@ mx_dtype mx_dtype_promote(mx_dtype a, mx_dtype b) {
     if (mx_dtype_is_float(a) != mx_dtype_is_float(b)) return mx_dtype_is_float(a) ? a : b;
     if (mx_dtype_size(a) != mx_dtype_size(b)) return mx_dtype_size(a) > mx_dtype_size(b) ? a : b;
     return mx_dtype_is_float(a) ? MX_FLOAT32
-                                : MX_INT32; /* The two halves, or the two bytes: neither holds the other. */
+                                : MX_INT32; /* float16 with bfloat16, or int8 with uint8: neither holds the other. */
 }

@@ -54,9 +54,10 @@ mx_gpu_head_strides mx_gpu_attention_strides(const mx_gpu_attention *a, int oper
 
 static double reach(int64_t count, int64_t stride) { return (double)(count - 1) * (double)stride; }
 
-static double matrix_extent(const mx_gpu_gemm *g, mx_gpu_matrix matrix, int64_t rows, int64_t columns, bool turned) {
-    return reach(g->batches, matrix.batch_stride) + reach(turned ? columns : rows, matrix.row_stride) +
-           (double)(turned ? rows : columns);
+static double matrix_extent(const mx_gpu_gemm *g, mx_gpu_matrix matrix, int64_t rows, int64_t columns,
+                            bool transposed) {
+    return reach(g->batches, matrix.batch_stride) + reach(transposed ? columns : rows, matrix.row_stride) +
+           (double)(transposed ? rows : columns);
 }
 
 static double gemm_extent(const mx_gpu_gemm *g, int operand) {

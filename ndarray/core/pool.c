@@ -1,3 +1,7 @@
+/* A caching allocator with segregated free lists. A request is rounded up to a size class, of which there are four
+ * for each power of two, and takes an idle block of that class or a slightly larger one. A released block goes back
+ * on its list. Only a miss frees anything: it first drops the blocks that have gone stale, and then the largest,
+ * until the idle bytes are within the peak of live ones, or within what the memory limit leaves. */
 #include "ndarray/core/pool.h"
 
 #include <pthread.h>
@@ -19,8 +23,8 @@ enum {
     LARGEST_LOG2 = 48,
     CLASSES_PER_DOUBLING = 4,
     NUM_CLASSES = (LARGEST_LOG2 - SMALLEST_LOG2) * CLASSES_PER_DOUBLING + 1,
-    ROOMIER_CLASSES = 2, /* A request may take a block this many classes too large. */
-    STALE_AFTER = 4096,  /* A block that sat out this many requests is not part of the working set. */
+    LARGER_CLASSES = 2, /* A request may take a block this many classes too large. */
+    STALE_AFTER = 4096, /* A block left idle for this many requests is not in the working set. */
 };
 
 static atomic_size_t live, peak, pooled, limit;
@@ -67,9 +71,9 @@ static int class_of(size_t bytes) {
     return size_class;
 }
 
-static void enter(void) { pthread_mutex_lock(&lock); }
-static void leave(void) { pthread_mutex_unlock(&lock); }
-static void guard_forks(void) { pthread_atfork(enter, leave, leave); }
+static void lock_pool(void) { pthread_mutex_lock(&lock); }
+static void unlock_pool(void) { pthread_mutex_unlock(&lock); }
+static void guard_forks(void) { pthread_atfork(lock_pool, unlock_pool, unlock_pool); }
 
 static mx_block *unlink_block(mx_block **link) {
     mx_block *block = *link;
@@ -80,21 +84,21 @@ static mx_block *unlink_block(mx_block **link) {
 
 static mx_block *take_idle(mx_context ctx, int size_class) {
     mx_block *found = NULL;
-    enter();
+    lock_pool();
     requests++;
-    for (int c = size_class; !found && c <= size_class + ROOMIER_CLASSES && c < NUM_CLASSES; c++) {
+    for (int c = size_class; !found && c <= size_class + LARGER_CLASSES && c < NUM_CLASSES; c++) {
         mx_block **link = &idle[c];
         while (*link && !mx_context_equal((*link)->ctx, ctx)) link = &(*link)->next;
         if (*link) found = unlink_block(link);
     }
-    leave();
+    unlock_pool();
     return found;
 }
 
 /* Frees idle blocks: the stale ones, and then, largest first, as many as it takes to get down to `keep` bytes. */
 static void shrink(size_t keep) {
-    mx_block *doomed = NULL;
-    enter();
+    mx_block *to_free = NULL;
+    lock_pool();
     for (int c = NUM_CLASSES - 1; c >= 0; c--) {
         for (mx_block **link = &idle[c]; *link;) {
             if (pooled <= keep && requests - (*link)->released_at < STALE_AFTER) {
@@ -102,15 +106,15 @@ static void shrink(size_t keep) {
                 continue;
             }
             mx_block *block = unlink_block(link);
-            block->next = doomed;
-            doomed = block;
+            block->next = to_free;
+            to_free = block;
         }
     }
-    leave();
-    while (doomed) {
-        mx_block *block = doomed;
+    unlock_pool();
+    while (to_free) {
+        mx_block *block = to_free;
         const mx_device *device;
-        doomed = block->next;
+        to_free = block->next;
         if (mx_device_of(block->ctx, &device) == MX_OK) device->deallocate(block->ctx.id, block->data);
         mx_free(block);
     }
@@ -140,7 +144,7 @@ static mx_status make_block(mx_context ctx, int size_class, mx_block **out) {
 }
 
 /* Lets AddressSanitizer see overruns and late uses that the size classes and the cache would hide. */
-static void expose(const mx_block *block, size_t bytes) {
+static void unpoison_only(const mx_block *block, size_t bytes) {
     if (block->ctx.type != MX_CPU) return;
     ASAN_POISON_MEMORY_REGION(block->data, class_bytes(block->size_class));
     ASAN_UNPOISON_MEMORY_REGION(block->data, bytes);
@@ -159,7 +163,7 @@ static mx_status acquire(mx_context ctx, size_t bytes, mx_block **out) {
         return status;
     }
     block->bytes = bytes;
-    expose(block, bytes);
+    unpoison_only(block, bytes);
     *out = block;
     return MX_OK;
 }
@@ -181,13 +185,13 @@ void mx_pool_release(mx_block *block) {
     if (!block) return;
     mx_account_refund(block->account, sizeof *block + block->bytes);
     mx_memory_refund(block->bytes);
-    expose(block, 0);
-    enter();
+    unpoison_only(block, 0);
+    lock_pool();
     block->released_at = requests;
     block->next = idle[block->size_class];
     idle[block->size_class] = block;
     pooled += class_bytes(block->size_class);
-    leave();
+    unlock_pool();
 }
 
 void mx_memory_set_limit(size_t bytes) { limit = bytes; }

@@ -51,7 +51,7 @@ static void scatter(const mx_tensor *to, const mx_tensor *from, bool adds) {
 }
 
 /* Gives the size of the union of two patterns, and lists it if there is room. */
-static int64_t unite(const mx_lines *a, const mx_lines *b, int64_t *starts, int64_t *indices) {
+static int64_t merge_patterns(const mx_lines *a, const mx_lines *b, int64_t *starts, int64_t *indices) {
     int64_t count = 0;
     for (int64_t line = 0, i = 0, j = 0; line < a->count; line++) {
         if (starts) starts[line] = count;
@@ -86,10 +86,10 @@ mx_status mx_sparse_widen(const mx_tensor *to, const mx_tensor *other) {
     if (is_covered && mx_array_is_private(mx_parts_of(to)->values)) return MX_OK;
     mx_sparse parts = is_covered ? mx_sparse_pattern(to) : (mx_sparse){0};
     const mx_status status =
-        mx_sparse_allocate(to, is_covered ? own.num_stored : unite(&own, &more, NULL, NULL), &parts);
+        mx_sparse_allocate(to, is_covered ? own.num_stored : merge_patterns(&own, &more, NULL, NULL), &parts);
     if (status == MX_OK) {
         const mx_tensor wider = with_parts(to, &parts);
-        if (!is_covered) unite(&own, &more, mx_part_data(parts.starts), mx_part_data(parts.indices));
+        if (!is_covered) merge_patterns(&own, &more, mx_part_data(parts.starts), mx_part_data(parts.indices));
         memset(mx_part_data(parts.values), 0, mx_array_bytes(parts.values));
         scatter(&wider, to, false);
     }
@@ -115,7 +115,7 @@ static inline bool is_zero(const char *item, int64_t width, mx_dtype dtype) {
 }
 
 /* Gives the number of items of `dense` that are not zero, and stores them if there is room. */
-static int64_t sift(const mx_lines *form, const mx_tensor *dense, const mx_sparse *room) {
+static int64_t compress_nonzeros(const mx_lines *form, const mx_tensor *dense, const mx_sparse *room) {
     int64_t *starts = room ? mx_part_data(room->starts) : NULL, *indices = room ? mx_part_data(room->indices) : NULL;
     char *values = room ? mx_part_data(room->values) : NULL;
     const char *item = dense->data;
@@ -137,8 +137,8 @@ static int64_t sift(const mx_lines *form, const mx_tensor *dense, const mx_spars
 static mx_status compress(const mx_tensor *to, const mx_tensor *from) {
     const mx_lines form = mx_lines_of(to);
     mx_sparse parts = {0};
-    const mx_status status = mx_sparse_allocate(to, sift(&form, from, NULL), &parts);
-    if (status == MX_OK) sift(&form, from, &parts);
+    const mx_status status = mx_sparse_allocate(to, compress_nonzeros(&form, from, NULL), &parts);
+    if (status == MX_OK) compress_nonzeros(&form, from, &parts);
     return mx_sparse_install(to, &parts, status);
 }
 
@@ -148,10 +148,10 @@ static mx_status rows_to_csr(const mx_tensor *to, const mx_tensor *from) {
     const mx_lines form = {rows.num_stored, rows.width, 1, .item_bytes = (int64_t)mx_dtype_size(to->dtype)};
     const mx_tensor values = mx_array_tensor(mx_parts_of(from)->values);
     mx_sparse parts = {0};
-    const mx_status status = mx_sparse_allocate(to, sift(&form, &values, NULL), &parts);
+    const mx_status status = mx_sparse_allocate(to, compress_nonzeros(&form, &values, NULL), &parts);
     if (status == MX_OK) {
         int64_t *starts = mx_part_data(parts.starts);
-        int64_t next = sift(&form, &values, &parts);
+        int64_t next = compress_nonzeros(&form, &values, &parts);
         for (int64_t row = rows.length - 1, at = rows.num_stored - 1; row >= 0; row--) {
             if (at >= 0 && rows.indices[at] == row) next = starts[at--];
             starts[row] = next;
@@ -193,8 +193,9 @@ static mx_status share(const mx_tensor *to, const mx_tensor *from) {
 }
 
 /* Does the work with a copy of `from` that has another layout or dtype. */
-static mx_status by_way_of(mx_layout layout, mx_dtype dtype, mx_status (*work)(const mx_tensor *, const mx_tensor *),
-                           const mx_tensor *to, const mx_tensor *from) {
+static mx_status via_converted_copy(mx_layout layout, mx_dtype dtype,
+                                    mx_status (*work)(const mx_tensor *, const mx_tensor *), const mx_tensor *to,
+                                    const mx_tensor *from) {
     mx_ndarray *copy;
     MX_TRY(mx_array_new_as(&from->shape, dtype, MX_HOST, layout, &copy));
     const mx_tensor between = mx_array_tensor(copy);
@@ -208,8 +209,8 @@ mx_status mx_sparse_assign(const mx_tensor *to, const mx_tensor *from) {
     if (!mx_is_sparse(to->layout) && !mx_is_sparse(from->layout)) return mx_device_assign(MX_HOST, to, from);
     if (to->layout == from->layout) return share(to, from);
     if (to->layout == MX_CHANNELS_LAST || from->layout == MX_CHANNELS_LAST)
-        return by_way_of(MX_PLAIN, to->dtype, mx_sparse_assign, to, from);
-    if (to->dtype != from->dtype) return by_way_of(from->layout, to->dtype, mx_sparse_assign, to, from);
+        return via_converted_copy(MX_PLAIN, to->dtype, mx_sparse_assign, to, from);
+    if (to->dtype != from->dtype) return via_converted_copy(from->layout, to->dtype, mx_sparse_assign, to, from);
     if (from->layout == MX_PLAIN) return compress(to, from);
     if (to->layout != MX_PLAIN) return to->layout == MX_CSR ? rows_to_csr(to, from) : csr_to_rows(to, from);
     mx_tensor_fill(to, 0);
@@ -219,7 +220,7 @@ mx_status mx_sparse_assign(const mx_tensor *to, const mx_tensor *from) {
 mx_status mx_sparse_accumulate(const mx_tensor *to, const mx_tensor *from) {
     if (!mx_is_sparse(to->layout) && !mx_is_sparse(from->layout)) return mx_device_accumulate(MX_HOST, to, from);
     if (to->layout != from->layout && to->layout != MX_PLAIN)
-        return by_way_of(mx_stype_of(to->layout), from->dtype, mx_sparse_accumulate, to, from);
+        return via_converted_copy(mx_stype_of(to->layout), from->dtype, mx_sparse_accumulate, to, from);
     if (to->layout != MX_PLAIN) MX_TRY(mx_sparse_widen(to, from));
     scatter(to, from, true);
     return MX_OK;

@@ -1,3 +1,10 @@
+/* Work stealing. The tasks are numbered, and each thread gets a contiguous range of them as its queue, which is an
+ * atomic counter. A thread drains its own queue and then steals from each of the others in turn. No task is ever
+ * added, so one pass over the queues is enough.
+ *
+ * Staged work adds lazy splitting. A thread that finds every queue empty counts itself as idle and polls a mailbox
+ * with one slot. A busy thread looks at that count before each stage. If it is not zero, the thread posts half of
+ * its lanes in the mailbox, and whoever takes them runs their remaining stages. */
 #include "ndarray/core/tasks.h"
 
 #include <sched.h>
@@ -5,7 +12,7 @@
 
 #include "ndarray/core/alloc.h"
 
-enum { MOST_QUEUES = 64, RANGES_A_THREAD = 16, LEAST_RANGE = 2 * MX_WORK_PER_THREAD };
+enum { MOST_QUEUES = 64, RANGES_PER_THREAD = 16, LEAST_RANGE = 2 * MX_WORK_PER_THREAD };
 
 /* A thread starts on the tasks that a static schedule would give it, whose data its cache is likeliest to hold. */
 typedef struct queue {
@@ -18,7 +25,7 @@ typedef struct queues {
     int64_t count;
 } queues;
 
-static void deal(queues *q, int64_t tasks, int threads) {
+static void distribute(queues *q, int64_t tasks, int threads) {
     q->count = mx_min(threads, MOST_QUEUES);
     const int64_t share = mx_ceil_div(tasks, q->count);
     for (int64_t i = 0; i < q->count; i++) {
@@ -27,15 +34,15 @@ static void deal(queues *q, int64_t tasks, int threads) {
     }
 }
 
-/* A thread's tour of all the queues, from its own on. */
-typedef struct tour {
+/* A thread's position in its pass over the queues, which starts at its own. */
+typedef struct cursor {
     int64_t own, visited, task;
-} tour;
+} cursor;
 
-static bool take_task(queues *q, tour *t) {
-    for (; t->visited < q->count; t->visited++) {
-        queue *from = &q->each[(t->own + t->visited) % q->count];
-        if (from->next < from->end && (t->task = from->next++) < from->end) return true;
+static bool take_task(queues *q, cursor *c) {
+    for (; c->visited < q->count; c->visited++) {
+        queue *from = &q->each[(c->own + c->visited) % q->count];
+        if (from->next < from->end && (c->task = from->next++) < from->end) return true;
     }
     return false;
 }
@@ -53,17 +60,17 @@ typedef struct ranges {
 
 static void take_ranges(const void *context, int64_t own, int64_t end) {
     ranges *r = (ranges *)context;
-    for (tour t = {.own = own}; take_task(&r->queues, &t);)
-        r->body(r->context, t.task * r->length, mx_min((t.task + 1) * r->length, r->count));
+    for (cursor c = {.own = own}; take_task(&r->queues, &c);)
+        r->body(r->context, c.task * r->length, mx_min((c.task + 1) * r->length, r->count));
 }
 
-static int64_t ranges_a_thread(int64_t share, int64_t cost, int64_t multiple) {
-    return mx_min(share / mx_round_up(mx_max(LEAST_RANGE / cost, 1), multiple), RANGES_A_THREAD);
+static int64_t ranges_per_thread(int64_t share, int64_t cost, int64_t multiple) {
+    return mx_min(share / mx_round_up(mx_max(LEAST_RANGE / cost, 1), multiple), RANGES_PER_THREAD);
 }
 
 void mx_parallel_tasks(int64_t count, int64_t cost, int64_t multiple, mx_range_body *body, const void *context) {
     const int64_t threads = threads_for(count, cost);
-    const int64_t each = threads > 1 ? ranges_a_thread(count / threads, cost, multiple) : 1;
+    const int64_t each = threads > 1 ? ranges_per_thread(count / threads, cost, multiple) : 1;
     if (each < 2) {
         mx_parallel_ranges(count, cost, multiple, body, context);
         return;
@@ -73,77 +80,78 @@ void mx_parallel_tasks(int64_t count, int64_t cost, int64_t multiple, mx_range_b
     r.length = mx_round_up(mx_ceil_div(count, threads * each), multiple);
     r.body = body;
     r.context = context;
-    deal(&r.queues, mx_ceil_div(count, r.length), (int)threads);
+    distribute(&r.queues, mx_ceil_div(count, r.length), (int)threads);
     mx_parallel_ranges(threads, MX_WORK_PER_THREAD, 1, take_ranges, &r);
 }
 
-enum { EMPTY, BUSY, FULL };
+enum { EMPTY, BUSY, FULL }; /* The states of the mailbox. */
 
-typedef struct race {
+typedef struct scheduler {
     queues queues;
-    mx_relay relay;
-    mx_leg_body *body;
+    mx_staged_work work;
+    mx_stage_body *body;
     const void *context;
     _Alignas(MX_ALIGNMENT) _Atomic int64_t unfinished; /* Tasks, and halves that were split from them. */
     atomic_int idle;
-    atomic_int state; /* Of the next field, which belongs to whoever made it BUSY. */
-    mx_leg offered;
-} race;
+    atomic_int state; /* Of the mailbox. Only the thread that made it BUSY may touch `offered`. */
+    mx_stage offered;
+} scheduler;
 
-static bool claim_offer(race *r, int expected) {
-    return r->state == expected && atomic_compare_exchange_strong(&r->state, &expected, BUSY);
+static bool claim_offer(scheduler *s, int expected) {
+    return s->state == expected && atomic_compare_exchange_strong(&s->state, &expected, BUSY);
 }
 
-static bool can_split(const mx_relay *relay, mx_leg leg) {
-    return (leg.end - leg.begin) / 2 >= relay->least_lanes && leg.stage + 1 < relay->stages;
+static bool can_split(const mx_staged_work *work, mx_stage stage) {
+    return (stage.end - stage.begin) / 2 >= work->least_lanes && stage.index + 1 < work->stages;
 }
 
-static void run_to_the_end(race *r, mx_leg leg) {
-    for (; leg.stage < r->relay.stages; leg.stage++) {
-        if (can_split(&r->relay, leg) && r->idle && claim_offer(r, EMPTY)) {
-            r->offered = leg;
-            r->offered.begin = leg.end = (leg.begin + leg.end) / 2;
-            r->unfinished++;
-            r->state = FULL;
+static void run_remaining_stages(scheduler *s, mx_stage stage) {
+    for (; stage.index < s->work.stages; stage.index++) {
+        if (can_split(&s->work, stage) && s->idle && claim_offer(s, EMPTY)) {
+            s->offered = stage;
+            s->offered.begin = stage.end = (stage.begin + stage.end) / 2;
+            s->unfinished++;
+            s->state = FULL;
         }
-        r->body(r->context, leg);
+        s->body(s->context, stage);
     }
-    r->unfinished--;
+    s->unfinished--;
 }
 
-/* A thread waits only once every task has begun, so never for one that has no thread. */
-static void take_legs(const void *context, int64_t own, int64_t end) {
-    race *r = (race *)context;
-    for (tour t = {.own = own}; take_task(&r->queues, &t);) run_to_the_end(r, (mx_leg){t.task, 0, 0, r->relay.lanes});
-    for (r->idle++; r->unfinished; sched_yield()) {
-        if (!claim_offer(r, FULL)) continue;
-        const mx_leg leg = r->offered;
-        r->idle--;
-        r->state = EMPTY;
-        run_to_the_end(r, leg);
-        r->idle++;
+/* A thread polls only once every task has been started, so this ends even if OpenMP gives fewer threads than asked. */
+static void run_worker(const void *context, int64_t own, int64_t end) {
+    scheduler *s = (scheduler *)context;
+    for (cursor c = {.own = own}; take_task(&s->queues, &c);)
+        run_remaining_stages(s, (mx_stage){c.task, 0, 0, s->work.lanes});
+    for (s->idle++; s->unfinished; sched_yield()) {
+        if (!claim_offer(s, FULL)) continue;
+        const mx_stage stage = s->offered;
+        s->idle--;
+        s->state = EMPTY;
+        run_remaining_stages(s, stage);
+        s->idle++;
     }
 }
 
 static void run_in_order(const void *context, int64_t begin, int64_t end) {
-    const race *r = context;
-    for (mx_leg leg = {begin, .end = r->relay.lanes}; leg.task < end; leg.task++)
-        for (leg.stage = 0; leg.stage < r->relay.stages; leg.stage++) r->body(r->context, leg);
+    const scheduler *s = context;
+    for (mx_stage stage = {begin, .end = s->work.lanes}; stage.task < end; stage.task++)
+        for (stage.index = 0; stage.index < s->work.stages; stage.index++) s->body(s->context, stage);
 }
 
-void mx_parallel_relay(mx_relay relay, mx_leg_body *body, const void *context) {
-    race r;
-    r.relay = relay;
-    r.body = body;
-    r.context = context;
-    const int threads = threads_for(relay.tasks, relay.cost);
-    if (threads == 1 || !can_split(&relay, (mx_leg){.end = relay.lanes})) {
-        mx_parallel_tasks(relay.tasks, relay.cost, 1, run_in_order, &r);
+void mx_parallel_stages(mx_staged_work work, mx_stage_body *body, const void *context) {
+    scheduler s;
+    s.work = work;
+    s.body = body;
+    s.context = context;
+    const int threads = threads_for(work.tasks, work.cost);
+    if (threads == 1 || !can_split(&work, (mx_stage){.end = work.lanes})) {
+        mx_parallel_tasks(work.tasks, work.cost, 1, run_in_order, &s);
         return;
     }
-    deal(&r.queues, relay.tasks, threads);
-    atomic_init(&r.unfinished, relay.tasks);
-    atomic_init(&r.idle, 0);
-    atomic_init(&r.state, EMPTY);
-    mx_parallel_ranges(threads, MX_WORK_PER_THREAD, 1, take_legs, &r);
+    distribute(&s.queues, work.tasks, threads);
+    atomic_init(&s.unfinished, work.tasks);
+    atomic_init(&s.idle, 0);
+    atomic_init(&s.state, EMPTY);
+    mx_parallel_ranges(threads, MX_WORK_PER_THREAD, 1, run_worker, &s);
 }

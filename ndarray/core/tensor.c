@@ -73,10 +73,10 @@ static void transpose_tiles(const void *context, int64_t begin, int64_t end) {
             mx_transpose_tile(to, t->rows, from, t->columns, rows, columns, from_size);
             continue;
         }
-        _Alignas(double) char turned[sizeof(double) * TILE * TILE];
-        mx_transpose_tile(turned, TILE, from, t->columns, rows, columns, from_size);
+        _Alignas(double) char transposed[sizeof(double) * TILE * TILE];
+        mx_transpose_tile(transposed, TILE, from, t->columns, rows, columns, from_size);
         for (int64_t c = 0; c < columns; c++)
-            t->convert(to + c * t->rows * to_size, t->to_dtype, turned + c * TILE * from_size, t->from_dtype, rows);
+            t->convert(to + c * t->rows * to_size, t->to_dtype, transposed + c * TILE * from_size, t->from_dtype, rows);
     }
 }
 

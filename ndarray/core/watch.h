@@ -1,4 +1,4 @@
-/* Stopping long work from outside. The thread's watch is looked at before each kernel. */
+/* Cooperative cancellation. A watch is an interrupt flag and a deadline, which its thread polls before each kernel. */
 #pragma once
 
 #include <stdatomic.h>

@@ -45,7 +45,7 @@ static mx_dnn_form with_type(mx_dnn_form form, cudnnDataType_t type) {
     return form;
 }
 
-static mx_dnn_form turned(mx_dnn_form f) {
+static mx_dnn_form transposed(mx_dnn_form f) {
     return (mx_dnn_form){f.type,
                          4,
                          {f.dims[0], f.dims[1], f.dims[3], f.dims[2]},
@@ -67,8 +67,8 @@ static value operand(mx_dnn_graph *g, const mx_gpu_task *task, int index) {
     return (value){mx_dnn_operand(g, form_of(task, index), index), form_of(task, index)};
 }
 
-static value turned_operand(mx_dnn_graph *g, const mx_gpu_task *task, int index) {
-    const mx_dnn_form form = turned(form_of(task, index));
+static value transposed_operand(mx_dnn_graph *g, const mx_gpu_task *task, int index) {
+    const mx_dnn_form form = transposed(form_of(task, index));
     return (value){mx_dnn_operand(g, form, index), form};
 }
 
@@ -127,7 +127,7 @@ static value dot(mx_dnn_graph *g, value a, value b) {
 }
 
 static value transpose(mx_dnn_graph *g, value x, cudnnDataType_t type) {
-    const value out = temporary(g, with_type(turned(x.form), type));
+    const value out = temporary(g, with_type(transposed(x.form), type));
     mx_dnn_object operation = mx_dnn_create(g, CUDNN_BACKEND_OPERATION_RESHAPE_DESCRIPTOR);
     mx_dnn_link(g, operation, CUDNN_ATTR_OPERATION_RESHAPE_XDESC, x.tensor);
     mx_dnn_link(g, operation, CUDNN_ATTR_OPERATION_RESHAPE_YDESC, out.tensor);
@@ -149,9 +149,9 @@ static value hide_future(mx_dnn_graph *g, value scores) {
 }
 
 static void write_forward(mx_dnn_graph *g, const mx_gpu_task *task) {
-    const value q = operand(g, task, MX_GPU_Q), k_turned = turned_operand(g, task, MX_GPU_K);
+    const value q = operand(g, task, MX_GPU_Q), k_transposed = transposed_operand(g, task, MX_GPU_K);
     const value v = operand(g, task, MX_GPU_V), o = operand(g, task, MX_GPU_O), scale = scalar(g, MX_DNN_ALPHA, 0);
-    value scores = apply(g, CUDNN_POINTWISE_MUL, dot(g, q, k_turned), scale);
+    value scores = apply(g, CUDNN_POINTWISE_MUL, dot(g, q, k_transposed), scale);
     if (task->attention.causal) scores = hide_future(g, scores);
     const value highest = reduce_rows(g, CUDNN_REDUCE_TENSOR_MAX, scores);
     const value powers = apply(g, CUDNN_POINTWISE_EXP, apply(g, CUDNN_POINTWISE_SUB, scores, highest), none);
@@ -164,7 +164,8 @@ static void write_forward(mx_dnn_graph *g, const mx_gpu_task *task) {
 
 static void write_backward(mx_dnn_graph *g, const mx_gpu_task *task) {
     const value q = operand(g, task, MX_GPU_Q), o = operand(g, task, MX_GPU_O), d_o = operand(g, task, MX_GPU_DO);
-    const value k_turned = turned_operand(g, task, MX_GPU_K), v_turned = turned_operand(g, task, MX_GPU_V);
+    const value k_transposed = transposed_operand(g, task, MX_GPU_K),
+                v_transposed = transposed_operand(g, task, MX_GPU_V);
     const value d_q = operand(g, task, MX_GPU_DQ), d_k = operand(g, task, MX_GPU_DK), d_v = operand(g, task, MX_GPU_DV);
     const value stats = operand(g, task, MX_GPU_STATS);
     const value scale = scalar(g, MX_DNN_ALPHA, 0), share_kept_by_dropout = scalar(g, MX_DNN_CONSTANT, 1);
@@ -174,17 +175,17 @@ static void write_backward(mx_dnn_graph *g, const mx_gpu_task *task) {
     apply_into(g, overlap, CUDNN_POINTWISE_MUL,
                reduce_rows(g, CUDNN_REDUCE_TENSOR_ADD, apply(g, CUDNN_POINTWISE_MUL, d_o, o)), share_kept_by_dropout);
 
-    value scores = apply(g, CUDNN_POINTWISE_SUB, apply(g, CUDNN_POINTWISE_MUL, dot(g, q, k_turned), scale), stats);
+    value scores = apply(g, CUDNN_POINTWISE_SUB, apply(g, CUDNN_POINTWISE_MUL, dot(g, q, k_transposed), scale), stats);
     if (task->attention.causal) scores = hide_future(g, scores);
     const value weights = apply(g, CUDNN_POINTWISE_EXP, scores, none);
     dot_into(g, d_v, transpose(g, weights, type), d_o);
 
-    const value centred = apply(g, CUDNN_POINTWISE_SUB, dot(g, d_o, v_turned), overlap);
+    const value centred = apply(g, CUDNN_POINTWISE_SUB, dot(g, d_o, v_transposed), overlap);
     const value d_scores = apply(g, CUDNN_POINTWISE_MUL, apply(g, CUDNN_POINTWISE_MUL, centred, weights), scale);
     dot_into(g, d_k, transpose(g, d_scores, type), q);
 
     const value wide_d_q = scratch(g, with_columns(q.form, q.form.dims[3]));
-    dot_into(g, wide_d_q, d_scores, transpose(g, k_turned, type));
+    dot_into(g, wide_d_q, d_scores, transpose(g, k_transposed, type));
     apply_into(g, d_q, CUDNN_POINTWISE_IDENTITY, wide_d_q, none);
 }
 

@@ -11,7 +11,7 @@
 
 enum { MX_CUDA_STAGES = 16, MX_CUDA_PLAN_BUCKETS = 1024 };
 
-/* A stop on the way between pageable host memory and an array. */
+/* A staging buffer between pageable host memory and an array. */
 typedef struct mx_cuda_stage {
     void *pinned, *on_device;
     cudaEvent_t arrived, vacated;

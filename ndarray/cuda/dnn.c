@@ -39,7 +39,7 @@ static bool is_exact_enough(mx_dnn_graph *g, mx_dnn_object offer, const mx_gpu_t
     return g->status == MX_OK;
 }
 
-/* An offer is only a guess: one that does not finalize is passed over. */
+/* cuDNN's heuristics may offer an engine that then fails to finalize. It is skipped. */
 static void try_offer(search *s, mx_dnn_object offer, mx_cuda_plan *plan) {
     mx_dnn_graph *g = &s->graph;
     const size_t owned_before = g->num_owned;
@@ -168,7 +168,7 @@ mx_status mx_cuda_describe(int id, char **json) {
     return g.status;
 }
 
-mx_status mx_cuda_rehearse(const char *json, const mx_gpu_task *task, int *engines, bool *planned) {
+mx_status mx_cuda_plan_offline(const char *json, const mx_gpu_task *task, int *engines, bool *planned) {
     MX_TRY(mx_gpu_task_check(task));
     if (task->kind == MX_GPU_GEMM || mx_gpu_is_rnn(task))
         return mx_fail(MX_ERR_UNSUPPORTED, "%s: cannot be planned without a device", mx_gpu_task_name(task));

@@ -36,9 +36,9 @@ static cudaDataType type_of(mx_dtype dtype) {
 }
 
 static mx_status describe_matrix(cublasLtMatrixLayout_t *layout, mx_dtype dtype, int64_t batches, mx_gpu_matrix matrix,
-                                 int64_t rows, int64_t columns, bool turned) {
-    MX_TRY(check(mx_blas.MatrixLayoutCreate(layout, type_of(dtype), (uint64_t)(turned ? rows : columns),
-                                            (uint64_t)(turned ? columns : rows), matrix.row_stride)));
+                                 int64_t rows, int64_t columns, bool transposed) {
+    MX_TRY(check(mx_blas.MatrixLayoutCreate(layout, type_of(dtype), (uint64_t)(transposed ? rows : columns),
+                                            (uint64_t)(transposed ? columns : rows), matrix.row_stride)));
     if (batches == 1) return MX_OK;
     SET(MatrixLayoutSetAttribute, *layout, MATRIX_LAYOUT_BATCH_COUNT, int32_t, (int32_t)batches);
     SET(MatrixLayoutSetAttribute, *layout, MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, int64_t, matrix.batch_stride);
@@ -75,8 +75,8 @@ static mx_status describe_operation(product *p, const mx_gpu_task *task) {
         if (g->batches > 1) SET_OPERATION(p, EPILOGUE_AUX_BATCH_STRIDE, int64_t, g->c.batch_stride);
     }
     /* The search reads the alignment of these two from their addresses. */
-    static _Alignas(32) char specimen[32];
-    return point_epilogue(p, g, specimen + task->alignment, specimen + task->alignment);
+    static _Alignas(32) char placeholder[32];
+    return point_epilogue(p, g, placeholder + task->alignment, placeholder + task->alignment);
 }
 
 static mx_status describe_preference(product *p, uint32_t alignment) {

@@ -12,8 +12,8 @@ typedef struct mx_cuda_offline {
     /* Plans a convolution or attention for a card so described, and says how many engines offered to run it.
      * Attention's engines compile code that they could not load here, so they are only counted, and `planned` stays
      * false. */
-    mx_status (*rehearse)(const char *json, const mx_gpu_task *task, int *engines, bool *planned);
+    mx_status (*plan_offline)(const char *json, const mx_gpu_task *task, int *engines, bool *planned);
 } mx_cuda_offline;
 
 mx_status mx_cuda_describe(int id, char **json);
-mx_status mx_cuda_rehearse(const char *json, const mx_gpu_task *task, int *engines, bool *planned);
+mx_status mx_cuda_plan_offline(const char *json, const mx_gpu_task *task, int *engines, bool *planned);

@@ -8,7 +8,7 @@
 #include "ndarray/cuda/cubin.h"
 
 enum {
-    MOST_PLANS = 1024, /* Beyond this, the one that has rested longest goes. */
+    MOST_PLANS = 1024, /* Beyond this, the least recently used is evicted. */
     TUNING_ROUNDS = 2,
     TUNING_RUNS = 8,
     TUNING_BYTE = 0x3c, /* Repeated, an ordinary number in every dtype. */

@@ -114,7 +114,7 @@ static mx_status build(mx_cuda_device *device, mx_cuda_plan *plan, int most) {
 }
 
 /* cuDNN writes to the reserve, so it gets a copy; always writes the input's gradient; and only adds to the weights'. */
-static mx_status go_back(mx_cuda_device *device, const descriptors *d, void *const *at, char *workspace) {
+static mx_status run_backward(mx_cuda_device *device, const descriptors *d, void *const *at, char *workspace) {
     void *const *grad = at + MX_GPU_GRAD;
     char *reserve = workspace + whole_blocks(d->work_bytes);
     void *input_grad = grad[MX_GPU_INPUT] ? grad[MX_GPU_INPUT] : reserve + whole_blocks(d->reserve_bytes);
@@ -135,7 +135,7 @@ static mx_status execute(mx_cuda_device *device, const mx_cuda_plan *plan, int c
     const descriptors *d = plan->state;
     void *at[MX_GPU_OPERANDS];
     for (int i = 0; i < MX_GPU_OPERANDS; i++) at[i] = mx_gpu_operand_bytes(&plan->task, i) ? call->operands[i] : NULL;
-    if (plan->task.kind == MX_GPU_RNN_BACKWARD) return go_back(device, d, at, call->workspace);
+    if (plan->task.kind == MX_GPU_RNN_BACKWARD) return run_backward(device, d, at, call->workspace);
     return CALL(RNNForward, device->dnn, d->rnn,
                 at[MX_GPU_RESERVE] ? CUDNN_FWD_MODE_TRAINING : CUDNN_FWD_MODE_INFERENCE, NULL, d->input,
                 at[MX_GPU_INPUT], d->output, at[MX_GPU_OUTPUT], d->states, at[MX_GPU_STATE], at[MX_GPU_LAST_STATE],

@@ -1,4 +1,4 @@
-/* The module's face: each entry takes the device's lock around the function that does the work. */
+/* The module's entry points: each takes the device's lock around the function that does the work. */
 #include "ndarray/cuda/device.h"
 #include "ndarray/cuda/host.h"
 #include "ndarray/cuda/libraries.h"
@@ -143,4 +143,4 @@ extern const char mx_cuda_fill_source[];
 MX_API const mx_cuda_offline mx_cuda_offline_table;
 
 const mx_cuda_offline mx_cuda_offline_table = {mx_cuda_build_cubin, mx_cuda_fill_source, mx_cuda_describe,
-                                               mx_cuda_rehearse};
+                                               mx_cuda_plan_offline};

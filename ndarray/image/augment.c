@@ -8,20 +8,20 @@
 
 enum { SIZE_ATTEMPTS = 10 };
 
-typedef struct dice {
+typedef struct generator {
     mx_draw draw;
-    uint64_t rolls;
-} dice;
+    uint64_t counter;
+} generator;
 
 /* Draws are numbered from the top, so that operators on the same seed's stream never repeat them. */
-static dice dice_for(uint64_t seed, int position) { return (dice){{seed, UINT64_MAX - position}, 0}; }
+static generator generator_for(uint64_t seed, int position) { return (generator){{seed, UINT64_MAX - position}, 0}; }
 
-static double uniform(dice *d, double low, double high) {
-    const philox4x32_ctr_t bits = mx_random_block(d->draw, d->rolls++);
+static double uniform(generator *rng, double low, double high) {
+    const philox4x32_ctr_t bits = mx_random_block(rng->draw, rng->counter++);
     return low + (high - low) * mx_random_unit_double(bits.v[0], bits.v[1]);
 }
 
-static int up_to(dice *d, int most) { return (int)mx_min((int64_t)uniform(d, 0, most + 1), most); }
+static int up_to(generator *rng, int most) { return (int)mx_min((int64_t)uniform(rng, 0, most + 1), most); }
 
 /* A box of the edit's size, which shrinks in proportion until it fits, in the middle. */
 static mx_rectangle centered(const mx_edit *edit, int width, int height) {
@@ -38,43 +38,43 @@ static mx_rectangle centered(const mx_edit *edit, int width, int height) {
     return (mx_rectangle){(width - columns) / 2, (height - rows) / 2, columns, rows};
 }
 
-static mx_rectangle anywhere(mx_rectangle box, int width, int height, dice *d) {
-    box.left = up_to(d, width - box.width);
-    box.top = up_to(d, height - box.height);
+static mx_rectangle anywhere(mx_rectangle box, int width, int height, generator *rng) {
+    box.left = up_to(rng, width - box.width);
+    box.top = up_to(rng, height - box.height);
     return box;
 }
 
-static mx_rectangle of_random_size(const mx_edit *edit, int width, int height, dice *d) {
+static mx_rectangle of_random_size(const mx_edit *edit, int width, int height, generator *rng) {
     for (int attempt = 0; attempt < SIZE_ATTEMPTS; attempt++) {
-        const double area = uniform(d, edit->area[0], edit->area[1]) * width * height;
-        const double ratio = exp(uniform(d, log(edit->ratio[0]), log(edit->ratio[1])));
+        const double area = uniform(rng, edit->area[0], edit->area[1]) * width * height;
+        const double ratio = exp(uniform(rng, log(edit->ratio[0]), log(edit->ratio[1])));
         const double w = round(sqrt(area * ratio)), h = round(sqrt(area / ratio));
         if (w >= 1 && w <= width && h >= 1 && h <= height)
-            return anywhere((mx_rectangle){.width = (int)w, .height = (int)h}, width, height, d);
+            return anywhere((mx_rectangle){.width = (int)w, .height = (int)h}, width, height, rng);
     }
     return centered(edit, width, height);
 }
 
-static mx_rectangle box_for(const mx_edit *edit, int width, int height, dice *d) {
+static mx_rectangle box_for(const mx_edit *edit, int width, int height, generator *rng) {
     switch (edit->kind) {
     case MX_EDIT_FIXED_CROP: return edit->box;
     case MX_EDIT_CENTER_CROP: return centered(edit, width, height);
-    case MX_EDIT_RANDOM_CROP: return anywhere(centered(edit, width, height), width, height, d);
-    case MX_EDIT_RANDOM_SIZE_CROP: return of_random_size(edit, width, height, d);
+    case MX_EDIT_RANDOM_CROP: return anywhere(centered(edit, width, height), width, height, rng);
+    case MX_EDIT_RANDOM_SIZE_CROP: return of_random_size(edit, width, height, rng);
     default: return (mx_rectangle){0, 0, width, height};
     }
 }
 
-static mx_filter filter_for(int interp, mx_rectangle from, int64_t width, int64_t height, dice *d) {
-    if (interp == MX_INTERP_AT_RANDOM) return (mx_filter)up_to(d, MX_FILTER_LANCZOS);
+static mx_filter filter_for(int interp, mx_rectangle from, int64_t width, int64_t height, generator *rng) {
+    if (interp == MX_INTERP_AT_RANDOM) return (mx_filter)up_to(rng, MX_FILTER_LANCZOS);
     if (interp != MX_INTERP_BY_SIZE) return (mx_filter)interp;
     if (width > from.width && height > from.height) return MX_FILTER_CUBIC;
     return width < from.width && height < from.height ? MX_FILTER_AREA : MX_FILTER_LINEAR;
 }
 
 mx_status mx_edit_choose(const mx_edit *edit, int width, int height, uint64_t seed, int position, mx_choice *out) {
-    dice d = dice_for(seed, position);
-    const mx_rectangle box = box_for(edit, width, height, &d);
+    generator rng = generator_for(seed, position);
+    const mx_rectangle box = box_for(edit, width, height, &rng);
     if (box.left + box.width > width || box.top + box.height > height)
         return mx_fail(MX_ERR_SHAPE, "a crop of %d x %d at (%d, %d) does not fit in an image of %d x %d", box.width,
                        box.height, box.left, box.top, width, height);
@@ -84,7 +84,7 @@ mx_status mx_edit_choose(const mx_edit *edit, int width, int height, uint64_t se
         w = w * width / mx_min(width, height);
     }
     MX_TRY(mx_image_check_size(w, h));
-    *out = (mx_choice){box, {(int)w, (int)h, filter_for(edit->interp, box, w, h, &d), {0, 0, (int)w, (int)h}}};
+    *out = (mx_choice){box, {(int)w, (int)h, filter_for(edit->interp, box, w, h, &rng), {0, 0, (int)w, (int)h}}};
     return MX_OK;
 }
 
@@ -101,9 +101,9 @@ static mx_status pad(mx_image *image, int columns, int rows) {
     return MX_OK;
 }
 
-static mx_status flip_or_pad(mx_image *image, const mx_edit *edit, dice d) {
+static mx_status flip_or_pad(mx_image *image, const mx_edit *edit, generator rng) {
     if (edit->kind == MX_EDIT_PAD) return pad(image, edit->width, edit->height);
-    if (uniform(&d, 0, 1) < edit->probability)
+    if (uniform(&rng, 0, 1) < edit->probability)
         (edit->kind == MX_EDIT_FLIP_LEFT_RIGHT ? mx_image_flip_left_right : mx_image_flip_top_bottom)(image);
     return MX_OK;
 }
@@ -119,7 +119,7 @@ mx_status mx_image_edit(mx_image *image, const mx_edit *edits, int count, uint64
         const mx_edit *edit = &edits[i];
         if (edit->kind >= MX_EDIT_PAD && edit->kind <= MX_EDIT_FLIP_TOP_BOTTOM) {
             MX_TRY(mx_image_resize(image, &pending));
-            MX_TRY(flip_or_pad(image, edit, dice_for(seed, i)));
+            MX_TRY(flip_or_pad(image, edit, generator_for(seed, i)));
             pending = unchanged(image);
             continue;
         }

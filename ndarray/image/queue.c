@@ -106,7 +106,7 @@ static void *work(void *argument) {
     return NULL;
 }
 
-/* Makes do with as many as the system gives. They take no signals, which are the host's. */
+/* Starts as many of the threads as the system allows. They block all signals, which are the host's to handle. */
 static void start_workers(mx_image_queue *queue, int count) {
     sigset_t all, before;
     sigfillset(&all);

@@ -1,4 +1,6 @@
-/* Every filter is separable: a row is resampled once, into a ring, and each output row is a sum over that ring. */
+/* Separable resampling, in fixed point. The taps and weights of each output column and row are computed first. Each
+ * source row is then resampled horizontally once, into a ring buffer that holds as many rows as the vertical filter
+ * has taps, and each output row is a weighted sum of the rows in that buffer. */
 #include "ndarray/image/resize.h"
 
 #include <math.h>
@@ -265,12 +267,12 @@ mx_status mx_image_resize(mx_image *image, const mx_resize *resize) {
         mx_image_crop(image, window);
         return MX_OK;
     }
-    /* The order of the passes affects rounding, and Pillow 13 turns it round if the height shrinks much more. */
+    /* The order of the passes affects rounding, and Pillow 13 reverses it if the height shrinks much more. */
     if (!is_smooth(resize->filter) || lost_rows <= 2 * mx_max(lost_columns, 0)) return resize_rows_first(image, resize);
-    const mx_rectangle turned = {window.top, window.left, window.height, window.width};
+    const mx_rectangle transposed = {window.top, window.left, window.height, window.width};
     mx_image_transpose(image);
     const mx_status status =
-        resize_rows_first(image, &(mx_resize){resize->height, resize->width, resize->filter, turned});
+        resize_rows_first(image, &(mx_resize){resize->height, resize->width, resize->filter, transposed});
     mx_image_transpose(image);
     return status;
 }

@@ -13,7 +13,7 @@
 
 enum { GZIP_BUFFER_BYTES = 128 * 1024 };
 
-/* Text does not say how long it will be, so a bomb is known only by how far it has already grown. */
+/* Gzipped text does not declare its size, so a decompression bomb is known only by how far it has already grown. */
 enum { FREELY_UNPACKED_BYTES = 256 << 20, MOST_TEXT_RATIO = 100 };
 
 static mx_status gzip_status(gzFile file) {

@@ -13,14 +13,14 @@ _Static_assert(sizeof(MPI_Comm) <= sizeof(mx_mpi_handle) && sizeof(MPI_Request) 
         if (failure_) return failure_;               \
     } while (0)
 
-enum { FAREWELL = 1 }; /* A message's tag. */
+enum { EXIT_TAG = 1 }; /* Of the message that a rank sends as it exits. */
 
 static char reason[MPI_MAX_ERROR_STRING];
 static pid_t member;
 static struct {
     int rank;
-    int64_t meetings;
-} first_to_leave = {.meetings = INT64_MAX};
+    int64_t num_rendezvous;
+} first_to_leave = {.num_rendezvous = INT64_MAX};
 
 static MPI_Comm world(void) { return *mx_mpi_comm(&mx_mpi_module.world); }
 
@@ -30,29 +30,29 @@ const char *mx_mpi_failure(int code) {
     return reason;
 }
 
-/* Finalizing waits for the other ranks. After a failure they may be waiting for this one, so it just goes, which has
- * the launcher end them. */
+/* MPI_Finalize waits for the other ranks. After a failure they may be waiting for this one, so it exits without
+ * finalizing, and the launcher then kills them. */
 static void leave(int status, void *unused) {
     const mx_mpi *self = &mx_mpi_module;
     int is_finalized;
     MPI_Finalized(&is_finalized);
     if (status != EXIT_SUCCESS || self->is_broken || is_finalized || getpid() != member) return;
     for (int rank = 0; rank < self->size; rank++)
-        if (rank != self->rank) MPI_Send(&self->meetings, 1, MPI_INT64_T, rank, FAREWELL, world());
+        if (rank != self->rank) MPI_Send(&self->num_rendezvous, 1, MPI_INT64_T, rank, EXIT_TAG, world());
     MPI_Finalize();
 }
 
-static const char *check_absentees(void) {
+static const char *check_exited_ranks(void) {
     int has_message;
     MPI_Status message;
-    TRY(MPI_Iprobe(MPI_ANY_SOURCE, FAREWELL, world(), &has_message, &message));
-    int64_t meetings = INT64_MAX;
-    if (has_message) TRY(MPI_Recv(&meetings, 1, MPI_INT64_T, message.MPI_SOURCE, FAREWELL, world(), &message));
-    if (meetings < first_to_leave.meetings) {
+    TRY(MPI_Iprobe(MPI_ANY_SOURCE, EXIT_TAG, world(), &has_message, &message));
+    int64_t num_rendezvous = INT64_MAX;
+    if (has_message) TRY(MPI_Recv(&num_rendezvous, 1, MPI_INT64_T, message.MPI_SOURCE, EXIT_TAG, world(), &message));
+    if (num_rendezvous < first_to_leave.num_rendezvous) {
         first_to_leave.rank = message.MPI_SOURCE;
-        first_to_leave.meetings = meetings;
+        first_to_leave.num_rendezvous = num_rendezvous;
     }
-    if (first_to_leave.meetings >= mx_mpi_module.meetings) return NULL;
+    if (first_to_leave.num_rendezvous >= mx_mpi_module.num_rendezvous) return NULL;
     snprintf(reason, sizeof reason, "rank %d has exited without making this call; all must take the same steps",
              first_to_leave.rank);
     return reason;
@@ -114,7 +114,7 @@ mx_mpi mx_mpi_module = {
     .free_channel = free_channel,
     .start = start,
     .test = test,
-    .check_absentees = check_absentees,
+    .check_exited_ranks = check_exited_ranks,
 #ifdef MX_HAVE_NCCL
     .load_nccl = mx_nccl_load,
     .enqueue = mx_nccl_enqueue,

@@ -33,7 +33,7 @@ typedef struct job {
 typedef struct block {
     const job *job;
     int64_t sample, head, first, count;
-    mx_rows turned; /* The transpose of all the head's values; going backward, of its keys. */
+    mx_rows transposed; /* The transpose of all the head's values; going backward, of its keys. */
     /* These have a column for each query. */
     mx_rows queries, scores;
     mx_rows result;                   /* The output; going backward, the queries' gradient. */
@@ -61,7 +61,7 @@ static block carve(const job *j, mx_carver *carver) {
     const mx_dtype dtype = j->parts[0].dtype;
     const int64_t width = j->widths[j->is_backward ? MX_KEY : MX_VALUE];
     const int64_t odd_lines = (mx_ceil_div(j->keys, MX_LINE_FLOATS) | 1) * MX_LINE_FLOATS;
-    block b = {.job = j, .turned = mx_rows_carve(carver, width, odd_lines, dtype)};
+    block b = {.job = j, .transposed = mx_rows_carve(carver, width, odd_lines, dtype)};
     b.queries = mx_rows_carve(carver, j->widths[MX_QUERY], TILE_QUERIES, dtype);
     b.scores = mx_rows_carve(carver, mx_min(j->keys, TILE_KEYS), TILE_QUERIES, dtype);
     b.result = mx_rows_carve(carver, width, TILE_QUERIES, dtype);
@@ -119,12 +119,12 @@ static void *log_sums_in(const block *b, const mx_tensor *log_sums) {
     return mx_element(log_sums, (b->sample * b->job->heads + b->head) * b->job->queries + b->first);
 }
 
-static void start_head(block *b, int64_t number, int turned_part) {
+static void start_head(block *b, int64_t number, int transposed_part) {
     const job *j = b->job;
     b->sample = number / j->heads;
     b->head = number % j->heads;
-    mx_rows_transpose(b->turned, part_in(b, j->parts, turned_part, 0),
-                      mx_mask_horizon(&j->mask, b->sample, j->queries - 1), j->widths[turned_part]);
+    mx_rows_transpose(b->transposed, part_in(b, j->parts, transposed_part, 0),
+                      mx_mask_horizon(&j->mask, b->sample, j->queries - 1), j->widths[transposed_part]);
 }
 
 /* Columns past the last query are zeros. */
@@ -186,7 +186,7 @@ static void run_tasks(const void *context, int64_t first, int64_t last) {
             if (MX_PICK_REAL(block_forward, dtype)(&b, task % j->blocks)) continue;
             for (const int64_t end = b.first + b.count; b.first < end; b.first++)
                 MX_PICK_REAL(lone_query_forward, dtype)(&b, 1);
-            start_head(&b, task / j->blocks, MX_VALUE); /* The lone queries overwrote `turned`. */
+            start_head(&b, task / j->blocks, MX_VALUE); /* The lone queries overwrote `transposed`. */
         }
     }
 }

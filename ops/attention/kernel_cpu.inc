@@ -59,7 +59,7 @@ static bool TYPED(block_forward)(block *b, int64_t number) {
             sums[q] = sums[q] * factors[q] + added[q];
         }
         for (int64_t i = 0; key > 0 && i < width; i++) EACH_QUERY result[i][q] *= factors[q];
-        multiply(b->result, mx_rows_from(b->turned, 0, key), b->scores, width, TILE_QUERIES, count, 1, 1);
+        multiply(b->result, mx_rows_from(b->transposed, 0, key), b->scores, width, TILE_QUERIES, count, 1, 1);
     }
     EACH_QUERY factors[q] = sums[q] == 0 ? 0 : 1 / sums[q];
     for (int64_t i = 0; i < width; i++) EACH_QUERY result[i][q] *= factors[q];
@@ -71,14 +71,14 @@ static bool TYPED(block_forward)(block *b, int64_t number) {
 }
 
 /* Generation asks one query at a time. That would leave a tile nearly empty, and its time goes into reading the keys
- * and values, so several neighbouring heads read them together. Each has a row of `turned` for its scores. */
+ * and values, so several neighbouring heads read them together. Each has a row of `transposed` for its scores. */
 static void TYPED(lone_query_forward)(const block *b, int64_t heads) {
     const job *j = b->job;
-    const int64_t horizon = mx_mask_horizon(&j->mask, b->sample, b->first), ld = b->turned.ld;
+    const int64_t horizon = mx_mask_horizon(&j->mask, b->sample, b->first), ld = b->transposed.ld;
     const int64_t key_width = j->widths[MX_KEY], width = j->widths[MX_VALUE];
     const mx_rows keys = part_in(b, j->parts, MX_KEY, 0), values = part_in(b, j->parts, MX_VALUE, 0);
     const T *query = (const T *)part_in(b, j->parts, MX_QUERY, b->first).data;
-    T *scores = (T *)b->turned.data, *result = (T *)outputs_in(b, &j->call->out[0]).data, peak, sum;
+    T *scores = (T *)b->transposed.data, *result = (T *)outputs_in(b, &j->call->out[0]).data, peak, sum;
     for (int64_t k = 0; k < horizon; k++) {
         const T *key = (const T *)keys.data + k * keys.ld;
         const bool is_shown = mx_mask_shows(&j->mask, b->sample, b->first, k);
@@ -140,7 +140,8 @@ static void TYPED(block_backward)(block *b, int64_t number) {
             }
         multiply(part_in(b, grads, MX_VALUE, key), b->scores, output_grad, count, value_width, b->count, 1, 1);
         multiply(part_in(b, grads, MX_KEY, key), b->scores_grad, queries, count, width, b->count, j->scale, 1);
-        multiply(b->result, mx_rows_from(b->turned, 0, key), b->scores_grad, width, TILE_QUERIES, count, j->scale, 1);
+        multiply(b->result, mx_rows_from(b->transposed, 0, key), b->scores_grad, width, TILE_QUERIES, count, j->scale,
+                 1);
     }
     mx_rows_transpose(part_in(b, grads, MX_QUERY, b->first), b->result, width, b->count);
 }

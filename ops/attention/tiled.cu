@@ -36,7 +36,7 @@ struct Tiles {
     Rows q, k, v, dy;
 };
 
-/* A number for each of a thread's meetings. */
+/* A dot product for each pair of one of the thread's own rows and one of the other tile's. */
 struct Pairs {
     float at[ROWS][ROWS] = {};
 

@@ -28,7 +28,7 @@ extern const mx_op mx_op_reducer_finish;
 extern const mx_attr mx_cluster_schema[];
 mx_status mx_cluster_shape(const mx_shapes *s);
 mx_status mx_cluster_dtype(const mx_types *t);
-int64_t mx_cluster_purpose(const mx_call *call, int64_t kind);
+int64_t mx_cluster_call_hash(const mx_call *call, int64_t kind);
 
 #define MX_CLUSTER_OP                                                                             \
     .family = "cluster", .flags = MX_OP_INTERNAL, MX_SCHEMA(mx_cluster_attrs, mx_cluster_schema), \

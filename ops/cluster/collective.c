@@ -12,13 +12,13 @@ const mx_attr mx_cluster_schema[] = {
 mx_status mx_cluster_shape(const mx_shapes *s) { return mx_expect_output(s, 0, MX_SHAPE(1)); }
 mx_status mx_cluster_dtype(const mx_types *t) { return mx_expect_output_dtype(t, 0, MX_FLOAT32); }
 
-int64_t mx_cluster_purpose(const mx_call *call, int64_t kind) {
-    int64_t purpose = mx_purpose_with(mx_purpose_with(0, kind), ((const mx_cluster_attrs *)call->attrs)->label);
+int64_t mx_cluster_call_hash(const mx_call *call, int64_t kind) {
+    int64_t hash = mx_hash_combine(mx_hash_combine(0, kind), ((const mx_cluster_attrs *)call->attrs)->label);
     for (const mx_tensor *t = call->in; t < call->in + call->num_in; t++) {
-        purpose = mx_purpose_with(purpose, t->dtype);
-        for (int axis = 0; axis < t->shape.rank; axis++) purpose = mx_purpose_with(purpose, t->shape.dims[axis]);
+        hash = mx_hash_combine(hash, t->dtype);
+        for (int axis = 0; axis < t->shape.rank; axis++) hash = mx_hash_combine(hash, t->shape.dims[axis]);
     }
-    return purpose;
+    return hash;
 }
 
 static mx_collective_kind kind_of(const mx_call *call) { return *(const mx_collective_kind *)call->op->variant; }
@@ -33,7 +33,7 @@ static mx_status describe(const mx_call *call, const mx_tensor *t, mx_collective
 static mx_status collective_cpu(const mx_call *call) {
     mx_mpi *mpi;
     MX_TRY(mx_cluster_join(&mpi));
-    MX_TRY(mx_cluster_meet(mpi, mx_cluster_purpose(call, kind_of(call)), &(bool){false}));
+    MX_TRY(mx_cluster_rendezvous(mpi, mx_cluster_call_hash(call, kind_of(call)), &(bool){false}));
     for (int i = 0; i < call->num_in; i++) {
         mx_collective work;
         mx_mpi_handle request;
@@ -66,7 +66,7 @@ static mx_status enqueue(const void *context, void *queue) {
     return MX_OK;
 }
 
-/* The ranks do not meet first, which could not be captured. */
+/* There is no rendezvous first, since a CUDA graph could not capture one. */
 static mx_status collective_gpu(const mx_call *call) {
     const mx_gpu *gpu;
     MX_TRY(mx_gpu_of(call->ctx.id, &gpu));

@@ -57,7 +57,7 @@ mx_status mx_reducer_create(mx_ndarray **out) {
     reducer made = {0};
     mx_mpi_handle request;
     MX_TRY(mx_cluster_join(&made.mpi));
-    MX_TRY(mx_cluster_meet(made.mpi, mx_purpose_with(0, -1), &(bool){false}));
+    MX_TRY(mx_cluster_rendezvous(made.mpi, mx_hash_combine(0, -1), &(bool){false}));
     reducer *r = mx_alloc(sizeof *r);
     if (!r) return MX_ERR_MEMORY;
     *r = made;
@@ -169,7 +169,7 @@ static mx_status finish_cpu(const mx_call *call) {
         if (is_laid_out && s->is_filled && s->bytes)
             was_wrong |= memcmp(r->sent + s->offset, grads[i].data, s->bytes) != 0;
     }
-    MX_TRY(mx_cluster_meet(r->mpi, mx_cluster_purpose(call, -2), &was_wrong));
+    MX_TRY(mx_cluster_rendezvous(r->mpi, mx_cluster_call_hash(call, -2), &was_wrong));
     MX_TRY(end_round(r, grads, count));
     const mx_status status = is_laid_out ? MX_OK : lay_out(r, grads, count);
     r->mpi->is_broken |= status != MX_OK;

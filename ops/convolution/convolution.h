@@ -52,7 +52,7 @@ mx_status mx_conv_infer(const mx_shapes *s, const mx_conv_attrs *attrs, bool is_
 mx_conv mx_conv_describe(const mx_conv_attrs *attrs, bool is_transposed, const mx_bilinear_call *tensors);
 
 /* The hooks of an operator that describes its work like that. Images that come channels-first, as those of 1 and 3
- * dimensions do, are turned in the workspace. */
+ * dimensions do, are transposed in the workspace. */
 bool mx_conv_wants_channels_last(const mx_call *call);
 mx_mask mx_conv_keeps_bfloat16(const mx_conv *conv, mx_mask images);
 size_t mx_conv_call_workspace(const mx_call *call, const mx_conv *conv);

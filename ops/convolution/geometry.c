@@ -171,7 +171,7 @@ mx_mask mx_conv_keeps_bfloat16(const mx_conv *conv, mx_mask images) {
 
 static bool comes_channels_first(const mx_conv_attrs *a) { return a->kernel.count != 2 && !mx_conv_is_nhwc(a); }
 
-static mx_conv turned(const mx_conv *conv, mx_carver *carver) {
+static mx_conv transposed(const mx_conv *conv, mx_carver *carver) {
     mx_conv t = *conv;
     t.x = mx_carve(carver, mx_conv_in_pixels(conv) * conv->in_channels, mx_dtype_size(mx_conv_image_dtype(conv)));
     t.y = mx_carve(carver, mx_conv_out_pixels(conv) * conv->out_channels, mx_dtype_size(mx_conv_image_dtype(conv)));
@@ -182,7 +182,7 @@ size_t mx_conv_call_workspace(const mx_call *call, const mx_conv *conv) {
     if (call->ctx.type == MX_GPU) return mx_gpu_conv_workspace(conv);
     const mx_conv_attrs *attrs = call->attrs;
     mx_carver carver = {0};
-    if (comes_channels_first(attrs)) turned(conv, &carver);
+    if (comes_channels_first(attrs)) transposed(conv, &carver);
     mx_carve(&carver, 1, mx_conv_workspace(conv));
     return carver.used;
 }
@@ -193,7 +193,7 @@ mx_status mx_conv_call_run(const mx_call *call, const mx_conv *conv) {
     char *workspace = call->workspace;
     if (!comes_channels_first(attrs) || !workspace) return mx_conv_run(conv, workspace);
     mx_carver carver = {.base = workspace};
-    mx_conv t = turned(conv, &carver);
+    mx_conv t = transposed(conv, &carver);
     /* A residual is channels-first too, so it is added after the turn back. */
     const mx_epilogue late = {.residual = conv->epilogue.residual, .relu = conv->epilogue.relu};
     t.epilogue = (mx_epilogue){.bias = conv->epilogue.bias};

@@ -35,8 +35,8 @@ static inline void mx_op_release(const mx_op *op) {
     if (op && op->dynamic && mx_drop_reference(&op->dynamic->references)) op->dynamic->destroy(op->dynamic);
 }
 
-/* What a stateful kernel keeps in *call->state, which is NULL at its first run. A program's frame keeps it from run to
- * run. After an eager call it lives as long as the last output does, which is until the tape lets go of that. */
+/* What a stateful kernel keeps in *call->state, which is NULL at its first run. A program's frame keeps it from run
+ * to run. After an eager call it is owned by the last output, so it is freed with the tape. */
 typedef struct mx_state {
     void (*destroy)(struct mx_state *self);
     mx_storage *bytes; /* Of that output. */

@@ -61,7 +61,7 @@ mx_value mx_b_apply_after(mx_builder *b, const mx_op *op, const void *attrs, mx_
     return result;
 }
 
-/* The call whose first output this is, or NULL. */
+/* The call whose first output is `value`, or NULL. */
 static const mx_recipe_step *maker_of(const mx_builder *b, mx_value value) {
     int low = 0, high = b->num_steps;
     while (low < high) {

@@ -1,3 +1,9 @@
+/* Preparing compares each operand as the caller holds it with what the kernel must see. One that differs in dtype or
+ * layout is staged: it gets a temporary copy in the workspace. So does an output that is added to, declined, or
+ * overlaps an input. Running then converts the staged inputs, calls the kernel, and copies back the staged outputs.
+ *
+ * Three kinds of step take another path. One with a sparse operand goes to ops/sparse. One that would stage a large
+ * array runs a slab at a time (slabs.h). One on a GPU that has no kernel for it runs on copies on the host. */
 #include "ops/core/step.h"
 
 #include <limits.h>
@@ -36,7 +42,7 @@ static mx_dtype kernel_dtype(const mx_call *call, role r, mx_dtype dtype) {
     return handled & MX_DTYPE_BIT(MX_INT64) ? MX_INT64 : MX_FLOAT64;
 }
 
-static mx_mask kept_narrow(const mx_call *call) {
+static mx_mask kept_in_bfloat16(const mx_call *call) {
     const bool is_asked = call->declared_dtype == MX_BFLOAT16 && call->ctx.type == MX_CPU && call->op->keeps_bfloat16;
     return is_asked ? call->op->keeps_bfloat16(call) : 0;
 }
@@ -72,13 +78,13 @@ bool mx_step_overlaps(const mx_step *step, int output) {
 }
 
 /* Decides what the kernel sees, and what has to be staged for it. */
-static void arrange(mx_step *step) {
+static void plan_staging(mx_step *step) {
     mx_call *call = &step->call;
     const int count = call->num_in + call->num_out;
     call->out = call->in + call->num_in;
     call->declared_dtype = step->operands[call->num_in].tensor.dtype;
     for (int i = 0; i < count; i++) call->in[i] = step->operands[i].tensor;
-    const mx_mask kept = kept_narrow(call);
+    const mx_mask kept = kept_in_bfloat16(call);
     for (int i = 0; i < count; i++)
         if (!mx_mask_has(kept, i)) call->in[i].dtype = kernel_dtype(call, role_of(step, i), call->in[i].dtype);
     /* A promoting kernel that takes no integers works in one dtype, though their result may be a narrower float. */
@@ -115,7 +121,7 @@ static size_t measure(const mx_step *step, size_t (*workspace)(const mx_call *ca
 static size_t measure_slab(const mx_step *step) {
     mx_slab slab;
     mx_slab_take(&slab, step, 0);
-    arrange(&slab.step);
+    plan_staging(&slab.step);
     return measure(&slab.step, step->call.op->workspace);
 }
 
@@ -147,7 +153,7 @@ mx_status mx_step_prepare(mx_step *step) {
     mx_call *call = &step->call;
     const mx_op *op = call->op;
     const mx_context ctx = call->ctx;
-    arrange(step);
+    plan_staging(step);
     step->slabs = mx_slabs_for(step);
     step->visits_host = ctx.type != MX_CPU && step->has_work && !(op->flags & MX_OP_CROSSES_CONTEXTS) &&
                         (!op->gpu || (op->gpu_accepts && !op->gpu_accepts(call)));
@@ -158,7 +164,7 @@ mx_status mx_step_prepare(mx_step *step) {
         return MX_OK;
     }
     call->ctx = MX_HOST;
-    arrange(step);
+    plan_staging(step);
     step->host_bytes = measure(step, op->workspace);
     step->workspace_bytes = 0;
     call->ctx = ctx;
@@ -174,7 +180,7 @@ mx_status mx_check_indices_fit(const mx_tensor *indices, mx_dtype dtype) {
                    mx_dtype_name(dtype));
 }
 
-static mx_status deliver(const mx_step *step, int operand) {
+static mx_status copy_back(const mx_step *step, int operand) {
     const mx_operand *held = &step->operands[operand];
     const mx_call *call = &step->call;
     const mx_tensor *seen = &call->in[operand];
@@ -204,7 +210,7 @@ static mx_status run_kernel(mx_step *step, char *workspace) {
     call->workspace = workspace ? workspace + step->kernel_workspace_at : NULL;
     MX_TRY((call->ctx.type == MX_CPU ? call->op->cpu : call->op->gpu)(call));
     for (int i = 0; workspace && i < count; i++)
-        if (step->operands[i].is_staged) MX_TRY(deliver(step, i));
+        if (step->operands[i].is_staged) MX_TRY(copy_back(step, i));
     return MX_OK;
 }
 
@@ -212,7 +218,7 @@ static mx_status run_slabs(const mx_step *step, char *workspace) {
     for (int64_t first = 0; first < step->slabs.items; first += step->slabs.size) {
         mx_slab slab;
         mx_slab_take(&slab, step, first);
-        arrange(&slab.step);
+        plan_staging(&slab.step);
         MX_TRY(run_kernel(&slab.step, workspace));
     }
     return MX_OK;
@@ -224,46 +230,46 @@ static bool holds_data(const mx_step *step, int operand) {
 }
 
 /* Runs a copy of a GPU's step whose operands are on the host, and sends back what it wrote. */
-static mx_status run_on_host(const mx_step *step, mx_step *visitor, char *workspace) {
+static mx_status run_on_host(const mx_step *step, mx_step *on_host, char *workspace) {
     const mx_call *call = &step->call;
     for (int i = 0; i < call->num_in + call->num_out; i++) {
         const mx_tensor *there = &step->operands[i].tensor;
         if (holds_data(step, i) && (i < call->num_in || step->operands[i].req == MX_REQ_ADD))
-            MX_TRY(mx_device_copy(visitor->operands[i].tensor.data, MX_HOST, there->data, call->ctx,
+            MX_TRY(mx_device_copy(on_host->operands[i].tensor.data, MX_HOST, there->data, call->ctx,
                                   mx_tensor_bytes(there)));
     }
-    MX_TRY(run_kernel(visitor, workspace));
+    MX_TRY(run_kernel(on_host, workspace));
     for (int i = 0; i < call->num_in + call->num_out; i++) {
         const mx_tensor *there = &step->operands[i].tensor;
         if (holds_data(step, i) && (i >= call->num_in || mx_op_mutates(call->op, call->attrs, i)))
-            MX_TRY(mx_device_copy(there->data, call->ctx, visitor->operands[i].tensor.data, MX_HOST,
+            MX_TRY(mx_device_copy(there->data, call->ctx, on_host->operands[i].tensor.data, MX_HOST,
                                   mx_tensor_bytes(there)));
     }
     return MX_OK;
 }
 
-/* Gives the workspace. */
-static char *carve_visitor(const mx_step *step, mx_step *visitor, mx_carver *carver) {
+/* Lays out the host's copy of a step and of its operands, and gives its workspace. */
+static char *carve_host_step(const mx_step *step, mx_step *on_host, mx_carver *carver) {
     const int count = step->call.num_in + step->call.num_out;
-    *visitor = *step;
-    visitor->call.ctx = MX_HOST;
-    visitor->operands = mx_carve(carver, count, sizeof(mx_operand));
+    *on_host = *step;
+    on_host->call.ctx = MX_HOST;
+    on_host->operands = mx_carve(carver, count, sizeof(mx_operand));
     for (int i = 0; i < count; i++) {
         mx_operand copy = step->operands[i];
         copy.tensor.data = holds_data(step, i) ? mx_carve(carver, 1, mx_tensor_bytes(&copy.tensor)) : NULL;
-        if (visitor->operands) visitor->operands[i] = copy;
+        if (on_host->operands) on_host->operands[i] = copy;
     }
     return mx_carve(carver, 1, step->host_bytes);
 }
 
-static mx_status visit_host(const mx_step *step) {
-    mx_step visitor;
+static mx_status fall_back_to_host(const mx_step *step) {
+    mx_step on_host;
     mx_carver needed = {0};
-    carve_visitor(step, &visitor, &needed);
+    carve_host_step(step, &on_host, &needed);
     mx_block *block;
     MX_TRY(mx_pool_acquire(MX_HOST, needed.used, &block));
     mx_gpu_note_host_visit(step->call.op);
-    const mx_status status = run_on_host(step, &visitor, carve_visitor(step, &visitor, &(mx_carver){block->data, 0}));
+    const mx_status status = run_on_host(step, &on_host, carve_host_step(step, &on_host, &(mx_carver){block->data, 0}));
     mx_pool_release(block);
     return status;
 }
@@ -272,7 +278,7 @@ mx_status mx_step_run(mx_step *step, char *workspace) {
     if (!step->has_work) return MX_OK;
     const double started_at = mx_current_profile ? mx_seconds() : 0;
     MX_TRY(step->is_sparse     ? mx_sparse_step_run(step)
-           : step->visits_host ? visit_host(step)
+           : step->visits_host ? fall_back_to_host(step)
            : step->slabs.axes  ? run_slabs(step, workspace)
                                : run_kernel(step, workspace));
     return mx_current_profile ? mx_profile_note(mx_current_profile, &step->call, started_at) : MX_OK;

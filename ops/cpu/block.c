@@ -1,3 +1,9 @@
+/* The loops around the micro-kernel, in the manner of GotoBLAS and BLIS. b is cut into panels of columns, and a
+ * panel into slices of k that stay in cache. Each slice is packed on the stack, unless it can be read in place, and
+ * then multiplied by all the rows of a, one register tile at a time (block.inc). a is never packed.
+ *
+ * Meanwhile the tiles prefetch two regions, a little at each step of their inner loop: the next slice of b, and
+ * whatever the caller will touch next. */
 #include "ops/cpu/block.h"
 
 #include <string.h>
@@ -5,7 +11,7 @@
 enum {
     PANEL_FLOATS = 16384, /* The most of a panel that is multiplied at once; on the stack. */
     MOST_DEPTH = 1024,
-    SUMMED_IN_TURN = 256, /* Terms. Longer runs round several times worse than a BLAS does. */
+    TERMS_PER_PARTIAL_SUM = 256, /* Longer sums round several times worse than a BLAS does. */
     RAGGED_ROWS = 8 * MX_TILE_ROWS
 };
 
@@ -22,36 +28,37 @@ typedef struct stream {
     int64_t step;
 } stream;
 
-/* Shares out the fetching of two regions among the tiles of a panel. */
-typedef struct fetcher {
+/* Divides the prefetching of two regions among the tiles of a panel. */
+typedef struct prefetcher {
     stream streams[2];
     int count, turn;
-    mx_ahead scattered[2]; /* What is not one run is fetched between tiles, this many rows at a time. */
-    int64_t rows_a_tile[2];
-} fetcher;
+    mx_prefetch scattered[2]; /* A strided region is prefetched between tiles, this many rows at a time. */
+    int64_t rows_per_tile[2];
+} prefetcher;
 
-/* `more` is the b of the next product, and is shared among the tiles of one; p->next among those of `count`. */
-static inline fetcher fetcher_for(const mx_block_args *p, mx_ahead more, int64_t count) {
+/* `more` is the next slice of b, which the tiles of one product prefetch. The tiles of `count` products share
+ * p->next. */
+static inline prefetcher prefetcher_for(const mx_block_args *p, mx_prefetch more, int64_t count) {
     const int runs = (more.rows == 1) + (p->next.rows == 1);
-    fetcher f = {.streams = {{(const char *)p->b, 0}}};
+    prefetcher f = {.streams = {{(const char *)p->b, 0}}};
     for (int i = 0; i < 2; i++) {
-        const mx_ahead *r = i ? &p->next : &more;
+        const mx_prefetch *r = i ? &p->next : &more;
         const int64_t tiles = mx_ceil_div(p->rows, MX_TILE_ROWS) * (i ? count : 1);
         if (r->rows == 1) {
             const int64_t step = mx_ceil_div(r->columns * runs * (int64_t)sizeof(float), mx_max(tiles * p->depth, 1));
             f.streams[f.count++] = (stream){(const char *)r->data, mx_min(step, MX_ALIGNMENT)};
         } else if (r->rows > 1 && tiles > 1) {
             f.scattered[i] = *r;
-            f.rows_a_tile[i] = mx_ceil_div(r->rows, tiles);
+            f.rows_per_tile[i] = mx_ceil_div(r->rows, tiles);
         }
     }
     return f;
 }
 
-static inline stream fetch_for_tile(fetcher *f, int64_t depth) {
+static inline stream fetch_for_tile(prefetcher *f, int64_t depth) {
     for (int i = 0; i < 2; i++) {
-        mx_ahead *r = &f->scattered[i];
-        for (int64_t row = 0; r->rows > 0 && row < f->rows_a_tile[i]; row++, r->rows--, r->data += r->ld)
+        mx_prefetch *r = &f->scattered[i];
+        for (int64_t row = 0; r->rows > 0 && row < f->rows_per_tile[i]; row++, r->rows--, r->data += r->ld)
             for (int64_t j = 0; j < r->columns; j += MX_LINE_FLOATS) __builtin_prefetch(r->data + j, 0, 2);
     }
     stream *s = &f->streams[f->turn];
@@ -106,21 +113,21 @@ static mx_block_args piece_of(const mx_block_args *block, int64_t column, int64_
     return p;
 }
 
-/* What follows a piece: more of its panel, or else the next one. After a packed block, that is often another. */
-static mx_ahead what_follows(const mx_block_args *block, const mx_block_args *p, int64_t column, int64_t k) {
-    if (p->b_form == MX_BLOCK_PACKED) return mx_ahead_run(p->b + p->depth * p->ldb, p->depth * p->ldb);
+/* The part of b to prefetch: the panel's next slice, or else the next panel. Packed blocks often follow each other. */
+static mx_prefetch what_follows(const mx_block_args *block, const mx_block_args *p, int64_t column, int64_t k) {
+    if (p->b_form == MX_BLOCK_PACKED) return mx_prefetch_run(p->b + p->depth * p->ldb, p->depth * p->ldb);
     k += p->depth;
     if (k == block->depth) {
         k = 0;
         column += p->columns;
     }
     const int64_t columns = mx_min(p->columns, block->columns - column), depth = mx_min(p->depth, block->depth - k);
-    if (columns == 0) return (mx_ahead){0};
-    return p->b_form == MX_BLOCK_TRANSPOSED ? mx_ahead_of(block->b + column * p->ldb + k, columns, depth, p->ldb)
-                                            : mx_ahead_of(block->b + k * p->ldb + column, depth, columns, p->ldb);
+    if (columns == 0) return (mx_prefetch){0};
+    return p->b_form == MX_BLOCK_TRANSPOSED ? mx_prefetch_of(block->b + column * p->ldb + k, columns, depth, p->ldb)
+                                            : mx_prefetch_of(block->b + k * p->ldb + column, depth, columns, p->ldb);
 }
 
-/* Copying a plain panel repays itself only if it is scattered, and is read several times. */
+/* Packing a plain panel pays only if it is strided, and is read several times. */
 static bool is_read_in_place(const mx_block_args *p) {
     if (p->b_form != MX_BLOCK_PLAIN) return p->b_form == MX_BLOCK_PACKED;
     return p->columns == mx_packed_columns(p->columns) &&
@@ -130,15 +137,15 @@ static bool is_read_in_place(const mx_block_args *p) {
 void mx_block_multiply(const mx_block_args *block) {
     _Alignas(MX_ALIGNMENT) float packed[PANEL_FLOATS];
     const int64_t width = mx_panel_width();
-    const int64_t layers = block->depth * width <= PANEL_FLOATS ? 1 : mx_ceil_div(block->depth * width, PANEL_FLOATS);
-    const int64_t depth = layers == 1 ? block->depth : mx_round_up(mx_ceil_div(block->depth, layers), 8);
-    const int64_t pieces = block->columns <= width ? layers : layers * mx_ceil_div(block->columns, width);
+    const int64_t slices = block->depth * width <= PANEL_FLOATS ? 1 : mx_ceil_div(block->depth * width, PANEL_FLOATS);
+    const int64_t depth = slices == 1 ? block->depth : mx_round_up(mx_ceil_div(block->depth, slices), 8);
+    const int64_t pieces = block->columns <= width ? slices : slices * mx_ceil_div(block->columns, width);
     for (int64_t column = 0, piece = 0; column < block->columns; column += width) {
         int64_t k = 0;
         do {
             mx_block_args p = piece_of(block, column, k, depth);
-            const mx_ahead more = what_follows(block, &p, column, k);
-            p.next = mx_ahead_share(p.next, pieces, piece++);
+            const mx_prefetch more = what_follows(block, &p, column, k);
+            p.next = mx_prefetch_share(p.next, pieces, piece++);
             if (!is_read_in_place(&p)) {
                 MX_PICK_VECTOR(pack_panel)(&p, packed);
                 p.b = packed;
@@ -153,7 +160,7 @@ void mx_block_multiply(const mx_block_args *block) {
 void mx_block_multiply_series(const mx_block_args *first, mx_block_series series) {
     mx_block_args p = *first;
     p.ldb = p.columns;
-    fetcher f = fetcher_for(&p, mx_ahead_run(p.b, p.depth * p.ldb), series.count);
+    prefetcher f = prefetcher_for(&p, mx_prefetch_run(p.b, p.depth * p.ldb), series.count);
     for (int64_t i = 0; i < series.count; i++) {
         p.a = first->a + i * series.a;
         p.b = first->b + i * series.b;

@@ -25,23 +25,25 @@ static inline int64_t mx_packed_columns(int64_t columns) {
 }
 
 /* Memory that will be wanted soon: `rows` runs of `columns` floats. It is only prefetched, so it need not all exist. */
-typedef struct mx_ahead {
+typedef struct mx_prefetch {
     const float *data;
     int64_t rows, columns, ld;
-} mx_ahead;
+} mx_prefetch;
 
-static inline mx_ahead mx_ahead_run(const float *data, int64_t floats) { return (mx_ahead){data, 1, floats, 0}; }
-
-static inline mx_ahead mx_ahead_of(const float *data, int64_t rows, int64_t columns, int64_t ld) {
-    return columns == ld ? mx_ahead_run(data, rows * ld) : (mx_ahead){data, rows, columns, ld};
+static inline mx_prefetch mx_prefetch_run(const float *data, int64_t floats) {
+    return (mx_prefetch){data, 1, floats, 0};
 }
 
-/* Share `i` of `shares`. */
-static inline mx_ahead mx_ahead_share(mx_ahead r, int64_t shares, int64_t i) {
+static inline mx_prefetch mx_prefetch_of(const float *data, int64_t rows, int64_t columns, int64_t ld) {
+    return columns == ld ? mx_prefetch_run(data, rows * ld) : (mx_prefetch){data, rows, columns, ld};
+}
+
+/* Part `i` of a region that is divided into `shares` parts. */
+static inline mx_prefetch mx_prefetch_share(mx_prefetch r, int64_t shares, int64_t i) {
     if (r.rows == 0 || shares == 1) return r;
-    if (r.rows == 1) return mx_ahead_run(r.data + r.columns / shares * i, r.columns / shares);
+    if (r.rows == 1) return mx_prefetch_run(r.data + r.columns / shares * i, r.columns / shares);
     const int64_t rows = mx_ceil_div(r.rows, shares), first = mx_min(rows * i, r.rows);
-    return (mx_ahead){r.data + first * r.ld, mx_min(rows, r.rows - first), r.columns, r.ld};
+    return (mx_prefetch){r.data + first * r.ld, mx_min(rows, r.rows - first), r.columns, r.ld};
 }
 
 /* c = epilogue(alpha * a * b + beta * c), where c may hold junk if beta is 0. The depth may be 0. */
@@ -55,7 +57,7 @@ typedef struct mx_block_args {
     mx_block_form b_form;
     float alpha, beta;
     mx_epilogue epilogue;
-    mx_ahead next; /* What the caller will touch next, which is fetched while the arithmetic goes on. */
+    mx_prefetch next; /* What the caller will touch next, which is fetched while the arithmetic goes on. */
 } mx_block_args;
 
 void mx_block_multiply(const mx_block_args *block);
@@ -65,7 +67,7 @@ typedef struct mx_block_series {
     int64_t count, a, b, c;
 } mx_block_series;
 
-/* Spares small blocks the setting up. They have `a_columns`, and a b that is one packed panel of whole vectors. */
+/* Sets up once for many small blocks. They have `a_columns`, and a b that is one packed panel of whole vectors. */
 void mx_block_multiply_series(const mx_block_args *first, mx_block_series series);
 
 /* Narrows a block to the columns from `first`, which starts a panel. */

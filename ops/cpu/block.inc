@@ -1,6 +1,6 @@
 #define VECTORS (PANEL / LANES)
 
-/* With constant `rows` and `vectors`, the sums are registers. */
+/* The micro-kernel: a rank-1 update for each k. With constant `rows` and `vectors`, the accumulators are registers. */
 MX_INLINE void TYPED(multiply_tile)(const mx_block_args *p, int64_t first, stream fetch, int rows, int vectors) {
 #define EACH_ROW MX_UNROLL for (int r = 0; r < rows; r++)
 #define EACH_SUM EACH_ROW MX_UNROLL for (int v = 0; v < vectors; v++)
@@ -24,14 +24,15 @@ MX_INLINE void TYPED(multiply_tile)(const mx_block_args *p, int64_t first, strea
         EACH_SUM sums[r][v] += a[r][k] * across[v];                                \
         __builtin_prefetch(fetch.at += fetch.step, 0, 2);                          \
     }
-    if (p->depth <= SUMMED_IN_TURN || PANEL_FLOATS / PANEL <= SUMMED_IN_TURN) { /* Wide panels are never deeper. */
+    if (p->depth <= TERMS_PER_PARTIAL_SUM ||
+        PANEL_FLOATS / PANEL <= TERMS_PER_PARTIAL_SUM) { /* Wide panels are never deeper. */
         ADD_TERMS_UP_TO(end)
     } else {
         volatile vec totals[MX_TILE_ROWS][VECTORS]; /* Kept out of the registers. */
         EACH_SUM totals[r][v] = (vec){0};
         while (column < end) {
             EACH_SUM sums[r][v] = (vec){0};
-            ADD_TERMS_UP_TO(column + mx_min(end - column, SUMMED_IN_TURN))
+            ADD_TERMS_UP_TO(column + mx_min(end - column, TERMS_PER_PARTIAL_SUM))
             EACH_SUM totals[r][v] = sums[r][v] += totals[r][v];
         }
     }
@@ -68,8 +69,8 @@ static void (*const TYPED(tiles)[VECTORS * MX_TILE_ROWS])(const mx_block_args *p
 #undef TILE_ENTRY
 #undef TILE
 
-/* A tile of under four rows waits on its own sums, so the last two share what is left. */
-static void TYPED(multiply_vectors)(const mx_block_args *p, fetcher *f) {
+/* With under four rows a tile stalls on the latency of its accumulators, so the last two tiles share the rows left. */
+static void TYPED(multiply_vectors)(const mx_block_args *p, prefetcher *f) {
     const int64_t kind = (p->columns / LANES - 1) * MX_TILE_ROWS;
     for (int64_t first = 0; first < p->rows;) {
         const int64_t left = p->rows - first;
@@ -79,8 +80,8 @@ static void TYPED(multiply_vectors)(const mx_block_args *p, fetcher *f) {
     }
 }
 
-/* Columns that end within a vector are computed aside, and finished an element at a time. */
-static void TYPED(multiply_ragged)(const mx_block_args *p, fetcher *f) {
+/* Columns that do not fill a vector are computed in a buffer, and stored an element at a time. */
+static void TYPED(multiply_ragged)(const mx_block_args *p, prefetcher *f) {
     _Alignas(MX_ALIGNMENT) float sums[RAGGED_ROWS * PANEL];
     const float *bias = p->epilogue.bias, *residual = p->epilogue.residual;
     mx_block_args whole = *p;
@@ -109,8 +110,8 @@ static void TYPED(multiply_ragged)(const mx_block_args *p, fetcher *f) {
     }
 }
 
-static void TYPED(multiply_panel)(const mx_block_args *p, mx_ahead more) {
-    fetcher f = fetcher_for(p, more, 1);
+static void TYPED(multiply_panel)(const mx_block_args *p, mx_prefetch more) {
+    prefetcher f = prefetcher_for(p, more, 1);
     if (p->columns % LANES)
         TYPED(multiply_ragged)(p, &f);
     else

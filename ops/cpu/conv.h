@@ -26,7 +26,7 @@ typedef struct mx_conv {
     mx_epilogue epilogue;     /* For x or y. */
 } mx_conv;
 
-/* How much of a bfloat16 convolution may stay so. The caller widens the rest to float32. */
+/* Which operands of a bfloat16 convolution the kernel reads as they are. The caller widens the rest to float32. */
 typedef enum mx_conv_narrowing { MX_CONV_ALL_WIDE, MX_CONV_NARROW_IMAGES, MX_CONV_ALL_NARROW } mx_conv_narrowing;
 
 mx_conv_narrowing mx_conv_narrowing_for(const mx_conv *conv);
@@ -96,5 +96,5 @@ bool mx_conv_suits_blocks(const mx_conv *conv);
 /* Applies the epilogue in a pass of its own. */
 void mx_conv_finish(const mx_conv *conv);
 
-/* The team that repays the arithmetic. It is the same for a workspace hook and its kernel. */
+/* How many threads the arithmetic is worth. A workspace hook and its kernel get the same answer. */
 int mx_conv_threads(const mx_conv *conv);

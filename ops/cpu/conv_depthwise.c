@@ -9,7 +9,7 @@ typedef struct job {
     const float *weights; /* A row of channels for each tap. */
 } job;
 
-/* The taps along one axis that meet the image, and where tap 0 would. */
+/* The taps along one axis that fall inside the image, and the position that tap 0 would read. */
 typedef struct reach {
     int64_t first, end, origin;
 } reach;

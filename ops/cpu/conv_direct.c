@@ -1,8 +1,12 @@
-/* The direct method: each thread copies a chunk of the images with its padding, and multiplies the windows where they
- * then lie, through the offset tables of block.h.
+/* Direct convolution, as an implicit GEMM. Each thread copies a chunk of the images, with its padding, into a small
+ * buffer. The im2col matrix is never built: its element (window, tap) is at the window's offset plus the tap's in
+ * that buffer, and block.h reads its left operand through two such tables of offsets.
  *
- * The data gradient convolves dy. With a stride, the pixels of dx fall into phases, by their position modulo the
- * stride, and each phase is a convolution without a stride by the taps that can reach it. */
+ * The data gradient convolves dy. With a stride it is a polyphase decomposition: the pixels of dx fall into phases
+ * by their position modulo the stride, and each phase is a convolution of stride 1 by the taps that can reach it.
+ *
+ * The weight gradient swaps the two tables, and so sums over windows. Each share of the chunks has a partial sum of
+ * its own, and those are added at the end. */
 #include <string.h>
 
 #include "ndarray/core/tasks.h"
@@ -13,19 +17,19 @@
 enum { CHUNK_WINDOWS = 256, LEAST_WINDOWS = 4 * MX_TILE_ROWS, MOST_STRIDE = 32, PRIVATE_WEIGHTS = 1 << 17 };
 
 /* How windows move along one axis. Position i of the copy holds the source's first + i * skip. */
-typedef struct walk {
+typedef struct axis_plan {
     mx_conv_axis axis;
     int64_t source_length, result_length, phases;
     int64_t first, skip;
     int64_t windows, step, span; /* In the copy. */
-} walk;
+} axis_plan;
 
 typedef struct plan {
     const mx_conv *conv;
     const float *source;
     float *result;
     int64_t channels, filters; /* Of the source and the result. */
-    walk down, across;
+    axis_plan down, across;
     /* A chunk is `images` whole images, or one of the `bands` of an image. */
     int64_t images, band, bands, chunks;
     int64_t pixel_ld, row_ld, image_ld; /* Of the copy. */
@@ -45,24 +49,24 @@ typedef struct chunk {
     int64_t first_filter, filters; /* That are computed from it. */
 } chunk;
 
-static walk walk_of(const mx_conv *conv, mx_conv_axis a) {
+static axis_plan axis_plan_of(const mx_conv *conv, mx_conv_axis a) {
     const int64_t reach = (a.kernel - 1) * a.dilate;
     if (conv->pass != MX_CONV_DATA_GRAD)
-        return (walk){a, a.in, a.out, 1, -a.pad, reach ? 1 : a.stride, a.out, reach ? a.stride : 1, reach + 1};
+        return (axis_plan){a, a.in, a.out, 1, -a.pad, reach ? 1 : a.stride, a.out, reach ? a.stride : 1, reach + 1};
     const int64_t first = -((reach - a.pad) / a.stride), last = mx_ceil_div(a.pad, a.stride);
-    return (walk){a, a.out, a.in, a.stride, first, 1, mx_ceil_div(a.in, a.stride), 1, last - first + 1};
+    return (axis_plan){a, a.out, a.in, a.stride, first, 1, mx_ceil_div(a.in, a.stride), 1, last - first + 1};
 }
 
-static int64_t copy_length(const walk *w, int64_t windows) { return (windows - 1) * w->step + w->span; }
+static int64_t copy_length(const axis_plan *w, int64_t windows) { return (windows - 1) * w->step + w->span; }
 
 /* Where a tap lies in the window of a phase, or -1 if it has no part in it. */
-static int64_t tap_position(const plan *p, const walk *w, int64_t phase, int64_t index) {
+static int64_t tap_position(const plan *p, const axis_plan *w, int64_t phase, int64_t index) {
     if (p->conv->pass != MX_CONV_DATA_GRAD) return index * w->axis.dilate;
     const int64_t distance = phase + w->axis.pad - index * w->axis.dilate;
     return distance % w->phases ? -1 : distance / w->phases - w->first;
 }
 
-/* A walk over the taps of a phase. */
+/* An iterator over the taps of a phase. */
 typedef struct tap {
     int64_t index, offset; /* Among all taps, or -1 before the first; and in the copy. */
 } tap;
@@ -117,7 +121,7 @@ static void carve_scratch(const plan *p, mx_carver *carver, chunk *c) {
 
 static plan plan_of(const mx_conv *conv, mx_carver *carver) {
     const bool is_backward = conv->pass == MX_CONV_DATA_GRAD;
-    /* A single row stands upright, so that it can be cut into bands. */
+    /* A 1-D image is treated as a column, so that it can be cut into bands of rows. */
     const bool is_row = mx_conv_axis_is_absent(&conv->axes[1]);
     plan p = {
         .conv = conv,
@@ -125,8 +129,8 @@ static plan plan_of(const mx_conv *conv, mx_carver *carver) {
         .result = is_backward ? conv->x : conv->y,
         .channels = is_backward ? conv->out_channels : conv->in_channels,
         .filters = is_backward ? conv->in_channels : conv->out_channels,
-        .down = walk_of(conv, conv->axes[is_row ? 2 : 1]),
-        .across = walk_of(conv, conv->axes[is_row ? 1 : 2]),
+        .down = axis_plan_of(conv, conv->axes[is_row ? 2 : 1]),
+        .across = axis_plan_of(conv, conv->axes[is_row ? 1 : 2]),
     };
     cut_chunks(&p);
     /* Pixels a power of two apart would compete for a few sets of the cache. */
@@ -190,7 +194,7 @@ static void pack_phases(const void *context, int64_t begin, int64_t end) {
 }
 
 static void copy_row(const plan *p, float *to, const float *from) {
-    const walk *w = &p->across;
+    const axis_plan *w = &p->across;
     const int64_t length = p->row_ld / p->pixel_ld, pixel = p->pixel_ld * (int64_t)sizeof(float);
     const int64_t begin = from ? mx_min(mx_ceil_div(-w->first, w->skip), length) : length;
     const int64_t end = mx_max(mx_min(mx_ceil_div(w->source_length - w->first, w->skip), length), begin);
@@ -202,7 +206,7 @@ static void copy_row(const plan *p, float *to, const float *from) {
 }
 
 static void load_chunk(const plan *p, int64_t index, chunk *c) {
-    const walk *w = &p->down;
+    const axis_plan *w = &p->down;
     c->image = index / p->bands * p->images;
     c->images = mx_min(p->images, p->conv->batch - c->image);
     c->row = index % p->bands * p->band;
@@ -224,7 +228,7 @@ static int64_t result_start(const plan *p, const chunk *c) {
 
 /* Lists where the windows of a phase lie, and where their results go. Gives their number. */
 static int64_t list_windows(const plan *p, const chunk *c, int64_t phase) {
-    const walk *down = &p->down, *across = &p->across;
+    const axis_plan *down = &p->down, *across = &p->across;
     const int64_t top = phase / across->phases, left = phase % across->phases;
     const int64_t rows = mx_min(c->rows, mx_ceil_div(down->result_length - top, down->phases) - c->row);
     const int32_t columns = mx_ceil_div(across->result_length - left, across->phases);
@@ -244,20 +248,21 @@ static int64_t list_windows(const plan *p, const chunk *c, int64_t phase) {
     return count;
 }
 
-/* About as much again of the result, or of the source, as the chunk has, and just after it. */
-static mx_ahead next_of(const plan *p, const chunk *c, bool of_source) {
-    const walk *down = &p->down, *across = &p->across;
+/* Estimates the next chunk's part of the result, or of the source, for prefetching: as large as this one's, and just
+ * after it. */
+static mx_prefetch next_of(const plan *p, const chunk *c, bool of_source) {
+    const axis_plan *down = &p->down, *across = &p->across;
     const int64_t length = of_source ? down->source_length : down->result_length;
     const int64_t step = of_source ? down->step * down->skip : down->phases;
     const int64_t row = of_source ? across->source_length * p->channels : across->result_length * p->filters;
     const int64_t rows = c->images * mx_min(c->rows * step, length), first = c->image * length + c->row * step + rows;
-    if (first + rows > p->conv->batch * length) return (mx_ahead){0};
-    return mx_ahead_run((of_source ? p->source : p->result) + first * row, rows * row);
+    if (first + rows > p->conv->batch * length) return (mx_prefetch){0};
+    return mx_prefetch_run((of_source ? p->source : p->result) + first * row, rows * row);
 }
 
 /* The larger of the two is the one to fetch ahead. */
-static mx_ahead next_chunk(const plan *p, const chunk *c) {
-    const mx_ahead source = next_of(p, c, true), result = next_of(p, c, false);
+static mx_prefetch next_chunk(const plan *p, const chunk *c) {
+    const mx_prefetch source = next_of(p, c, true), result = next_of(p, c, false);
     return source.columns > result.columns ? source : result;
 }
 
@@ -283,7 +288,7 @@ static void convolve_chunk(const plan *p, const chunk *c) {
     for (int64_t phase = 0; phase < phase_count(p); phase++) {
         block.rows = list_windows(p, c, phase);
         block.depth = block.ldb = phase_taps(p, phase) * p->channels;
-        block.next = mx_ahead_share(next_chunk(p, c), phase_count(p), phase);
+        block.next = mx_prefetch_share(next_chunk(p, c), phase_count(p), phase);
         if (block.rows) multiply_share(c, block);
         block.a_columns += block.depth;
         block.b += block.depth * mx_packed_columns(p->filters);
@@ -307,19 +312,19 @@ static void sum_chunk(const plan *p, const chunk *c, float *sums, bool is_first)
 }
 
 /* A task is one share of the chunks and one of the panels. A stage is a chunk, and a lane a panel. */
-static void run_chunk(const void *context, mx_leg leg) {
+static void run_chunk(const void *context, mx_stage stage) {
     const plan *p = context;
-    const int64_t share = leg.task / p->column_shares, across = leg.task % p->column_shares;
-    const int64_t index = mx_share_start(p->chunks, p->chunk_shares, share) + leg.stage;
+    const int64_t share = stage.task / p->column_shares, across = stage.task % p->column_shares;
+    const int64_t index = mx_share_start(p->chunks, p->chunk_shares, share) + stage.index;
     const int64_t panel = mx_share_start(panel_count(p), p->column_shares, across);
-    const int64_t end = mx_min(panel + leg.end, mx_share_start(panel_count(p), p->column_shares, across + 1));
-    chunk c = {.first_filter = (panel + leg.begin) * mx_panel_width()};
+    const int64_t end = mx_min(panel + stage.end, mx_share_start(panel_count(p), p->column_shares, across + 1));
+    chunk c = {.first_filter = (panel + stage.begin) * mx_panel_width()};
     c.filters = mx_min(end * mx_panel_width(), p->filters) - c.first_filter;
     if (c.filters <= 0 || index == mx_share_start(p->chunks, p->chunk_shares, share + 1)) return;
     carve_scratch(p, &(mx_carver){.base = p->scratch + mx_thread_index() * p->scratch_bytes}, &c);
     load_chunk(p, index, &c);
     if (p->tap_rows)
-        sum_chunk(p, &c, p->weights + share * mx_conv_weight_size(p->conv), leg.stage == 0);
+        sum_chunk(p, &c, p->weights + share * mx_conv_weight_size(p->conv), stage.index == 0);
     else
         convolve_chunk(p, &c);
 }
@@ -339,9 +344,9 @@ static mx_status direct_run(const mx_conv *conv, char *workspace) {
     const int64_t taps = mx_conv_taps(conv);
     list_taps(&p);
     if (conv->pass == MX_CONV_DATA_GRAD) mx_parallel_ranges(p.channels, p.filters * taps, 1, pack_phases, &p);
-    mx_parallel_relay((mx_relay){p.chunk_shares * p.column_shares, mx_ceil_div(p.chunks, p.chunk_shares),
-                                 mx_ceil_div(panel_count(&p), p.column_shares), 1, MX_WORK_PER_THREAD},
-                      run_chunk, &p);
+    mx_parallel_stages((mx_staged_work){p.chunk_shares * p.column_shares, mx_ceil_div(p.chunks, p.chunk_shares),
+                                        mx_ceil_div(panel_count(&p), p.column_shares), 1, MX_WORK_PER_THREAD},
+                       run_chunk, &p);
     if (conv->pass == MX_CONV_WEIGHT_GRAD)
         mx_parallel_ranges(p.filters, p.channels * taps, MX_LINE_FLOATS, collect_filters, &p);
     return MX_OK;

@@ -2,8 +2,8 @@
  *
  * The result is cut into tiles of 4x4 pixels. Each tile's 6x6 window of the source, and each filter, is transformed to
  * 36 points; at every point a matrix product sums over channels; and the 36 sums are transformed back to 16 pixels.
- * That takes a quarter of the direct method's multiplications. The data gradient is the same with the filters turned
- * round. The weight gradient runs the last transform and the filters' backwards, and its products sum over tiles. */
+ * That takes a quarter of the direct method's multiplications. The data gradient is the same with the filters
+ * flipped. The weight gradient runs the last transform and the filters' backwards, and its products sum over tiles. */
 #include <string.h>
 
 #include "ndarray/core/tasks.h"
@@ -90,7 +90,7 @@ static inline void find_pixels(const plan *p, const image *m, place at, int size
         }
 }
 
-/* Of one panel of filters, transformed at a time: what the processors of that level hold in their second cache. */
+/* How many channels of a panel of filters are transformed at a time: what fits in L2 at this SIMD level. */
 static int64_t filter_channels(void) { return mx_simd_level() == MX_SIMD_AVX512 ? 64 : 128; }
 
 static int64_t point_step(int64_t floats) { return (mx_ceil_div(floats, LINE) | 1) * LINE; }
@@ -179,8 +179,8 @@ static void share_out(const plan *p, int64_t count, mx_range_body *body) {
     mx_parallel_tasks(count, p->threads > 1 ? 2 * MX_WORK_PER_THREAD : 0, 1, body, p);
 }
 
-/* The first half of the points fetch block.next, and the second half `also`. */
-static void multiply_points(mx_block_args block, points a, points b, points c, mx_ahead also) {
+/* The products at the first half of the points prefetch block.next, and the others `also`. */
+static void multiply_points(mx_block_args block, points a, points b, points c, mx_prefetch also) {
     block.ldc = block.columns;
     block.alpha = 1;
     for (int first = 0; first < POINTS; first += POINTS / 2, block.next = also) {
@@ -192,28 +192,29 @@ static void multiply_points(mx_block_args block, points a, points b, points c, m
 }
 
 /* Roughly the part of an image that a range of tiles is the first to touch: a tile needs whole rows. */
-static mx_ahead tiles_ahead(const plan *p, const image *m, int64_t first, int64_t count) {
+static mx_prefetch tiles_ahead(const plan *p, const image *m, int64_t first, int64_t count) {
     const int64_t floats = m->height * m->width * m->channels * m->size / (int64_t)sizeof(float),
                   tiles = p->down * p->across;
     first += p->across / 2;
     count = mx_min(count, p->tiles - first);
-    if (count <= 0) return (mx_ahead){0};
-    return mx_ahead_run((float *)m->data + first / tiles * floats + first % tiles * (floats / tiles),
-                        count * (floats / tiles));
+    if (count <= 0) return (mx_prefetch){0};
+    return mx_prefetch_run((float *)m->data + first / tiles * floats + first % tiles * (floats / tiles),
+                           count * (floats / tiles));
 }
 
 /* The weights that are transformed after those of a panel's channels up to `channel`. */
-static mx_ahead weights_after(const plan *p, int64_t panel, int64_t channel) {
+static mx_prefetch weights_after(const plan *p, int64_t panel, int64_t channel) {
     if (channel >= p->source.channels) {
         channel = 0;
-        if (++panel == p->panels) return (mx_ahead){0};
+        if (++panel == p->panels) return (mx_prefetch){0};
     }
     const int64_t ld = p->conv->in_channels * TAPS, first = panel * mx_panel_width(), columns = panel_columns(p, panel);
     const int64_t count = mx_min(filter_channels(), p->source.channels - channel);
     const float *w = p->conv->w;
-    if (p->conv->is_packed) return mx_ahead_run(w + first * ld + channel * TAPS * columns, count * TAPS * columns);
-    if (p->conv->pass == MX_CONV_FORWARD) return (mx_ahead){w + first * ld + channel * TAPS, columns, count * TAPS, ld};
-    return (mx_ahead){w + channel * ld + first * TAPS, count, columns * TAPS, ld};
+    if (p->conv->is_packed) return mx_prefetch_run(w + first * ld + channel * TAPS * columns, count * TAPS * columns);
+    if (p->conv->pass == MX_CONV_FORWARD)
+        return (mx_prefetch){w + first * ld + channel * TAPS, columns, count * TAPS, ld};
+    return (mx_prefetch){w + channel * ld + first * TAPS, count, columns * TAPS, ld};
 }
 
 /* A task is a line of channels of one panel. */
@@ -235,13 +236,13 @@ static void convolve_batches(const void *context, int64_t begin, int64_t end) {
     for (int64_t first = begin * p->batch; first < end * p->batch; first += p->batch) {
         block.rows = mx_min(p->batch, p->tiles - first);
         MX_PICK_VECTOR(windows_to_points)(p, first, block.rows, s.windows);
-        const mx_ahead source = tiles_ahead(p, &p->source, first + p->batch, p->batch);
-        const mx_ahead result = tiles_ahead(p, &p->result, first + p->batch, p->batch);
+        const mx_prefetch source = tiles_ahead(p, &p->source, first + p->batch, p->batch);
+        const mx_prefetch result = tiles_ahead(p, &p->result, first + p->batch, p->batch);
         for (int64_t panel = 0; panel < p->panels; panel++) {
             block.columns = panel_columns(p, panel);
-            block.next = mx_ahead_share(source, p->panels, panel);
+            block.next = mx_prefetch_share(source, p->panels, panel);
             multiply_points(block, s.windows, panel_of(p, p->filters, block.depth, panel), s.sums,
-                            mx_ahead_share(result, p->panels, panel));
+                            mx_prefetch_share(result, p->panels, panel));
             MX_PICK_VECTOR(points_to_tiles)(p, panel, first, block.rows, s.sums);
         }
     }
@@ -254,14 +255,14 @@ static void convolve_panels(const void *context, int64_t begin, int64_t end) {
     for (int64_t panel = begin; panel < end; panel++) {
         mx_block_args block = {.rows = p->tiles, .columns = panel_columns(p, panel), .lda = LINE};
         for (int64_t channel = 0; channel < channels; channel += step) {
-            const mx_ahead weights = p->filters ? (mx_ahead){0} : weights_after(p, panel, channel + step);
+            const mx_prefetch weights = p->filters ? (mx_prefetch){0} : weights_after(p, panel, channel + step);
             block.depth = mx_min(step, channels - channel);
             block.a_columns = p->channel_at + channel;
             block.beta = channel > 0;
-            block.next = mx_ahead_share(weights, 2, 0);
+            block.next = mx_prefetch_share(weights, 2, 0);
             if (!p->filters) MX_PICK_VECTOR(filters_to_points)(p, panel, channel, block.depth, s.filters);
             multiply_points(block, p->windows, p->filters ? panel_of(p, p->filters, channels, panel) : s.filters,
-                            s.sums, mx_ahead_share(weights, 2, 1));
+                            s.sums, mx_prefetch_share(weights, 2, 1));
         }
         MX_PICK_VECTOR(points_to_tiles)(p, panel, 0, p->tiles, s.sums);
     }
@@ -281,8 +282,8 @@ static void transform_shared_tiles(const void *context, int64_t begin, int64_t e
 static void sum_tiles(const void *context, int64_t begin, int64_t end) {
     const plan *p = context;
     const scratch s = own_scratch(p);
-    const mx_ahead x = tiles_ahead(p, &p->source, p->first + p->batch, p->batch);
-    const mx_ahead dy = tiles_ahead(p, &p->result, p->first + p->batch, p->batch);
+    const mx_prefetch x = tiles_ahead(p, &p->source, p->first + p->batch, p->batch);
+    const mx_prefetch dy = tiles_ahead(p, &p->result, p->first + p->batch, p->batch);
     const int64_t tasks = p->panels * p->channel_shares;
     for (int64_t task = begin; task < end; task++) {
         const int64_t panel = task / p->channel_shares, share = task % p->channel_shares;
@@ -292,9 +293,9 @@ static void sum_tiles(const void *context, int64_t begin, int64_t end) {
                                      .depth = p->count,
                                      .a_rows = p->channel_at + channel,
                                      .a_columns = p->tile_at,
-                                     .next = mx_ahead_share(x, tasks, task)};
+                                     .next = mx_prefetch_share(x, tasks, task)};
         multiply_points(block, p->windows, panel_of(p, p->gradients, p->batch, panel), s.sums,
-                        mx_ahead_share(dy, tasks, task));
+                        mx_prefetch_share(dy, tasks, task));
         MX_PICK_VECTOR(points_to_filters)(p, panel, channel, block.rows, s.sums);
     }
 }

@@ -1,4 +1,8 @@
-/* Which kernel multiplies, and how the work is shared among threads. */
+/* Which kernel multiplies, and how the work is shared among threads.
+ *
+ * OpenBLAS takes what the micro-kernel of block.h cannot, and products so large that packing both operands wins. A
+ * product with a few rows goes to gemm_rows.c. Any other is cut into blocks of rows and of column panels, a task
+ * each. The sum over k is never split between threads, so no thread's result has to be added to another's. */
 #include "ops/cpu/gemm.h"
 
 #include <cblas.h>
@@ -11,15 +15,15 @@
 #include "ops/cpu/gemm_methods.h"
 
 enum {
-    KEPT_ROWS_RATIO = 6, /* With more columns than this to a row, reading all of b takes longer. */
-    TASKS_A_THREAD = 8,
+    KEPT_ROWS_RATIO = 6, /* Above this ratio of n to m, reading all of b costs more than sharing rows. */
+    TASKS_PER_THREAD = 8,
     LEAST_TASK = 4 * MX_WORK_PER_THREAD,
     BLOCK_ROWS = 45 * MX_TILE_ROWS,
-    LEAST_TILES = 4, /* That repay packing b once more. */
-    COLUMNS_A_TURN = 96,
-    TURNED_DEPTH = 128,
-    TURNED_TILE = TURNED_DEPTH * MX_TILE_ROWS + MX_LINE_FLOATS, /* An odd number of cache lines. */
-    LARGE = 1024                                                /* See blas_is_faster. */
+    LEAST_TILES = 4, /* The fewest for which it is worth packing b again. */
+    COLUMNS_PER_PACKING = 96,
+    SLICE_DEPTH = 128,
+    PACKED_TILE_FLOATS = SLICE_DEPTH * MX_TILE_ROWS + MX_LINE_FLOATS, /* An odd number of cache lines. */
+    LARGE = 1024                                                      /* See blas_is_faster. */
 };
 
 /* The work is cut into batches x row_shares x column_shares tasks. */
@@ -106,32 +110,32 @@ static void multiply_blocks(const void *context, int64_t begin, int64_t end) {
     }
 }
 
-/* A tile would read a transposed a a few bytes from each of many cache lines, so each tile's part is copied together.
- * A stage is a layer of the depth, and a lane the rows of a tile. */
-static void multiply_turned(const void *context, mx_leg leg) {
-    _Alignas(MX_ALIGNMENT) float turned[BLOCK_ROWS / MX_TILE_ROWS * TURNED_TILE];
-    int32_t rows[BLOCK_ROWS], columns[TURNED_DEPTH];
-    mx_block_args layer = block_for(context, leg.task, leg.begin * MX_TILE_ROWS, leg.end * MX_TILE_ROWS);
-    const int64_t first = leg.stage * TURNED_DEPTH, more = mx_min(TURNED_DEPTH, layer.depth - first - TURNED_DEPTH);
-    const int64_t tiles = layer.rows / MX_TILE_ROWS, left = layer.rows % MX_TILE_ROWS;
-    const float *a = layer.a + first * layer.lda;
-    layer.depth = mx_min(TURNED_DEPTH, layer.depth - first);
-    for (int i = 0; i < layer.rows; i++) rows[i] = i / MX_TILE_ROWS * TURNED_TILE + i % MX_TILE_ROWS;
-    for (int k = 0; k < layer.depth; k++) {
-        const float *from = a + k * layer.lda;
-        float *to = turned + (columns[k] = k * MX_TILE_ROWS);
-        for (int64_t i = 0; i < tiles; i++, from += MX_TILE_ROWS, to += TURNED_TILE)
+/* Multiplies by a transposed a, of which a tile would read a few bytes from each of many cache lines. So each tile's
+ * part of a is first packed into a contiguous buffer. A stage is one slice of k, and a lane is the rows of one tile. */
+static void multiply_transposed(const void *context, mx_stage stage) {
+    _Alignas(MX_ALIGNMENT) float packed_a[BLOCK_ROWS / MX_TILE_ROWS * PACKED_TILE_FLOATS];
+    int32_t rows[BLOCK_ROWS], columns[SLICE_DEPTH];
+    mx_block_args slice = block_for(context, stage.task, stage.begin * MX_TILE_ROWS, stage.end * MX_TILE_ROWS);
+    const int64_t first = stage.index * SLICE_DEPTH, more = mx_min(SLICE_DEPTH, slice.depth - first - SLICE_DEPTH);
+    const int64_t tiles = slice.rows / MX_TILE_ROWS, left = slice.rows % MX_TILE_ROWS;
+    const float *a = slice.a + first * slice.lda;
+    slice.depth = mx_min(SLICE_DEPTH, slice.depth - first);
+    for (int i = 0; i < slice.rows; i++) rows[i] = i / MX_TILE_ROWS * PACKED_TILE_FLOATS + i % MX_TILE_ROWS;
+    for (int k = 0; k < slice.depth; k++) {
+        const float *from = a + k * slice.lda;
+        float *to = packed_a + (columns[k] = k * MX_TILE_ROWS);
+        for (int64_t i = 0; i < tiles; i++, from += MX_TILE_ROWS, to += PACKED_TILE_FLOATS)
             memcpy(to, from, MX_TILE_ROWS * sizeof(float));
         for (int64_t i = 0; i < left; i++) to[i] = from[i];
     }
-    layer.a = turned;
-    layer.a_rows = rows;
-    layer.a_columns = columns;
-    layer.b += layer.b_form == MX_BLOCK_TRANSPOSED ? first : first * layer.ldb;
-    if (first > 0) layer.beta = 1;
-    if (more > 0) layer.epilogue = (mx_epilogue){0};
-    if (more > 0) layer.next = mx_ahead_of(a + TURNED_DEPTH * layer.lda, more, layer.rows, layer.lda);
-    mx_block_multiply(&layer);
+    slice.a = packed_a;
+    slice.a_rows = rows;
+    slice.a_columns = columns;
+    slice.b += slice.b_form == MX_BLOCK_TRANSPOSED ? first : first * slice.ldb;
+    if (first > 0) slice.beta = 1;
+    if (more > 0) slice.epilogue = (mx_epilogue){0};
+    if (more > 0) slice.next = mx_prefetch_of(a + SLICE_DEPTH * slice.lda, more, slice.rows, slice.lda);
+    mx_block_multiply(&slice);
 }
 
 /* A column is better computed as a row: (a b)' = b' a'. */
@@ -148,7 +152,7 @@ static mx_gemm_args as_row(mx_gemm_args g) {
 
 static mx_gemm_args oriented(mx_gemm_args g) {
     if (g.n == 1 && g.ldc == 1 && !g.epilogue.bias && !g.b_is_packed && !g.b_is_bfloat16) g = as_row(g);
-    /* Nothing is read across a single row or column, so that it counts as lying either way. */
+    /* A single row, or an empty matrix, is stored the same whether it is transposed or not. */
     if (g.a.transposed && (g.k == 0 || (g.m == 1 && g.a.ld == 1))) g.a.transposed = false;
     return g;
 }
@@ -169,17 +173,18 @@ static void multiply_by_blocks(const mx_gemm_args *g) {
         else
             j.row_shares = mx_round_up(j.row_shares, threads);
     }
-    /* Finer tasks let a faster thread take on more. Each turns a transposed a again, so a deep one is relayed. */
-    if (threads > 1 && m > MX_FEW_ROWS && (!g->a.transposed || g->k <= 2 * TURNED_DEPTH)) {
-        int64_t wanted = mx_min(TASKS_A_THREAD * threads, work / LEAST_TASK) / (g->batches * j.row_shares);
-        if (g->a.transposed) wanted = mx_min(wanted, g->n / COLUMNS_A_TURN);
+    /* Smaller tasks balance the load better, but every task would pack a transposed a again. When k is large, keep
+     * the tasks large, and let mx_parallel_stages split them only on demand. */
+    if (threads > 1 && m > MX_FEW_ROWS && (!g->a.transposed || g->k <= 2 * SLICE_DEPTH)) {
+        int64_t wanted = mx_min(TASKS_PER_THREAD * threads, work / LEAST_TASK) / (g->batches * j.row_shares);
+        if (g->a.transposed) wanted = mx_min(wanted, g->n / COLUMNS_PER_PACKING);
         j.column_shares = mx_min(mx_max(wanted / j.column_shares, 1) * j.column_shares, panels);
     }
     const int64_t tasks = g->batches * j.row_shares * j.column_shares;
     const int64_t cost = mx_ceil_div(work, tasks), tiles = mx_ceil_div(mx_ceil_div(m, j.row_shares), MX_TILE_ROWS);
     if (g->a.transposed)
-        mx_parallel_relay((mx_relay){tasks, mx_ceil_div(g->k, TURNED_DEPTH), tiles, LEAST_TILES, cost}, multiply_turned,
-                          &j);
+        mx_parallel_stages((mx_staged_work){tasks, mx_ceil_div(g->k, SLICE_DEPTH), tiles, LEAST_TILES, cost},
+                           multiply_transposed, &j);
     else
         mx_parallel_tasks(tasks, cost, 1, multiply_blocks, &j);
 }

@@ -30,7 +30,7 @@ typedef struct mx_gemm_args {
  * fails only when a size is past what a 32-bit library takes. */
 mx_status mx_gemm(const mx_gemm_args *args);
 
-/* How much of a bfloat16 product may stay so. The caller widens the rest to float32. */
+/* Which operands of a bfloat16 product the kernel reads as they are. The caller widens the rest to float32. */
 typedef enum mx_gemm_narrowing { MX_GEMM_ALL_WIDE, MX_GEMM_NARROW_B, MX_GEMM_ALL_NARROW } mx_gemm_narrowing;
 
 mx_gemm_narrowing mx_gemm_narrowing_for(const mx_gemm_args *args);

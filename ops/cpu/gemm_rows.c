@@ -6,7 +6,7 @@
 enum {
     ROWS_AT_ONCE = 8, /* Of b. */
     LONG_ROW = 64,
-    SUMMED_APART = 8192 /* Terms of a dot product, so that a long one stays accurate. */
+    TERMS_PER_PARTIAL_SUM = 8192 /* Terms of a dot product, so that a long one stays accurate. */
 };
 
 /* Some columns of one product. */

@@ -7,9 +7,9 @@ MX_INLINE void TYPED(dot_rows)(const strip *s, int64_t row, int64_t column, int 
     const void *b = g->b.data;
     const int64_t at = s->b_at + column * g->b.ld, whole = g->k / LANES * LANES, ldb = step * g->b.ld;
     vec sums[ROWS_AT_ONCE] = {0};
-    for (int64_t first = 0; first < whole; first += SUMMED_APART) {
+    for (int64_t first = 0; first < whole; first += TERMS_PER_PARTIAL_SUM) {
         vec parts[ROWS_AT_ONCE] = {0};
-        for (int64_t k = first; k < mx_min(first + SUMMED_APART, whole); k += LANES) {
+        for (int64_t k = first; k < mx_min(first + TERMS_PER_PARTIAL_SUM, whole); k += LANES) {
             MX_UNROLL
             for (int i = 0; i < count; i++) parts[i] += AT(a + k) * TYPED(load)(b, at + i * ldb + k, narrow);
         }
@@ -46,7 +46,7 @@ MX_INLINE void TYPED(multiply_rows)(const strip *s, bool narrow) {
     const mx_gemm_args *g = s->g;
     int64_t at = 0;
     if (g->b.transposed) {
-        /* Rows far apart make long streams, which the processor fetches ahead half as fast again as short ones. */
+        /* Taking rows far apart gives long sequential streams, which the hardware prefetches 1.5 times as fast. */
         const int64_t step = s->columns / ROWS_AT_ONCE;
         for (; at < step; at++)
             for (int64_t row = 0; row < g->m; row++) TYPED(dot_rows)(s, row, at, ROWS_AT_ONCE, step, narrow);

@@ -53,7 +53,7 @@ typedef struct mx_dnnl_work {
     void *data[MX_DNNL_OPERANDS]; /* A NULL bias stands for zeros: work is planned before its data is known. */
 } mx_dnnl_work;
 
-/* Whether oneDNN has a fast kernel for it. A passing lack of memory must not change that, so the run fails instead. */
+/* Whether oneDNN has a fast kernel for it. A failed allocation must not change the answer, so the run fails instead. */
 bool mx_dnnl_takes(const mx_dnnl_work *work);
 size_t mx_dnnl_workspace(const mx_dnnl_work *work);
 mx_status mx_dnnl_run(const mx_dnnl_work *work, char *workspace);

@@ -91,12 +91,12 @@ static const char *find_adjugate(const mx_matrix_call *m) {
 
 /* With Y = det(A) * inv(A), this is sum(dY * Y) * inv(A') - Y' * dY * inv(A'). */
 static void adjugate_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    const mx_value y = g->out[0], dy = g->dy[0], turned = mx_b_transposed(builder, OF(linalg_inverse, g->in[0]));
+    const mx_value y = g->out[0], dy = g->dy[0], transposed = mx_b_transposed(builder, OF(linalg_inverse, g->in[0]));
     const mx_value overlap =
         MX_APPLY(builder, sum, (&(mx_reduce_attrs){.axis = {2, {-2, -1}}, .keepdims = true}), MUL(dy, y));
     const mx_value chained =
-        mx_b_product(builder, mx_b_product(builder, y, true, dy, false, 1), false, turned, false, 1);
-    dx[0] = SUB(MUL(overlap, turned), chained);
+        mx_b_product(builder, mx_b_product(builder, y, true, dy, false, 1), false, transposed, false, 1);
+    dx[0] = SUB(MUL(overlap, transposed), chained);
 }
 
 MX_OP(adjugate) = {
@@ -130,8 +130,8 @@ static const char *find_sign_and_log(const mx_matrix_call *m) {
 }
 
 static void det_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    const mx_value turned = g->num_out == 1 ? OF(adjugate, g->in[0]) : OF(inverse_or_zero, g->in[0]);
-    dx[0] = MUL(mx_b_each_matrix(builder, g->dy[g->num_out - 1], g->in[0]), mx_b_transposed(builder, turned));
+    const mx_value transposed = g->num_out == 1 ? OF(adjugate, g->in[0]) : OF(inverse_or_zero, g->in[0]);
+    dx[0] = MUL(mx_b_each_matrix(builder, g->dy[g->num_out - 1], g->in[0]), mx_b_transposed(builder, transposed));
 }
 
 MX_OP(linalg_det) = {

@@ -33,11 +33,11 @@ static const char *factorise_lq(const mx_matrix_call *m) {
 
 /* inv(L') * (dQ + mirrored(L' * dL - dQ * Q') * Q). */
 static void gelqf_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    const mx_linalg_attrs turned = {.transpose = true, .lower = true, .alpha = 1};
+    const mx_linalg_attrs transposed = {.transpose = true, .lower = true, .alpha = 1};
     const mx_value q = g->out[0], l = g->out[1], dq = g->dy[0];
-    const mx_value from_l = MX_APPLY(builder, linalg_trmm, &turned, l, g->dy[1]);
+    const mx_value from_l = MX_APPLY(builder, linalg_trmm, &transposed, l, g->dy[1]);
     const mx_value middle = mx_b_mirrored(builder, SUB(from_l, mx_b_product(builder, dq, false, q, true, 1)));
-    dx[0] = MX_APPLY(builder, linalg_trsm, &turned, l, ADD(dq, mx_b_product(builder, middle, false, q, false, 1)));
+    dx[0] = MX_APPLY(builder, linalg_trsm, &transposed, l, ADD(dq, mx_b_product(builder, middle, false, q, false, 1)));
 }
 
 MX_OP(linalg_gelqf) = {

@@ -71,15 +71,15 @@ static mx_value factor_grad(mx_builder *builder, const mx_linalg_attrs *a, mx_va
 
 static void trmm_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const mx_linalg_attrs *a = g->attrs;
-    const mx_linalg_attrs turned = {!a->transpose, a->rightside, a->lower, a->alpha, 0};
+    const mx_linalg_attrs transposed = {!a->transpose, a->rightside, a->lower, a->alpha, 0};
     dx[0] = factor_grad(builder, a, g->dy[0], g->in[1], a->alpha);
-    dx[1] = MX_APPLY(builder, linalg_trmm, &turned, g->in[0], g->dy[0]);
+    dx[1] = MX_APPLY(builder, linalg_trmm, &transposed, g->in[0], g->dy[0]);
 }
 
 static void trsm_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const mx_linalg_attrs *a = g->attrs;
-    const mx_linalg_attrs turned = {!a->transpose, a->rightside, a->lower, 1, 0};
-    const mx_value solved = MX_APPLY(builder, linalg_trsm, &turned, g->in[0], g->dy[0]);
+    const mx_linalg_attrs transposed = {!a->transpose, a->rightside, a->lower, 1, 0};
+    const mx_value solved = MX_APPLY(builder, linalg_trsm, &transposed, g->in[0], g->dy[0]);
     dx[0] = factor_grad(builder, a, solved, g->out[0], -1);
     dx[1] = TIMES(solved, a->alpha);
 }

@@ -49,10 +49,11 @@ typedef struct sweep {
     int64_t batch, share;
 } sweep;
 
-static void run_step(const void *context, mx_leg leg) {
+static void run_step(const void *context, mx_stage stage) {
     const sweep *s = context;
-    const int64_t first = leg.task * s->share + leg.begin, count = mx_min(leg.end - leg.begin, s->batch - first);
-    if (count > 0) s->body(s->context, leg.stage, first, count);
+    const int64_t first = stage.task * s->share + stage.begin,
+                  count = mx_min(stage.end - stage.begin, s->batch - first);
+    if (count > 0) s->body(s->context, stage.index, first, count);
 }
 
 void mx_rnn_sweep(const mx_rnn *r, mx_dtype dtype, mx_rnn_step_body *body, const void *context) {
@@ -61,8 +62,8 @@ void mx_rnn_sweep(const mx_rnn *r, mx_dtype dtype, mx_rnn_step_body *body, const
     const int64_t cost = mx_min(mx_min(r->steps * r->gates, INT32_MAX) * (CELL_COST + r->width / 8), INT32_MAX) * share;
     /* Only the block product, which packed weights always get, rounds a row alike whatever rows are beside it. */
     const int64_t least = r->steps >= STEPS_THAT_REPAY_PACKING && mx_blocks_suit(dtype) ? SAMPLES_PER_THREAD : share;
-    mx_parallel_relay((mx_relay){mx_ceil_div(r->batch, share), r->steps, share, least, cost}, run_step,
-                      &(sweep){body, context, r->batch, share});
+    mx_parallel_stages((mx_staged_work){mx_ceil_div(r->batch, share), r->steps, share, least, cost}, run_step,
+                       &(sweep){body, context, r->batch, share});
 }
 
 typedef struct dropping {

@@ -161,10 +161,10 @@ static mx_status multiply_into(const mx_tensor *result, const factors *f, mx_spa
 
 static mx_status multiply_swapped(const mx_tensor *result, const factors *f, mx_spares *spares) {
     const int64_t columns = f->csr->shape.dims[f->transposes_csr], rows = mx_tensor_size(result) / columns;
-    mx_tensor turned;
-    MX_TRY(mx_spare(spares, &MX_SHAPE(columns, rows), result->dtype, MX_PLAIN, &turned));
-    MX_TRY(multiply_into(&turned, f, spares));
-    mx_transpose(result->data, turned.data, 1, columns, rows, result->dtype);
+    mx_tensor transposed;
+    MX_TRY(mx_spare(spares, &MX_SHAPE(columns, rows), result->dtype, MX_PLAIN, &transposed));
+    MX_TRY(multiply_into(&transposed, f, spares));
+    mx_transpose(result->data, transposed.data, 1, columns, rows, result->dtype);
     return MX_OK;
 }
 

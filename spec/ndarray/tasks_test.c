@@ -37,18 +37,18 @@ TEST(a_free_thread_takes_ranges_from_a_stalled_one) {
 }
 
 /* Task 0 is slow, so that the others finish and ask for its lanes. */
-static void advance(const void *context, mx_leg leg) {
-    CHECK(leg.end - leg.begin >= 2);
-    if (leg.end - leg.begin < LANES) helped = true;
-    if (leg.task == 0) usleep(300);
-    for (int64_t lane = leg.begin; lane < leg.end; lane++) CHECK_EQUAL(progress[leg.task][lane]++, leg.stage);
+static void advance(const void *context, mx_stage stage) {
+    CHECK(stage.end - stage.begin >= 2);
+    if (stage.end - stage.begin < LANES) helped = true;
+    if (stage.task == 0) usleep(300);
+    for (int64_t lane = stage.begin; lane < stage.end; lane++) CHECK_EQUAL(progress[stage.task][lane]++, stage.index);
 }
 
 TEST(each_lane_passes_each_stage_in_order_whoever_carries_it) {
     for (int round = 0; round < 30 || (!helped && round < PATIENCE_MS); round++) {
         const int64_t tasks = round % (TASKS + 1);
         CHECK_OK(mx_set_num_threads(1 + round % 5));
-        mx_parallel_relay((mx_relay){tasks, STAGES, LANES, 2, MX_WORK_PER_THREAD}, advance, NULL);
+        mx_parallel_stages((mx_staged_work){tasks, STAGES, LANES, 2, MX_WORK_PER_THREAD}, advance, NULL);
         for (int i = 0; i < TASKS * LANES; i++)
             CHECK_EQUAL(atomic_exchange(&progress[i / LANES][i % LANES], 0), i / LANES < tasks ? STAGES : 0);
     }

@@ -1,4 +1,5 @@
-/* ShareSubexpressions: of nodes that do the same to the same values, only the first runs. */
+/* ShareSubexpressions: common subexpression elimination, by hashing each node's operator, attributes and inputs. Of
+ * equal nodes, only the first runs. */
 #include <string.h>
 
 #include "autograd/passes/optimize/pattern.h"
@@ -23,7 +24,7 @@ static uint64_t mix(uint64_t hash, const void *bytes, size_t size) {
     return hash;
 }
 
-/* A repeat is there on purpose, to spare memory. Draws and writes are never the same twice. */
+/* A rematerialised node repeats its origin deliberately, to save memory. Draws and writes are never the same twice. */
 static bool may_share(const mx_node *node) {
     for (int i = 0; i < node->num_in; i++)
         if (mx_node_mutates(node, i)) return false;

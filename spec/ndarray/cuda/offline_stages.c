@@ -92,10 +92,10 @@ TEST(offline_compiles_when_memory_runs_out) {
     check_allocation_failures(build_tiny, NULL);
 }
 
-static mx_status rehearse(const mx_gpu_task *task) {
+static mx_status plan_offline(const mx_gpu_task *task) {
     int engines;
     bool planned;
-    MX_TRY(offline()->rehearse(card_description, task, &engines, &planned));
+    MX_TRY(offline()->plan_offline(card_description, task, &engines, &planned));
     CHECK_THAT(engines > 0 && (planned || mx_gpu_is_attention(task)), "no plan for a %s in %s: %s",
                mx_gpu_task_name(task), mx_dtype_name(task->dtype), mx_last_error());
     return MX_OK;
@@ -104,13 +104,13 @@ static mx_status rehearse(const mx_gpu_task *task) {
 TEST(offline_plans_convolutions) {
     for (mx_gpu_task_kind kind = MX_GPU_CONVOLUTION; kind <= MX_GPU_CONVOLUTION_FILTER; kind++) {
         mx_gpu_task task = convolution_task(kind, MX_BFLOAT16, 64, 3, 64, 224, 7, 2);
-        CHECK_OK(rehearse(&task));
+        CHECK_OK(plan_offline(&task));
         task = convolution_task(kind, MX_FLOAT32, 64, 64, 64, 56, 3, 1);
-        CHECK_OK(rehearse(&task));
+        CHECK_OK(plan_offline(&task));
         task.tf32 = true;
         task.convolution.groups = 4;
         task.convolution.dilation[0] = 2;
-        CHECK_OK(rehearse(&task));
+        CHECK_OK(plan_offline(&task));
     }
 }
 
@@ -118,16 +118,16 @@ TEST(offline_finds_engines_for_attention) {
     for (int i = 0; i < 4; i++) {
         mx_gpu_task task = attention_task(MX_GPU_ATTENTION + i % 2, MX_BFLOAT16, 8, 12, 1024, 64);
         task.attention.causal = i / 2;
-        CHECK_OK(rehearse(&task));
+        CHECK_OK(plan_offline(&task));
         task.attention.features = 60;
-        CHECK_FAILS(rehearse(&task), MX_ERR_UNSUPPORTED, "16 bytes");
+        CHECK_FAILS(plan_offline(&task), MX_ERR_UNSUPPORTED, "16 bytes");
     }
 }
 
 /* For a process in which cuDNN cannot be loaded. */
 TEST(without_cudnn_kernels_still_compile) {
     const mx_gpu_task task = convolution_task(MX_GPU_CONVOLUTION, MX_FLOAT32, 1, 8, 8, 8, 3, 1);
-    CHECK_FAILS(rehearse(&task), MX_ERR_UNSUPPORTED, "cuDNN is missing");
+    CHECK_FAILS(plan_offline(&task), MX_ERR_UNSUPPORTED, "cuDNN is missing");
     CHECK_EQUAL(compile_without_spills(tiny_source, 90), 1);
 }
 

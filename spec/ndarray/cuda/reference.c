@@ -19,8 +19,9 @@ static double activate(mx_gpu_activation activation, double x) {
     return activation == MX_GPU_RELU && x < 0 ? 0 : x;
 }
 
-static int64_t at(mx_gpu_matrix matrix, int64_t batch, int64_t row, int64_t column, bool turned) {
-    return batch * matrix.batch_stride + (turned ? column * matrix.row_stride + row : row * matrix.row_stride + column);
+static int64_t at(mx_gpu_matrix matrix, int64_t batch, int64_t row, int64_t column, bool transposed) {
+    return batch * matrix.batch_stride +
+           (transposed ? column * matrix.row_stride + row : row * matrix.row_stride + column);
 }
 
 static void multiply(const mx_gpu_gemm *g, double *const *data, double alpha, double beta) {
