@@ -7,6 +7,7 @@
 
 #include "autograd/graph/scratch.h"
 #include "autograd/passes/passes.h"
+#include "ops/core/families.h"
 #include "ops/core/recipe.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/index/gradient_sum.h"

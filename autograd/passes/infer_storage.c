@@ -39,7 +39,7 @@ static mx_status infer_node(const mx_graph *graph, int n) {
     const mx_node *node = &graph->nodes[n];
     mx_value_type *first = &graph->values[node->first_value];
     if (!node->op) return mx_stype_check(first->layout, &first->shape, node->traits.ctx);
-    if (!mx_op_makes_sparse(node->op) && !mx_node_is_sparse(graph, n)) return MX_OK;
+    if (!node->op->makes_sparse && !mx_node_is_sparse(graph, n)) return MX_OK;
     mx_call call;
     first->layout = MX_PLAIN;
     MX_TRY(describe(graph, n, &call));

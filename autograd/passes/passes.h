@@ -82,6 +82,18 @@ mx_status mx_decompose(mx_graph **graph, mx_op_filter *is_chosen, const void *co
 /* Decomposes what MXNet lacks or would compute otherwise. Fails, naming the node, at an operator that cannot be. */
 mx_status mx_lower_for_mxnet(mx_graph **graph);
 
+/* The optimising passes: a file each, in optimize/. */
+mx_status mx_remove_identities(mx_graph **graph);
+mx_status mx_share_subexpressions(mx_graph **graph);
+mx_status mx_fold_transposes(mx_graph **graph);
+mx_status mx_fold_batch_norm(mx_graph **graph);
+mx_status mx_shrink_pooled_gradients(mx_graph **graph);
+mx_status mx_fuse_batch_norm_relu(mx_graph **graph);
+mx_status mx_fuse_epilogues(mx_graph **graph);
+mx_status mx_pack_weights(mx_graph **graph);
+mx_status mx_fold_constants(mx_graph **graph);
+mx_status mx_fuse_pointwise(mx_graph **graph);
+
 /* The pipeline has two halves. The first completes a graph as it was written, with whatever is known of its variables:
  * it orders, infers, differentiates and places. A traced graph is complete already. */
 typedef struct mx_completion {

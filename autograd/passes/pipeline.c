@@ -1,6 +1,5 @@
 /* The order of the passes, for executors, plans and mx.graph alike. */
 #include "autograd/passes/gradient.h"
-#include "autograd/passes/optimize/pattern.h"
 #include "autograd/passes/passes.h"
 
 static mx_status infer_and_place(mx_graph *graph, const mx_completion *c) {

@@ -7,7 +7,7 @@
 #include "mx/runtime.h"
 #include "ndarray/core/cpu.h"
 #include "ndarray/core/error.h"
-#include "ndarray/core/module.h"
+#include "ndarray/core/library.h"
 #include "ndarray/core/watch.h"
 
 static mx_mpi *joined;

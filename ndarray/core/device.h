@@ -1,4 +1,4 @@
-/* What the runtime asks of a kind of device. */
+/* What the runtime asks of a kind of device. ndarray/gpu defines the functions here that need to know about GPUs. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,7 +18,8 @@ typedef struct mx_device {
 
 /* Fails, saying what is missing, when the context names no usable device. */
 mx_status mx_device_of(mx_context ctx, const mx_device **device);
-int mx_num_gpus(void); /* Loads the GPU module. */
+mx_status mx_gpu_device(int id, const mx_device **device); /* The same, of gpu(id). */
+int mx_num_gpus(void);                                     /* Loads the GPU module. */
 
 /* Waits for the work queued on every device, and reports a fault in any of it. */
 mx_status mx_wait_all(void);

@@ -10,7 +10,7 @@
 
 #include "ndarray/core/alloc.h"
 #include "ndarray/core/error.h"
-#include "ndarray/core/module.h"
+#include "ndarray/core/library.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static void *module;

@@ -1,8 +1,13 @@
 #include "ndarray/core/library.h"
 
 #include <dlfcn.h>
+#include <limits.h>
+#include <link.h>
 #include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "ndarray/core/error.h"
 
@@ -24,4 +29,17 @@ mx_status mx_library_load(mx_library *library, const char *users) {
     pthread_mutex_unlock(&lock);
     if (library->is_loaded) return MX_OK;
     return mx_fail(MX_ERR_UNSUPPORTED, "%s need %s, which cannot be loaded", users, library->file);
+}
+
+void *mx_module_open(const char *name) {
+    static const char landmark;
+    Dl_info info;
+    struct link_map *self;
+    char own[PATH_MAX], beside[PATH_MAX + NAME_MAX];
+    if (dladdr1(&landmark, &info, (void **)&self, RTLD_DL_LINKMAP) &&
+        realpath(*self->l_name ? self->l_name : "/proc/self/exe", own)) {
+        snprintf(beside, sizeof beside, "%.*s/%s", (int)(strrchr(own, '/') - own), own, name);
+        if (access(beside, F_OK) == 0) return dlopen(beside, RTLD_NOW);
+    }
+    return dlopen(name, RTLD_NOW);
 }

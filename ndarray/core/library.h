@@ -1,4 +1,4 @@
-/* A system library that few jobs need. It is loaded on first use, so that the others start without it. */
+/* Shared libraries that few jobs need. They are loaded on first use, so that other jobs start without them. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +10,7 @@ typedef struct mx_library_symbol {
     void *pointer; /* The address of the function pointer that receives it. */
 } mx_library_symbol;
 
+/* One of the system's. */
 typedef struct mx_library {
     const char *file;
     const mx_library_symbol *symbols; /* Ended by a zeroed one. */
@@ -19,3 +20,7 @@ typedef struct mx_library {
 /* Any thread may call it, and once it has succeeded the pointers are set for good. `users` says in an error what needs
  * the library, in the plural. */
 mx_status mx_library_load(mx_library *library, const char *users);
+
+/* Opens a module of our own, such as CUDA's. It looks beside the program or library that holds this code; failing
+ * that, wherever the dynamic loader does. NULL leaves the reason in dlerror. */
+void *mx_module_open(const char *name);

@@ -1,11 +1,11 @@
-/* All that the core needs from the families of operators. It is declared here and defined there, so that no file of the
- * core includes a family's header. */
+/* All that the core needs from the folders above it. It is declared here and defined there, so that includes run one
+ * way. */
 #pragma once
 
 #include "ops/core/invoke.h"
 
-/* For a gradient that did not arrive, and for adding to an array in another context. */
-extern const mx_op mx_op_zeros_like, mx_op_elemwise_add;
+/* ops/elementwise: for adding to an array in another context. */
+extern const mx_op mx_op_grad_add;
 
 /* ops/elementwise/tiny.c: the one short cut in the invoke path. For a formula on a few elements of like arrays,
  * inference and preparing have nothing to find, yet take several times as long as everything else. */
@@ -16,12 +16,17 @@ mx_status mx_run_tiny(const mx_invocation *call, const mx_pointwise *pointwise);
 
 /* ops/sparse: see storage.h there. */
 
-/* Whether an operator can make a sparse result of dense inputs. Other calls on dense inputs need no inference. */
-bool mx_op_makes_sparse(const mx_op *op);
-
 /* Gives the storage type of output 0, which it takes for plain; any other output is dense. It reads the call's operator
  * and context, and the types of its tensors, which may be unknown. */
 mx_status mx_infer_storage(const mx_call *call, mx_layout *stype);
 
 /* Runs a step that has a sparse operand. Unlike others, it takes its memory from the pool as it goes. */
 mx_status mx_sparse_step_run(const mx_step *step);
+
+/* ops/cuda */
+
+/* mx_check_indices_fit, reported like a bad index. */
+mx_status mx_gpu_check_indices_fit(const mx_call *call, const mx_tensor *indices, mx_dtype dtype);
+
+/* Counts a call that went through the CPU, and gives notice of the operator's first. */
+void mx_gpu_note_host_visit(const mx_op *op);

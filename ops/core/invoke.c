@@ -106,7 +106,7 @@ static mx_status infer(frame *f) {
 
 static mx_status infer_storage(const frame *f, mx_layout *stype) {
     const mx_invocation *call = f->call;
-    bool may_be_sparse = mx_op_makes_sparse(call->op);
+    bool may_be_sparse = call->op->makes_sparse;
     for (int i = 0; i < call->num_in; i++) may_be_sparse |= mx_array_is_sparse(call->in[i]);
     if (!may_be_sparse || (call->out[0] && mx_invocation_req(call, 0) != MX_REQ_ADD)) return MX_OK;
     for (int i = 0; i < call->num_in + call->num_out; i++)
@@ -208,7 +208,7 @@ static mx_status copy_across(const mx_invocation *call, mx_layout stype) {
     MX_TRY(mx_array_new_as(&from->shape, like->dtype, like->ctx, stype, &copy));
     mx_status status = mx_array_assign(copy, from);
     if (status == MX_OK && call->out[0])
-        status = mx_op_invoke_simple(&mx_op_elemwise_add, NULL, (mx_ndarray *[]){call->out[0], copy}, 2, call->out);
+        status = mx_op_invoke_simple(&mx_op_grad_add, NULL, (mx_ndarray *[]){call->out[0], copy}, 2, call->out);
     else if (status == MX_OK)
         call->out[0] = mx_ndarray_retain(copy);
     mx_ndarray_release(copy);

@@ -122,6 +122,7 @@ struct mx_op {
     /* For a shape that depends on data: completes that of output 0 from the inputs' elements. No graph can hold it. */
     mx_status (*measure)(const void *attrs, struct mx_ndarray *const *in, mx_shape *shape);
 
+    bool makes_sparse; /* It can make a sparse result of dense inputs. Other dense calls need no storage inference. */
     mx_autocast autocast;
     mx_promotion promotion;
 

@@ -13,8 +13,6 @@
 #include "ops/core/families.h"
 #include "ops/core/profile.h"
 #include "ops/core/slabs.h"
-#include "ops/cuda/kernel.h"
-#include "ops/cuda/settings.h"
 
 /* What the descriptor says of one input or output. */
 typedef struct role {

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ops/core/families.h"
 #include "ops/cuda/indices_shared.h"
 #include "ops/cuda/settings.h"
 

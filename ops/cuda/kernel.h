@@ -31,8 +31,5 @@ static inline mx_gpu_draw mx_gpu_draw_of(const mx_call *call) {
 
 static inline mx_gpu_number mx_gpu_number_of(mx_number number) { return (mx_gpu_number){number.real, number.integer}; }
 
-/* mx_check_indices_fit, reported like a bad index. */
-mx_status mx_gpu_check_indices_fit(const mx_call *call, const mx_tensor *indices, mx_dtype dtype);
-
 /* In a descriptor, for a kernel that leaves all its work to functions that serve every device. */
 #define MX_ON_ANY_DEVICE(kernel) .cpu = (kernel), .gpu = (kernel)

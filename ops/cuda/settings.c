@@ -1,5 +1,6 @@
 #include "ops/cuda/settings.h"
 
+#include "ops/core/families.h"
 #include "ops/core/registry.h"
 
 enum { MOST_OPERATORS = 2048 };

@@ -37,7 +37,6 @@ typedef struct mx_gpu_listener {
 void mx_gpu_listen(const mx_gpu_listener *listener);
 
 bool mx_gpu_locate(char *place, size_t bytes);
-void mx_gpu_note_host_visit(const mx_op *op);
 
 /* How often the operator at this index of the registry has gone through the CPU. */
 int64_t mx_gpu_host_visits(int index);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "ops/elementwise/broadcast.h"
-#include "ops/reduce/sum_like.h"
+#include "ops/init/like.h"
 
 typedef struct job {
     char *out;

@@ -34,7 +34,7 @@ typedef struct mx_cast_attrs {
 
 extern const mx_op mx_op_copy, mx_op_block_grad, mx_op_cast, mx_op_add_n, mx_op_copyto;
 extern const mx_op mx_op_store; /* (target, value), which mutates the target. */
-extern const mx_op mx_op_grad_add, mx_op_cross_device_copy;
+extern const mx_op mx_op_cross_device_copy;
 extern const mx_op mx_op_cast_like; /* (data, like): data in the dtype of `like`; a view if it has it already. */
 
 /* The value that a number has beside an array of this dtype. */

@@ -4,8 +4,8 @@
 
 #include "ops/elementwise/elementwise.h"
 #include "ops/index/gather.h"
+#include "ops/index/take.h"
 #include "ops/shape/region.h"
-#include "ops/sparse/storage.h"
 
 static mx_status widen_dtype(const mx_types *t) { return mx_expect_output_dtype(t, 0, mx_widened(t->in[0])); }
 

@@ -83,7 +83,8 @@ static mx_status locate_entries(const void *attrs, const mx_shape *source, const
     return locate_slices(&take, source, indices, rows);
 }
 
-MX_GATHER_PAIR(embedding, "_backward_Embedding", 1, locate_entries, MX_SCHEMA(mx_embedding_attrs, embedding_schema));
+MX_GATHER_PAIR(embedding, "_backward_Embedding", 1, locate_entries, MX_SCHEMA(mx_embedding_attrs, embedding_schema),
+               .makes_sparse = true);
 
 MX_OP(embedding) = {
     .name = "Embedding",
@@ -121,3 +122,8 @@ MX_OP(sparse_embedding) = {
     .grad = sparse_embedding_grad,
     .variant = &embedding_gather,
 };
+
+bool mx_asks_for_sparse_grad(const mx_op *op, const void *attrs) {
+    return op == &mx_op_sparse_embedding ||
+           (op == &mx_op_embedding && ((const mx_embedding_attrs *)attrs)->sparse_grad);
+}

@@ -14,7 +14,10 @@ typedef struct mx_embedding_attrs {
     bool sparse_grad, strict;
 } mx_embedding_attrs;
 
-extern const mx_op mx_op_take, mx_op_embedding;
+extern const mx_op mx_op_take, mx_op_embedding, mx_op_sparse_embedding;
+
+/* Whether it is an embedding whose gradient is row_sparse. `op` may be NULL. */
+bool mx_asks_for_sparse_grad(const mx_op *op, const void *attrs);
 
 #define MX_STRICT_FIELD(type) \
     MX_FIELD(type, strict, BOOL), .preset = "False", .extension = true, .doc = "Makes an index out of range an error."

@@ -2,9 +2,9 @@
 #include "ops/cuda/map.h"
 #include "ops/elementwise/broadcast.h"
 #include "ops/elementwise/rules.h"
+#include "ops/init/like.h"
 #include "ops/nn/along_axis.h"
 #include "ops/random/draw.h"
-#include "ops/reduce/sum_like.h"
 
 typedef struct leaky_attrs {
     enum { ELU, GELU, LEAKY, PRELU, RRELU, SELU } act_type;

@@ -1,4 +1,5 @@
 /* topk, and sort and argsort as its special cases. Equal elements keep their order, and NaN is the largest. */
+#include "ops/core/families.h"
 #include "ops/index/pick.h"
 #include "ops/order/ranking.h"
 #include "ops/order/topk_shared.h"

@@ -111,6 +111,7 @@ static const mx_bilinear dots = {{&mx_op_dot, &mx_op_backward_dot_lhs, &mx_op_ba
 MX_OP(dot) = {
     .name = "dot",
     .aliases = {"_sparse_dot"},
+    .makes_sparse = true,
     .autocast = MX_AUTOCAST_NARROW,
     .doc =
         "The matrix product: sums over the last axis of lhs and the first of rhs, or with a transpose the other end.",

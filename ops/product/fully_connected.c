@@ -1,6 +1,6 @@
 #include "ops/cuda/task.h"
+#include "ops/init/like.h"
 #include "ops/product/product.h"
-#include "ops/reduce/sum_like.h"
 
 // clang-format off
 #define DENSE_ATTRS \

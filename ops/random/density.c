@@ -2,8 +2,8 @@
  * MXNet, the formulas are applied outside the distributions' supports too, and counts have a zero gradient. */
 #include "ops/elementwise/rules.h"
 #include "ops/elementwise/special.h"
+#include "ops/init/like.h"
 #include "ops/reduce/reduce.h"
-#include "ops/reduce/sum_like.h"
 #include "ops/shape/axes.h"
 #include "ops/shape/reshape.h"
 

@@ -4,7 +4,7 @@
 #include <math.h>
 
 #include "ops/elementwise/elementwise.h"
-#include "ops/shape/reshape.h"
+#include "ops/init/like.h"
 
 extern const mx_op mx_op_np_mean;
 

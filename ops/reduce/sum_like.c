@@ -1,4 +1,4 @@
-#include "ops/reduce/sum_like.h"
+#include "ops/init/like.h"
 
 #include "ops/elementwise/broadcast_to.h"
 #include "ops/reduce/engine.h"

@@ -1,10 +1,7 @@
 /* Operators that give the same elements another shape. */
 #pragma once
 
-#include "ops/core/op.h"
-
-/* (data, like), with NULL for attributes: a view of `data` in the shape of `like`. */
-extern const mx_op mx_op_reshape_like;
+#include "ops/init/like.h"
 
 typedef struct mx_reshape_attrs {
     mx_ints shape, target_shape;

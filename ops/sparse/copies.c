@@ -32,6 +32,7 @@ MX_OP(cast_storage) = {
     MX_SCHEMA(cast_storage_attrs, cast_storage_schema),
     .inputs = {"data"},
     .infer_shape = cast_storage_shape,
+    .makes_sparse = true,
     MX_ELEMENTWISE,
     .dtypes = MX_ALL_DTYPES,
     MX_COPY_KERNELS,

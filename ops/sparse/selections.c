@@ -6,8 +6,6 @@
 #include "ops/shape/region.h"
 #include "ops/sparse/groups.h"
 
-extern const mx_op mx_op_sparse_embedding;
-
 static mx_status retain_shape(const mx_shapes *s) {
     MX_TRY(mx_infer_same_shape_as_first(s));
     MX_TRY(mx_expect_rank_from(s, 0, 1));
@@ -37,6 +35,7 @@ MX_OP(sparse_retain) = {
     .doc = "A row_sparse array that stores just the rows named, in any order. The others become zero.",
     .inputs = {"data", "indices"},
     .infer_shape = retain_shape,
+    .makes_sparse = true,
     .dtypes = MX_ALL_DTYPES,
     .index_inputs = MX_AT(1),
     .workspace = retain_workspace,
@@ -169,11 +168,6 @@ static bool can_stack(const mx_call *call) {
     for (int i = 1; i < call->num_in; i++)
         if (call->in[i].layout != call->in[0].layout) return false;
     return is_first_axis(((const mx_concat_attrs *)call->attrs)->dim, call->in);
-}
-
-bool mx_asks_for_sparse_grad(const mx_op *op, const void *attrs) {
-    return op == &mx_op_sparse_embedding ||
-           (op == &mx_op_embedding && ((const mx_embedding_attrs *)attrs)->sparse_grad);
 }
 
 mx_sparse_plan mx_sparse_selections(const mx_call *call) {

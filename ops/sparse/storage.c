@@ -13,11 +13,6 @@ mx_sparse_plan mx_sparse_plan_for(const mx_call *call) {
 }
 
 /* A GPU has dense arrays only, so only a call that demands a sparse one fails there. */
-bool mx_op_makes_sparse(const mx_op *op) {
-    return op == &mx_op_cast_storage || op == &mx_op_sparse_retain || op == &mx_op_backward_embedding ||
-           op == &mx_op_dot;
-}
-
 mx_status mx_infer_storage(const mx_call *call, mx_layout *stype) {
     const bool stays_dense = call->ctx.type == MX_GPU && call->op != &mx_op_cast_storage;
     *stype = stays_dense ? MX_PLAIN : mx_sparse_plan_for(call).stype;

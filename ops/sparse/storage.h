@@ -13,9 +13,6 @@ typedef enum mx_dispatch { MX_DISPATCH_DENSE, MX_DISPATCH_SPARSE, MX_DISPATCH_FA
 
 extern const mx_op mx_op_cast_storage, mx_op_sparse_retain, mx_op_backward_embedding;
 
-/* Whether it is an embedding whose gradient is row_sparse. `op` may be NULL. */
-bool mx_asks_for_sparse_grad(const mx_op *op, const void *attrs);
-
 /* Reads what mx_infer_storage does. That and mx_sparse_step_run are declared in ops/core/families.h. */
 mx_dispatch mx_dispatch_of(const mx_call *call);
 

@@ -1,7 +1,5 @@
 #include "autograd/passes/optimize/pattern.h"
 
-#include "autograd/passes/passes.h"
-
 static void find_readers(mx_facts *f) {
     const mx_graph *g = f->graph;
     for (int n = 0; n < g->num_nodes; n++)

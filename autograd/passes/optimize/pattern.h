@@ -6,6 +6,7 @@
 
 #include "autograd/graph/rewrite.h"
 #include "autograd/graph/scratch.h"
+#include "autograd/passes/passes.h"
 
 /* Facts about the old graph, in which only nodes that will run count as readers. */
 typedef struct mx_facts {
@@ -62,15 +63,3 @@ mx_status mx_emit(mx_rewriter *r, int source, const char *suffix, const mx_op *o
                   const mx_entry *inputs, int num_inputs, mx_entry *first);
 
 #define MX_ENTRIES(...) (mx_entry[]){__VA_ARGS__}, (int)(sizeof((mx_entry[]){__VA_ARGS__}) / sizeof(mx_entry))
-
-/* The passes, a file each. */
-mx_status mx_remove_identities(mx_graph **graph);
-mx_status mx_share_subexpressions(mx_graph **graph);
-mx_status mx_fold_transposes(mx_graph **graph);
-mx_status mx_fold_batch_norm(mx_graph **graph);
-mx_status mx_shrink_pooled_gradients(mx_graph **graph);
-mx_status mx_fuse_batch_norm_relu(mx_graph **graph);
-mx_status mx_fuse_epilogues(mx_graph **graph);
-mx_status mx_pack_weights(mx_graph **graph);
-mx_status mx_fold_constants(mx_graph **graph);
-mx_status mx_fuse_pointwise(mx_graph **graph);

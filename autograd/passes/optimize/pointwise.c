@@ -1,7 +1,6 @@
 /* FusePointwise: connected elementwise and broadcasting nodes of one shape become one node, which works through
  * cache-sized tiles. Groups grow backwards from their last node, where the fused one is placed. */
 #include "autograd/passes/optimize/pattern.h"
-#include "autograd/passes/passes.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/fused.h"
 
