@@ -1,11 +1,11 @@
 list(TRANSFORM MXLUA_RUNTIME_LAYERS PREPEND mx_ OUTPUT_VARIABLE runtime)
-mx_add_layer(bindings ROOMS c USES ${runtime} PkgConfig::PCRE2)
+mx_add_layer(bindings ROOMS c c/* USES ${runtime} PkgConfig::PCRE2)
 # Only Lua's headers: whoever loads the module brings the library.
 target_include_directories(mx_bindings SYSTEM PUBLIC ${LUA_INCLUDE_DIRS})
 
 mx_embed_lua(mx_bindings mxlua_sources ${CMAKE_CURRENT_SOURCE_DIR}/lua mx)
 
-# ONNX's messages, for c/onnx.c.
+# ONNX's messages, for c/io/onnx.c.
 cmake_path(GET ONNX_SCHEMA PARENT_PATH schema_folder)
 add_custom_command(
   OUTPUT onnx.pb-c.c onnx.pb-c.h

@@ -1,6 +1,6 @@
 # mx_embed_lua(<target> <symbol> <root> <folder>)
 #
-# Gives the target a table like the one that bindings/c/sources.h declares, of the Lua files under <root>/<folder>, named
+# Gives the target a table like the one that bindings/c/module.h declares, of the Lua files under <root>/<folder>, named
 # from <root>. They stay source text, which unlike bytecode suits whichever Lua 5.4 loads the module.
 function(mx_embed_lua target symbol root folder)
   file(GLOB_RECURSE files CONFIGURE_DEPENDS ${root}/${folder}/*.lua)
@@ -32,4 +32,4 @@ foreach(file IN LISTS files)
   string(APPEND table "    {\"${module}\", \"@${file}\", \"${text}\", ${size}},\n")
 endforeach()
 
-file(WRITE ${SYMBOL}.c "#include \"bindings/c/sources.h\"\n\nconst mxlua_source ${SYMBOL}[] = {\n${table}    {0},\n};\n")
+file(WRITE ${SYMBOL}.c "#include \"bindings/c/module.h\"\n\nconst mxlua_source ${SYMBOL}[] = {\n${table}    {0},\n};\n")

@@ -1,9 +1,10 @@
-mx_add_layer(ndarray ROOMS core gpu image io USES OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB PkgConfig::JANSSON ${CMAKE_DL_LIBS})
+mx_add_layer(ndarray ROOMS base core gpu cluster io image
+             USES OpenMP::OpenMP_C Threads::Threads ZLIB::ZLIB PkgConfig::JANSSON ${CMAKE_DL_LIBS})
 target_link_libraries(mx_ndarray PUBLIC PkgConfig::JPEG PkgConfig::PNG)
 target_include_directories(mx_ndarray SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR} ${LIBZIP_INCLUDE_DIRS})
 set_source_files_properties(image/orientation.c PROPERTIES COMPILE_DEFINITIONS MX_LIBEXIF="${LIBEXIF_SONAME}"
                                                            INCLUDE_DIRECTORIES "${LIBEXIF_INCLUDE_DIRS}")
-set_source_files_properties(core/cpu.c PROPERTIES COMPILE_DEFINITIONS MX_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(base/cpu.c PROPERTIES COMPILE_DEFINITIONS MX_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(io/libzip.c PROPERTIES COMPILE_DEFINITIONS MX_LIBZIP="${LIBZIP_SONAME}")
-add_subdirectory(cuda)
-add_subdirectory(mpi)
+add_subdirectory(gpu/cuda)
+add_subdirectory(cluster/mpi)

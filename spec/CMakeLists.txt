@@ -38,6 +38,6 @@ if(MXLUA_FUZZ)
 endif()
 
 if(TARGET mx_cuda)
-  add_subdirectory(ndarray/cuda)
-  add_subdirectory(ndarray/emulator)
+  add_subdirectory(ndarray/gpu/cuda)
+  add_subdirectory(ndarray/gpu/emulator)
 endif()

@@ -6,10 +6,10 @@
 #include "autograd/graph/rewrite.h"
 #include "autograd/passes/gradient.h"
 #include "autograd/passes/passes.h"
-#include "ndarray/core/watch.h"
+#include "ndarray/base/watch.h"
+#include "ops/core/like.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/index/gradient_sum.h"
-#include "ops/init/like.h"
 
 enum { MOST_IDLE = 16 };
 

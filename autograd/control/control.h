@@ -5,6 +5,7 @@
 
 #include "autograd/control/subgraph.h"
 #include "autograd/graph/scratch.h"
+#include "ops/core/derivative.h"
 #include "ops/core/dynamic.h"
 
 enum { MX_MAX_SUBGRAPHS = 3, MX_MAX_SUBGRAPH_DEPTH = 8 };
@@ -74,3 +75,10 @@ mx_status mx_control_dtype(const mx_types *t);
 mx_status mx_control_kernel(const mx_call *call);
 mx_status mx_control_derivative_kernel(const mx_call *call);
 mx_decompose_rule mx_control_unroll;
+
+/* The derivative operator of ops/core/derivative.h. */
+
+extern const mx_op mx_op_derivative;
+
+/* Whether the kernel may run other operators. It then allocates and waits as it goes, so a GPU cannot capture it. */
+static inline bool mx_op_runs_graphs(const mx_op *op) { return op->dynamic || op == &mx_op_derivative; }

@@ -1,6 +1,6 @@
 /* The derivative operator. Its kernel decomposes the forward call into a graph, and runs that on the tape. Each order
  * is then one backward pass from the results of the order below, recorded in its turn if another follows. */
-#include "autograd/control/derivative.h"
+#include "autograd/control/control.h"
 
 #include "autograd/graph/eager.h"
 #include "autograd/graph/scratch.h"

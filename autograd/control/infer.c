@@ -2,7 +2,7 @@
  */
 #include "autograd/control/control.h"
 #include "autograd/passes/passes.h"
-#include "ndarray/core/watch.h"
+#include "ndarray/base/watch.h"
 
 typedef struct inference {
     const mx_control *c;

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "autograd/control/body.h"
-#include "autograd/control/derivative.h"
+#include "autograd/control/control.h"
 #include "autograd/passes/gradient.h"
 #include "ndarray/core/array.h"
 #include "ops/index/gradient_sum.h"

@@ -2,11 +2,11 @@
  * call. Predicates are written out too, though nothing reads them, so that every call takes the draw that it took then.
  */
 #include "autograd/control/control.h"
-#include "ndarray/core/watch.h"
+#include "ndarray/base/watch.h"
 #include "ops/core/derivative.h"
+#include "ops/core/like.h"
 #include "ops/core/recipe.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/init/like.h"
 #include "ops/shape/concat.h"
 #include "ops/shape/slice.h"
 

@@ -1,5 +1,5 @@
 #include "autograd/executor/executor.h"
-#include "ndarray/core/alloc.h"
+#include "ndarray/base/alloc.h"
 #include "ndarray/core/changes.h"
 
 typedef struct mx_copy {

@@ -1,8 +1,8 @@
 /* Running a program. */
 #include "autograd/executor/program.h"
+#include "ndarray/base/watch.h"
 #include "ndarray/core/changes.h"
 #include "ndarray/core/sparse.h"
-#include "ndarray/core/watch.h"
 #include "ops/core/dynamic.h"
 
 static mx_status make_spares(mx_frame *frame) {

@@ -5,11 +5,11 @@
 #include "autograd/control/control.h"
 #include "autograd/formats/loader.h"
 #include "autograd/passes/passes.h"
-#include "ndarray/core/watch.h"
+#include "ndarray/base/error.h"
+#include "ndarray/base/watch.h"
 #include "ndarray/io/buffer.h"
-#include "ndarray/io/extension.h"
+#include "ndarray/io/identify.h"
 #include "ndarray/io/mxlua.h"
-#include "ndarray/io/system.h"
 #include "ndarray/io/writer.h"
 
 /* jansson's setters take NULL for either side, fail, and free the value, so failures are just gathered. */

@@ -1,4 +1,4 @@
-#include "autograd/graph/from_tape.h"
+#include "autograd/graph/eager.h"
 
 #include <stdio.h>
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ndarray/core/alloc.h"
+#include "ndarray/base/alloc.h"
 
 typedef struct mx_map_slot {
     const void *key;

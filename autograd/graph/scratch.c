@@ -3,7 +3,7 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-#include "ndarray/core/alloc.h"
+#include "ndarray/base/alloc.h"
 
 typedef struct mx_scratch_chunk {
     struct mx_scratch_chunk *next;

@@ -5,8 +5,8 @@
 #include <string.h>
 
 #include "autograd/passes/plan_memory.h"
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/error.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/error.h"
 
 enum { MOST_BLOCKS_BY_SIZE = 4096, CLASSES_PER_DOUBLING = 4, NUM_CLASSES = 64 * CLASSES_PER_DOUBLING };
 

@@ -7,11 +7,11 @@
 
 #include "autograd/graph/scratch.h"
 #include "autograd/passes/passes.h"
-#include "ops/core/families.h"
+#include "ops/core/like.h"
 #include "ops/core/recipe.h"
+#include "ops/core/upcalls.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/index/gradient_sum.h"
-#include "ops/init/like.h"
 
 /* From this many on, contributions are added up as they come, so that they need not all be kept. */
 enum { LONG_SUM = 8 };

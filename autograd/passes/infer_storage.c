@@ -1,5 +1,5 @@
 #include "autograd/passes/passes.h"
-#include "ops/core/families.h"
+#include "ops/core/upcalls.h"
 
 bool mx_node_is_sparse(const mx_graph *graph, int n) {
     const mx_node *node = &graph->nodes[n];

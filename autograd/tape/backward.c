@@ -10,10 +10,10 @@
 #include "autograd/tape/node.h"
 #include "autograd/tape/sum.h"
 #include "ops/cluster/cluster.h"
+#include "ops/core/like.h"
 #include "ops/core/recipe.h"
 #include "ops/core/registry.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/init/like.h"
 
 /* One output of one node. */
 typedef struct entry {

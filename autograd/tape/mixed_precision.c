@@ -1,4 +1,4 @@
-#include "autograd/tape/mixed_precision.h"
+#include "autograd/tape/tape.h"
 
 #include "ops/elementwise/elementwise.h"
 

@@ -2,8 +2,8 @@
 #pragma once
 
 #include "autograd/tape/tape.h"
+#include "ndarray/base/random.h"
 #include "ndarray/core/changes.h"
-#include "ndarray/core/random.h"
 
 /* An input or output of a recorded call. The array always has its shape and dtype, and has storage only if the
  * gradient reads it. An input owns a reference to its history; an output's history is the node itself, unowned. */

@@ -1,9 +1,9 @@
 #include "autograd/trace/capture.h"
 
-#include "autograd/control/derivative.h"
-#include "ndarray/core/gpu.h"
+#include "autograd/control/control.h"
+#include "ndarray/gpu/gpu.h"
 #include "ops/core/profile.h"
-#include "ops/cuda/settings.h"
+#include "ops/gpu/settings.h"
 
 /* One of the frame's arrays, as the last ordinary run left it. */
 typedef struct slot {

@@ -18,7 +18,7 @@ static mx_status find_or_add(mx_journal *j, const mx_ndarray *array, bool is_new
     if (!mx_reserve(&j->buffers, &j->buffers_room, j->num_buffers + 1, sizeof *j->buffers)) return MX_ERR_MEMORY;
     MX_TRY(mx_map_set(&j->buffer_numbers, array->storage, (int)j->num_buffers));
     *number = (int)j->num_buffers++;
-    j->buffers[*number] = (mx_buffer){
+    j->buffers[*number] = (mx_journal_buffer){
         .storage = mx_storage_retain(array->storage), .base = (int64_t)array->offset, .is_deferred = is_new};
     *(is_new ? &j->deferred_bytes : &j->real_bytes) += array->storage->bytes;
     j->has_borrowed |= array->storage->release != NULL;
@@ -36,7 +36,7 @@ static mx_status describe(mx_journal *j, const mx_ndarray *array, bool is_new, m
     operand->shape.rank = array->shape.rank;
     for (int axis = 0; axis < array->shape.rank; axis++) operand->shape.dims[axis] = array->shape.dims[axis];
     if (operand->buffer == MX_NO_BUFFER) return MX_OK;
-    mx_buffer *buffer = &j->buffers[operand->buffer];
+    mx_journal_buffer *buffer = &j->buffers[operand->buffer];
     buffer->last_call = j->listing.num_calls;
     operand->origin = is_new ? MX_NEW_BUFFER : buffer->is_deferred ? MX_DEFERRED_BUFFER : MX_REAL_BUFFER;
     operand->offset = (int64_t)array->offset - buffer->base;
@@ -165,13 +165,15 @@ static bool share_bytes(const mx_storage *a, const mx_storage *b) {
     return a == b || (a_begin && b_begin && a_begin < b_begin + b->bytes && b_begin < a_begin + a->bytes);
 }
 
-static bool must_wait(const mx_buffer *b, bool will_write) { return will_write || b->is_written || b->is_deferred; }
+static bool must_wait(const mx_journal_buffer *b, bool will_write) {
+    return will_write || b->is_written || b->is_deferred;
+}
 
 bool mx_journal_conflicts(const mx_journal *j, const mx_ndarray *array, bool will_write) {
     const int own = mx_journal_find(j, array->storage);
     if (own != MX_NO_BUFFER && must_wait(&j->buffers[own], will_write)) return true;
     if (!array->storage || !(j->has_borrowed || array->storage->release)) return false;
-    for (const mx_buffer *b = j->buffers; b < j->buffers + j->num_buffers; b++)
+    for (const mx_journal_buffer *b = j->buffers; b < j->buffers + j->num_buffers; b++)
         if (must_wait(b, will_write) && share_bytes(b->storage, array->storage)) return true;
     return false;
 }
@@ -184,15 +186,15 @@ size_t mx_journal_count_live(const mx_journal *j) {
 
 size_t mx_journal_abandoned_bytes(const mx_journal *j) {
     size_t bytes = 0;
-    for (const mx_buffer *b = j->buffers; b < j->buffers + j->num_buffers; b++)
+    for (const mx_journal_buffer *b = j->buffers; b < j->buffers + j->num_buffers; b++)
         if (!b->is_deferred && b->storage->references == 1) bytes += b->storage->bytes;
     return bytes;
 }
 
-bool mx_buffers_overlap(const mx_buffer *buffers, size_t count) {
-    for (const mx_buffer *a = buffers; a < buffers + count; a++) {
+bool mx_buffers_overlap(const mx_journal_buffer *buffers, size_t count) {
+    for (const mx_journal_buffer *a = buffers; a < buffers + count; a++) {
         if (a->is_deferred || !a->storage->release || mx_storage_is_mapped(a->storage)) continue;
-        for (const mx_buffer *b = buffers; b < buffers + count; b++)
+        for (const mx_journal_buffer *b = buffers; b < buffers + count; b++)
             if (b != a && !b->is_deferred && (a->is_written || b->is_written) && share_bytes(a->storage, b->storage))
                 return true;
     }
@@ -203,7 +205,7 @@ void mx_journal_begin_run(mx_journal *j) {
     for (size_t b = 0; b < j->num_buffers; b++) j->buffers[b].version = j->buffers[b].storage->version;
 }
 
-static mx_status deliver(mx_buffer *buffer) {
+static mx_status deliver(mx_journal_buffer *buffer) {
     if (buffer->storage->is_reshaped && !mx_array_is_sparse(buffer->value)) MX_TRY(mx_array_make_plain(buffer->value));
     mx_storage_move(buffer->storage, buffer->value->storage);
     return MX_OK;
@@ -217,7 +219,7 @@ void mx_journal_drop_values(mx_journal *j) {
 }
 
 mx_status mx_journal_end_run(mx_journal *j, mx_status status) {
-    for (mx_buffer *buffer = j->buffers; buffer < j->buffers + j->num_buffers; buffer++) {
+    for (mx_journal_buffer *buffer = j->buffers; buffer < j->buffers + j->num_buffers; buffer++) {
         if (buffer->is_written) buffer->storage->version = buffer->version;
         if (status == MX_OK && mx_buffer_is_live(buffer)) status = deliver(buffer);
     }

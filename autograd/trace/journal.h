@@ -40,7 +40,7 @@ uint64_t mx_listing_hash(const mx_listing *listing);
 mx_status mx_listing_copy(const mx_listing *listing, mx_listing *copy); /* Free the copy even if this fails. */
 void mx_listing_free(mx_listing *listing);
 
-typedef struct mx_buffer {
+typedef struct mx_journal_buffer {
     mx_storage *storage; /* Owned. */
     int64_t base;        /* The offset of the first array that was seen in it. */
     size_t last_call;
@@ -48,15 +48,17 @@ typedef struct mx_buffer {
     bool is_constant;  /* The calling code made it from numbers of its own. */
     uint64_t version;  /* Of the storage, while the kernels run. */
     mx_ndarray *value; /* Owned: the elements of a deferred buffer, until they move into its storage. */
-} mx_buffer;
+} mx_journal_buffer;
 
 /* Whether anything but the journal holds a deferred buffer, so that its elements must be made. */
-static inline bool mx_buffer_is_live(const mx_buffer *b) { return b->is_deferred && b->storage->references > 1; }
+static inline bool mx_buffer_is_live(const mx_journal_buffer *b) {
+    return b->is_deferred && b->storage->references > 1;
+}
 
 /* It starts zeroed, with its map `by_address`. */
 typedef struct mx_journal {
     mx_listing listing;
-    mx_buffer *buffers;
+    mx_journal_buffer *buffers;
     mx_number *numbers; /* One for each call that has one. */
     mx_draw *draws;     /* One for each random call, taken when it was made. */
     size_t num_buffers, num_numbers, num_draws;
@@ -85,7 +87,7 @@ size_t mx_journal_count_live(const mx_journal *journal);
 size_t mx_journal_abandoned_bytes(const mx_journal *journal);
 
 /* Whether a buffer that is written shares bytes with another, as borrowed memory can. A plan would not know. */
-bool mx_buffers_overlap(const mx_buffer *buffers, size_t count);
+bool mx_buffers_overlap(const mx_journal_buffer *buffers, size_t count);
 
 /* Invokes the listed calls, under whatever interceptor is current, and leaves the `value` of each deferred buffer that
  * `keeps` names; with NULL, of those that are live. Where `number_inputs` has an array for a number, the call reads

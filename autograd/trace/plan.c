@@ -144,7 +144,7 @@ static void point_at(mx_plan *plan, int port, mx_storage *storage, size_t offset
     array->offset = offset;
 }
 
-static mx_status bind(mx_plan *plan, mx_buffer *buffers) {
+static mx_status bind(mx_plan *plan, mx_journal_buffer *buffers) {
     for (int i = 0; i < (int)plan->ports.count; i++) {
         const mx_port *port = &plan->ports.at[i];
         if (port->kind == MX_PORT_ARGUMENT)
@@ -165,7 +165,7 @@ static void unbind(mx_plan *plan) {
     }
 }
 
-mx_status mx_plan_run(mx_plan *plan, mx_buffer *buffers, const mx_draw *draws) {
+mx_status mx_plan_run(mx_plan *plan, mx_journal_buffer *buffers, const mx_draw *draws) {
     const mx_run run = {.steps = mx_program_phase(plan->program, 0), .draws = draws};
     mx_status status = bind(plan, buffers);
     if (status == MX_OK) status = mx_capture_suits(plan) ? mx_capture_run(plan, &run) : mx_frame_run(plan->frame, &run);

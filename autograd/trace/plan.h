@@ -40,4 +40,4 @@ mx_status mx_plan_set_numbers(mx_plan *plan, const mx_number *numbers);
 
 /* Leaves the `value` of each buffer that is a result, for the caller to release even after a failure. With NULL
  * `draws`, takes them from the stream. */
-mx_status mx_plan_run(mx_plan *plan, mx_buffer *buffers, const mx_draw *draws);
+mx_status mx_plan_run(mx_plan *plan, mx_journal_buffer *buffers, const mx_draw *draws);

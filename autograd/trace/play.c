@@ -20,13 +20,13 @@ typedef struct player {
 } player;
 
 static bool ends_here(const player *p, int b) {
-    const mx_buffer *buffer = &p->journal->buffers[b];
+    const mx_journal_buffer *buffer = &p->journal->buffers[b];
     return buffer->is_deferred && buffer->last_call == p->call && !(p->keeps ? p->keeps[b] : mx_buffer_is_live(buffer));
 }
 
 static mx_status make_operand(const player *p, const mx_listed_operand *o, mx_ndarray **out) {
     if (o->buffer == MX_NO_BUFFER) return mx_array_over(NULL, 0, &o->shape, o->dtype, o->ctx, out);
-    const mx_buffer *buffer = &p->journal->buffers[o->buffer];
+    const mx_journal_buffer *buffer = &p->journal->buffers[o->buffer];
     if (!buffer->is_deferred)
         return mx_array_over(buffer->storage, (size_t)(buffer->base + o->offset), &o->shape, o->dtype, o->ctx, out);
     return mx_array_view(buffer->value, o->offset / (int64_t)mx_dtype_size(o->dtype), &o->shape, out);

@@ -4,7 +4,7 @@
 
 struct mx_static_plan {
     mx_plan *plan;
-    mx_buffer *buffers; /* Those of arguments have a storage only during a run, and deferred ones never. */
+    mx_journal_buffer *buffers; /* Those of arguments have a storage only during a run, and deferred ones never. */
     struct argument {
         mx_ndarray like; /* With no storage. */
         int buffer;      /* MX_NO_BUFFER if it is not used. */
@@ -61,7 +61,7 @@ static bool is_seen_in_another_shape(const mx_listing *listing, int buffer, cons
 }
 
 static mx_status take_buffers(mx_static_plan *plan, const mx_journal *j, const mx_static_call *call) {
-    plan->buffers = MX_SCRATCH(&plan->memory, mx_buffer, j->num_buffers);
+    plan->buffers = MX_SCRATCH(&plan->memory, mx_journal_buffer, j->num_buffers);
     plan->arguments = MX_SCRATCH(&plan->memory, struct argument, call->num_arguments);
     plan->results = MX_SCRATCH(&plan->memory, int, call->num_results);
     if (plan->memory.has_failed) return MX_ERR_MEMORY;
@@ -169,7 +169,7 @@ static mx_status check_argument(const struct argument *expected, mx_ndarray *arr
 static void lend_arguments(mx_static_plan *plan, mx_ndarray *const *arguments) {
     for (int i = 0; i < plan->num_arguments; i++) {
         if (plan->arguments[i].buffer == MX_NO_BUFFER) continue;
-        mx_buffer *buffer = &plan->buffers[plan->arguments[i].buffer];
+        mx_journal_buffer *buffer = &plan->buffers[plan->arguments[i].buffer];
         buffer->storage = arguments ? arguments[i]->storage : NULL;
         buffer->base = arguments ? (int64_t)arguments[i]->offset + plan->arguments[i].base : 0;
     }

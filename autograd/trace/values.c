@@ -4,8 +4,8 @@
 
 #include "ndarray/core/changes.h"
 #include "ops/core/dynamic.h"
+#include "ops/core/like.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/init/like.h"
 #include "ops/shape/reshape.h"
 #include "ops/shape/slice.h"
 

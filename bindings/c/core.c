@@ -1,8 +1,10 @@
-#include "bindings/c/callbacks.h"
-#include "bindings/c/glue.h"
+/* mx.core: the table of native functions that the Lua library is built on. */
+#include "bindings/c/arrays/arrays.h"
+#include "bindings/c/base/glue.h"
+#include "bindings/c/calls/call.h"
+#include "bindings/c/graphs/graphs.h"
+#include "bindings/c/io/io.h"
 #include "bindings/c/module.h"
-#include "bindings/c/numbers.h"
-#include "bindings/c/writers.h"
 
 int mxlua_open_core(lua_State *L) {
     lua_newtable(L);

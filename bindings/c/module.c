@@ -2,8 +2,6 @@
 
 #include <lauxlib.h>
 
-#include "bindings/c/sources.h"
-
 /* A loader for package.preload: a module is only compiled when it is first required. It runs once in a state,
  * even if a test runner clears package.loaded, as a second copy's classes would not know the first's instances. */
 static int run_source(lua_State *L) {

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/error.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/error.h"
 #include "ndarray/core/mapping.h"
 #include "ndarray/core/sparse.h"
 

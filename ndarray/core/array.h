@@ -1,7 +1,7 @@
 /* The inside of an array, for the layers of the runtime. */
 #pragma once
 
-#include "ndarray/core/error.h"
+#include "ndarray/base/error.h"
 #include "ndarray/core/storage.h"
 
 /* How an array came to be. The tape owns the rest of this struct; arrays only hold references to it. */

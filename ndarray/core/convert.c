@@ -1,6 +1,6 @@
 /* Conversion between dtypes. A chunk of elements is loaded into an intermediate type and stored from it, so n dtypes
  * need 2n loops for each such type, and not n². The type is the cheapest of float, int64 and double that is exact. */
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/cpu.h"
 #include "ndarray/core/dtype.h"
 #include "ndarray/core/scalar.h"
 

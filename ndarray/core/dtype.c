@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ndarray/core/error.h"
+#include "ndarray/base/error.h"
 
 const mx_dtype_facts mx_dtypes[MX_DTYPE_CODES] = {
     [MX_FLOAT32] = {"float32", 4, 1 << 24},

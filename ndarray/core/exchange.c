@@ -3,7 +3,7 @@
 #include <dlpack/dlpack.h>
 #include <inttypes.h>
 
-#include "ndarray/core/alloc.h"
+#include "ndarray/base/alloc.h"
 #include "ndarray/core/changes.h"
 
 static void release_nothing(void *owner) {}

@@ -16,9 +16,9 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "ndarray/core/account.h"
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/error.h"
+#include "ndarray/base/account.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/error.h"
 
 /* Descriptors and mappings are scarce, and the host needs its share. */
 enum { MOST_FILES = 64, MOST_MAPPINGS = 16384 };

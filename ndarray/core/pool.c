@@ -7,9 +7,9 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "ndarray/core/account.h"
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/error.h"
+#include "ndarray/base/account.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/error.h"
 
 #ifdef __SANITIZE_ADDRESS__
 #include <sanitizer/asan_interface.h>

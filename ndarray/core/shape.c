@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "ndarray/core/error.h"
+#include "ndarray/base/error.h"
 
 mx_shape mx_shape_of_rank(int rank) {
     mx_shape shape = {.rank = rank};

@@ -4,8 +4,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/number.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/number.h"
 #include "ndarray/core/scalar.h"
 
 static const struct stype {

@@ -1,7 +1,7 @@
 /* Moving elements between storage types. */
 #include <string.h>
 
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/cpu.h"
 #include "ndarray/core/sparse.h"
 
 /* Elements are one move, where a call of memcpy would be most of the time. */

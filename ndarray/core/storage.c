@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/error.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/error.h"
 
 enum { SMALL_BYTES = 256 };
 

@@ -1,5 +1,5 @@
 /* Converting, rearranging and adding within one device. */
-#include "ndarray/gpu/assign.h"
+#include "ndarray/gpu/launch.h"
 
 #include "ndarray/core/device.h"
 #include "ndarray/gpu/assign_shared.h"

@@ -1,8 +1,8 @@
 /* A GPU as a device for arrays, over the module's table. */
 #include "ndarray/core/device.h"
 
-#include "ndarray/core/error.h"
-#include "ndarray/core/gpu.h"
+#include "ndarray/base/error.h"
+#include "ndarray/gpu/gpu.h"
 
 static mx_status gpu_allocate(int id, size_t bytes, void **data) {
     const mx_gpu *gpu;

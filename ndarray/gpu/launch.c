@@ -4,9 +4,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/cpu.h"
-#include "ndarray/core/error.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/error.h"
 
 enum { BUCKETS = 1024, MOST_BLOCKS = 1 << 20 };
 

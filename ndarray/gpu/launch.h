@@ -2,11 +2,12 @@
  *
  * A kernel is text, in <layer>/<room>/<name>.cu, which the build embeds as `const char mx_cu_<room>_<name>[]`. It may
  * include "*.cuh", "*.def" and "*_shared.h" files of its layer by their paths; the last kind is read by C too, includes
- * no system header, and holds the struct of arguments. The text follows ndarray/cuda/prelude.cuh, common.cu, and what
- * the launch defines. A file is compiled once for each set of definitions, when it is first launched. */
+ * no system header, and holds the struct of arguments. The text follows ndarray/gpu/cuda/prelude.cuh, common.cu, and
+ * what the launch defines. A file is compiled once for each set of definitions, when it is first launched. */
 #pragma once
 
-#include "ndarray/core/gpu.h"
+#include "ndarray/gpu/gpu.h"
+
 #include "ndarray/gpu/common_shared.h"
 
 enum { MX_KERNEL_TYPES = 3, MX_KERNEL_CONSTANTS = 4, MX_GPU_THREADS = 256 };
@@ -36,3 +37,7 @@ const char *mx_kernel_type_name(mx_dtype dtype);
 
 /* The whole text that is compiled, which the caller frees; NULL if memory ran out. */
 char *mx_kernel_text(const mx_kernel *kernel);
+
+/* mx_transpose on a GPU. */
+mx_status mx_gpu_transpose(int id, void *to, const void *from, int64_t batches, int64_t rows, int64_t columns,
+                           mx_dtype dtype);

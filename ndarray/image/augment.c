@@ -3,8 +3,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "ndarray/core/cpu.h"
-#include "ndarray/core/random.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/random.h"
 
 enum { SIZE_ATTEMPTS = 10 };
 

@@ -29,3 +29,17 @@ mx_status mx_png_encode(const mx_image *image, mx_buffer *file);
  * image to free. */
 mx_status mx_jpeg_decode(const uint8_t *bytes, size_t size, mx_decoding how, mx_image *image);
 mx_status mx_png_decode(const uint8_t *bytes, size_t size, mx_decoding how, mx_image *image);
+
+/* Turning an image upright, as its file's metadata says. */
+
+/* Borrowed bytes. Zeroed, they are absent. */
+typedef struct mx_metadata_block {
+    const void *bytes;
+    size_t size;
+} mx_metadata_block;
+
+/* What precedes EXIF data in a JPEG file, and in some PNG files. */
+#define MX_EXIF_HEADER "Exif\0"
+
+/* XMP counts only if EXIF has no orientation, as in Pillow. Data that is damaged counts as absent. */
+mx_status mx_image_orient(mx_image *image, mx_metadata_block exif, mx_metadata_block xmp);

@@ -8,9 +8,8 @@
 
 #include <jerror.h>
 
-#include "ndarray/core/watch.h"
+#include "ndarray/base/watch.h"
 #include "ndarray/image/codec.h"
-#include "ndarray/image/orientation.h"
 
 enum { MOST_SCANS = 500, METADATA_MARKER = JPEG_APP0 + 1, OUTPUT_STEP = 1 << 16 };
 

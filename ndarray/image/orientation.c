@@ -1,10 +1,10 @@
-#include "ndarray/image/orientation.h"
+#include "ndarray/image/codec.h"
 
 #include <libexif/exif-data.h>
 #include <libexif/exif-utils.h>
 
-#include "ndarray/core/cpu.h"
-#include "ndarray/core/library.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/library.h"
 
 // clang-format off
 #define EXIF_FUNCTIONS(X) \

@@ -5,9 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ndarray/core/watch.h"
+#include "ndarray/base/watch.h"
 #include "ndarray/image/codec.h"
-#include "ndarray/image/orientation.h"
 #include "ndarray/io/reader.h"
 
 enum { IDAT = 0x49444154 /* The type of the chunks that hold pixels. */ };

@@ -7,8 +7,8 @@
 #include <time.h>
 #include <unistd.h>
 
-#include "ndarray/core/account.h"
-#include "ndarray/core/watch.h"
+#include "ndarray/base/account.h"
+#include "ndarray/base/watch.h"
 #include "ndarray/io/records.h"
 
 enum { POLL_NANOSECONDS = 20 * 1000 * 1000, NANOSECONDS = 1000 * 1000 * 1000 };

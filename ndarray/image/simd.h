@@ -1,7 +1,7 @@
 /* A loop over pixels is written once, inline, and compiled again inside a function that may use AVX2. */
 #pragma once
 
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/cpu.h"
 
 #define MX_IMAGE_INLINE static inline __attribute__((always_inline))
 

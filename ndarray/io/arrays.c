@@ -2,8 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/io/extension.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/io/identify.h"
 #include "ndarray/io/mxlua.h"
 
 /* Arrays without names get those that NumPy gives them. */

@@ -3,8 +3,8 @@
 
 #include <string.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/error.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/error.h"
 
 /* Zeroed, it is empty. Its owner frees it, also after a failure. */
 typedef struct mx_buffer {

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "ndarray/core/number.h"
+#include "ndarray/base/number.h"
 #include "ndarray/core/scalar.h"
 
 enum { LONGEST_NUMBER = 400 }; /* The largest float64 has 309 digits. */

@@ -6,7 +6,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "ndarray/core/error.h"
+#include "ndarray/base/error.h"
 
 enum { MX_CSV_LONGEST_CELL = 1 << 20 };
 

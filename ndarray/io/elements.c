@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/cpu.h"
 
 enum { CHUNK_ELEMENTS = 2048 };
 

@@ -1,9 +1,9 @@
-#include "ndarray/io/extension.h"
+#include "ndarray/io/identify.h"
 
 #include <string.h>
 #include <strings.h>
 
-#include "ndarray/core/error.h"
+#include "ndarray/base/error.h"
 
 static const char well_known[] =
     /* Arrays and models */

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "ndarray/core/error.h"
+#include "ndarray/base/error.h"
 
 #define AT(offset, bytes) offset, sizeof(bytes) - 1, bytes
 

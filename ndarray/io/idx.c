@@ -2,7 +2,7 @@
 #include <endian.h>
 
 #include "mx/io.h"
-#include "ndarray/core/error.h"
+#include "ndarray/base/error.h"
 #include "ndarray/io/elements.h"
 
 /* The size is 0 for a code that means nothing. */

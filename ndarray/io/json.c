@@ -4,7 +4,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "ndarray/core/error.h"
+#include "ndarray/base/error.h"
 
 /* If jansson cannot enlarge the buffer that holds a token, it drops the token's end and then reads past it. So the text
  * reaches it as the second item of a list. The first is a string of blanks, long enough that the buffer never grows

@@ -4,12 +4,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/watch.h"
 #include "ndarray/core/sparse.h"
-#include "ndarray/core/watch.h"
 #include "ndarray/io/cell.h"
-#include "ndarray/io/text.h"
+#include "ndarray/io/reader.h"
 
 enum { QUOTED_BYTES = 40, LINES_PER_POLL = 4096 };
 

@@ -1,7 +1,7 @@
 #include "ndarray/io/libzip.h"
 
-#include "ndarray/core/error.h"
-#include "ndarray/core/library.h"
+#include "ndarray/base/error.h"
+#include "ndarray/base/library.h"
 
 mx_libzip mx_zip;
 

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/error.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/error.h"
 
 mx_status mx_array_list_create(mx_array_list **out) {
     mx_array_list *list = mx_alloc_zeroed(1, sizeof *list);

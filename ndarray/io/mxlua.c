@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "ndarray/core/cpu.h"
-#include "ndarray/io/extension.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/io/identify.h"
 
 enum { VERSION = 1 };
 

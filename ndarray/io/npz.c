@@ -3,11 +3,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/error.h"
 #include "ndarray/io/formats.h"
 #include "ndarray/io/libzip.h"
-#include "ndarray/io/system.h"
 
 enum { LARGEST_READ = 1 << 30, FIRST_DOS_DATE = 1 << 5 | 1 };
 

@@ -2,14 +2,13 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/cpu.h"
-#include "ndarray/core/error.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/error.h"
 #include "ndarray/core/sparse.h"
 #include "ndarray/io/elements.h"
-#include "ndarray/io/extension.h"
 #include "ndarray/io/formats.h"
-#include "ndarray/io/tidy_csr.h"
+#include "ndarray/io/identify.h"
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers are read and written as they lie in memory");
 

@@ -6,10 +6,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "ndarray/core/cpu.h"
-#include "ndarray/core/error.h"
-#include "ndarray/core/watch.h"
-#include "ndarray/io/system.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/error.h"
+#include "ndarray/base/watch.h"
 
 enum { GZIP_BUFFER_BYTES = 128 * 1024 };
 

@@ -5,9 +5,9 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/error.h"
 #include "ndarray/io/reader.h"
-#include "ndarray/io/system.h"
 
 enum { WORD = 4, LENGTH_BITS = 29 };
 enum { WHOLE, FIRST, MIDDLE, LAST };

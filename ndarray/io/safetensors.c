@@ -3,12 +3,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/error.h"
 #include "ndarray/io/elements.h"
 #include "ndarray/io/formats.h"
 #include "ndarray/io/json.h"
-#include "ndarray/io/system.h"
 
 enum { MAX_HEADER_BYTES = 100000000, HEADER_ALIGNMENT = 8 };
 

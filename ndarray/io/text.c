@@ -1,9 +1,9 @@
-#include "ndarray/io/text.h"
+#include "ndarray/io/reader.h"
 
 #include <iconv.h>
 #include <inttypes.h>
 
-#include "ndarray/io/system.h"
+#include "ndarray/base/error.h"
 
 #define ADVICE "; name its encoding, as in encoding = 'windows-1252'"
 

@@ -1,9 +1,9 @@
-#include "ndarray/io/tidy_csr.h"
+#include "ndarray/io/formats.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#include "ndarray/core/alloc.h"
+#include "ndarray/base/alloc.h"
 
 typedef struct element {
     int64_t column;

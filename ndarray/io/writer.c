@@ -12,11 +12,10 @@
 #include <unistd.h>
 #include <zlib.h>
 
-#include "ndarray/core/alloc.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/error.h"
 #include "ndarray/core/array.h"
-#include "ndarray/core/cpu.h"
-#include "ndarray/core/error.h"
-#include "ndarray/io/system.h"
 
 enum { MOST_LINKS = 40 }; /* As Linux follows. */
 

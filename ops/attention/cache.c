@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "ops/cpu/rows.h"
-#include "ops/cuda/kernel.h"
+#include "ops/gpu/kernel.h"
 
 /* After the headers that declare what it uses. */
 #include "ops/attention/cache_shared.h"

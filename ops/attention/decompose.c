@@ -6,10 +6,10 @@
  */
 #include "ops/attention/attention.h"
 #include "ops/attention/rules.h"
-#include "ops/elementwise/select.h"
+#include "ops/core/like.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/index/take.h"
-#include "ops/init/like.h"
-#include "ops/nn/softmax.h"
+#include "ops/nn/layers.h"
 #include "ops/reduce/reduce.h"
 #include "ops/shape/concat.h"
 

@@ -5,9 +5,9 @@
 #include <math.h>
 
 #include "ops/attention/attention.h"
-#include "ops/cuda/settings.h"
-#include "ops/cuda/task.h"
 #include "ops/elementwise/checked.h"
+#include "ops/gpu/settings.h"
+#include "ops/gpu/task.h"
 
 #include "ops/attention/attention_shared.h"
 

@@ -1,9 +1,9 @@
 /* The two products of attention as MXNet's transformers call them. Arrays are (time, batch, units), and each head's
  * share of the units holds its parts side by side: query, key and value; or key and value; or one alone. */
 #include "ops/attention/rules.h"
+#include "ops/core/like.h"
 #include "ops/cpu/rows.h"
-#include "ops/cuda/task.h"
-#include "ops/init/like.h"
+#include "ops/gpu/task.h"
 #include "ops/shape/concat.h"
 
 typedef struct interleaved_attrs {

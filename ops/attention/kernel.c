@@ -7,7 +7,7 @@
  * finite is done again a query at a time, by plain loops that never read a hidden key. */
 #include <float.h>
 
-#include "ndarray/core/tasks.h"
+#include "ndarray/base/tasks.h"
 #include "ops/attention/mask.h"
 #include "ops/cpu/block.h"
 #include "ops/cpu/fold.h"

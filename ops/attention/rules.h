@@ -5,7 +5,6 @@
 #include "ops/product/product.h"
 #include "ops/shape/reshape.h"
 #include "ops/shape/slice.h"
-#include "ops/shape/transpose.h"
 
 extern const mx_op mx_op_div_sqrt_dim;
 

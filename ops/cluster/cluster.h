@@ -1,8 +1,8 @@
 /* Operators that every rank of a job runs together. They change their inputs in place, and their output is a zero. */
 #pragma once
 
+#include "ndarray/cluster/cluster.h"
 #include "ndarray/core/array.h"
-#include "ndarray/core/cluster.h"
 #include "ops/core/op.h"
 
 typedef struct mx_cluster_attrs {

@@ -1,7 +1,7 @@
 /* Sums and broadcasts that end before they return, or on a GPU are queued like any kernel. */
 #include <limits.h>
 
-#include "ndarray/core/gpu.h"
+#include "ndarray/gpu/gpu.h"
 #include "ops/cluster/cluster.h"
 
 const mx_attr mx_cluster_schema[] = {

@@ -2,8 +2,8 @@
 #include <string.h>
 
 #include "ops/convolution/schema.h"
+#include "ops/core/axes.h"
 #include "ops/cpu/kernel.h"
-#include "ops/shape/axes.h"
 
 extern const mx_op mx_op_im2col, mx_op_backward_im2col;
 

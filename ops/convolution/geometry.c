@@ -1,6 +1,6 @@
 /* From attributes and shapes to sizes: inference, and the description that kernels take. */
 #include "ops/convolution/convolution.h"
-#include "ops/cuda/task.h"
+#include "ops/gpu/task.h"
 
 static int64_t item(const mx_ints *tuple, int i, int64_t preset) { return tuple->count ? tuple->at[i] : preset; }
 

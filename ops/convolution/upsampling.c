@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "ops/convolution/convolution.h"
-#include "ops/init/like.h"
+#include "ops/core/like.h"
 #include "ops/reduce/engine.h"
 #include "ops/shape/window.h"
 

@@ -7,9 +7,9 @@
 #include <string.h>
 #include <strings.h>
 
+#include "ndarray/base/error.h"
+#include "ndarray/base/number.h"
 #include "ndarray/core/dtype.h"
-#include "ndarray/core/error.h"
-#include "ndarray/core/number.h"
 #include "ndarray/core/scalar.h"
 
 mx_number mx_number_of_real(double real) { return (mx_number){real, mx_to_int64(real)}; }

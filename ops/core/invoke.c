@@ -1,11 +1,11 @@
 #include "ops/core/invoke.h"
 
+#include "ndarray/base/watch.h"
 #include "ndarray/core/sparse.h"
-#include "ndarray/core/watch.h"
 #include "ops/core/dynamic.h"
-#include "ops/core/families.h"
 #include "ops/core/profile.h"
 #include "ops/core/registry.h"
+#include "ops/core/upcalls.h"
 
 enum { USUAL_OPERANDS = 12, DESCRIBED_INPUTS = 6 };
 

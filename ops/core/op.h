@@ -4,11 +4,11 @@
 
 #include <inttypes.h>
 
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/error.h"
+#include "ndarray/base/random.h"
 #include "ndarray/core/device.h"
-#include "ndarray/core/error.h"
-#include "ndarray/core/random.h"
 #include "ndarray/core/tensor.h"
 #include "ops/core/attr.h"
 #include "ops/core/builder.h"
@@ -154,7 +154,7 @@ struct mx_op {
     mx_status (*cpu)(const mx_call *call);
     double (*flops)(const mx_call *call); /* For the profiler, where arithmetic and not memory sets the pace. */
 
-    /* The same on a GPU: see ops/cuda/kernel.h. Without a kernel, or if `gpu_accepts` says no, the call goes through
+    /* The same on a GPU: see ops/gpu/kernel.h. Without a kernel, or if `gpu_accepts` says no, the call goes through
      * the CPU. The dtypes default to the CPU's. */
     unsigned gpu_dtypes;
     bool (*gpu_accepts)(const mx_call *call);

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "ops/core/like.h"
 #include "ops/core/registry.h"
-#include "ops/init/like.h"
 
 enum { MOST_VALUES = 1 << 26 };
 

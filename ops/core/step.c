@@ -10,9 +10,9 @@
 
 #include "ndarray/core/pool.h"
 #include "ndarray/core/sparse.h"
-#include "ops/core/families.h"
 #include "ops/core/profile.h"
 #include "ops/core/slabs.h"
+#include "ops/core/upcalls.h"
 
 /* What the descriptor says of one input or output. */
 typedef struct role {

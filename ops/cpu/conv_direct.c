@@ -9,7 +9,7 @@
  * its own, and those are added at the end. */
 #include <string.h>
 
-#include "ndarray/core/tasks.h"
+#include "ndarray/base/tasks.h"
 #include "ops/cpu/block.h"
 #include "ops/cpu/conv.h"
 #include "ops/cpu/gemm.h"

@@ -6,7 +6,7 @@
  * flipped. The weight gradient runs the last transform and the filters' backwards, and its products sum over tiles. */
 #include <string.h>
 
-#include "ndarray/core/tasks.h"
+#include "ndarray/base/tasks.h"
 #include "ops/cpu/block.h"
 #include "ops/cpu/conv.h"
 

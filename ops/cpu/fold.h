@@ -2,7 +2,7 @@
  * by one; this keeps several, and joins them as a tree. The order of operations is the same at every SIMD level. */
 #pragma once
 
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/cpu.h"
 
 enum { MX_LANES = 32 };
 

@@ -10,7 +10,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ndarray/core/tasks.h"
+#include "ndarray/base/tasks.h"
 #include "ops/cpu/block.h"
 #include "ops/cpu/gemm_methods.h"
 

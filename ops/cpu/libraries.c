@@ -7,7 +7,7 @@
 #include <dnnl.h>
 #endif
 
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/cpu.h"
 
 mx_bfloat16_unit mx_bfloat16_in_use(void) {
 #ifdef MX_HAVE_ONEDNN

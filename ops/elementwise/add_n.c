@@ -1,5 +1,5 @@
-#include "ops/cuda/map.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gpu/map.h"
 
 enum { TILE = 2048 };
 

@@ -1,7 +1,7 @@
 /* Makes loops, rules and descriptors of the rows in binary.def. */
+#include "ops/core/like.h"
 #include "ops/elementwise/broadcast.h"
 #include "ops/elementwise/table.h"
-#include "ops/init/like.h"
 
 #define MX_TEMPLATE "ops/elementwise/binary_cpu.inc"
 #include "ops/cpu/each_number.h"

@@ -1,6 +1,7 @@
 /* Broadcasting: the shape rule, and a walk over an output beside inputs that repeat. */
 #pragma once
 
+#include "ops/core/like.h"
 #include "ops/core/op.h"
 
 enum { MX_WALK_INPUTS = 6 };
@@ -44,3 +45,6 @@ static inline void mx_walk_on(const mx_walk *walk, mx_cursor *at) {
         if (move == 1) break;
     }
 }
+
+/* out = in, repeated by NumPy's rule. They have one dtype; a channels-last `out` follows mx_walk_plan. */
+void mx_broadcast_copy(const mx_tensor *out, const mx_tensor *in);

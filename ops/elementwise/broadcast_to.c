@@ -1,11 +1,10 @@
 /* Operators that repeat axes of length 1. They differ only in how they are told the shape. */
-#include "ops/elementwise/broadcast_to.h"
-#include "ops/cuda/map.h"
+#include "ops/elementwise/broadcast.h"
+#include "ops/gpu/map.h"
 
 #include <string.h>
 
-#include "ops/elementwise/broadcast.h"
-#include "ops/init/like.h"
+#include "ops/core/like.h"
 
 typedef struct job {
     char *out;

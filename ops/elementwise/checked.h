@@ -1,7 +1,8 @@
 /* Checking an array's values inside a kernel, so that a compiled step does so on every call. */
 #pragma once
 
-#include "ops/cuda/kernel.h"
+#include "ops/gpu/kernel.h"
+
 #include "ops/elementwise/checked_shared.h"
 
 /* True, with the value, if one is out of bounds. */

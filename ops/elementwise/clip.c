@@ -1,6 +1,5 @@
-#include "ops/cuda/map.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/elementwise/select.h"
+#include "ops/gpu/map.h"
 
 extern const mx_op mx_op_backward_clip;
 

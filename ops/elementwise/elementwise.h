@@ -1,6 +1,7 @@
 /* The elementwise operators and formulas, for other operators to build on. */
 #pragma once
 
+#include "ops/core/op.h"
 #include "ops/elementwise/formula.h"
 
 /* mx_op_relu and mx_formula_relu, and so on. */
@@ -49,3 +50,19 @@ mx_pointwise mx_formula_of_variant(const mx_op *op, const void *attrs);
 
 /* The part of a descriptor that every elementwise operator shares. */
 #define MX_ELEMENTWISE .in_place = MX_EVERY, .layout_inputs = MX_EVERY, .layout_outputs = MX_EVERY
+
+/* Operators that choose each element from among several. */
+
+typedef struct mx_clip_attrs {
+    mx_number a_min, a_max;
+} mx_clip_attrs;
+
+extern const mx_op mx_op_clip, mx_op_where;
+
+/* The gamma function and its relatives, for densities and samplers to build on. */
+
+/* log |gamma(x)|. Unlike lgamma, it writes to no global. */
+double mx_log_gamma(double x);
+
+/* The derivatives of gammaln. With NULL for attributes, the first: the digamma function. */
+extern const mx_op mx_op_polygamma;

@@ -1,6 +1,6 @@
 #include "ops/elementwise/formula.h"
 
-#include "ndarray/core/tasks.h"
+#include "ndarray/base/tasks.h"
 #include "ops/elementwise/broadcast.h"
 
 enum { WIDENED_AT_ONCE = 512 };

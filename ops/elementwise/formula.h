@@ -3,7 +3,7 @@
 
 #include "ops/cpu/inline_math.h"
 #define DECAY MX_EXP
-#include "ops/elementwise/formula_shared.h"
+#include "ops/core/formula_shared.h"
 
 /* out[i] = formula(a[i], b[i]) for `count` elements. `out` may be `a` or `b`. A unary loop ignores `b`. */
 typedef void mx_loop(int64_t count, void *out, const void *a, const void *b);

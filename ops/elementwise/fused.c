@@ -3,8 +3,8 @@
 
 #include <stdio.h>
 
-#include "ndarray/core/tasks.h"
-#include "ops/cuda/map.h"
+#include "ndarray/base/tasks.h"
+#include "ops/gpu/map.h"
 
 enum { TILE_BYTES = 2048 };
 

@@ -1,5 +1,5 @@
-#include "ops/cuda/map.h"
 #include "ops/elementwise/rules.h"
+#include "ops/gpu/map.h"
 
 typedef struct hard_sigmoid_attrs {
     double alpha, beta;

@@ -1,9 +1,9 @@
 /* The kernel and the rule of any operator that says which formula it applies. */
 #include <string.h>
 
-#include "ops/cuda/map.h"
+#include "ops/core/like.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/init/like.h"
+#include "ops/gpu/map.h"
 
 mx_pointwise mx_formula_of_variant(const mx_op *op, const void *attrs) {
     return (mx_pointwise){.formula = op->variant};

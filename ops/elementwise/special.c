@@ -1,5 +1,5 @@
 /* The gamma function and its relatives. They have no vector form, and are all computed in float64. */
-#include "ops/elementwise/special.h"
+#include "ops/elementwise/elementwise.h"
 
 #include "ops/elementwise/rules.h"
 

@@ -1,5 +1,5 @@
 /* The short cut for a formula on a few elements. */
-#include "ops/core/families.h"
+#include "ops/core/upcalls.h"
 #include "ops/elementwise/formula.h"
 
 enum { MOST_ELEMENTS = 256 };

@@ -1,8 +1,8 @@
 #include <string.h>
 
-#include "ops/cuda/map.h"
-#include "ops/elementwise/select.h"
-#include "ops/init/like.h"
+#include "ops/core/like.h"
+#include "ops/elementwise/elementwise.h"
+#include "ops/gpu/map.h"
 
 static mx_status where_shape(const mx_shapes *s) {
     MX_TRY(mx_expect_input(s, 2, s->in[1]));

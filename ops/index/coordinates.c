@@ -1,7 +1,7 @@
 /* Reading and writing at coordinates, which run along the first axis of the indices. */
+#include "ops/core/axes.h"
+#include "ops/core/like.h"
 #include "ops/index/gather.h"
-#include "ops/init/like.h"
-#include "ops/shape/axes.h"
 
 static mx_status gathered_shape(const mx_shape *source, const mx_shape *indices, mx_shape *gathered) {
     *gathered = MX_UNKNOWN_SHAPE;

@@ -2,7 +2,7 @@
  * kernels that read those rows, and that add a gradient back into them. */
 #pragma once
 
-#include "ops/cuda/kernel.h"
+#include "ops/gpu/kernel.h"
 #include "ops/index/gather_shared.h"
 
 /* The source is (batches, length, width) and the result (batches, count, width). Every batch uses the same rows. */

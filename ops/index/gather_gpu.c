@@ -1,5 +1,5 @@
-#include "ops/cuda/settings.h"
-#include "ops/cuda/teams.h"
+#include "ops/gpu/settings.h"
+#include "ops/gpu/teams.h"
 #include "ops/index/gather.h"
 
 extern const char mx_cu_index_gather[];

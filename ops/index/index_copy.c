@@ -1,5 +1,5 @@
+#include "ops/core/like.h"
 #include "ops/index/take.h"
-#include "ops/init/like.h"
 
 static mx_status index_copy_shape(const mx_shapes *s) {
     MX_TRY(mx_infer_same_shape_as_first(s));

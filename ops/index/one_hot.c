@@ -1,8 +1,8 @@
 #include <string.h>
 
-#include "ops/cuda/map.h"
+#include "ops/core/axes.h"
+#include "ops/gpu/map.h"
 #include "ops/init/constant.h"
-#include "ops/shape/axes.h"
 #include "ops/shape/window.h"
 
 typedef struct one_hot_attrs {

@@ -1,7 +1,6 @@
-#include "ops/index/pick.h"
-
 #include "ops/index/take.h"
-#include "ops/shape/axes.h"
+
+#include "ops/core/axes.h"
 
 static const mx_attr pick_schema[] = {
     {MX_FIELD(mx_pick_attrs, axis, INT), .preset = "-1", .doc = "The axis that the indices count along."},

@@ -1,6 +1,6 @@
 /* Between flat positions and coordinates. */
+#include "ops/core/axes.h"
 #include "ops/index/gather.h"
-#include "ops/shape/axes.h"
 
 extern const mx_op mx_op_ravel;
 

@@ -1,6 +1,6 @@
 #include "ops/index/take.h"
 
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
 
 static const mx_attr take_schema[] = {
     {MX_FIELD(mx_take_attrs, axis, INT), .preset = "0", .doc = "The axis that the indices count along."},

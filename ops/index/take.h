@@ -1,7 +1,9 @@
-/* Taking whole slices by their positions along an axis. */
+/* The operators that gather along one axis. */
 #pragma once
 
 #include "ops/index/gather.h"
+
+/* Taking whole slices by their positions along an axis. */
 
 typedef struct mx_take_attrs {
     int64_t axis;
@@ -21,3 +23,17 @@ bool mx_asks_for_sparse_grad(const mx_op *op, const void *attrs);
 
 #define MX_STRICT_FIELD(type) \
     MX_FIELD(type, strict, BOOL), .preset = "False", .extension = true, .doc = "Makes an index out of range an error."
+
+/* Picking single elements along an axis, with an index for each. */
+
+typedef struct mx_pick_attrs {
+    int64_t axis;
+    bool keepdims, strict;
+    mx_index_mode mode;
+} mx_pick_attrs;
+
+extern const mx_op mx_op_pick;
+
+/* (gradient, like, indices), with an int64_t axis for attributes; MX_NONE reads `like` as a vector. Adds each element
+ * of the gradient at the position along the axis that its index names. */
+extern const mx_op mx_op_backward_take_along;

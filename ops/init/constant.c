@@ -1,7 +1,7 @@
 #include "ops/init/constant.h"
 
-#include "ops/cuda/map.h"
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
+#include "ops/gpu/map.h"
 #include "ops/shape/window.h"
 
 #define SHAPE_FIELD                           \

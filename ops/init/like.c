@@ -1,4 +1,4 @@
-#include "ops/init/like.h"
+#include "ops/core/like.h"
 
 static mx_status dtype_of_input(const mx_types *t) {
     MX_TRY(mx_expect_output_dtype(t, 0, t->in[0]));

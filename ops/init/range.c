@@ -1,7 +1,7 @@
 /* Evenly spaced values. They are computed in float64, or exactly when they are integers. */
 #include <math.h>
 
-#include "ops/cuda/map.h"
+#include "ops/gpu/map.h"
 #include "ops/init/constant.h"
 
 enum { CHUNK = 256 };

@@ -3,7 +3,7 @@
 #include "ops/linalg/matrix.h"
 #include "ops/product/product.h"
 #include "ops/reduce/reduce.h"
-#include "ops/shape/transpose.h"
+#include "ops/shape/reshape.h"
 
 static const mx_reduce_attrs OVER_MATRIX = {.axis = {2, {-2, -1}}};
 

@@ -1,8 +1,8 @@
 /* Factorisations with an orthogonal factor: LQ, and the eigenvectors of a symmetric matrix. */
+#include "ops/core/axes.h"
 #include "ops/linalg/lapack.h"
 #include "ops/linalg/linalg.h"
 #include "ops/linalg/matrix.h"
-#include "ops/shape/axes.h"
 #include "ops/shape/reshape.h"
 
 static mx_status gelqf_shape(const mx_shapes *s) {

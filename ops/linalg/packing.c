@@ -1,10 +1,10 @@
 /* Between a diagonal or a triangle of square matrices and a list of its elements. */
 #include <string.h>
 
+#include "ops/core/axes.h"
 #include "ops/linalg/linalg.h"
 #include "ops/linalg/matrix.h"
 #include "ops/reduce/reduce.h"
-#include "ops/shape/axes.h"
 
 typedef struct packing {
     bool is_triangle, unpacks;

@@ -1,12 +1,11 @@
 /* Softmax and cross-entropy in one pass. Only the scores are kept for backward, which works the softmax out again. */
-#include "ops/loss/cross_entropy.h"
-
-#include "ops/cuda/map.h"
-#include "ops/elementwise/rules.h"
-#include "ops/index/pick.h"
-#include "ops/init/like.h"
 #include "ops/loss/head.h"
-#include "ops/nn/softmax.h"
+
+#include "ops/core/like.h"
+#include "ops/elementwise/rules.h"
+#include "ops/gpu/map.h"
+#include "ops/index/take.h"
+#include "ops/nn/layers.h"
 #include "ops/nn/softmax_lines.h"
 #include "ops/reduce/reduce.h"
 

@@ -2,7 +2,7 @@
 
 #include "ops/elementwise/elementwise.h"
 
-#include "ndarray/core/number.h"
+#include "ndarray/base/number.h"
 
 mx_status mx_infer_labelled_dtype(const mx_types *t) {
     MX_TRY(mx_infer_same_float(t));

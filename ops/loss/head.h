@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/core/op.h"
+#include "ops/shape/reshape.h"
 
 /* Everything but the label has one floating-point dtype. The label may have any, and by default has that one. */
 mx_status mx_infer_labelled_dtype(const mx_types *t);
@@ -17,3 +18,6 @@ typedef enum mx_loss_normalization { MX_BY_BATCH, MX_BY_NOTHING, MX_BY_VALID } m
 #define MX_GRAD_SCALE(type) MX_FIELD(type, grad_scale, REAL), .preset = "1", .doc = "Multiplies the gradient."
 #define MX_NORMALIZATION(type) \
     MX_FIELD(type, normalization, CHOICE), MX_CHOICES("batch", "null", "valid"), .preset = "null"
+
+/* With mx_axis_attrs: (data, label), and (data, label, the gradient of each loss). */
+extern const mx_op mx_op_cross_entropy, mx_op_backward_cross_entropy;

@@ -1,6 +1,6 @@
 /* Copies that start backward off: their gradient is a constant, whatever arrives from above. */
+#include "ops/core/like.h"
 #include "ops/elementwise/rules.h"
-#include "ops/init/like.h"
 #include "ops/loss/head.h"
 #include "ops/reduce/reduce.h"
 

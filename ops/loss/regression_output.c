@@ -1,7 +1,7 @@
 /* Loss heads whose output is a prediction, and whose gradient is the error, whatever arrives from above. */
-#include "ops/cuda/map.h"
+#include "ops/core/like.h"
 #include "ops/elementwise/rules.h"
-#include "ops/init/like.h"
+#include "ops/gpu/map.h"
 #include "ops/loss/head.h"
 #include "ops/reduce/reduce.h"
 #include "ops/shape/reshape.h"

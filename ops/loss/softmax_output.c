@@ -1,10 +1,10 @@
 /* A loss head: the output is a prediction, and the gradient is that of the loss, whatever arrives from above. */
-#include "ops/cuda/map.h"
+#include "ops/core/like.h"
 #include "ops/elementwise/rules.h"
-#include "ops/init/like.h"
+#include "ops/gpu/map.h"
 #include "ops/loss/head.h"
 #include "ops/loss/softmax_output_shared.h"
-#include "ops/nn/softmax.h"
+#include "ops/nn/layers.h"
 #include "ops/nn/softmax_lines.h"
 #include "ops/shape/reshape.h"
 

@@ -1,4 +1,4 @@
-#include "ops/nn/activation.h"
+#include "ops/nn/layers.h"
 
 #include "ops/elementwise/elementwise.h"
 

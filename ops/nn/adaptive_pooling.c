@@ -1,4 +1,4 @@
-#include "ops/nn/pool.h"
+#include "ops/nn/pooling.h"
 
 typedef struct adaptive_attrs {
     mx_ints output_size;

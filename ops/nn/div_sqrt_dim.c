@@ -1,5 +1,5 @@
-#include "ops/cuda/map.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gpu/map.h"
 
 static mx_status div_sqrt_dim_shape(const mx_shapes *s) {
     MX_TRY(mx_infer_same_shape(s));

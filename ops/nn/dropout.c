@@ -1,11 +1,11 @@
 /* The mask has a bit for each decision, in plain order whatever the layout. A decision takes 16 random bits. */
-#include "ops/nn/dropout.h"
+#include "ops/nn/layers.h"
 
 #include <string.h>
 
-#include "ndarray/core/number.h"
+#include "ndarray/base/number.h"
 #include "ops/cpu/kernel.h"
-#include "ops/cuda/teams.h"
+#include "ops/gpu/teams.h"
 #include "ops/nn/dropout_shared.h"
 #include "ops/reduce/reduce.h"
 

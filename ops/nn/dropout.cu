@@ -1,4 +1,4 @@
-#include "ops/cuda/teams.cuh"
+#include "ops/gpu/teams.cuh"
 #include "ops/nn/dropout_shared.h"
 
 /* A thread draws or reads one byte of the mask, and applies it to its 8 elements, if `size` goes that far. */

@@ -1,8 +1,8 @@
 /* LeakyReLU: MXNet's home for every rectifier but the plain one. */
-#include "ops/cuda/map.h"
+#include "ops/core/like.h"
 #include "ops/elementwise/broadcast.h"
 #include "ops/elementwise/rules.h"
-#include "ops/init/like.h"
+#include "ops/gpu/map.h"
 #include "ops/nn/along_axis.h"
 #include "ops/random/draw.h"
 

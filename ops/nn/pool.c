@@ -1,10 +1,10 @@
-#include "ops/nn/pool.h"
+#include "ops/nn/pooling.h"
 
 #include <float.h>
 #include <string.h>
 
 #include "ops/cpu/kernel.h"
-#include "ops/cuda/teams.h"
+#include "ops/gpu/teams.h"
 #include "ops/reduce/engine.h"
 
 extern const char mx_cu_nn_pool[];

@@ -1,7 +1,7 @@
 /* Elements are T and choices U. A thread takes K0 channels of one pixel. K1 is the pass; with K2 sizes need 64 bits,
  * and with K3 there is a depth. Going backward, each input collects from the windows that hold it, so nothing is
  * atomic. */
-#include "ops/cuda/teams.cuh"
+#include "ops/gpu/teams.cuh"
 #include "ops/nn/pool_shared.h"
 
 enum { WIDTH = K0, GOES_BACK = K1 >= MX_POOL_PASS_SUM_BACKWARD };

@@ -1,7 +1,7 @@
 #include "ops/nn/pooling.h"
 
-#include "ops/cuda/map.h"
 #include "ops/elementwise/rules.h"
+#include "ops/gpu/map.h"
 #include "ops/reduce/reduce.h"
 
 #define KERNEL \

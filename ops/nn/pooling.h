@@ -1,6 +1,7 @@
 #pragma once
 
-#include "ops/nn/pool.h"
+#include "ops/gpu/kernel.h"
+#include "ops/nn/pool_shared.h"
 
 typedef struct mx_pooling_attrs {
     mx_ints kernel, stride, pad;
@@ -19,6 +20,20 @@ typedef struct mx_pooling_attrs {
     bool global_pool, count_include_pad;
 } mx_pooling_attrs;
 
-/* Max pooling has a hidden second output, the choices of pool.h, and its gradient is
+/* Max pooling has a hidden second output, the choices described below, and its gradient is
  * _backward_max_pooling(dy, choices, data). That of the others is _backward_sum_pooling(dy, data). */
 extern const mx_op mx_op_pooling, mx_op_backward_max_pooling, mx_op_backward_sum_pooling;
+
+/* The kernels that every pooling operator shares. */
+
+/* An axis of length 1, to stand in for one that the data lacks. */
+#define MX_POOL_NO_AXIS ((mx_pool_axis){1, 1, 1, 1, 0})
+
+/* A choice says which element of a window won, counting those inside the image. As uint8, it serves windows of up to
+ * this many elements, and otherwise it is int32. */
+enum { MX_POOL_SMALL_WINDOW = 255 };
+
+/* Runs on the call's device; a GPU also takes 16-bit floats. `in` is the array before pooling and `out` the one after,
+ * whichever of them is written. `choices` is NULL for sums, and its data may be for a maximum. */
+mx_status mx_pool_run(const mx_call *call, mx_pool_pass pass, const mx_pool *pool, const mx_tensor *out,
+                      const mx_tensor *in, const mx_tensor *choices);

@@ -1,4 +1,4 @@
-#include "ops/nn/softmax.h"
+#include "ops/nn/layers.h"
 #include "ops/nn/softmax_lines.h"
 
 typedef struct activation_attrs {

@@ -1,5 +1,5 @@
 /* Results are T, labels U and scores V. A line is read twice, the second time from the cache. */
-#include "ops/cuda/teams.cuh"
+#include "ops/gpu/teams.cuh"
 #include "ops/nn/softmax_lines_shared.h"
 
 typedef mx_if<mx_same<V, double>, double, A> Real;

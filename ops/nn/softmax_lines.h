@@ -2,7 +2,7 @@
  * numbered in stored order. */
 #pragma once
 
-#include "ops/cuda/kernel.h"
+#include "ops/gpu/kernel.h"
 
 typedef struct mx_softmax {
     mx_axis_split split;

@@ -1,4 +1,4 @@
-#include "ops/cuda/teams.h"
+#include "ops/gpu/teams.h"
 #include "ops/nn/softmax_lines.h"
 #include "ops/nn/softmax_lines_shared.h"
 

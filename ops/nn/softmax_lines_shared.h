@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/cuda/teams_shared.h"
+#include "ops/gpu/teams_shared.h"
 
 typedef struct mx_softmax_arguments {
     void *out, *losses;

@@ -1,5 +1,5 @@
 /* The GPU's side of normalize.h. */
-#include "ops/cuda/teams.h"
+#include "ops/gpu/teams.h"
 #include "ops/normalization/normalize.h"
 
 extern const char mx_cu_normalization_sets[], mx_cu_normalization_lines[];

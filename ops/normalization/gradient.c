@@ -1,6 +1,6 @@
 /* The fused backward operator of the layers in normalize.h, and its own gradient. */
+#include "ops/core/like.h"
 #include "ops/elementwise/rules.h"
-#include "ops/init/like.h"
 #include "ops/nn/along_axis.h"
 #include "ops/normalization/kernel.h"
 #include "ops/reduce/reduce.h"

@@ -1,5 +1,5 @@
-#include "ops/cuda/map.h"
 #include "ops/elementwise/rules.h"
+#include "ops/gpu/map.h"
 #include "ops/reduce/reduce.h"
 
 typedef struct l2_attrs {

@@ -1,6 +1,6 @@
 /* LayerNorm. Data is T, parameters U and statistics V; an access takes K0 elements of a line. A line is read twice, the
  * second time from the cache. */
-#include "ops/cuda/teams.cuh"
+#include "ops/gpu/teams.cuh"
 #include "ops/normalization/normalize_shared.h"
 
 enum { WIDTH = K0 };

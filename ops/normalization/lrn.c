@@ -1,7 +1,7 @@
 /* Local response normalisation. */
-#include "ops/cuda/map.h"
 #include "ops/elementwise/rules.h"
-#include "ops/nn/pool.h"
+#include "ops/gpu/map.h"
+#include "ops/nn/pooling.h"
 
 typedef struct lrn_attrs {
     double alpha, beta, knorm;

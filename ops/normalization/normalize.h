@@ -5,7 +5,7 @@
  * from the last two. */
 #pragma once
 
-#include "ops/cuda/kernel.h"
+#include "ops/gpu/kernel.h"
 #include "ops/normalization/normalize_shared.h"
 
 /* What a layer's variant points to. */

@@ -1,7 +1,7 @@
 #include <string.h>
 
+#include "ndarray/base/tasks.h"
 #include "ndarray/core/scalar.h"
-#include "ndarray/core/tasks.h"
 #include "ops/normalization/kernel.h"
 
 enum { TILE = 512, ROWS_AT_ONCE = 4 };

@@ -1,6 +1,6 @@
 /* The passes of kernel.h over sets, forward or with K2 backward. Data is T, parameters U and statistics V. An access
  * takes K0 elements, which with K1 belong to neighbouring sets. A thread keeps its sets' coefficients in registers. */
-#include "ops/cuda/teams.cuh"
+#include "ops/gpu/teams.cuh"
 #include "ops/normalization/normalize_shared.h"
 
 enum { WIDTH = K0, SETS = K1 ? WIDTH : 1, GOES_BACK = K2 };

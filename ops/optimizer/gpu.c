@@ -1,5 +1,5 @@
 /* The updates on a GPU, many parameters to a launch. */
-#include "ops/cuda/kernel.h"
+#include "ops/gpu/kernel.h"
 #include "ops/optimizer/rule.h"
 #include "ops/optimizer/update_shared.h"
 

@@ -3,7 +3,7 @@
  * They have no attributes. Every setting comes in an array, so that a traced or captured step follows a schedule.
  * The inputs are that array, and then the weight, gradient and states of each parameter in turn; weights and states
  * change in place. The output is 1, or 0 if rescale_grad asked for the step to be skipped. */
-#include "ndarray/core/tasks.h"
+#include "ndarray/base/tasks.h"
 #include "ops/optimizer/rule.h"
 
 /* Each parameter starts at a multiple of this in the range that threads divide, so that they split whole vectors. */

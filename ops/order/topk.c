@@ -1,9 +1,9 @@
 /* topk, and sort and argsort as its special cases. Equal elements keep their order, and NaN is the largest. */
-#include "ops/core/families.h"
-#include "ops/index/pick.h"
+#include "ops/core/axes.h"
+#include "ops/core/upcalls.h"
+#include "ops/index/take.h"
 #include "ops/order/ranking.h"
 #include "ops/order/topk_shared.h"
-#include "ops/shape/axes.h"
 
 extern const char mx_cu_order_topk[];
 

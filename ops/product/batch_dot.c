@@ -1,7 +1,7 @@
 /* Products of stacks of matrices. Their gradients are the same products with other transposes. */
 #include "ops/cpu/rows.h"
-#include "ops/cuda/task.h"
 #include "ops/elementwise/rules.h"
+#include "ops/gpu/task.h"
 #include "ops/product/product.h"
 
 typedef mx_linalg_gemm_attrs gemm_attrs;

@@ -1,4 +1,4 @@
-#include "ops/cuda/task.h"
+#include "ops/gpu/task.h"
 #include "ops/product/product.h"
 
 mx_status mx_check_contracted(const mx_shapes *s, int64_t a_length, int64_t b_length) {

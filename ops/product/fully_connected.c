@@ -1,5 +1,5 @@
-#include "ops/cuda/task.h"
-#include "ops/init/like.h"
+#include "ops/core/like.h"
+#include "ops/gpu/task.h"
 #include "ops/product/product.h"
 
 // clang-format off

@@ -1,5 +1,5 @@
 /* A row of the result is the elementwise product of one row from each input; the last input's changes fastest. */
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
 
 extern const mx_op mx_op_backward_khatri_rao;
 

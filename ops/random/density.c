@@ -1,10 +1,10 @@
 /* Probability densities. The samples have the axes of the parameters, and may have one more for several samples. As in
  * MXNet, the formulas are applied outside the distributions' supports too, and counts have a zero gradient. */
+#include "ops/core/axes.h"
+#include "ops/core/like.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/elementwise/rules.h"
-#include "ops/elementwise/special.h"
-#include "ops/init/like.h"
 #include "ops/reduce/reduce.h"
-#include "ops/shape/axes.h"
 #include "ops/shape/reshape.h"
 
 #define DIGAMMA(x) OF(polygamma, x)

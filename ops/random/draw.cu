@@ -1,5 +1,5 @@
 /* The samplers, each taking the same bits for an element as it does on the CPU. */
-#include "ops/cuda/teams.cuh"
+#include "ops/gpu/teams.cuh"
 #include "ops/random/draw_shared.h"
 
 __device__ double unit_double(uint32_t high, uint32_t low) {

@@ -1,7 +1,7 @@
 /* What the samplers share. */
 #pragma once
 
-#include "ops/cuda/kernel.h"
+#include "ops/gpu/kernel.h"
 #include "ops/random/draw_shared.h"
 
 enum { MX_DRAW_COST = 8 };

@@ -2,10 +2,10 @@
  * attributes, and _sample_X takes arrays of them. */
 #include <math.h>
 
-#include "ndarray/core/number.h"
+#include "ndarray/base/number.h"
+#include "ops/core/axes.h"
 #include "ops/random/sampler.h"
 #include "ops/random/variate.h"
-#include "ops/shape/axes.h"
 
 enum { VARIATE_COST = 64 };
 

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-#include "ops/elementwise/special.h"
+#include "ops/elementwise/elementwise.h"
 
 /* Uniform in [0, 1). Each further block of an element comes from another key. */
 static double unit(mx_source *s) {

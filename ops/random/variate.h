@@ -1,7 +1,7 @@
 /* Single numbers from distributions whose methods take an unknown number of random bits. */
 #pragma once
 
-#include "ndarray/core/random.h"
+#include "ndarray/base/random.h"
 
 /* One element's own endless stream, so that it depends on no other element and on no thread. */
 typedef struct mx_source {

@@ -1,9 +1,9 @@
 /* Where the largest or smallest element is. The engine finds its value, and a second pass its first position. */
-#include "ops/cuda/teams.h"
+#include "ops/core/axes.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gpu/teams.h"
 #include "ops/reduce/arg_extreme_shared.h"
 #include "ops/reduce/reduce.h"
-#include "ops/shape/axes.h"
 
 extern const char mx_cu_reduce_arg_extreme[];
 

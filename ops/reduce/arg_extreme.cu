@@ -1,4 +1,4 @@
-#include "ops/cuda/teams.cuh"
+#include "ops/gpu/teams.cuh"
 #include "ops/reduce/arg_extreme_shared.h"
 
 /* Reverses the order. Unlike negation, the complement of an integer cannot overflow. */

@@ -1,8 +1,8 @@
 #include "ops/reduce/engine.h"
 
 #include "ops/cpu/fold.h"
-#include "ops/cuda/teams.h"
 #include "ops/elementwise/formula.h"
+#include "ops/gpu/teams.h"
 
 extern const char mx_cu_reduce_engine[];
 

@@ -1,6 +1,6 @@
 /* Folds T into U by fold K2, in accesses of K0 elements. With K1 those belong to neighbouring results. */
-#include "ops/cuda/teams.cuh"
-#include "ops/elementwise/formula_shared.h"
+#include "ops/core/formula_shared.h"
+#include "ops/gpu/teams.cuh"
 #include "ops/reduce/engine_shared.h"
 
 enum { WIDTH = K0, RESULTS = K1 ? WIDTH : 1, FOLD = K2 };

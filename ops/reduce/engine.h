@@ -4,7 +4,7 @@
  * work is cut up and in which order the pieces are joined, so a result does not depend on the number of threads. */
 #pragma once
 
-#include "ops/cuda/kernel.h"
+#include "ops/gpu/kernel.h"
 #include "ops/reduce/engine_shared.h"
 
 /* A set of axes: a bit for each, in the order that users see. */

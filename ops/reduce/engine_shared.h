@@ -1,6 +1,6 @@
 #pragma once
 
-#include "ops/cuda/teams_shared.h"
+#include "ops/gpu/teams_shared.h"
 
 /* fold(id, start, term, join): an element x becomes `term`, and terms are joined in pairs, a with b. */
 // clang-format off

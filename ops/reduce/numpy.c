@@ -3,8 +3,8 @@
 
 #include <math.h>
 
+#include "ops/core/like.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/init/like.h"
 
 extern const mx_op mx_op_np_mean;
 

@@ -1,7 +1,7 @@
 /* The way back from a reduction's result to the shape of its input, which gradients take. */
-#include "ops/cuda/map.h"
-#include "ops/elementwise/broadcast_to.h"
+#include "ops/elementwise/broadcast.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/gpu/map.h"
 #include "ops/reduce/reduce.h"
 
 /* The attributes have been through the forward call's inference. */

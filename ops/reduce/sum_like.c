@@ -1,6 +1,6 @@
-#include "ops/init/like.h"
+#include "ops/core/like.h"
 
-#include "ops/elementwise/broadcast_to.h"
+#include "ops/elementwise/broadcast.h"
 #include "ops/reduce/engine.h"
 
 static mx_status sum_like_kernel(const mx_call *call) {

@@ -1,7 +1,7 @@
-#include "ops/cuda/task.h"
+#include "ops/gpu/task.h"
 #include "ops/reduce/engine.h"
 #include "ops/rnn/distinct.h"
-#include "ops/rnn/gpu.h"
+#include "ops/rnn/sweep.h"
 
 typedef struct backward {
     const mx_call *call;

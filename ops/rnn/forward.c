@@ -1,6 +1,6 @@
-#include "ops/cuda/task.h"
+#include "ops/gpu/task.h"
 #include "ops/rnn/distinct.h"
-#include "ops/rnn/gpu.h"
+#include "ops/rnn/sweep.h"
 
 enum { DECISIONS_PER_BLOCK = 8, CHANCES = 1 << 16 };
 

@@ -1,7 +1,7 @@
-#include "ops/rnn/gpu.h"
+#include "ops/rnn/sweep.h"
 
-#include "ops/cuda/map.h"
-#include "ops/cuda/task.h"
+#include "ops/gpu/map.h"
+#include "ops/gpu/task.h"
 #include "ops/rnn/cell_shared.h"
 
 extern const char mx_cu_rnn_cell[];

@@ -1,8 +1,8 @@
 /* RNN by cuDNN. All the layers are one task, unless there is dropout between them: that stays ours, so that it takes
  * the CPU's random bits and can be replayed, and each layer is then a task. */
-#include "ops/cuda/task.h"
+#include "ops/gpu/task.h"
 #include "ops/rnn/cell_shared.h"
-#include "ops/rnn/gpu.h"
+#include "ops/rnn/sweep.h"
 
 extern const char mx_cu_rnn_cell[];
 

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-#include "ndarray/core/number.h"
+#include "ndarray/base/number.h"
 
 static const mx_attr rnn_schema[] = {
     {MX_FIELD(mx_rnn_attrs, state_size, INT), .bound = MX_POSITIVE, .doc = "The width of each layer's cell."},

@@ -1,9 +1,8 @@
 #include "ops/rnn/sweep.h"
 
-#include "ndarray/core/tasks.h"
+#include "ndarray/base/tasks.h"
 #include "ops/cpu/block.h"
 #include "ops/cpu/inline_math.h"
-#include "ops/rnn/gpu.h"
 
 enum {
     CELL_COST = 8,

@@ -1,5 +1,5 @@
 /* Trading channels for blocks of pixels. The channels are ordered by row in the block, column, and then channel. */
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
 #include "ops/shape/window.h"
 
 extern const mx_op mx_op_space_to_depth;

@@ -1,6 +1,6 @@
 #include "ops/shape/concat.h"
 
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
 #include "ops/shape/window.h"
 
 /* The next part's place in `whole`, which starts at *position. */

@@ -1,4 +1,4 @@
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
 #include "ops/shape/window.h"
 
 extern const mx_op mx_op_backward_diag;

@@ -1,5 +1,5 @@
-#include "ops/cuda/kernel.h"
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
+#include "ops/gpu/kernel.h"
 #include "ops/shape/pad_shared.h"
 #include "ops/shape/slice.h"
 

@@ -1,6 +1,6 @@
 /* Repeating elements, and repeating whole arrays. */
+#include "ops/core/axes.h"
 #include "ops/reduce/engine.h"
-#include "ops/shape/axes.h"
 #include "ops/shape/reshape.h"
 #include "ops/shape/window.h"
 

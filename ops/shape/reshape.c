@@ -1,7 +1,7 @@
 /* Reshape and its kin, which may regroup the elements in any way. */
 #include "ops/shape/reshape.h"
 
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
 
 void mx_reshape_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = MX_APPLY(builder, reshape_like, NULL, g->dy[0], g->in[0]);

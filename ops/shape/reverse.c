@@ -1,4 +1,4 @@
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
 #include "ops/shape/window.h"
 
 static const mx_attr reverse_schema[] = {{.name = "axis", .kind = MX_ATTR_INTS, .doc = "The axes to reverse."}, {0}};

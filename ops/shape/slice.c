@@ -1,6 +1,6 @@
 #include "ops/shape/slice.h"
 
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
 
 /* clang-format off */
 #define SLICE_FIELDS                                                                                      \

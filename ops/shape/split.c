@@ -1,4 +1,4 @@
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
 #include "ops/shape/concat.h"
 #include "ops/shape/reshape.h"
 #include "ops/shape/window.h"

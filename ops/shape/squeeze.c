@@ -1,5 +1,5 @@
 /* Adding and dropping axes of length 1. */
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
 #include "ops/shape/reshape.h"
 
 static const mx_attr expand_schema[] = {

@@ -1,6 +1,6 @@
-#include "ops/shape/transpose.h"
+#include "ops/shape/reshape.h"
 
-#include "ops/shape/axes.h"
+#include "ops/core/axes.h"
 #include "ops/shape/window.h"
 
 /* The variant: for each axis of the result, finds the input's axis. */

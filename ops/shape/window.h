@@ -2,7 +2,7 @@
  * mx_window_copy finds the fastest way, whatever the dtype and layouts. */
 #pragma once
 
-#include "ops/cuda/kernel.h"
+#include "ops/gpu/kernel.h"
 #include "ops/shape/window_shared.h"
 
 enum { MX_WINDOW_RANK = 2 * MX_MAX_RANK }; /* Every axis may be split once. */

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "ops/cuda/teams.h"
+#include "ops/gpu/teams.h"
 #include "ops/shape/window.h"
 
 extern const char mx_cu_shape_window[];

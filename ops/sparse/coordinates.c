@@ -1,7 +1,7 @@
-#include "ops/sparse/coordinates.h"
+#include "ops/sparse/storage.h"
 
 #include "ops/index/gather.h"
-#include "ops/sparse/groups.h"
+#include "ops/sparse/kernel.h"
 
 static mx_status read_axis(mx_spares *spares, const mx_ndarray *given, int64_t length, const char *name,
                            int64_t **positions) {

@@ -1,6 +1,6 @@
 /* cast_storage, and the other operators that copy, convert or clear a sparse array. */
+#include "ops/core/like.h"
 #include "ops/elementwise/elementwise.h"
-#include "ops/init/like.h"
 #include "ops/sparse/kernel.h"
 
 typedef struct cast_storage_attrs {

@@ -1,4 +1,4 @@
-#include "ops/sparse/groups.h"
+#include "ops/sparse/kernel.h"
 
 #include <string.h>
 

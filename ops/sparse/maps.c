@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "ops/elementwise/elementwise.h"
-#include "ops/elementwise/select.h"
 #include "ops/sparse/kernel.h"
 
 static const mx_attr scalar_schema[] = {

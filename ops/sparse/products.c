@@ -4,7 +4,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/index/take.h"
 #include "ops/product/product.h"
-#include "ops/sparse/groups.h"
+#include "ops/sparse/kernel.h"
 
 enum { LANES = 8, MOST_VECTORS = 8, FETCHED_AHEAD = 8 };
 

@@ -4,7 +4,7 @@
 #include "ops/index/take.h"
 #include "ops/shape/concat.h"
 #include "ops/shape/region.h"
-#include "ops/sparse/groups.h"
+#include "ops/sparse/kernel.h"
 
 static mx_status retain_shape(const mx_shapes *s) {
     MX_TRY(mx_infer_same_shape_as_first(s));

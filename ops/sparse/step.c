@@ -1,6 +1,6 @@
 /* Adapts the operands of a step to a sparse kernel, or in a fallback to the dense one, and delivers the results. */
-#include "ops/core/families.h"
 #include "ops/core/profile.h"
+#include "ops/core/upcalls.h"
 #include "ops/sparse/kernel.h"
 
 typedef struct adapter {

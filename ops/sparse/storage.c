@@ -1,7 +1,7 @@
 /* Choosing how a call runs. */
 #include <string.h>
 
-#include "ops/core/families.h"
+#include "ops/core/upcalls.h"
 #include "ops/sparse/kernel.h"
 
 mx_sparse_plan mx_sparse_plan_for(const mx_call *call) {

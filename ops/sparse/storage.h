@@ -13,7 +13,7 @@ typedef enum mx_dispatch { MX_DISPATCH_DENSE, MX_DISPATCH_SPARSE, MX_DISPATCH_FA
 
 extern const mx_op mx_op_cast_storage, mx_op_sparse_retain, mx_op_backward_embedding;
 
-/* Reads what mx_infer_storage does. That and mx_sparse_step_run are declared in ops/core/families.h. */
+/* Reads what mx_infer_storage does. That and mx_sparse_step_run are declared in ops/core/upcalls.h. */
 mx_dispatch mx_dispatch_of(const mx_call *call);
 
 /* Told of the first fallback of each operator in the process, or NULL. Gives the listener that it replaces. */
@@ -27,3 +27,7 @@ typedef struct mx_fallback_tally {
 
 /* The operators that have fallen back, in order of their first time. False past the last. */
 bool mx_fallback_tally_at(int index, mx_fallback_tally *tally);
+
+/* A csr matrix from untrusted lists of values, rows and columns, in any order. Values at one place are added up. */
+mx_status mx_csr_from_coordinates(const mx_shape *shape, const mx_ndarray *values, const mx_ndarray *rows,
+                                  const mx_ndarray *columns, mx_context ctx, mx_ndarray **out);

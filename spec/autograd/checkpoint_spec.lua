@@ -32,7 +32,7 @@ local function observe(net, step)
   mx.random.seed(4)
   for _ = 1, 4 do
     seen[#seen + 1] = step(nd.random.normal { shape = { 5, 8 } }):copy()
-    for _, name in ipairs(require "mx.tables".sorted_keys(net:collect_params())) do
+    for _, name in ipairs(require "mx.internal.tables".sorted_keys(net:collect_params())) do
       local data = net:collect_params()[name]:data()
       seen[#seen + 1] = (name:find "running" and data or data.grad):copy()
     end

@@ -284,7 +284,7 @@ describe("control flow", function()
       for _, name in ipairs { "counted", "then_branch" } do
         local compiled = mx.compile(function(a) return MODELS[name](nd, a) end)
         local arguments = map(recorded[name].arguments, to_array)
-        local tree = require "mx.compile.tree"
+        local tree = require "mx.internal.tree"
         local function values(...) return tree.map({ ... }, function(array) return array:totable() end) end
         assert.same(values(MODELS[name](nd, arguments)), values(compiled(arguments)))
       end

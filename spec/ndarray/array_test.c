@@ -3,8 +3,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "ndarray/base/cpu.h"
 #include "ndarray/core/array.h"
-#include "ndarray/core/cpu.h"
 
 /* Small enough for every dtype, and with a period that no dimension below shares. */
 static double value_at(int64_t index) { return (double)(index % 113); }

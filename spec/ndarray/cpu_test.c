@@ -1,6 +1,6 @@
 #include "check.h"
 
-#include "ndarray/core/cpu.h"
+#include "ndarray/base/cpu.h"
 
 enum { TEAM = 4 };
 

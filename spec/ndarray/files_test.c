@@ -7,8 +7,8 @@
 #include <zlib.h>
 
 #include "mx/io.h"
+#include "ndarray/base/random.h"
 #include "ndarray/core/array.h"
-#include "ndarray/core/random.h"
 
 enum { ELEMENTS = 2 * 3 * 4 * 5, ROOM = 1024 };
 

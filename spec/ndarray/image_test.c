@@ -4,8 +4,8 @@
 #include <endian.h>
 #include <zlib.h>
 
-#include "ndarray/core/account.h"
-#include "ndarray/image/orientation.h"
+#include "ndarray/base/account.h"
+#include "ndarray/image/codec.h"
 #include "ndarray/image/queue.h"
 #include "ndarray/io/records.h"
 

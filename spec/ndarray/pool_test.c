@@ -1,6 +1,6 @@
 #include "check.h"
 
-#include "ndarray/core/alloc.h"
+#include "ndarray/base/alloc.h"
 #include "ndarray/core/array.h"
 
 enum { KB = 1024, MB = 1024 * 1024 };

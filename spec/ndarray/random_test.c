@@ -2,7 +2,7 @@
 
 #include <pthread.h>
 
-#include "ndarray/core/random.h"
+#include "ndarray/base/random.h"
 
 /* The known answers that Philox's authors publish for 4x32-10. */
 TEST(gives_the_known_answers_of_philox) {

@@ -2,7 +2,7 @@
 #include <unistd.h>
 
 #include "check.h"
-#include "ndarray/core/tasks.h"
+#include "ndarray/base/tasks.h"
 
 enum { ITEMS = 5000, TASKS = 5, LANES = 16, STAGES = 9, PATIENCE_MS = 20000 };
 

@@ -126,8 +126,8 @@ describe("#gpu kernels", function()
       end
     end
     for file, names in pairs(texts.files()) do expect(file, "", names) end
-    expect("ops/cuda/map.cu", "formula_", texts.rows("ops/elementwise/unary.def", "UNARY"))
-    expect("ops/cuda/map.cu", "formula_", texts.rows("ops/elementwise/binary.def", "BINARY"))
+    expect("ops/gpu/map.cu", "formula_", texts.rows("ops/elementwise/unary.def", "UNARY"))
+    expect("ops/gpu/map.cu", "formula_", texts.rows("ops/elementwise/binary.def", "BINARY"))
     assert.equal("", table.concat(missing, ", "))
   end)
 end)

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 
 #include "mx/runtime.h"
-#include "ndarray/core/alloc.h"
+#include "ndarray/base/alloc.h"
 
 static check_test *tests, **last = &tests;
 

@@ -11,7 +11,7 @@
 #include <stdbool.h>
 #include <string.h>
 
-#include "ndarray/core/error.h"
+#include "ndarray/base/error.h"
 
 typedef struct check_test {
     const char *name;

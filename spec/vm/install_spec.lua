@@ -102,6 +102,6 @@ end)
 
 describe("the bindings", function()
   it("take every path through the check that a sandbox relies on", function()
-    assert.are.equal("bindings/c/values.c\n", shell.run [[grep -rl '"path")' bindings/c]].out)
+    assert.are.equal("bindings/c/base/values.c\n", shell.run [[grep -rl '"path")' bindings/c]].out)
   end)
 end)

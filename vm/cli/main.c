@@ -10,10 +10,8 @@
 #include "mx/runtime.h"
 #include "vm/cli/options.h"
 #include "vm/cli/tools.h"
-#include "vm/repl/deferral.h"
 #include "vm/repl/interrupt.h"
 #include "vm/repl/repl.h"
-#include "vm/repl/run.h"
 
 /* What must be known of the command line before any of it is carried out. */
 typedef struct command {

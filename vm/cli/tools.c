@@ -2,8 +2,8 @@
 
 #include <lauxlib.h>
 
-#include "bindings/c/sources.h"
-#include "vm/repl/run.h"
+#include "bindings/c/module.h"
+#include "vm/repl/repl.h"
 
 extern const mxlua_source mxlua_tool_sources[];
 

@@ -4,12 +4,12 @@
 #include <locale.h>
 #include <stdio.h>
 
-#include "bindings/c/glue.h"
+#include "bindings/c/base/glue.h"
 #include "mxlua.h"
-#include "ndarray/core/account.h"
-#include "ndarray/core/alloc.h"
-#include "ndarray/core/random.h"
-#include "ndarray/core/watch.h"
+#include "ndarray/base/account.h"
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/random.h"
+#include "ndarray/base/watch.h"
 #include "ops/core/invoke.h"
 #include "ops/core/profile.h"
 

@@ -1,7 +1,7 @@
 -- Reads LuaLS annotations from source text.
 local host = require "vm.repl.host"
 local sources = require "vm.repl.sources"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 local annotations = {}
 

@@ -1,11 +1,11 @@
 -- Entries that are not Lua: ?name, !command and the % commands.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local host = require "vm.repl.host"
 local pretty = require "vm.repl.pretty"
 local sources = require "vm.repl.sources"
-local tables = require "mx.tables"
-local terminal = require "mx.terminal"
+local tables = require "mx.internal.tables"
+local terminal = require "mx.internal.terminal"
 
 local ROUNDS, ROUND_SECONDS = 5, 0.1
 

@@ -35,7 +35,7 @@ local function member_names(scope, tokens, position)
   -- Calls are never made, but what is followed by a colon is usually an array.
   local is_result = value == nil and is_method and position > 1 and tokens[position - 1].text:find "^[)}]"
   local names = {}
-  for name, member in pairs(inspect.members(is_result and require "mx.array.methods" or value)) do
+  for name, member in pairs(inspect.members(is_result and require "mx.nd.methods" or value)) do
     local is_function = type(member) == "function"
     if is_method and is_function or not is_method and not (is_function and type(value) == "userdata") then
       names[name] = name

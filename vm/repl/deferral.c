@@ -1,11 +1,11 @@
-#include "vm/repl/deferral.h"
+#include "vm/repl/interrupt.h"
 
 #include <lauxlib.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
-#include "bindings/c/glue.h"
+#include "bindings/c/base/glue.h"
 
 #define DEFERRAL "mx.Deferral"
 

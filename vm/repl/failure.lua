@@ -2,7 +2,7 @@
 local host = require "vm.repl.host"
 local pretty = require "vm.repl.pretty"
 local sources = require "vm.repl.sources"
-local terminal = require "mx.terminal"
+local terminal = require "mx.internal.terminal"
 
 local failure = {}
 

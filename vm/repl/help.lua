@@ -1,14 +1,14 @@
 -- ?name and help(x): operators from the registry, and all else from its annotations.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local annotations = require "vm.repl.annotations"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local inspect = require "vm.repl.inspect"
 local pretty = require "vm.repl.pretty"
 local sources = require "vm.repl.sources"
 local syntax = require "vm.repl.syntax"
-local tables = require "mx.tables"
-local terminal = require "mx.terminal"
+local tables = require "mx.internal.tables"
+local terminal = require "mx.internal.terminal"
 
 local paint = terminal.paint
 

@@ -1,17 +1,17 @@
 -- What can be learnt about a value: its members, its name in the library, its documentation and its options.
 local annotations = require "vm.repl.annotations"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local mx = require "mx"
 local sources = require "vm.repl.sources"
-local statistics = require "mx.statistics"
-local tables = require "mx.tables"
+local statistics = require "mx.internal.statistics"
+local tables = require "mx.internal.tables"
 
 local inspect = {}
 
 local MOST_ANCESTORS = 32
-local METHODS = { ["mx.NDArray"] = "mx.array.methods", ["mx.Symbol"] = "mx.symbol.methods" }
+local METHODS = { ["mx.NDArray"] = "mx.nd.methods", ["mx.Symbol"] = "mx.symbol.methods" }
 
 ---@param value any
 ---@return string? name Of the value's class.
@@ -164,7 +164,7 @@ end
 ---@field is_required? boolean
 ---@field choices? string[]
 
-local DTYPES = require("mx.spelling").DTYPES
+local DTYPES = require("mx.internal.spelling").DTYPES
 
 local SPELLINGS = { True = "true", False = "false", None = "nil" }
 

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "ndarray/core/watch.h"
+#include "ndarray/base/watch.h"
 
 static struct { lua_CFunction pcall, xpcall, resume, close; } stock;
 

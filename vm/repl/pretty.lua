@@ -1,8 +1,8 @@
 -- Values as the prompt shows them.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local syntax = require "vm.repl.syntax"
-local terminal = require "mx.terminal"
+local terminal = require "mx.internal.terminal"
 
 local paint = terminal.paint
 

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "bindings/c/sources.h"
+#include "bindings/c/module.h"
 #include "vm/repl/interrupt.h"
 #include "vm/repl/line.h"
 

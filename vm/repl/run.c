@@ -1,9 +1,9 @@
-#include "vm/repl/run.h"
+#include "vm/repl/repl.h"
 
 #include <lauxlib.h>
 #include <stdio.h>
 
-#include "bindings/c/glue.h"
+#include "bindings/c/base/glue.h"
 #include "vm/repl/interrupt.h"
 
 int mxlua_run(lua_State *L, int arguments, int results) {

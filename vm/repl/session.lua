@@ -5,7 +5,7 @@ local failure = require "vm.repl.failure"
 local host = require "vm.repl.host"
 local pretty = require "vm.repl.pretty"
 local sources = require "vm.repl.sources"
-local terminal = require "mx.terminal"
+local terminal = require "mx.internal.terminal"
 
 local STDIN, COLLECT_ABOVE_BYTES = 0, 16 << 20
 

@@ -1,5 +1,5 @@
 -- As much of Lua's grammar as it takes to find where statements end. Judging them is left to `load`.
-local set = require("mx.tables").set
+local set = require("mx.internal.tables").set
 
 local syntax = {}
 

@@ -1,9 +1,9 @@
 -- Times a model's inference, and shows where the time goes.
 local Model = require "vm.tools.support.model"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local mx = require "mx"
-local tables = require "mx.tables"
-local terminal = require "mx.terminal"
+local tables = require "mx.internal.tables"
+local terminal = require "mx.internal.terminal"
 
 local flags = mx.flags.parse([[
 Runs a model on random input, and prints its latency, its throughput and its profile by operator. MODEL is a prefix,

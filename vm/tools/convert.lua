@@ -1,11 +1,11 @@
 -- Converts between the formats of arrays, or of models.
 local Model = require "vm.tools.support.model"
-local checked_cast = require "mx.checked_cast"
+local checked_cast = require "mx.internal.checked_cast"
 local checkpoint = require "vm.tools.support.checkpoint"
-local errors = require "mx.errors"
-local model_file = require "mx.io.model_file"
+local errors = require "mx.internal.errors"
+local model_file = require "mx.graph.model_file"
 local mx = require "mx"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 local unread = require "mx.io.unread"
 local words = require "vm.tools.support.words"
 
@@ -100,7 +100,7 @@ local function leave_out_unread(loaded)
   if not next(messages) then return loaded end
   for _, key in ipairs(tables.sorted_keys(messages)) do
     if mx.io.same_file(source, target) then errors.raise("%s; replacing the file would lose it", messages[key]) end
-    io.stderr:write(("leaving out a member: %s\n"):format(require "mx.terminal".printable(messages[key])))
+    io.stderr:write(("leaving out a member: %s\n"):format(require "mx.internal.terminal".printable(messages[key])))
   end
   for key, array in pairs(loaded) do arrays[math.type(key) and "arr_" .. key - 1 or key] = array end
   return arrays

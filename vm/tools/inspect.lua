@@ -2,12 +2,12 @@
 local Model = require "vm.tools.support.model"
 local checkpoint = require "vm.tools.support.checkpoint"
 local describe_arrays = require "vm.tools.support.statistics"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local layers = require "mx.viz.layers"
-local model_file = require "mx.io.model_file"
+local model_file = require "mx.graph.model_file"
 local mx = require "mx"
-local tables = require "mx.tables"
-local terminal = require "mx.terminal"
+local tables = require "mx.internal.tables"
+local terminal = require "mx.internal.terminal"
 local words = require "vm.tools.support.words"
 
 local json, printable, grouped = mx.json, terminal.printable, terminal.grouped

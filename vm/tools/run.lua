@@ -1,11 +1,11 @@
 -- Runs a model on images, .npy or CSV files.
 local Model = require "vm.tools.support.model"
-local checked_cast = require "mx.checked_cast"
-local errors = require "mx.errors"
+local checked_cast = require "mx.internal.checked_cast"
+local errors = require "mx.internal.errors"
 local mx = require "mx"
 local samples = require "vm.tools.support.samples"
-local tables = require "mx.tables"
-local terminal = require "mx.terminal"
+local tables = require "mx.internal.tables"
+local terminal = require "mx.internal.terminal"
 local words = require "vm.tools.support.words"
 
 local nd, printable = mx.nd, terminal.printable

@@ -1,6 +1,6 @@
 /* RemoveIdentities: readers of a copy, or of a view or cast that changes nothing, read the original. */
 #include "autograd/passes/optimize/pattern.h"
-#include "ops/nn/dropout.h"
+#include "ops/nn/layers.h"
 
 static bool passes_input_on(const mx_facts *f, int n) {
     const mx_node *node = &f->graph->nodes[n];

@@ -1,7 +1,7 @@
 /* FoldTransposes: a product reads a transposed matrix by its own flag. */
 #include "autograd/passes/optimize/pattern.h"
 #include "ops/product/product.h"
-#include "ops/shape/transpose.h"
+#include "ops/shape/reshape.h"
 
 static bool swaps_last_two_axes(const mx_graph *g, int n) {
     const mx_node *node = &g->nodes[n];

@@ -1,11 +1,11 @@
 -- mx.amp: mixed precision. Parameters stay float32; products and convolutions get 16-bit copies of their inputs.
 local Trainer = require "mx.trainer"
-local arguments = require "mx.arguments"
-local casts = require "mx.amp.casts"
-local errors = require "mx.errors"
+local arguments = require "mx.internal.arguments"
+local casts = require "mx.internal.casts"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local options = require "mx.options"
-local trace = require "mx.trace"
+local options = require "mx.internal.options"
+local trace = require "mx.internal.trace"
 
 local amp = {}
 

@@ -1,12 +1,12 @@
 -- mx.autograd: recording, and differentiating what was recorded.
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local compile = require "mx.compile"
 local core = require "mx.core"
-local errors = require "mx.errors"
-local options = require "mx.options"
-local trace = require "mx.trace"
+local errors = require "mx.internal.errors"
+local options = require "mx.internal.options"
+local trace = require "mx.internal.trace"
 
-local as_list = require("mx.tables").as_list
+local as_list = require("mx.internal.tables").as_list
 
 local autograd = { Function = require "mx.autograd.function" }
 

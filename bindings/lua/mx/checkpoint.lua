@@ -2,14 +2,14 @@
 -- the random state, and a tree for each entry. Nothing in the file is code.
 local Block = require "mx.nn.block"
 local Trainer = require "mx.trainer"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local json = require "mx.json"
 local nd = require "mx.nd"
 local parameters = require "mx.nn.parameters"
 local states = require "mx.optimizer.states"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 local values = require "mx.checkpoint.values"
 
 ---@class mx.checkpoint

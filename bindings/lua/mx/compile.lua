@@ -1,10 +1,10 @@
 -- Behind mx.compile and hybridize. The function's Lua runs on every call, and its kernels are put off until a plan can
 -- run them together: autograd/trace/compiler.h explains how.
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
-local options = require "mx.options"
-local trace = require "mx.trace"
+local errors = require "mx.internal.errors"
+local options = require "mx.internal.options"
+local trace = require "mx.internal.trace"
 
 ---@class mx.CompileOptions
 ---@field static? boolean Promises that the function is pure, so that its Lua need not run again.

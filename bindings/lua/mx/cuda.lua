@@ -1,6 +1,6 @@
 -- mx.cuda: the switches and counters of work on GPUs. They belong to the process.
 local core = require "mx.core"
-local options = require "mx.options"
+local options = require "mx.internal.options"
 
 local cuda = {}
 

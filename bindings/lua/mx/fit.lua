@@ -3,8 +3,8 @@ local Block = require "mx.nn.block"
 local Optimizer = require("mx.optimizer").Optimizer
 local Run = require "mx.fit.run"
 local Trainer = require "mx.trainer"
-local arguments = require "mx.arguments"
-local errors = require "mx.errors"
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
 
 ---A row for each epoch, with `epoch`, `step`, `seconds`, `learning_rate`, `loss`, each metric, and the last two again
 ---with "val_" before them.

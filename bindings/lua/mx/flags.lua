@@ -1,5 +1,5 @@
 -- Command-line flags for scripts.
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 
 ---@class mx.flags
 local flags = {}

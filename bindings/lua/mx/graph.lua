@@ -1,9 +1,9 @@
 -- mx.graph: graphs with attributes, and the registry of passes that turn one into another.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local passes = require "mx.graph.passes"
 local printing = require "mx.graph.print"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 require "mx.sym"
 
 local symbols = core.symbols

@@ -1,10 +1,10 @@
 -- mx.image: reading, resizing, cropping and writing images, which are arrays of (height, width, channels) in RGB order.
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local edits = require "mx.image.edits"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 ---@class mx.image
 local image = {}

@@ -1,8 +1,8 @@
 -- Initializers, with Gluon's names and defaults. One is called with an array, and fills it. So may any function be.
-local Object = require "mx.class"
-local Registry = require "mx.registry"
-local arguments = require "mx.arguments"
-local errors = require "mx.errors"
+local Object = require "mx.internal.class"
+local Registry = require "mx.internal.registry"
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 
 ---@class mx.init

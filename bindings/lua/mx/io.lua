@@ -40,7 +40,7 @@ end
 ---@return string
 function readers.read_text(path, options)
   local text = require "mx.io.text"
-  return text.read(path, require("mx.arguments").read("read_text", { text.ENCODING }, options).encoding)
+  return text.read(path, require("mx.internal.arguments").read("read_text", { text.ENCODING }, options).encoding)
 end
 
 ---Writes any bytes; to a .gz file, gzipped unless they are already. If that fails, the old file is left whole.

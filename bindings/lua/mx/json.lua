@@ -1,8 +1,8 @@
 -- mx.json: JSON text to and from Lua values.
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
-local options = require "mx.options"
+local errors = require "mx.internal.errors"
+local options = require "mx.internal.options"
 
 local MAX_DEPTH = 100
 local LIST = {} -- The metatable that tells an empty list from an empty object.

@@ -1,12 +1,12 @@
 -- Losses, with Gluon's names, options and defaults. Each is a block that gives one value a sample:
 -- `loss(pred, label, sample_weight?)`. The option `weight` scales them all.
 local Block = require "mx.nn.block"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local calls = require "mx.loss.calls"
-local casts = require "mx.amp.casts"
+local casts = require "mx.internal.casts"
 local checked = require "mx.nn.checked"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local shapes = require "mx.loss.shapes"
 

@@ -1,9 +1,9 @@
 -- Learning-rate schedules, with MXNet's names and options. One is called with the number of the update, from 1, and
 -- keeps no state. An optimizer takes any function of that number as well.
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
-local errors = require "mx.errors"
-local tables = require "mx.tables"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
+local tables = require "mx.internal.tables"
 
 ---@class mx.lr_scheduler
 local lr_scheduler = {}

@@ -1,7 +1,7 @@
 -- Figures over batches, with MXNet's names: `metric:update(labels, preds)`, then `name, value = metric:get()`.
 local EvalMetric = require "mx.metric.base"
-local Registry = require "mx.registry"
-local arguments = require "mx.arguments"
+local Registry = require "mx.internal.registry"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local nd = require "mx.nd"
 local predictions = require "mx.metric.predictions"

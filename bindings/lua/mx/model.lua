@@ -1,8 +1,8 @@
 -- mx.model: MXNet's checkpoints, which are PREFIX-symbol.json and PREFIX-0001.params, and .mxlua files.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local initializers = require "mx.symbol.initializers"
-local model_file = require "mx.io.model_file"
+local model_file = require "mx.graph.model_file"
 local nd = require "mx.nd"
 local save_together = require "mx.io.together"
 local variables = require "mx.symbol.variables"
@@ -133,7 +133,7 @@ end
 ---@param given? table<string, any> By name, the labels that will be supplied after all.
 ---@return mx.Symbol
 function model.predictions(symbol, given)
-  return require "mx.symbol.predictions" (symbol, given or {})
+  return require "mx.graph.predictions" (symbol, given or {})
 end
 
 return model

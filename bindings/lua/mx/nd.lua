@@ -1,9 +1,9 @@
 -- mx.nd: every operator, and the ways to make an array.
 local core = require "mx.core"
-local errors = require "mx.errors"
-local options = require "mx.options"
-local trace = require "mx.trace"
-require "mx.array.methods"
+local errors = require "mx.internal.errors"
+local options = require "mx.internal.options"
+local trace = require "mx.internal.trace"
+require "mx.nd.methods"
 
 local operators = core.operators
 
@@ -17,7 +17,7 @@ local KEYWORDS = { "shape", table.unpack(ALLOCATION) }
 
 ---@class mx.nd
 ---@field [string] any Every operator.
-local nd = require "mx.namespace" ("nd", operators)
+local nd = require "mx.internal.namespace" ("nd", operators)
 
 ---Reads a constructor's last arguments: as in MXNet, `ctx` and `dtype` may come in order before the table.
 ---@param who string
@@ -114,7 +114,7 @@ end
 ---@param data mx.NDArray
 ---@param ... any source, destination: each an axis, or a list of as many
 ---@return mx.NDArray
-function nd.moveaxis(data, ...) return require "mx.array.moveaxis" (data, ...) end
+function nd.moveaxis(data, ...) return require "mx.nd.moveaxis" (data, ...) end
 
 local loaded_metadata = setmetatable({}, { __mode = "k" })
 
@@ -174,6 +174,6 @@ end
 
 nd.eye, nd.linspace = operators._eye, operators._linspace
 nd.waitall = core.waitall
-for name, constructor in pairs(require "mx.sparse") do nd.sparse[name] = constructor end
+for name, constructor in pairs(require "mx.nd.sparse") do nd.sparse[name] = constructor end
 
 return nd

@@ -1,8 +1,8 @@
 -- The registry of operators.
 local core = require "mx.core"
 local custom = require "mx.ops.custom"
-local errors = require "mx.errors"
-local tables = require "mx.tables"
+local errors = require "mx.internal.errors"
+local tables = require "mx.internal.tables"
 
 ---@class mx.AttributeInfo
 ---@field name string

@@ -1,9 +1,9 @@
 -- Optimizers, with MXNet's names, options and defaults. The options are fields, which may change between steps.
 local Fused = require "mx.optimizer.fused"
 local Optimizer = require "mx.optimizer.base"
-local Registry = require "mx.registry"
-local arguments = require "mx.arguments"
-local errors = require "mx.errors"
+local Registry = require "mx.internal.registry"
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
 local layout = require "mx.optimizer.layout"
 local nd = require "mx.nd"
 

@@ -1,7 +1,7 @@
 -- mx.profiler: where the time goes, by operator, in eager code and in plans alike.
 local core = require "mx.core"
-local errors = require "mx.errors"
-local options = require "mx.options"
+local errors = require "mx.internal.errors"
+local options = require "mx.internal.options"
 
 local profiler = {}
 

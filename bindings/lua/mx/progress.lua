@@ -1,6 +1,6 @@
 -- Progress on standard output: a bar that is redrawn on a terminal, and a plain line now and then anywhere else.
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 
 local now = core.time

@@ -1,13 +1,13 @@
 -- mx.recordio: MXNet's files of records, their index, and the records that hold a labelled image.
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local image = require "mx.image"
 local index = require "mx.io.record_index"
-local options = require "mx.options"
+local options = require "mx.internal.options"
 local save_together = require "mx.io.together"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 ---@class mx.recordio
 local recordio = {}

@@ -1,7 +1,7 @@
 -- What `require "mx"` returns. Everything but arrays is compiled on first use, which keeps start-up short.
 local core = require "mx.core"
-local defer = require "mx.defer"
-local errors = require "mx.errors"
+local defer = require "mx.internal.defer"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 
 ---@class mx

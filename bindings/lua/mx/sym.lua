@@ -1,16 +1,16 @@
 -- mx.sym: every operator as a way to compose symbols, and the ways to start one.
 local core = require "mx.core"
-local errors = require "mx.errors"
-local options = require "mx.options"
+local errors = require "mx.internal.errors"
+local options = require "mx.internal.options"
 local scopes = require "mx.symbol.scopes"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 require "mx.symbol.methods"
 
 local operators = core.symbol_operators()
 
 ---@class mx.sym
 ---@field [string] any Every operator.
-local sym = require "mx.namespace" ("sym", operators)
+local sym = require "mx.internal.namespace" ("sym", operators)
 
 local DTYPE_CODES = {
   float32 = 0, float64 = 1, float16 = 2, uint8 = 3, int32 = 4, int8 = 5, int64 = 6, bool = 7, bfloat16 = 12,

@@ -1,9 +1,9 @@
 -- mx.text: text to tokens, and back.
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local cut_at_added = require "mx.text.added"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local merge = require "mx.text.merge"
 local read_rules = require "mx.text.rules"
 local spelling = require "mx.text.spelling"

@@ -1,15 +1,15 @@
 -- Applies an optimizer to a set of parameters.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local Parameter = require "mx.nn.parameter"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local optimizers = require "mx.optimizer"
 local replicas = require "mx.nn.replicas"
 local states = require "mx.optimizer.states"
-local trace = require "mx.trace"
+local trace = require "mx.internal.trace"
 
 local is_fresh, set_fresh = core.grad_is_fresh, core.set_grad_fresh
 
@@ -71,7 +71,7 @@ end
 function Trainer:init(params, optimizer, options, more)
   local kvstore
   options, kvstore = without_kvstore(options)
-  kvstore = require("mx.options").check("Trainer", more, { "kvstore" }).kvstore or kvstore
+  kvstore = require("mx.internal.options").check("Trainer", more, { "kvstore" }).kvstore or kvstore
   self._parameters, self._names = list_once(params)
   if not optimizers.Optimizer:has_instance(optimizer) then
     optimizer = optimizers.create(optimizer --[[@as any]], options)

@@ -1,10 +1,10 @@
 -- Gluon's helpers for training loops.
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 ---@class mx.utils
 local utils = {}

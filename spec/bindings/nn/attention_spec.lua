@@ -1,6 +1,6 @@
 require "spec.support.assertions"
 local decomposed = require "spec.support.ops.decomposed"
-local defer = require "mx.defer"
+local defer = require "mx.internal.defer"
 local mx = require "mx"
 local nd, nn, autograd = mx.nd, mx.nn, mx.autograd
 

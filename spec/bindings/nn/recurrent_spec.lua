@@ -1,6 +1,6 @@
 require "spec.support.assertions"
 local mx = require "mx"
-local trace = require "mx.trace"
+local trace = require "mx.internal.trace"
 local nd, nn, autograd = mx.nd, mx.nn, mx.autograd
 
 local GLUON_FILE = "spec/fixtures/gluon/recurrent.params"

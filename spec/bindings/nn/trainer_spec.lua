@@ -1,7 +1,7 @@
 require "spec.support.assertions"
 local mx = require "mx"
 local shell = require "spec.support.shell"
-local trace = require "mx.trace"
+local trace = require "mx.internal.trace"
 local nd, nn, autograd = mx.nd, mx.nn, mx.autograd
 
 local function parameter(value, dtype)

@@ -42,7 +42,7 @@ end
 --- Whether a job ends well or badly, it leaves no mode on.
 function answers.check_settled()
   assert(not mx.autograd.is_recording() and not mx.autograd.is_training(), "a mode of autograd was left on")
-  assert(not require "mx.core".is_tracing() and not require "mx.trace".is_exporting(), "a trace was left on")
+  assert(not require "mx.core".is_tracing() and not require "mx.internal.trace".is_exporting(), "a trace was left on")
 end
 
 return answers

@@ -161,7 +161,7 @@ function jobs.decompositions()
 end
 
 function jobs.mixed_precision()
-  local _ <close> = require "mx.defer" (function() require "mx.core".set_mixed_precision(nil) end)
+  local _ <close> = require "mx.internal.defer" (function() require "mx.core".set_mixed_precision(nil) end)
   require "mx.core".set_mixed_precision("bfloat16", true)
   return nd.dot(counting(2, 2), counting(2, 2)):sum()
 end

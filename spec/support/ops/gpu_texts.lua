@@ -2,7 +2,7 @@
 local dir = require("pl.dir")
 local shell = require("spec.support.shell")
 
-local MAP, UPDATE = "ops/cuda/map.cu", "ops/optimizer/update.cu"
+local MAP, UPDATE = "ops/gpu/map.cu", "ops/optimizer/update.cu"
 local MAPS_TO_A_PROGRAM = 40
 
 local texts = {}
@@ -63,7 +63,7 @@ function texts.programs(folder)
   end
 
   for first = 1, #maps, MAPS_TO_A_PROGRAM do add(MAP, join_maps(maps, first, first + MAPS_TO_A_PROGRAM - 1)) end
-  add(MAP, maps[1] .. shell.read("spec/ndarray/emulator/every_formula.cu"):gsub('#include "(.-)"', shell.read))
+  add(MAP, maps[1] .. shell.read("spec/ndarray/gpu/emulator/every_formula.cu"):gsub('#include "(.-)"', shell.read))
   for _, rule in ipairs(texts.rows("ops/optimizer/rules.def", "RULE")) do
     add(UPDATE, (update:gsub("#define CHOSEN %S+", "#define CHOSEN rule_" .. rule)))
   end

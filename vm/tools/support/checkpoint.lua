@@ -1,5 +1,5 @@
 -- Finds a model's two files from its prefix, from either of them or from their folder. An .mxlua file is both.
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local mx = require "mx"
 local words = require "vm.tools.support.words"
 

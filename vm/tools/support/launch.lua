@@ -1,8 +1,8 @@
 -- Carries out `mxlua -m`. A tool is a script in vm/tools whose first line, a comment, is its entry in the list. It
 -- reads its words with mx.flags, fails by raising an error, and may require the modules in this folder.
-local errors = require "mx.errors"
-local tables = require "mx.tables"
-local terminal = require "mx.terminal"
+local errors = require "mx.internal.errors"
+local tables = require "mx.internal.tables"
+local terminal = require "mx.internal.terminal"
 
 local sources = ... ---@type table<string, string> By the names of their modules.
 

@@ -1,10 +1,10 @@
 -- A saved model, ready for inference. MXNet's files do not say what shapes it takes, so this also works those out.
 local checkpoint = require "vm.tools.support.checkpoint"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local layers = require "mx.viz.layers"
-local model_file = require "mx.io.model_file"
+local model_file = require "mx.graph.model_file"
 local mx = require "mx"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 local weights = require "mx.io.weights"
 local words = require "vm.tools.support.words"
 
@@ -209,7 +209,7 @@ function Model:bind(shapes, ctx)
   for _, name in ipairs(self.symbol:list_inputs()) do
     self.arrays[name] = self.arrays[name] and self.arrays[name]:as_in_context(ctx)
   end
-  return require("mx.executor.bind").bind_model(self.symbol, ctx, shapes, self.arrays)
+  return require("mx.graph.bind").bind_model(self.symbol, ctx, shapes, self.arrays)
 end
 
 return Model

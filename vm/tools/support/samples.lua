@@ -1,6 +1,6 @@
 -- Turns the files that `run` is given into batches that fit a model.
 local checkpoint = require "vm.tools.support.checkpoint"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local mx = require "mx"
 local words = require "vm.tools.support.words"
 

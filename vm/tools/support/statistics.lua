@@ -1,7 +1,7 @@
 -- What `inspect` says of each array in a file.
 local mx = require "mx"
-local tables = require "mx.tables"
-local terminal = require "mx.terminal"
+local tables = require "mx.internal.tables"
+local terminal = require "mx.internal.terminal"
 local unread = require "mx.io.unread"
 
 local function count(flags) return flags:astype "int64":sum():item() end

@@ -1,5 +1,5 @@
 -- Reads the values of flags that hold more than one number.
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local mx = require "mx"
 
 local words = {}

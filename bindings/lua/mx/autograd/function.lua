@@ -1,8 +1,8 @@
 -- autograd.Function: a step of the tape with a gradient of the user's own.
-local Object = require "mx.class"
-local casts = require "mx.amp.casts"
+local Object = require "mx.internal.class"
+local casts = require "mx.internal.casts"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 
 ---A subclass has `forward(...)`, from arrays to arrays, and `backward(...)`, from a gradient for each of those to one
 ---for each array that forward took. Neither is recorded.

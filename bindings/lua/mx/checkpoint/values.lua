@@ -1,6 +1,6 @@
 -- Plain data as a tree that JSON can hold, and the arrays in it by name.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 
 local MAX_DEPTH = 32
 local NOT_FINITE = { nan = 0 / 0, inf = math.huge, ["-inf"] = -math.huge }

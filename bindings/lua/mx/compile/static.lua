@@ -1,9 +1,8 @@
 -- `{static = true}`: a plan for each kind of call, which runs without the function's Lua.
-local autograd = require "mx.autograd"
 local core = require "mx.core"
-local defer = require "mx.defer"
-local trace = require "mx.trace"
-local tree = require "mx.compile.tree"
+local defer = require "mx.internal.defer"
+local trace = require "mx.internal.trace"
+local tree = require "mx.internal.tree"
 
 ---@class mx.compile.StaticEntry
 ---@field plan? userdata
@@ -77,7 +76,7 @@ local function take_apart(results)
     arrays[#arrays + 1], are_plain = value, are_plain and select(2, core.signature(value))
     return setmetatable({ #arrays }, Slot)
   end)
-  local _ <close> = autograd.pause()
+  local _ <close> = require("mx.autograd").pause() -- That module requires mx.compile.
   for i, array in ipairs(are_plain and arrays or {}) do arrays[i] = array:copy() end
   return are_plain and with_slots or nil, arrays
 end

@@ -1,8 +1,8 @@
 -- mx.data.batchify: ways to join samples into a batch, for the loader's `batchify_fn`.
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local numbers = require "mx.data.numbers"
 

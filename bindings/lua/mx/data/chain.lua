@@ -1,9 +1,9 @@
 -- Runs the steps of image transforms. The edits at the start can go to C's threads, and a conversion at the end can be
 -- done for a whole batch, so a chain holds those apart from what lies between.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local core = require "mx.core"
 local edits = require "mx.image.edits"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 
 ---@class mx.Step One of: an edit; a function; or the conversion to float32, with maybe a normalisation.

@@ -1,8 +1,8 @@
 -- CIFAR-10 and CIFAR-100, from their binary files. A row of one is its labels, a byte each, and three planes of pixels.
 local ImageArrayDataset = require("mx.data.images").ImageArrayDataset
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local paths = require "mx.data.paths"
 

@@ -1,6 +1,6 @@
 -- A coding is what the numbers of a data set stand for: the order of its columns, and the texts behind its codes. Each
 -- set learns it from its own files, so two sets that one model will see have to be compared.
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 
 ---@class mx.Coding The field `_coding` of a data set that has one.
 ---@field levels? {what: string, texts: string[], advice: string}[] By place in a sample; may have gaps.

@@ -1,9 +1,9 @@
 -- A data set is anything with a length and `get(i)`, which returns the parts of sample i, from 1. One that can make a
 -- whole batch faster also has `get_batch(indices)`, where the indices are an int64 array and so count from 0.
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local numbers = require "mx.data.numbers"
 local samplers = require "mx.data.samplers"

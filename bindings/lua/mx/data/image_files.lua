@@ -1,14 +1,14 @@
 -- Data sets with a file for each image: found in folders, or named in a list.
 local ImageDataset = require("mx.data.images").ImageDataset
 local Strings = require "mx.data.strings"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local edits = require "mx.image.edits"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local numbers = require "mx.data.numbers"
 local paths = require "mx.data.paths"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 local text = require "mx.io.text"
 
 ---@class mx.ImageFiles: mx.ImageDataset

@@ -3,13 +3,13 @@
 local Chain = require "mx.data.chain"
 local Dataset = require("mx.data.dataset").BuiltIn
 local Transform = require("mx.data.transforms").Transform
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local defer = require "mx.defer"
+local defer = require "mx.internal.defer"
 local edits = require "mx.image.edits"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 ---@class mx.ImageSource Gives edited images in the order in which they were asked for.
 ---@field push fun(row: integer, seed: integer)

@@ -1,10 +1,10 @@
 -- An epoch is fixed by one seed, from which come its order and the randomness of each place in it. So a position is
 -- that seed and a count, and processes that share the seed can divide each batch between them.
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local defer = require "mx.defer"
-local errors = require "mx.errors"
+local defer = require "mx.internal.defer"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local reader = require "mx.data.reader"
 local samplers = require "mx.data.samplers"

@@ -3,8 +3,8 @@
 local ArrayDataset = require("mx.data.dataset").ArrayDataset
 local ImageArrayDataset = require("mx.data.images").ImageArrayDataset
 local Transform = require("mx.data.transforms").Transform
-local arguments = require "mx.arguments"
-local errors = require "mx.errors"
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
 local paths = require "mx.data.paths"
 local read_idx = require("mx.io").read_idx
 

@@ -1,6 +1,6 @@
 -- Lua numbers and arrays on their way into a batch, which must not change an id or a label.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 
 local numbers = {}
 

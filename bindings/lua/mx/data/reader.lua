@@ -5,7 +5,7 @@ local batchify = require "mx.data.batchify"
 local core = require "mx.core"
 local datasets = require "mx.data.dataset"
 local edits = require "mx.image.edits"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 
 ---@class mx.Reader
 ---@field is_random boolean Whether it needs seeds.

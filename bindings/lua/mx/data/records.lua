@@ -1,7 +1,7 @@
 -- Data sets over a RecordIO file, in the order of the .idx file beside it if there is one.
 local Dataset = require("mx.data.dataset").BuiltIn
 local ImageDataset = require("mx.data.images").ImageDataset
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local edits = require "mx.image.edits"
 local index = require "mx.io.record_index"

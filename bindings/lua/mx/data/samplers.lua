@@ -1,9 +1,9 @@
 -- A sampler chooses the order of an epoch, and a batch sampler cuts that into batches. Lua lists of indices count from
 -- 1, and arrays of them from 0. Whatever is random comes from `mx.random`, which the loader seeds for the purpose.
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local numbers = require "mx.data.numbers"
 

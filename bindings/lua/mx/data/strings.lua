@@ -1,6 +1,6 @@
 -- A long list of strings, kept in two arrays. On Lua's heap they would slow the collector down, which lets garbage
 -- arrays pile up in proportion to that heap.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local core = require "mx.core"
 local nd = require "mx.nd"
 

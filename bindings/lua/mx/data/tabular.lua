@@ -1,11 +1,11 @@
 -- Data sets over tables of numbers in text files. A sample is a row's features, and then its label.
 local ArrayDataset = require("mx.data.dataset").ArrayDataset
 local CsvFile = require "mx.io.csv"
-local arguments = require "mx.arguments"
-local errors = require "mx.errors"
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
 local paths = require "mx.data.paths"
 local readers = require "mx.io"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 local function check(self, filename, options)
   arguments.read(self.__name, { { "filename", arguments.string } }, filename)

@@ -1,9 +1,9 @@
 -- Data sets over text files.
 local Strings = require "mx.data.strings"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local datasets = require "mx.data.dataset"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local numbers = require "mx.data.numbers"
 local paths = require "mx.data.paths"

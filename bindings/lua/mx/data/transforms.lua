@@ -1,11 +1,11 @@
 -- mx.data.transforms: Gluon's transforms of images. Up to ToTensor, those are uint8 (height, width, channels).
 local Chain = require "mx.data.chain"
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local edits = require "mx.image.edits"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 ---Call one with an image, or give it to a data set's `transform_first`.
 ---@class mx.Transform: mx.Object

@@ -3,12 +3,12 @@
 -- A description has a line for each fact, "PLACE\tVALUE": each block's class and simple fields, and a summary of the
 -- user's own code. None of that code is run.
 local Block = require "mx.nn.block"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local bytecode = require "mx.fit.bytecode"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 local architecture = {}
 

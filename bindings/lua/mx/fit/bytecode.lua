@@ -1,5 +1,5 @@
 -- Reads a function as Lua 5.4 dumps it, leaving out its comments, its names of locals and its place in the file.
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 
 local bytecode = {}
 

@@ -1,8 +1,8 @@
 -- Keeps NaN and infinity out of the weights of mx.fit and out of its checkpoint, and says where they came from.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local replicas = require "mx.nn.replicas"
 local workers = require "mx.fit.workers"

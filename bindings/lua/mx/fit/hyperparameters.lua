@@ -2,9 +2,9 @@
 -- trained. A resumed run repeats no callback, so its checkpoint keeps their changes. A change is restored only where
 -- the script still asks for the value that was changed, so an edit of the script takes effect.
 local LRScheduler = require("mx.lr_scheduler").LRScheduler
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
-local errors = require "mx.errors"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
 
 ---@alias mx.fit.Changes table<string, {from: any, to: any}> By the setting's name.
 

@@ -1,12 +1,12 @@
 -- The arithmetic of mx.fit. A batch's losses and gradients are one compiled function, and the update is another, so
 -- that a step can be refused between the two.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local Trainer = require "mx.trainer"
 local autograd = require "mx.autograd"
 local calls = require "mx.loss.calls"
 local compile = require "mx.compile"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local parameters = require "mx.nn.parameters"
 local weights = require "mx.io.weights"
 

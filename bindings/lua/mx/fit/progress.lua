@@ -2,9 +2,9 @@
 --
 -- Version 1, which has no `version`, is the table itself. In version 2 each row's finite numbers are JSON that is
 -- written once, and the curve is two arrays, so that a save does no work in Lua for the epochs that are past.
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local json = require "mx.json"
 local nd = require "mx.nd"
 local parameters = require "mx.nn.parameters"

@@ -2,13 +2,13 @@
 local Bar = require("mx.progress").Bar
 local Guard = require "mx.fit.guard"
 local Learner = require "mx.fit.learner"
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local Saver = require "mx.fit.saver"
 local Source = require "mx.fit.source"
 local checkpoint = require "mx.checkpoint"
 local coding = require "mx.data.coding"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local metric = require "mx.metric"
 local new_progress = require("mx.fit.progress").new
 local parameters = require "mx.nn.parameters"

@@ -1,8 +1,8 @@
 -- The batches of mx.fit, whatever they come from, with a position that a checkpoint can hold.
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local workers = require "mx.fit.workers"
 
 ---@class mx.fit.Source: mx.Object

@@ -2,7 +2,7 @@
 local core = require "mx.core"
 local json = require "mx.json"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 local values = require "mx.checkpoint.values"
 
 local workers = {}

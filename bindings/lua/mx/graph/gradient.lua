@@ -1,6 +1,6 @@
 -- The options of the Gradient pass, which binding shares.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local variables = require "mx.symbol.variables"
 
 local gradient = {}

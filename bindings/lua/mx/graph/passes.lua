@@ -1,7 +1,7 @@
 -- The built-in passes. Each is given a copy of the graph to change.
 local core = require "mx.core"
 local gradient = require "mx.graph.gradient"
-local options = require "mx.options"
+local options = require "mx.internal.options"
 local printing = require "mx.graph.print"
 local variables = require "mx.symbol.variables"
 

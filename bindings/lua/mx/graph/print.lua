@@ -1,6 +1,6 @@
 -- Graphs and memory plans as text.
-local errors = require "mx.errors"
-local tables = require "mx.tables"
+local errors = require "mx.internal.errors"
+local tables = require "mx.internal.tables"
 
 local printing = {}
 

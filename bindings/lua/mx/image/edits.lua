@@ -1,5 +1,5 @@
 -- Describes resizes, crops and flips for C (ndarray/image/augment.h), and checks their arguments.
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 
 local edits = {}

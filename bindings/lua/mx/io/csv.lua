@@ -1,10 +1,10 @@
 -- A CSV file, from which columns can be read as arrays: the options of mx.io.read_csv, and the choice of columns.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local find_layout = require "mx.io.csv_layout"
-local options = require "mx.options"
-local tables = require "mx.tables"
+local options = require "mx.internal.options"
+local tables = require "mx.internal.tables"
 local text = require "mx.io.text"
 
 ---@alias mx.io.CsvColumn string|integer A name, or a position from 1.

@@ -1,8 +1,8 @@
 -- Tells titles, the header and the data apart, among the first rows of CSV text. Only rows above the header are ever
 -- passed over, or without one, rows that cannot be data. Where the signs conflict, the user is asked.
 local core = require "mx.core"
-local errors = require "mx.errors"
-local tables = require "mx.tables"
+local errors = require "mx.internal.errors"
+local tables = require "mx.internal.tables"
 
 -- Words that people type in place of a value, without their punctuation.
 local IS_PLACEHOLDER = tables.set "n na nat nd nil missing unknown"

@@ -1,8 +1,8 @@
 -- Finds the table in CSV text from its first rows: the separator, the names, and where the data starts.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local find_header = require "mx.io.csv_header"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 local trim = require("mx.io.text").trim
 
 local SAMPLED_ROWS = 64

@@ -1,8 +1,8 @@
 -- mx.io.read_libsvm: its options, which are those of MXNet's LibSVMIter.
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
-local options = require "mx.options"
+local errors = require "mx.internal.errors"
+local options = require "mx.internal.options"
 local text = require "mx.io.text"
 
 ---@class mx.io.LibsvmOptions

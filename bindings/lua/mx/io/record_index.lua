@@ -1,6 +1,6 @@
 -- Where the records of a RecordIO file start.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local text = require "mx.io.text"
 

@@ -1,7 +1,7 @@
 -- Text files, plain or gzipped, whichever system saved them.
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 
 local text = {}
 

@@ -1,8 +1,8 @@
 -- mx.io.save_together: writes each file under a temporary name, and then commits them all.
 local core = require "mx.core"
-local defer = require "mx.defer"
-local errors = require "mx.errors"
-local options = require "mx.options"
+local defer = require "mx.internal.defer"
+local errors = require "mx.internal.errors"
+local options = require "mx.internal.options"
 
 ---A path and a string, or the arguments of `nd.save`.
 ---@alias mx.io.File [string, any, table?]

@@ -8,7 +8,7 @@ local unread = {}
 ---@param problems table<string|integer, string> By the same keys.
 ---@param path string
 function unread.guard(arrays, problems, path)
-  local guard = { unread = {} } -- bindings/c/files.c looks for this field.
+  local guard = { unread = {} } -- bindings/c/io/files.c looks for this field.
   for key, problem in pairs(problems) do guard.unread[key] = ("cannot load '%s': %s"):format(path, problem) end
 
   function guard.__index(_, key) return guard.unread[key] and core.raise(guard.unread[key]) end

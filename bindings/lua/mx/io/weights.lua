@@ -1,8 +1,8 @@
 -- A network's arrays by name, as files hold them.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 local weights = {}
 

@@ -2,8 +2,8 @@
 local autograd = require "mx.autograd"
 local core = require "mx.core"
 local replicas = require "mx.nn.replicas"
-local tables = require "mx.tables"
-local trace = require "mx.trace"
+local tables = require "mx.internal.tables"
+local trace = require "mx.internal.trace"
 
 local HOST = core.cpu()
 

@@ -1,9 +1,9 @@
 -- The stores that mx.kv makes.
 local autograd = require "mx.autograd"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local optimizers = require "mx.optimizer"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 ---@alias mx.KVKey string|integer
 ---@alias mx.KVValue mx.NDArray|mx.NDArray[] An array, or one for each context.

@@ -1,6 +1,6 @@
 -- Lets mx.fit see which losses an objective calls, and on what.
 local core = require "mx.core"
-local defer = require "mx.defer"
+local defer = require "mx.internal.defer"
 
 local calls = {}
 

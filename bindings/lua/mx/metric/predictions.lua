@@ -1,7 +1,7 @@
 -- Reads a batch's labels and predictions for a metric. The loss that takes them says what they stand for; without it,
 -- only what has one meaning is accepted.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local shapes = require "mx.loss.shapes"
 

@@ -1,7 +1,7 @@
 -- Elementwise layers.
 local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local init = require "mx.init"
 local nd = require "mx.nd"
 

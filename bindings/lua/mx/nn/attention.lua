@@ -1,10 +1,10 @@
 local Block = require "mx.nn.block"
 local Dense = require("mx.nn.basic").Dense
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local options = require "mx.options"
+local options = require "mx.internal.options"
 
 ---Scaled dot-product attention with several heads, between two dense layers, on (batch, time, units) arrays.
 ---The rows of its child `qkv` make the queries, the keys and then the values, each head by head; `out` comes last.

@@ -3,9 +3,9 @@ local Affine = require "mx.nn.affine"
 local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
 local activations = require "mx.nn.activations"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local checked = require "mx.nn.checked"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 
 ---activation(x * weight^T + bias), over all axes but the first, or with `flatten = false` over the last.

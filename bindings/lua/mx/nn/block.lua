@@ -1,15 +1,15 @@
 -- The base of layers, networks and losses. A block's children and parameters are the fields that hold them, or that
 -- hold plain tables of them, in the order in which they were first assigned.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local Parameter = require "mx.nn.parameter"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local call = require "mx.nn.call"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local hooks = require "mx.nn.hooks"
 local parameters = require "mx.nn.parameters"
 local replicas = require "mx.nn.replicas"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 ---@class nn.Block: mx.Object
 ---@field _fields? (string|integer)[]

@@ -1,7 +1,7 @@
 -- Blocks with no arithmetic of their own.
 local Block = require "mx.nn.block"
-local arguments = require "mx.arguments"
-local errors = require "mx.errors"
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 
 ---@class nn.Identity: nn.Block

@@ -1,10 +1,10 @@
 -- Convolutions over 1, 2 or 3 axes, and their transposes. Inputs are (batch, channels, ...).
 local Affine = require "mx.nn.affine"
 local activations = require "mx.nn.activations"
-local arguments = require "mx.arguments"
-local errors = require "mx.errors"
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 local window = require "mx.nn.window"
 
 ---@class nn.Convolution: nn.Affine

@@ -1,16 +1,16 @@
 -- Block:export: traces a block's inference, and saves it as an .mxlua file or as MXNet's checkpoint.
 local autograd = require "mx.autograd"
-local casts = require "mx.amp.casts"
+local casts = require "mx.internal.casts"
 local core = require "mx.core"
-local defer = require "mx.defer"
-local errors = require "mx.errors"
+local defer = require "mx.internal.defer"
+local errors = require "mx.internal.errors"
 local find_signatures = require "mx.nn.signatures"
 local model = require "mx.model"
-local model_file = require "mx.io.model_file"
+local model_file = require "mx.graph.model_file"
 local sym = require "mx.sym"
-local tables = require "mx.tables"
-local trace = require "mx.trace"
-local tree = require "mx.compile.tree"
+local tables = require "mx.internal.tables"
+local trace = require "mx.internal.trace"
+local tree = require "mx.internal.tree"
 
 ---@param input table `{shape, dtype, ctx}` for an array, `{items}` for several, or else `{value}`.
 ---@param make fun(input: table): any Is called for each array, in the order of the graph's inputs.

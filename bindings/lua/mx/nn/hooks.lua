@@ -1,6 +1,6 @@
 -- Functions that are called before and after a block.
-local arguments = require "mx.arguments"
-local trace = require "mx.trace"
+local arguments = require "mx.internal.arguments"
+local trace = require "mx.internal.trace"
 
 local hooks = {}
 

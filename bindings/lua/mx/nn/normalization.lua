@@ -2,12 +2,12 @@
 -- that parameter has no gradient.
 local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
-local trace = require "mx.trace"
+local tables = require "mx.internal.tables"
+local trace = require "mx.internal.trace"
 
 local EPSILON = { "epsilon", arguments.amount, 1e-5 }
 local CENTER = { "center", arguments.boolean, true }

@@ -1,15 +1,15 @@
 -- A weight and its gradient. Its shape may wait for the first input, and its values for `initialize`.
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
 local autograd = require "mx.autograd"
-local checked_cast = require "mx.checked_cast"
+local checked_cast = require "mx.internal.checked_cast"
 local core = require "mx.core"
-local defer = require "mx.defer"
-local errors = require "mx.errors"
+local defer = require "mx.internal.defer"
+local errors = require "mx.internal.errors"
 local init = require "mx.init"
 local nd = require "mx.nd"
 local replicas = require "mx.nn.replicas"
-local trace = require "mx.trace"
+local trace = require "mx.internal.trace"
 
 ---@class nn.Parameter: mx.Object
 ---@field name string|false For messages. A block names its parameters after their fields.

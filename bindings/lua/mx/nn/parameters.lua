@@ -1,10 +1,10 @@
 -- A table of parameters by name, which `pairs` walks in the order of the network, and its file.
 local Parameter = require "mx.nn.parameter"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local autograd = require "mx.autograd"
-local checked_cast = require "mx.checked_cast"
+local checked_cast = require "mx.internal.checked_cast"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local replicas = require "mx.nn.replicas"
 local unread = require "mx.io.unread"

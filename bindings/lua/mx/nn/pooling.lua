@@ -1,6 +1,6 @@
 -- Pooling over 1, 2 or 3 axes. Inputs are (batch, channels, ...), and strides default to the window's size.
 local Block = require "mx.nn.block"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local nd = require "mx.nd"
 local window = require "mx.nn.window"
 

@@ -1,9 +1,9 @@
 -- A parameter on several contexts. Its own array, on the first, is updated and saved; the copies follow.
 local core = require "mx.core"
-local defer = require "mx.defer"
-local errors = require "mx.errors"
-local tables = require "mx.tables"
-local trace = require "mx.trace"
+local defer = require "mx.internal.defer"
+local errors = require "mx.internal.errors"
+local tables = require "mx.internal.tables"
+local trace = require "mx.internal.trace"
 
 local replicas = {
   are_in_use = false,

@@ -4,8 +4,8 @@
 -- That length is free if the graph and its constants come out the same, and the block's Lua decided nothing on it. An
 -- axis that cannot change alone, such as the batch of two inputs, is then tried together with others of its length.
 local core = require "mx.core"
-local decisions = require "mx.onnx.decisions"
-local errors = require "mx.errors"
+local decisions = require "mx.internal.decisions"
+local errors = require "mx.internal.errors"
 local weights = require "mx.io.weights"
 
 ---Traces the block with these shapes, one for each of its input arrays.

@@ -2,9 +2,9 @@
 local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
 local activations = require "mx.nn.activations"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local window = require "mx.nn.window"
 

@@ -1,14 +1,14 @@
 -- A symbol as a layer. Its variables, other than the inputs, are parameters under their own names.
 local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local facts = require "mx.symbol.facts"
-local model_file = require "mx.io.model_file"
+local model_file = require "mx.graph.model_file"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 local weights = require "mx.io.weights"
 
 ---@class nn.SymbolBlock: nn.Block

@@ -1,5 +1,5 @@
 -- The arguments of layers that slide a window over 1, 2 or 3 axes.
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 
 local window = {}
 

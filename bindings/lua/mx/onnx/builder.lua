@@ -2,7 +2,7 @@
 -- arithmetic on values. Among the inputs, a number is a scalar of the others' dtype, a list is a vector of int64 and
 -- false is an input left out. A last table by name holds the attributes, and in `outputs` how many results there are.
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 ---@class mx.onnx.Value
 ---@field name string It need not be unique.

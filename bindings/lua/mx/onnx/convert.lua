@@ -2,10 +2,10 @@
 local Builder = require "mx.onnx.builder"
 local converters = require "mx.onnx.converters"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local ops = require "mx.ops"
-local spelling = require "mx.spelling"
-local tables = require "mx.tables"
+local spelling = require "mx.internal.spelling"
+local tables = require "mx.internal.tables"
 
 -- These attributes may follow a free length, as their converters then go by the result's shape instead.
 local MAY_BE_FREE = tables.set [[

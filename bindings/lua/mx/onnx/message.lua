@@ -1,7 +1,7 @@
 -- A converted graph as a table with the fields of ONNX's ModelProto.
 local Builder = require "mx.onnx.builder"
 local core = require "mx.core"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 local IR_VERSION, OPSET = 8, 17
 

@@ -2,11 +2,11 @@
 -- samples of those lengths: a length that varies gets a name, and two that vary alike get the same one.
 local converters = require "mx.onnx.converters"
 local core = require "mx.core"
-local decisions = require "mx.onnx.decisions"
-local errors = require "mx.errors"
+local decisions = require "mx.internal.decisions"
+local errors = require "mx.internal.errors"
 local facts = require "mx.symbol.facts"
-local options = require "mx.options"
-local tables = require "mx.tables"
+local options = require "mx.internal.options"
+local tables = require "mx.internal.tables"
 
 local typing = {}
 

@@ -1,8 +1,8 @@
 -- The attributes of a custom operator. Like those in a graph file, they are kept as text, and read from that.
-local errors = require "mx.errors"
-local options = require "mx.options"
-local spelling = require "mx.spelling"
-local tables = require "mx.tables"
+local errors = require "mx.internal.errors"
+local options = require "mx.internal.options"
+local spelling = require "mx.internal.spelling"
+local tables = require "mx.internal.tables"
 
 local attributes = {}
 

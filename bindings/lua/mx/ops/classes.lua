@@ -1,9 +1,9 @@
 -- MXNet's two classes for a custom operator, and the subclasses that a descriptor table stands for.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local core = require "mx.core"
-local errors = require "mx.errors"
-local options = require "mx.options"
-local tables = require "mx.tables"
+local errors = require "mx.internal.errors"
+local options = require "mx.internal.options"
+local tables = require "mx.internal.tables"
 
 ---The code of an operator. There is an instance for each eager call, and for each node of each executor or plan.
 ---@class mx.CustomOp: mx.Object

@@ -2,9 +2,9 @@
 local attributes = require "mx.ops.attributes"
 local classes = require "mx.ops.classes"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local instance = require "mx.ops.instance"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 ---@class mx.CustomDefinition
 ---@field name string

@@ -1,9 +1,9 @@
--- Makes the runtime's descriptor for a CustomOpProp. bindings/c/custom_hooks.c calls the functions that it is given.
+-- Makes the runtime's descriptor for a CustomOpProp. bindings/c/graphs/custom_hooks.c calls the functions that it is given.
 local CustomOp = require("mx.ops.classes").CustomOp
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 ---@class mx.CustomNames
 ---@field arguments string[]
@@ -198,7 +198,7 @@ end
 ---@param names mx.CustomNames
 ---@param made table Gets the graph, and where its variables and its heads belong.
 local function describe_gradient(who, prop, names, made)
-  local subgraph, sym = require "mx.control.subgraph", require "mx.sym"
+  local subgraph, sym = require "mx.graph.subgraph", require "mx.sym"
   local _ <close> = require("mx.name").NameManager()
   local function variables(members)
     local symbols = {}

@@ -1,16 +1,16 @@
 -- What every optimizer does around its formula: states, counts, the rate, loss scaling, clipping and master copies.
 -- Whatever changes between steps reaches the formula in an array, so one plan serves them all.
 local LRScheduler = require("mx.lr_scheduler").LRScheduler
-local Object = require "mx.class"
-local arguments = require "mx.arguments"
+local Object = require "mx.internal.class"
+local arguments = require "mx.internal.arguments"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
 local counts = require "mx.optimizer.counts"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local layout = require "mx.optimizer.layout"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
-local trace = require "mx.trace"
+local tables = require "mx.internal.tables"
+local trace = require "mx.internal.trace"
 local utils = require "mx.utils"
 
 ---What an optimizer remembers of one parameter: the formula's arrays, and how often it has been updated.

@@ -5,7 +5,7 @@
 local core = require "mx.core"
 local layout = require "mx.optimizer.layout"
 local nd = require "mx.nd"
-local trace = require "mx.trace"
+local trace = require "mx.internal.trace"
 
 local counts = {}
 

@@ -1,9 +1,9 @@
 -- Optimizers whose formula is a rule of ops/optimizer/rules.def, so that one operator call updates all parameters.
 local Optimizer = require "mx.optimizer.base"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local layout = require "mx.optimizer.layout"
 local nd = require "mx.nd"
-local trace = require "mx.trace"
+local trace = require "mx.internal.trace"
 
 ---@class mx.FusedOptimizer: mx.Optimizer
 ---@field _rule fun(self: mx.Optimizer): string, integer The operator, and how many arrays it keeps for a parameter.

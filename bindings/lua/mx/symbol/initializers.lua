@@ -1,5 +1,5 @@
 -- A variable's `__init__`, which is a name, or a name and settings as in `["constant", {"value": 0.25}]`.
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local init = require "mx.init"
 
 local initializers = {}

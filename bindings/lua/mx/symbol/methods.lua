@@ -1,7 +1,7 @@
 -- The methods of a symbol, beside those that it shares with arrays.
 local core = require "mx.core"
-local errors = require "mx.errors"
-local operand = require "mx.operand"
+local errors = require "mx.internal.errors"
+local operand = require "mx.internal.operand"
 local scopes = require "mx.symbol.scopes"
 local variables = require "mx.symbol.variables"
 
@@ -196,7 +196,7 @@ Symbol.infer_type_partial = inference("infer_type_partial", "dtype", true)
 ---@param settings? mx.BindOptions
 ---@return mx.Executor
 function Symbol:bind(ctx, args, settings)
-  return require("mx.executor.bind").bind(self, ctx, args, settings)
+  return require("mx.graph.bind").bind(self, ctx, args, settings)
 end
 
 ---An executor over new arrays of zeros.
@@ -205,7 +205,7 @@ end
 ---@param settings? mx.SimpleBindOptions
 ---@return mx.Executor
 function Symbol:simple_bind(ctx, shapes, settings)
-  return require("mx.executor.bind").simple_bind(self, ctx, shapes, settings)
+  return require("mx.graph.bind").simple_bind(self, ctx, shapes, settings)
 end
 
 ---Binds and runs once, for inference.

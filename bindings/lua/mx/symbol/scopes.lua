@@ -1,7 +1,7 @@
 -- Where a new node gets its name and its attributes from. Scopes belong to a coroutine.
 local core = require "mx.core"
-local errors = require "mx.errors"
-local spelling = require "mx.spelling"
+local errors = require "mx.internal.errors"
+local spelling = require "mx.internal.spelling"
 
 local scopes = {}
 

@@ -1,5 +1,5 @@
 -- A graph's variables, and matching what users give for them, in a list or by name.
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 
 ---@class mx.Value
 ---@field name string Such as "fc_output", or a variable's name.

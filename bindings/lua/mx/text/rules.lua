@@ -1,6 +1,6 @@
 -- Reads Hugging Face's tokenizer.json. Each field that affects the ids becomes a rule, or is refused by name.
-local arguments = require "mx.arguments"
-local errors = require "mx.errors"
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
 local json = require "mx.json"
 local spelling = require "mx.text.spelling"
 

@@ -1,5 +1,5 @@
 -- An axis of a chart: its range, widened to round numbers, and its ticks.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 
 ---@class mx.Axis: mx.Object
 ---@field low number

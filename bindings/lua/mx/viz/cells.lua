@@ -1,6 +1,6 @@
 -- A canvas of terminal cells. Lines are Braille dots, eight to a cell, and bars are blocks.
-local Object = require "mx.class"
-local terminal = require "mx.terminal"
+local Object = require "mx.internal.class"
+local terminal = require "mx.internal.terminal"
 
 ---@class mx.Cells: mx.Object, mx.Canvas
 ---@field [string] any

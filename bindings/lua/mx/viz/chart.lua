@@ -4,9 +4,9 @@ local Cells = require "mx.viz.cells"
 local Figure = require "mx.viz.figure"
 local Raster = require "mx.viz.raster"
 local Svg = require "mx.viz.svg"
-local arguments = require "mx.arguments"
-local tables = require "mx.tables"
-local terminal = require "mx.terminal"
+local arguments = require "mx.internal.arguments"
+local tables = require "mx.internal.tables"
+local terminal = require "mx.internal.terminal"
 local values = require "mx.viz.values"
 
 ---@class mx.Chart: mx.Figure

@@ -1,8 +1,8 @@
 -- What all figures share.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local core = require "mx.core"
-local errors = require "mx.errors"
-local tables = require "mx.tables"
+local errors = require "mx.internal.errors"
+local tables = require "mx.internal.tables"
 
 ---Something drawn. `tostring` gives it for a terminal.
 ---@class mx.Figure: mx.Object

@@ -1,6 +1,6 @@
 -- Histograms.
 local Chart = require "mx.viz.chart"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local values = require "mx.viz.values"
 
 ---@class mx.HistogramOptions: mx.ChartOptions

@@ -1,12 +1,12 @@
 -- Arrays as pictures.
 local Figure = require "mx.viz.figure"
 local Svg = require "mx.viz.svg"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local terminal = require "mx.terminal"
+local terminal = require "mx.internal.terminal"
 local values = require "mx.viz.values"
 
 ---@class mx.ImageOptions

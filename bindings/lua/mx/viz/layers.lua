@@ -1,6 +1,6 @@
 -- A symbol's graph as people think of it: layers, which have weights, fed by inputs.
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local variables = require "mx.symbol.variables"
 require "mx.sym"
 

@@ -1,10 +1,10 @@
 -- A symbol's graph in Graphviz's DOT language.
 local Figure = require "mx.viz.figure"
-local arguments = require "mx.arguments"
-local errors = require "mx.errors"
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
 local layers = require "mx.viz.layers"
-local tables = require "mx.tables"
-local terminal = require "mx.terminal"
+local tables = require "mx.internal.tables"
+local terminal = require "mx.internal.terminal"
 local values = require "mx.viz.values"
 
 ---@class mx.NetworkOptions

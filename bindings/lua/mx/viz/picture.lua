@@ -1,5 +1,5 @@
 -- What the canvases that become files share.
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 
 ---@class mx.Picture: mx.Object, mx.Canvas
 ---@field box fun(self: mx.Picture, left: number, top: number, right: number, bottom: number, rgb: integer)

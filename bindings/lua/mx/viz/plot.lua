@@ -1,10 +1,10 @@
 -- Line plots.
 local Chart = require "mx.viz.chart"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
-local tables = require "mx.tables"
-local terminal = require "mx.terminal"
+local errors = require "mx.internal.errors"
+local tables = require "mx.internal.tables"
+local terminal = require "mx.internal.terminal"
 local values = require "mx.viz.values"
 
 ---@class mx.PlotOptions: mx.ChartOptions

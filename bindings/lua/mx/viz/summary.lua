@@ -1,14 +1,14 @@
 -- A network's layers in a table, with their shapes, parameters and FLOPs. It is traced, not run.
 local Block = require "mx.nn.block"
-local Object = require "mx.class"
+local Object = require "mx.internal.class"
 local Parameter = require "mx.nn.parameter"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
-local defer = require "mx.defer"
-local errors = require "mx.errors"
+local defer = require "mx.internal.defer"
+local errors = require "mx.internal.errors"
 local layers = require "mx.viz.layers"
-local terminal = require "mx.terminal"
-local tree = require "mx.compile.tree"
+local terminal = require "mx.internal.terminal"
+local tree = require "mx.internal.tree"
 
 ---@class mx.LayerSummary
 ---@field name string

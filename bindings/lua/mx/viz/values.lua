@@ -1,8 +1,8 @@
 -- Reads what users give to be drawn: numbers, and options.
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 
 local values = {}
 

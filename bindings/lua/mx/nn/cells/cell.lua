@@ -1,12 +1,12 @@
 -- A recurrent cell takes one step: `output, states = cell(x, states)`. `unroll` takes it along a sequence.
 local Block = require "mx.nn.block"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local checked = require "mx.nn.checked"
 local core = require "mx.core"
-local defer = require "mx.defer"
-local errors = require "mx.errors"
+local defer = require "mx.internal.defer"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local trace = require "mx.trace"
+local trace = require "mx.internal.trace"
 
 ---@class nn.RecurrentCell: nn.Block
 local Cell = Block:extend "RecurrentCell"

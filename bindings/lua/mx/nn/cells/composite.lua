@@ -2,12 +2,12 @@
 local Cell = require "mx.nn.cells.cell"
 local Dropout = require("mx.nn.basic").Dropout
 local Sequential = require("mx.nn.containers").Sequential
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local autograd = require "mx.autograd"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 local CELL = arguments.kind("a recurrent cell", function(x) return Cell:has_instance(x) end)
 

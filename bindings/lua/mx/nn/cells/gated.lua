@@ -2,11 +2,11 @@
 local Cell = require "mx.nn.cells.cell"
 local Parameter = require "mx.nn.parameter"
 local activations = require "mx.nn.activations"
-local arguments = require "mx.arguments"
+local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
-local errors = require "mx.errors"
+local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 local window = require "mx.nn.window"
 
 local function activate(how, x)

@@ -1,6 +1,6 @@
 -- Converters for convolution, pooling and resizing. ONNX has these only with the channels second.
 local nd = require "mx.nd"
-local tables = require "mx.tables"
+local tables = require "mx.internal.tables"
 
 local converters = {} ---@type table<string, mx.onnx.Converter>
 

@@ -1,0 +1,46 @@
+/* Bytes on their way to and from Lua's strings. */
+#include "bindings/c/arrays/arrays.h"
+
+#include <string.h>
+
+#define BUFFER "mx.Buffer"
+
+static int collect_buffer(lua_State *L) {
+    mx_buffer_free(luaL_checkudata(L, 1, BUFFER));
+    return 0;
+}
+
+mx_buffer *mxlua_new_buffer(lua_State *L) {
+    mx_buffer *bytes = mxlua_new_room(L, 1, sizeof *bytes);
+    luaL_setmetatable(L, BUFFER);
+    return bytes;
+}
+
+void mxlua_push_buffer(lua_State *L, mx_buffer *bytes) {
+    lua_pushlstring(L, (const char *)bytes->data, bytes->size);
+    mx_buffer_free(bytes);
+}
+
+/* from_bytes(string): a uint8 vector. */
+static int l_from_bytes(lua_State *L) {
+    size_t size;
+    const char *bytes = luaL_checklstring(L, 1, &size);
+    const mx_ndarray *array = mxlua_push_empty(L, &MX_SHAPE((int64_t)size), MX_UINT8, MX_HOST, "array");
+    if (size) memcpy(mx_array_data(array), bytes, size);
+    return 1;
+}
+
+/* to_bytes(array): its elements as uint8, in a string. */
+static int l_to_bytes(lua_State *L) {
+    const int64_t size = mx_ndarray_size(mxlua_check_array(L, 1, "bytes"));
+    char *bytes = lua_newuserdatauv(L, (size_t)size, 0);
+    mxlua_check(L, mx_ndarray_read(mxlua_check_array(L, 1, "bytes"), bytes, MX_UINT8, size));
+    lua_pushlstring(L, bytes, (size_t)size);
+    return 1;
+}
+
+void mxlua_open_buffers(lua_State *L) {
+    static const luaL_Reg functions[] = {{"from_bytes", l_from_bytes}, {"to_bytes", l_to_bytes}, {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
+    mxlua_new_handle_type(L, BUFFER, (const luaL_Reg[]){{"__gc", collect_buffer}, {NULL, NULL}});
+}

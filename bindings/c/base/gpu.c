@@ -1,0 +1,52 @@
+/* The switches and counters of work on GPUs, and what that work asks of its host. */
+#include <stdio.h>
+
+#include "bindings/c/base/glue.h"
+#include "ops/core/registry.h"
+#include "ops/gpu/settings.h"
+
+_Thread_local lua_State *mxlua_calling_state;
+
+static bool locate(char *place, size_t bytes) {
+    lua_Debug frame;
+    if (!mxlua_calling_state || !mxlua_find_caller(mxlua_calling_state, &frame)) return false;
+    snprintf(place, bytes, "%s:%d", frame.short_src, frame.currentline);
+    return true;
+}
+
+static void notice(const char *op) {
+    fprintf(mxlua_notices(), "mx: %s has no GPU kernel for this call, so its arrays go through the CPU\n", op);
+}
+
+/* gpu_switch(name, value): gives the switch as it was, and sets it unless `value` is nil. */
+static int l_gpu_switch(lua_State *L) {
+    static const char *const names[MX_GPU_SWITCHES + 1] = {"tf32", "libraries", "tune", "deterministic", "capture"};
+    atomic_bool *chosen = &mx_gpu_switches[luaL_checkoption(L, 1, NULL, names)];
+    const bool was_on = lua_isnoneornil(L, 2) ? atomic_load(chosen) : atomic_exchange(chosen, lua_toboolean(L, 2));
+    lua_pushboolean(L, was_on);
+    return 1;
+}
+
+static int l_gpu_stats(lua_State *L) {
+    static const char *const names[MX_GPU_COUNTERS] = {"library_calls", "plain_calls", "cpu_calls", "replays"};
+    lua_newtable(L);
+    for (int i = 0; i < MX_GPU_COUNTERS; i++) {
+        lua_pushinteger(L, mx_gpu_counters[i]);
+        lua_setfield(L, -2, names[i]);
+    }
+    lua_newtable(L);
+    for (int i = 0; i < mx_op_count(); i++) {
+        if (!mx_gpu_host_visits(i)) continue;
+        lua_pushinteger(L, mx_gpu_host_visits(i));
+        lua_setfield(L, -2, mx_op_at(i)->name);
+    }
+    lua_setfield(L, -2, "cpu_operators");
+    return 1;
+}
+
+void mxlua_open_gpu(lua_State *L) {
+    static const mx_gpu_listener listener = {locate, notice};
+    static const luaL_Reg functions[] = {{"gpu_switch", l_gpu_switch}, {"gpu_stats", l_gpu_stats}, {NULL, NULL}};
+    mx_gpu_listen(&listener);
+    luaL_setfuncs(L, functions, 0);
+}

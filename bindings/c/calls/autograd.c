@@ -1,0 +1,141 @@
+/* The tape, and the recording and training flags, which belong to a coroutine. mx/autograd.lua is the interface. */
+#include "autograd/tape/tape.h"
+#include "bindings/c/base/callbacks.h"
+#include "bindings/c/calls/call.h"
+#include "ndarray/core/mapping.h"
+
+enum { RECORDING = 1, TRAINING = 2 };
+
+static const char modes_key; /* Of a weak table from coroutines to their flags. */
+
+mxlua_mode mxlua_mode_of(lua_State *L) {
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &modes_key);
+    lua_pushthread(L);
+    const lua_Integer flags = lua_rawget(L, -2) == LUA_TNIL ? 0 : lua_tointeger(L, -1);
+    lua_pop(L, 2);
+    return (mxlua_mode){(flags & RECORDING) != 0, (flags & TRAINING) != 0};
+}
+
+/* swap_mode(recording, training): sets those that are not nil, and returns both as they were. */
+static int l_swap_mode(lua_State *L) {
+    const mxlua_mode old = mxlua_mode_of(L);
+    const bool is_recording = lua_isnoneornil(L, 1) ? old.is_recording : lua_toboolean(L, 1);
+    const bool is_training = lua_isnoneornil(L, 2) ? old.is_training : lua_toboolean(L, 2);
+    lua_rawgetp(L, LUA_REGISTRYINDEX, &modes_key);
+    lua_pushthread(L);
+    lua_pushinteger(L, (is_recording ? RECORDING : 0) | (is_training ? TRAINING : 0));
+    lua_rawset(L, -3);
+    lua_pushboolean(L, old.is_recording);
+    lua_pushboolean(L, old.is_training);
+    return 2;
+}
+
+/* restore_mode{recording, training}. As a __close method it allocates nothing, where a call from Lua might. */
+static int l_restore_mode(lua_State *L) {
+    lua_settop(L, 1);
+    lua_getfield(L, 1, "recording");
+    lua_getfield(L, 1, "training");
+    lua_remove(L, 1);
+    return l_swap_mode(L);
+}
+
+/* mark(array, grad, req) */
+static int l_mark(lua_State *L) {
+    const char *who = "mark_variables";
+    const mx_req req = mxlua_opt_req(L, 3, who);
+    mx_ndarray *grad = lua_isnoneornil(L, 2) ? NULL : mxlua_check_operand(L, 2, who);
+    if (mx_tape_mark(mxlua_check_operand(L, 1, who), grad, req) != MX_OK) mxlua_raise_last_error(L, who);
+    return 0;
+}
+
+/* mapped_zeros_like(array): if it is mapped from a file, zeros that likewise take no memory until they are written. */
+static int l_mapped_zeros_like(lua_State *L) {
+    mx_ndarray **slot = mxlua_new_array(L);
+    const mx_ndarray *like = mxlua_check_operand(L, 1, "attach_grad");
+    if (!like->storage || !mx_storage_is_mapped(like->storage) || mx_array_bytes(like) != like->storage->bytes)
+        return 0;
+    mxlua_check(L, mx_array_mapped_zeros(&like->shape, like->dtype, like->ctx, slot));
+    return 1;
+}
+
+/* is_on_tape(array): whether calls on it are recorded, and whether its graph is still there. */
+static int l_is_on_tape(lua_State *L) {
+    const mx_ndarray *array = mxlua_check_operand(L, 1, "index");
+    lua_pushboolean(L, mx_tape_tracks(array));
+    lua_pushboolean(L, mx_tape_holds(array));
+    return 2;
+}
+
+static int l_grad_is_fresh(lua_State *L) {
+    lua_pushboolean(L, mx_tape_grad_is_fresh(mxlua_check_operand(L, 1, "grad_is_fresh")));
+    return 1;
+}
+
+static int l_set_grad_fresh(lua_State *L) {
+    mx_tape_set_grad_fresh(mxlua_check_operand(L, 1, "set_grad_fresh"), lua_toboolean(L, 2));
+    return 0;
+}
+
+/* backward(heads, head_grads, variables, retain_graph, create_graph, train_mode): the variables' gradients. */
+static int l_backward(lua_State *L) {
+    enum { HEADS = 1, HEAD_GRADS, VARIABLES, RETAIN_GRAPH, CREATE_GRAPH, TRAIN_MODE };
+    lua_settop(L, TRAIN_MODE);
+    luaL_checktype(L, HEAD_GRADS, LUA_TTABLE);
+    const int num_heads = mxlua_check_length(L, HEADS), num_variables = mxlua_check_length(L, VARIABLES);
+    mxlua_collect_ahead(L); /* The pass frees the graph behind it. */
+
+    mx_ndarray **heads =
+        lua_newuserdatauv(L, 2 * ((size_t)num_heads + (size_t)num_variables) * sizeof(mx_ndarray *), 0);
+    mx_ndarray **head_grads = heads + num_heads, **variables = head_grads + num_heads,
+               **grads = variables + num_variables;
+    mxlua_push_array_slots(L, num_variables);
+    mxlua_fetch_operands(L, HEADS, num_heads, false, heads, "backward");
+    mxlua_fetch_operands(L, HEAD_GRADS, num_heads, true, head_grads, "backward");
+    mxlua_fetch_operands(L, VARIABLES, num_variables, false, variables, "backward");
+    const mx_backward request = {
+        .num_heads = num_heads,
+        .num_variables = num_variables,
+        .heads = heads,
+        .head_grads = head_grads,
+        .variables = variables,
+        .grads = grads,
+        .retain_graph = lua_toboolean(L, RETAIN_GRAPH),
+        .create_graph = lua_toboolean(L, CREATE_GRAPH),
+        .mode = lua_isnil(L, TRAIN_MODE)       ? MX_AS_RECORDED
+                : lua_toboolean(L, TRAIN_MODE) ? MX_AS_TRAINING
+                                               : MX_AS_INFERENCE,
+    };
+    mxlua_hold(heads, 2 * num_heads + num_variables);
+    const mx_status status = mx_tape_backward(&request);
+    mxlua_let_go(heads, 2 * num_heads + num_variables);
+    mxlua_check(L, status);
+    mxlua_fill_array_slots(L, grads, num_variables);
+    return 1;
+}
+
+/* checkpoint(has_segments, fn, ...): fn(...), in a checkpoint. It cannot yield. */
+static int l_checkpoint(lua_State *L) {
+    luaL_checkany(L, 2);
+    mx_checkpoint checkpoint = {.has_segments = lua_toboolean(L, 1)};
+    mx_checkpoint_open(&checkpoint);
+    const int outcome = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 0);
+    mx_checkpoint_close(&checkpoint);
+    return outcome == LUA_OK ? lua_gettop(L) - 1 : lua_error(L);
+}
+
+void mxlua_open_autograd(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"swap_mode", l_swap_mode},
+        {"restore_mode", l_restore_mode},
+        {"mark", l_mark},
+        {"mapped_zeros_like", l_mapped_zeros_like},
+        {"is_on_tape", l_is_on_tape},
+        {"grad_is_fresh", l_grad_is_fresh},
+        {"set_grad_fresh", l_set_grad_fresh},
+        {"backward", l_backward},
+        {"checkpoint", l_checkpoint},
+        {NULL, NULL},
+    };
+    luaL_setfuncs(L, functions, 0);
+    mxlua_register_weak_table(L, &modes_key);
+}

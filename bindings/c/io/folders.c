@@ -1,0 +1,87 @@
+/* What a folder holds, and where a path leads. */
+#include <dirent.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "bindings/c/io/io.h"
+#include "ndarray/base/error.h"
+
+#define FOLDER "mx.Folder"
+
+static int close_folder(lua_State *L) {
+    DIR **folder = luaL_checkudata(L, 1, FOLDER);
+    if (*folder) closedir(*folder);
+    *folder = NULL;
+    return 0;
+}
+
+static bool is_folder(DIR *folder, const struct dirent *entry) {
+    struct stat facts;
+    if (entry->d_type != DT_UNKNOWN && entry->d_type != DT_LNK) return entry->d_type == DT_DIR;
+    return fstatat(dirfd(folder), entry->d_name, &facts, 0) == 0 && S_ISDIR(facts.st_mode);
+}
+
+/* By bytes, where Lua's own comparison would follow the locale. */
+static int compare_names(const void *a, const void *b) { return strcmp(*(const char **)a, *(const char **)b); }
+
+/* Pushes the keys of the table on top of the stack, of which there are `count`, as a sorted list. */
+static void push_sorted_keys(lua_State *L, size_t count) {
+    const char **names = mxlua_new_room(L, count, sizeof *names);
+    lua_pushnil(L);
+    for (size_t i = 0; lua_next(L, -3); lua_pop(L, 1)) names[i++] = lua_tostring(L, -2);
+    qsort((void *)names, count, sizeof *names, compare_names);
+    lua_newtable(L);
+    for (size_t i = 0; i < count; i++) {
+        lua_pushstring(L, names[i]);
+        lua_rawseti(L, -2, (lua_Integer)i + 1);
+    }
+    lua_remove(L, -2);
+}
+
+static _Noreturn void refuse(lua_State *L, const char *path) {
+    mx_system_failure();
+    mxlua_raise(L, "cannot list '%s': %s", path, mx_last_error());
+}
+
+/* list_folder(path): the names in it but "." and "..", in order; whether each is a folder, by name; and a string that
+ * only this folder gives, whichever link led to it. */
+static int l_list_folder(lua_State *L) {
+    const char *path = mxlua_check_path(L, 1, "list", MXLUA_READ);
+    DIR **folder = mxlua_new_slot(L, FOLDER);
+    struct stat facts;
+    *folder = opendir(path);
+    if (!*folder || fstat(dirfd(*folder), &facts) != 0) refuse(L, path);
+    lua_newtable(L);
+    size_t count = 0;
+    for (const struct dirent *entry; errno = 0, entry = readdir(*folder);) {
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0) continue;
+        count += lua_getfield(L, -1, entry->d_name) == LUA_TNIL;
+        lua_pushboolean(L, is_folder(*folder, entry));
+        lua_setfield(L, -3, entry->d_name);
+        lua_pop(L, 1);
+    }
+    if (errno) refuse(L, path);
+    closedir(*folder);
+    *folder = NULL;
+    push_sorted_keys(L, count);
+    lua_insert(L, -2);
+    lua_pushfstring(L, "%I %I", (lua_Integer)facts.st_dev, (lua_Integer)facts.st_ino);
+    return 3;
+}
+
+/* same_file(a, b) */
+static int l_same_file(lua_State *L) {
+    const char *a = mxlua_check_path(L, 1, "same_file", MXLUA_READ),
+               *b = mxlua_check_path(L, 2, "same_file", MXLUA_READ);
+    struct stat first, second;
+    lua_pushboolean(L, stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+                           first.st_ino == second.st_ino);
+    return 1;
+}
+
+void mxlua_open_folders(lua_State *L) {
+    luaL_setfuncs(L, (const luaL_Reg[]){{"list_folder", l_list_folder}, {"same_file", l_same_file}, {NULL, NULL}}, 0);
+    mxlua_new_handle_type(L, FOLDER, (const luaL_Reg[]){{"__gc", close_folder}, {NULL, NULL}});
+}

@@ -1,0 +1,60 @@
+-- Lays a table of operator functions out as MXNet does: `_contrib_X` is also `contrib.X`, and so on.
+local core = require "mx.core"
+local errors = require "mx.internal.errors"
+local shorthands = require "mx.internal.shorthands"
+local statistics = require "mx.internal.statistics"
+local tables = require "mx.internal.tables"
+
+local ROOMS = {
+  _contrib_ = "contrib", _linalg_ = "linalg", _image_ = "image", _random_ = "random", _sparse_ = "sparse",
+}
+
+local TESTS = {
+  ---1 where an element is NaN, and 0 elsewhere.
+  isnan = function(data) return core.arithmetic.ne(data, data) end,
+  ---1 where an element is infinite, and 0 elsewhere.
+  isinf = function(data) return core.operators.abs(data):eq(math.huge) end,
+  ---1 where an element is neither NaN nor infinite, and 0 elsewhere.
+  isfinite = function(data) return core.operators.abs(data):lt(math.huge) end,
+}
+
+---Finds custom operators. A misspelt name is an error with a suggestion, instead of "attempt to call a nil value".
+---@param space table
+---@param title string
+---@return table space
+local function guard(space, title)
+  return setmetatable(space, {
+    __index = function(_, name)
+      local custom = not title:find "%." and require("mx.ops.custom").operator(name, title == "sym")
+      if custom then return custom end
+      local hint = errors.suggestion(name, tables.sorted_keys(space))
+      errors.raise("there is no %s.%s%s", title, tostring(name), hint)
+    end,
+  })
+end
+
+---@param title string "nd" or "sym".
+---@param functions table<string, function> By operator name.
+---@return table
+return function(title, functions)
+  local space = {}
+  for _, room in pairs(ROOMS) do
+    space[room] = guard({}, title .. "." .. room)
+  end
+  for name, operator in pairs(functions) do
+    space[name] = operator
+    local prefix, rest = name:match "^(_%l+_)(.+)"
+    if ROOMS[prefix] then
+      space[ROOMS[prefix]][rest] = operator
+    end
+  end
+  statistics.equip(space)
+  function space.Custom(...) return require("mx.ops.custom").call(title == "sym", nil, ...) end
+
+  for _, name in ipairs { "foreach", "while_loop", "cond" } do
+    space.contrib[name] = function(...) return require("mx.internal.control")[name](...) end
+  end
+  for name, shorthand in pairs(shorthands) do space[name] = shorthand end
+  for name, test in pairs(TESTS) do space.contrib[name] = test end
+  return guard(space, title)
+end

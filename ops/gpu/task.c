@@ -1,0 +1,71 @@
+#include "ops/gpu/task.h"
+
+#include <pthread.h>
+
+#include "ops/gpu/map.h"
+#include "ops/gpu/settings.h"
+
+/* The libraries' workspace. A device's one queue lets all its tasks share it. An outgrown block is never freed, since a
+ * captured graph may name it; sizes double, so those add up to less than the last. */
+static mx_status find_scratch(const mx_gpu *gpu, int id, size_t bytes, mx_gpu_call *call) {
+    enum { MOST_DEVICES = 64, FIRST_BYTES = 1 << 20 };
+    static struct scratch {
+        void *data;
+        size_t bytes;
+    } scratches[MOST_DEVICES];
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    if (id >= MOST_DEVICES) return MX_ERR_UNSUPPORTED;
+    mx_status status = MX_OK;
+    pthread_mutex_lock(&lock);
+    if (scratches[id].bytes < bytes) {
+        struct scratch grown = {NULL, FIRST_BYTES};
+        while (grown.bytes < bytes) grown.bytes *= 2;
+        if (gpu->allocate(id, grown.bytes, &grown.data) != MX_OK) {
+            mx_memory_trim();
+            status = gpu->allocate(id, grown.bytes, &grown.data);
+        }
+        if (status == MX_OK) scratches[id] = grown;
+    }
+    call->workspace = scratches[id].data;
+    call->workspace_bytes = scratches[id].bytes;
+    pthread_mutex_unlock(&lock);
+    return status;
+}
+
+static mx_status run_task(int id, mx_gpu_task *task, mx_gpu_call *call) {
+    enum { WIDEST_ACCESS = 16 };
+    uintptr_t bits = WIDEST_ACCESS;
+    for (int i = 0; i < MX_GPU_OPERANDS; i++) bits |= (uintptr_t)call->operands[i];
+    task->alignment = (int32_t)(bits & -bits);
+    task->tf32 = task->dtype == MX_FLOAT32 && mx_gpu_switches[MX_GPU_USES_TF32];
+    task->tuned = mx_gpu_switches[MX_GPU_TUNES];
+    task->deterministic = mx_gpu_switches[MX_GPU_IS_DETERMINISTIC];
+    if (!mx_gpu_switches[MX_GPU_USES_LIBRARIES] || mx_gpu_task_check(task) != MX_OK) return MX_ERR_UNSUPPORTED;
+    const mx_gpu *gpu;
+    size_t bytes;
+    MX_TRY(mx_gpu_of(id, &gpu));
+    MX_TRY(gpu->prepare(id, task, &bytes));
+    MX_TRY(find_scratch(gpu, id, bytes, call));
+    return gpu->run(id, task, call);
+}
+
+mx_status mx_gpu_try_library(const mx_call *call, mx_gpu_task *task, mx_gpu_call *operands, bool *is_done) {
+    const mx_status status = run_task(call->ctx.id, task, operands);
+    *is_done = status != MX_ERR_UNSUPPORTED;
+    mx_gpu_counters[*is_done ? MX_GPU_LIBRARY_CALLS : MX_GPU_PLAIN_CALLS]++;
+    return *is_done ? status : MX_OK;
+}
+
+mx_status mx_gpu_epilogue(const mx_call *call, const mx_epilogue *epilogue, const mx_tensor *result) {
+    if (!epilogue->bias && !epilogue->residual && !epilogue->relu) return MX_OK;
+    mx_tensor in[3] = {*result};
+    int count = 1;
+    if (epilogue->bias)
+        in[count++] = (mx_tensor){(void *)epilogue->bias, MX_SHAPE(result->shape.dims[1], 1), result->dtype, MX_PLAIN};
+    if (epilogue->residual)
+        in[count++] = (mx_tensor){(void *)epilogue->residual, result->shape, result->dtype, MX_PLAIN};
+    const char *body = "out[0] = in[0]; for (int j = 1; j < NUM_IN; j++) out[0] += in[j]; "
+                       "if (number[0] && out[0] < 0) out[0] = 0";
+    return mx_gpu_map(
+        call, &(mx_map_args){body, result->dtype, count, 1, in, result, {mx_number_of_integer(epilogue->relu)}});
+}

@@ -1,0 +1,20 @@
+/* Products and convolutions on a GPU: the libraries' if they will, and otherwise a plain kernel of ours. */
+#pragma once
+
+#include "ops/cpu/conv.h"
+#include "ops/cpu/gemm.h"
+#include "ops/gpu/kernel.h"
+
+/* Runs a task, of which the caller has set the kind, the dtype and the sizes. With `*is_done` false, the libraries are
+ * missing, switched off or unable, and the caller runs its own kernel. */
+mx_status mx_gpu_try_library(const mx_call *call, mx_gpu_task *task, mx_gpu_call *operands, bool *is_done);
+
+/* mx_gemm on the call's device, whichever that is. A GPU also takes 16-bit dtypes, and nothing packed. */
+mx_status mx_device_gemm(const mx_call *call, const mx_gemm_args *args);
+
+/* The images may have their channels first, and then so do the weights. */
+size_t mx_gpu_conv_workspace(const mx_conv *conv);
+mx_status mx_gpu_conv(const mx_call *call, const mx_conv *conv, bool channels_first);
+
+/* A pass of its own over a result of shape (outer, columns, inner). */
+mx_status mx_gpu_epilogue(const mx_call *call, const mx_epilogue *epilogue, const mx_tensor *result);
