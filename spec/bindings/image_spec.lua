@@ -67,7 +67,8 @@ describe("mx.image.imread", function()
   it("survives damage anywhere, and prints nothing", function()
     local result = shell.run({ shell.mxlua, "-" }, [[
       math.randomseed(1)
-      for name in ("progressive.jpg cmyk.jpg turned_5.jpg turned_8.png deep.png xmp.jpg raw_profile.png"):gmatch "%S+" do
+      local names = "progressive.jpg cmyk.jpg turned_5.jpg turned_8.png deep.png xmp.jpg raw_profile.png"
+      for name in names:gmatch "%S+" do
         local bytes = io.open("spec/fixtures/images/" .. name):read "a"
         for _ = 1, 200 do
           local at = math.random(#bytes)

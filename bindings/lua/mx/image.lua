@@ -16,7 +16,7 @@ local SRC, SIZE, INTERP = { "src", array }, { "size", edits.size }, { "interp", 
 local LAST_PLAIN_FILTER, AS_INDICES = 4, -2
 
 ---@class mx.Decoding
----@field flag? integer 1 gives three channels (the default), 0 one, and -1 those of the file, with its alpha and 16 bits.
+---@field flag? integer 1 gives three channels (the default), 0 one, and -1 the file's own, with its alpha and 16 bits.
 ---@field indices? boolean If true, the one channel holds places in the palette, as a mask of classes stores them.
 ---@field to_rgb? boolean|integer If false, colours come as BGR.
 ---@field orient? boolean If false, the file's orientation is ignored.

@@ -1,4 +1,4 @@
--- Makes the runtime's descriptor for a CustomOpProp. bindings/c/graphs/custom_hooks.c calls the functions that it is given.
+-- Makes the runtime's descriptor for a CustomOpProp. bindings/c/graphs/custom_hooks.c calls its functions.
 local CustomOp = require("mx.ops.classes").CustomOp
 local core = require "mx.core"
 local errors = require "mx.internal.errors"

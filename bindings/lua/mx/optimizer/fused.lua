@@ -11,7 +11,9 @@ local Fused = Optimizer:extend "FusedOptimizer"
 
 function Fused:_formula() return (self:_rule()) end
 
-function Fused:_is_one_kernel() return self._apply == Fused._apply and not (self:_may_skip() or self.multi_precision) end
+function Fused:_is_one_kernel()
+  return self._apply == Fused._apply and not (self:_may_skip() or self.multi_precision)
+end
 
 function Fused:_wants_master() return self.multi_precision end
 
