@@ -70,6 +70,7 @@ describe("the name of a save", function()
   it("may not promise another format", function()
     local scratch <close> = shell.scratch()
     local arrays = "csv CSV txt json pt h5 onnx gguf png gz npy.gz params.zip"
+    local batches = { { nd.ones { 1, 2 }, nd.zeros { 1 } } }
     for save, extensions in pairs {
       [function(path) nd.save(path, x) end] = arrays,
       [function(path) net:save_parameters(path) end] = arrays,
@@ -80,8 +81,8 @@ describe("the name of a save", function()
       [function(path) mx.onnx.export_model(mx.sym.var "x" + 1, nil, { x = { 1 } }, path) end] = "params json pt",
       [function(path) mx.recordio.MXRecordIO(path, "w") end] = "idx tfrecord rec.gz",
       [function(path) mx.recordio.MXIndexedRecordIO(path, scratch "b.rec", "w") end] = "rec",
-      [function(path) mx.fit(net, {}, { checkpoint = path }) end] = "pt npy", -- Before it looks at the data.
-      [function(path) mx.fit(net, {}, { log = path }) end] = "json xlsx",
+      [function(path) mx.fit(net, batches, { checkpoint = path }) end] = "pt npy",
+      [function(path) mx.fit(net, batches, { log = path }) end] = "json xlsx",
       [mx.profiler.dump] = "csv html params",
     } do
       for extension in extensions:gmatch "%S+" do
