@@ -81,7 +81,7 @@ describe("the name of a save", function()
       [function(path) mx.onnx.export_model(mx.sym.var "x" + 1, nil, { x = { 1 } }, path) end] = "params json pt",
       [function(path) mx.recordio.MXRecordIO(path, "w") end] = "idx tfrecord rec.gz",
       [function(path) mx.recordio.MXIndexedRecordIO(path, scratch "b.rec", "w") end] = "rec",
-      [function(path) mx.fit(net, batches, { checkpoint = path }) end] = "pt npy",
+      [function(path) mx.fit(net, batches, { checkpoint = path, resume = false }) end] = "pt npy",
       [function(path) mx.fit(net, batches, { log = path }) end] = "json xlsx",
       [mx.profiler.dump] = "csv html params",
     } do
