@@ -52,6 +52,18 @@ describe("mxlua -m", function()
     assert.equal(before, shell.read(scratch "large.params"))
   end)
 
+  it("gives a model its other inputs by name, in their own shapes", function()
+    local symbol = sym.var "a" + sym.var("b", { shape = { 1, 1 } })
+    mx.model.save_checkpoint(scratch "sum", 0, symbol, { unused = nd.ones { 1 } })
+    mx.model.save_checkpoint(scratch "sum.mxlua", nil, symbol, {})
+    nd.save(scratch "a.npy", nd.array { { 1, 2 } })
+    nd.save(scratch "b.npy", nd.array { { 10, 20 }, { 30, 40 } })
+    for _, line in ipairs { "sum-symbol.json a.npy b=b.npy", "sum.mxlua a.npy b=b.npy", "sum.mxlua a=a.npy b=b.npy" } do
+      output(("run %s --output sums.npy"):format(line))
+      assert.close({ { 11, 22 }, { 31, 42 } }, nd.load(scratch "sums.npy"))
+    end
+  end)
+
   describe("takes an .mxlua file", function()
     local transformer = lfs.currentdir() .. "/spec/fixtures/files/transformer"
 

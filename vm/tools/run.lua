@@ -70,8 +70,11 @@ words.check_not_input(flags.output, sources)
 local executor, bound_for
 
 local function forward(batch)
-  local arrays, shapes = setmetatable({}, { __index = named }), setmetatable({}, { __index = slot.shapes })
-  if batch then arrays[slot.name], shapes[slot.name] = batch, batch.shape end
+  local arrays, shapes = {}, {}
+  for _, name in ipairs(model.inputs) do
+    arrays[name] = named[name] or batch
+    shapes[name] = arrays[name].shape
+  end
   local key = tostring(batch and batch.shape)
   if bound_for ~= key then
     if executor then executor:free() end
