@@ -120,6 +120,41 @@ describe("an .mxlua file", function()
       assert.close({ { 2, 2 }, { 3, 12 } }, imported.rows:grad())
     end)
 
+    it("which parameters have no gradient, but not which are frozen", function()
+      local net = nn.LayerNorm { center = false }:initialize():freeze()
+      local imported = reopened(net, random(2, 3))
+      assert.same({ "write", "null" }, { imported.gamma.grad_req, imported.beta.grad_req })
+    end)
+
+    it("new constants beside those of an imported model", function()
+      local offset, scale = nd.array { 1, 2 }, nd.array { 10, 100 }
+      local imported = reopened(function(x) return x + offset end, nd.ones { 2 })
+      function imported:forward(x) return nn.SymbolBlock.forward(self, x) * scale end
+
+      assert.close({ 20, 300 }, reopened(imported, nd.ones { 2 })(nd.ones { 2 }))
+    end)
+
+    it("the names of an imported model's inputs", function()
+      mx.model.save_checkpoint(path, nil, sym.var "ids" * sym.var "mask", {})
+      reopened(nn.SymbolBlock.imports(path), nd.ones { 2 }, nd.ones { 2 })
+      assert.same({ "ids", "mask" }, sym.load(path):list_arguments())
+    end)
+
+    it("an input that was added to a loaded graph", function()
+      reopened(function(x) return x + 1 end, nd.ones { 2 })
+      mx.model.save_checkpoint(path, nil, sym.var "total" - sym.load(path), {})
+      assert.close({ 8, 17 }, nn.SymbolBlock.imports(path)(nd.array { 1, 2 }, nd.array { 10, 20 }))
+    end)
+
+    it("the prediction of a loss head that had no label, for any batch", function()
+      local head = nn.SymbolBlock(sym.var "data":LinearRegressionOutput { name = "head" }, "data")
+      local imported, x = reopened(head, nd.ones { 2, 1 }), nd.array { { 1 }, { 2 }, { 3 } }
+      x:attach_grad()
+      autograd.record(function() return imported(x) * 5 end):backward()
+      assert.close({ { 5 }, { 5 }, { 5 } }, x.grad)
+      assert.same({}, nd.load(path))
+    end)
+
     it("running statistics as auxiliary states", function()
       reopened(nn.BatchNorm():initialize(), random(2, 3))
       local _, arguments, states = mx.model.load_checkpoint(path)

@@ -1,6 +1,7 @@
 -- .mxlua files: a graph, its weights, and a list of its inputs, which autograd/graph/inputs.h describes.
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
+local tables = require "mx.internal.tables"
 local variables = require "mx.symbol.variables"
 require "mx.sym"
 
@@ -76,17 +77,21 @@ local function tuple(lengths) return ("(%s)"):format(table.concat(lengths, ", ")
 ---@param path string
 ---@param symbol mx.Symbol
 ---@param arrays table<string, mx.NDArray> By plain name.
----@param inputs? mx.ListedInput[] By default those that the symbol lists, or else all that have no array but labels.
+---@param inputs? mx.ListedInput[] By default those that the symbol lists, and then other variables with no array.
 function model_file.save(path, symbol, arrays, inputs)
   local flat <close> = core.symbols.flatten(symbol)
-  local node_of, unlisted = {}, {}
+  local node_of, found = {}, model_file.inputs_of(symbol)
+  local is_listed = tables.set(variables.pluck(found, "name"))
   for _, variable in ipairs(flat:variables()) do
     node_of[variable.name] = variable.node
-    if not (arrays[variable.name] or variable.is_aux or variables.is_label(variable)) then
-      table.insert(unlisted, { name = variable.name })
+    -- In a graph that lists its inputs, a weight with no array is missing, and is no further input.
+    local is_input = not (variable.is_aux or variables.is_label(variable))
+        and not (next(is_listed) and variable.role == "parameter")
+    if is_input and not (arrays[variable.name] or is_listed[variable.name]) then
+      table.insert(found, { name = variable.name })
     end
   end
-  for position, input in ipairs(inputs or model_file.inputs_of(symbol)[1] and {} or unlisted) do
+  for position, input in ipairs(inputs or found) do
     local node = node_of[input.name]
     flat:tag(node, "__input__", position - 1)
     if input.shape then flat:tag(node, "__shape__", tuple(input.shape)) end

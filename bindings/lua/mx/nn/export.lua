@@ -63,6 +63,16 @@ local function locate(array)
   return storage, tonumber(offset) * 8 // tonumber(array.dtype:match "%d+" or 8)
 end
 
+---What a file says of a parameter, beyond its type. Freezing belongs to one training run, and is left out.
+---@param parameter? nn.Parameter None for a constant.
+---@return table<string, any>
+local function training_tags(parameter)
+  if not (parameter and parameter._differentiable) then return { __constant__ = "True" } end
+  local tags = { __grad_req__ = (parameter._req_when_unfrozen or parameter.grad_req) == "null" and "null" or nil }
+  for _, key in ipairs { "lr_mult", "wd_mult" } do tags[key] = parameter[key] ~= 1 and parameter[key] or nil end
+  return tags
+end
+
 ---Names the real arrays that a trace has reached, and makes their variables.
 ---@param block nn.Block
 ---@param is_for_mxlua? boolean
@@ -73,20 +83,19 @@ local function name_weights(block, is_for_mxlua)
   for name, parameter in pairs(parameters) do
     local array = parameter._data
     if array and not names[core.place_of(array)] then
-      names[core.place_of(array)], by_storage[locate(array)] = name,
-          array
+      names[core.place_of(array)] = name
+      by_storage[locate(array)] = array
     end
   end
 
   local function variable_of(array)
     local name = names[core.place_of(array)]
     if variables[name] then return variables[name] end
-    local parameter, tags = name and parameters[name], { shape = array.shape, dtype = array.dtype }
-    if not name then name, count = "constant" .. count, count + 1 end
-    if is_for_mxlua and parameter and parameter._differentiable then
-      for _, key in ipairs { "lr_mult", "wd_mult" } do tags[key] = parameter[key] ~= 1 and parameter[key] or nil end
-    elseif is_for_mxlua then
-      tags.__constant__, tags.stype = "True", array.stype ~= "default" and array.stype or nil
+    local tags = is_for_mxlua and training_tags(name and parameters[name]) or {}
+    tags.shape, tags.dtype = array.shape, array.dtype
+    tags.stype = tags.__constant__ and array.stype ~= "default" and array.stype or nil
+    while not name do -- An imported model has its constants among its parameters.
+      name, count = not parameters["constant" .. count] and "constant" .. count or nil, count + 1
     end
     variables[name], arrays[name] = sym.var(name, tags), array
     return variables[name]
@@ -129,9 +138,10 @@ function export.trace(block, inputs, options)
     if used[port.name] and port.argument then table.insert(arguments, port) end
     if used[port.name] and port.array then variables[port.name] = symbol_of(port.array, is_written[port.name]) end
   end
-  local examples = arrays_among(inputs)
+  local examples, own_names = arrays_among(inputs), options.is_for_mxlua and block._input_names or {}
   for i, port in ipairs(arguments) do
-    local name, dtype = #arguments == 1 and "data" or "data" .. port.argument - 1, examples[port.argument].dtype
+    local name = own_names[port.argument] or #arguments == 1 and "data" or "data" .. port.argument - 1
+    local dtype = examples[port.argument].dtype
     variables[port.name] = sym.var(name, { dtype = options.is_for_mxlua and dtype or nil })
     arguments[i] = { name = name, argument = port.argument, dtype = dtype }
   end

@@ -9,11 +9,13 @@ local facts = require "mx.symbol.facts"
 local model_file = require "mx.graph.model_file"
 local nd = require "mx.nd"
 local tables = require "mx.internal.tables"
+local trace = require "mx.internal.trace"
 local weights = require "mx.io.weights"
 
 ---@class nn.SymbolBlock: nn.Block
 ---@field symbol mx.Symbol
 ---@field _graph mx.BlockGraph
+---@field _input_names string[] Which it keeps when it is exported as an .mxlua file.
 ---@overload fun(outputs: mx.Symbol|mx.Symbol[], inputs: any, params?: table<string, any>, ...): nn.SymbolBlock
 local SymbolBlock = Block:extend "SymbolBlock"
 
@@ -71,6 +73,7 @@ local function make_parameter(variable, given, takes_over)
     name = variable.name,
     shape = variable.shape,
     dtype = dtype,
+    grad_req = variable.attrs.__grad_req__,
     lr_mult = tonumber(variable.attrs.__lr_mult__ or 1),
     wd_mult = tonumber(variable.attrs.__wd_mult__ or 1),
     init = require("mx.symbol.initializers").of(variable),
@@ -163,7 +166,7 @@ function SymbolBlock:init(outputs, inputs, params, takes_over)
   end
   find_statistics(graph, is_aux)
   find_needs_of_labels(graph)
-  self._graph = graph
+  self._graph, self._input_names = graph, names
 end
 
 ---@param parameter nn.Parameter
@@ -284,6 +287,19 @@ local function without_guesses(graph, outputs)
   return errors.raise("the graph's outputs are computed from '%s': %s", graph.needs_label[1], advice)
 end
 
+---For an export, in which the zeros that stand for a label would fix the batch size, and later be trained towards.
+---@param flat userdata|table
+---@param arrays table<integer, mx.NDArray> For its variables, by node.
+---@param ctx mx.Context
+---@return mx.NDArray[] outputs
+local function run_without_loss_heads(flat, arrays, ctx)
+  local bare <close>, by_name, operands = flat:copy(), {}, {}
+  for _, variable in ipairs(flat:variables()) do by_name[variable.name] = arrays[variable.node] end
+  facts.decompose("export", bare, function(op) return op.loss_head end)
+  for position, variable in ipairs(bare:variables()) do operands[position] = by_name[variable.name] end
+  return bare:run(operands, ctx, {})
+end
+
 ---@param ... mx.NDArray|mx.Symbol One for each input.
 ---@return any ... One for each output; false if it needs a label that is not among the inputs.
 function SymbolBlock:forward(...)
@@ -313,6 +329,9 @@ function SymbolBlock:forward(...)
   for _, label in ipairs(graph.labels) do
     local dtype = given[1].dtype:find "float" and given[1].dtype or nil
     arrays[label.node] = nd.zeros(label.shape, { dtype = dtype, ctx = ctx })
+  end
+  if graph.labels[1] and trace.is_exporting() then
+    return table.unpack(without_guesses(graph, run_without_loss_heads(flat, arrays, ctx)))
   end
   local operands = {}
   for position, variable in ipairs(graph.variables) do operands[position] = arrays[variable.node] end
