@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "autograd/executor/program.h"
+#include "autograd/graph/eager.h"
 #include "autograd/graph/rewrite.h"
 #include "autograd/passes/gradient.h"
 #include "autograd/passes/passes.h"
@@ -17,6 +18,7 @@ struct mx_body {
     mx_control *owner;
     int part;
     mx_context ctx;
+    mx_graph *graph; /* Only where there is no program. */
     mx_program *program;
     mx_frame *frame;      /* While it is open, so that an idle body holds no array bytes. */
     struct mx_body *next; /* Among the idle ones, latest first. */
@@ -42,7 +44,13 @@ static mx_status add_forward(const mx_body *body, const mx_tensor *in, mx_graph 
     MX_TRY(mx_graph_inline(*graph, part->graph, inputs, outputs));
     for (int i = 0; i < part->graph->num_heads; i++)
         MX_TRY(mx_graph_add_head(*graph, (mx_head){.entry = outputs[i], .req = MX_REQ_WRITE}));
-    return mx_complete(graph, &(mx_completion){.ctx = body->ctx});
+    if (!body->owner->has_open_shapes) return mx_complete(graph, &(mx_completion){.ctx = body->ctx});
+    MX_TRY(mx_order_mutation(graph));
+    MX_TRY(mx_infer_shapes(*graph));
+    for (int i = 0; i < (*graph)->num_heads; i++)
+        if (!mx_shape_is_known(&mx_graph_type(*graph, (*graph)->heads[i].entry)->shape))
+            return mx_require_shapes(*graph);
+    return mx_infer_types(*graph, true);
 }
 
 /* The inputs' gradients take the place of the heads. */
@@ -95,15 +103,22 @@ static mx_status compile(mx_body *body, const mx_tensor *in) {
     mx_scratch scratch = {0};
     mx_status status = add_forward(body, in, &graph, &scratch);
     if (status == MX_OK && body->num_flags) status = add_gradient(body, &graph, &scratch);
+    mx_scratch_free(&scratch);
+    if (body->owner->has_open_shapes) {
+        body->graph = graph;
+        return status;
+    }
     if (status == MX_OK) status = make_heads_dense(graph, body->ctx);
     if (status == MX_OK) status = mx_program_create(graph, &(mx_program_options){0}, &body->program);
-    mx_scratch_free(&scratch);
     mx_graph_free(graph);
     return status;
 }
 
 mx_tensor mx_body_type(const mx_body *body, int operand) {
-    const mx_value_type *type = mx_graph_type(body->program->graph, mx_program_array_entry(body->program, operand));
+    const mx_graph *graph = body->program ? body->program->graph : body->graph;
+    const int head = operand - graph->num_variables;
+    const mx_value_type *type =
+        mx_graph_type(graph, head < 0 ? (mx_entry){graph->variables[operand], 0} : graph->heads[head].entry);
     return (mx_tensor){NULL, type->shape, type->dtype, MX_PLAIN};
 }
 
@@ -135,6 +150,7 @@ static void free_list(mx_body *body) {
     for (mx_body *next; body; body = next) {
         next = body->next;
         mx_program_free(body->program);
+        mx_graph_free(body->graph);
         mx_free(body);
     }
 }
@@ -153,7 +169,7 @@ mx_status mx_body_open(const mx_control *c, int part, mx_context ctx, const mx_t
         status = compile(body, in);
     }
     body->next = NULL;
-    if (status == MX_OK) status = mx_frame_create(body->program, NULL, &body->frame);
+    if (status == MX_OK && body->program) status = mx_frame_create(body->program, NULL, &body->frame);
     if (status == MX_OK)
         *out = body;
     else
@@ -175,15 +191,47 @@ void mx_body_close(mx_body *body) {
     free_list(surplus);
 }
 
+static mx_status array_over(const mx_body *body, int operand, void *data, mx_ndarray **array) {
+    mx_tensor tensor = mx_body_type(body, operand);
+    tensor.data = data;
+    return mx_tensor_as_array(&tensor, body->ctx, array);
+}
+
 static mx_status bind(const mx_body *body, int operand, void *data) {
     const mx_ndarray *bound = body->frame->arrays[operand];
     if (!body->program->arrays[operand].is_used || (bound && mx_array_data(bound) == data)) return MX_OK;
-    mx_tensor tensor = mx_body_type(body, operand);
-    tensor.data = data;
     mx_ndarray *array;
-    MX_TRY(mx_tensor_as_array(&tensor, body->ctx, &array));
+    MX_TRY(array_over(body, operand, data, &array));
     const mx_status status = mx_frame_bind(body->frame, operand, array);
     mx_ndarray_release(array);
+    return status;
+}
+
+static mx_status run_program(const mx_body *body, const mx_tensor *operands, bool is_train) {
+    for (int i = 0; i < body->program->num_arrays; i++) MX_TRY(bind(body, i, operands[i].data));
+    return mx_frame_run(body->frame, &(mx_run){.steps = mx_program_phase(body->program, 0), .is_train = is_train});
+}
+
+static mx_status invoke_in_mode(void *is_train, int node, mx_invocation *call) {
+    call->is_train = *(bool *)is_train;
+    return mx_op_invoke(call);
+}
+
+static mx_status run_eagerly(const mx_body *body, const mx_tensor *operands, bool is_train) {
+    const int num_in = body->graph->num_variables, num_out = body->graph->num_heads;
+    mx_ndarray **arrays = mx_alloc_zeroed((size_t)num_in + 2 * (size_t)num_out, sizeof(mx_ndarray *));
+    if (!arrays) return MX_ERR_MEMORY;
+    const mx_eager_run run = {arrays, arrays + num_in + num_out, body->ctx, invoke_in_mode, &is_train};
+    mx_interceptor *interceptor = mx_intercept(NULL); /* A traced function may run an executor. */
+    mx_status status = MX_OK;
+    for (int i = 0; i < num_in + num_out && status == MX_OK; i++)
+        status = array_over(body, i, operands[i].data, &arrays[i]);
+    if (status == MX_OK) status = mx_graph_run_eagerly(body->graph, &run);
+    for (int i = 0; i < num_out && status == MX_OK; i++)
+        if (operands[num_in + i].data) status = mx_array_assign(arrays[num_in + i], run.heads[i]);
+    mx_intercept(interceptor);
+    for (int i = 0; i < num_in + 2 * num_out; i++) mx_ndarray_release(arrays[i]);
+    mx_free(arrays);
     return status;
 }
 
@@ -196,10 +244,8 @@ static uint64_t first_draw(const mx_body *body, int64_t step) {
 
 mx_status mx_body_run(mx_body *body, const mx_tensor *operands, bool is_train, int64_t seed, int64_t step) {
     MX_TRY(mx_check_interrupt());
-    for (int i = 0; i < body->program->num_arrays; i++) MX_TRY(bind(body, i, operands[i].data));
     mx_stream stream = {{(uint64_t)seed, first_draw(body, step)}, true}, *outer = mx_stream_swap(&stream);
-    const mx_status status =
-        mx_frame_run(body->frame, &(mx_run){.steps = mx_program_phase(body->program, 0), .is_train = is_train});
+    const mx_status status = (body->program ? run_program : run_eagerly)(body, operands, is_train);
     mx_stream_swap(outer);
     return status;
 }

@@ -1,5 +1,6 @@
 /* The subgraphs of control flow, and their gradients, as programs. Each is compiled when it first meets a set of
- * shapes, and its node keeps the latest few. */
+ * shapes, and its node keeps the latest few. A node with open shapes runs its subgraphs as eager calls instead, and has
+ * no bodies for gradients. */
 #pragma once
 
 #include "autograd/control/control.h"

@@ -163,6 +163,7 @@ static mx_status survey_part(mx_control *c, int which) {
         const mx_node *node = &graph->nodes[n];
         const mx_control *inner = mx_control_of(node->op);
         if (inner && inner->depth >= c->depth) c->depth = inner->depth + 1;
+        c->has_open_shapes |= node->op && node->op->measure;
         c->num_draws[which] += node->op && (node->op->flags & MX_OP_RANDOM);
         for (int i = 0; i < node->num_in; i++) {
             const mx_node *source = &graph->nodes[mx_graph_input(graph, n, i).node];
@@ -230,6 +231,7 @@ static mx_status build(mx_control *c, const char *const *attributes, const mx_gr
                     .mutates_input = mutates_input,
                     .infer_shape = mx_control_shape,
                     .infer_dtype = mx_control_dtype,
+                    .autocast = MX_AUTOCAST_FLOAT32,
                     .dtypes = MX_ALL_DTYPES,
                     .cpu = mx_control_kernel,
                     .gpu = mx_control_kernel,

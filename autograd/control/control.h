@@ -36,6 +36,7 @@ typedef struct mx_control {
     int num_data, num_stacked, num_states;
     int *states; /* Which inputs they start as. */
     bool *is_mutated;
+    bool has_open_shapes; /* A shape in a subgraph depends on data, so that no program can be planned. */
     int64_t max_iterations;
     mx_scratch memory;
     struct mx_body *idle_bodies; /* See body.h. Threads may share a node, so they take the lock. */

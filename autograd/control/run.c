@@ -3,7 +3,8 @@
  * A loop runs its body's program once a step, and keeps nothing for backward. Its first derivative is backpropagation
  * through time. It runs the loop again to note the states before each step, and then runs the body's gradient from the
  * last step to the first. That costs memory for the states alone, and one program whatever the number of steps. A cond
- * is handled as a loop of one step, with no states. Higher orders unroll the loop instead: see unroll.c. */
+ * is handled as a loop of one step, with no states. Higher orders, and bodies that have no programs, unroll the loop
+ * instead: see unroll.c. */
 #include <string.h>
 
 #include "autograd/control/body.h"
@@ -306,7 +307,8 @@ mx_status mx_control_read_memo(const mx_call *derivative, mx_memo *memo) {
 mx_status mx_control_derivative_kernel(const mx_call *call) {
     run r = {call, (const mx_control *)mx_dynamic_of(call->attrs), .in = call->in + 1};
     MX_TRY(mx_control_read_memo(call, &r.memo));
-    if (((const mx_derivative_attrs *)call->attrs)->order == 1) return finish(&r, backpropagate(&r));
+    if (((const mx_derivative_attrs *)call->attrs)->order == 1 && !r.c->has_open_shapes)
+        return finish(&r, backpropagate(&r));
     mx_stream stream = {{(uint64_t)r.memo.seed, 0}, true}, *outer = mx_stream_swap(&stream);
     const mx_status status = mx_op_derivative.cpu(call);
     mx_stream_swap(outer);

@@ -1,4 +1,4 @@
-/* The decomposition of control flow, for derivatives beyond the first: the path that a run took, written out call by
+/* The decomposition of control flow, for derivatives on the tape: the path that a run took, written out call by
  * call. Predicates are written out too, though nothing reads them, so that every call takes the draw that it took then.
  */
 #include "autograd/control/control.h"

@@ -4,7 +4,7 @@
 
 #include "autograd/control/control.h"
 #include "autograd/formats/loader.h"
-#include "autograd/passes/passes.h"
+#include "autograd/formats/lower.h"
 #include "ndarray/base/error.h"
 #include "ndarray/base/watch.h"
 #include "ndarray/io/buffer.h"
@@ -112,9 +112,14 @@ static json_t *entry_json(mx_edge edge) { return json_pack("[iii]", edge.from.no
 
 static json_t *lowered_json(saver *s, const mx_graph *graph);
 
-static json_t *subgraphs_json(saver *s, const mx_control *control) {
+static json_t *subgraphs_json(saver *s, const mx_node *node) {
     json_t *subgraphs = json_array();
-    for (int i = 0; i < control->num_parts; i++) append(s, subgraphs, lowered_json(s, control->parts[i].graph));
+    for (int i = 0; i < mx_control_of(node->op)->num_parts && s->status == MX_OK; i++) {
+        mx_graph *part = NULL;
+        s->status = mx_copy_typed_subgraph(s->graph, (int)(node - s->graph->nodes), i, &part);
+        append(s, subgraphs, lowered_json(s, part));
+        mx_graph_free(part);
+    }
     return subgraphs;
 }
 
@@ -128,7 +133,7 @@ static json_t *node_json(saver *s, const mx_node *node) {
     set_attrs(s, object, node);
     set(s, object, "inputs", inputs);
     if (node->num_after) set(s, object, "control_deps", after);
-    if (mx_control_of(node->op)) set(s, object, "subgraphs", subgraphs_json(s, mx_control_of(node->op)));
+    if (mx_control_of(node->op)) set(s, object, "subgraphs", subgraphs_json(s, node));
     return object;
 }
 

@@ -3,7 +3,6 @@
 #include "autograd/graph/scratch.h"
 #include "autograd/passes/passes.h"
 #include "ops/core/recipe.h"
-#include "ops/core/registry.h"
 
 /* What the hook made of one node. */
 typedef struct replacement {
@@ -103,35 +102,4 @@ mx_status mx_decompose(mx_graph **graph, mx_op_filter *is_chosen, const void *co
     for (int n = 0; n < num_nodes; n++) mx_recipe_free(&made[n].recipe);
     mx_scratch_free(&scratch);
     return status;
-}
-
-static bool is_foreign(const mx_op *op) { return op->extension || (op->flags & MX_OP_INTERNAL); }
-
-static bool differs_in_mxnet(const mx_op *op, const void *context) {
-    return is_foreign(op) || (op->flags & MX_OP_PROMOTES);
-}
-
-/* InferType, less its guesses and the hooks of custom operators: saving runs none of the user's code. */
-static mx_status deduce(const mx_graph *graph, int n, mx_shape *shapes, mx_dtype *dtypes) {
-    const mx_op *op = graph->nodes[n].op;
-    return op && op->dynamic ? MX_OK : mx_deduce_dtypes(graph, n, shapes, dtypes);
-}
-
-/* A graph whose dtypes disagree can still be saved: they are hints, which binding overrides. */
-static mx_status deduce_dtypes(mx_graph *graph) {
-    const mx_status status = mx_propagate(graph, deduce, deduce);
-    for (int v = 0; status != MX_OK && v < graph->num_values; v++) graph->values[v].dtype = MX_DTYPE_UNKNOWN;
-    return status == MX_ERR_MEMORY ? status : MX_OK;
-}
-
-mx_status mx_lower_for_mxnet(mx_graph **graph) {
-    for (int n = 0; n < (*graph)->num_nodes; n++) {
-        const mx_node *node = &(*graph)->nodes[n];
-        if (!node->op || !is_foreign(node->op) || node->op->decompose) continue;
-        mx_error_set("MXNet has no such operator, so the graph cannot be saved");
-        mx_def_blame(node->def);
-        return MX_ERR_UNSUPPORTED;
-    }
-    if (any_is_due(*graph, differs_in_mxnet, NULL)) MX_TRY(deduce_dtypes(*graph));
-    return mx_decompose(graph, differs_in_mxnet, NULL);
 }

@@ -79,9 +79,6 @@ mx_status mx_separate_heads(mx_graph **graph);
 typedef bool mx_op_filter(const mx_op *op, const void *context);
 mx_status mx_decompose(mx_graph **graph, mx_op_filter *is_chosen, const void *context);
 
-/* Decomposes what MXNet lacks or would compute otherwise. Fails, naming the node, at an operator that cannot be. */
-mx_status mx_lower_for_mxnet(mx_graph **graph);
-
 /* The optimising passes: a file each, in optimize/. */
 mx_status mx_remove_identities(mx_graph **graph);
 mx_status mx_share_subexpressions(mx_graph **graph);

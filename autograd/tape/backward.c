@@ -158,8 +158,10 @@ static mx_status check_saved(const mx_tape_node *node, const mx_recipe *recipe) 
             continue;
         if (saved->array.storage && mx_array_is_as_stamped(&saved->array, saved->version)) continue;
         const bool is_input = i < node->num_in;
-        /* As in MXNet, a custom operator finds its auxiliary states as they are now. */
-        if (saved->array.storage && is_input && node->op->dynamic && mx_op_mutates(node->op, node->attrs, i)) continue;
+        /* As in MXNet, a custom operator or a loop finds the auxiliary states that it wrote as they are now. */
+        if (saved->array.storage && is_input && node->op->dynamic &&
+            mx_op_writes_input(node->op, node->attrs, i, node->is_train))
+            continue;
         return mx_fail(MX_ERR_STATE, "%s: its gradient needs its %s '%s', which was changed after it was recorded",
                        node->op->name, is_input ? "input" : "output",
                        is_input ? mx_op_input_name(node->op, node->attrs, i).text

@@ -265,6 +265,60 @@ describe("control flow", function()
     assert.close({ (0.5 * 4 + 8) / 2 }, executor.aux_dict.bn_moving_mean)
   end)
 
+  it("refuses backward once the statistics that an inference read have changed", function()
+    local rows = sym.contrib.foreach(function(row) return row:BatchNorm() end, x)
+    local block, data = nn.SymbolBlock(rows, { "x" }):initialize(), nd.array { { { 3 }, { 5 } } }
+    data:attach_grad()
+    autograd.record(function() return block(block(data)) end):backward()
+    local y = autograd.record(function() return block(data) end, { train_mode = false })
+    autograd.train_mode(function() block(data) end)
+    assert.fails_with(function() y:backward() end, "_foreach", "was changed after it was recorded")
+  end)
+
+  it("runs and differentiates subgraphs in which a shape depends on data", function()
+    local function positive(v) return sym.contrib.boolean_mask(v, v:gt(0)) end
+    local sums, total = sym.contrib.foreach(function(row, s)
+      local sum = sym.contrib.cond(positive(row):sum():gt(1), function() return positive(row):square():sum() end,
+        function() return row:sum() end)
+      return sum, s + positive(row):sum()
+    end, x, sym.zeros { 1 })
+    local data = nd.array { { 1, -1, 2 }, { -3, 0.5, -1 }, { 1, 2, 3 } }
+    data:attach_grad()
+    local _ <close> = autograd.record()
+    local y = as_function(sym.Group { sums, total })(data)
+    assert.close({ { 5 }, { -3.5 }, { 14 } }, y[1])
+    assert.close({ 9.5 }, y[2])
+    local slope = autograd.grad(y, data, { create_graph = true })[1]
+    assert.close({ { 3, 0, 5 }, { 1, 2, 1 }, { 3, 5, 7 } }, slope)
+    assert.close({ { 2, 0, 2 }, { 0, 0, 0 }, { 2, 2, 2 } }, autograd.grad(slope, data)[1])
+  end)
+
+  it("runs in float32 under mixed precision", function()
+    local rows = sym.contrib.foreach(function(row) return row:dot(h) end, x:dot(h))
+    local weight = nd.array { { 3 } }
+    weight:attach_grad()
+    finally(function() mx.amp.init "float32" end)
+    mx.amp.init "bfloat16"
+    local y = autograd.record(function() return as_function(rows) { x = nd.ones { 2, 1, 1 }, h = weight }[1] end)
+    y:backward()
+    assert.equal("float32", y.dtype)
+    assert.close({ { { 9 } }, { { 9 } } }, y)
+    assert.close({ { 12 } }, weight.grad)
+  end)
+
+  it("is saved with the casts that MXNet needs to sum integers, within a loop and after it", function()
+    local bytes = sym.var("x", { dtype = "uint8" })
+    local function total(rows) return sym.contrib.foreach(function(row) return row:sum() end, rows) end
+    for _, symbol in ipairs {
+      (total(bytes)),
+      (sym.contrib.foreach(total, bytes)),
+      sym.contrib.foreach(function(row) return row * 1 end, bytes):sum(),
+    } do
+      local as_mxnet_reads = sym.load_json((symbol:tojson():gsub("__promote__", "__ignored__")))
+      assert.equal(300, as_mxnet_reads:eval { x = nd.ones({ 1, 1, 300 }, { dtype = "uint8" }) }[1]:item())
+    end
+  end)
+
   it("runs only the branch that is chosen", function()
     local either = sym.contrib.cond(h, function() return x:sqrt() end, function() return x * 3 end)
     local executor <close> = either:simple_bind(mx.cpu(), { x = { 1 }, h = { 1 } })

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "autograd/formats/json.h"
+#include "autograd/formats/lower.h"
 #include "autograd/graph/eager.h"
 #include "autograd/graph/inputs.h"
 #include "autograd/passes/gradient.h"

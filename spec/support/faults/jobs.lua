@@ -275,6 +275,11 @@ function jobs.loop_derivatives()
   return x.grad
 end
 
+function jobs.masked_loop()
+  local sums = sym.contrib.foreach(function(row) return sym.contrib.boolean_mask(row, row):sum() end, sym.var "x")
+  return sums:eval { x = counting(1, 2) }
+end
+
 function jobs.conditions()
   local x = sym.var "x"
   local _, last = sym.contrib.while_loop(function(y) return y:lt(5) end, function(y) return y, { y * 3 } end, { x },
