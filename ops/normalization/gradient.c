@@ -67,7 +67,8 @@ static mx_value or_frozen(const replay *r, mx_value live, mx_value saved) {
 }
 
 static replay replay_forward(mx_builder *builder, const mx_grad *g) {
-    replay r = {builder, *(const mx_norm_attrs *)g->attrs, .over_set = {{2, {0, 1}}, true, true}};
+    replay r = {builder, *(const mx_norm_attrs *)g->attrs,
+                .over_set = {{2, {0, 1}}, .keepdims = true, .exclude = true}};
     if (r.a.kind.scope == MX_PER_LINE) r.over_set = MX_ALONG(r.a.axis);
     r.x = as_data(&r, g->in[DATA]);
     if (r.a.kind.scope == MX_PER_CHANNEL) {

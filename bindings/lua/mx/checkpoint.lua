@@ -37,8 +37,7 @@ KINDS.trainer = {
     return {
       learning_rate = optimizer.learning_rate,
       initial_rate = optimizer._initial_rate,
-      states = states.pack(
-        trainer)
+      states = states.pack(trainer),
     }
   end,
   prepare = function(trainer, saved, expect)

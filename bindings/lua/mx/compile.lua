@@ -82,10 +82,13 @@ function compile.cached(who, fn, settings)
     local plain = fn
     fn = function(...) return core.checkpoint(true, plain, ...) end
   end
-  local compiled = { fn = fn, kind = o.mirror and "mirrored" or "plain", compiler = core.new_compiler(skipped,
-    o.max_plans) }
-  compiled.skipped_passes, compiled.max_plans = skipped, o.max_plans
-  setmetatable(compiled, Compiled)
+  local compiled = setmetatable({
+    fn = fn,
+    kind = o.mirror and "mirrored" or "plain",
+    compiler = core.new_compiler(skipped, o.max_plans),
+    skipped_passes = skipped,
+    max_plans = o.max_plans,
+  }, Compiled)
   local static = o.static and require "mx.compile.static" (compiled)
   local function call(...)
     if core.is_intercepted() then return fn(...) end

@@ -148,8 +148,9 @@ function ArrayDataset:init(...)
   self.arrays = { ... }
   for i = 1, math.max(select("#", ...), 1) do
     local array = self.arrays[i]
-    if type(array) == "table" then array = numbers.array(self.__name, array, array.dtype,
-        "; pass an array with a dtype that can") end
+    if type(array) == "table" then
+      array = numbers.array(self.__name, array, array.dtype, "; pass an array with a dtype that can")
+    end
     if not core.is_array(array) or array.ndim == 0 then
       errors.raise("%s: expected an array of samples as argument %d, got %s", self.__name, i, errors.show(array))
     end

@@ -151,8 +151,8 @@ function CsvFile:init(path, given, others)
   local chosen, categories = tables.join(given.columns or {}, others or {}), tables.join(given.categories or {})
   for column in pairs(given.levels or {}) do categories[#categories + 1] = column end
   local source = { path = path, text = core.read_utf8(path, given.encoding), first_line = (given.skip_rows or 0) + 1 }
-  source.quote, source.skip_empty, source.dtype, source.missing = given.quote, given.skip_empty, given.dtype,
-      given.missing
+  source.quote, source.skip_empty = given.quote, given.skip_empty
+  source.dtype, source.missing = given.dtype, given.missing
   local width = find_layout(source, given, request_for(given, chosen, categories))
   self._source, self.names, self.find = source, source.names, column_finder(path, width, source.names)
 

@@ -31,7 +31,7 @@ function layers.of(who, symbol, shapes)
   local roles = {}
   for position, variable in ipairs(flat:variables()) do
     local is_weight = variable.role == "parameter" or
-    shapes ~= nil and not shapes[variable.name] and not shapes[position]
+        shapes ~= nil and not shapes[variable.name] and not shapes[position]
     roles[variable.node] = variable.is_aux and "state" or variables.is_label(variable) and "label"
         or is_weight and "weight" or "input"
   end
