@@ -17,6 +17,7 @@ typedef struct mx_tag {
 #define MX_DTYPE_TAG "__dtype__"
 #define MX_GROUP_TAG "__ctx_group__"
 #define MX_MIRROR_TAG "__force_mirroring__"
+#define MX_PREDICT_TAG "__predict_mode__" /* The node runs as in inference, even when its graph is trained. */
 /* On a broadcasting node that stands for `a + b` or its like, whose operands MXNet took to have one shape. */
 #define MX_ARITHMETIC_TAG "__arithmetic__"
 

@@ -13,6 +13,8 @@ mx_status mx_complete(mx_graph **graph, const mx_completion *c) {
     bool has_backward = false;
     for (int i = 0; c->reqs && i < (*graph)->num_variables; i++) has_backward |= c->reqs[i] != MX_REQ_NULL;
     MX_TRY(mx_order_mutation(graph));
+    for (mx_node *node = (*graph)->nodes; node < (*graph)->nodes + (*graph)->num_nodes; node++)
+        if (mx_def_tag_is_true(node->def, MX_PREDICT_TAG)) node->traits.mode = MX_NEVER_TRAINS;
     MX_TRY(infer_and_place(*graph, c));
     if (has_backward) {
         MX_TRY(mx_add_backward(graph, c->reqs, &(mx_gradient_options){.mirrors = c->mirrors}));

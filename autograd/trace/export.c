@@ -1,4 +1,5 @@
-/* A trace as a symbol. That keeps only what its outputs lead to, and has no modes, so some traces are refused. */
+/* A trace as a symbol. That keeps only what its outputs lead to, and cannot insist on training, so some traces are
+ * refused. */
 #include "autograd/graph/symbol.h"
 #include "autograd/passes/passes.h"
 #include "autograd/trace/trace.h"

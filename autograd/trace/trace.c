@@ -31,8 +31,8 @@ static mx_status add_call(traced_call *c) {
     for (int i = 0; i < call->num_in; i++) {
         if (mx_op_writes_input(call->op, call->attrs, i, call->is_train))
             MX_TRY(mx_trace_lend(t, call->in[i], &c->inputs[i], &c->is_proxy[i]));
-        else
-            MX_TRY(mx_trace_read(t, call->in[i], &c->inputs[i]));
+        else /* The value of a view serves all views of its elements, detached or not. */
+            MX_TRY((c->inferred->is_view ? mx_trace_read : mx_trace_read_operand)(t, call->in[i], &c->inputs[i]));
     }
     const mx_ndarray first = output_type(c, 0);
     t->graph->traits.mode = call->is_train ? MX_ALWAYS_TRAINS : MX_NEVER_TRAINS;
@@ -64,6 +64,7 @@ static mx_status deliver(traced_call *c, int output) {
     if (!given) {
         MX_TRY(mx_trace_stand_in(t, &type.shape, type.dtype, type.ctx, &c->made[output]));
         if (output == 0) c->made[0]->storage->layout = c->inferred->stype;
+        if (t->scope.is_paused) MX_TRY(mx_trace_detach(t, c->made[output]));
         return mx_trace_write(t, c->made[output], value);
     }
     mx_array_touch(given);
@@ -80,6 +81,7 @@ static mx_status deliver(traced_call *c, int output) {
 static mx_status take_view(traced_call *c) {
     mx_ndarray *input = c->call->in[0];
     MX_TRY(mx_array_view(input, 0, &c->inferred->shapes[0], &c->made[0]));
+    MX_TRY(mx_trace_inherit_detached(c->trace, input, c->made[0]));
     if (!mx_trace_computes(c->trace, input) || mx_shape_equal(&input->shape, &c->made[0]->shape)) return MX_OK;
     MX_TRY(add_call(c));
     return mx_trace_name_view(c->trace, c->made[0], c->first);
@@ -125,7 +127,9 @@ mx_trace *mx_trace_current(void) {
 mx_status mx_trace_create(mx_trace **out) {
     mx_trace *trace = mx_alloc(sizeof *trace);
     if (!trace) return MX_ERR_MEMORY;
-    *trace = (mx_trace){.interceptor = {.take = take, .empty = empty}, .buffer_numbers.by_address = true};
+    *trace = (mx_trace){.interceptor = {.take = take, .empty = empty},
+                        .is_detached.by_address = true,
+                        .buffer_numbers.by_address = true};
     const mx_status status = mx_graph_create(&trace->graph);
     if (status == MX_OK)
         *out = trace;
@@ -144,6 +148,8 @@ void mx_trace_free(mx_trace *trace) {
     for (size_t i = 0; i < trace->num_buffers; i++) mx_ndarray_release(trace->buffers[i].whole);
     mx_ports_free(&trace->variables);
     mx_ports_free(&trace->heads);
+    mx_ports_free(&trace->detached);
+    mx_map_free(&trace->is_detached);
     mx_map_free(&trace->buffer_numbers);
     mx_graph_free(trace->graph);
     mx_free(trace->buffers);

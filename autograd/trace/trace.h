@@ -49,11 +49,21 @@ typedef struct mx_trace_window {
     int next;
 } mx_trace_window;
 
+/* An export runs unrecorded and in inference, but its graph may be trained. This is what the block itself asks for. */
+typedef struct mx_trace_scope {
+    bool is_paused;     /* What is made is detached. */
+    bool is_predicting; /* Nodes get MX_PREDICT_TAG. */
+} mx_trace_scope;
+
 typedef struct mx_trace {
     mx_interceptor interceptor;
     mx_graph *graph;
     mx_ports variables, heads; /* In the graph's order. */
     int num_arguments;
+
+    mx_trace_scope scope;
+    mx_map is_detached; /* By array. */
+    mx_ports detached;  /* Holds those, so that their addresses are not used again. */
 
     mx_map buffer_numbers; /* By storage. */
     mx_trace_buffer *buffers;
@@ -75,6 +85,10 @@ mx_status mx_trace_input(mx_trace *trace, const mx_ndarray *like, mx_port port, 
 
 /* Says that the traced code itself made this real array, so every run starts from the elements that it has now. */
 mx_status mx_trace_constant(mx_trace *trace, mx_ndarray *array);
+
+/* Says that eager code would give the array no history, so it is read through BlockGrad. */
+mx_status mx_trace_detach(mx_trace *trace, mx_ndarray *array);
+mx_status mx_trace_inherit_detached(mx_trace *trace, const mx_ndarray *base, mx_ndarray *view);
 
 /* Makes the array's present value a head. */
 mx_status mx_trace_output(mx_trace *trace, mx_ndarray *array, mx_port port);

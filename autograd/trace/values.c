@@ -23,7 +23,13 @@ mx_status mx_trace_add_node(mx_trace *t, const mx_op *op, const void *attrs, con
     char name[80];
     snprintf(name, sizeof name, "%s%d", op ? mx_op_kind(op)->name : "var", t->graph->num_nodes);
     t->graph->traits.ctx = like->ctx;
-    MX_TRY(mx_graph_apply(t->graph, op, attrs, name, inputs, num_inputs, entry));
+    const mx_tag predicts = {MX_PREDICT_TAG, "True"};
+    const int num_tags = op && t->scope.is_predicting;
+    mx_def *def;
+    MX_TRY(mx_def_create(&(mx_def){op, attrs, name, .num_tags = num_tags, .tags = &predicts}, &def));
+    const mx_status status = mx_graph_add(t->graph, def, inputs, num_inputs, entry);
+    mx_def_release(def);
+    MX_TRY(status);
     *mx_graph_type(t->graph, *entry) = (mx_value_type){like->shape, like->dtype, mx_array_stype(like)};
     return MX_OK;
 }
@@ -253,9 +259,27 @@ static mx_status add_head(mx_trace *t, mx_entry entry, mx_port port) {
     return mx_trace_add_port(&t->heads, port);
 }
 
+static bool is_detached(const mx_trace *t, const mx_ndarray *array) { return mx_map_get(&t->is_detached, array) > 0; }
+
+mx_status mx_trace_detach(mx_trace *t, mx_ndarray *array) {
+    MX_TRY(mx_trace_add_port(&t->detached, (mx_port){.array = array}));
+    return mx_map_set(&t->is_detached, array, 1);
+}
+
+mx_status mx_trace_inherit_detached(mx_trace *t, const mx_ndarray *base, mx_ndarray *view) {
+    return t->scope.is_paused || is_detached(t, base) ? mx_trace_detach(t, view) : MX_OK;
+}
+
+mx_status mx_trace_read_operand(mx_trace *t, mx_ndarray *array, mx_entry *entry) {
+    MX_TRY(mx_trace_read(t, array, entry));
+    if (t->scope.is_paused || !is_detached(t, array)) return MX_OK;
+    const mx_entry value = *entry;
+    return mx_trace_add_node(t, &mx_op_block_grad, NULL, &value, 1, array, entry);
+}
+
 mx_status mx_trace_output(mx_trace *t, mx_ndarray *array, mx_port port) {
     mx_entry entry;
-    MX_TRY(mx_trace_read(t, array, &entry));
+    MX_TRY(mx_trace_read_operand(t, array, &entry));
     return add_head(t, entry, port);
 }
 

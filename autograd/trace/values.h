@@ -10,6 +10,7 @@ mx_status mx_trace_add_node(mx_trace *trace, const mx_op *op, const void *attrs,
                             const mx_ndarray *like, mx_entry *entry);
 
 mx_status mx_trace_read(mx_trace *trace, mx_ndarray *array, mx_entry *entry);
+mx_status mx_trace_read_operand(mx_trace *trace, mx_ndarray *array, mx_entry *entry); /* Heeds mx_trace_detach. */
 mx_status mx_trace_write(mx_trace *trace, mx_ndarray *array, mx_entry value);
 
 /* Notes that a new view of a stand-in has this value already. */

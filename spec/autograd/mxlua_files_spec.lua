@@ -107,6 +107,48 @@ describe("an .mxlua file", function()
       end
     end)
 
+    it("what was detached or paused, which gets no gradient", function()
+      local function scoped(x)
+        local _ <close> = autograd.pause()
+        return x * x
+      end
+      for forward, expected in pairs {
+        [function(x) return x * x:detach() end] = { 2, 3 },
+        [function(x) return x * (x + 1):detach():reshape { 1, 2 }[1] + (x + 1):reshape { 1, 2 }[1] end] = { 4, 5 },
+        [function(x) return x * autograd.pause(function() return x[2] end) end] = { 3, 3 },
+        [function(x) return x * scoped(x) + x * x end] = { 8, 15 },
+        [function(x) return x * 2, (x * x):detach() end] = { 2, 2 },
+      } do
+        local x = nd.array { 2, 3 }
+        local imported = reopened(reopened(forward, x), x)
+        x:attach_grad()
+        autograd.record(function() return nd.add_n(imported(x)) end):backward()
+        assert.close(expected, x.grad)
+      end
+    end)
+
+    it("what ran in predict mode, which neither drops nor updates its statistics", function()
+      local net, x = nn.Block(), nd.array { { 1 }, { 5 } }
+      net.fixed, net.live = nn.Sequential { nn.Dropout(0.9), nn.BatchNorm { epsilon = 0 } }, nn.BatchNorm()
+      function net:forward(input)
+        return autograd.predict_mode(function() return self.fixed(input) end), self.live(input)
+      end
+
+      local imported = reopened(reopened(net:initialize(), x), x)
+      assert.close(x, (autograd.record(function() return imported(x) end)))
+      assert.close({ 0 }, imported:collect_params()["fixed.1.running_mean"]:data())
+      assert.close({ 0.3 }, imported:collect_params()["live.running_mean"]:data())
+
+      local symbol, arguments, states = mx.model.load_checkpoint(path)
+      local executor <close> = symbol:simple_bind(mx.cpu(), { data = x.shape })
+      executor:copy_params_from(arguments, states)
+      assert.close(x, executor:forward { is_train = true, data = x }[1])
+      executor:backward { x:ones_like(), x:zeros_like() }
+      assert.close({ { 1 }, { 1 } }, executor.grad_dict.data)
+      assert.close({ 0 }, executor.aux_dict["fixed.1.running_mean"])
+      assert.close({ 0.3 }, executor.aux_dict["live.running_mean"])
+    end)
+
     it("a parameter that is used through views, and trains it", function()
       local net = nn.Block()
       net.rows = nn.Parameter { shape = { 2, 2 } }

@@ -1,6 +1,7 @@
 /* An array's fields, and the few methods that are not operators. mx/nd/methods.lua builds the rest on these. */
 #include "bindings/c/arrays/arrays.h"
 #include "autograd/tape/tape.h"
+#include "autograd/trace/trace.h"
 #include "ndarray/core/sparse.h"
 
 static int l_free(lua_State *L) {
@@ -137,7 +138,17 @@ static int l_view(lua_State *L) {
     const lua_Integer first = luaL_checkinteger(L, 2);
     const mx_shape shape = mxlua_check_shape(L, 3, "view");
     mx_ndarray **slot = mxlua_new_array(L);
-    mxlua_check(L, mx_array_view(mxlua_check_operand(L, 1, "view"), first, &shape, slot));
+    mx_ndarray *array = mxlua_check_operand(L, 1, "view");
+    mxlua_check(L, mx_array_view(array, first, &shape, slot));
+    if (mx_trace_current()) mxlua_check(L, mx_trace_inherit_detached(mx_trace_current(), array, *slot));
+    return 1;
+}
+
+static int l_detach(lua_State *L) {
+    mx_ndarray **slot = mxlua_new_array(L);
+    mx_ndarray *array = mxlua_check_operand(L, 1, "detach");
+    mxlua_check(L, mx_array_view(array, 0, &array->shape, slot));
+    if (mx_trace_current()) mxlua_check(L, mx_trace_detach(mx_trace_current(), *slot));
     return 1;
 }
 
@@ -171,6 +182,7 @@ void mxlua_open_arrays(lua_State *L) {
         {"free", l_free},
         {"empty", l_empty},
         {"view", l_view},
+        {"detach", l_detach},
         {"as_selection", l_as_selection},
         {"to_channels_last", l_to_channels_last},
         {NULL, NULL},

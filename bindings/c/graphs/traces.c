@@ -44,6 +44,17 @@ static int l_is_tracing(lua_State *L) {
     return 1;
 }
 
+/* swap_trace_scope(is_paused, is_predicting): returns the previous two. A nil leaves its flag alone. */
+static int l_swap_trace_scope(lua_State *L) {
+    mx_trace_scope *scope = &check_tracing(L)->scope;
+    const mx_trace_scope before = *scope;
+    if (!lua_isnoneornil(L, 1)) scope->is_paused = lua_toboolean(L, 1);
+    if (!lua_isnoneornil(L, 2)) scope->is_predicting = lua_toboolean(L, 2);
+    lua_pushboolean(L, before.is_paused);
+    lua_pushboolean(L, before.is_predicting);
+    return 2;
+}
+
 /* trace_argument(array): a stand-in for the next argument. */
 static int l_trace_argument(lua_State *L) {
     mx_trace *trace = check_tracing(L);
@@ -99,8 +110,13 @@ static int l_traced_symbol(lua_State *L) {
 
 void mxlua_open_traces(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"new_trace", l_new_trace}, {"is_tracing", l_is_tracing},       {"trace_argument", l_trace_argument},
-        {"place_of", l_place_of},   {"traced_symbol", l_traced_symbol}, {NULL, NULL},
+        {"new_trace", l_new_trace},
+        {"is_tracing", l_is_tracing},
+        {"trace_argument", l_trace_argument},
+        {"place_of", l_place_of},
+        {"traced_symbol", l_traced_symbol},
+        {"swap_trace_scope", l_swap_trace_scope},
+        {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);
     mxlua_set_holding_functions(L, (const luaL_Reg[]){{"under", l_under}, {NULL, NULL}});

@@ -16,6 +16,17 @@ local autograd = { Function = require "mx.autograd.function" }
 ---@field training boolean?
 local Scope = { __name = "mx.autograd.Scope", __close = core.restore_mode }
 
+---A scope in a block that is being traced, whose graph has to remember it.
+---@class mx.autograd.TracedScope: mx.autograd.Scope
+---@field was_paused boolean
+---@field was_predicting boolean
+local TracedScope = { __name = Scope.__name }
+
+function TracedScope:__close()
+  core.restore_mode(self)
+  if core.is_tracing() then core.swap_trace_scope(self.was_paused, self.was_predicting) end
+end
+
 ---@param who string
 ---@param recording boolean?
 ---@param training boolean?
@@ -30,6 +41,13 @@ local function within(who, recording, training, fn, ...)
   scope.recording, scope.training = was_recording, was_training
   if recording == nil then
     scope.recording = nil
+  end
+  if trace.is_exporting() and core.is_tracing() then
+    ---@cast scope mx.autograd.TracedScope
+    local pauses = nil ---@type boolean?
+    if recording ~= nil then pauses = not recording end
+    scope.was_paused, scope.was_predicting = core.swap_trace_scope(pauses, not training)
+    setmetatable(scope, TracedScope)
   end
   if not fn then
     return scope

@@ -107,7 +107,7 @@ NDArray.retain = operators._sparse_retain
 
 ---@return mx.NDArray view The same elements, with no history.
 function NDArray:detach()
-  return core.view(self, 0, self.shape)
+  return core.detach(self)
 end
 
 ---Marks the array as a variable, with a gradient that starts at zero.
