@@ -35,7 +35,7 @@ describe("mx.so", function()
 end)
 
 describe("training on batches of changing shape", function()
-  local steps = os.getenv "MXLUA_TRAINING_STEPS" or "1000"
+  local steps = os.getenv "MXLUA_TRAINING_STEPS" or "2000" -- The first half must fill the caches and the heap.
   local programs = { mxlua = { shell.mxlua }, ["lua5.4"] = table.move(stock_lua, 1, #stock_lua - 1, 1, {}) }
   local ways = { "eager generational", "eager incremental", "compiled generational", "compiled incremental" }
 
