@@ -1,4 +1,4 @@
-/* What a folder holds, and where a path leads. */
+/* Making folders, what they hold, and where a path leads. */
 #include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
@@ -81,7 +81,42 @@ static int l_same_file(lua_State *L) {
     return 1;
 }
 
+/* file_kind(path): "folder", or "file" and its size; nothing if the path leads nowhere. */
+static int l_file_kind(lua_State *L) {
+    const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ);
+    struct stat facts;
+    if (stat(path, &facts) != 0) {
+        if (errno == ENOENT || errno == ENOTDIR) return 0;
+        mx_system_failure();
+        mxlua_raise(L, "cannot load '%s': %s", path, mx_last_error());
+    }
+    lua_pushstring(L, S_ISDIR(facts.st_mode) ? "folder" : "file");
+    lua_pushinteger(L, facts.st_size);
+    return 2;
+}
+
+static bool make_one_folder(const char *path) {
+    struct stat facts;
+    if (mkdir(path, S_IRWXU | S_IRWXG | S_IRWXO) == 0) return true;
+    return errno == EEXIST && stat(path, &facts) == 0 && S_ISDIR(facts.st_mode);
+}
+
+/* make_folder(path): and those above it, unless they exist. */
+static int l_make_folder(lua_State *L) {
+    const char *path = mxlua_check_path(L, 1, "save", MXLUA_WRITE);
+    for (const char *slash = path; *slash && (slash = strchr(slash + 1, '/')); lua_pop(L, 1))
+        make_one_folder(lua_pushlstring(L, path, (size_t)(slash - path)));
+    if (make_one_folder(path)) return 0;
+    mx_system_failure();
+    mxlua_raise(L, "cannot make the folder '%s': %s", path, mx_last_error());
+}
+
 void mxlua_open_folders(lua_State *L) {
-    luaL_setfuncs(L, (const luaL_Reg[]){{"list_folder", l_list_folder}, {"same_file", l_same_file}, {NULL, NULL}}, 0);
+    static const luaL_Reg functions[] = {{"list_folder", l_list_folder},
+                                         {"same_file", l_same_file},
+                                         {"file_kind", l_file_kind},
+                                         {"make_folder", l_make_folder},
+                                         {NULL, NULL}};
+    luaL_setfuncs(L, functions, 0);
     mxlua_new_handle_type(L, FOLDER, (const luaL_Reg[]){{"__gc", close_folder}, {NULL, NULL}});
 }

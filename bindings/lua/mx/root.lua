@@ -41,6 +41,7 @@ local modules = {
   data = "mx.data",
   flags = "mx.flags",
   graph = "mx.graph",
+  hub = "mx.hub",
   image = "mx.image",
   init = "mx.init",
   initializer = "mx.init",
