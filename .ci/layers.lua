@@ -10,7 +10,7 @@ local ORDER = {
   { "autograd", "include tape graph passes passes/optimize executor control custom trace formats api" },
   { "bindings/c", "base arrays calls graphs io module core" },
   { "vm", "include embed predict repl cli" },
-  { "bindings/lua/mx", "internal nd compile autograd ops operator init json io image recordio utils lr_scheduler" },
+  { "bindings/lua/mx", "internal nd compile autograd ops operator init json io image audio recordio utils lr_scheduler" },
   { "bindings/lua/mx", "symbol name sym graph model nn loss metric optimizer kv trainer amp checkpoint data hub text" },
   { "bindings/lua/mx", "onnx viz progress profiler flags cuda fit root" },
 }

@@ -22,7 +22,8 @@ execute_process(
 string(REPLACE "shlibs:Depends=" "" CPACK_DEBIAN_PACKAGE_DEPENDS ${linked})
 
 # That misses what is loaded on first use. And libopenblas0 would bring a build other than the OpenMP one.
-foreach(libraries CPACK_MXLUA_LIBZIP CPACK_MXLUA_LIBEXIF CPACK_MXLUA_OPENBLAS)
+foreach(libraries CPACK_MXLUA_LIBZIP CPACK_MXLUA_LIBEXIF CPACK_MXLUA_LIBSNDFILE CPACK_MXLUA_LIBSAMPLERATE
+                  CPACK_MXLUA_OPENBLAS)
   list(GET ${libraries} 0 library)
   file(REAL_PATH ${library} library)
   execute_process(COMMAND dpkg-query --search ${library} OUTPUT_VARIABLE owner COMMAND_ERROR_IS_FATAL ANY)

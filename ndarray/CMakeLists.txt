@@ -6,5 +6,8 @@ set_source_files_properties(image/orientation.c PROPERTIES COMPILE_DEFINITIONS M
                                                            INCLUDE_DIRECTORIES "${LIBEXIF_INCLUDE_DIRS}")
 set_source_files_properties(base/cpu.c PROPERTIES COMPILE_DEFINITIONS MX_VERSION="${PROJECT_VERSION}")
 set_source_files_properties(io/libzip.c PROPERTIES COMPILE_DEFINITIONS MX_LIBZIP="${LIBZIP_SONAME}")
+set_source_files_properties(io/audio.c PROPERTIES
+  COMPILE_DEFINITIONS "MX_LIBSNDFILE=\"${LIBSNDFILE_SONAME}\";MX_LIBSAMPLERATE=\"${LIBSAMPLERATE_SONAME}\""
+  INCLUDE_DIRECTORIES "${LIBSNDFILE_INCLUDE_DIRS};${LIBSAMPLERATE_INCLUDE_DIRS}")
 add_subdirectory(gpu/cuda)
 add_subdirectory(cluster/mpi)

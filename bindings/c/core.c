@@ -33,6 +33,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_json(L);
     mxlua_open_words(L);
     mxlua_open_images(L);
+    mxlua_open_audio(L);
     mxlua_open_onnx(L);
     mxlua_open_decisions(L);
     mxlua_open_cluster(L);

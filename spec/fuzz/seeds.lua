@@ -52,6 +52,8 @@ function seeds.safetensors()
   add_saved(".safetensors", { matrix, nd.zeros { 0 } }, { metadata = { epoch = "3" } })
 end
 
+function seeds.audio() add_fixtures "audio/*" end
+
 function seeds.npy()
   add_fixtures "files/*.np[yz]"
   add_saved(".npz", { a = matrix })

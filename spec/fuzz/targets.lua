@@ -56,6 +56,18 @@ function targets.image(bytes)
   end
 end
 
+function targets.audio(bytes, folder)
+  local path = write(folder .. "/audio", bytes)
+  attempt(function()
+    local pieces = 0 -- A few bytes of FLAC can hold hours of silence.
+    for samples in mx.audio.pieces(path, MOST_ELEMENTS_RUN, #bytes % 2 == 0 and 16000 or nil) do
+      use(samples)
+      pieces = pieces + 1
+      if pieces == 8 then break end
+    end
+  end)
+end
+
 function targets.json(bytes)
   local value = read(mx.json.decode, bytes)
   if value ~= nil then mx.json.decode(mx.json.encode(value, { allow_nan = true })) end

@@ -111,7 +111,7 @@ TEST(reaches_only_the_allowed_folders) {
     mxlua_close(vm);
 }
 
-TEST(keeps_images_and_records_to_the_allowed_folders) {
+TEST(keeps_images_audio_and_records_to_the_allowed_folders) {
     static const char *const folders[] = {"out", "out/a", "outside"};
     for (int i = 0; i < MX_COUNT(folders); i++) CHECK(mkdir(folders[i], 0700) == 0);
     mxlua_vm *vm = open_vm((mxlua_config){.sandbox = true, .writable_folders = (const char *[]){"out", NULL}});
@@ -125,6 +125,7 @@ TEST(keeps_images_and_records_to_the_allowed_folders) {
     static const char *const attempts[] = {
         "mx.image.imread 'outside/1.png'",
         "mx.image.imwrite('outside/1.png', dot)",
+        "mx.audio.read 'outside/1.wav'",
         "mx.data.ImageFolderDataset 'out'",
         "mx.data.ImageListDataset('out', {{0, '../outside/1.png'}}):get(1)",
         "mx.data.ImageRecordDataset 'outside/a.rec'",

@@ -26,6 +26,7 @@ const mx_edit *mxlua_check_edits(lua_State *L, int index, int *count);
 mx_writer **mxlua_new_writer(lua_State *L);
 
 /* For mx.core: see glue.h. */
+void mxlua_open_audio(lua_State *L);
 void mxlua_open_csv(lua_State *L);
 void mxlua_open_files(lua_State *L);
 void mxlua_open_folders(lua_State *L);

@@ -36,6 +36,7 @@ local mx = {
 
 local modules = {
   amp = "mx.amp",
+  audio = "mx.audio",
   autograd = "mx.autograd",
   checkpoint = "mx.checkpoint",
   data = "mx.data",

@@ -1,0 +1,190 @@
+#include "ndarray/io/audio.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <pthread.h>
+#include <samplerate.h>
+#include <sndfile.h>
+#include <unistd.h>
+
+#include "ndarray/base/alloc.h"
+#include "ndarray/base/cpu.h"
+#include "ndarray/base/error.h"
+#include "ndarray/base/library.h"
+#include "ndarray/io/reader.h"
+
+// clang-format off
+#define SNDFILE_FUNCTIONS(X) \
+    X(sf_close) X(sf_error) X(sf_get_chunk_iterator) X(sf_get_chunk_size) X(sf_open_fd) X(sf_readf_float) X(sf_strerror)
+#define SAMPLERATE_FUNCTIONS(X) X(src_delete) X(src_new) X(src_process) X(src_strerror)
+// clang-format on
+
+static struct {
+#define X(name) __typeof__(name) *(name);
+    SNDFILE_FUNCTIONS(X)
+    SAMPLERATE_FUNCTIONS(X)
+#undef X
+} lib;
+
+#define X(name) {#name, &lib.name},
+static mx_library sndfile = {.file = MX_LIBSNDFILE, .symbols = (const mx_library_symbol[]){SNDFILE_FUNCTIONS(X){0}}};
+static mx_library samplerate = {.file = MX_LIBSAMPLERATE,
+                                .symbols = (const mx_library_symbol[]){SAMPLERATE_FUNCTIONS(X){0}}};
+#undef X
+
+enum {
+    BLOCK_SAMPLES = 1 << 14, /* Of all channels together; libsndfile takes up to 1,024 channels. */
+    MOST_RATIO = 256,        /* Between two rates, as libsamplerate requires. */
+    ID3_HEADER_BYTES = 10,
+    LEAST_WAV_HEADER_BYTES = 44,
+    MOST_WAV_HEADER_BYTES = 1 << 13,
+    UNKNOWN_WAV_LENGTH = 0x7fff0000, /* A program that writes to a pipe claims this many bytes, or more. */
+};
+
+struct mx_audio {
+    int descriptor, rate;
+    SNDFILE *file;
+    SF_INFO info;
+    SRC_STATE *resampler; /* NULL if the file has the wanted rate. */
+    int64_t decoded;      /* Frames so far. */
+    bool is_exhausted;
+    int64_t next, end; /* The part of `block` that is still to be given out or resampled. */
+    float block[BLOCK_SAMPLES];
+    char path[];
+};
+
+static mx_status damaged(const char *reason) {
+    return mx_fail(MX_ERR_FORMAT, "the audio is cut short or damaged: %s", reason);
+}
+
+/* libsndfile has parsers for dozens of formats, some of which print, or stop early without a word. None of those gets
+ * to see a file. */
+static mx_status check_kind(int descriptor) {
+    unsigned char head[MX_HEAD_BYTES] = {0}, past_tag[4] = {0};
+    const ssize_t size = pread(descriptor, head, sizeof head, 0);
+    if (size < 0) return mx_system_failure();
+    const bool is_riff = memcmp(head, "RIFF", 4) == 0 || memcmp(head, "RIFX", 4) == 0 || memcmp(head, "RF64", 4) == 0;
+    if (is_riff && memcmp(head + 8, "WAVE", 4) == 0) return MX_OK;
+
+    off_t tag = 0; /* Some programs put an ID3 tag before FLAC. Its length has 7 bits to a byte. */
+    if (memcmp(head, "ID3", 3) == 0) tag = ID3_HEADER_BYTES + (head[6] << 21 | head[7] << 14 | head[8] << 7 | head[9]);
+    if (pread(descriptor, past_tag, sizeof past_tag, tag) < 0) return mx_system_failure();
+    return memcmp(past_tag, "fLaC", 4) == 0 ? MX_OK : mx_refuse_kind("a WAV or FLAC file", head, (size_t)size);
+}
+
+/* libsndfile would read as much of a WAV file as there is, and as its header admits to. */
+static mx_status check_wav_length(const mx_audio *audio, int64_t size) {
+    SF_CHUNK_INFO data = {.id = "data", .id_size = 4};
+    const SF_CHUNK_ITERATOR *chunk = lib.sf_get_chunk_iterator(audio->file, &data);
+    if (!chunk || lib.sf_get_chunk_size(chunk, &data) != SF_ERR_NO_ERROR) return MX_OK;
+    const bool is_short = data.datalen < UNKNOWN_WAV_LENGTH && data.datalen > size - LEAST_WAV_HEADER_BYTES;
+    const bool is_unfinished = audio->info.frames == 0 && size > MOST_WAV_HEADER_BYTES;
+    if (!is_short && !is_unfinished) return MX_OK;
+    const mx_status status = damaged("");
+    mx_error_append("its header says %u bytes of samples, but the file has %" PRId64 " bytes", data.datalen, size);
+    return status;
+}
+
+static mx_status open_decoder(mx_audio *audio) {
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* The reason for a failure to open is a global. */
+    int64_t size;
+    MX_TRY(mx_open_file(audio->path, &audio->descriptor, &size));
+    MX_TRY(check_kind(audio->descriptor));
+    MX_TRY(mx_library_load(&sndfile, "audio files"));
+
+    pthread_mutex_lock(&lock);
+    audio->file = lib.sf_open_fd(audio->descriptor, SFM_READ, &audio->info, SF_TRUE);
+    audio->descriptor = -1; /* libsndfile owns it, and has closed it on failure. */
+    const mx_status status = audio->file ? MX_OK : damaged(lib.sf_strerror(NULL));
+    pthread_mutex_unlock(&lock);
+    return status == MX_OK ? check_wav_length(audio, size) : status;
+}
+
+static mx_status open_resampler(mx_audio *audio) {
+    const int64_t from = audio->info.samplerate, to = audio->rate;
+    if (from > to * MOST_RATIO || to > from * MOST_RATIO)
+        return mx_fail(MX_ERR_UNSUPPORTED, "expected a sample rate within a factor of %d of %d, got %d", MOST_RATIO,
+                       audio->rate, audio->info.samplerate);
+    MX_TRY(mx_library_load(&samplerate, "audio files at another sample rate"));
+    int error;
+    audio->resampler = lib.src_new(SRC_SINC_MEDIUM_QUALITY, 1, &error);
+    return audio->resampler ? MX_OK : mx_fail(MX_ERR_MEMORY, "out of memory");
+}
+
+static mx_status naming_file(const mx_audio *audio, mx_status status) {
+    if (status != MX_OK) mx_error_prepend("cannot load '%s': ", audio->path);
+    return status;
+}
+
+mx_status mx_audio_open(const char *path, int rate, mx_audio **opened) {
+    const size_t path_bytes = strlen(path) + 1;
+    mx_audio *audio = *opened = mx_alloc_zeroed(1, sizeof *audio + path_bytes);
+    if (!audio) return MX_ERR_MEMORY;
+    memcpy(audio->path, path, path_bytes);
+    mx_status status = open_decoder(audio);
+    audio->rate = rate ? rate : audio->info.samplerate;
+    if (status == MX_OK && audio->rate != audio->info.samplerate) status = open_resampler(audio);
+    return naming_file(audio, status);
+}
+
+void mx_audio_close(mx_audio *audio) {
+    if (!audio) return;
+    if (audio->resampler) lib.src_delete(audio->resampler);
+    if (audio->file) lib.sf_close(audio->file);
+    if (audio->descriptor >= 0) close(audio->descriptor);
+    mx_free(audio);
+}
+
+int mx_audio_rate(const mx_audio *audio) { return audio->rate; }
+
+/* Refills the block, and mixes its channels in place. */
+static mx_status decode_block(mx_audio *audio) {
+    const int channels = audio->info.channels;
+    const int64_t frames = lib.sf_readf_float(audio->file, audio->block, BLOCK_SAMPLES / channels);
+    if (lib.sf_error(audio->file) != SF_ERR_NO_ERROR) return damaged(lib.sf_strerror(audio->file));
+    if (frames == 0 && audio->info.frames != SF_COUNT_MAX && audio->decoded < audio->info.frames)
+        return damaged("it has fewer samples than its header says");
+    for (int64_t i = 0; i < frames; i++) {
+        float sum = 0;
+        for (int channel = 0; channel < channels; channel++) sum += audio->block[i * channels + channel];
+        if (!isfinite(sum)) return damaged("a sample is NaN or infinite");
+        audio->block[i] = sum / (float)channels;
+    }
+    audio->decoded += frames;
+    audio->is_exhausted = frames == 0;
+    audio->next = 0;
+    audio->end = frames;
+    return MX_OK;
+}
+
+/* Turns some of the block into at most `count` samples. Once the file is exhausted, it drains the resampler. */
+static mx_status convert(mx_audio *audio, float *to, int64_t count, int64_t *made) {
+    if (!audio->resampler) {
+        *made = mx_min(count, audio->end - audio->next);
+        memcpy(to, audio->block + audio->next, (size_t)*made * sizeof *to);
+        audio->next += *made;
+        return MX_OK;
+    }
+    SRC_DATA data = {.data_in = audio->block + audio->next,
+                     .input_frames = audio->end - audio->next,
+                     .data_out = to,
+                     .output_frames = count,
+                     .end_of_input = audio->is_exhausted,
+                     .src_ratio = (double)audio->rate / audio->info.samplerate};
+    const int error = lib.src_process(audio->resampler, &data);
+    if (error) return mx_fail(MX_ERR_UNSUPPORTED, "cannot resample: %s", lib.src_strerror(error));
+    audio->next += data.input_frames_used;
+    *made = data.output_frames_gen;
+    return MX_OK;
+}
+
+mx_status mx_audio_read(mx_audio *audio, float *to, int64_t count, int64_t *got) {
+    for (*got = 0; *got < count;) {
+        if (audio->next == audio->end && !audio->is_exhausted) MX_TRY(naming_file(audio, decode_block(audio)));
+        int64_t made;
+        MX_TRY(naming_file(audio, convert(audio, to + *got, count - *got, &made)));
+        if (made == 0 && audio->is_exhausted) break;
+        *got += made;
+    }
+    return MX_OK;
+}
