@@ -24,8 +24,7 @@ static void widen(unsigned char *data, size_t count, size_t size, bool is_unsign
     }
 }
 
-static mx_status read_decoded(mx_reader *reader, unsigned char *data, int64_t count, mx_stored_type type) {
-    MX_TRY(mx_reader_read(reader, data, (size_t)count * type.size));
+mx_status mx_decode_elements(unsigned char *data, int64_t count, mx_stored_type type) {
     if (type.is_big_endian) swap_bytes(data, count, type.size);
     if (type.size < mx_dtype_size(type.dtype)) widen(data, (size_t)count, type.size, type.is_unsigned);
     for (int64_t i = 0; type.dtype == MX_BOOL && i < count; i++) data[i] = data[i] != 0; /* Kernels count on 0 or 1. */
@@ -33,6 +32,11 @@ static mx_status read_decoded(mx_reader *reader, unsigned char *data, int64_t co
         if (data[8 * i + 7] > INT8_MAX)
             return mx_fail(MX_ERR_UNSUPPORTED, "uint64 is loaded as int64, and a value is too large for that");
     return MX_OK;
+}
+
+static mx_status read_decoded(mx_reader *reader, unsigned char *data, int64_t count, mx_stored_type type) {
+    MX_TRY(mx_reader_read(reader, data, (size_t)count * type.size));
+    return mx_decode_elements(data, count, type);
 }
 
 static mx_status read_column_major(mx_reader *reader, mx_ndarray *array, mx_stored_type type) {
@@ -67,6 +71,22 @@ mx_status mx_read_elements(mx_reader *reader, const mx_shape *shape, mx_stored_t
     MX_TRY(mx_array_new(shape, type.dtype, MX_HOST, &array));
     const mx_status status = order == MX_COLUMN_MAJOR ? read_column_major(reader, array, type)
                                                       : read_decoded(reader, mx_array_data(array), count, type);
+    if (status == MX_OK)
+        *out = array;
+    else
+        mx_ndarray_release(array);
+    return status;
+}
+
+/* Booleans are read, as they are checked on the way. So are elements that would not be aligned. */
+mx_status mx_map_elements(mx_reader *reader, const mx_shape *shape, mx_stored_type type, mx_ndarray **out) {
+    const uint64_t count = (uint64_t)mx_shape_size(shape);
+    MX_TRY(mx_reader_expect(reader, count, type.size));
+    mx_ndarray *array = NULL;
+    if (mx_stored_type_is_ours(type) && type.dtype != MX_BOOL && reader->position % type.size == 0)
+        MX_TRY(mx_array_map(mx_reader_mapped_file(reader), reader->position, shape, type.dtype, &array));
+    if (!array) return mx_read_elements(reader, shape, type, MX_ROW_MAJOR, out);
+    const mx_status status = mx_reader_skip(reader, count * type.size);
     if (status == MX_OK)
         *out = array;
     else

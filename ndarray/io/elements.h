@@ -20,3 +20,9 @@ typedef enum mx_element_order { MX_ROW_MAJOR, MX_COLUMN_MAJOR } mx_element_order
 /* Makes a host array, and takes no other memory. */
 mx_status mx_read_elements(mx_reader *reader, const mx_shape *shape, mx_stored_type type, mx_element_order order,
                            mx_ndarray **out);
+
+/* The same for row-major elements, which are mapped instead if they and the file allow it. */
+mx_status mx_map_elements(mx_reader *reader, const mx_shape *shape, mx_stored_type type, mx_ndarray **out);
+
+/* Turns stored elements into ours in place. There must be room for those. */
+mx_status mx_decode_elements(unsigned char *data, int64_t count, mx_stored_type type);

@@ -1,7 +1,6 @@
 /* The formats of arrays, between which arrays.c chooses. */
 #pragma once
 
-#include "ndarray/core/mapping.h"
 #include "ndarray/core/sparse.h"
 #include "ndarray/io/list.h"
 #include "ndarray/io/reader.h"
@@ -32,9 +31,9 @@ mx_status mx_npy_write(mx_writer *writer, const mx_array_list *list);
 mx_status mx_npz_write(mx_writer *writer, const mx_array_list *list);
 
 /* The same formats as sections of another file. There, each array of the safetensors layout starts at a multiple of
- * `alignment` in that file, and is mapped from `file` unless that is NULL. */
+ * `alignment` in that file. */
 mx_status mx_params_read_section(mx_reader *reader, mx_array_list *list);
-mx_status mx_safetensors_read_section(mx_reader *reader, int alignment, mx_mapped_file *file, mx_array_list *list);
+mx_status mx_safetensors_read_section(mx_reader *reader, int alignment, mx_array_list *list);
 mx_status mx_safetensors_write_section(mx_writer *writer, int alignment, const mx_array_list *list);
 
 /* What comes before the elements in an .npy file. */

@@ -51,10 +51,8 @@ static mx_status read_sections(mx_reader *reader, mx_buffer *graph, mx_array_lis
     for (size_t i = 0; i < list->count; i++)
         if (!list->entries[i].name || !list->entries[i].array)
             return mx_fail(MX_ERR_FORMAT, "expected sparse array %zu to have a name and elements", i + 1);
-    mx_mapped_file *file = reader->file ? mx_mapped_file_open(fileno(reader->file)) : NULL;
-    const mx_status status = mx_safetensors_read_section(reader, MX_ALIGNMENT, file, list);
-    mx_mapped_file_close(file);
-    return status == MX_OK ? mx_array_list_check_whole(list) : status;
+    MX_TRY(mx_safetensors_read_section(reader, MX_ALIGNMENT, list));
+    return mx_array_list_check_whole(list);
 }
 
 /* Damage can make a section fail in any way, so the checksum has the last word. */

@@ -98,7 +98,7 @@ mx_status mx_npz_read(mx_reader *reader, mx_array_list *list) {
     MX_TRY(open_for_reading(reader, &archive));
     const mx_status status = read_members(archive, reader->limit, list);
     mx_zip.discard(archive);
-    return status == MX_OK ? mx_reader_skip_rest(reader) : status;
+    return status == MX_OK ? mx_reader_seek(reader, reader->limit) : status;
 }
 
 /* To libzip, a file that does not exist yet. The writer keeps any failure to itself until the end. */

@@ -72,7 +72,30 @@ mx_status mx_reader_read(mx_reader *reader, void *to, size_t bytes) {
                    reader->position);
 }
 
+mx_status mx_reader_seek(mx_reader *reader, uint64_t position) {
+    if (position > reader->position) MX_TRY(mx_reader_expect(reader, position - reader->position, 1));
+    reader->position = position;
+    return !reader->file || fseeko(reader->file, (off_t)position, SEEK_SET) == 0 ? MX_OK : mx_system_failure();
+}
+
+/* The lease keeps the file whole from now on, but it may have been cut since it was opened. */
+mx_mapped_file *mx_reader_mapped_file(mx_reader *reader) {
+    if (!reader->file || reader->was_mapping_tried) return reader->mapped;
+    reader->was_mapping_tried = true;
+    mx_mapped_file *file = mx_mapped_file_open(fileno(reader->file));
+    struct stat facts;
+    if (fstat(fileno(reader->file), &facts) == 0 && (uint64_t)facts.st_size >= reader->limit)
+        reader->mapped = file;
+    else
+        mx_mapped_file_close(file);
+    return reader->mapped;
+}
+
 mx_status mx_reader_skip(mx_reader *reader, uint64_t bytes) {
+    if (bytes && !reader->is_summed && !reader->compressed && !reader->stream.pull) {
+        MX_TRY(mx_reader_expect(reader, bytes, 1));
+        return mx_reader_seek(reader, reader->position + bytes);
+    }
     char ignored[32768];
     for (size_t step; bytes > 0; bytes -= step) {
         step = bytes < sizeof ignored ? bytes : sizeof ignored;
@@ -99,11 +122,6 @@ mx_status mx_read_rest(mx_reader *reader, void *result) {
     }
     bytes->data[bytes->size] = '\0';
     return MX_OK;
-}
-
-mx_status mx_reader_skip_rest(mx_reader *reader) {
-    reader->position = reader->limit;
-    return !reader->file || fseek(reader->file, 0, SEEK_END) == 0 ? MX_OK : mx_system_failure();
 }
 
 static mx_status read_head(mx_reader *reader) {
@@ -158,6 +176,7 @@ mx_status mx_parse_file(const char *path, mx_compression compression, mx_parser 
     if (status == MX_OK) status = attach(&reader, descriptor, size, compression);
     if (status == MX_OK) status = parse_all(&reader, parse, result);
 
+    mx_mapped_file_close(reader.mapped);
     if (reader.compressed)
         gzclose(reader.compressed);
     else if (reader.file)

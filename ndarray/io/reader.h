@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <zlib.h>
 
-#include "ndarray/core/array.h"
+#include "ndarray/core/mapping.h"
 #include "ndarray/io/buffer.h"
 #include "ndarray/io/identify.h"
 
@@ -27,6 +27,8 @@ typedef struct mx_reader {
     FILE *file;
     gzFile compressed;
     mx_byte_stream stream;
+    mx_mapped_file *mapped; /* Of `file`, once it has been asked for and could be had. */
+    bool was_mapping_tried;
 } mx_reader;
 
 /* A format's parser. On failure it leaves a reason, to which the functions below add the file's name. */
@@ -50,11 +52,14 @@ mx_status mx_reader_expect(const mx_reader *reader, uint64_t count, size_t size)
 mx_status mx_reader_read(mx_reader *reader, void *to, size_t bytes);
 mx_status mx_reader_skip(mx_reader *reader, uint64_t bytes);
 
+/* Only for a plain file or memory. */
+mx_status mx_reader_seek(mx_reader *reader, uint64_t position);
+
+/* The file, for mx_array_map, or NULL if it has to be read. The reader closes it. */
+mx_mapped_file *mx_reader_mapped_file(mx_reader *reader);
+
 /* A parser for whole files, whose result is an empty mx_buffer. A zero byte follows what it holds afterwards. */
 mx_parser mx_read_rest;
-
-/* For a parser that has had a library read the plain file, or the memory. */
-mx_status mx_reader_skip_rest(mx_reader *reader);
 
 /* Text files as UTF-8, whatever their encoding. */
 

@@ -95,46 +95,32 @@ static json_int_t round_up(json_int_t offset, int alignment) {
     return (offset + alignment - 1) / alignment * alignment;
 }
 
-typedef struct source {
-    mx_reader *reader;
-    int alignment;
-    mx_mapped_file *file;
-} source;
-
-/* Leaves *out NULL if the array has to be read. Booleans do, as they are checked on the way. */
-static mx_status map_array(const source *from, const description *d, mx_ndarray **out) {
-    const mx_stored_type type = d->type->stored;
-    const size_t bytes = (size_t)(d->end - d->begin);
-    if (!mx_stored_type_is_ours(type) || type.dtype == MX_BOOL) return MX_OK;
-    MX_TRY(mx_reader_expect(from->reader, bytes, 1));
-    MX_TRY(mx_array_map(from->file, from->reader->position, &d->shape, type.dtype, out));
-    return *out ? mx_reader_skip(from->reader, bytes) : MX_OK;
-}
-
-static mx_status read_array(const source *from, const description *d, json_int_t previous_end, mx_ndarray **out) {
-    const json_int_t begin = round_up(previous_end, from->alignment);
+static mx_status read_array(mx_reader *reader, int alignment, const description *d, json_int_t previous_end,
+                            mx_ndarray **out) {
+    const json_int_t begin = round_up(previous_end, alignment);
     if (d->begin != begin)
         return mx_fail(MX_ERR_FORMAT, "expected it at offset %lld, after the one before, got %lld", begin, d->begin);
-    MX_TRY(mx_reader_skip(from->reader, (uint64_t)(begin - previous_end)));
+    MX_TRY(mx_reader_skip(reader, (uint64_t)(begin - previous_end)));
     if (!d->type) return mx_fail(MX_ERR_UNSUPPORTED, "the dtype %.20s is not supported", d->dtype);
-    MX_TRY(map_array(from, d, out));
-    return *out ? MX_OK : mx_read_elements(from->reader, &d->shape, d->type->stored, MX_ROW_MAJOR, out);
+    return mx_map_elements(reader, &d->shape, d->type->stored, out);
 }
 
-static mx_status read_member(const source *from, const description *d, json_int_t previous_end, mx_array_list *list) {
-    const uint64_t end = from->reader->position + (uint64_t)(d->end - previous_end);
+static mx_status read_member(mx_reader *reader, int alignment, const description *d, json_int_t previous_end,
+                             mx_array_list *list) {
+    const uint64_t end = reader->position + (uint64_t)(d->end - previous_end);
     mx_ndarray *array = NULL;
-    mx_status status = mx_blame_array(read_array(from, d, previous_end, &array), d->name);
+    mx_status status = mx_blame_array(read_array(reader, alignment, d, previous_end, &array), d->name);
     if (status == MX_ERR_UNSUPPORTED) {
         MX_TRY(mx_array_list_append_unread(list, d->name));
-        return mx_reader_skip(from->reader, end - from->reader->position);
+        return mx_reader_skip(reader, end - reader->position);
     }
     if (status == MX_OK) status = mx_array_list_append(list, d->name, array);
     mx_ndarray_release(array);
     return status;
 }
 
-static mx_status read_arrays(const source *from, json_t *header, description *descriptions, mx_array_list *list) {
+static mx_status read_arrays(mx_reader *reader, int alignment, json_t *header, description *descriptions,
+                             mx_array_list *list) {
     size_t count = 0;
     const char *name;
     json_t *entry;
@@ -147,9 +133,9 @@ static mx_status read_arrays(const source *from, json_t *header, description *de
         }
     }
     qsort(descriptions, count, sizeof *descriptions, compare_places);
-    if (count) MX_TRY(mx_reader_expect(from->reader, (uint64_t)descriptions[count - 1].end, 1));
+    if (count) MX_TRY(mx_reader_expect(reader, (uint64_t)descriptions[count - 1].end, 1));
     for (const description *d = descriptions; d < descriptions + count; d++)
-        MX_TRY(read_member(from, d, d == descriptions ? 0 : d[-1].end, list));
+        MX_TRY(read_member(reader, alignment, d, d == descriptions ? 0 : d[-1].end, list));
     return MX_OK;
 }
 
@@ -164,19 +150,18 @@ static mx_status read_header(mx_reader *reader, int alignment, json_t **header) 
     return mx_json_read(reader, length, JSON_REJECT_DUPLICATES, header);
 }
 
-mx_status mx_safetensors_read_section(mx_reader *reader, int alignment, mx_mapped_file *file, mx_array_list *list) {
-    const source from = {reader, alignment, file};
+mx_status mx_safetensors_read_section(mx_reader *reader, int alignment, mx_array_list *list) {
     json_t *header;
     MX_TRY(read_header(reader, alignment, &header));
     description *descriptions = mx_alloc_zeroed(json_object_size(header), sizeof *descriptions);
-    const mx_status status = descriptions ? read_arrays(&from, header, descriptions, list) : MX_ERR_MEMORY;
+    const mx_status status = descriptions ? read_arrays(reader, alignment, header, descriptions, list) : MX_ERR_MEMORY;
     mx_free(descriptions);
     json_decref(header);
     return status;
 }
 
 mx_status mx_safetensors_read(mx_reader *reader, mx_array_list *list) {
-    return mx_safetensors_read_section(reader, 1, NULL, list);
+    return mx_safetensors_read_section(reader, 1, list);
 }
 
 static bool is_written_as(const mx_ndarray *array, const struct element_type *type) {

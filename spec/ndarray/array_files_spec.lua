@@ -220,11 +220,11 @@ describe("array files", function()
     end
   end)
 
-  it("are loaded into the arrays' own memory and no other", function()
-    for _, extension in ipairs(EXTENSIONS) do
+  it("are mapped, or loaded into the arrays' own memory and no other", function()
+    for extension, expected in pairs { safetensors = 0, npy = 1 << 20, npz = 1 << 20 } do
       nd.save(scratch("a." .. extension), nd.ones { 1 << 18 })
       local script = ("mx.nd.load(%q) print(mx.memory.stats().peak)"):format(scratch("a." .. extension))
-      assert.are.equal(1 << 20, tonumber(shell.run { shell.mxlua, "-e", script }.out))
+      assert.are.equal(expected, tonumber(shell.run { shell.mxlua, "-e", script }.out))
     end
   end)
 

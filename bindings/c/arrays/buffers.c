@@ -2,6 +2,9 @@
 #include "bindings/c/arrays/arrays.h"
 
 #include <string.h>
+#include <zlib.h>
+
+#include "ndarray/core/changes.h"
 
 #define BUFFER "mx.Buffer"
 
@@ -39,8 +42,29 @@ static int l_to_bytes(lua_State *L) {
     return 1;
 }
 
+/* checksum(array): the CRC-32 of a host array's elements, in row-major order. */
+static int l_checksum(lua_State *L) {
+    mx_ndarray *array = mxlua_check_array(L, 1, "checksum");
+    luaL_argcheck(L, array->ctx.type == MX_CPU, 1, "expected an array on the host");
+    mxlua_check(L, mx_array_make_plain(array));
+    lua_pushinteger(L, (lua_Integer)crc32_z(0, mx_array_data(array), mx_array_bytes(array)));
+    return 1;
+}
+
+/* stamp(array): a string that stands for its storage as it is now, and so changes with every write. Another storage
+ * may give the same one once this has been freed. */
+static int l_stamp(lua_State *L) {
+    const mx_ndarray *array = mxlua_check_operand(L, 1, "stamp");
+    lua_pushfstring(L, "%p %I", (void *)array->storage, (lua_Integer)(array->storage ? mx_array_stamp(array) : 0));
+    return 1;
+}
+
 void mxlua_open_buffers(lua_State *L) {
-    static const luaL_Reg functions[] = {{"from_bytes", l_from_bytes}, {"to_bytes", l_to_bytes}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"from_bytes", l_from_bytes},
+                                         {"to_bytes", l_to_bytes},
+                                         {"checksum", l_checksum},
+                                         {"stamp", l_stamp},
+                                         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     mxlua_new_handle_type(L, BUFFER, (const luaL_Reg[]){{"__gc", collect_buffer}, {NULL, NULL}});
 }

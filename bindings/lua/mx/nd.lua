@@ -137,7 +137,8 @@ end
 ---@return any arrays A table by name if the file has names, and otherwise a list; from an .npy file, one array.
 ---@return table<string, string>? metadata If the file has any.
 function nd.load(path)
-  local arrays, problems, metadata = core.load(path)
+  local is_index = type(path) == "string" and path:lower():find "%.index%.json$"
+  local arrays, problems, metadata = (is_index and require "mx.io.shards" or core).load(path)
   if next(problems) then require "mx.io.unread".guard(arrays, problems, path) end
   if not metadata then return arrays end
   loaded_metadata[metadata] = true

@@ -32,6 +32,7 @@ local trace = require "mx.internal.trace"
 ---@field _variable? mx.Symbol
 ---@field _req_when_unfrozen string|false False unless it is frozen.
 ---@field _saved_as? string What takes the place of the last part of its name in a file.
+---@field _pretrained? {stamp: string|false, checksum: integer?} If its first values came from a model's files.
 ---@field _pending? {init: any, ctx: any, seed: integer} What `initialize` asked for, until the shape is known.
 ---@overload fun(...): nn.Parameter
 local Parameter = Object:extend "Parameter"
@@ -83,11 +84,28 @@ function Parameter:_grad_stype_on(ctx) return ctx.device_type == "cpu" and self.
 ---@param array mx.NDArray
 function Parameter:_adopt(array)
   if self._data then trace.invalidate() end
+  if self._pretrained and core.stamp(array) ~= self._pretrained.stamp then self._pretrained = { stamp = false } end
   if self._grad_req ~= "null" then array:attach_grad(self:_req(), self:_grad_stype_on(array.ctx)) end
   self._data, self._grad, self._pending = array, array.grad, nil
   self.shape, self.dtype, self.deferred = array.shape, array.dtype, false
   if self._copies then replicas.rebuild(self) end
   if self._ranks then self._ranks:note_change(self) end
+end
+
+---Notes that the values have just come from a model's own files. While they stay so, checkpoints need not hold them.
+function Parameter:_mark_pretrained() self._pretrained = { stamp = core.stamp(self._data) } end
+
+---@return boolean is_unchanged Whether the values are still those that `_mark_pretrained` saw.
+function Parameter:_is_as_pretrained()
+  return self._pretrained ~= nil and self._pretrained.stamp == core.stamp(self._data)
+end
+
+---Adopts the same values in another form, which loading the model and converting it again would give too.
+---@param array mx.NDArray
+function Parameter:_adopt_converted(array)
+  local is_as_pretrained = self:_is_as_pretrained()
+  self:_adopt(array)
+  if is_as_pretrained then self:_mark_pretrained() end
 end
 
 ---What backward does with the gradient.
@@ -301,7 +319,7 @@ function Parameter:_prepare_cast(dtype)
     aside(function() converted = checked_cast(self._data, dtype, "cast: " .. self:_label()) end)
   end
   return function()
-    if converted then aside(function() self:_adopt(converted) end) end
+    if converted then aside(function() self:_adopt_converted(converted) end) end
     self.dtype = dtype
   end
 end
@@ -315,7 +333,7 @@ function Parameter:reset_ctx(contexts)
   local ctx = replicas.place(self, contexts)
   if self._pending then self._pending.ctx = ctx end
   if not (self._data and ctx) or self._data.ctx == ctx and replicas.are_made(self) then return end
-  aside(function() self:_adopt(self._data:as_in_context(ctx)) end)
+  aside(function() self:_adopt_converted(self._data:as_in_context(ctx)) end)
 end
 
 return Parameter
