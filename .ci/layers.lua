@@ -12,7 +12,7 @@ local ORDER = {
   { "vm", "include embed predict repl cli" },
   { "bindings/lua/mx", "internal nd compile autograd ops operator init json io image audio recordio utils lr_scheduler" },
   { "bindings/lua/mx", "symbol name sym graph model nn loss metric optimizer kv trainer amp checkpoint data hub text" },
-  { "bindings/lua/mx", "onnx viz progress profiler flags cuda fit root" },
+  { "bindings/lua/mx", "models onnx viz progress profiler flags cuda fit root" },
 }
 
 local ranks, count = {}, 0

@@ -48,12 +48,14 @@ static int l_mark(lua_State *L) {
     return 0;
 }
 
-/* mapped_zeros_like(array): if it is mapped from a file, zeros that likewise take no memory until they are written. */
+/* mapped_zeros_like(array, always?): zeros that take no memory until they are written, if the array is mapped from a
+ * file; with `always`, for any array on the host. */
 static int l_mapped_zeros_like(lua_State *L) {
+    const bool always = lua_toboolean(L, 2);
     mx_ndarray **slot = mxlua_new_array(L);
     const mx_ndarray *like = mxlua_check_operand(L, 1, "attach_grad");
-    if (!like->storage || !mx_storage_is_mapped(like->storage) || mx_array_bytes(like) != like->storage->bytes)
-        return 0;
+    if (!like->storage || !mx_array_bytes(like) || mx_array_bytes(like) != like->storage->bytes) return 0;
+    if (!mx_storage_is_mapped(like->storage) && !(always && like->ctx.type == MX_CPU)) return 0;
     mxlua_check(L, mx_array_mapped_zeros(&like->shape, like->dtype, like->ctx, slot));
     return 1;
 }

@@ -54,6 +54,7 @@ local modules = {
   lr_scheduler = "mx.lr_scheduler",
   metric = "mx.metric",
   model = "mx.model",
+  models = "mx.models",
   name = "mx.name",
   nn = "mx.nn",
   onnx = "mx.onnx",

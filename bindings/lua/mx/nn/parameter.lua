@@ -23,6 +23,7 @@ local trace = require "mx.internal.trace"
 ---@field deferred boolean Whether the shape is still incomplete.
 ---@field _data? mx.NDArray
 ---@field _grad? mx.NDArray
+---@field _grad_is_lazy? boolean Whether the gradient should take no memory until it is written.
 ---@field _grad_req string
 ---@field _overriding_req? string
 ---@field _differentiable boolean
@@ -85,7 +86,11 @@ function Parameter:_grad_stype_on(ctx) return ctx.device_type == "cpu" and self.
 function Parameter:_adopt(array)
   if self._data then trace.invalidate() end
   if self._pretrained and core.stamp(array) ~= self._pretrained.stamp then self._pretrained = { stamp = false } end
-  if self._grad_req ~= "null" then array:attach_grad(self:_req(), self:_grad_stype_on(array.ctx)) end
+  if self._grad_req ~= "null" then
+    local stype = self:_grad_stype_on(array.ctx)
+    local zeros = self._grad_is_lazy and stype == "default" and core.mapped_zeros_like(array, true)
+    if zeros then core.mark(array, zeros, self:_req()) else array:attach_grad(self:_req(), stype) end
+  end
   self._data, self._grad, self._pending = array, array.grad, nil
   self.shape, self.dtype, self.deferred = array.shape, array.dtype, false
   if self._copies then replicas.rebuild(self) end

@@ -139,8 +139,9 @@ end
 ---@param by_name nn.Parameters
 ---@param arrays table<string, mx.NDArray>
 ---@param options? table Those of `load_parameters`, which a message may then recommend.
+---@param is_any_dtype? boolean As `cast_dtype`, for a caller that has none of those options.
 ---@return string? problem
-function parameters.find_problem(by_name, arrays, options)
+function parameters.find_problem(by_name, arrays, options, is_any_dtype)
   local function advice(option, purpose) return options and ("; pass %s = true to %s"):format(option, purpose) or "" end
   local allowed = options or {}
   local extra, missing, supplied = {}, {}, {}
@@ -153,7 +154,7 @@ function parameters.find_problem(by_name, arrays, options)
     elseif not parameter:_fits(array.shape) then
       local shapes = { errors.shape(array.shape), errors.shape(parameter.shape) }
       return ("has '%s' of shape %s, but the network's is %s"):format(name, table.unpack(shapes))
-    elseif parameter.dtype ~= array.dtype and not allowed.cast_dtype then
+    elseif parameter.dtype ~= array.dtype and not (allowed.cast_dtype or is_any_dtype) then
       local message = "has '%s' as %s, but the network's is %s%s"
       return message:format(name, array.dtype, parameter.dtype, advice("cast_dtype", "convert it"))
     elseif supplied[parameter] and not weights.are_equal(arrays[supplied[parameter]], array) then

@@ -1,0 +1,31 @@
+-- Causal attention, over the tokens of one call or through a key-value cache.
+local nd = require "mx.nd"
+
+---What a decoder's layer knows beside its input. It is a plain table, so that a block does not keep its arrays alive.
+---@class mx.models.LayerState
+---@field positions? mx.NDArray Of the tokens: (time) or (batch, time).
+---@field key_mask? mx.NDArray (batch, time), with 0 for padding.
+---@field keys? mx.NDArray The layer's cache, as are `values`: (batch, capacity, units).
+---@field values? mx.NDArray
+---@field past? mx.NDArray How many tokens each sample has there.
+---@field is_last_only? boolean Whether only the last token's output will be read.
+
+local attention = {}
+
+---@param query mx.NDArray
+---@param key mx.NDArray
+---@param value mx.NDArray
+---@param state mx.models.LayerState With a cache, the keys and values are added to it.
+---@param attributes table For `nd.contrib.attention`.
+---@return mx.NDArray
+function attention.attend(query, key, value, state, attributes)
+  local how = { causal = true, key_mask = state.key_mask }
+  for name, attribute in pairs(attributes) do how[name] = attribute end
+  if not state.keys then return nd.contrib.attention(query, key, value, how) end
+  nd.contrib.cache_append(key, state.past, state.keys)
+  how.masking = "length"
+  local lengths = nd.contrib.cache_append(value, state.past, state.values)
+  return nd.contrib.attention(query, state.keys, state.values, lengths, how)
+end
+
+return attention

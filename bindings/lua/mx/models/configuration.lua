@@ -1,0 +1,171 @@
+-- A model's config.json. Each key is read by the model's family, known to have no effect, or refused by name.
+local arguments = require "mx.internal.arguments"
+local errors = require "mx.internal.errors"
+local json = require "mx.json"
+local tables = require "mx.internal.tables"
+
+---A key, its kind and transformers' default, where false stands for none. With `nullable`, null also means none, and
+---otherwise the default. `alias` is a second name for the key.
+---@alias mx.models.Setting {[1]: string, [2]: mx.Kind, [3]: any, nullable?: boolean, alias?: string}
+
+---What a file of mx/models/ returns.
+---@class mx.models.Family
+---@field settings mx.models.Setting[]
+---@field fixed? table<string, any> Keys that must be absent, null or empty, or else have this value.
+---@field harmless? string Keys that have no effect, with spaces between.
+---@field base? string The field that holds the model without its head. A file's names may leave it out.
+---@field rename? fun(name: string): string For the names in old files.
+---@field unused? string[] Patterns of the arrays that a file may hold for nothing.
+---@field head? string|string[] Patterns of the parameters that `num_labels` may make anew.
+---@field build fun(settings: table, task: mx.models.Task): mx.Model
+---@field variants? table<string, mx.models.Family> In place of all the above: a family for each `model_type`.
+
+---@class mx.models.Task
+---@field architecture string|false The class that transformers saved.
+---@field num_labels integer|false
+---@field names? table<string, true> Of the arrays in the files.
+---@field repo? mx.Repository
+
+local configuration = {}
+
+---The file for each `model_type`, or for each of timm's `architecture`s.
+local FAMILIES = {
+  gpt2 = "gpt2",
+}
+
+local SETTINGS = {
+  { "initializer_range", arguments.amount, 0.02 },
+}
+
+local FIXED = { add_cross_attention = false, is_encoder_decoder = false, pruned_heads = json.null }
+
+-- Bookkeeping, ways of running that give the same numbers, and what belongs to generation_config.json.
+local HARMLESS = tables.set [[
+  model_type architectures dtype torch_dtype id2label label2id num_labels problem_type finetuning_task name_or_path
+  task_specific_params tokenizer_class prefix model_name transformers.js_config transformers_weights use_cache
+  return_dict output_attentions output_hidden_states output_past output_scores return_dict_in_generate torchscript
+  use_bfloat16 tf_legacy_loss gradient_checkpointing chunk_size_feed_forward attn_implementation tie_encoder_decoder
+  cross_attention_hidden_size tie_word_embeddings is_decoder best_loss
+  max_length min_length do_sample early_stopping num_beams num_beam_groups diversity_penalty temperature top_k top_p
+  typical_p repetition_penalty length_penalty no_repeat_ngram_size encoder_no_repeat_ngram_size bad_words_ids
+  num_return_sequences remove_invalid_values exponential_decay_length_penalty suppress_tokens begin_suppress_tokens
+]]
+local HARMLESS_PATTERNS = { "^_", "_version$", "_token_ids?$", "^unsloth" }
+
+local function is_unset(value) return value == nil or type(value) == "table" and next(value) == nil end
+
+---@param value any From a configuration.
+---@return string
+function configuration.show(value)
+  return type(value) == "table" and json.encode(value, { allow_nan = true }):sub(1, 200) or errors.show(value)
+end
+
+---Refuses each key that has another value than the one given for it, unless it is absent, null or empty.
+---@param config table
+---@param fixed table<string, any>
+---@param subject string Names the configuration.
+function configuration.expect(config, fixed, subject)
+  for _, key in ipairs(tables.sorted_keys(fixed)) do
+    local value, expected = config[key], fixed[key]
+    if not is_unset(value) and value ~= expected then
+      errors.raise("%s has %s = %s, but only %s is supported", subject, key, configuration.show(value),
+        configuration.show(expected))
+    end
+  end
+end
+
+---@param config table
+---@param subject string
+---@return mx.models.Family
+local function family_of(config, subject)
+  local name = config.model_type or config.architecture
+  if not FAMILIES[name] then
+    errors.raise("%s has the model_type %s, but the known ones are %s", subject, configuration.show(name),
+      table.concat(tables.sorted_keys(FAMILIES), ", "))
+  end
+  local family = require("mx.models." .. FAMILIES[name])
+  return family.variants and family.variants[name] or family
+end
+
+---@param config table Gains the default, if it lacks the key.
+---@param setting mx.models.Setting
+---@param subject string
+---@return any
+local function read_setting(config, setting, subject)
+  local key, kind, default = setting[1], setting[2], setting[3]
+  local value = config[setting.alias]
+  if value == nil then value = config[key] elseif config[key] ~= nil then
+    configuration.expect(config, { [setting.alias] = config[key] }, ("%s, with its %s,"):format(subject, key))
+  end
+  if value == nil and default == nil then errors.raise("%s lacks %s", subject, key) end
+  if value == nil then value = default end
+  if value or kind == arguments.boolean then config[key] = value end
+  if value == json.null then return not setting.nullable and default or false end
+  if value ~= default and not kind.accepts(value) then
+    errors.raise("%s has %s = %s, but expected %s", subject, key, configuration.show(value), kind.name)
+  end
+  return kind.is_whole and math.tointeger(value) or value
+end
+
+local function is_harmless(key, value)
+  for _, pattern in ipairs(HARMLESS_PATTERNS) do
+    if key:find(pattern) then return true end
+  end
+  return HARMLESS[key] or is_unset(value)
+end
+
+---@param published table
+---@param overrides table|false|nil
+---@param name? string Of the model.
+---@return table config A copy, with the overrides and the defaults.
+---@return table settings What the family reads, with false for none. `subject` names the configuration in errors.
+---@return mx.models.Family
+function configuration.read(published, overrides, name)
+  local config, subject = {}, name and ("the configuration of '%s'"):format(name) or "the configuration"
+  for _, keys in ipairs { published, overrides or {} } do
+    for key, value in pairs(keys) do config[tostring(key)] = value end
+  end
+  local family = family_of(config, subject)
+  local settings, known = { model_type = config.model_type, subject = subject }, tables.set(family.harmless or "")
+  for _, setting in ipairs(tables.join(SETTINGS, family.settings)) do
+    settings[setting[1]] = read_setting(config, setting, subject)
+    known[setting[1]], known[setting.alias or setting[1]] = true, true
+  end
+  for _, fixed in ipairs { family.fixed or {}, FIXED } do
+    for _, key in ipairs(tables.sorted_keys(fixed)) do
+      if not known[key] then configuration.expect(config, { [key] = fixed[key] }, subject) end
+      known[key] = true
+    end
+  end
+  for _, key in ipairs(tables.sorted_keys(config)) do
+    if not (known[key] or is_harmless(key, config[key])) then
+      errors.raise("%s has %s = %s, which is not supported; if it has no effect, pass config = {%s = mx.json.null}",
+        subject, key, configuration.show(config[key]), key)
+    end
+  end
+  return config, settings, family
+end
+
+local function count_labels(config)
+  if not is_unset(config.id2label) and type(config.id2label) == "table" then
+    return #tables.sorted_keys(config.id2label)
+  end
+  return arguments.count.accepts(config.num_labels) and math.tointeger(config.num_labels) or nil
+end
+
+---@param config table Its labels are replaced, if they are not `num_labels` many.
+---@param num_labels integer|false
+---@return mx.models.Task
+function configuration.task(config, num_labels)
+  local architecture = type(config.architectures) == "table" and config.architectures[1]
+  architecture = type(architecture) == "string" and architecture
+  if not num_labels and (architecture or ""):find "Classification$" then num_labels = count_labels(config) or 2 end
+  if num_labels and (num_labels ~= count_labels(config) or is_unset(config.id2label)) then
+    if num_labels ~= (count_labels(config) or 2) then config.problem_type = nil end
+    config.id2label, config.label2id, config.num_labels = {}, {}, nil
+    for id = 0, num_labels - 1 do config.id2label[tostring(id)], config.label2id["LABEL_" .. id] = "LABEL_" .. id, id end
+  end
+  return { architecture = architecture, num_labels = num_labels }
+end
+
+return configuration

@@ -1,0 +1,150 @@
+-- What decoder-only families share: the loop over their layers, and the two heads that go on top.
+local Block = require "mx.nn.block"
+local Model = require "mx.models.model"
+local core = require "mx.core"
+local errors = require "mx.internal.errors"
+local layers = require "mx.models.layers"
+local nd = require "mx.nd"
+local options = require "mx.internal.options"
+
+---A stack of causal layers. A family gives it these fields and methods, and `_size`.
+---@class mx.models.Decoder: nn.Block
+---@field _size {tokens: integer, context: integer, units: integer, key_units: integer}
+---@field _parts fun(self: mx.models.Decoder): nn.Embedding, nn.Block[], nn.Block The embedding, layers and last norm.
+local Decoder = Block:extend "Decoder"
+
+---@param ids mx.NDArray
+---@param positions mx.NDArray
+---@return mx.NDArray
+function Decoder:_embed(ids, positions) return self:_parts()(ids) end -- luacheck: no unused args
+
+---With a cache, which is the last three arguments, this takes the tokens that follow those in it, and gives only the
+---last one's hidden state.
+---@param ids mx.NDArray (batch, time)
+---@param key_mask? mx.NDArray
+---@param past? mx.NDArray
+---@param keys? mx.NDArray[]
+---@param values? mx.NDArray[]
+---@return mx.NDArray
+function Decoder:forward(ids, key_mask, past, keys, values)
+  local _, stack, norm = self:_parts()
+  local positions = nd.arange(ids.shape[2], { dtype = "int32", ctx = ids.ctx })
+  if past then positions = past:expand_dims(1) + positions end
+  local x = self:_embed(ids, positions)
+  for i, layer in ipairs(stack) do
+    local state = { positions = positions, key_mask = key_mask, past = past, is_last_only = past and i == #stack }
+    if keys and values then state.keys, state.values = keys[i], values[i] end
+    x = layer(x, state)
+  end
+  return norm(x)
+end
+
+---@class mx.models.DecoderModel: mx.Model
+local DecoderModel = Model:extend "DecoderModel"
+
+---@return mx.models.Decoder
+function DecoderModel:_decoder() return self[self._base_name] end
+
+function DecoderModel:_placement()
+  local weight = self:_decoder():_parts().weight
+  return { dtype = weight.value_dtype or weight.dtype, ctx = weight:data().ctx }
+end
+
+---@param ids any
+---@param given any A table of options, or the lengths themselves, as a batch of `mx.fit` has them.
+---@return mx.NDArray? lengths
+local function read_inputs(ids, given)
+  if not core.is_array(ids) or ids.ndim ~= 2 or ids.size == 0 then
+    local shown = core.is_array(ids) and "shape " .. errors.shape(ids.shape) or errors.show(ids)
+    errors.raise("expected an array of ids shaped (batch, time), got %s", shown)
+  end
+  local lengths = core.is_array(given) and given or options.check("model", given, { "valid_length" }).valid_length
+  if lengths and not (core.is_array(lengths) and lengths.ndim == 1 and lengths.size == ids.shape[1]) then
+    local shown = core.is_array(lengths) and "shape " .. errors.shape(lengths.shape) or errors.show(lengths)
+    errors.raise("expected an array shaped (%d) as 'valid_length', got %s", ids.shape[1], shown)
+  end
+  return lengths
+end
+
+---What the head is given.
+---@param ids mx.NDArray (batch, time), with any padding on the right.
+---@param given? {valid_length?: mx.NDArray}
+---@return mx.NDArray states (batch, time, units)
+function DecoderModel:hidden_states(ids, given)
+  local lengths = read_inputs(ids, given)
+  local key_mask = lengths and nd.SequenceMask(nd.ones_like(ids), lengths, { use_sequence_length = true, axis = 1 })
+  return self:_decoder()(ids, key_mask)
+end
+
+---@class mx.LanguageModel: mx.models.DecoderModel
+---@field lm_head nn.Dense
+---@field generation_config table The defaults of `generate`, with transformers' names.
+local LanguageModel = DecoderModel:extend "LanguageModel"
+
+---@param ids mx.NDArray (batch, time), with any padding on the right.
+---@param given? {valid_length?: mx.NDArray}
+---@return mx.NDArray logits (batch, time, tokens)
+function LanguageModel:forward(ids, given) return self.lm_head(self:hidden_states(ids, given)) end
+
+---@return nn.Dense layer The one that makes logits of hidden states.
+function LanguageModel:output_layer() return self.lm_head end
+
+function LanguageModel:_read_files(repo) self.generation_config = self:_read_json(repo, "generation_config.json") or {} end
+
+---Goes on from a prompt, or from each of several.
+---@param prompt string|integer[]|(string|integer[])[]
+---@param given? mx.GenerationOptions
+---@return any text What is new, or nil without a tokenizer. For several prompts, each result is a list.
+---@return any ids
+---@return any reason "stop", "length" at `max_tokens`, or "context" when that is full.
+function LanguageModel:generate(prompt, given)
+  LanguageModel:_expect_self(self, "generate")
+  return require "mx.models.generate" (self, prompt, given)
+end
+
+---A cache for `generate`, with which each call goes on from the one before.
+---@return mx.models.Cache
+function LanguageModel:new_cache()
+  LanguageModel:_expect_self(self, "new_cache")
+  return require "mx.models.cache" (self)
+end
+
+---Scores each sample by its last token.
+---@class mx.models.DecoderClassifier: mx.models.DecoderModel
+local Classifier = DecoderModel:extend "Classifier"
+
+---@param ids mx.NDArray
+---@param given? {valid_length?: mx.NDArray} Without it, a sample ends with its last token that is not `pad_token_id`.
+---@return mx.NDArray scores (batch, labels)
+function Classifier:forward(ids, given)
+  local lengths, pad = read_inputs(ids, given), self.config.pad_token_id
+  if not lengths and type(pad) == "number" then
+    local counts = nd.arange(1, ids.shape[2] + 1, { dtype = "int32", ctx = ids.ctx })
+    lengths = nd.maximum((counts * ids:ne(pad):astype "int32"):max(1), 1)
+  end
+  local states = self:hidden_states(ids) -- No token sees the padding that follows it.
+  if not lengths then return self.score(nd.SequenceLast(states, { axis = 1 })) end
+  return self.score(nd.SequenceLast(states, lengths, { use_sequence_length = true, axis = 1 }))
+end
+
+local language = { Decoder = Decoder }
+
+---Puts on a decoder the head that a task needs.
+---@param decoder mx.models.Decoder
+---@param task mx.models.Task
+---@param names {base: string, language_model: string, classifier: string} transformers' field and classes.
+---@param is_tied boolean Whether the language model's head is its embedding.
+---@return mx.Model
+function language.with_head(decoder, task, names, is_tied)
+  local size, model = decoder._size, task.num_labels and Classifier() or LanguageModel()
+  model[names.base], model._architecture = decoder, task.num_labels and names.classifier or names.language_model
+  if task.num_labels then
+    model.score = layers.Linear(size.units, task.num_labels, false)
+  else
+    model.lm_head, model.generation_config = layers.Linear(size.units, size.tokens, false), {}
+    if is_tied then model.lm_head.weight = decoder:_parts().weight end
+  end
+  return model
+end
+
+return language

@@ -1,0 +1,65 @@
+-- The layers that families share, with PyTorch's names for their parameters.
+local Block = require "mx.nn.block"
+local Dense = require("mx.nn.basic").Dense
+local Parameter = require "mx.nn.parameter"
+local arguments = require "mx.internal.arguments"
+local nd = require "mx.nd"
+local tables = require "mx.internal.tables"
+
+local layers = {}
+
+---@param inputs integer
+---@param outputs integer
+---@param has_bias? boolean True by default.
+---@return nn.Dense
+function layers.Linear(inputs, outputs, has_bias)
+  return Dense(outputs, { in_units = inputs, flatten = false, use_bias = has_bias })
+end
+
+---@overload fun(units: integer, epsilon: number): nn.Block
+layers.LayerNorm = Block:extend "LayerNorm"
+
+function layers.LayerNorm:init(units, epsilon)
+  self.weight = Parameter { shape = units, init = "ones" }
+  self.bias = Parameter { shape = units, init = "zeros" }
+  self._attributes = { eps = epsilon }
+end
+
+function layers.LayerNorm:forward(x) return nd.LayerNorm(x, self.weight:data(), self.bias:data(), self._attributes) end
+
+---@overload fun(units: integer, epsilon: number): nn.Block
+layers.RMSNorm = Block:extend "RMSNorm"
+
+function layers.RMSNorm:init(units, epsilon)
+  self.weight, self._attributes = Parameter { shape = units, init = "ones" }, { eps = epsilon }
+end
+
+function layers.RMSNorm:forward(x) return nd.contrib.rms_norm(x, self.weight:data(), self._attributes) end
+
+local function gelu_tanh(x) return nd.LeakyReLU(x, { act_type = "gelu", approximate = true }) end
+
+local function silu(x) return nd.contrib.silu(x) end
+
+local ACTIVATIONS = {
+  gelu = function(x) return nd.LeakyReLU(x, { act_type = "gelu" }) end,
+  gelu_new = gelu_tanh,
+  gelu_fast = gelu_tanh,
+  gelu_pytorch_tanh = gelu_tanh,
+  quick_gelu = function(x) return x * nd.sigmoid(1.702 * x) end,
+  relu = function(x) return nd.Activation(x, "relu") end,
+  silu = silu,
+  swish = silu,
+  tanh = function(x) return nd.tanh(x) end,
+}
+
+---The kind of a number of layers, which are built before the files can be compared with them.
+layers.DEPTH = arguments.between(1, 1024)
+
+---The kind of a setting that names an activation.
+layers.ACTIVATION = arguments.one_of(table.unpack(tables.sorted_keys(ACTIVATIONS)))
+
+---@param name string transformers' name.
+---@return fun(x: mx.NDArray): mx.NDArray
+function layers.activation(name) return ACTIVATIONS[name] end
+
+return layers

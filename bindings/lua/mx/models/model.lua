@@ -1,0 +1,103 @@
+-- The base of every published model: a block with a configuration, maybe a tokenizer, and a way back to its files.
+local Block = require "mx.nn.block"
+local arguments = require "mx.internal.arguments"
+local autograd = require "mx.autograd"
+local core = require "mx.core"
+local errors = require "mx.internal.errors"
+local json = require "mx.json"
+local readers = require "mx.io"
+local tables = require "mx.internal.tables"
+
+---@class mx.Model: nn.Block
+---@field name? string What `load` was given.
+---@field config table Its config.json, with the defaults filled in.
+---@field tokenizer? table
+---@field _architecture? string The class that transformers has for it, if that is not this class's name.
+---@field _files? table<string, string> The texts of the other files that `save` writes, by name.
+local Model = Block:extend "Model"
+
+---@param path string
+---@return table object
+---@return string text
+function Model.read_object(path)
+  local text = readers.read_text(path)
+  local is_read, object = errors.try(json.decode, text)
+  if not is_read then errors.raise("cannot load '%s': %s", path, (object:gsub("^.*json%.decode: ", ""))) end
+  if type(object) ~= "table" then errors.raise("cannot load '%s': expected a JSON object", path) end
+  return object, text
+end
+
+---Reads one of the model's files, and keeps it for `save`.
+---@param repo mx.Repository
+---@param file string
+---@return table? object Nil if there is no such file.
+function Model:_read_json(repo, file)
+  local path = repo:first { file }
+  if not path then return nil end
+  local object, text = Model.read_object(path)
+  self._files = self._files or {}
+  self._files[file] = text
+  return object
+end
+
+---Called once the weights are in place, for a family to read its other files.
+---@param repo mx.Repository
+function Model:_read_files(repo) end -- luacheck: no unused args
+
+---@return {dtype: string, ctx: mx.Context} placement Of the first weight, and so of the values that the model computes.
+function Model:_placement()
+  local _, parameter = pairs(self:collect_params())()
+  return { dtype = parameter.value_dtype or parameter.dtype, ctx = parameter:data().ctx }
+end
+
+---@return table<string, mx.NDArray> arrays As transformers saves them: a shared one under its first name only.
+function Model:_published_arrays()
+  local arrays, seen = {}, {}
+  for name, parameter in pairs(self:collect_params()) do
+    if not seen[parameter] then arrays[name], seen[parameter] = parameter:data(), true end
+  end
+  return arrays
+end
+
+---@return table config What config.json should hold.
+function Model:_published_config()
+  local config = {}
+  for key, value in pairs(self.config) do config[key] = value end
+  if not config.model_type then return config end -- It is timm's.
+  local dtype = self:_placement().dtype -- transformers would round the weights to any other.
+  config.architectures = { self._architecture or self.__name }
+  config.dtype, config.torch_dtype = dtype, config.torch_dtype and dtype
+  return config
+end
+
+---Writes a folder that transformers loads, or a GGUF file that llama.cpp runs. If that fails, the old files stay.
+---@param path string A folder, or a name that ends in ".gguf".
+function Model:save(path)
+  Model:_expect_self(self, "save")
+  arguments.read("save", { { "path", arguments.string } }, path)
+  local _ <close> = autograd.pause()
+  local files = {
+    { path .. "/config.json", json.encode(self:_published_config(), { indent = 2, allow_nan = true }) .. "\n" },
+    { path .. "/model.safetensors", self:_published_arrays(), { metadata = { format = "pt" } } },
+  }
+  for _, name in ipairs(tables.sorted_keys(self._files or {})) do
+    files[#files + 1] = { path .. "/" .. name, self._files[name] }
+  end
+  for _, file in ipairs(files) do core.make_folder(file[1]:match "^(.*)/") end
+  readers.save_together(files)
+end
+
+for method, needed in pairs {
+  generate = "a language model",
+  new_cache = "a language model",
+  embed = "an encoder",
+  classify = "a classifier",
+  transcribe = "a speech model",
+} do
+  Model[method] = function(self)
+    Model:_expect_self(self, method)
+    errors.raise("%s: expected %s, but this is a %s", method, needed, self._architecture or self.__name)
+  end
+end
+
+return Model

@@ -1,0 +1,42 @@
+-- Where a model comes from: a folder in transformers' layout, here or on the hub, or a GGUF file.
+local Model = require "mx.models.model"
+local errors = require "mx.internal.errors"
+local hub = require "mx.hub"
+local nd = require "mx.nd"
+
+---@class mx.models.Source
+---@field config table
+---@field name? string
+---@field repo? mx.Repository
+---@field read_weights? fun(self: mx.models.Source) Fills in the fields below.
+---@field path? string Of the weights.
+---@field arrays? table<string, mx.NDArray> By transformers' names.
+---@field formats? table<string, string> Of the arrays that are quantized blocks.
+---@field tokenizer? table
+
+local sources = {}
+
+local WEIGHTS = {
+  "model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json",
+}
+
+---@param source mx.models.Source
+local function read_weights(source)
+  local repo = source.repo --[[@as mx.Repository]]
+  source.tokenizer = repo:find "tokenizer.json" and select(2, pcall(require "mx.text".Tokenizer, repo:path "tokenizer.json")) -- SHIM
+  if type(source.tokenizer) == "string" then source.tokenizer = nil end -- SHIM
+  local path = repo:first(WEIGHTS)
+      or errors.raise("'%s' has no weights: expected one of %s", source.name, table.concat(WEIGHTS, ", "))
+  for _, shard in ipairs(path:find "%.json$" and require "mx.io.shards".files(path) or {}) do repo:path(shard) end
+  source.path, source.arrays, source.formats = path, nd.load(path), {}
+end
+
+---@param name string
+---@param revision string
+---@return mx.models.Source
+function sources.open(name, revision)
+  local repo = hub.open(name, { revision = revision })
+  return { name = name, repo = repo, config = Model.read_object(repo:path "config.json"), read_weights = read_weights }
+end
+
+return sources
