@@ -43,18 +43,25 @@ static mx_status deduce_dtypes(mx_graph *graph) {
     return status == MX_ERR_MEMORY ? status : MX_OK;
 }
 
+static mx_status refuse(const mx_node *node) {
+    mx_error_set("MXNet has no such operator, so the graph cannot be saved");
+    mx_def_blame(node->def);
+    return MX_ERR_UNSUPPORTED;
+}
+
 mx_status mx_lower_for_mxnet(mx_graph **graph) {
     bool any_differs = false, has_subgraphs = false;
     for (int n = 0; n < (*graph)->num_nodes; n++) {
         const mx_node *node = &(*graph)->nodes[n];
         has_subgraphs |= mx_control_of(node->op) != NULL;
         any_differs |= node->op && differs_in_mxnet(node->op, NULL);
-        if (!node->op || !is_foreign(node->op) || node->op->decompose) continue;
-        mx_error_set("MXNet has no such operator, so the graph cannot be saved");
-        mx_def_blame(node->def);
-        return MX_ERR_UNSUPPORTED;
+        if (node->op && is_foreign(node->op) && !node->op->decompose) return refuse(node);
     }
     if (any_differs) MX_TRY(deduce_dtypes(*graph));
     MX_TRY(mx_decompose(graph, differs_in_mxnet, NULL));
+    for (int n = 0; n < (*graph)->num_nodes; n++) { /* A decomposition may call an operator that MXNet lacks too. */
+        const mx_node *node = &(*graph)->nodes[n];
+        if (node->op && is_foreign(node->op) && !node->op->decompose) return refuse(node);
+    }
     return has_subgraphs ? deduce_dtypes(*graph) : MX_OK;
 }

@@ -7,6 +7,7 @@ local convolution = require "mx.nn.convolution"
 local gated = require "mx.nn.cells.gated"
 local normalization = require "mx.nn.normalization"
 local pooling = require "mx.nn.pooling"
+local quantize = require "mx.nn.quantize"
 local recurrent = require "mx.nn.recurrent"
 local spatial = require "mx.nn.spatial"
 
@@ -94,6 +95,9 @@ local nn = {
   PReLU = activations.PReLU,
   SELU = activations.SELU,
   Swish = activations.Swish,
+
+  dequantize = quantize.dequantize,
+  quantize = quantize.quantize,
 }
 
 -- Gluon's second names, for blocks that can be compiled. Here all can.

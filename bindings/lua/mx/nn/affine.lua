@@ -3,6 +3,7 @@ local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
 local core = require "mx.core"
 local nd = require "mx.nd"
+local quantized = require "mx.nn.quantized"
 
 ---@class nn.Affine: nn.Block
 ---@field weight nn.Parameter
@@ -28,7 +29,9 @@ function Affine:forward(x)
   local weight, bias = self.weight, self.bias
   if weight.deferred and not core.symbols.is_symbol(x) then weight:set_shape(self:_weight_shape(self:_shape_of(x))) end
   local y
-  if bias then
+  if weight.format then
+    y = quantized.dense(x, weight:data(), bias and bias:data(), weight.format, self.flatten)
+  elseif bias then
     y = self._operator(x, weight:data(), bias:data(), self._attributes)
   else
     y = self._operator(x, weight:data(), self._attributes)

@@ -4,6 +4,7 @@ local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
+local quantized = require "mx.nn.quantized"
 local options = require "mx.internal.options"
 
 ---Scaled dot-product attention with several heads, between two dense layers, on (batch, time, units) arrays.
@@ -48,6 +49,7 @@ function MultiHeadAttention:_project(x, part)
   local weight, bias, units = self.qkv.weight, self.qkv.bias, self.units
   local function third(parameter) return nd.slice_axis(parameter:data(), 0, part * units, (part + 1) * units) end
   weight:set_shape { 3 * units, x.shape[3] }
+  if weight.format then return quantized.dense(x, third(weight), bias and third(bias), weight.format, false) end
   local attributes = { num_hidden = units, flatten = false, no_bias = not bias }
   if bias then return nd.FullyConnected(x, third(weight), third(bias), attributes) end
   return nd.FullyConnected(x, third(weight), attributes)

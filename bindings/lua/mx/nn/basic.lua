@@ -58,10 +58,12 @@ function Embedding:init(...)
 end
 
 function Embedding:forward(x)
-  return nd.Embedding(checked(x, "indices"), self.weight:data(), {
+  local indices, weight = checked(x, "indices"), self.weight
+  if weight.format then return nd.contrib.quantized_lookup(indices, weight:data(), weight.format, weight.value_dtype) end
+  return nd.Embedding(indices, weight:data(), {
     input_dim = self.input_dim,
     output_dim = self.output_dim,
-    dtype = self.weight.dtype,
+    dtype = weight.dtype,
     sparse_grad = self.sparse_grad,
     strict = true,
   })

@@ -237,7 +237,7 @@ function Block:cast(dtype)
   each_member(self, function(_, member, depth)
     if Block:has_instance(member) then
       owners[depth + 1] = member
-    elseif member.dtype:find "float" then
+    elseif member.value_dtype:find "float" then
       local is_widened = dtype:find "16" and owners[depth]:_keeps_wide(member)
       casts[#casts + 1] = member:_prepare_cast(is_widened and "float32" or dtype)
     end
@@ -290,7 +290,8 @@ function Block:__tostring()
       lines[#lines + 1] = ("%s%s: %s"):format(("  "):rep(depth), own_name, heading(member))
       line_of[depth + 1], path_of[depth + 1] = #lines, name .. "."
     else
-      lines[line_of[depth]] = ("%s  %s %s"):format(lines[line_of[depth]], own_name, errors.shape(member.shape))
+      local shape = member.format and member:_describe() or errors.shape(member.shape)
+      lines[line_of[depth]] = ("%s  %s %s"):format(lines[line_of[depth]], own_name, shape)
     end
   end)
   return table.concat(lines, "\n")

@@ -202,6 +202,12 @@ function export.save(block, path, epoch)
       or errors.raise("export: call the block once first, so that the shapes of its inputs are known")
   local _ <close> = preserve_fields(block)
   if model_file.is_named("export", path, epoch) then return save_as_mxlua(block, inputs, path) end
+  for name, parameter in pairs(block:collect_params()) do
+    if parameter.format then
+      errors.raise("export: MXNet cannot read '%s' as %s; export an .mxlua file, or call nn.dequantize first", name,
+        parameter.format)
+    end
+  end
   local states, symbol, arrays, arguments = {}, export.trace(block, inputs)
   for _, name in ipairs(symbol:list_auxiliary_states()) do states[name], arrays[name] = arrays[name], nil end
   model.save_checkpoint(path, epoch, lower_for_mxnet(symbol, arguments), arrays, states)

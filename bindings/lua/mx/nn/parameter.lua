@@ -8,6 +8,7 @@ local defer = require "mx.internal.defer"
 local errors = require "mx.internal.errors"
 local init = require "mx.init"
 local nd = require "mx.nd"
+local quantized = require "mx.nn.quantized"
 local replicas = require "mx.nn.replicas"
 local trace = require "mx.internal.trace"
 
@@ -21,6 +22,10 @@ local trace = require "mx.internal.trace"
 ---@field lr_mult number
 ---@field wd_mult number
 ---@field deferred boolean Whether the shape is still incomplete.
+---@field format string|false Such as "q8_0" if it is quantized. Its data, shape and dtype are then those of the bytes.
+---@field value_shape integer[]|false Of the values, even if they are quantized.
+---@field value_dtype string Likewise.
+---@field _floats nn.FloatForm|false Set while it is quantized.
 ---@field _data? mx.NDArray
 ---@field _grad? mx.NDArray
 ---@field _grad_is_lazy? boolean Whether the gradient should take no memory until it is written.
@@ -73,7 +78,7 @@ function Parameter:init(...)
   self.shape = o.shape and (type(o.shape) == "table" and { table.unpack(o.shape) } or { o.shape })
   self.deferred = is_incomplete(self.shape)
   self._initializer, self._differentiable = o.init and init.create(o.init), o.differentiable
-  self._req_when_unfrozen = false
+  self._req_when_unfrozen, self.format, self._floats = false, false, false
   self._copies, self.grad_stype, self.grad_req = false, o.grad_stype, o.grad_req
 end
 
@@ -128,6 +133,8 @@ end
 function Parameter:__index(key)
   if key == "grad_req" then return self._grad_req end
   if key == "frozen" then return self._req_when_unfrozen ~= false end
+  if key == "value_shape" then return (self._floats or self).shape end
+  if key == "value_dtype" then return (self._floats or self).dtype end
   return Parameter[key]
 end
 
@@ -152,8 +159,10 @@ function Parameter:__newindex(key, value)
 end
 
 function Parameter:__tostring()
-  return ("Parameter %s%s %s"):format(self.name and self.name .. " " or "", errors.shape(self.shape), self.dtype)
+  return ("Parameter %s%s"):format(self.name and self.name .. " " or "", self:_describe())
 end
+
+function Parameter:_describe() return ("%s %s"):format(errors.shape(self.value_shape), self.format or self.dtype) end
 
 -- Changes to a parameter are neither recorded nor traced.
 local function aside(change)
@@ -162,9 +171,9 @@ end
 
 function Parameter:_fill(shape, initializer, ctx)
   aside(function()
-    local array = nd.zeros(shape, { dtype = self.dtype, ctx = ctx or self:_context() or nil })
+    local array = nd.zeros(shape, { dtype = self.value_dtype, ctx = ctx or self:_context() or nil })
     if array.size > 0 then initializer(array) end
-    self:_take(array)
+    self:_take(self.format and quantized.encode(self, array, self.format) or array)
     if self._ranks then self._ranks:share_values(self) end
   end)
 end
@@ -201,30 +210,33 @@ function Parameter:initialize(...)
     -- The seed is drawn now, so that the values do not depend on what the first call draws, or on whether it is traced.
     self._pending = { init = initializer, ctx = ctx, seed = core.draw_seed() }
   else
-    self:_fill(self.shape, initializer, ctx)
+    self:_fill(self.value_shape, initializer, ctx)
   end
   return self
 end
 
 ---Whether a complete shape agrees with what is known of the parameter's.
 ---@param shape integer[]
+---@param known? integer[]|false In place of the parameter's.
 ---@return boolean
-function Parameter:_fits(shape)
-  for axis, length in ipairs(self.shape or {}) do
+function Parameter:_fits(shape, known)
+  known = known or self.shape
+  for axis, length in ipairs(known or {}) do
     if length >= 0 and length ~= shape[axis] then return false end
   end
-  return not self.shape or #self.shape == #shape
+  return not known or #known == #shape
 end
 
-function Parameter:_expect_shape(shape)
-  if self:_fits(shape) and not is_incomplete(shape) then return end
-  errors.raise("%s has shape %s, got %s", self:_label(), errors.shape(self.shape), errors.shape(shape))
+function Parameter:_expect_shape(shape, known)
+  if self:_fits(shape, known) and not is_incomplete(shape) then return end
+  errors.raise("%s has shape %s, got %s", self:_label(), errors.shape(known or self.shape), errors.shape(shape))
 end
 
 ---Completes a deferred shape, and makes the values if `initialize` has been called.
 ---@param shape integer[]
 function Parameter:set_shape(shape)
-  self:_expect_shape(shape)
+  self:_expect_shape(shape, self.value_shape)
+  if self.format then return end
   local pending = self._pending
   if pending then return core.with_seed(pending.seed, function() self:_fill(shape, pending.init, pending.ctx) end) end
   self.shape, self.deferred = shape, false
@@ -293,12 +305,17 @@ function Parameter:list_grad()
 end
 
 ---Copies values in, converting them to the parameter's dtype if that can hold them. This also initializes it.
+---A quantized parameter rounds floats to its format, and takes uint8 as its bytes.
 ---@param values mx.NDArray|table
 function Parameter:set_data(values)
   local unrecorded = self._data and autograd.pause or aside -- A compiled step may overwrite values on every call.
   unrecorded(function()
-    local table_dtype = self.dtype == "float16" and "float32" or self.dtype -- So that an overflow is found.
+    local table_dtype = self.value_dtype == "float16" and "float32" or self.value_dtype -- So that an overflow is found.
     if not core.is_array(values) then values = nd.array(values, { dtype = table_dtype }) end
+    if self.format and values.dtype ~= "uint8" then
+      self:_expect_shape(values.shape, self.value_shape)
+      values = nd.contrib.quantize_weight(values, self.format)
+    end
     self:_expect_shape(values.shape)
     local array = self._data or nd.empty(values.shape, { dtype = self.dtype, ctx = self:_context() or values.ctx })
     checked_cast(values, self.dtype, "set_data: the array for " .. self:_label()):copyto(array)
@@ -319,6 +336,13 @@ end
 ---@param dtype string
 ---@return fun()
 function Parameter:_prepare_cast(dtype)
+  if self._floats then
+    if not dtype:find "float" then errors.raise("cast: %s is quantized, so it stands for floats", self:_label()) end
+    return function()
+      self._floats.dtype = dtype
+      trace.invalidate()
+    end
+  end
   local converted
   if self._data and self.dtype ~= dtype then
     aside(function() converted = checked_cast(self._data, dtype, "cast: " .. self:_label()) end)
@@ -331,6 +355,28 @@ end
 
 ---@param dtype string One that can hold the values.
 function Parameter:cast(dtype) self:_prepare_cast(dtype)() end
+
+---Stores a matrix in a block format, after which it does not learn. Dense and Embedding layers read it so.
+---@param format "q8_0"|"q4_0"
+function Parameter:quantize(format)
+  quantized.prepare(self, arguments.read("quantize", { quantized.FORMAT }, format).format)()
+end
+
+---Takes a quantized matrix as its values, without copying it.
+---@param blocks mx.NDArray uint8, of shape (rows, blocks, bytes in a block).
+---@param format string
+function Parameter:set_quantized(blocks, format) quantized.adopt(self, blocks, format) end
+
+---Stores the values as floats again, if they are quantized.
+function Parameter:dequantize()
+  if self.format then quantized.revert(self) end
+end
+
+---@return mx.NDArray values As floats, whether or not the parameter is quantized.
+function Parameter:dequantized()
+  if not self.format then return self:data() end
+  return nd.contrib.dequantize_weight(self:data(), self.format, self.value_dtype)
+end
 
 ---Moves the values to another context, or to several.
 ---@param contexts mx.Context|mx.Context[]

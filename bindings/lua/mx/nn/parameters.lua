@@ -43,7 +43,7 @@ end
 
 local function describe(self)
   local lines = {}
-  for name, p in pairs(self) do lines[#lines + 1] = ("%s %s %s"):format(name, errors.shape(p.shape), p.dtype) end
+  for name, p in pairs(self) do lines[#lines + 1] = ("%s %s"):format(name, p:_describe()) end
   return table.concat(lines, "\n")
 end
 
@@ -151,6 +151,11 @@ function parameters.find_problem(by_name, arrays, options, is_any_dtype)
       extra[#extra + 1] = name
     elseif not core.is_array(array) then
       return ("has no array as '%s'"):format(name)
+    elseif parameter.format and (array.dtype ~= "uint8" or not parameter:_fits(array.shape)) then
+      local message = "has '%s' as %s %s, but the network's is %s; load floats before nn.quantize, and blocks after it"
+      return message:format(name, errors.shape(array.shape), array.dtype, parameter:_describe())
+    elseif array.dtype == "uint8" and array.ndim == 3 and parameter.shape and #parameter.shape == 2 then
+      return ("has '%s' quantized, but the network's is not; call nn.quantize with its format first"):format(name)
     elseif not parameter:_fits(array.shape) then
       local shapes = { errors.shape(array.shape), errors.shape(parameter.shape) }
       return ("has '%s' of shape %s, but the network's is %s"):format(name, table.unpack(shapes))

@@ -97,7 +97,7 @@ function Summary:_read_block(net, ...)
   end
   local function count_parameters(layer, parameters)
     for _, parameter in pairs(parameters) do
-      if not is_counted[parameter] then self:_add_params(layer, parameter.shape, parameter.grad_req ~= "null") end
+      if not is_counted[parameter] then self:_add_params(layer, parameter.value_shape, parameter.grad_req ~= "null") end
       is_counted[parameter] = true
     end
   end

@@ -1,0 +1,195 @@
+/* A dense layer with a quantized weight, and the gradient of its data.
+ *
+ * On the CPU the layer runs on the int8 kernels, which round the data too. The gradient, float64 and a GPU multiply in
+ * floating point instead, by one slab of the weight's rows at a time, which is decoded into the workspace. */
+#include "ops/core/like.h"
+#include "ops/cpu/rows.h"
+#include "ops/elementwise/rules.h"
+#include "ops/gpu/task.h"
+#include "ops/product/product.h"
+#include "ops/quantized/quantized.h"
+#include "ops/shape/reshape.h"
+
+/* After the headers that declare what it uses. */
+#include "ops/quantized/decode_shared.h"
+
+enum { DATA, WEIGHT, BIAS };
+
+/* A slab stays in the processor's cache, and is large enough to keep a GPU busy. */
+enum { CPU_SLAB_VALUES = 1 << 19, GPU_SLAB_VALUES = 1 << 24, SLAB_MULTIPLE = 64 };
+
+typedef struct dense_attrs {
+    mx_quant format;
+    bool no_bias, flatten;
+} dense_attrs;
+
+extern const mx_op mx_op_quantized_dense, mx_op_backward_quantized_dense;
+
+static const mx_attr dense_schema[] = {
+    {MX_FORMAT_FIELD(dense_attrs)},
+    {MX_FIELD(dense_attrs, no_bias, BOOL), .preset = "False", .doc = "Leaves out the bias."},
+    {MX_FIELD(dense_attrs, flatten, BOOL), .preset = "True",
+     .doc = "Takes all axes after the first as the features, instead of the last alone."},
+    {0},
+};
+
+static int dense_inputs(const void *attrs) { return ((const dense_attrs *)attrs)->no_bias ? 2 : 3; }
+
+/* Infers as FullyConnected does for the matrix that the weight stands for. */
+static mx_status dense_shape(const mx_shapes *s) {
+    const dense_attrs *a = s->attrs;
+    mx_shape in[] = {s->in[DATA], MX_UNKNOWN_SHAPE, a->no_bias ? MX_UNKNOWN_SHAPE : s->in[BIAS]};
+    MX_TRY(mx_expect_quantized(s, WEIGHT, a->format, &in[WEIGHT]));
+    const mx_dense_attrs plain = {in[WEIGHT].dims[0], a->no_bias, a->flatten};
+    if (plain.num_hidden == MX_UNKNOWN) return MX_OK;
+    MX_TRY(mx_op_fully_connected.infer_shape(&(mx_shapes){&mx_op_fully_connected, &plain, s->num_in, 1, in, s->out}));
+    s->in[DATA] = in[DATA];
+    if (!a->no_bias) s->in[BIAS] = in[BIAS];
+    return MX_OK;
+}
+
+static mx_status dense_dtype(const mx_types *t) {
+    MX_TRY(mx_expect_input_dtype(t, WEIGHT, MX_UINT8));
+    return mx_infer_same_float(t);
+}
+
+/* Of both operators: the weight stands for a matrix of units x features, and the data has `rows` rows. */
+typedef struct sizes {
+    int64_t rows, units, features, row_bytes, slab_units;
+} sizes;
+
+static sizes sizes_of(const mx_call *call) {
+    const dense_attrs *a = call->attrs;
+    const mx_shape *first = &call->in[0].shape;
+    const int64_t *weight = call->in[WEIGHT].shape.dims;
+    const int64_t features = weight[1] * mx_quant_formats[a->format].block_values;
+    const int64_t slab_values = call->ctx.type == MX_CPU ? CPU_SLAB_VALUES : GPU_SLAB_VALUES;
+    return (sizes){mx_shape_span(first, 0, a->flatten ? 1 : first->rank - 1), weight[0], features,
+                   weight[1] * weight[2],
+                   mx_min(weight[0], mx_round_up(slab_values / (features + 1) + 1, SLAB_MULTIPLE))};
+}
+
+static double dense_flops(const mx_call *call) {
+    const sizes s = sizes_of(call);
+    return 2 * (double)s.rows * (double)s.units * (double)s.features;
+}
+
+static size_t slab_workspace(const mx_call *call) {
+    const sizes s = sizes_of(call);
+    return (size_t)(s.slab_units * s.features) * mx_dtype_size(call->out[0].dtype);
+}
+
+/* A slab gives some columns of the layer's result, or some terms of the gradient. */
+static mx_status multiply_by_slabs(const mx_call *call) {
+    const sizes s = sizes_of(call);
+    const mx_tensor *in = &call->in[0], *out = &call->out[0];
+    int64_t first = 0;
+    do {
+        const int64_t units = mx_min(s.slab_units, s.units - first);
+        const mx_tensor slab = {call->workspace, MX_SHAPE(units, s.features), out->dtype, MX_PLAIN};
+        MX_TRY(mx_decode_blocks(call, ((const dense_attrs *)call->attrs)->format, &slab,
+                                mx_element(&call->in[WEIGHT], first * s.row_bytes)));
+        mx_gemm_args g = {out->dtype, s.rows, .a = {in->data}, .b = {slab.data}, .c = out->data, .alpha = 1};
+        if (call->op == &mx_op_quantized_dense) {
+            g.n = units, g.k = s.features, g.b.transposed = true;
+            g.c = mx_element(out, first), g.ldc = s.units;
+        } else {
+            g.n = s.features, g.k = units, g.beta = first > 0;
+            g.a.data = mx_element(in, first), g.a.ld = s.units;
+        }
+        MX_TRY(mx_device_gemm(call, &g));
+        first += units;
+    } while (first < s.units);
+    return MX_OK;
+}
+
+static const void *bias_of(const mx_call *call) { return call->num_in > BIAS ? call->in[BIAS].data : NULL; }
+
+static mx_status dense_cpu(const mx_call *call) {
+    const sizes s = sizes_of(call);
+    const mx_tensor *y = &call->out[0];
+    MX_TRY(multiply_by_slabs(call));
+    mx_epilogue_apply(&(mx_epilogue){.bias = bias_of(call)}, y->dtype, y->data, s.rows, s.units, s.units);
+    return MX_OK;
+}
+
+static size_t dense_gpu_workspace(const mx_call *call) {
+    return sizes_of(call).rows > MX_GPU_FEW_ROWS ? slab_workspace(call) : 0;
+}
+
+static mx_status dense_gpu(const mx_call *call) {
+    const sizes s = sizes_of(call);
+    const mx_tensor y = {call->out[0].data, MX_SHAPE(s.rows, s.units, 1), call->out[0].dtype, MX_PLAIN};
+    if (s.rows > MX_GPU_FEW_ROWS) {
+        MX_TRY(multiply_by_slabs(call));
+        return mx_gpu_epilogue(call, &(mx_epilogue){.bias = bias_of(call)}, &y);
+    }
+    const mx_quant_format *f = &mx_quant_formats[((const dense_attrs *)call->attrs)->format];
+    const mx_few_rows_arguments a = {y.data,  call->in[DATA].data, bias_of(call), call->in[WEIGHT].data, s.rows,
+                                     s.units, s.features};
+    return MX_LAUNCH_DECODER(call, s.units * 32, a, "multiply_few_rows", f, y.dtype);
+}
+
+static void dense_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    dx[DATA] = MX_APPLY(builder, backward_quantized_dense, g->attrs, g->dy[0], g->in[WEIGHT], g->in[DATA]);
+    if (g->num_in > BIAS) dx[BIAS] = MX_APPLY(builder, sum_like, NULL, g->dy[0], g->in[BIAS]);
+}
+
+static void decompose_dense(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    const dense_attrs *a = d->attrs;
+    const mx_dequantize_attrs how = {a->format, d->dtypes[DATA] == MX_DTYPE_UNKNOWN ? MX_FLOAT32 : d->dtypes[DATA]};
+    const mx_value weight = MX_APPLY(builder, dequantize_weight, &how, d->in[WEIGHT]);
+    const mx_value data = a->flatten ? OF(flatten, d->in[DATA]) : d->in[DATA];
+    const mx_value product = MX_APPLY(builder, dot, &(mx_dot_attrs){.transpose_b = true}, data, weight);
+    out[0] = a->no_bias ? product : ADD(product, d->in[BIAS]);
+}
+
+#define DENSE                                                                                 \
+    .family = "quantized", MX_SCHEMA(dense_attrs, dense_schema), .raw_inputs = MX_AT(WEIGHT), \
+    .infer_dtype = dense_dtype, .flops = dense_flops
+
+MX_OP(quantized_dense) = {
+    .name = "_contrib_quantized_dense",
+    .doc = "FullyConnected with a quantized weight, which has no gradient.",
+    .extension = true,
+    .autocast = MX_AUTOCAST_NARROW,
+    DENSE,
+    .inputs = {"data", "weight", "bias"},
+    .num_inputs = dense_inputs,
+    .infer_shape = dense_shape,
+    .workspace = slab_workspace,
+    .cpu = dense_cpu,
+    .gpu_dtypes = MX_FLOATS,
+    .gpu_workspace = dense_gpu_workspace,
+    .gpu = dense_gpu,
+    .decompose = decompose_dense,
+    .grad = dense_grad,
+};
+
+static void backward_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    dense_attrs linear = *(const dense_attrs *)g->attrs;
+    linear.no_bias = true;
+    dx[0] = MX_APPLY(builder, quantized_dense, &linear, g->dy[0], g->in[WEIGHT]);
+}
+
+static mx_status backward_shape(const mx_shapes *s) {
+    dense_attrs linear = *(const dense_attrs *)s->attrs;
+    linear.no_bias = true;
+    mx_shape forward[] = {s->in[2], s->in[WEIGHT]};
+    MX_TRY(dense_shape(&(mx_shapes){&mx_op_quantized_dense, &linear, 2, 1, forward, &s->in[0]}));
+    return mx_infer_shape_of_last(s);
+}
+
+MX_OP(backward_quantized_dense) = {
+    .name = "_backward_quantized_dense",
+    .doc = "The gradient of a quantized dense layer's data.",
+    .flags = MX_OP_INTERNAL,
+    DENSE,
+    .inputs = {"ograd", "weight", "data"},
+    .shape_inputs = MX_AT(2),
+    .infer_shape = backward_shape,
+    .workspace = slab_workspace,
+    .gpu_workspace = slab_workspace,
+    MX_ON_ANY_DEVICE(multiply_by_slabs),
+    .grad = backward_grad,
+};
