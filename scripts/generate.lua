@@ -1,8 +1,6 @@
 local mx = require "mx"
-package.path = arg[0]:match "^(.-)[^/]*$" .. "?.lua;" .. package.path
-local hub, pretrained, sample = require "models.hub", require "models.pretrained", require "models.sampling"
 
-local flags = mx.flags.parse("Goes on from a prompt with GPT-2.", {
+local flags = mx.flags.parse("Goes on from a prompt with a language model, past the end of its context if need be.", {
   operands = "PROMPT",
   { "model", "openai-community/gpt2", "a folder, or a name on huggingface.co such as distilbert/distilgpt2" },
   { "tokens", 100, "the most tokens to add", min = 0 },
@@ -11,18 +9,15 @@ local flags = mx.flags.parse("Goes on from a prompt with GPT-2.", {
   { "seed", 1, "fixes the choices" },
   { "gpu", false, "run on the first GPU" },
 })
-mx.random.seed(flags.seed)
 
-local net, config = pretrained.gpt2(flags.model, { frozen = true })
-net:reset_ctx(flags.gpu and mx.gpu(0) or mx.cpu())
-local tokenizer = mx.text.BPETokenizer(hub.path(flags.model, "tokenizer.json"))
-local prompt = tokenizer:encode(flags[1], { truncation = false, padding = false })
-local next_token = sample(net, #prompt == 0 and { config.bos_token_id } or prompt, flags)
-
+local model = mx.models.load(flags.model, { ctx = flags.gpu and mx.gpu(0) or mx.cpu() })
 io.write(flags[1])
-for _ = 1, flags.tokens do
-  local token = next_token()
-  if token == config.eos_token_id then break end
-  io.write(tokenizer:decode { token }):flush()
-end
+model:generate(flags[1], {
+  max_tokens = flags.tokens,
+  temperature = flags.temperature,
+  top_k = flags.top_k,
+  seed = flags.seed,
+  slide = true,
+  on_token = function(text) io.write(text):flush() end,
+})
 io.write "\n"

@@ -1,6 +1,4 @@
 local mx = require "mx"
-package.path = arg[0]:match "^(.-)[^/]*$" .. "?.lua;" .. package.path
-local GPT2, sample = require "models.gpt2", require "models.sampling"
 
 local flags = mx.flags.parse("Trains a small GPT on the characters of a text file, and has it write some more.", {
   operands = "FILE",
@@ -22,10 +20,17 @@ mx.random.seed(flags.seed)
 local text = mx.data.TextDataset(flags[1], flags.length)
 local prompt = (flags.prompt == "" and text.tokens[1] or text:encode(flags.prompt)):totable()
 local train, held_out = text:split(0.05)
-local net = GPT2 {
-  tokens = #text.vocabulary, context = flags.length,
-  width = 32 * flags.heads, heads = flags.heads, layers = flags.layers,
-}:initialize(mx.init.Normal(0.02), flags.gpu and mx.gpu(0) or mx.cpu())
+local net = mx.models.from_config({
+  model_type = "gpt2",
+  vocab_size = #text.vocabulary,
+  n_positions = flags.length,
+  n_embd = 32 * flags.heads,
+  n_head = flags.heads,
+  n_layer = flags.layers,
+  embd_pdrop = 0,
+  attn_pdrop = 0,
+  resid_pdrop = 0,
+}, { ctx = flags.gpu and mx.gpu(0) or mx.cpu() })
 
 local steps = flags.epochs * math.ceil(#train / flags.batch_size)
 local schedule = mx.lr_scheduler.CosineScheduler(steps + 1, flags.learning_rate, { warmup_steps = steps // 20 })
@@ -38,7 +43,11 @@ mx.fit(net, train, {
   checkpoint = flags.checkpoint ~= "" and flags.checkpoint or nil,
 })
 
-local next_character = sample(net, prompt, flags)
 io.write(text:decode(prompt))
-for _ = 1, flags.write do io.write(text:decode { next_character() }):flush() end
+net:generate(prompt, {
+  max_tokens = flags.write,
+  temperature = flags.temperature,
+  slide = true,
+  on_token = function(_, id) io.write(text:decode { id }):flush() end,
+})
 io.write "\n"

@@ -21,7 +21,7 @@ local function build(source, options)
   local config, settings, family = configuration.read(source.config, options.config, source.name)
   local task = configuration.task(config, options.num_labels)
   task.repo, task.names = source.repo, source.arrays and weights.names(source.arrays)
-  local model = family.build(settings, task)
+  local model = family.build(settings, task, config)
   model.name, model.config, model.tokenizer = source.name, config, source.tokenizer
   model._base_name, model._initializer = family.base, init.Normal(settings.initializer_range)
   return model, family
@@ -52,8 +52,10 @@ local LOAD = {
 function models.load(name, options)
   local given = arguments.read("models.load", LOAD, name, options)
   local source = sources.open(given.name, given.revision)
-  configuration.read(source.config, given.config, source.name) -- Refuses before gigabytes are downloaded.
-  source:read_weights()
+  if source.repo then
+    configuration.read(source.config, given.config, source.name) -- Refuses before gigabytes are downloaded.
+    sources.read_weights(source)
+  end
   local model, family = build(source, given)
   weights.adopt(model, family, source, given)
   if source.repo then model:_read_files(source.repo) end

@@ -11,7 +11,7 @@ local nd = require "mx.nd"
 ---@field _stored integer[] How many of a row's tokens have keys and values. What lies beyond those is never read.
 ---@field _keys mx.NDArray[] For each layer, (rows, capacity, units), as are the values.
 ---@field _values mx.NDArray[]
----@field _weights? string Describes the weights that made them.
+---@field _stamps table Of the weights that made them, by array, and their `count`.
 ---@field _turn integer Counts the calls of `generate`.
 ---@overload fun(model: mx.LanguageModel): mx.models.Cache
 local Cache = Object:extend "Cache"
@@ -19,7 +19,7 @@ local Cache = Object:extend "Cache"
 local LEAST_GROWTH = 256
 
 function Cache:init(model)
-  self._model, self._tokens, self._turn = model, {}, 0
+  self._model, self._tokens, self._stamps, self._turn = model, {}, {}, 0
   self:__close()
 end
 
@@ -48,11 +48,14 @@ function Cache:_begin(rows)
     errors.raise("generate: the cache holds %d prompts, but got %d", #self._tokens, rows)
   end
   self._turn = self._turn + 1
-  local marks = {}
-  for _, parameter in pairs(self._model:collect_params()) do marks[#marks + 1] = core.place_of(parameter:data()) end
-  local weights = table.concat(marks, " ")
-  if weights ~= self._weights or not self._tokens[1] then self:__close() end
-  self._weights = weights
+  local stamps, is_same = setmetatable({}, { __mode = "k" }), self._tokens[1] ~= nil
+  for _, parameter in pairs(self._model:collect_params()) do
+    local array = parameter:data()
+    stamps[array], stamps.count = core.stamp(array), (stamps.count or 0) + 1
+    is_same = is_same and self._stamps[array] == stamps[array]
+  end
+  if not (is_same and stamps.count == self._stamps.count) then self:__close() end
+  self._stamps = stamps
 end
 
 ---Makes room. If that fails, the cache is as it was.

@@ -17,7 +17,7 @@ local tables = require "mx.internal.tables"
 ---@field rename? fun(name: string): string For the names in old files.
 ---@field unused? string[] Patterns of the arrays that a file may hold for nothing.
 ---@field head? string|string[] Patterns of the parameters that `num_labels` may make anew.
----@field build fun(settings: table, task: mx.models.Task): mx.Model
+---@field build fun(settings: table, task: mx.models.Task, config: table): mx.Model It may complete `config`.
 ---@field variants? table<string, mx.models.Family> In place of all the above: a family for each `model_type`.
 
 ---@class mx.models.Task
@@ -31,6 +31,11 @@ local configuration = {}
 ---The file for each `model_type`, or for each of timm's `architecture`s.
 local FAMILIES = {
   gpt2 = "gpt2",
+  llama = "llama",
+  mistral = "llama",
+  qwen2 = "llama",
+  qwen3 = "llama",
+  smollm3 = "llama",
 }
 
 local SETTINGS = {
@@ -53,6 +58,12 @@ local HARMLESS = tables.set [[
 local HARMLESS_PATTERNS = { "^_", "_version$", "_token_ids?$", "^unsloth" }
 
 local function is_unset(value) return value == nil or type(value) == "table" and next(value) == nil end
+
+---@param value any From a configuration.
+---@return any value Nil for null.
+function configuration.value_of(value)
+  if value ~= json.null then return value end
+end
 
 ---@param value any From a configuration.
 ---@return string
@@ -94,7 +105,9 @@ end
 local function read_setting(config, setting, subject)
   local key, kind, default = setting[1], setting[2], setting[3]
   local value = config[setting.alias]
-  if value == nil then value = config[key] elseif config[key] ~= nil then
+  if value == nil then
+    value = config[key]
+  elseif config[key] ~= nil then
     configuration.expect(config, { [setting.alias] = config[key] }, ("%s, with its %s,"):format(subject, key))
   end
   if value == nil and default == nil then errors.raise("%s lacks %s", subject, key) end
@@ -163,7 +176,9 @@ function configuration.task(config, num_labels)
   if num_labels and (num_labels ~= count_labels(config) or is_unset(config.id2label)) then
     if num_labels ~= (count_labels(config) or 2) then config.problem_type = nil end
     config.id2label, config.label2id, config.num_labels = {}, {}, nil
-    for id = 0, num_labels - 1 do config.id2label[tostring(id)], config.label2id["LABEL_" .. id] = "LABEL_" .. id, id end
+    for id = 0, num_labels - 1 do
+      config.id2label[tostring(id)], config.label2id["LABEL_" .. id] = "LABEL_" .. id, id
+    end
   end
   return { architecture = architecture, num_labels = num_labels }
 end

@@ -38,9 +38,11 @@ local PASSES = { PackWeights = false }
 local Generation = {}
 Generation.__index = Generation
 
----@return mx.NDArray scores (rows, 1, tokens), for the token that follows each row's ids.
-function Generation:score(ids, past, keys, values)
-  return self.model.lm_head(self.model:_decoder()(ids, nil, past, keys, values)):astype "float32"
+---@param states mx.NDArray (rows, 1, units)
+---@return mx.NDArray scores (rows, 1, tokens)
+function Generation:score(states)
+  local _ <close> = autograd.pause()
+  return self.model.lm_head(states):astype "float32"
 end
 
 ---@param length integer
@@ -48,19 +50,31 @@ function Generation:reserve(length)
   if self.cache:_reserve(#self.rows, length, self.most) then self.plan = nil end
 end
 
----@param index integer Of the row.
----@return mx.NDArray scores
-function Generation:read_prompt(index)
+---Forgets all but a row's latest tokens, which then have to be read again.
+---@param index integer
+---@param kept integer
+function Generation:slide(index, kept)
+  local row = self.rows[index]
+  local dropped = #row.tokens - kept
+  row.tokens, row.prompt_end = table.move(row.tokens, dropped + 1, #row.tokens, 1, {}), row.prompt_end - dropped
+  row.stored, self.cache._stored[index] = 0, 0
+end
+
+---Reads a row's tokens up to the one at `last`.
+---@param index integer
+---@param last integer
+---@return mx.NDArray? state The hidden state of that one.
+function Generation:read(index, last)
   local _ <close> = autograd.pause()
   local row, keys, values = self.rows[index], self.cache:_row(index)
-  while true do
-    local last = math.min(row.stored + CHUNK, #row.tokens)
-    local ids = nd.array({ table.move(row.tokens, row.stored + 1, last, 1, {}) }, self.indices)
-    local past = nd.array({ row.stored }, self.indices)
-    row.stored = last
-    if last == #row.tokens then return self:score(ids, past, keys, values) end
-    self.model:_decoder()(ids, nil, past, keys, values)
+  local state
+  while row.stored < last do
+    local chunk_end = math.min(row.stored + CHUNK, last)
+    local ids = nd.array({ table.move(row.tokens, row.stored + 1, chunk_end, 1, {}) }, self.indices)
+    state = self.model:_decoder()(ids, nil, nd.array({ row.stored }, self.indices), keys, values)
+    row.stored = chunk_end
   end
+  return state
 end
 
 ---Reads each row's newest token. A row that has ended reads its last stored one again, which changes nothing.
@@ -69,13 +83,19 @@ function Generation:step()
   local _ <close> = autograd.pause()
   local ids, past, longest = {}, {}, 0
   for i, row in ipairs(self.rows) do
-    if not row.completion.reason then row.stored = row.stored + 1 end
+    if not row.completion.reason then
+      if #row.tokens > self.context then
+        self:slide(i, (self.context + 1) // 2)
+        self:read(i, #row.tokens - 1)
+      end
+      row.stored = row.stored + 1
+    end
     ids[i], past[i], longest = { row.tokens[row.stored] }, row.stored - 1, math.max(longest, row.stored)
   end
   self:reserve(longest)
   local keys, values = self.cache._keys, self.cache._values
   self.plan = self.plan or compile.cached("generate", function(newest, lengths)
-    return self:score(newest, lengths, keys, values)
+    return self:score(self.model:_decoder()(newest, nil, lengths, keys, values))
   end, { static = true, passes = PASSES })
   return self.plan(nd.array(ids, self.indices), nd.array(past, self.indices))
 end
@@ -87,9 +107,10 @@ function Generation:advance(row, scores)
     local _ <close> = autograd.pause()
     table.insert(row.tokens, row.sampler:choose(scores[1]:as_in_context(core.cpu())))
   end
-  local length = #row.tokens
-  local limit = length - row.prompt_end == self.how.max_tokens and "length" or length > self.context and "context"
-  row.completion:add(row.tokens[length], limit or nil)
+  local length, limit = #row.tokens, nil
+  if length > self.context and not self.how.slide then limit = "context" end
+  if length - row.prompt_end == self.how.max_tokens then limit = "length" end
+  row.completion:add(row.tokens[length], limit)
   if self.cache._turn ~= self.turn then errors.raise "generate: another call has used the cache in the meantime" end
 end
 
@@ -102,11 +123,14 @@ end
 
 function Generation:run()
   local longest = 0
-  for _, row in ipairs(self.rows) do longest = math.max(longest, #row.tokens) end
+  for i, row in ipairs(self.rows) do
+    if #row.tokens > self.context then self:slide(i, self.context) end
+    longest = math.max(longest, #row.tokens)
+  end
   self.most = longest + math.min(self.how.max_tokens, self.context)
   self:reserve(longest)
   for i, row in ipairs(self.rows) do
-    local scores = self:read_prompt(i)
+    local scores = self:score(self:read(i, #row.tokens))
     if self.how.max_tokens > 0 then self:advance(row, scores[1]) else row.completion.reason = "length" end
   end
   while self:is_running() do
@@ -133,14 +157,16 @@ end
 ---@return mx.models.Row
 function Generation:new_row(index, prompt, ending)
   local tokenizer, on_token = self.model.tokenizer, self.how.on_token
-  local tokens = request.tokens(self.model, prompt, self.cache._tokens[index] or {})
+  local tokens = request.tokens(self.model, prompt, self.cache._tokens[index] or {}, self.how.slide)
   local function send(text, id) return not on_token or on_token(text, id, index) end
   return {
     tokens = tokens,
     stored = math.min(self.cache._stored[index] or 0, #tokens - 1), -- Scores are not kept, so one token is always read.
     prompt_end = #tokens,
     sampler = Sampler(self.how, tokens),
-    completion = Completion(tokenizer and { push = function(_, id) return tokenizer:decode { id } end, finish = function() return "" end }, ending, send), -- SHIM
+    completion = Completion(
+      tokenizer and { push = function(_, id) return tokenizer:decode { id } end, finish = function() return "" end },
+      ending, send), -- SHIM
   }
 end
 
@@ -162,7 +188,7 @@ return function(model, prompt, given)
     context = model:_decoder()._size.context,
     indices = { dtype = "int32", ctx = model:_placement().ctx },
   }, Generation)
-  for i = 1, math.max(#prompts, 1) do self.rows[i] = self:new_row(i, prompts[i], ending) end
+  for i = 1, #prompts do self.rows[i] = self:new_row(i, prompts[i], ending) end
   self:run()
   self:commit()
 

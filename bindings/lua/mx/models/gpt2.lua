@@ -1,6 +1,5 @@
 -- GPT-2 (Radford et al., 2019).
 local Block = require "mx.nn.block"
-local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.internal.arguments"
 local attention = require "mx.models.attention"
 local basic = require "mx.nn.basic"
@@ -8,17 +7,8 @@ local errors = require "mx.internal.errors"
 local init = require "mx.init"
 local language = require "mx.models.language"
 local layers = require "mx.models.layers"
-local nd = require "mx.nd"
 
----A dense layer whose weight is (inputs, outputs), as it is published.
-local Conv1D = Block:extend("Conv1D", { transposed = true })
-
-function Conv1D:init(inputs, outputs, initializer)
-  self.weight = Parameter { shape = { inputs, outputs }, init = initializer }
-  self.bias = Parameter { shape = outputs, init = "zeros" }
-end
-
-function Conv1D:forward(x) return nd.dot(x, self.weight:data()) + self.bias:data() end
+local Conv1D = layers.Conv1D
 
 ---The layers that add to the residual stream start smaller, the more of them there are.
 local function residual_initializer(s) return init.Normal(s.initializer_range / math.sqrt(2 * s.n_layer)) end
@@ -41,8 +31,8 @@ end
 local MLP = Block:extend "MLP"
 
 function MLP:init(s)
-  self.c_fc = Conv1D(s.n_embd, s.n_inner or 4 * s.n_embd)
-  self.c_proj = Conv1D(s.n_inner or 4 * s.n_embd, s.n_embd, residual_initializer(s))
+  self.c_fc = Conv1D(s.n_embd, s.n_inner)
+  self.c_proj = Conv1D(s.n_inner, s.n_embd, residual_initializer(s))
   self._activation = layers.activation(s.activation_function)
 end
 
@@ -67,6 +57,7 @@ end
 local GPT2 = language.Decoder:extend "GPT2"
 
 function GPT2:init(s)
+  self._configuration = s
   self._size = { tokens = s.vocab_size, context = s.n_positions, units = s.n_embd, key_units = s.n_embd }
   self.wte = basic.Embedding(s.vocab_size, s.n_embd)
   self.wpe = basic.Embedding(s.n_positions, s.n_embd)
@@ -113,6 +104,7 @@ return {
     if s.n_embd % s.n_head ~= 0 then
       errors.raise("%s has n_head = %d, which does not divide n_embd = %d", s.subject, s.n_head, s.n_embd)
     end
+    s.n_inner = s.n_inner or 4 * s.n_embd
     return language.with_head(GPT2(s), task, NAMES, s.tie_word_embeddings)
   end,
 }

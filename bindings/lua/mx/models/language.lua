@@ -1,14 +1,17 @@
 -- What decoder-only families share: the loop over their layers, and the two heads that go on top.
 local Block = require "mx.nn.block"
 local Model = require "mx.models.model"
+local configuration = require "mx.models.configuration"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local layers = require "mx.models.layers"
 local nd = require "mx.nd"
 local options = require "mx.internal.options"
+local quantized = require "mx.nn.quantized"
 
----A stack of causal layers. A family gives it these fields and methods, and `_size`.
+---A stack of causal layers. A family gives it these.
 ---@class mx.models.Decoder: nn.Block
+---@field _configuration table The settings that it was built from.
 ---@field _size {tokens: integer, context: integer, units: integer, key_units: integer}
 ---@field _parts fun(self: mx.models.Decoder): nn.Embedding, nn.Block[], nn.Block The embedding, layers and last norm.
 local Decoder = Block:extend "Decoder"
@@ -47,7 +50,7 @@ function DecoderModel:_decoder() return self[self._base_name] end
 
 function DecoderModel:_placement()
   local weight = self:_decoder():_parts().weight
-  return { dtype = weight.value_dtype or weight.dtype, ctx = weight:data().ctx }
+  return { dtype = weight.value_dtype, ctx = weight:data().ctx }
 end
 
 ---@param ids any
@@ -89,7 +92,33 @@ function LanguageModel:forward(ids, given) return self.lm_head(self:hidden_state
 ---@return nn.Dense layer The one that makes logits of hidden states.
 function LanguageModel:output_layer() return self.lm_head end
 
-function LanguageModel:_read_files(repo) self.generation_config = self:_read_json(repo, "generation_config.json") or {} end
+function LanguageModel:_read_files(repo)
+  local path = repo:first { "generation_config.json" }
+  self.generation_config = path and Model.read_object(path) or {}
+end
+
+function LanguageModel:_published_files()
+  local files = Model._published_files(self)
+  files["generation_config.json"] = Model.encode_object(self.generation_config)
+  return files
+end
+
+---@param role "bos"|"eos"
+---@return integer|integer[]|nil id
+function LanguageModel:_special_token(role)
+  local key, value_of = role .. "_token_id", configuration.value_of
+  return value_of(self.generation_config[key]) or value_of(self.config[key])
+      or self.tokenizer and self.tokenizer[role .. "_id"]
+end
+
+---The logits suffer most from rounding, so their layer keeps 8 bits, as in llama.cpp's files.
+function LanguageModel:_quantize(format)
+  local weight = self.lm_head.weight
+  if weight.value_shape[2] % quantized.BLOCK_LENGTH == 0 and not weight.format then weight:quantize "q8_0" end
+  Model._quantize(self, format)
+end
+
+function LanguageModel:_save_gguf(path) require "mx.models.gguf_save" (self, path) end
 
 ---Goes on from a prompt, or from each of several.
 ---@param prompt string|integer[]|(string|integer[])[]

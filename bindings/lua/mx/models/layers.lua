@@ -16,6 +16,23 @@ function layers.Linear(inputs, outputs, has_bias)
   return Dense(outputs, { in_units = inputs, flatten = false, use_bias = has_bias })
 end
 
+---GPT-2's dense layer, whose weight is (inputs, outputs) as it is published, and so can stay mapped.
+---@overload fun(inputs: integer, outputs: integer, initializer?: any): nn.Dense
+layers.Conv1D = Dense:extend "Conv1D"
+
+function layers.Conv1D:init(inputs, outputs, initializer)
+  Dense.init(self, outputs, { in_units = inputs, flatten = false, weight_initializer = initializer })
+  self.transposed, self.weight.shape = true, { inputs, outputs }
+end
+
+---Makes it a plain dense layer, as quantized weights and GGUF need. It must have no values yet.
+function layers.Conv1D:_straighten() self.transposed, self.weight.shape = false, { self.units, self.in_units } end
+
+function layers.Conv1D:forward(x)
+  if not self.transposed then return Dense.forward(self, x) end
+  return nd.dot(x, self.weight:data()) + self.bias:data()
+end
+
 ---@overload fun(units: integer, epsilon: number): nn.Block
 layers.LayerNorm = Block:extend "LayerNorm"
 

@@ -5,6 +5,7 @@ local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local json = require "mx.json"
+local layers = require "mx.models.layers"
 local readers = require "mx.io"
 local tables = require "mx.internal.tables"
 
@@ -27,6 +28,10 @@ function Model.read_object(path)
   return object, text
 end
 
+---@param object table
+---@return string text Of its file.
+function Model.encode_object(object) return json.encode(object, { indent = 2, allow_nan = true }) .. "\n" end
+
 ---Reads one of the model's files, and keeps it for `save`.
 ---@param repo mx.Repository
 ---@param file string
@@ -47,17 +52,48 @@ function Model:_read_files(repo) end -- luacheck: no unused args
 ---@return {dtype: string, ctx: mx.Context} placement Of the first weight, and so of the values that the model computes.
 function Model:_placement()
   local _, parameter = pairs(self:collect_params())()
-  return { dtype = parameter.value_dtype or parameter.dtype, ctx = parameter:data().ctx }
+  return { dtype = parameter.value_dtype, ctx = parameter:data().ctx }
 end
 
----@return table<string, mx.NDArray> arrays As transformers saves them: a shared one under its first name only.
+---Chooses the format of each weight, before any has values.
+---@param format string
+function Model:_quantize(format) require "mx.nn".quantize(self, format) end
+
+---@return table<string, nn.Dense> layers Those that are published transposed, by their weights' names.
+function Model:_conv1d_layers()
+  local found = {}
+  self:_each_member(function(name, member)
+    if layers.Conv1D:has_instance(member) then found[name .. ".weight"] = member end
+  end)
+  return found
+end
+
+---@return table<string, mx.NDArray> arrays As transformers saves them: floats, and a shared one under its first name.
 function Model:_published_arrays()
   local arrays, seen = {}, {}
   for name, parameter in pairs(self:collect_params()) do
-    if not seen[parameter] then arrays[name], seen[parameter] = parameter:data(), true end
+    if not seen[parameter] then arrays[name], seen[parameter] = parameter:dequantized(), true end
+  end
+  for name, layer in pairs(self:_conv1d_layers()) do
+    if not layer.transposed then arrays[name] = arrays[name].T end
   end
   return arrays
 end
+
+---@return table<string, string> texts By name, of the files that go beside the configuration and the weights.
+function Model:_published_files()
+  local files = self.tokenizer and self.tokenizer._files and self.tokenizer:_files() or {} -- SHIM
+  for name, text in pairs(self._files or {}) do files[name] = files[name] or text end
+  return files
+end
+
+---@param path string
+function Model:_save_gguf(path)
+  errors.raise("save: only a language model can be saved as '%s', but this is a %s", path, self:_class_name())
+end
+
+---@return string name Of its class in transformers.
+function Model:_class_name() return self._architecture or self.__name end
 
 ---@return table config What config.json should hold.
 function Model:_published_config()
@@ -65,7 +101,7 @@ function Model:_published_config()
   for key, value in pairs(self.config) do config[key] = value end
   if not config.model_type then return config end -- It is timm's.
   local dtype = self:_placement().dtype -- transformers would round the weights to any other.
-  config.architectures = { self._architecture or self.__name }
+  config.architectures = { self:_class_name() }
   config.dtype, config.torch_dtype = dtype, config.torch_dtype and dtype
   return config
 end
@@ -74,15 +110,14 @@ end
 ---@param path string A folder, or a name that ends in ".gguf".
 function Model:save(path)
   Model:_expect_self(self, "save")
-  arguments.read("save", { { "path", arguments.string } }, path)
+  arguments.check("save", arguments.kind("a path", function(x) return type(x) == "string" and x ~= "" end), path)
   local _ <close> = autograd.pause()
-  local files = {
-    { path .. "/config.json", json.encode(self:_published_config(), { indent = 2, allow_nan = true }) .. "\n" },
+  if path:lower():find "%.gguf$" then return self:_save_gguf(path) end
+  local texts, files = self:_published_files(), {
+    { path .. "/config.json", Model.encode_object(self:_published_config()) },
     { path .. "/model.safetensors", self:_published_arrays(), { metadata = { format = "pt" } } },
   }
-  for _, name in ipairs(tables.sorted_keys(self._files or {})) do
-    files[#files + 1] = { path .. "/" .. name, self._files[name] }
-  end
+  for _, name in ipairs(tables.sorted_keys(texts)) do files[#files + 1] = { path .. "/" .. name, texts[name] } end
   for _, file in ipairs(files) do core.make_folder(file[1]:match "^(.*)/") end
   readers.save_together(files)
 end
@@ -96,7 +131,7 @@ for method, needed in pairs {
 } do
   Model[method] = function(self)
     Model:_expect_self(self, method)
-    errors.raise("%s: expected %s, but this is a %s", method, needed, self._architecture or self.__name)
+    errors.raise("%s: expected %s, but this is a %s", method, needed, self:_class_name())
   end
 end
 

@@ -20,6 +20,7 @@ local tables = require "mx.internal.tables"
 ---@field stop? (string|integer)[] The texts and ids that end it; by default the model's end tokens.
 ---@field on_token? fun(text: string, id: integer, prompt: integer): boolean? Called for each; false ends that prompt.
 ---@field cache? mx.models.Cache From `new_cache`. The prompt then follows what it holds.
+---@field slide? boolean When the context is full, forgets its earlier half and goes on.
 
 local request = {}
 
@@ -39,34 +40,39 @@ local OPTIONS = {
   { "stop", arguments.either(arguments.list_of(STOP), STOP), false },
   { "on_token", arguments.callable, false },
   { "cache", CACHE, false },
+  { "slide", arguments.boolean, false },
 }
 local NAMES = {}
 for i, option in ipairs(OPTIONS) do NAMES[i] = option[1] end
 
 ---What else in a generation_config.json would change transformers' tokens.
 local FIXED = {
-  num_beams = 1, no_repeat_ngram_size = 0, min_length = 0, min_new_tokens = 0, typical_p = 1, epsilon_cutoff = 0,
-  eta_cutoff = 0, guidance_scale = 1, penalty_alpha = 0, top_h = json.null, bad_words_ids = json.null,
-  suppress_tokens = json.null, begin_suppress_tokens = json.null, sequence_bias = json.null,
-  forced_bos_token_id = json.null, forced_eos_token_id = json.null, exponential_decay_length_penalty = json.null,
+  num_beams = 1,
+  no_repeat_ngram_size = 0,
+  min_length = 0,
+  min_new_tokens = 0,
+  typical_p = 1,
+  epsilon_cutoff = 0,
+  eta_cutoff = 0,
+  guidance_scale = 1,
+  penalty_alpha = 0,
+  top_h = json.null,
+  bad_words_ids = json.null,
+  suppress_tokens = json.null,
+  begin_suppress_tokens = json.null,
+  sequence_bias = json.null,
+  forced_bos_token_id = json.null,
+  forced_eos_token_id = json.null,
+  exponential_decay_length_penalty = json.null,
 }
 
-local function value_of(value) return value ~= json.null and value or nil end
-
----@param model mx.LanguageModel
----@param role "bos"|"eos"
----@return integer|integer[]|nil
-local function token_of(model, role)
-  local key = role .. "_token_id"
-  return value_of(model.generation_config[key]) or value_of(model.config[key])
-      or model.tokenizer and model.tokenizer[role .. "_id"]
-end
+local value_of = configuration.value_of
 
 ---@param model mx.LanguageModel
 ---@return (string|integer)[]
 local function default_stop(model)
   local texts = value_of(model.generation_config.stop_strings)
-  return tables.join(tables.as_list(token_of(model, "eos")), tables.as_list(texts))
+  return tables.join(tables.as_list(model:_special_token "eos"), tables.as_list(texts))
 end
 
 ---@param model mx.LanguageModel
@@ -105,8 +111,9 @@ end
 ---@param model mx.LanguageModel
 ---@param prompt any
 ---@param before integer[] What the cache holds.
+---@param may_overflow boolean
 ---@return integer[] tokens Those, and then the prompt's.
-function request.tokens(model, prompt, before)
+function request.tokens(model, prompt, before, may_overflow)
   local size = model:_decoder()._size
   if type(prompt) == "string" then
     local tokenizer = model.tokenizer or errors.raise "generate: the model has no tokenizer, so expected a list of ids"
@@ -118,13 +125,14 @@ function request.tokens(model, prompt, before)
   end
   local tokens, id_kind = tables.join(before), arguments.between(0, size.tokens - 1)
   if #prompt + #before == 0 then
-    prompt = { token_of(model, "bos") or errors.raise "generate: the prompt is empty, and the model has no start token" }
+    prompt = { model:_special_token "bos" or
+    errors.raise "generate: the prompt is empty, and the model has no start token" }
   end
   for i = 1, #prompt do
     arguments.check("generate: in the prompt", id_kind, prompt[i])
     tokens[#tokens + 1] = math.tointeger(prompt[i])
   end
-  if #tokens > size.context then
+  if #tokens > size.context and not may_overflow then
     local cached = #before > 0 and (", after the cache's %d"):format(#before) or ""
     errors.raise("generate: the prompt has %d tokens%s, but the model's context is %d", #prompt, cached, size.context)
   end

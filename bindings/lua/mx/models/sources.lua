@@ -1,5 +1,6 @@
 -- Where a model comes from: a folder in transformers' layout, here or on the hub, or a GGUF file.
 local Model = require "mx.models.model"
+local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local hub = require "mx.hub"
 local nd = require "mx.nd"
@@ -8,11 +9,11 @@ local nd = require "mx.nd"
 ---@field config table
 ---@field name? string
 ---@field repo? mx.Repository
----@field read_weights? fun(self: mx.models.Source) Fills in the fields below.
----@field path? string Of the weights.
+---@field path? string Of the weights. With a `repo`, this and the next three wait for `read_weights`.
 ---@field arrays? table<string, mx.NDArray> By transformers' names.
 ---@field formats? table<string, string> Of the arrays that are quantized blocks.
 ---@field tokenizer? table
+---@field is_dense? boolean Whether GPT-2's weights are (outputs, inputs), like all others.
 
 local sources = {}
 
@@ -21,9 +22,10 @@ local WEIGHTS = {
 }
 
 ---@param source mx.models.Source
-local function read_weights(source)
+function sources.read_weights(source)
   local repo = source.repo --[[@as mx.Repository]]
-  source.tokenizer = repo:find "tokenizer.json" and select(2, pcall(require "mx.text".Tokenizer, repo:path "tokenizer.json")) -- SHIM
+  source.tokenizer = repo:find "tokenizer.json" and
+      select(2, pcall(require "mx.text".Tokenizer, repo:path "tokenizer.json")) -- SHIM
   if type(source.tokenizer) == "string" then source.tokenizer = nil end -- SHIM
   local path = repo:first(WEIGHTS)
       or errors.raise("'%s' has no weights: expected one of %s", source.name, table.concat(WEIGHTS, ", "))
@@ -35,8 +37,14 @@ end
 ---@param revision string
 ---@return mx.models.Source
 function sources.open(name, revision)
+  if name:lower():find "%.gguf$" and core.file_kind(name) ~= "folder" then
+    local owner, file = name:match "^(%w[^/]*/[^/]+)/(.+)$"
+    local is_on_hub = owner and not core.file_kind(name:match "^[^/]*")
+    local path = is_on_hub and hub.open(owner, { revision = revision }):path(file) or name
+    return require "mx.models.gguf_load" (path, name)
+  end
   local repo = hub.open(name, { revision = revision })
-  return { name = name, repo = repo, config = Model.read_object(repo:path "config.json"), read_weights = read_weights }
+  return { name = name, repo = repo, config = Model.read_object(repo:path "config.json") }
 end
 
 return sources

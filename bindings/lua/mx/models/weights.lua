@@ -1,6 +1,5 @@
 -- Gives a model the arrays of its files. They stay mapped, unless they have to be converted or moved.
 local autograd = require "mx.autograd"
-local checked_cast = require "mx.internal.checked_cast"
 local errors = require "mx.internal.errors"
 local parameters = require "mx.nn.parameters"
 local tables = require "mx.internal.tables"
@@ -78,6 +77,18 @@ local function stored_dtype(arrays)
   return commonest
 end
 
+---Quantizes and converts one array at a time, so that the pages of those which are replaced do not add up.
+---@param parameter nn.Parameter It has the format and dtype that it is to keep, and no values.
+---@param array mx.NDArray
+local function fill(parameter, array)
+  local format, dtype = parameter.format, parameter.value_dtype
+  parameter:dequantize()
+  parameter:_adopt(array)
+  if format then parameter:quantize(format) end
+  parameter:cast(dtype)
+  if parameter._data ~= array then local _ <close> = array end
+end
+
 ---@param model mx.Model With no values yet.
 ---@param family mx.models.Family
 ---@param source mx.models.Source
@@ -85,24 +96,36 @@ end
 function weights.adopt(model, family, source, options)
   local _ <close> = autograd.pause()
   local params = model:collect_params()
-  local arrays = rename(source, family, params)
+  local arrays, formats = rename(source, family, params)
+  for name, layer in pairs((source.is_dense or options.quantize) and model:_conv1d_layers() or {}) do
+    layer:_straighten()
+    if arrays[name] and not source.is_dense then arrays[name] = arrays[name].T end
+  end
+  for name, parameter in pairs(params) do
+    if not parameter._grad_is_lazy then parameter.name, parameter._grad_is_lazy = name, true end
+    if formats[name] then
+      parameter:set_quantized(arrays[name], formats[name])
+    elseif arrays[name] and parameter.dtype:find "float" and not arrays[name].dtype:find "float" then
+      errors.raise("'%s' has '%s' as %s, but expected floats", source.path, name, arrays[name].dtype)
+    end
+  end
   local new_head = options.num_labels and take_new_head(params, arrays, family) or {}
   local problem = parameters.find_problem(params, arrays, nil, true)
   if problem then errors.raise("'%s' %s", source.path, problem) end
 
   model:cast(options.dtype == "auto" and stored_dtype(arrays) or options.dtype)
+  if options.quantize then model:_quantize(options.quantize) end
   for name, parameter in pairs(params) do
-    local array = not parameter._data and arrays[name]
-    if array then
-      if parameter.dtype:find "float" and not array.dtype:find "float" then
-        errors.raise("'%s' has '%s' as %s, but expected floats", source.path, name, array.dtype)
-      end
-      parameter.name, parameter._grad_is_lazy = name, true
-      parameter:_adopt(checked_cast(array, parameter.dtype, ("'%s' in '%s'"):format(name, source.path)))
-      if parameter._data ~= array then local _ <close> = array end -- Or its pages would count until a collection.
+    if arrays[name] and not parameter._data then
+      if matches(name, family.head) then parameter:dequantize() end -- It is small, and may be trained further.
+      fill(parameter, arrays[name])
     end
+    if arrays[name] then parameter:_mark_pretrained() end
   end
-  for _, parameter in ipairs(new_head) do parameter:initialize(model._initializer) end
+  for _, parameter in ipairs(new_head) do
+    parameter:dequantize()
+    parameter:initialize(model._initializer)
+  end
   if options.ctx then model:reset_ctx(options.ctx) end
 end
 

@@ -1,0 +1,51 @@
+-- Goes on from a prompt with a language model.
+local mx = require "mx"
+local words = require "vm.tools.support.words"
+
+local flags = mx.flags.parse([[
+Prints PROMPT and then what a language model writes after it, as it comes. MODEL is a folder, a .gguf file or a name on
+huggingface.co. A PROMPT of - is read from standard input. How tokens are chosen is by default up to the model's
+generation_config.json, and without one it is always the likeliest.]], {
+  operands = "MODEL PROMPT",
+  { "max_tokens", 256, "the most tokens to add", min = 0 },
+  { "temperature", "", "higher is wilder; 0 always takes the likeliest token", value = "N" },
+  { "top_k", "", "choose among so many of the likeliest tokens", value = "N" },
+  { "top_p", "", "choose among the likeliest tokens that have this probability together", value = "N" },
+  { "min_p", "", "choose among the tokens that have this share of the likeliest one's probability", value = "N" },
+  { "repetition_penalty", "", "above 1, makes the tokens that have come before less likely", value = "N" },
+  { "seed", "", "fixes the choices", value = "N" },
+  { "stop", "", "a text that ends it, as the model's end token does" },
+  { "echo", true, "leave out the prompt" },
+  { "adapter", "", "a folder with a LoRA adapter", value = "FOLDER" },
+  { "dtype", "float32", "or bfloat16, float16, or auto for that of the files" },
+  { "quantize", "", "q8_0 or q4_0" },
+  { "gpu", false, "run on the first GPU" },
+})
+
+local options = { max_tokens = flags.max_tokens }
+for _, name in ipairs { "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed" } do
+  options[name] = tonumber(flags[name])
+  if flags[name] ~= "" and not options[name] then
+    words.refuse("--%s expects a number, got '%s'", name:gsub("_", "-"), flags[name])
+  end
+end
+options.seed = options.seed or math.random(0)
+local prompt = flags[2] == "-" and io.read "a" or flags[2]
+
+local model = mx.models.load(flags[1], {
+  dtype = flags.dtype,
+  quantize = flags.quantize ~= "" and flags.quantize or nil,
+  ctx = flags.gpu and mx.gpu(0) or nil,
+})
+if flags.adapter ~= "" then model:load_adapter(flags.adapter) end
+if flags.stop ~= "" and model.generation_config then model.generation_config.stop_strings = flags.stop end
+
+local echo = flags.echo and prompt or "" -- It waits for the first token, so that an error is all that is printed.
+function options.on_token(text)
+  assert(io.write(echo, text):flush())
+  echo = ""
+end
+
+local _, _, reason = model:generate(prompt, options)
+options.on_token "\n"
+if reason == "context" then io.stderr:write "mxlua -m generate: stopped, as the model's context is full\n" end
