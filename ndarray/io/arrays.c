@@ -36,14 +36,7 @@ static void drop_positional_names(mx_array_list *list) {
     for (size_t i = 0; i < list->count; i++)
         if (position_named(list->entries[i].name) >= list->count) return;
     if (list->count) qsort(list->entries, list->count, sizeof *list->entries, compare_positions);
-    for (size_t i = 0; i < list->count; i++) {
-        mx_free(list->entries[i].name);
-        list->entries[i].name = NULL;
-    }
-}
-
-static bool holds(const mx_reader *reader, size_t offset, const char *bytes, size_t size) {
-    return reader->head_size >= offset + size && memcmp(reader->head + offset, bytes, size) == 0;
+    mx_array_list_drop_names(list);
 }
 
 static bool has_any_array(const mx_array_list *list) {
@@ -52,22 +45,31 @@ static bool has_any_array(const mx_array_list *list) {
     return false;
 }
 
+static mx_status read_archive(mx_archive *archive, void *list) {
+    return mx_is_torch_archive(archive) ? mx_torch_read_archive(archive, list) : mx_npz_read(archive, list);
+}
+
 static mx_status read_any(mx_reader *reader, void *result) {
     mx_array_list *list = result;
     if (mx_is_mxlua(reader)) return mx_mxlua_read(reader, NULL, list);
     /* Before the others, since the length that starts such a file could be taken for another's magic number. */
-    if (holds(reader, 4, "\0\0\0\0{", 5)) {
+    if (mx_reader_starts_with(reader, 4, "\0\0\0\0{", 5)) {
         MX_TRY(mx_safetensors_read(reader, list));
-    } else if (holds(reader, 0, "PK\x03\x04", 4) || holds(reader, 0, "PK\x05\x06", 4)) {
-        MX_TRY(mx_npz_read(reader, list));
+    } else if (mx_reader_starts_with(reader, 0, "GGUF", 4)) {
+        MX_TRY(mx_gguf_read(reader, false, list));
+    } else if (mx_reader_starts_with(reader, 0, "PK\x03\x04", 4) || mx_reader_starts_with(reader, 0, "PK\x05\x06", 4)) {
+        MX_TRY(mx_archive_read(reader, read_archive, list));
+    } else if (mx_is_legacy_torch(reader)) {
+        MX_TRY(mx_torch_read_legacy(reader, list));
     } else {
-        list->is_one_array = holds(reader, 0, "\x93NUMPY", 6);
+        list->is_one_array = mx_reader_starts_with(reader, 0, "\x93NUMPY", 6);
         if (list->is_one_array) return mx_npy_read(reader, list);
-        if (holds(reader, 0, "\x12", 1)) return mx_params_read(reader, list);
-        return mx_refuse_kind("a .params, .safetensors, .npy or .npz file", reader->head, reader->head_size);
+        if (mx_reader_starts_with(reader, 0, "\x12", 1)) return mx_params_read(reader, list);
+        return mx_refuse_kind("a .params, .safetensors, .gguf, .npy, .npz or PyTorch file", reader->head,
+                              reader->head_size);
     }
     if (!has_any_array(list)) MX_TRY(mx_array_list_check_whole(list));
-    drop_positional_names(list);
+    if (mx_array_list_name(list, 0)) drop_positional_names(list);
     return MX_OK;
 }
 
@@ -89,12 +91,19 @@ mx_status mx_arrays_load_memory(const void *bytes, size_t size, mx_array_list **
     return mx_load_list(NULL, bytes, size, read_any, out);
 }
 
+static mx_status read_blocks(mx_reader *reader, void *list) { return mx_gguf_read(reader, true, list); }
+
+mx_status mx_gguf_load_blocks(const char *path, mx_array_list **out) {
+    return mx_load_list(path, NULL, 0, read_blocks, out);
+}
+
 static const struct format {
     const char *extension;
     mx_status (*write)(mx_writer *writer, const mx_array_list *list);
     bool holds_metadata;
 } formats[] = {
     {".safetensors", mx_safetensors_write, true},
+    {".gguf", mx_gguf_write, true},
     {".npy", mx_npy_write, false},
     {".npz", mx_npz_write, false},
 };
@@ -108,13 +117,14 @@ static mx_status name_entries(const mx_array_list *list, mx_array_list *named) {
         MX_TRY(mx_array_check_real(entry.array));
         MX_TRY(mx_array_check_dense(entry.array));
         MX_TRY(mx_array_list_append(named, entry.name ? entry.name : name_position(i).text, entry.array));
+        named->entries[i].format = entry.format;
     }
-    mx_array_list_sort(named);
-    for (size_t i = 1; i < named->count; i++)
-        if (strcmp(named->entries[i - 1].name, named->entries[i].name) == 0)
-            return mx_fail(MX_ERR_ARGUMENT, "two arrays are named '%.200s'", named->entries[i].name);
-    for (size_t i = 0; i < list->metadata_count; i++)
-        MX_TRY(mx_array_list_add_metadata(named, list->metadata[i].key, list->metadata[i].value));
+    MX_TRY(mx_array_list_sort_distinct(named, MX_ERR_ARGUMENT));
+    for (size_t i = 0; i < list->metadata_count; i++) {
+        const mx_metadata m = list->metadata[i];
+        MX_TRY(m.encoded_bytes ? mx_array_list_add_encoded(named, m.key, m.value, m.encoded_bytes)
+                               : mx_array_list_add_metadata(named, m.key, m.value));
+    }
     return MX_OK;
 }
 
@@ -128,12 +138,12 @@ static mx_status write_named(mx_writer *writer, const struct format *format, con
 }
 
 mx_status mx_arrays_stage(const char *path, const mx_array_list *list, mx_writer **out) {
-    MX_TRY(mx_check_extension(path, ".params .safetensors .npy .npz"));
+    MX_TRY(mx_check_extension(path, ".params .safetensors .gguf .npy .npz"));
     const struct format *format = NULL;
     for (int i = 0; i < MX_COUNT(formats); i++)
         if (mx_has_extension(path, formats[i].extension)) format = &formats[i];
     if (list->metadata_count && !(format && format->holds_metadata))
-        return mx_fail(MX_ERR_ARGUMENT, "cannot save '%s': only a .safetensors file can hold metadata", path);
+        return mx_fail(MX_ERR_ARGUMENT, "cannot save '%s': only a .safetensors or .gguf file can hold metadata", path);
     mx_writer *writer;
     MX_TRY(mx_writer_open(path, &writer));
     if (format)

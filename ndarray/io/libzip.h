@@ -7,10 +7,9 @@
 
 // clang-format off
 #define MX_ZIP_FUNCTIONS(X) \
-    X(close) X(discard) X(error_fini) X(error_strerror) X(fclose) X(fdopen) X(file_add) X(file_get_error) \
-    X(file_set_dostime) X(fopen_index) X(fread) X(get_error) X(get_num_entries) X(open_from_source) \
-    X(set_file_compression) X(source_buffer_create) X(source_buffer_fragment) X(source_free) \
-    X(source_function_create) X(stat_index)
+    X(close) X(discard) X(error_fini) X(error_strerror) X(fclose) X(file_add) X(file_get_error) X(file_set_dostime) \
+    X(fopen_index) X(fread) X(get_error) X(get_num_entries) X(open_from_source) X(set_file_compression) \
+    X(source_buffer_fragment) X(source_free) X(source_function_create) X(stat_index)
 // clang-format on
 
 /* Each field is the function zip_FIELD. */

@@ -71,12 +71,10 @@ mx_ndarray *mx_array_list_find(const mx_array_list *list, const char *name) {
     return NULL;
 }
 
-mx_status mx_array_list_add_metadata(mx_array_list *list, const char *key, const char *value) {
-    if (!key || !value) return mx_fail(MX_ERR_ARGUMENT, "metadata needs a key and a value");
-    if (!mx_reserve(&list->metadata, &list->metadata_capacity, list->metadata_count + 1, sizeof *list->metadata))
-        return MX_ERR_MEMORY;
-    const mx_metadata copy = {mx_strdup(key), mx_strdup(value)};
-    if (!copy.key || !copy.value) {
+/* Takes over `copy`, whose key or value is NULL if memory ran out. */
+static mx_status add_copy(mx_array_list *list, mx_metadata copy) {
+    if (!copy.key || !copy.value ||
+        !mx_reserve(&list->metadata, &list->metadata_capacity, list->metadata_count + 1, sizeof *list->metadata)) {
         mx_free(copy.key);
         mx_free(copy.value);
         return MX_ERR_MEMORY;
@@ -85,14 +83,36 @@ mx_status mx_array_list_add_metadata(mx_array_list *list, const char *key, const
     return MX_OK;
 }
 
+mx_status mx_array_list_add_metadata(mx_array_list *list, const char *key, const char *value) {
+    if (!key || !value) return mx_fail(MX_ERR_ARGUMENT, "metadata needs a key and a value");
+    return add_copy(list, (mx_metadata){mx_strdup(key), mx_strdup(value), 0});
+}
+
+mx_status mx_array_list_add_encoded(mx_array_list *list, const char *key, const void *value, size_t bytes) {
+    char *copy = mx_alloc(bytes);
+    return add_copy(list, (mx_metadata){mx_strdup(key), copy ? memcpy(copy, value, bytes) : NULL, bytes});
+}
+
 const char *mx_array_list_metadata_key(const mx_array_list *list, size_t index) {
     return index < list->metadata_count ? list->metadata[index].key : NULL;
 }
 
-const char *mx_array_list_metadata(const mx_array_list *list, const char *key) {
+const mx_metadata *mx_array_list_find_metadata(const mx_array_list *list, const char *key) {
     for (size_t i = list->metadata_count; i-- > 0;)
-        if (strcmp(list->metadata[i].key, key) == 0) return list->metadata[i].value;
+        if (strcmp(list->metadata[i].key, key) == 0) return &list->metadata[i];
     return NULL;
+}
+
+const char *mx_array_list_metadata(const mx_array_list *list, const char *key) {
+    const mx_metadata *found = mx_array_list_find_metadata(list, key);
+    return found && !found->encoded_bytes ? found->value : NULL;
+}
+
+void mx_array_list_drop_names(mx_array_list *list) {
+    for (size_t i = 0; i < list->count; i++) {
+        mx_free(list->entries[i].name);
+        list->entries[i].name = NULL;
+    }
 }
 
 /* Entries and metadata both start with their text. */
@@ -101,4 +121,12 @@ static int compare_texts(const void *a, const void *b) { return strcmp(*(char *c
 void mx_array_list_sort(mx_array_list *list) {
     if (mx_array_list_name(list, 0)) qsort(list->entries, list->count, sizeof *list->entries, compare_texts);
     if (list->metadata_count) qsort(list->metadata, list->metadata_count, sizeof *list->metadata, compare_texts);
+}
+
+mx_status mx_array_list_sort_distinct(mx_array_list *list, mx_status refusal) {
+    mx_array_list_sort(list);
+    for (size_t i = 1; i < list->count; i++)
+        if (strcmp(list->entries[i - 1].name, list->entries[i].name) == 0)
+            return mx_fail(refusal, "two arrays are named '%.200s'", list->entries[i].name);
+    return MX_OK;
 }

@@ -1,104 +1,50 @@
 /* NumPy's .npz: a zip archive of .npy files. */
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "ndarray/base/alloc.h"
-#include "ndarray/base/cpu.h"
 #include "ndarray/base/error.h"
 #include "ndarray/io/formats.h"
-#include "ndarray/io/libzip.h"
 
-enum { LARGEST_READ = 1 << 30, FIRST_DOS_DATE = 1 << 5 | 1 };
+enum { FIRST_DOS_DATE = 1 << 5 | 1 };
 
 static const char suffix[] = ".npy";
-
-static mx_status open_for_reading(const mx_reader *reader, zip_t **archive) {
-    zip_error_t error = {0};
-    errno = 0;
-    if (reader->file) {
-        const int descriptor = fcntl(fileno(reader->file), F_DUPFD_CLOEXEC, 0);
-        if (descriptor < 0) return mx_system_failure();
-        if (!(*archive = mx_zip.fdopen(descriptor, 0, &error.zip_err))) close(descriptor);
-    } else {
-        zip_source_t *source = mx_zip.source_buffer_create(reader->memory, reader->limit, 0, &error);
-        if (!(*archive = source ? mx_zip.open_from_source(source, ZIP_RDONLY, &error) : NULL))
-            mx_zip.source_free(source);
-    }
-    /* Short of memory, libzip may say that this is no archive. */
-    const mx_status status = *archive ? MX_OK : errno == ENOMEM ? mx_system_failure() : mx_zip_failure(&error);
-    mx_zip.error_fini(&error);
-    return status;
-}
-
-/* libzip verifies the checksum when it meets the end. */
-static mx_status pull(void *file, void *to, size_t bytes, size_t *got) {
-    zip_int64_t count = 1;
-    for (*got = 0; *got < bytes && count > 0; *got += (size_t)count) {
-        count = mx_zip.fread(file, (char *)to + *got, (zip_uint64_t)mx_min((int64_t)(bytes - *got), LARGEST_READ));
-        if (count < 0) return mx_zip_failure(mx_zip.file_get_error(file));
-    }
-    return MX_OK;
-}
 
 static bool ends_with(const char *name, const char *extension) {
     const char *dot = strrchr(name, '.');
     return dot && strcmp(dot, extension) == 0;
 }
 
-/* Members could share their compressed bytes, so together they may claim only those of the file. */
-static mx_status read_member(zip_t *archive, const zip_stat_t *member, uint64_t *unclaimed, mx_array_list *list) {
+static mx_status read_member(mx_archive *archive, const zip_stat_t *member, mx_array_list *list) {
     if (!ends_with(member->name, suffix)) return mx_fail(MX_ERR_UNSUPPORTED, "it is not an .npy file");
-    if (member->comp_method != ZIP_CM_STORE && member->comp_method != ZIP_CM_DEFLATE)
-        return mx_fail(MX_ERR_UNSUPPORTED, "expected it stored or deflated, got zip's method %d", member->comp_method);
-    const uint64_t ratio = member->comp_method == ZIP_CM_STORE ? 1 : MX_DEFLATE_BEST_RATIO;
-    if (member->comp_size > *unclaimed || member->size > member->comp_size * ratio)
-        return mx_fail(MX_ERR_FORMAT, "it is damaged: it claims more bytes than the archive can hold");
-    *unclaimed -= member->comp_size;
-
-    zip_file_t *file = mx_zip.fopen_index(archive, member->index, 0);
-    if (!file) return mx_zip_failure(mx_zip.get_error(archive));
-    const mx_status status = mx_parse_stream((mx_byte_stream){pull, file}, member->size, mx_npy_read, list);
-    mx_zip.fclose(file);
-    return status;
+    return mx_archive_parse(archive, member, mx_npy_read, list);
 }
 
 /* Tells an .npz file from other zip archives. */
-static mx_status check_kind(zip_t *archive, zip_uint64_t count) {
+static mx_status check_kind(const mx_archive *archive) {
     zip_stat_t member;
-    for (zip_uint64_t i = count; i-- > 0;) {
-        if (mx_zip.stat_index(archive, i, 0, &member) != 0) return mx_zip_failure(mx_zip.get_error(archive));
+    for (uint64_t i = archive->count; i-- > 0;) {
+        MX_TRY(mx_archive_describe(archive, i, &member));
         if (ends_with(member.name, suffix)) return MX_OK;
     }
-    if (count == 0) return MX_OK;
-    return mx_fail(MX_ERR_FORMAT, "expected an .npz file, got a zip archive that holds '%.200s'%s", member.name,
-                   ends_with(member.name, ".pkl") ? ": a PyTorch checkpoint" : "");
+    if (archive->count == 0) return MX_OK;
+    return mx_fail(MX_ERR_FORMAT, "expected an .npz file or PyTorch's, got a zip archive that holds '%.200s'",
+                   member.name);
 }
 
-static mx_status read_members(zip_t *archive, uint64_t file_size, mx_array_list *list) {
-    const zip_uint64_t count = (zip_uint64_t)mx_zip.get_num_entries(archive, 0);
-    MX_TRY(check_kind(archive, count));
+mx_status mx_npz_read(mx_archive *archive, mx_array_list *list) {
+    MX_TRY(check_kind(archive));
     zip_stat_t member;
-    for (zip_uint64_t i = 0; i < count; i++) {
-        if (mx_zip.stat_index(archive, i, 0, &member) != 0) return mx_zip_failure(mx_zip.get_error(archive));
-        const mx_status status = mx_blame_array(read_member(archive, &member, &file_size, list), member.name);
+    for (uint64_t i = 0; i < archive->count; i++) {
+        MX_TRY(mx_archive_describe(archive, i, &member));
+        const mx_status status = mx_blame_array(read_member(archive, &member, list), member.name);
         MX_TRY(status == MX_ERR_UNSUPPORTED ? mx_array_list_append_unread(list, NULL) : status);
     }
-    for (zip_uint64_t i = 0; i < count; i++) {
-        mx_zip.stat_index(archive, i, 0, &member);
+    for (uint64_t i = 0; i < archive->count; i++) {
+        MX_TRY(mx_archive_describe(archive, i, &member));
         if (!(list->entries[i].name = mx_strdup(member.name))) return MX_ERR_MEMORY;
         if (ends_with(member.name, suffix)) *strrchr(list->entries[i].name, '.') = '\0';
     }
     return MX_OK;
-}
-
-mx_status mx_npz_read(mx_reader *reader, mx_array_list *list) {
-    zip_t *archive;
-    MX_TRY(mx_zip_load());
-    MX_TRY(open_for_reading(reader, &archive));
-    const mx_status status = read_members(archive, reader->limit, list);
-    mx_zip.discard(archive);
-    return status == MX_OK ? mx_reader_seek(reader, reader->limit) : status;
 }
 
 /* To libzip, a file that does not exist yet. The writer keeps any failure to itself until the end. */

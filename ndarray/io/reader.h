@@ -31,6 +31,11 @@ typedef struct mx_reader {
     bool was_mapping_tried;
 } mx_reader;
 
+/* Whether the head has these bytes at `offset`. */
+static inline bool mx_reader_starts_with(const mx_reader *reader, size_t offset, const char *bytes, size_t size) {
+    return reader->head_size >= offset + size && memcmp(reader->head + offset, bytes, size) == 0;
+}
+
 /* A format's parser. On failure it leaves a reason, to which the functions below add the file's name. */
 typedef mx_status mx_parser(mx_reader *reader, void *result);
 

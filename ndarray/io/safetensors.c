@@ -190,8 +190,10 @@ static mx_status describe_array(json_t *header, const mx_array_entry *entry, con
 
 static mx_status describe(json_t *header, int alignment, const mx_array_list *list) {
     if (list->metadata_count) MX_TRY(set(header, metadata_key, json_object()));
-    for (const mx_metadata *m = list->metadata; m != list->metadata + list->metadata_count; m++)
+    for (const mx_metadata *m = list->metadata; m != list->metadata + list->metadata_count; m++) {
+        if (m->encoded_bytes) return mx_fail(MX_ERR_ARGUMENT, "the metadata '%.200s' is not text", m->key);
         MX_TRY(set(json_object_get(header, metadata_key), m->key, json_string(m->value)));
+    }
     json_int_t offset = 0;
     for (const struct element_type *type = element_types; type < element_types + MX_COUNT(element_types); type++)
         for (size_t i = 0; i < list->count; i++) {
@@ -219,7 +221,7 @@ static mx_status write_header(mx_writer *writer, int alignment, const json_t *he
 }
 
 static void write_array(mx_writer *writer, int alignment, const mx_ndarray *array) {
-    for (int64_t at = alignment > 1 ? mx_writer_tell(writer) : 0; at % alignment; at++) mx_writer_bytes(writer, "", 1);
+    mx_writer_pad(writer, alignment);
     mx_writer_elements(writer, array);
 }
 

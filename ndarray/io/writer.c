@@ -56,6 +56,10 @@ int64_t mx_writer_tell(mx_writer *writer) {
     return check(writer, offset >= 0) ? offset : 0;
 }
 
+void mx_writer_pad(mx_writer *writer, int64_t alignment) {
+    for (int64_t at = alignment > 1 ? mx_writer_tell(writer) : 0; at % alignment; at++) mx_writer_bytes(writer, "", 1);
+}
+
 void mx_writer_report(mx_writer *writer, mx_status status) {
     if (writer->status == MX_OK) writer->status = status;
 }

@@ -27,6 +27,7 @@ mx_status mx_writer_commit(mx_writer *const *writers, size_t count);
 void mx_writer_bytes(mx_writer *writer, const void *bytes, size_t size);
 void mx_writer_seek(mx_writer *writer, int64_t offset, int whence);
 int64_t mx_writer_tell(mx_writer *writer);
+void mx_writer_pad(mx_writer *writer, int64_t alignment); /* With zeros, to a multiple of that. */
 void mx_writer_remove(mx_writer *writer); /* The commit is to remove the old file, and put none in its place. */
 void mx_writer_report(mx_writer *writer, mx_status status); /* If it is a failure, the save is given up. */
 mx_status mx_writer_status(const mx_writer *writer);

@@ -69,7 +69,7 @@ describe("the name of a save", function()
 
   it("may not promise another format", function()
     local scratch <close> = shell.scratch()
-    local arrays = "csv CSV txt json pt h5 onnx gguf png gz npy.gz params.zip"
+    local arrays = "csv CSV txt json pt h5 onnx png gz npy.gz params.zip"
     local batches = { { nd.ones { 1, 2 }, nd.zeros { 1 } } }
     for save, extensions in pairs {
       [function(path) nd.save(path, x) end] = arrays,

@@ -61,6 +61,20 @@ function seeds.npy()
   add("\x93NUMPY\2\0" .. ("<s4"):pack "{'descr': '>u2', 'fortran_order': True, 'shape': (2L, 3), }" .. ("ab"):rep(6))
 end
 
+function seeds.gguf()
+  local gguf = require "mx.io.gguf"
+  local arrays, metadata, formats = gguf.load "spec/fixtures/files/model.gguf"
+  arrays.q8_0, metadata["list.string"] = arrays.q8_0[1], { "a", "" }
+  gguf.save(scratch .. ".gguf", arrays, metadata, formats)
+  add(take(scratch .. ".gguf"))
+  add_saved(".gguf", { a = matrix, b = nd.zeros { 0 } })
+end
+
+-- The old format has no checksums to hide a change.
+function seeds.torch() add_fixtures "files/*.pt" end
+
+function seeds.shards() add '{"metadata": {"total_size": 12}, "weight_map": {"x": "a", "y": "a", "z": "b"}}' end
+
 function seeds.image() add_fixtures "images/*.[jp][pn]g" end
 
 function seeds.json()

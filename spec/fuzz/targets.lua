@@ -42,7 +42,22 @@ local function load_arrays(bytes, folder)
   for _, array in pairs(type(loaded) == "table" and loaded or { loaded }) do use(array) end
 end
 
-targets.params, targets.npy = load_arrays, load_arrays
+targets.params, targets.npy, targets.torch = load_arrays, load_arrays, load_arrays
+
+-- What can be read and written again must come back the same.
+function targets.gguf(bytes, folder)
+  local gguf, copy = require "mx.io.gguf", folder .. "/copy.gguf"
+  load_arrays(bytes, folder)
+  local arrays, metadata, formats = read(gguf.load, folder .. "/arrays")
+  if not arrays or select(2, attempt(gguf.save, copy, arrays, metadata, formats)) then return end
+  for name, array in pairs(gguf.load(copy)) do assert(array.size == arrays[name].size) end
+end
+
+function targets.shards(bytes, folder)
+  nd.save(folder .. "/a", { x = nd.ones { 1 }, y = nd.ones { 2 } })
+  nd.save(folder .. "/b", { nd.ones { 1 } })
+  read(nd.load, write(folder .. "/model.index.json", bytes))
+end
 
 function targets.safetensors(bytes, folder)
   load_arrays(bytes, folder)

@@ -178,7 +178,7 @@ describe(".npz", function()
     local bytes = saved("a.npz", { a = nd.array({ 65, 66, 67 }, { dtype = "uint8" }) })
     refuses(bytes:gsub("\nABC", "\nABD"), "a.npy", "CRC")
     refuses(bytes:gsub(("<I4I4"):pack(131, 131), ("<I4I4"):pack(131, 1 << 30)), "claims more bytes")
-    refuses(shell.read(fixture "checkpoint.pt"), "a PyTorch checkpoint")
+    refuses(bytes:gsub("a%.npy", "a.txt"), "a zip archive that holds 'a.txt'")
   end)
 end)
 

@@ -46,14 +46,29 @@ static void push_problems(lua_State *L, const mx_array_list *list) {
     }
 }
 
-/* load(path): a table by name, a list or one array; by the same keys, why members were not read; and the metadata, if
- * there is any. */
-static int l_load(lua_State *L) {
+/* Pushes the values that are text by key, and then the others as they are encoded. */
+static void push_metadata(lua_State *L, const mx_array_list *list) {
+    lua_newtable(L);
+    lua_newtable(L);
+    for (size_t i = 0; i < list->metadata_count; i++) {
+        const mx_metadata m = list->metadata[i];
+        lua_pushlstring(L, m.value, m.encoded_bytes ? m.encoded_bytes : strlen(m.value));
+        lua_setfield(L, m.encoded_bytes ? -2 : -3, m.key);
+    }
+}
+
+static void push_formats(lua_State *L, const mx_array_list *list) {
+    lua_newtable(L);
+    for (size_t i = 0; i < list->count; i++)
+        if (list->entries[i].format) mxlua_set_text(L, list->entries[i].name, list->entries[i].format->name);
+}
+
+static int push_loaded(lua_State *L, mx_status (*load)(const char *path, mx_array_list **out)) {
     const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ);
     mx_array_list **slot = new_list_slot(L);
     mxlua_pace_collector(L);
-    mx_status status = mx_arrays_load(path, slot);
-    if (mxlua_collect_for_retry(L, status)) status = mx_arrays_load(path, slot);
+    mx_status status = load(path, slot);
+    if (mxlua_collect_for_retry(L, status)) status = load(path, slot);
     mxlua_check(L, status);
 
     const mx_array_list *list = *slot;
@@ -62,12 +77,18 @@ static int l_load(lua_State *L) {
     else
         push_entries(L, list);
     push_problems(L, list);
-    const bool has_metadata = list->metadata_count > 0;
-    if (has_metadata) lua_newtable(L);
-    for (size_t i = 0; i < list->metadata_count; i++) mxlua_set_text(L, list->metadata[i].key, list->metadata[i].value);
+    push_metadata(L, list);
+    push_formats(L, list);
     free_list(slot);
-    return 2 + has_metadata;
+    return 5;
 }
+
+/* load(path): a table by name, a list or one array; by the same keys, why members were not read; the metadata that is
+ * text; and the rest of it, for mx/io/gguf.lua. */
+static int l_load(lua_State *L) { return push_loaded(L, mx_arrays_load); }
+
+/* load_gguf(path): the same with blocks left packed, and then their formats by name. */
+static int l_load_gguf(lua_State *L) { return push_loaded(L, mx_gguf_load_blocks); }
 
 /* Appends the value on top of the stack, and pops it. Its key lies under it. */
 static void append_entry(lua_State *L, mx_array_list *list, const char *name) {
@@ -116,10 +137,32 @@ static void append_metadata(lua_State *L, int table, mx_array_list *list) {
     }
 }
 
-/* stage_arrays(path, array | list | table by name, metadata | nil): a writer that holds them. */
+static void append_encoded(lua_State *L, int table, mx_array_list *list) {
+    luaL_checktype(L, table, LUA_TTABLE);
+    for (lua_pushnil(L); lua_next(L, table); lua_pop(L, 1)) {
+        size_t bytes;
+        const char *key = mxlua_check_text(L, -2, "save: metadata", "string as key");
+        const char *value = luaL_checklstring(L, -1, &bytes);
+        luaL_argcheck(L, bytes > 0, table, "expected encoded values");
+        mxlua_check(L, mx_array_list_add_encoded(list, key, value, bytes));
+    }
+}
+
+static void set_formats(lua_State *L, int table, mx_array_list *list) {
+    for (size_t i = 0; i < list->count && list->entries[i].name; i++, lua_pop(L, 1)) {
+        if (lua_getfield(L, table, list->entries[i].name) != LUA_TSTRING) continue;
+        list->entries[i].format = mx_quant_by_name(lua_tostring(L, -1));
+        if (!list->entries[i].format) mxlua_raise(L, "save: there is no block format '%s'", lua_tostring(L, -1));
+    }
+}
+
+/* stage_arrays(path, array | list | table by name, metadata, encoded metadata, formats): a writer that holds them. The
+ * last three may be nil, and the last two are for GGUF. */
 static int l_stage_arrays(lua_State *L) {
     const char *path = mxlua_check_path(L, 1, "save", MXLUA_WRITE);
-    lua_settop(L, 3);
+    lua_settop(L, 5);
+    if (!lua_isnil(L, 5) && !mx_has_extension(path, ".gguf"))
+        mxlua_raise(L, "save: expected a .gguf file, got '%s'", path);
     mx_array_list **slot = new_list_slot(L);
     mxlua_check(L, mx_array_list_create(slot));
     if (lua_istable(L, 2))
@@ -127,6 +170,8 @@ static int l_stage_arrays(lua_State *L) {
     else
         mxlua_check(L, mx_array_list_append(*slot, NULL, mxlua_check_any_storage(L, 2, "save")));
     if (!lua_isnil(L, 3)) append_metadata(L, 3, *slot);
+    if (!lua_isnil(L, 4)) append_encoded(L, 4, *slot);
+    if (!lua_isnil(L, 5)) set_formats(L, 5, *slot);
     mx_array_list_sort(*slot);
 
     mx_writer **writer = mxlua_new_writer(L);
@@ -210,6 +255,7 @@ static int l_read_idx(lua_State *L) {
 
 void mxlua_open_files(lua_State *L) {
     static const luaL_Reg functions[] = {{"load", l_load},
+                                         {"load_gguf", l_load_gguf},
                                          {"stage_arrays", l_stage_arrays},
                                          {"load_graph", l_load_graph},
                                          {"save_graph", l_save_graph},

@@ -116,34 +116,23 @@ end
 ---@return mx.NDArray
 function nd.moveaxis(data, ...) return require "mx.nd.moveaxis" (data, ...) end
 
-local loaded_metadata = setmetatable({}, { __mode = "k" })
-
----Writes .safetensors, .npy or .npz by the extension, and otherwise .params. The extension of another format, such as
----.csv, is an error. A failure leaves the old file whole.
+---Writes .safetensors, .gguf, .npy or .npz by the extension, and otherwise .params. The extension of another format,
+---such as .csv, is an error. A failure leaves the old file whole.
 ---@param path string
 ---@param arrays mx.NDArray|mx.NDArray[]|table<string, mx.NDArray>
----@param settings? { metadata?: table<string, string> } Only a .safetensors file holds metadata.
+---@param settings? { metadata?: table<string, any> } Text for a .safetensors file; numbers and lists too for GGUF.
 function nd.save(path, arrays, settings)
-  if loaded_metadata[settings] then -- As in nd.save(to, nd.load(from)), which keeps it where it can.
-    settings = tostring(path):lower():find "%.safetensors$" and { metadata = settings } or nil
-  end
-  local file <close> = core.stage_arrays(path, arrays, options.check("save", settings, { "metadata" }).metadata)
+  local file <close> = require "mx.io.arrays".stage("save", path, arrays, settings)
   core.commit(file)
 end
 
----Reads a .params, .safetensors, .npy or .npz file, or the weights of an .mxlua file, onto cpu(0), going by its
----content. Asking for a member that no dtype can hold, such as text, is an error.
+---Reads a .params, .safetensors, .gguf, .npy or .npz file, PyTorch's tensors, or the weights of an .mxlua file, onto
+---cpu(0), going by its content; or all the shards of a NAME.index.json. Asking for a member that no dtype can hold,
+---such as text, is an error.
 ---@param path string
 ---@return any arrays A table by name if the file has names, and otherwise a list; from an .npy file, one array.
----@return table<string, string>? metadata If the file has any.
-function nd.load(path)
-  local is_index = type(path) == "string" and path:lower():find "%.index%.json$"
-  local arrays, problems, metadata = (is_index and require "mx.io.shards" or core).load(path)
-  if next(problems) then require "mx.io.unread".guard(arrays, problems, path) end
-  if not metadata then return arrays end
-  loaded_metadata[metadata] = true
-  return arrays, metadata
-end
+---@return table<string, any>? metadata If the file has any.
+function nd.load(path) return require "mx.io.arrays".load(path) end
 
 ---Restarts the stream of random numbers.
 ---@param seed integer

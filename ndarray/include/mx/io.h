@@ -19,16 +19,18 @@ MX_API const char *mx_array_list_name(const mx_array_list *list, size_t index);
 MX_API mx_ndarray *mx_array_list_array(const mx_array_list *list, size_t index);
 MX_API mx_ndarray *mx_array_list_find(const mx_array_list *list, const char *name);
 
-/* A member of an .npz or safetensors file that no dtype can hold, such as text, is a NULL entry. This gives its name
+/* A member of a file that no dtype can hold, such as text, is a NULL entry. This gives its name
  * and the cause, and NULL for any other entry. A list that has such a member cannot be saved. */
 MX_API const char *mx_array_list_problem(const mx_array_list *list, size_t index);
 
-/* Text by key, which only safetensors files hold. Both are copied, and of two values with one key the later counts. */
+/* Text by key, which safetensors and GGUF files hold. Both are copied, and of two values with one key the later counts.
+ * A GGUF file's other values are kept for saving, but read as NULL. */
 MX_API mx_status mx_array_list_add_metadata(mx_array_list *list, const char *key, const char *value);
 MX_API const char *mx_array_list_metadata_key(const mx_array_list *list, size_t index); /* NULL past the end. */
 MX_API const char *mx_array_list_metadata(const mx_array_list *list, const char *key);  /* NULL if it lacks the key. */
 
-/* A .params, .safetensors, .npy or .npz file, recognised by its content. */
+/* A .params, .safetensors, .gguf, .npy, .npz or PyTorch file, recognised by its content. Quantized tensors become
+ * float32. */
 MX_API mx_status mx_arrays_load(const char *path, mx_array_list **out);
 MX_API mx_status mx_arrays_load_memory(const void *bytes, size_t size, mx_array_list **out);
 

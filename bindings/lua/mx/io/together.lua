@@ -1,4 +1,5 @@
 -- mx.io.save_together: writes each file under a temporary name, and then commits them all.
+local arrays = require "mx.io.arrays"
 local core = require "mx.core"
 local defer = require "mx.internal.defer"
 local errors = require "mx.internal.errors"
@@ -16,9 +17,9 @@ local function stage(file, writers)
   if type(file) ~= "table" or type(file[1]) ~= "string" or file[2] == nil then
     errors.raise("%s: expected {path, contents} or a RecordIO file, got %s", WHO, errors.show(file))
   end
-  local path, contents, metadata = file[1], file[2], options.check(WHO, file[3], { "metadata" }).metadata
-  local is_text = type(contents) == "string" and not metadata
-  table.insert(writers, is_text and core.stage_text(path, contents) or core.stage_arrays(path, contents, metadata))
+  local path, contents, settings = file[1], file[2], file[3]
+  local is_text = type(contents) == "string" and not options.check(WHO, settings, { "metadata" }).metadata
+  table.insert(writers, is_text and core.stage_text(path, contents) or arrays.stage(WHO, path, contents, settings))
 end
 
 ---@param files (mx.io.File|mx.MXRecordIO)[]
