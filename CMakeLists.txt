@@ -1,7 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
 project(mxlua VERSION 0.1.0 DESCRIPTION "A deep-learning runtime embedded in Lua" LANGUAGES C)
 
-option(MXLUA_ONEDNN "Use oneDNN for float32 products and convolution" ON)
 option(MXLUA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(MXLUA_FUZZ "Build the fuzzer, which needs Clang and MXLUA_SANITIZE" OFF)
 option(MXLUA_C_TESTS "Build the C tests" ON)

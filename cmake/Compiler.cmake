@@ -15,6 +15,8 @@ add_compile_definitions(_GNU_SOURCE)
 add_compile_options(-Wall -Wextra -Wshadow -Wvla -Wmissing-prototypes -Wno-unused-parameter)
 # Integer arrays wrap on overflow. The other two let loops vectorise; unlike -ffast-math, they keep NaN and rounding.
 add_compile_options(-fwrapv -fno-math-errno -fno-trapping-math)
+# For `#pragma omp simd`, which needs no runtime library.
+add_compile_options(-fopenmp-simd)
 add_compile_options(-ffile-prefix-map=${PROJECT_SOURCE_DIR}/=)
 
 if(MXLUA_WERROR)
@@ -31,6 +33,6 @@ if(MXLUA_FUZZ)
   add_compile_options(-fsanitize=fuzzer-no-link)
 endif()
 
-# A host may unload us while OpenMP's workers still spin in our code.
+# A host may unload us while our workers still wait in our code.
 string(APPEND CMAKE_SHARED_LINKER_FLAGS " -Wl,-z,nodelete")
 string(APPEND CMAKE_MODULE_LINKER_FLAGS " -Wl,-z,nodelete")

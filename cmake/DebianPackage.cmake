@@ -15,13 +15,13 @@ the mxlua program, the module for lua5.4, and the C libraries with their headers
 set(scratch ${CPACK_MXLUA_BUILD}/shlibdeps)
 file(WRITE ${scratch}/debian/control "")
 execute_process(
-  COMMAND dpkg-shlibdeps -O --warnings=0 -xlibopenblas0 ${CPACK_MXLUA_BUILD}/mxlua
+  COMMAND dpkg-shlibdeps -O --warnings=0 ${CPACK_MXLUA_BUILD}/mxlua
   WORKING_DIRECTORY ${scratch}
   OUTPUT_VARIABLE linked OUTPUT_STRIP_TRAILING_WHITESPACE
   COMMAND_ERROR_IS_FATAL ANY)
 string(REPLACE "shlibs:Depends=" "" CPACK_DEBIAN_PACKAGE_DEPENDS ${linked})
 
-# That misses what is loaded on first use. And libopenblas0 would bring a build other than the OpenMP one.
+# That misses what is loaded on first use.
 foreach(libraries CPACK_MXLUA_LIBZIP CPACK_MXLUA_LIBEXIF CPACK_MXLUA_LIBSNDFILE CPACK_MXLUA_LIBSAMPLERATE
                   CPACK_MXLUA_OPENBLAS)
   list(GET ${libraries} 0 library)
@@ -32,7 +32,7 @@ foreach(libraries CPACK_MXLUA_LIBZIP CPACK_MXLUA_LIBEXIF CPACK_MXLUA_LIBSNDFILE 
 endforeach()
 
 # The demo's data, and what a host's build needs beside our headers.
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "dataset-fashion-mnist, liblua5.4-dev, libsleef-dev")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "dataset-fashion-mnist, liblua5.4-dev")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS "curl, lua5.4, openmpi-bin")
 
 file(WRITE ${scratch}/triggers "activate-noawait ldconfig\n")

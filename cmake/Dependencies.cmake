@@ -1,24 +1,19 @@
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-find_package(OpenMP REQUIRED COMPONENTS C)
 find_package(ZLIB REQUIRED)
 find_path(RANDOM123_INCLUDE_DIR Random123/philox.h REQUIRED)
 find_path(DLPACK_INCLUDE_DIR dlpack/dlpack.h REQUIRED)
-# SLEEF under the names of GCC's vector ABI, so that plain loops over exp() and its kin vectorise.
-find_library(SLEEF_LIBRARY sleefgnuabi REQUIRED)
-# Debian keeps each build of OpenBLAS in a folder, and its default is the one with a thread pool of its own. We look for
-# the OpenMP build first (PKG_CONFIG_PATH still wins), and the products' run paths then hold on to it.
-set(ENV{PKG_CONFIG_PATH} "$ENV{PKG_CONFIG_PATH}:/usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/openblas-openmp/pkgconfig")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 # Otherwise CMake pads the run path with an empty entry, which has the loader search the working folder.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
-pkg_check_modules(OPENBLAS REQUIRED IMPORTED_TARGET openblas)
+pkg_check_modules(SLEEF REQUIRED IMPORTED_TARGET sleef)
 pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 # These are loaded on first use, by the names that links to them would have recorded.
 pkg_check_modules(LIBZIP REQUIRED libzip>=1.7)
 pkg_check_modules(LIBEXIF REQUIRED libexif)
 pkg_check_modules(LIBSNDFILE REQUIRED sndfile)
 pkg_check_modules(LIBSAMPLERATE REQUIRED samplerate)
+pkg_check_modules(OPENBLAS REQUIRED openblas)
 foreach(name LIBZIP LIBEXIF LIBSNDFILE LIBSAMPLERATE)
   list(GET ${name}_LINK_LIBRARIES 0 library)
   file(REAL_PATH ${library} library)
@@ -32,8 +27,3 @@ find_file(ONNX_SCHEMA onnx/onnx.proto REQUIRED)
 pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(READLINE REQUIRED IMPORTED_TARGET readline)
 pkg_search_module(LUA REQUIRED IMPORTED_TARGET lua5.4>=5.4.4 lua-5.4>=5.4.4 lua>=5.4.4)
-
-if(MXLUA_ONEDNN)
-  find_path(ONEDNN_INCLUDE_DIR dnnl.h REQUIRED)
-  find_library(ONEDNN_LIBRARY dnnl REQUIRED)
-endif()

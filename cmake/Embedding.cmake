@@ -21,16 +21,6 @@ file(GLOB sources CONFIGURE_DEPENDS ${vm}/predict/*.c)
 add_library(mxnet_predict SHARED ${sources})
 target_link_libraries(mxnet_predict PRIVATE mx)
 
-# glibc's libmvec has functions with the names of SLEEF's, so a host's -lm would bring it in ahead of SLEEF, which then
-# crashes as it loads. The linker leaves libmvec out of a host whose libraries already ask for it. For a host
-# that calls those functions itself, SLEEF is on the link line too.
-find_library(MVEC_LIBRARY mvec)
-if(MVEC_LIBRARY)
-  foreach(library mx mx_vm_library)
-    target_link_libraries(${library} PUBLIC ${SLEEF_LIBRARY} PRIVATE -Wl,--push-state,--no-as-needed,-lmvec,--pop-state)
-  endforeach()
-endif()
-
 list(TRANSFORM public_headers PREPEND ${PROJECT_SOURCE_DIR}/ OUTPUT_VARIABLE header_folders)
 foreach(library mx mx_vm_library mxnet_predict)
   set_target_properties(${library} PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}

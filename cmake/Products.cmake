@@ -1,6 +1,5 @@
 # What the layers are linked into, and where it is installed. An object library brings only its own objects, so each
-# product names all of its layers. It names no system library of theirs: an early -lm would put the vector functions of
-# glibc ahead of those of SLEEF.
+# product names all of its layers.
 include(GNUInstallDirs)
 
 list(TRANSFORM MXLUA_RUNTIME_LAYERS PREPEND mx_ OUTPUT_VARIABLE runtime)
@@ -24,7 +23,6 @@ target_link_libraries(mxlua PRIVATE ${runtime} mx_bindings mx_vm PkgConfig::LUA)
 foreach(kind LIBDIR INCLUDEDIR)
   file(RELATIVE_PATH PC_${kind} ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_${kind}})
 endforeach()
-cmake_path(GET SLEEF_LIBRARY PARENT_PATH PC_SLEEF_FOLDER)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/mx.pc.in mx.pc @ONLY)
 list(TRANSFORM MXLUA_RUNTIME_LAYERS APPEND /include/ OUTPUT_VARIABLE public_headers)
 

@@ -1,13 +1,8 @@
 # Every folder here is a room, so a new operator or family needs no line in this file.
-mx_add_layer(ops ROOMS * USES mx_ndarray PkgConfig::OPENBLAS ${SLEEF_LIBRARY} m)
+mx_add_layer(ops ROOMS * USES mx_ndarray PkgConfig::SLEEF)
+target_include_directories(mx_ops SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
 
 # ISO C keeps a multiplication apart from its addition, which would halve the speed of products.
 set_property(SOURCE attention/kernel.c cpu/block.c cpu/conv_depthwise.c cpu/conv_winograd.c cpu/gemm_rows.c
   elementwise/binary.c elementwise/unary.c rnn/sweep.c sparse/products.c
   APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
-
-if(MXLUA_ONEDNN)
-  target_compile_definitions(mx_ops PUBLIC MX_HAVE_ONEDNN)
-  target_include_directories(mx_ops SYSTEM PRIVATE ${ONEDNN_INCLUDE_DIR})
-  target_link_libraries(mx_ops PUBLIC ${ONEDNN_LIBRARY})
-endif()

@@ -21,6 +21,8 @@ endforeach()
 
 file(GLOB shim CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/vm/predict/*.c)
 target_sources(vm_predict_test PRIVATE ${shim})
+find_package(OpenMP REQUIRED COMPONENTS C)
+target_link_libraries(autograd_openmp_test PRIVATE OpenMP::OpenMP_C) # It stands for a host that uses OpenMP.
 foreach(target autograd_model_test vm_predict_test)
   target_compile_definitions(${target} PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 endforeach()

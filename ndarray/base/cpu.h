@@ -19,21 +19,16 @@ enum { MX_WORK_PER_THREAD = 16384 };
 int mx_threads_for(int64_t work);
 
 /* This thread's number within a parallel loop, below what mx_num_threads() was outside the loop: the index of its
- * share of a workspace. */
+ * share of a workspace. In a loop over ranges, it is below their count too. */
 int mx_thread_index(void);
 
-/* OpenBLAS and oneDNN take their team size from the calling thread's OpenMP setting, which is the host's. Calls into
- * them are bracketed: `const int saved = mx_threads_lend(n); ...; mx_threads_lend(saved);`. */
-int mx_threads_lend(int count);
-
 #define MX_PRAGMA(text) _Pragma(#text)
-#define MX_PARALLEL_FOR(work) MX_PRAGMA(omp parallel for schedule(static) num_threads(mx_threads_for(work)))
 #define MX_SIMD MX_PRAGMA(omp simd)
 #define MX_SIMD_REDUCE(...) MX_PRAGMA(omp simd reduction(__VA_ARGS__))
 
-/* Calls body(context, begin, end) over [0, count) in one range a thread; an item costs about `cost`. Unlike
- * MX_PARALLEL_FOR, a small job never enters OpenMP. With `count` in elements, pass a `multiple` of 64: ranges then
- * start on whole vectors, so that the result does not depend on the team's size. */
+/* Calls body(context, begin, end) over [0, count), cut into one range for each thread; an item costs about `cost`. A
+ * thread may run any number of the ranges, in any order, so none may wait for another. With `count` in elements, pass a
+ * `multiple` of 64: ranges then start on whole vectors, so that the result does not depend on the number of threads. */
 typedef void mx_range_body(const void *context, int64_t begin, int64_t end);
 void mx_parallel_ranges(int64_t count, int64_t cost, int64_t multiple, mx_range_body *body, const void *context);
 

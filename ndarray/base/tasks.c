@@ -1,103 +1,77 @@
-/* Work stealing. The tasks are numbered, and each thread gets a contiguous range of them as its queue, which is an
- * atomic counter. A thread drains its own queue and then steals from each of the others in turn. No task is ever
- * added, so one pass over the queues is enough.
+/* Parallel loops, as tasks for the pool of workers.c.
  *
- * Staged work adds lazy splitting. A thread that finds every queue empty counts itself as idle and polls a mailbox
- * with one slot. A busy thread looks at that count before each stage. If it is not zero, the thread posts half of
- * its lanes in the mailbox, and whoever takes them runs their remaining stages. */
+ * Staged work adds lazy splitting. A thread that has no task left to start counts itself as idle and polls a mailbox
+ * with one slot. A busy thread looks at that count before each stage. If it is not zero, the thread posts half of its
+ * lanes in the mailbox, and whoever takes them runs their remaining stages. If nobody has by the time that it is done
+ * with its own half, it takes them back. */
 #include "ndarray/base/tasks.h"
 
-#include <sched.h>
 #include <stdatomic.h>
 
 #include "ndarray/base/alloc.h"
+#include "ndarray/base/workers.h"
 
-enum { MOST_QUEUES = 64, RANGES_PER_THREAD = 16, LEAST_RANGE = 2 * MX_WORK_PER_THREAD };
-
-/* A thread starts on the tasks that a static schedule would give it, whose data its cache is likeliest to hold. */
-typedef struct queue {
-    _Alignas(MX_ALIGNMENT) _Atomic int64_t next;
-    int64_t end;
-} queue;
-
-typedef struct queues {
-    queue each[MOST_QUEUES];
-    int64_t count;
-} queues;
-
-static void distribute(queues *q, int64_t tasks, int threads) {
-    q->count = mx_min(threads, MOST_QUEUES);
-    const int64_t share = mx_ceil_div(tasks, q->count);
-    for (int64_t i = 0; i < q->count; i++) {
-        atomic_init(&q->each[i].next, i * share);
-        q->each[i].end = mx_min(i * share + share, tasks);
-    }
-}
-
-/* A thread's position in its pass over the queues, which starts at its own. */
-typedef struct cursor {
-    int64_t own, visited, task;
-} cursor;
-
-static bool take_task(queues *q, cursor *c) {
-    for (; c->visited < q->count; c->visited++) {
-        queue *from = &q->each[(c->own + c->visited) % q->count];
-        if (from->next < from->end && (c->task = from->next++) < from->end) return true;
-    }
-    return false;
-}
+enum { RANGES_PER_THREAD = 16, LEAST_RANGE = 2 * MX_WORK_PER_THREAD, MAILBOX_SPIN_NANOSECONDS = 1000 * 1000 };
 
 static int threads_for(int64_t count, int64_t cost) {
-    return count > 1 ? mx_threads_for(mx_min(count, INT32_MAX) * mx_min(cost, INT32_MAX)) : 1;
+    const int64_t work = mx_min(count, INT32_MAX) * mx_min(cost, INT32_MAX);
+    return mx_threads_for(work) > 1 ? (int)mx_min(mx_num_threads(), work / MX_WORK_PER_THREAD) : 1;
 }
 
 typedef struct ranges {
-    queues queues;
     int64_t count, length;
     mx_range_body *body;
     const void *context;
 } ranges;
 
-static void take_ranges(const void *context, int64_t own, int64_t end) {
-    ranges *r = (ranges *)context;
-    for (cursor c = {.own = own}; take_task(&r->queues, &c);)
-        r->body(r->context, c.task * r->length, mx_min((c.task + 1) * r->length, r->count));
+static void run_range(const void *context, int64_t task) {
+    const ranges *r = context;
+    r->body(r->context, task * r->length, mx_min((task + 1) * r->length, r->count));
 }
 
-static int64_t ranges_per_thread(int64_t share, int64_t cost, int64_t multiple) {
-    return mx_min(share / mx_round_up(mx_max(LEAST_RANGE / cost, 1), multiple), RANGES_PER_THREAD);
+/* The body may start parallel loops of its own, and has one share of its workspace even inside another loop. */
+static void run_serially(int64_t count, mx_range_body *body, const void *context) {
+    const int outer = mx_current_loop.index;
+    mx_current_loop.index = 0;
+    if (count > 0) body(context, 0, count);
+    mx_current_loop.index = outer;
+}
+
+static void run_ranges(int64_t count, int64_t cost, int64_t multiple, int64_t most_each, mx_range_body *body,
+                       const void *context) {
+    const int threads = count > multiple ? threads_for(count, cost) : 1;
+    if (threads == 1) {
+        run_serially(count, body, context);
+        return;
+    }
+    const int64_t least_length = mx_round_up(mx_max(LEAST_RANGE / cost, 1), multiple);
+    const int64_t each = mx_max(mx_min(count / threads / least_length, most_each), 1);
+    const ranges r = {count, mx_round_up(mx_ceil_div(count, threads * each), multiple), body, context};
+    mx_workers_run(threads, mx_ceil_div(count, r.length), run_range, &r);
+}
+
+void mx_parallel_ranges(int64_t count, int64_t cost, int64_t multiple, mx_range_body *body, const void *context) {
+    run_ranges(count, cost, multiple, 1, body, context);
 }
 
 void mx_parallel_tasks(int64_t count, int64_t cost, int64_t multiple, mx_range_body *body, const void *context) {
-    const int64_t threads = threads_for(count, cost);
-    const int64_t each = threads > 1 ? ranges_per_thread(count / threads, cost, multiple) : 1;
-    if (each < 2) {
-        mx_parallel_ranges(count, cost, multiple, body, context);
-        return;
-    }
-    ranges r;
-    r.count = count;
-    r.length = mx_round_up(mx_ceil_div(count, threads * each), multiple);
-    r.body = body;
-    r.context = context;
-    distribute(&r.queues, mx_ceil_div(count, r.length), (int)threads);
-    mx_parallel_ranges(threads, MX_WORK_PER_THREAD, 1, take_ranges, &r);
+    run_ranges(count, cost, multiple, RANGES_PER_THREAD, body, context);
 }
 
 enum { EMPTY, BUSY, FULL }; /* The states of the mailbox. */
 
 typedef struct scheduler {
-    queues queues;
     mx_staged_work work;
     mx_stage_body *body;
     const void *context;
-    _Alignas(MX_ALIGNMENT) _Atomic int64_t unfinished; /* Tasks, and halves that were split from them. */
+    _Alignas(MX_ALIGNMENT) _Atomic int64_t unstarted;
+    _Atomic int64_t unfinished; /* Tasks, and halves that were split from them. */
     atomic_int idle;
     atomic_int state; /* Of the mailbox. Only the thread that made it BUSY may touch `offered`. */
     mx_stage offered;
 } scheduler;
 
-static bool claim_offer(scheduler *s, int expected) {
+static bool claim_mailbox(scheduler *s, int expected) {
     return s->state == expected && atomic_compare_exchange_strong(&s->state, &expected, BUSY);
 }
 
@@ -107,7 +81,7 @@ static bool can_split(const mx_staged_work *work, mx_stage stage) {
 
 static void run_remaining_stages(scheduler *s, mx_stage stage) {
     for (; stage.index < s->work.stages; stage.index++) {
-        if (can_split(&s->work, stage) && s->idle && claim_offer(s, EMPTY)) {
+        if (can_split(&s->work, stage) && s->idle && claim_mailbox(s, EMPTY)) {
             s->offered = stage;
             s->offered.begin = stage.end = (stage.begin + stage.end) / 2;
             s->unfinished++;
@@ -118,18 +92,27 @@ static void run_remaining_stages(scheduler *s, mx_stage stage) {
     s->unfinished--;
 }
 
-/* A thread polls only once every task has been started, so this ends even if OpenMP gives fewer threads than asked. */
-static void run_worker(const void *context, int64_t own, int64_t end) {
+static bool await_offer(scheduler *s) {
+    bool is_claimed = false;
+    s->idle++;
+    for (mx_spin spin = {.limit = MAILBOX_SPIN_NANOSECONDS}; !is_claimed && s->unfinished && mx_spin_again(&spin);)
+        is_claimed = claim_mailbox(s, FULL);
+    s->idle--;
+    return is_claimed;
+}
+
+/* Tasks past those of the work bring in the threads that would otherwise have none, to take offers. */
+static void run_staged_task(const void *context, int64_t task) {
     scheduler *s = (scheduler *)context;
-    for (cursor c = {.own = own}; take_task(&s->queues, &c);)
-        run_remaining_stages(s, (mx_stage){c.task, 0, 0, s->work.lanes});
-    for (s->idle++; s->unfinished; sched_yield()) {
-        if (!claim_offer(s, FULL)) continue;
+    const bool is_spare = task >= s->work.tasks;
+    if (!is_spare) {
+        s->unstarted--;
+        run_remaining_stages(s, (mx_stage){task, 0, 0, s->work.lanes});
+    }
+    while (claim_mailbox(s, FULL) || ((is_spare || !s->unstarted) && await_offer(s))) {
         const mx_stage stage = s->offered;
-        s->idle--;
         s->state = EMPTY;
         run_remaining_stages(s, stage);
-        s->idle++;
     }
 }
 
@@ -140,18 +123,10 @@ static void run_in_order(const void *context, int64_t begin, int64_t end) {
 }
 
 void mx_parallel_stages(mx_staged_work work, mx_stage_body *body, const void *context) {
-    scheduler s;
-    s.work = work;
-    s.body = body;
-    s.context = context;
-    const int threads = threads_for(work.tasks, work.cost);
-    if (threads == 1 || !can_split(&work, (mx_stage){.end = work.lanes})) {
+    scheduler s = {work, body, context, .unstarted = work.tasks, .unfinished = work.tasks};
+    const int threads = work.tasks > 1 ? threads_for(work.tasks, work.cost) : 1;
+    if (threads == 1 || work.tasks > MX_MOST_TASKS || !can_split(&work, (mx_stage){.end = work.lanes}))
         mx_parallel_tasks(work.tasks, work.cost, 1, run_in_order, &s);
-        return;
-    }
-    distribute(&s.queues, work.tasks, threads);
-    atomic_init(&s.unfinished, work.tasks);
-    atomic_init(&s.idle, 0);
-    atomic_init(&s.state, EMPTY);
-    mx_parallel_ranges(threads, MX_WORK_PER_THREAD, 1, run_worker, &s);
+    else
+        mx_workers_run(threads, mx_max(work.tasks, threads), run_staged_task, &s);
 }

@@ -1,5 +1,5 @@
 /* Loading and editing images ahead of their use, on threads of the queue's own. They come out in the order asked for,
- * and none depends on who made it. OpenMP's pool cannot do this, as it only works while its caller waits. */
+ * and none depends on who made it. The pool of workers cannot do this, as it only works while its caller waits. */
 #pragma once
 
 #include "ndarray/image/augment.h"

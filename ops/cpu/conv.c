@@ -4,11 +4,10 @@
 #include <string.h>
 
 #include "ops/cpu/block.h"
-#include "ops/cpu/libraries.h"
 
 /* Fastest first. The last suits everything. */
 static const mx_conv_method *const methods[] = {
-    &mx_conv_pointwise, &mx_conv_winograd, &mx_conv_direct, &mx_conv_depthwise, &mx_conv_onednn, &mx_conv_im2col,
+    &mx_conv_pointwise, &mx_conv_winograd, &mx_conv_direct, &mx_conv_depthwise, &mx_conv_im2col,
 };
 
 static bool is_empty(const mx_conv *conv) {
@@ -39,22 +38,16 @@ static mx_status run_empty(const mx_conv *conv, char *workspace) {
 const mx_conv_method *mx_conv_method_for(const mx_conv *conv) {
     static const mx_conv_method empty = {.name = "empty", .run = run_empty};
     if (is_empty(conv)) return &empty;
-    if (conv->dtype == MX_BFLOAT16) return &mx_conv_onednn;
     int i = 0;
     while (i < MX_COUNT(methods) - 1 && !methods[i]->suits(conv)) i++;
     return methods[i];
 }
 
-/* Winograd's method competes with the bfloat16 instructions, and cannot use them: rounding its points would lose two
- * more bits than bfloat16 does. */
 mx_conv_narrowing mx_conv_narrowing_for(const mx_conv *conv) {
-    static const double gains[] = {[MX_BFLOAT16_WIDENED] = 0, [MX_BFLOAT16_AVX512] = 2, [MX_BFLOAT16_AMX] = 8};
     if (is_empty(conv)) return MX_CONV_ALL_WIDE;
     mx_conv wide = *conv;
     wide.dtype = MX_FLOAT32;
-    const double by_winograd = mx_conv_winograd_gain(&wide);
-    if (gains[mx_bfloat16_in_use()] > by_winograd && mx_conv_onednn.suits(conv)) return MX_CONV_ALL_NARROW;
-    return by_winograd > 1 ? MX_CONV_NARROW_IMAGES : MX_CONV_ALL_WIDE;
+    return mx_conv_winograd_gain(&wide) > 1 ? MX_CONV_NARROW_IMAGES : MX_CONV_ALL_WIDE;
 }
 
 bool mx_conv_suits_blocks(const mx_conv *conv) {

@@ -55,12 +55,9 @@ typedef struct mx_conv_method {
 } mx_conv_method;
 
 extern const mx_conv_method mx_conv_pointwise, mx_conv_winograd, mx_conv_direct, mx_conv_depthwise;
-extern const mx_conv_method mx_conv_onednn, mx_conv_im2col;
+extern const mx_conv_method mx_conv_im2col;
 
 const mx_conv_method *mx_conv_method_for(const mx_conv *conv);
-
-/* Whether oneDNN may be offered this convolution, on any processor. */
-bool mx_onednn_is_trusted_with_conv(const mx_conv *conv);
 
 /* About how many times as fast as the direct method it is; 0 where it does not apply. */
 double mx_conv_winograd_gain(const mx_conv *conv);

@@ -5,12 +5,11 @@
  * each. The sum over k is never split between threads, so no thread's result has to be added to another's. */
 #include "ops/cpu/gemm.h"
 
-#include <cblas.h>
-#include <limits.h>
 #include <math.h>
 #include <string.h>
 
 #include "ndarray/base/tasks.h"
+#include "ops/cpu/blas.h"
 #include "ops/cpu/block.h"
 #include "ops/cpu/gemm_methods.h"
 
@@ -39,32 +38,8 @@ static int64_t work_of(const mx_gemm_args *g) {
     return (int64_t)fmin(products * (double)g->batches / MX_PRODUCTS_PER_WORK, INT32_MAX);
 }
 
-static void blas_batches(const void *context, int64_t begin, int64_t end) {
-    const mx_gemm_args *g = context;
-    const CBLAS_TRANSPOSE ta = g->a.transposed ? CblasTrans : CblasNoTrans;
-    const CBLAS_TRANSPOSE tb = g->b.transposed ? CblasTrans : CblasNoTrans;
-    for (int64_t batch = begin; batch < end; batch++) {
-        const int64_t a = batch * g->a.stride, b = batch * g->b.stride, c = batch * g->stride_c;
-        if (g->dtype == MX_FLOAT32)
-            cblas_sgemm(CblasRowMajor, ta, tb, g->m, g->n, g->k, g->alpha, (const float *)g->a.data + a, g->a.ld,
-                        (const float *)g->b.data + b, g->b.ld, g->beta, (float *)g->c + c, g->ldc);
-        else
-            cblas_dgemm(CblasRowMajor, ta, tb, g->m, g->n, g->k, g->alpha, (const double *)g->a.data + a, g->a.ld,
-                        (const double *)g->b.data + b, g->b.ld, g->beta, (double *)g->c + c, g->ldc);
-    }
-}
-
 static mx_status multiply_by_blas(const mx_gemm_args *g) {
-    const int64_t largest = mx_max(mx_max(mx_max(g->m, g->n), mx_max(g->k, g->ldc)), mx_max(g->a.ld, g->b.ld));
-    if (largest > INT_MAX)
-        return mx_fail(MX_ERR_UNSUPPORTED, "a matrix dimension of %" PRId64 " is past OpenBLAS's limit of %d", largest,
-                       INT_MAX);
-    const int threads = mx_threads_for(work_of(g)), saved = mx_threads_lend(threads);
-    if (g->batches >= threads)
-        mx_parallel_ranges(g->batches, mx_ceil_div(work_of(g), g->batches), 1, blas_batches, g);
-    else
-        blas_batches(g, 0, g->batches);
-    mx_threads_lend(saved);
+    MX_TRY(mx_blas_gemm(g, work_of(g)));
     mx_epilogue_apply(&g->epilogue, g->dtype, g->c, g->m, g->n, g->ldc);
     return MX_OK;
 }
@@ -191,9 +166,9 @@ static void multiply_by_blocks(const mx_gemm_args *g) {
 
 /* OpenBLAS packs both operands, which wins when all sizes are large, if it has recognised the processor. */
 static bool blas_is_faster(const mx_gemm_args *g) {
-    if (mx_min(g->m, mx_min(g->n, g->k)) < LARGE || g->b_is_packed) return false;
+    if (mx_min(g->m, mx_min(g->n, g->k)) < LARGE || g->b_is_packed || mx_blas_load() != MX_OK) return false;
     const char *widest = mx_simd_level() == MX_SIMD_AVX512 ? "SkylakeX Cooperlake SapphireRapids" : "Haswell Zen";
-    return strcasestr(widest, openblas_get_corename());
+    return strcasestr(widest, mx_blas.corename());
 }
 
 static mx_gemm_args completed(mx_gemm_args g) {
@@ -207,19 +182,10 @@ static mx_gemm_args completed(mx_gemm_args g) {
 mx_gemm_narrowing mx_gemm_narrowing_for(const mx_gemm_args *args) {
     const mx_gemm_args g = completed(*args);
     if (mx_blocks_suit(MX_FLOAT32) && mx_gemm_has_few_rows(&g)) return MX_GEMM_NARROW_B;
-    return mx_onednn_multiplies(&g) ? MX_GEMM_ALL_NARROW : MX_GEMM_ALL_WIDE;
+    return MX_GEMM_ALL_WIDE;
 }
 
-size_t mx_gemm_workspace(const mx_gemm_args *args) {
-    if (args->dtype != MX_BFLOAT16) return 0;
-    const mx_gemm_args g = completed(*args);
-    return mx_onednn_product_workspace(&g);
-}
-
-mx_status mx_gemm_bfloat16(const mx_gemm_args *args, char *workspace) {
-    const mx_gemm_args g = completed(*args);
-    return mx_onednn_multiply(&g, workspace);
-}
+size_t mx_gemm_workspace(const mx_gemm_args *args) { return 0; }
 
 mx_status mx_gemm(const mx_gemm_args *args) {
     if (args->m == 0 || args->n == 0) return MX_OK;

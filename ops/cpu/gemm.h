@@ -14,7 +14,7 @@ typedef struct mx_gemm_operand {
 /* c = alpha * a * b + beta * c, where a is m x k and b is k x n after any transposition. With beta 0, c may hold junk.
  * Any size may be 0. c shares no bytes with a or b, and neither do the matrices of c with each other. */
 typedef struct mx_gemm_args {
-    mx_dtype dtype; /* MX_FLOAT32 or MX_FLOAT64, except for mx_gemm_bfloat16. */
+    mx_dtype dtype; /* MX_FLOAT32 or MX_FLOAT64. */
     int64_t m, n, k;
     mx_gemm_operand a, b;
     void *c;
@@ -37,7 +37,6 @@ mx_gemm_narrowing mx_gemm_narrowing_for(const mx_gemm_args *args);
 
 /* For MX_GEMM_ALL_NARROW. The workspace of another dtype is 0. */
 size_t mx_gemm_workspace(const mx_gemm_args *args);
-mx_status mx_gemm_bfloat16(const mx_gemm_args *args, char *workspace);
 
 /* A b that is multiplied many times can be put once in the form that the kernel reads, which has this many elements and
  * suits only this process. Both read just dtype, n, k and b, whose rows must be adjacent. */

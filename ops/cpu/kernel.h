@@ -7,24 +7,15 @@
  *     ... return MX_PICK_REAL(softmax, dtype)(call);     (or MX_PICK_NUMBER)
  *
  * The template names its functions TYPED(softmax). It is compiled for float32 at each SIMD level, and for float64 at
- * the baseline, which makes float64 the plain kernel that specs compare the fast ones with. MX_SIMD loops over the
- * <tgmath.h> functions below become calls of SLEEF. Literals and attributes are doubles: cast them to T. */
+ * the baseline, which makes float64 the plain kernel that specs compare the fast ones with. Literals and attributes are
+ * doubles: cast them to T. The functions of <tgmath.h> keep a loop from being vectorised, except for the likes of sqrt
+ * and fabs: inline_math.h and vector_math.h have the others. */
 #pragma once
-
-#include <math.h>
-
-#include "ops/core/op.h"
-
-#if defined(__x86_64__) && !defined(__clang__)
-#define MX_VECTOR_MATH __attribute__((simd("notinbranch"), const))
-// NOLINTBEGIN(readability-redundant-declaration)
-MX_VECTOR_MATH float expf(float), expm1f(float), logf(float), log1pf(float), log2f(float), log10f(float);
-MX_VECTOR_MATH float sinf(float), cosf(float), tanhf(float), erff(float), erfcf(float), powf(float, float);
-// NOLINTEND(readability-redundant-declaration)
-#endif
 
 #include <tgmath.h>
 #undef I /* <complex.h>'s, which <tgmath.h> drags in. */
+
+#include "ops/core/op.h"
 
 #if !defined(__x86_64__)
 #define MX_BEGIN_TARGET(features)

@@ -1,5 +1,6 @@
 /* Makes loops, rules and descriptors of the rows in binary.def. */
 #include "ops/core/like.h"
+#include "ops/cpu/vector_math.h"
 #include "ops/elementwise/broadcast.h"
 #include "ops/elementwise/table.h"
 

@@ -1,3 +1,4 @@
+#include "ops/cpu/vector_math.h"
 #include "ops/elementwise/rules.h"
 
 /* Winitzki's approximation, good to three digits, and then Halley's method. */

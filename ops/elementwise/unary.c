@@ -1,4 +1,5 @@
 /* Makes loops, rules and descriptors of the rows in unary.def. */
+#include "ops/cpu/vector_math.h"
 #include "ops/elementwise/table.h"
 
 #define MX_TEMPLATE "ops/elementwise/unary_cpu.inc"

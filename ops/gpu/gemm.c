@@ -14,8 +14,7 @@ static mx_plain_matrix plain(const void *data, mx_gpu_matrix m, bool transposed)
 }
 
 mx_status mx_device_gemm(const mx_call *call, const mx_gemm_args *args) {
-    if (call->ctx.type == MX_CPU)
-        return args->dtype == MX_BFLOAT16 ? mx_gemm_bfloat16(args, call->workspace) : mx_gemm(args);
+    if (call->ctx.type == MX_CPU) return mx_gemm(args);
     if (args->m == 0 || args->n == 0) return MX_OK;
     mx_epilogue left = args->epilogue;
     mx_gpu_task task = {MX_GPU_GEMM, args->dtype,

@@ -4,6 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "ops/cpu/blas.h"
+
 enum { PRODUCTS_PER_WORK = 8, CALL_COST = 64 };
 
 static size_t bytes_of(const mx_matrix *a) { return (size_t)a->rows * (size_t)a->columns * mx_dtype_size(a->dtype); }
@@ -77,7 +79,7 @@ static job plan(const mx_call *call, mx_carver *carver) {
              .num_ints = scratch_for(routine->ints, a->dims[a->rank - 2])};
     j.share_bytes = carve_share(&j, NULL, &(mx_matrix_call){0});
     j.failures = mx_carve(carver, mx_num_threads(), sizeof *j.failures);
-    j.shares = mx_carve(carver, j.count < mx_num_threads() ? 1 : mx_num_threads(), j.share_bytes);
+    j.shares = mx_carve(carver, mx_min(j.count, mx_num_threads()), j.share_bytes);
     return j;
 }
 
@@ -95,20 +97,22 @@ static mx_matrix matrix_at(const job *j, const mx_tensor *t, int64_t index) {
     return a;
 }
 
-static void run_share(const job *j, int thread, int64_t begin, int64_t end) {
+/* A thread keeps the first matrix that failed, in whatever order it gets its ranges. */
+static void run_range(const void *context, int64_t begin, int64_t end) {
+    const job *j = context;
     const mx_call *call = j->call;
     const mx_matrix_routine *routine = call->op->variant;
+    failure *first = &j->failures[mx_thread_index()];
     mx_matrix_call m = {.attrs = call->attrs, .num_reals = (int)j->num_reals, .num_ints = (int)j->num_ints};
-    carve_share(j, j->shares + (size_t)thread * j->share_bytes, &m);
-    for (int64_t index = begin; index < end && !j->failures[thread].reason; index++) {
+    carve_share(j, j->shares + (size_t)mx_thread_index() * j->share_bytes, &m);
+    mx_blas_enter();
+    for (int64_t index = begin; index < end && (!first->reason || index < first->matrix); index++) {
         for (int i = 0; i < call->num_in; i++) m.in[i] = matrix_at(j, &call->in[i], index);
         for (int i = 0; i < call->num_out; i++) m.out[i] = matrix_at(j, &call->out[i], index);
-        j->failures[thread] = (failure){index, routine->run(&m)};
+        const char *reason = routine->run(&m);
+        if (reason) *first = (failure){index, reason};
     }
-}
-
-static void run_range(const void *context, int64_t begin, int64_t end) {
-    run_share(context, mx_thread_index(), begin, end);
+    mx_blas_leave();
 }
 
 static mx_status check_limits(const job *j) {
@@ -120,25 +124,21 @@ static mx_status check_limits(const job *j) {
                    INT_MAX);
 }
 
-/* Many matrices are shared among the threads. A few go one by one, and OpenBLAS shares out each. */
 mx_status mx_matrix_cpu(const mx_call *call) {
     const job j = plan(call, &(mx_carver){call->workspace, 0});
     MX_TRY(check_limits(&j));
+    MX_TRY(mx_blas_load());
     const int team = mx_num_threads();
     memset(j.failures, 0, (size_t)team * sizeof *j.failures);
     const mx_matrix a = matrix_at(&j, &call->in[0], 0), last = matrix_at(&j, &call->in[call->num_in - 1], 0);
     const int64_t cost = CALL_COST + (int64_t)fmin((double)a.rows * last.rows * last.columns / PRODUCTS_PER_WORK, 1e9);
-    const int saved = mx_threads_lend(mx_threads_for(cost));
-    if (j.count < team)
-        run_share(&j, 0, 0, j.count);
-    else
-        mx_parallel_ranges(j.count, cost, 1, run_range, &j);
-    mx_threads_lend(saved);
+    mx_parallel_ranges(j.count, cost, 1, run_range, &j);
 
-    for (const failure *f = j.failures; f < j.failures + team; f++) {
-        if (!f->reason) continue;
-        if (j.batch_axes == 0) return mx_fail(MX_ERR_ARGUMENT, "the matrix %s", f->reason);
-        return mx_fail(MX_ERR_ARGUMENT, "matrix %" PRId64 " of the stack, counting from 0, %s", f->matrix, f->reason);
-    }
-    return MX_OK;
+    const failure *first = NULL;
+    for (const failure *f = j.failures; f < j.failures + team; f++)
+        if (f->reason && (!first || f->matrix < first->matrix)) first = f;
+    if (!first) return MX_OK;
+    if (j.batch_axes == 0) return mx_fail(MX_ERR_ARGUMENT, "the matrix %s", first->reason);
+    return mx_fail(MX_ERR_ARGUMENT, "matrix %" PRId64 " of the stack, counting from 0, %s", first->matrix,
+                   first->reason);
 }

@@ -1,6 +1,5 @@
 /* Products with triangular matrices and their inverses, and of a matrix with itself. */
-#include <cblas.h>
-
+#include "ops/cpu/blas.h"
 #include "ops/linalg/linalg.h"
 #include "ops/linalg/matrix.h"
 
@@ -51,13 +50,13 @@ static void apply_triangle(const mx_matrix_call *m, __typeof__(cblas_strmm) *in_
 }
 
 static const char *multiply(const mx_matrix_call *m) {
-    apply_triangle(m, cblas_strmm, cblas_dtrmm);
+    apply_triangle(m, mx_blas.strmm, mx_blas.dtrmm);
     return NULL;
 }
 
 static const char *solve(const mx_matrix_call *m) {
     if (mx_matrix_has_zero_on_diagonal(&m->in[0])) return "is singular: its diagonal holds a zero";
-    apply_triangle(m, cblas_strsm, cblas_dtrsm);
+    apply_triangle(m, mx_blas.strsm, mx_blas.dtrsm);
     return NULL;
 }
 
@@ -120,9 +119,9 @@ static const char *multiply_by_itself(const mx_matrix_call *m) {
     if (k == 0)
         mx_matrix_fill(y, 0);
     else if (y->dtype == MX_FLOAT32)
-        cblas_ssyrk(CblasRowMajor, CblasLower, turn, n, k, (float)attrs->alpha, a->data, a->columns, 0, y->data, n);
+        mx_blas.ssyrk(CblasRowMajor, CblasLower, turn, n, k, (float)attrs->alpha, a->data, a->columns, 0, y->data, n);
     else
-        cblas_dsyrk(CblasRowMajor, CblasLower, turn, n, k, attrs->alpha, a->data, a->columns, 0, y->data, n);
+        mx_blas.dsyrk(CblasRowMajor, CblasLower, turn, n, k, attrs->alpha, a->data, a->columns, 0, y->data, n);
     mx_matrix_mirror(y, true);
     return NULL;
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ops/core/op.h"
+#include "ops/cpu/vector_math.h"
 
 extern const mx_op mx_op_backward_ctc_loss;
 

@@ -1,6 +1,7 @@
 #include "ops/nn/softmax_lines.h"
 
 #include "ops/cpu/fold.h"
+#include "ops/cpu/vector_math.h"
 #include "ops/elementwise/formula.h"
 
 enum { TILE = 64 };

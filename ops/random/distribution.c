@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ops/cpu/kernel.h"
+#include "ops/cpu/vector_math.h"
 #include "ops/random/draw.h"
 #include "ops/random/sampler.h"
 

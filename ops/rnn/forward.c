@@ -104,21 +104,31 @@ static mx_status run_sweep(forward *f, mx_rows input, mx_rows output) {
     return MX_OK;
 }
 
+typedef struct dropout {
+    const mx_call *call;
+    uint8_t *kept;
+    int64_t size, first_block;
+    uint32_t least;
+} dropout;
+
+static void draw_blocks(const void *context, int64_t begin, int64_t end) {
+    const dropout d = *(const dropout *)context;
+    for (int64_t i = begin; i < end; i++) {
+        const philox4x32_ctr_t bits = mx_random_block(d.call->draw, (uint64_t)(d.first_block + i));
+        for (int64_t k = 0, at = i * DECISIONS_PER_BLOCK; k < DECISIONS_PER_BLOCK && at < d.size; k++, at++)
+            d.kept[at] = (bits.v[k / 2] >> k % 2 * 16) % CHANCES >= d.least;
+    }
+}
+
 /* A decision takes 16 random bits. */
 void mx_rnn_draw_kept(const mx_rnn *r, const mx_call *call, int64_t layer, uint8_t *kept) {
     const int64_t size = mx_rnn_rows(r) * mx_rnn_output_width(r);
     const int64_t blocks = mx_ceil_div(size, DECISIONS_PER_BLOCK);
-    const uint32_t least = (uint32_t)(r->dropout * CHANCES + 0.5);
-    if (r->gpu) {
-        mx_rnn_gpu_draw(r, kept, layer * blocks, least);
-        return;
-    }
-    MX_PARALLEL_FOR(size)
-    for (int64_t i = 0; i < blocks; i++) {
-        const philox4x32_ctr_t bits = mx_random_block(call->draw, (uint64_t)(layer * blocks + i));
-        for (int64_t k = 0, at = i * DECISIONS_PER_BLOCK; k < DECISIONS_PER_BLOCK && at < size; k++, at++)
-            kept[at] = (bits.v[k / 2] >> k % 2 * 16) % CHANCES >= least;
-    }
+    const dropout d = {call, kept, size, layer * blocks, (uint32_t)(r->dropout * CHANCES + 0.5)};
+    if (r->gpu)
+        mx_rnn_gpu_draw(r, kept, d.first_block, d.least);
+    else
+        mx_parallel_ranges(blocks, DECISIONS_PER_BLOCK, 1, draw_blocks, &d);
 }
 
 mx_status mx_rnn_forward(const mx_call *call) {

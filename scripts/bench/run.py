@@ -50,8 +50,8 @@ def report(workload: Workload, race: Race) -> None:
 def describe_machine(mxlua: str) -> None:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["an unknown processor"]
     ours = """local f = mx.features()
-        print(('mxlua %s: %s, bfloat16 %s, %s on %s kernels, oneDNN %s'):format(
-            f.version, f.simd, f.bfloat16, f.blas, f.blas_kernel, f.onednn or 'absent'))"""
+        print(('mxlua %s: %s, bfloat16 %s, %s on %s kernels'):format(
+            f.version, f.simd, f.bfloat16, f.blas, f.blas_kernel))"""
     print(
         f"{processor[0]}, {os.environ['OMP_NUM_THREADS']} threads; medians of turns, and peak process memory",
         flush=True,

@@ -122,7 +122,7 @@ TEST(works_in_a_child_forked_after_threaded_work) {
     const pid_t child = fork();
     if (child == 0) {
         alarm(PATIENCE_SECONDS);
-        CHECK_EQUAL(mx_num_threads(), 1);
+        CHECK_EQUAL(mx_num_threads(), 4);
         CHECK_OK(mx_array_fill(array, 7));
         CHECK_NEAR(stored_at(array, SIZE - 1), 7, 0);
         _exit(0);

@@ -1,6 +1,7 @@
 #include "check.h"
 
 #include "ndarray/base/alloc.h"
+#include "ndarray/base/cpu.h"
 #include "ndarray/core/array.h"
 
 enum { KB = 1024, MB = 1024 * 1024 };
@@ -85,18 +86,20 @@ TEST(refuses_absurd_sizes) {
     CHECK_EQUAL(mx_memory_live(), 0);
 }
 
-TEST(keeps_its_counts_across_threads) {
-    bool intact = true;
-#pragma omp parallel for num_threads(4) reduction(&& : intact)
-    for (int i = 0; i < 4000; i++) {
+static void acquire_and_release(const void *context, int64_t begin, int64_t end) {
+    for (int i = (int)begin; i < end; i++) {
         mx_block *block = acquire(KB + (size_t)i % 7 * 300);
         volatile int *mark = block->data;
         *mark = i;
         mx_pool_release(acquire(KB));
-        intact = intact && *mark == i;
+        CHECK_EQUAL(*mark, i);
         mx_pool_release(block);
     }
-    CHECK(intact);
+}
+
+TEST(keeps_its_counts_across_threads) {
+    CHECK_OK(mx_set_num_threads(4));
+    mx_parallel_ranges(40000, MX_WORK_PER_THREAD, 1, acquire_and_release, NULL);
     CHECK_EQUAL(mx_memory_live(), 0);
     mx_memory_trim();
     CHECK_EQUAL(mx_memory_pooled(), 0);

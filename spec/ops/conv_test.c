@@ -7,8 +7,6 @@
 #include "check.h"
 #include "ops/cpu/block.h"
 #include "ops/cpu/conv.h"
-#include "ops/cpu/gemm_methods.h"
-#include "ops/product/product.h"
 
 static _Thread_local uint64_t state = 1;
 
@@ -236,45 +234,6 @@ TEST(usual_layers_get_their_fast_method) {
                     mx_blocks_suit(MX_FLOAT32) || fast[i] == &mx_conv_pointwise);
 }
 
-/* What follows holds on any processor. narrow_spec.lua checks the values, on those with bfloat16 instructions. */
-static bool is_trusted_with(mx_bilinear_role computes, int64_t m, int64_t n, int64_t k) {
-    const mx_tensor matrix = {.dtype = MX_BFLOAT16};
-    const mx_bilinear_call tensors = {.computes = computes, .y = &matrix, .a = &matrix, .b = &matrix};
-    const mx_gemm_args g = mx_product_for(&tensors, (mx_gemm_args){.m = m, .n = n, .k = k});
-    return mx_onednn_is_trusted_with_product(&g);
-}
-
-TEST(onednn_gets_no_product_that_sums_an_odd_count) {
-    CHECK(!is_trusted_with(MX_BILINEAR_Y, 34, 256, 63) && is_trusted_with(MX_BILINEAR_Y, 63, 39, 128));
-    CHECK(!is_trusted_with(MX_BILINEAR_A, 64, 39, 128) && is_trusted_with(MX_BILINEAR_A, 63, 40, 127));
-    CHECK(!is_trusted_with(MX_BILINEAR_B, 63, 40, 128) && is_trusted_with(MX_BILINEAR_B, 64, 39, 127));
-}
-
-/* A bit for each pass that oneDNN may be offered in bfloat16. */
-static int trusted_passes(int64_t groups, int64_t channels, int64_t filters, int64_t side, int64_t dilate) {
-    mx_conv conv = conv_of(2, groups, channels, filters);
-    conv.axes[1] = conv.axes[2] = axis_of(side, 3, 1, dilate, dilate);
-    int passes = 0;
-    for (conv.pass = MX_CONV_FORWARD; conv.pass <= MX_CONV_WEIGHT_GRAD; conv.pass++) {
-        conv.dtype = MX_FLOAT32;
-        CHECK(mx_onednn_is_trusted_with_conv(&conv));
-        conv.dtype = MX_BFLOAT16;
-        passes |= mx_onednn_is_trusted_with_conv(&conv) << conv.pass;
-    }
-    return passes;
-}
-
-TEST(onednn_gets_no_bfloat16_convolution_that_is_odd_or_dilated) {
-    enum { FORWARD = 1 << MX_CONV_FORWARD, DATA = 1 << MX_CONV_DATA_GRAD, WEIGHT = 1 << MX_CONV_WEIGHT_GRAD };
-    CHECK_EQUAL(trusted_passes(1, 64, 64, 32, 1), FORWARD | DATA | WEIGHT);
-    CHECK_EQUAL(trusted_passes(1, 63, 64, 32, 1), DATA | WEIGHT);
-    CHECK_EQUAL(trusted_passes(1, 64, 63, 32, 1), FORWARD | WEIGHT);
-    CHECK_EQUAL(trusted_passes(1, 64, 64, 31, 1), FORWARD | DATA);
-    CHECK_EQUAL(trusted_passes(2, 31, 31, 32, 1), WEIGHT);
-    CHECK_EQUAL(trusted_passes(1, 64, 64, 32, 2), 0);
-    CHECK_EQUAL(trusted_passes(32, 1, 1, 32, 2), 0);
-}
-
 TEST(im2col_matches_float64) { check_rounds(&mx_conv_im2col, any_at_all, 40); }
 
 static void *convolve_some(void *rounds) {
@@ -285,7 +244,6 @@ static void *convolve_some(void *rounds) {
     return NULL;
 }
 
-/* More shapes than oneDNN's primitives are kept for, while other threads are using theirs. */
 TEST(threads_convolve_at_once) {
     pthread_t others[2];
     int rounds = 100;

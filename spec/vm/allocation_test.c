@@ -40,9 +40,9 @@ static bool is_on_own_thread(void) { return pthread_equal(pthread_self(), plan.t
 
 /* These end the process when malloc fails, as does the sanitizer, which calls libc as a thread starts. */
 static bool cannot_cope(const void *caller) {
-    static const char *const libraries[] = {"libgomp", "libopenblas", "libdnnl", "libstdc++", "ld-linux"};
+    static const char *const libraries[] = {"libopenblas", "ld-linux"};
     Dl_info place;
-    if (!dladdr(caller, &place)) return true; /* Code that oneDNN has generated. */
+    if (!dladdr(caller, &place)) return true;
     for (int i = 0; i < MX_COUNT(libraries); i++)
         if (strstr(place.dli_fname, libraries[i])) return true;
     return !is_on_own_thread() && strstr(place.dli_fname, "libc.so");

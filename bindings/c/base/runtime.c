@@ -120,9 +120,8 @@ static int l_features(lua_State *L) {
     mxlua_set_text(L, "version", mx_version());
     mxlua_set_text(L, "lua", LUA_RELEASE);
     mxlua_set_text(L, "simd", mx_simd_name(mx_simd_level()));
-    mxlua_set_text(L, "blas", libraries.blas);
+    mxlua_set_text(L, "blas", libraries.blas[0] ? libraries.blas : NULL);
     mxlua_set_text(L, "blas_kernel", libraries.blas_kernel);
-    mxlua_set_text(L, "onednn", libraries.onednn[0] ? libraries.onednn : NULL);
     mxlua_set_text(L, "bfloat16", libraries.bfloat16);
     mxlua_set_text(L, "gpu", gpu_name());
     set_count(L, "threads", (size_t)mx_num_threads());

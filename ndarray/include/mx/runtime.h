@@ -11,8 +11,8 @@
 /* "major.minor.patch" */
 MX_API const char *mx_version(void);
 
-/* How many threads one operator may use. The default is OpenMP's; in a forked child, and inside one of the host's
- * OpenMP regions, it is 1. */
+/* How many threads one operator may use. The default is OMP_NUM_THREADS, or else the processors that the process's
+ * affinity and CPU quota allow. All of a host's threads share one pool of workers. */
 MX_API int mx_num_threads(void);
 MX_API mx_status mx_set_num_threads(int count); /* Not while another thread is computing. */
 

@@ -1,0 +1,48 @@
+/* OpenBLAS, for LAPACK and for the products that our own kernels do not take. It is loaded on first use, without
+ * threads of its own: ours share the work out, and each calls it. */
+#pragma once
+
+#include <cblas.h>
+
+#include "ops/cpu/gemm.h"
+
+/* OpenBLAS has no header for most of LAPACK. Its routines take columns as adjacent, and so see the transpose of a
+ * row-major matrix. Each letter argument is matched by a length after all the others. None may be given an empty
+ * matrix, about which it would print. */
+typedef void mx_potrf(const char *uplo, const int *n, void *a, const int *lda, int *info, size_t);
+typedef mx_potrf mx_potri;
+typedef void mx_getrf(const int *m, const int *n, void *a, const int *lda, int *pivots, int *info);
+typedef void mx_getri(const int *n, void *a, const int *lda, const int *pivots, void *work, const int *lwork,
+                      int *info);
+typedef void mx_geqrf(const int *m, const int *n, void *a, const int *lda, void *tau, void *work, const int *lwork,
+                      int *info);
+typedef void mx_orgqr(const int *m, const int *n, const int *k, void *a, const int *lda, const void *tau, void *work,
+                      const int *lwork, int *info);
+typedef void mx_syevd(const char *job, const char *uplo, const int *n, void *a, const int *lda, void *values,
+                      void *work, const int *lwork, int *iwork, const int *liwork, int *info, size_t, size_t);
+
+#define MX_LAPACK_ROUTINES(X) X(potrf) X(potri) X(getrf) X(getri) X(geqrf) X(orgqr) X(syevd)
+#define MX_BLAS_ROUTINES(X) X(sgemm) X(dgemm) X(strmm) X(dtrmm) X(strsm) X(dtrsm) X(ssyrk) X(dsyrk)
+
+typedef struct mx_openblas {
+#define X(name) mx_##name *s##name, *d##name;
+    MX_LAPACK_ROUTINES(X)
+#undef X
+#define X(name) __typeof__(cblas_##name) *(name);
+    MX_BLAS_ROUTINES(X)
+#undef X
+    char *(*config)(void);   /* "OpenBLAS 0.3.21 ..." */
+    char *(*corename)(void); /* The processor that it chose its kernels for: "Haswell". */
+} mx_openblas;
+
+/* Set once mx_blas_load has succeeded. */
+extern mx_openblas mx_blas;
+mx_status mx_blas_load(void);
+
+/* These bracket calls of the routines, since OpenBLAS has buffers for only so many threads at once. They do not nest.
+ */
+void mx_blas_enter(void);
+void mx_blas_leave(void);
+
+/* The product, less its epilogue. The arguments have their defaults filled in, and `work` is what it all costs. */
+mx_status mx_blas_gemm(const mx_gemm_args *g, int64_t work);
