@@ -3,6 +3,7 @@ project(mxlua VERSION 0.1.0 DESCRIPTION "A deep-learning runtime embedded in Lua
 
 option(MXLUA_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(MXLUA_FUZZ "Build the fuzzer, which needs Clang and MXLUA_SANITIZE" OFF)
+option(MXLUA_MODEL "For tests: run AVX-512, VNNI and AMX kernels through a C model of their instructions" OFF)
 option(MXLUA_C_TESTS "Build the C tests" ON)
 option(MXLUA_WERROR "Treat warnings as errors" OFF)
 

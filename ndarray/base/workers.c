@@ -25,6 +25,7 @@
 
 #include "ndarray/base/alloc.h"
 #include "ndarray/base/cpu.h"
+#include "ndarray/base/scratch.h"
 
 /* Times are in nanoseconds. */
 enum {
@@ -197,6 +198,7 @@ static void adopt_process_affinity(void) {
 static void *run_worker(void *own) {
     mx_current_loop = (mx_loop_state){.index = (int)((seat *)own - pool.seats), .is_in_task = true};
     pthread_setname_np(pthread_self(), "mx-worker");
+    if (!mx_thread_scratch()) return NULL; /* No loop waits for a worker. */
     adopt_process_affinity();
     history h = {0};
     for (start_sample(&h);; back_off_if_contended(&h)) {

@@ -37,7 +37,8 @@ static mx_status matrices_of(const mx_shapes *s, int position, int parts, mx_sha
 
 static mx_gemm_operand operand_of(const mx_tensor *array, int64_t heads, int parts, int part) {
     const int64_t *dims = array->shape.dims, stride = dims[2] / heads;
-    return (mx_gemm_operand){mx_element(array, part * stride / parts), dims[1] * dims[2], stride, false};
+    return (mx_gemm_operand){mx_element(array, part * stride / parts), dims[1] * dims[2], stride,
+                             .dtype = array->dtype};
 }
 
 /* In a rule: one part as (batch * heads, time, width). */

@@ -8,6 +8,7 @@
 
 #include <limits.h>
 
+#include "ndarray/base/scratch.h"
 #include "ndarray/core/pool.h"
 #include "ndarray/core/sparse.h"
 #include "ops/core/profile.h"
@@ -274,6 +275,7 @@ static mx_status fall_back_to_host(const mx_step *step) {
 
 mx_status mx_step_run(mx_step *step, char *workspace) {
     if (!step->has_work) return MX_OK;
+    if (!mx_thread_scratch()) return MX_ERR_MEMORY;
     const double started_at = mx_current_profile ? mx_seconds() : 0;
     MX_TRY(step->is_sparse     ? mx_sparse_step_run(step)
            : step->visits_host ? fall_back_to_host(step)

@@ -1,89 +1,79 @@
-/* The loops around the micro-kernel, in the manner of GotoBLAS and BLIS. b is cut into panels of columns, and a
- * panel into slices of k that stay in cache. Each slice is packed on the stack, unless it can be read in place, and
- * then multiplied by all the rows of a, one register tile at a time (block.inc). a is never packed.
+/* The loops around a micro-kernel, in the manner of GotoBLAS and BLIS. b is cut into panels of columns, and a panel
+ * into slices of k that stay in cache. Each slice is packed, unless it can be read in place, and then multiplied by all
+ * the rows of a, one register tile at a time.
  *
- * Meanwhile the tiles prefetch two regions, a little at each step of their inner loop: the next slice of b, and
- * whatever the caller will touch next. */
+ * The float32 kernels read a float32 a in place, and a panel then goes through all its slices before the next begins.
+ * Any other a is packed a slice at a time, and each slice serves many panels. A bfloat16 c would be rounded after every
+ * slice, so its partial sums are kept in float32 beside it.
+ *
+ * Meanwhile the tiles prefetch two regions: the next piece of b, and whatever will be touched after that. */
 #include "ops/cpu/block.h"
 
-#include <string.h>
+#include "ndarray/base/scratch.h"
 
 enum {
-    PANEL_FLOATS = 16384, /* The most of a panel that is multiplied at once; on the stack. */
-    MOST_DEPTH = 1024,
-    TERMS_PER_PARTIAL_SUM = 256, /* Longer sums round several times worse than a BLAS does. */
-    RAGGED_ROWS = 8 * MX_TILE_ROWS
+    TILE_SUMS = 2048,       /* Sums that are finished together, while they are in the first cache. */
+    PARTIAL_SUMS = 3 << 16, /* Those of the panels that share a packed a. */
+    TRANSPOSED_DEPTH = 128  /* A transposed float32 a is packed in slices that stay in the second cache. */
 };
 
-/* 0, 1, 2...: the columns of a plain matrix. */
-#define COUNT_4(k) k, (k) + 1, (k) + 2, (k) + 3
-#define COUNT_16(k) COUNT_4(k), COUNT_4((k) + 4), COUNT_4((k) + 8), COUNT_4((k) + 12)
-#define COUNT_64(k) COUNT_16(k), COUNT_16((k) + 16), COUNT_16((k) + 32), COUNT_16((k) + 48)
-#define COUNT_256(k) COUNT_64(k), COUNT_64((k) + 64), COUNT_64((k) + 128), COUNT_64((k) + 192)
-static const int32_t adjacent[MOST_DEPTH] = {COUNT_256(0), COUNT_256(256), COUNT_256(512), COUNT_256(768)};
+typedef struct scratch {
+    float sums[TILE_SUMS];
+    char b[MX_PACKED_B_BYTES], a[MX_PACKED_A_BYTES];
+    float partial[PARTIAL_SUMS];
+} scratch;
 
-/* A tile prefetches one address for each step of its depth. Spread so thinly, the fetches never hold it up. */
-typedef struct stream {
-    const char *at;
-    int64_t step;
-} stream;
+_Static_assert(sizeof(scratch) <= MX_THREAD_SCRATCH_BYTES, "the scratch is too small");
 
-/* Divides the prefetching of two regions among the tiles of a panel. */
-typedef struct prefetcher {
-    stream streams[2];
-    int count, turn;
-    mx_prefetch scattered[2]; /* A strided region is prefetched between tiles, this many rows at a time. */
-    int64_t rows_per_tile[2];
-} prefetcher;
+/* How a block is cut up. The rows and columns of one part go through all slices together. */
+typedef struct blocking {
+    int64_t rows, columns, depth, slices;
+    bool packs_a, has_partial_sums;
+} blocking;
 
-/* `more` is the next slice of b, which the tiles of one product prefetch. The tiles of `count` products share
- * p->next. */
-static inline prefetcher prefetcher_for(const mx_block_args *p, mx_prefetch more, int64_t count) {
-    const int runs = (more.rows == 1) + (p->next.rows == 1);
-    prefetcher f = {.streams = {{(const char *)p->b, 0}}};
-    for (int i = 0; i < 2; i++) {
-        const mx_prefetch *r = i ? &p->next : &more;
-        const int64_t tiles = mx_ceil_div(p->rows, MX_TILE_ROWS) * (i ? count : 1);
-        if (r->rows == 1) {
-            const int64_t step = mx_ceil_div(r->columns * runs * (int64_t)sizeof(float), mx_max(tiles * p->depth, 1));
-            f.streams[f.count++] = (stream){(const char *)r->data, mx_min(step, MX_ALIGNMENT)};
-        } else if (r->rows > 1 && tiles > 1) {
-            f.scattered[i] = *r;
-            f.rows_per_tile[i] = mx_ceil_div(r->rows, tiles);
-        }
-    }
-    return f;
+/* Where a piece of b starts. */
+typedef struct position {
+    int64_t column, k;
+} position;
+
+static const mx_microkernel *kernel_of(const mx_block_args *p) {
+    return p->kernel ? p->kernel : mx_microkernel_for(MX_FLOAT32);
 }
 
-static inline stream fetch_for_tile(prefetcher *f, int64_t depth) {
-    for (int i = 0; i < 2; i++) {
-        mx_prefetch *r = &f->scattered[i];
-        for (int64_t row = 0; r->rows > 0 && row < f->rows_per_tile[i]; row++, r->rows--, r->data += r->ld)
-            for (int64_t j = 0; j < r->columns; j += MX_LINE_FLOATS) __builtin_prefetch(r->data + j, 0, 2);
-    }
-    stream *s = &f->streams[f->turn];
-    const stream own = *s;
-    s->at += s->step * depth;
-    f->turn = f->count == 2 && !f->turn;
-    return own;
+static int64_t whole_vectors(const mx_microkernel *kernel, int64_t columns) {
+    return (columns + kernel->lanes - 1) & -kernel->lanes;
 }
 
-static inline int64_t row_start(const int32_t *table, int64_t ld, int64_t row) { return table ? table[row] : row * ld; }
-
-#define MX_TEMPLATE "ops/cpu/block.inc"
-#include "ops/cpu/each_vector.h"
-
-void mx_block_transpose(float *to, int64_t ld_to, const float *from, int64_t ld_from, int64_t rows, int64_t columns,
-                        bool adds) {
-    MX_PICK_VECTOR(transpose)(to, ld_to, from, ld_from, rows, columns, adds);
+/* What one column of a packed b takes for so many terms. */
+static int64_t column_bytes(const mx_block_args *p, int64_t depth) {
+    const mx_microkernel *kernel = kernel_of(p);
+    if (kernel->dtype == MX_FLOAT32) return depth * (int64_t)mx_dtype_size(p->b_dtype);
+    return mx_ceil_div(depth, kernel->depth_step) * kernel->step_bytes;
 }
 
 static void keep_columns(mx_block_args *p, int64_t first, int64_t count) {
     p->columns = count;
-    p->b += first * (p->b_form == MX_BLOCK_PLAIN ? 1 : p->b_form == MX_BLOCK_PACKED ? p->depth : p->ldb);
-    if (p->c) p->c += first;
-    if (p->epilogue.bias) p->epilogue.bias = (const float *)p->epilogue.bias + first;
-    if (p->epilogue.residual) p->epilogue.residual = (const float *)p->epilogue.residual + first;
+    if (p->b_form == MX_BLOCK_PACKED)
+        p->b = (const char *)p->b + first * column_bytes(p, p->depth);
+    else
+        p->b = mx_offset(p->b, p->b_dtype, p->b_form == MX_BLOCK_PLAIN ? first : first * p->ldb);
+    p->c = mx_offset(p->c, p->c_dtype, first);
+    p->epilogue.bias = mx_offset(p->epilogue.bias, p->c_dtype, first);
+    p->epilogue.residual = mx_offset(p->epilogue.residual, p->c_dtype, first);
+}
+
+static void keep_terms_of_a(mx_block_args *p, int64_t first, int64_t count) {
+    p->depth = count;
+    if (p->a_columns)
+        p->a_columns += first;
+    else
+        p->a = mx_offset(p->a, p->a_dtype, p->a_is_transposed ? first * p->lda : first);
+}
+
+/* The address of a term of an unpacked b. */
+static const void *b_at(const mx_block_args *p, position at) {
+    return mx_offset(p->b, p->b_dtype,
+                     p->b_form == MX_BLOCK_PLAIN ? at.k * p->ldb + at.column : at.column * p->ldb + at.k);
 }
 
 mx_block_args mx_block_columns(mx_block_args block, int64_t first, int64_t count) {
@@ -91,81 +81,196 @@ mx_block_args mx_block_columns(mx_block_args block, int64_t first, int64_t count
     return block;
 }
 
-void mx_block_pack(const mx_block_args *block, float *packed) {
-    const int64_t width = mx_panel_width();
-    for (int64_t j = 0; j < block->columns; j += width) {
-        const mx_block_args panel = mx_block_columns(*block, j, mx_min(width, block->columns - j));
-        MX_PICK_VECTOR(pack_panel)(&panel, packed + j * block->depth);
+mx_block_args mx_block_rows(mx_block_args block, int64_t first, int64_t count) {
+    block.rows = count;
+    if (block.a_rows)
+        block.a_rows += first;
+    else
+        block.a = mx_offset(block.a, block.a_dtype, block.a_is_transposed ? first : first * block.lda);
+    if (block.c_rows) {
+        block.c_rows += first;
+    } else {
+        block.c = mx_offset(block.c, block.c_dtype, first * block.ldc);
+        block.epilogue.residual = mx_offset(block.epilogue.residual, block.c_dtype, first * block.ldc);
+    }
+    return block;
+}
+
+mx_block_args mx_block_terms(mx_block_args block, int64_t first, int64_t count) {
+    block.b = b_at(&block, (position){0, first});
+    keep_terms_of_a(&block, first, count);
+    return block;
+}
+
+int64_t mx_block_packed_bytes(const mx_block_args *block) {
+    return whole_vectors(kernel_of(block), block->columns) * column_bytes(block, block->depth);
+}
+
+void mx_block_pack(const mx_block_args *block, void *packed) {
+    const mx_microkernel *kernel = kernel_of(block);
+    scratch *s = mx_thread_scratch();
+    const bool stays_narrow = kernel->dtype == MX_FLOAT32 && block->b_dtype != MX_FLOAT32;
+    char *to = packed;
+    for (int64_t j = 0; j < block->columns; j += kernel->panel) {
+        const mx_block_args panel = mx_block_columns(*block, j, mx_min(kernel->panel, block->columns - j));
+        const int64_t width = whole_vectors(kernel, panel.columns);
+        for (int64_t k = 0; k < block->depth; k += kernel->most_depth) {
+            const int64_t depth = mx_min(kernel->most_depth, block->depth - k);
+            kernel->pack_b(&panel, k, depth, stays_narrow ? s->b : to);
+            if (stays_narrow) mx_convert(to, block->b_dtype, s->b, MX_FLOAT32, depth * width);
+            to += width * column_bytes(block, depth);
+        }
     }
 }
 
-/* One panel of a block, over part of its depth. */
-static mx_block_args piece_of(const mx_block_args *block, int64_t column, int64_t k, int64_t depth) {
-    mx_block_args p = *block;
-    keep_columns(&p, column, mx_min(mx_panel_width(), block->columns - column));
-    if (p.b_form == MX_BLOCK_PACKED) p.ldb = mx_packed_columns(p.columns);
-    p.depth = mx_min(depth, block->depth - k);
-    p.b += p.b_form == MX_BLOCK_TRANSPOSED ? k : k * p.ldb;
-    if (!p.a_columns) p.a += k;
-    p.a_columns = p.a_columns ? p.a_columns + k : adjacent;
-    if (k > 0) p.beta = 1;
-    if (k + p.depth < block->depth) p.epilogue = (mx_epilogue){0};
-    return p;
+/* The size of the fewest equal pieces that are no larger than `most`, in whole multiples. */
+static int64_t piece_size(int64_t size, int64_t most, int64_t multiple) {
+    if (size <= most) return size;
+    return mx_round_up(mx_ceil_div(size, mx_ceil_div(size, most / multiple * multiple)), multiple);
 }
 
-/* The part of b to prefetch: the panel's next slice, or else the next panel. Packed blocks often follow each other. */
-static mx_prefetch what_follows(const mx_block_args *block, const mx_block_args *p, int64_t column, int64_t k) {
-    if (p->b_form == MX_BLOCK_PACKED) return mx_prefetch_run(p->b + p->depth * p->ldb, p->depth * p->ldb);
-    k += p->depth;
-    if (k == block->depth) {
-        k = 0;
-        column += p->columns;
-    }
-    const int64_t columns = mx_min(p->columns, block->columns - column), depth = mx_min(p->depth, block->depth - k);
-    if (columns == 0) return (mx_prefetch){0};
-    return p->b_form == MX_BLOCK_TRANSPOSED ? mx_prefetch_of(block->b + column * p->ldb + k, columns, depth, p->ldb)
-                                            : mx_prefetch_of(block->b + k * p->ldb + column, depth, columns, p->ldb);
+static blocking blocking_for(const mx_block_args *p) {
+    const mx_microkernel *kernel = p->kernel;
+    const bool is_float32 = kernel->dtype == MX_FLOAT32;
+    const int64_t most_depth = is_float32 && p->a_is_transposed ? TRANSPOSED_DEPTH : kernel->most_depth;
+    blocking cut = {p->rows, kernel->panel, piece_size(p->depth, most_depth, mx_max(kernel->depth_step, 8)), 1,
+                    .packs_a = !is_float32 || p->a_dtype != MX_FLOAT32 || p->a_is_transposed};
+    if (cut.depth < p->depth) cut.slices = mx_ceil_div(p->depth, cut.depth);
+    cut.has_partial_sums = cut.slices > 1 && p->c_dtype != MX_FLOAT32;
+    if (!cut.packs_a && !cut.has_partial_sums) return cut;
+
+    /* Packing may pad each row by a line or two, and the rows by a tile or two. */
+    const int64_t row_bytes = mx_ceil_div(cut.depth, kernel->depth_step) * kernel->step_bytes + 2 * MX_ALIGNMENT;
+    const int64_t most_rows = mx_min(kernel->most_rows, MX_PACKED_A_BYTES / row_bytes - 2 * kernel->rows);
+    cut.rows = piece_size(p->rows, most_rows, kernel->rows);
+    if (cut.packs_a && cut.has_partial_sums)
+        cut.columns = piece_size(whole_vectors(kernel, p->columns), PARTIAL_SUMS / cut.rows, kernel->panel);
+    else if (cut.packs_a)
+        cut.columns = p->columns;
+    return cut;
 }
 
 /* Packing a plain panel pays only if it is strided, and is read several times. */
-static bool is_read_in_place(const mx_block_args *p) {
-    if (p->b_form != MX_BLOCK_PLAIN) return p->b_form == MX_BLOCK_PACKED;
-    return p->columns == mx_packed_columns(p->columns) &&
-           (p->rows <= 2 * (int64_t)MX_TILE_ROWS || p->ldb == p->columns);
+static bool is_b_read_in_place(const mx_block_args *p) {
+    if (p->kernel->dtype != MX_FLOAT32) return p->b_form == MX_BLOCK_PACKED;
+    if (p->b_dtype != MX_FLOAT32 || p->b_form == MX_BLOCK_TRANSPOSED) return false;
+    return p->b_form == MX_BLOCK_PACKED || (p->columns == whole_vectors(p->kernel, p->columns) &&
+                                            (p->rows <= 2 * (int64_t)MX_TILE_ROWS || p->ldb == p->columns));
 }
 
-void mx_block_multiply(const mx_block_args *block) {
-    _Alignas(MX_ALIGNMENT) float packed[PANEL_FLOATS];
-    const int64_t width = mx_panel_width();
-    const int64_t slices = block->depth * width <= PANEL_FLOATS ? 1 : mx_ceil_div(block->depth * width, PANEL_FLOATS);
-    const int64_t depth = slices == 1 ? block->depth : mx_round_up(mx_ceil_div(block->depth, slices), 8);
-    const int64_t pieces = block->columns <= width ? slices : slices * mx_ceil_div(block->columns, width);
-    for (int64_t column = 0, piece = 0; column < block->columns; column += width) {
-        int64_t k = 0;
-        do {
-            mx_block_args p = piece_of(block, column, k, depth);
-            const mx_prefetch more = what_follows(block, &p, column, k);
-            p.next = mx_prefetch_share(p.next, pieces, piece++);
-            if (!is_read_in_place(&p)) {
-                MX_PICK_VECTOR(pack_panel)(&p, packed);
-                p.b = packed;
-                p.ldb = mx_packed_columns(p.columns);
-            }
-            MX_PICK_VECTOR(multiply_panel)(&p, more);
-            k += depth;
-        } while (k < block->depth);
+/* Points a piece, which is one panel of the whole depth, at the terms from k on, in the kernel's form. */
+static void load_b(mx_block_args *p, int64_t k, int64_t depth, scratch *s) {
+    const int64_t width = whole_vectors(p->kernel, p->columns);
+    if (p->b_form == MX_BLOCK_PACKED) p->ldb = width;
+    if (!is_b_read_in_place(p)) {
+        p->kernel->pack_b(p, k, depth, s->b);
+        p->b = s->b;
+        p->ldb = width;
+    } else {
+        p->b = (const char *)p->b + p->ldb * column_bytes(p, k);
+    }
+    p->depth = depth;
+}
+
+/* A piece of b, for prefetching. Packed blocks often follow each other, so there it may lie past the end. */
+static mx_prefetch b_region(const mx_block_args *p, position at, int64_t depth) {
+    const int64_t columns = mx_min(p->kernel->panel, p->columns - at.column), size = mx_dtype_size(p->b_dtype);
+    depth = mx_min(depth, p->depth - at.k);
+    if (p->b_form == MX_BLOCK_PACKED) {
+        const int64_t width = columns > 0 ? whole_vectors(p->kernel, columns) : p->kernel->panel;
+        const char *start = (const char *)p->b + at.column * column_bytes(p, p->depth) + width * column_bytes(p, at.k);
+        return mx_prefetch_matrix(start, width, 1, 1, column_bytes(p, depth));
+    }
+    if (columns <= 0) return (mx_prefetch){0};
+    return p->b_form == MX_BLOCK_TRANSPOSED ? mx_prefetch_matrix(b_at(p, at), columns, depth, p->ldb, size)
+                                            : mx_prefetch_matrix(b_at(p, at), depth, columns, p->ldb, size);
+}
+
+/* `partial` holds the sums of earlier slices, as wide as the panel's whole vectors, or is NULL. */
+static void multiply_piece(const mx_block_args *p, const float *partial, mx_prefetch b_ahead, scratch *s) {
+    const mx_microkernel *kernel = p->kernel;
+    const int64_t tiles = mx_ceil_div(p->rows, kernel->rows), width = whole_vectors(kernel, p->columns);
+    mx_prefetcher f = mx_prefetcher_for((mx_prefetch[]){b_ahead, p->next}, (int64_t[]){tiles, tiles}, p->depth);
+    if (kernel->multiply && p->c_dtype == MX_FLOAT32 && p->columns == width && !p->epilogue.activation) {
+        kernel->multiply(p, &f);
+        return;
+    }
+    const int64_t together = TILE_SUMS / kernel->panel / kernel->rows * kernel->rows;
+    for (int64_t first = 0; first < p->rows; first += together) {
+        const int64_t rows = mx_min(together, p->rows - first);
+        kernel->sum(p, first, rows, s->sums, &f);
+        kernel->finish(p, first, rows, s->sums, partial ? partial + first * width : NULL);
     }
 }
 
+/* Sends the result of a slice that is not the last to the partial sums. */
+static void divert(mx_block_args *p, float *partial, bool is_first) {
+    p->columns = p->ldc = whole_vectors(p->kernel, p->columns);
+    p->c = partial;
+    p->c_dtype = MX_FLOAT32;
+    p->c_rows = NULL;
+    p->beta = is_first ? 0 : 1;
+}
+
+/* Multiplies the columns from `begin` to `end`, in the slice that starts at k. */
+static void multiply_slice(const mx_block_args *block, const blocking *cut, int64_t begin, int64_t end, int64_t k,
+                           scratch *s) {
+    const int64_t width = block->kernel->panel, depth = mx_min(cut->depth, block->depth - k);
+    const bool is_last = k + depth == block->depth;
+    mx_block_args slice = *block;
+    keep_terms_of_a(&slice, k, depth);
+    if (cut->packs_a) block->kernel->pack_a(&slice, s->a);
+    slice.depth = block->depth;
+    if (!is_last) slice.epilogue = (mx_epilogue){0};
+    if (k > 0 && !cut->has_partial_sums) slice.beta = 1;
+    if (!is_last && block->a_is_transposed)
+        slice.next = mx_prefetch_matrix(mx_offset(block->a, block->a_dtype, (k + depth) * block->lda), depth,
+                                        block->rows, block->lda, mx_dtype_size(block->a_dtype));
+    else if (slice.next.rows && !block->a_is_transposed)
+        slice.next = mx_prefetch_share(slice.next, cut->slices, k ? k / cut->depth : 0);
+
+    for (int64_t column = begin; column < end; column += width) {
+        mx_block_args p = slice;
+        keep_columns(&p, column, mx_min(width, end - column));
+        load_b(&p, k, depth, s);
+        if (p.next.rows) p.next = mx_prefetch_share(p.next, mx_ceil_div(block->columns, width), column / width);
+        float *partial = cut->has_partial_sums ? s->partial + (column - begin) * block->rows : NULL;
+        if (partial && !is_last) divert(&p, partial, k == 0);
+        const position ahead = column + width < end ? (position){column + width, k}
+                               : is_last            ? (position){whole_vectors(block->kernel, end), 0}
+                                                    : (position){begin, k + depth};
+        multiply_piece(&p, is_last ? partial : NULL, b_region(block, ahead, cut->depth), s);
+    }
+}
+
+void mx_block_multiply(const mx_block_args *block) {
+    if (block->rows == 0 || block->columns == 0) return;
+    scratch *s = mx_thread_scratch();
+    mx_block_args whole = *block;
+    whole.kernel = kernel_of(block);
+    const blocking cut = blocking_for(&whole);
+    if (whole.kernel->begin) whole.kernel->begin();
+    for (int64_t row = 0; row < whole.rows; row += cut.rows) {
+        const mx_block_args part = mx_block_rows(whole, row, mx_min(cut.rows, whole.rows - row));
+        for (int64_t column = 0; column < whole.columns; column += cut.columns)
+            for (int64_t i = 0; i < cut.slices; i++)
+                multiply_slice(&part, &cut, column, mx_min(column + cut.columns, whole.columns), i * cut.depth, s);
+    }
+    if (whole.kernel->end) whole.kernel->end();
+}
+
 void mx_block_multiply_series(const mx_block_args *first, mx_block_series series) {
+    const mx_microkernel *kernel = mx_microkernel_for(MX_FLOAT32);
+    const int64_t tiles = mx_ceil_div(first->rows, MX_TILE_ROWS);
     mx_block_args p = *first;
     p.ldb = p.columns;
-    prefetcher f = prefetcher_for(&p, mx_prefetch_run(p.b, p.depth * p.ldb), series.count);
+    mx_prefetcher f = mx_prefetcher_for((mx_prefetch[]){mx_prefetch_run(p.b, p.depth * p.ldb), p.next},
+                                        (int64_t[]){tiles, tiles * series.count}, p.depth);
     for (int64_t i = 0; i < series.count; i++) {
-        p.a = first->a + i * series.a;
-        p.b = first->b + i * series.b;
-        p.c = first->c + i * series.c;
-        f.streams[0].at = (const char *)(p.b + series.b);
-        MX_PICK_VECTOR(multiply_vectors)(&p, &f);
+        p.a = (const float *)first->a + i * series.a;
+        p.b = (const float *)first->b + i * series.b;
+        p.c = (float *)first->c + i * series.c;
+        f.streams[0].at = (const char *)((const float *)p.b + series.b);
+        kernel->multiply(&p, &f);
     }
 }

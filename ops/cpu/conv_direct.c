@@ -291,7 +291,7 @@ static void convolve_chunk(const plan *p, const chunk *c) {
         block.next = mx_prefetch_share(next_chunk(p, c), phase_count(p), phase);
         if (block.rows) multiply_share(c, block);
         block.a_columns += block.depth;
-        block.b += block.depth * mx_packed_columns(p->filters);
+        block.b = (const float *)block.b + block.depth * mx_packed_columns(p->filters);
     }
 }
 

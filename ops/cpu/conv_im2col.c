@@ -49,8 +49,9 @@ static mx_status multiply(const windows *w) {
     const mx_conv *conv = w->conv;
     const int64_t filters = conv->out_channels / conv->groups, depth = w->columns / conv->groups;
     char *y_rows = (char *)conv->y + w->first_pixel * conv->out_channels * mx_dtype_size(conv->dtype);
-    mx_gemm_operand x = {w->matrix, w->columns, depth, false}, y = {y_rows, conv->out_channels, filters, false};
-    mx_gemm_operand weights = {conv->w, depth, filters * depth, false}, result;
+    mx_gemm_operand x = {w->matrix, w->columns, depth, .transposed = false},
+                    y = {y_rows, conv->out_channels, filters, .transposed = false};
+    mx_gemm_operand weights = {conv->w, depth, filters * depth, .transposed = false}, result;
     mx_gemm_args g;
     if (conv->pass == MX_CONV_FORWARD) {
         weights.transposed = true;

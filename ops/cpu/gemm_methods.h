@@ -1,12 +1,16 @@
 /* The kernels that gemm.c picks from. It has filled in the defaults of the arguments, and m and n are not 0. */
 #pragma once
 
+#include "ops/cpu/block.h"
 #include "ops/cpu/gemm.h"
 
 enum {
     MX_FEW_ROWS = 4,
     MX_PRODUCTS_PER_WORK = 8 /* Multiply-adds that cost as much as one cheap element operation. */
 };
+
+/* One whole matrix of the batch. */
+mx_block_args mx_gemm_block(const mx_gemm_args *g, const mx_microkernel *kernel, int64_t batch);
 
 /* Whether a has so few rows that the time goes into reading b, which is then read once, along its rows. */
 bool mx_gemm_has_few_rows(const mx_gemm_args *g);

@@ -3,9 +3,11 @@
 #include <stdio.h>
 
 #include "ops/cpu/blas.h"
+#include "ops/cpu/microkernel.h"
 
 mx_libraries mx_libraries_in_use(void) {
-    mx_libraries found = {.bfloat16 = "widened"};
+    const mx_microkernel *narrow = mx_microkernel_for(MX_BFLOAT16);
+    mx_libraries found = {.bfloat16 = narrow && narrow->dtype == MX_BFLOAT16 ? narrow->name : "widened"};
     if (mx_blas_load() != MX_OK) return found;
     char version[16] = "";
     sscanf(mx_blas.config(), "OpenBLAS %15s", version);

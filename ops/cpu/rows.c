@@ -15,7 +15,7 @@ void mx_rows_copy(mx_rows to, mx_rows from, int64_t count, int64_t columns) {
 }
 
 void mx_rows_transpose(mx_rows to, mx_rows from, int64_t count, int64_t columns) {
-    if (mx_blocks_suit(to.dtype))
+    if (to.dtype == MX_FLOAT32 && mx_blocks_suit(to.dtype))
         mx_block_transpose((float *)to.data, to.ld, (const float *)from.data, from.ld, count, columns, false);
     else
         mx_transpose_tile(to.data, to.ld, from.data, from.ld, count, columns, mx_dtype_size(to.dtype));

@@ -58,7 +58,7 @@ static mx_gemm_operand operand_of(const mx_tensor *t, int rows, int64_t interlea
     const mx_shape *shape = &t->shape;
     return (mx_gemm_operand){mx_element(t, interleaved * shape->dims[shape->rank - 1]),
                              mx_shape_span(shape, rows + 1, shape->rank), mx_shape_span(shape, rows, shape->rank),
-                             transposed};
+                             transposed, t->dtype};
 }
 
 static int row_axis(const gemm_attrs *attrs, const mx_shape *shape) {
@@ -83,18 +83,7 @@ static mx_gemm_args stack_product(const mx_call *call, int64_t interleaved) {
         .alpha = attrs.alpha,
         .beta = call->num_in == 3 ? attrs.beta : 0,
         .batches = mx_shape_span(&y->shape, 0, rows),
-        .b_is_bfloat16 = b->dtype != y->dtype,
     };
-}
-
-static mx_mask stack_keeps_bfloat16(const mx_call *call) {
-    const mx_gemm_args g = stack_product(call, 0);
-    return mx_product_keeps_bfloat16(&g, true);
-}
-
-static size_t stack_workspace(const mx_call *call) {
-    const mx_gemm_args g = stack_product(call, 0);
-    return mx_gemm_workspace(&g);
 }
 
 static mx_status stack_kernel(const mx_call *call) {
@@ -133,8 +122,7 @@ static double stack_flops(const mx_call *call) {
 
 #define STACKS                                                                                                \
     .infer_shape = stack_shape, .infer_dtype = mx_infer_same_float, .cpu = stack_kernel, .gpu = stack_kernel, \
-    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = stack_keeps_bfloat16, .workspace = stack_workspace,            \
-    .flops = stack_flops, .grad = stack_grad
+    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = mx_gemm_keeps_bfloat16, .flops = stack_flops, .grad = stack_grad
 
 MX_OP(batch_dot) = {
     .name = "batch_dot",

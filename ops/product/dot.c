@@ -25,16 +25,10 @@ mx_gemm_args mx_product_for(const mx_bilinear_call *tensors, mx_gemm_args forwar
                : (mx_gemm_args){.m = k, .n = n, .k = m, .a = a_t, .b = y};
         result = tensors->b;
     }
-    g.dtype = result->dtype;
+    g.dtype = g.a.dtype = g.b.dtype = result->dtype;
     g.c = result->data;
     g.alpha = 1;
-    g.b_is_bfloat16 = tensors->b->dtype != g.dtype;
     return g;
-}
-
-mx_mask mx_product_keeps_bfloat16(const mx_gemm_args *product, bool b_is_input_1) {
-    const mx_gemm_narrowing narrowing = mx_gemm_narrowing_for(product);
-    return narrowing == MX_GEMM_ALL_NARROW ? MX_EVERY : narrowing == MX_GEMM_NARROW_B && b_is_input_1 ? MX_AT(1) : 0;
 }
 
 const mx_attr mx_dot_schema[] = {
@@ -81,16 +75,6 @@ static mx_gemm_args dot_product(const mx_call *call) {
                                              .b.transposed = attrs->transpose_b});
 }
 
-static mx_mask dot_keeps_bfloat16(const mx_call *call) {
-    const mx_gemm_args g = dot_product(call);
-    return mx_product_keeps_bfloat16(&g, call->op == &mx_op_dot);
-}
-
-static size_t dot_workspace(const mx_call *call) {
-    const mx_gemm_args g = dot_product(call);
-    return mx_gemm_workspace(&g);
-}
-
 static mx_status dot_kernel(const mx_call *call) {
     const mx_gemm_args g = dot_product(call);
     return mx_device_gemm(call, &g);
@@ -103,10 +87,9 @@ static double dot_flops(const mx_call *call) {
 
 static const mx_bilinear dots = {{&mx_op_dot, &mx_op_backward_dot_lhs, &mx_op_backward_dot_rhs}};
 
-#define DOTS                                                                                                       \
-    .family = "matrix", MX_SCHEMA(mx_dot_attrs, mx_dot_schema), .cpu = dot_kernel, .gpu = dot_kernel,              \
-    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = dot_keeps_bfloat16, .workspace = dot_workspace, .flops = dot_flops, \
-    .variant = &dots
+#define DOTS                                                                                          \
+    .family = "matrix", MX_SCHEMA(mx_dot_attrs, mx_dot_schema), .cpu = dot_kernel, .gpu = dot_kernel, \
+    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = mx_gemm_keeps_bfloat16, .flops = dot_flops, .variant = &dots
 
 MX_OP(dot) = {
     .name = "dot",

@@ -50,16 +50,6 @@ static mx_gemm_args dense_product(const mx_call *call) {
     return g;
 }
 
-static mx_mask dense_keeps_bfloat16(const mx_call *call) {
-    const mx_gemm_args g = dense_product(call);
-    return mx_product_keeps_bfloat16(&g, mx_bilinear_sort(call).computes == MX_BILINEAR_Y);
-}
-
-static size_t dense_workspace(const mx_call *call) {
-    const mx_gemm_args g = dense_product(call);
-    return mx_gemm_workspace(&g);
-}
-
 static mx_status dense_kernel(const mx_call *call) {
     const mx_gemm_args g = dense_product(call);
     return mx_device_gemm(call, &g);
@@ -82,8 +72,7 @@ static const mx_bilinear dense = {
 
 #define DENSE                                                                                          \
     .family = "nn", MX_SCHEMA(mx_dense_attrs, dense_schema), .cpu = dense_kernel, .gpu = dense_kernel, \
-    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = dense_keeps_bfloat16, .workspace = dense_workspace,     \
-    .flops = dense_flops, .variant = &dense
+    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = mx_gemm_keeps_bfloat16, .flops = dense_flops, .variant = &dense
 
 MX_OP(fully_connected) = {
     .name = "FullyConnected",
@@ -158,8 +147,7 @@ MX_OP(fused_fully_connected) = {
     .num_inputs = fused_inputs,
     .infer_shape = fused_shape,
     .infer_dtype = fused_dtype,
-    .keeps_bfloat16 = dense_keeps_bfloat16,
-    .workspace = dense_workspace,
+    .keeps_bfloat16 = mx_gemm_keeps_bfloat16,
     .cpu = fused_kernel,
     .gpu = fused_kernel,
     .gpu_dtypes = MX_FLOATS,

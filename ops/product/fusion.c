@@ -28,5 +28,5 @@ mx_status mx_fusion_infer_dtype(const mx_types *t, const mx_fusion *fusion) {
 mx_epilogue mx_fusion_epilogue(const mx_call *call, const mx_fusion *fusion) {
     const int count = call->num_in - fusion->has_residual;
     return (mx_epilogue){count == 3 ? call->in[2].data : NULL, fusion->has_residual ? call->in[count].data : NULL,
-                         fusion->relu};
+                         .relu = fusion->relu};
 }

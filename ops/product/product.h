@@ -42,8 +42,5 @@ extern const mx_op mx_op_fused_fully_connected, mx_op_pack_fully_connected_weigh
 /* Completes the product that computes one of three matrices, given the sizes and transposes of y = a * b. */
 mx_gemm_args mx_product_for(const mx_bilinear_call *tensors, mx_gemm_args forward);
 
-/* The `keeps_bfloat16` of an operator whose product this is. */
-mx_mask mx_product_keeps_bfloat16(const mx_gemm_args *product, bool b_is_input_1);
-
 /* Fails, with both shapes, unless the two lengths that a product sums over agree or are unknown. */
 mx_status mx_check_contracted(const mx_shapes *s, int64_t a_length, int64_t b_length);

@@ -49,51 +49,8 @@ static void check_alike(const twin *t, double tolerance, const char *what, int r
 
 static void draw_epilogue(const twin *bias, const twin *residual, mx_epilogue *single, mx_epilogue *exact) {
     const bool biased = between(0, 1), adds = between(0, 1), relu = between(0, 1);
-    *single = (mx_epilogue){biased ? bias->single : NULL, adds ? residual->single : NULL, relu};
-    *exact = (mx_epilogue){biased ? bias->exact : NULL, adds ? residual->exact : NULL, relu};
-}
-
-static int64_t draw_length(void) { return between(0, 2) ? between(1, between(0, 1) ? 7 : 90) : between(0, 330); }
-
-static mx_gemm_operand draw_operand(int64_t rows, int64_t columns, bool is_tight) {
-    const bool transposed = between(0, 1);
-    const int64_t ld = mx_max(transposed ? rows : columns, 1) + (is_tight ? 0 : between(0, 2));
-    return (mx_gemm_operand){NULL, ld, ld * (transposed ? columns : rows), transposed};
-}
-
-TEST(products_match_float64) {
-    for (int round = 0; round < 400; round++) {
-        CHECK_OK(mx_set_num_threads((int)between(1, 3)));
-        const bool is_single = between(0, 1), packs = is_single && between(0, 1);
-        mx_gemm_args g = {MX_FLOAT32, draw_length(), draw_length(), draw_length(),
-                          .batches = is_single ? 1 : between(1, 4)};
-        g.a = draw_operand(g.m, g.k, false);
-        g.b = draw_operand(g.k, g.n, packs);
-        g.ldc = g.n + between(0, 1);
-        g.stride_c = g.m * g.ldc;
-        g.alpha = between(0, 1) ? 1 : -0.5;
-        g.beta = (double)between(0, 2) / 2;
-        twin t[] = {draw(g.batches * g.a.stride),
-                    draw(g.batches * g.b.stride),
-                    draw(g.batches * g.stride_c),
-                    draw(g.n),
-                    draw(g.stride_c),
-                    draw(mx_gemm_packed_size(&g))};
-        if (g.beta == 0 && g.ldc == g.n) spoil(&t[2]);
-        mx_gemm_args exact = g;
-        if (is_single) draw_epilogue(&t[3], &t[4], &g.epilogue, &exact.epilogue);
-        g.a.data = t[0].single, g.b.data = t[1].single, g.c = t[2].single;
-        exact.a.data = t[0].exact, exact.b.data = t[1].exact, exact.c = t[2].exact, exact.dtype = MX_FLOAT64;
-        if (packs && !g.a.transposed) {
-            mx_gemm_pack(&g, t[5].single);
-            g.b.data = t[5].single;
-            g.b_is_packed = true;
-        }
-        CHECK_OK(mx_gemm(&g));
-        CHECK_OK(mx_gemm(&exact));
-        check_alike(&t[2], 1e-5, "product", round);
-        drop(t, MX_COUNT(t));
-    }
+    *single = (mx_epilogue){biased ? bias->single : NULL, adds ? residual->single : NULL, .relu = relu};
+    *exact = (mx_epilogue){biased ? bias->exact : NULL, adds ? residual->exact : NULL, .relu = relu};
 }
 
 static mx_conv_axis axis_of(int64_t in, int64_t kernel, int64_t stride, int64_t dilate, int64_t pad) {

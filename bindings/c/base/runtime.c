@@ -6,6 +6,7 @@
 
 #include "bindings/c/base/glue.h"
 #include "ndarray/base/cpu.h"
+#include "ndarray/base/features.h"
 #include "ndarray/base/random.h"
 #include "ndarray/gpu/gpu.h"
 #include "ops/core/profile.h"
@@ -123,6 +124,7 @@ static int l_features(lua_State *L) {
     mxlua_set_text(L, "blas", libraries.blas[0] ? libraries.blas : NULL);
     mxlua_set_text(L, "blas_kernel", libraries.blas_kernel);
     mxlua_set_text(L, "bfloat16", libraries.bfloat16);
+    mxlua_set_text(L, "instructions", mx_cpu_instructions());
     mxlua_set_text(L, "gpu", gpu_name());
     set_count(L, "threads", (size_t)mx_num_threads());
     return 1;

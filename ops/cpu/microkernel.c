@@ -1,0 +1,12 @@
+#include "ops/cpu/microkernel.h"
+
+/* Fastest first. */
+static const mx_microkernel *const table[] = {
+    &mx_float32_avx512, &mx_float32_avx2, &mx_bfloat16_amx, &mx_bfloat16_avx512, NULL,
+};
+
+const mx_microkernel *mx_microkernel_for(mx_dtype dtype) {
+    for (const mx_microkernel *const *row = table; *row; row++)
+        if ((*row)->dtype == dtype && mx_cpu_has((*row)->features)) return *row;
+    return dtype == MX_BFLOAT16 ? mx_microkernel_for(MX_FLOAT32) : NULL;
+}
