@@ -4,15 +4,15 @@
 -- require, as it loads; a `require` inside a function is a call that runs later, and may go anywhere. A folder that is
 -- not listed counts as its parent, and the module x.lua as part of the folder x/.
 local ORDER = {
-  { "ndarray", "include base core gpu gpu/cuda cluster cluster/mpi io image" },
+  { "ndarray", "include base core gpu gpu/cuda cluster cluster/mpi io image text" },
   { "ops", "core cpu gpu elementwise reduce shape init index order random product nn convolution normalization" },
   { "ops", "optimizer linalg quantized loss attention rnn vision image sparse cluster" },
   { "autograd", "include tape graph passes passes/optimize executor control custom trace formats api" },
-  { "bindings/c", "base arrays calls graphs io module core" },
+  { "bindings/c", "base arrays calls graphs io text module core" },
   { "vm", "include embed predict repl cli" },
-  { "bindings/lua/mx", "internal nd compile autograd ops operator init json io image audio recordio utils lr_scheduler" },
-  { "bindings/lua/mx", "symbol name sym graph model nn loss metric optimizer kv trainer amp checkpoint data hub text" },
-  { "bindings/lua/mx", "models onnx viz progress profiler flags cuda fit root" },
+  { "bindings/lua/mx", "internal nd compile autograd ops operator init json io image audio recordio utils" },
+  { "bindings/lua/mx", "lr_scheduler symbol name sym graph model nn loss metric optimizer kv trainer amp checkpoint" },
+  { "bindings/lua/mx", "data hub text models onnx viz progress profiler flags cuda fit root" },
 }
 
 local ranks, count = {}, 0

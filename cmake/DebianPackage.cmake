@@ -23,7 +23,7 @@ string(REPLACE "shlibs:Depends=" "" CPACK_DEBIAN_PACKAGE_DEPENDS ${linked})
 
 # That misses what is loaded on first use.
 foreach(libraries CPACK_MXLUA_LIBZIP CPACK_MXLUA_LIBEXIF CPACK_MXLUA_LIBSNDFILE CPACK_MXLUA_LIBSAMPLERATE
-                  CPACK_MXLUA_OPENBLAS)
+                  CPACK_MXLUA_UTF8PROC CPACK_MXLUA_OPENBLAS)
   list(GET ${libraries} 0 library)
   file(REAL_PATH ${library} library)
   execute_process(COMMAND dpkg-query --search ${library} OUTPUT_VARIABLE owner COMMAND_ERROR_IS_FATAL ANY)

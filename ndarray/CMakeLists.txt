@@ -1,4 +1,4 @@
-mx_add_layer(ndarray ROOMS base core gpu cluster io image
+mx_add_layer(ndarray ROOMS base core gpu cluster io image text
              USES Threads::Threads ZLIB::ZLIB PkgConfig::JANSSON ${CMAKE_DL_LIBS} m)
 target_link_libraries(mx_ndarray PUBLIC PkgConfig::JPEG PkgConfig::PNG)
 target_include_directories(mx_ndarray SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR} ${LIBZIP_INCLUDE_DIRS})
@@ -11,5 +11,7 @@ set_source_files_properties(io/libzip.c PROPERTIES COMPILE_DEFINITIONS MX_LIBZIP
 set_source_files_properties(io/audio.c PROPERTIES
   COMPILE_DEFINITIONS "MX_LIBSNDFILE=\"${LIBSNDFILE_SONAME}\";MX_LIBSAMPLERATE=\"${LIBSAMPLERATE_SONAME}\""
   INCLUDE_DIRECTORIES "${LIBSNDFILE_INCLUDE_DIRS};${LIBSAMPLERATE_INCLUDE_DIRS}")
+set_source_files_properties(text/unicode.c PROPERTIES COMPILE_DEFINITIONS MX_UTF8PROC="${UTF8PROC_SONAME}"
+                                                      INCLUDE_DIRECTORIES "${UTF8PROC_INCLUDE_DIRS}")
 add_subdirectory(gpu/cuda)
 add_subdirectory(cluster/mpi)

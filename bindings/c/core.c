@@ -5,6 +5,7 @@
 #include "bindings/c/graphs/graphs.h"
 #include "bindings/c/io/io.h"
 #include "bindings/c/module.h"
+#include "bindings/c/text/text.h"
 
 int mxlua_open_core(lua_State *L) {
     lua_newtable(L);
@@ -31,7 +32,9 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_csv(L);
     mxlua_open_numbers(L);
     mxlua_open_json(L);
-    mxlua_open_words(L);
+    mxlua_open_patterns(L);
+    mxlua_open_unicode(L);
+    mxlua_open_vocabulary(L);
     mxlua_open_images(L);
     mxlua_open_audio(L);
     mxlua_open_onnx(L);

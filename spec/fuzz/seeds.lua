@@ -82,9 +82,17 @@ function seeds.json()
 end
 
 function seeds.tokenizer()
-  for _, variant in ipairs(mx.json.decode(read "spec/fixtures/models/tokenizer_variants.json")) do
-    local file = mx.json.decode(read "spec/fixtures/models/gpt2/tokenizer.json")
-    for key, value in pairs(variant.edit) do file[key] = key == "model" and file.model or value end
+  local tokenizers = require "spec.support.tokenizers"
+  local recorded = tokenizers.recorded()
+  for name in pairs(recorded.variants) do
+    local file = tokenizers.file(recorded, name)
+    local model, kept = file.model, {} -- Most of the vocabulary goes, so that changes fall on the rest.
+    for key, value in pairs(model.vocab) do
+      if type(key) == "string" and key:find "^[#@]*[acht▁Ġ]+$" or key == "<unk>" or tonumber(key) and #kept < 20 then
+        kept[key] = value
+      end
+    end
+    model.vocab, model.merges = kept, model.merges and mx.json.list { kept.at and kept.t and "a t" or nil }
     add(mx.json.encode(file))
   end
 end

@@ -89,9 +89,16 @@ function targets.json(bytes)
 end
 
 function targets.tokenizer(bytes, folder)
-  local tokenizer, problem = attempt(mx.text.Tokenizer, write(folder .. "/tokenizer.json", bytes))
-  assert(tokenizer or not problem:find "': mx/", problem) -- It wraps accidents too.
-  if tokenizer then attempt(tokenizer.encode, tokenizer, "a <mask> b<s> \xff<|endoftext|>") end
+  local tokenizer = read(mx.text.Tokenizer, write(folder .. "/tokens.json", bytes))
+  if not tokenizer then return end
+  for _, text in ipairs { "A cat <mask> that<s> e\u{301}ﬁ 12 你.", "at \xff<|endoftext|>" } do
+    local ids = attempt(tokenizer.encode, tokenizer, text, { pair = "hat", padding = false }) or {}
+    attempt(tokenizer.decode, tokenizer, ids)
+    local stream = attempt(tokenizer.stream, tokenizer, ids)
+    if stream then assert(utf8.len(attempt(stream.push, stream, 5) or "")) end
+  end
+  attempt(tokenizer._files, tokenizer)
+  if tokenizer.size < 1000 then attempt(tokenizer.to_gguf, tokenizer) end
 end
 
 function targets.idx(bytes, folder) use(read(mx.io.read_idx, write(folder .. "/idx", bytes))) end

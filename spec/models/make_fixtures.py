@@ -29,7 +29,6 @@ save_file(of_gpt2(model, torch.randint(16, (STEPS, 2, 7)), 1e-2), FIXTURES / "gp
 tokenizer = tokenizers.ByteLevelBPETokenizer()
 tokenizer.train_from_iterator(TEXTS, TOKENS, min_frequency=1, show_progress=False, special_tokens=["<|endoftext|>"])
 tokenizer.save(str(FIXTURES / "gpt2" / "tokenizer.json"), pretty=False)
-(FIXTURES / "tokens.json").write_text(json.dumps([[text, tokenizer.encode(text).ids] for text in TEXTS]) + "\n")
 
 # A ResNet is too large to keep, so each of its arrays repeats one short pattern, from a place of its own.
 pattern, inputs = torch.randn(1009), torch.randn(1, 3, 33, 33)

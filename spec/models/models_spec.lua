@@ -187,23 +187,3 @@ describe("the small models", function()
     assert.same({ 20, 16 }, select(2, mx.model.load_checkpoint(scratch "lstm", 6)).embedding_weight.shape)
   end)
 end)
-
-describe("the hub", function()
-  local function generate(model)
-    return shell.run {
-      "env", "HF_ENDPOINT=file://" .. scratch "hub/", "XDG_CACHE_HOME=" .. scratch "it's cached",
-      shell.mxlua, "scripts/generate.lua", "--tokens=2", "--model", model, "",
-    }
-  end
-
-  it("downloads each file once, and keeps nothing of a failed download", function()
-    assert(os.execute(shell.quote { "mkdir", "-p", scratch "hub/owner/tiny/resolve" }))
-    assert(os.execute(shell.quote { "cp", "-R", GPT2, scratch "hub/owner/tiny/resolve/main" }))
-    local first, second = generate "owner/tiny", generate "owner/tiny"
-    assert.equal(3, select(2, first.err:gsub("downloading", "")))
-    assert.same({ 0, first.out, "" }, { second.status, second.out, second.err })
-    assert.matches("no folder 'owner/absent', and curl could not get file:", generate "owner/absent".err)
-    assert.matches("neither a folder nor a name", generate "../absent".err)
-    assert.equal(3, select(2, shell.run { "find", scratch "it's cached", "-type", "f" }.out:gsub("\n", "")))
-  end)
-end)

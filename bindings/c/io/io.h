@@ -36,5 +36,4 @@ void mxlua_open_json(lua_State *L);
 void mxlua_open_onnx(lua_State *L);
 void mxlua_open_records(lua_State *L);
 void mxlua_open_viz(lua_State *L);
-void mxlua_open_words(lua_State *L);
 void mxlua_open_writers(lua_State *L);

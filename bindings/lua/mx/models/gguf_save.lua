@@ -84,12 +84,7 @@ local function collect_arrays(model, architecture, s)
 end
 
 local function tokenizer_metadata(model, size)
-  if not model.tokenizer then return { ["tokenizer.ggml.model"] = "none" } end
-  local metadata, types = model.tokenizer:to_gguf(size)
-  for key, kind in pairs(types) do
-    gguf.set(metadata, key, metadata[key], type(metadata[key]) == "table" and kind .. "[]" or kind)
-  end
-  return metadata
+  return model.tokenizer and model.tokenizer:to_gguf(size) or { ["tokenizer.ggml.model"] = "none" }
 end
 
 ---Adds the end tokens that the tokenizer has not named, as far as there are keys for them.

@@ -82,7 +82,7 @@ end
 
 ---@return table<string, string> texts By name, of the files that go beside the configuration and the weights.
 function Model:_published_files()
-  local files = self.tokenizer and self.tokenizer._files and self.tokenizer:_files() or {} -- SHIM
+  local files = self.tokenizer and self.tokenizer:_files() or {}
   for name, text in pairs(self._files or {}) do files[name] = files[name] or text end
   return files
 end

@@ -24,9 +24,7 @@ local WEIGHTS = {
 ---@param source mx.models.Source
 function sources.read_weights(source)
   local repo = source.repo --[[@as mx.Repository]]
-  source.tokenizer = repo:find "tokenizer.json" and
-      select(2, pcall(require "mx.text".Tokenizer, repo:path "tokenizer.json")) -- SHIM
-  if type(source.tokenizer) == "string" then source.tokenizer = nil end -- SHIM
+  source.tokenizer = require "mx.text".Tokenizer.find(repo)
   local path = repo:first(WEIGHTS)
       or errors.raise("'%s' has no weights: expected one of %s", source.name, table.concat(WEIGHTS, ", "))
   for _, shard in ipairs(path:find "%.json$" and require "mx.io.shards".files(path) or {}) do repo:path(shard) end

@@ -11,10 +11,13 @@ local spelling = {}
 
 ---@param bytes string
 ---@return string token
-function spelling.of(bytes) return (bytes:gsub(".", SPELLINGS)) end
+function spelling.of(bytes) return (bytes:gsub("[^!-~]", SPELLINGS)) end
 
 ---@param token string
----@return string bytes
-function spelling.to_bytes(token) return (token:gsub(utf8.charpattern, BYTES)) end
+---@return string? bytes Nothing if a character of it spells no byte.
+function spelling.to_bytes(token)
+  local bytes = token:gsub("[^!-~][\128-\191]*", BYTES)
+  return spelling.of(bytes) == token and bytes or nil
+end
 
 return spelling
