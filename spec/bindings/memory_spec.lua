@@ -40,6 +40,19 @@ describe("array memory", function()
     assert.equal(0, live())
   end)
 
+  it("holds few small temporaries, with the library loaded", function()
+    local result = shell.run { shell.mxlua, "-e", [[
+      assert(mx.nn.Dense and mx.loss and mx.Trainer and mx.data)
+      local a = mx.nd.ones { 1 }
+      for _ = 1, 2 do -- The first round lets the collector settle.
+        mx.memory.trim()
+        for _ = 1, 20000 do local _ = a + a end
+      end
+      io.write(mx.memory.stats().peak // 4)
+    ]] }
+    assert.is_true(tonumber(result.out) < 1000, result.out) -- With their headers, that many fit a core's cache.
+  end)
+
   it("lasts as long as any view", function()
     local a = megabytes(1)
     local view = a:reshape({ 2, -1 })

@@ -3,10 +3,13 @@
  * Collections run between operators, never inside one, so no finalizer meets the runtime half-way through a change. A
  * basic step, which in generational mode is a cheap minor collection, frees most temporaries while they are still in
  * the cache. A full collection costs time in proportion to Lua's heap, so it waits until the bytes that outlived the
- * steps are a multiple of that heap. The collector's mode is the host's, and a stopped collector stays stopped. */
+ * steps are a multiple of that heap. A small array is mostly headers, ten times what Lua sees of it, so those are added
+ * to the collector's own debt: otherwise the garbage of small operations would outgrow the cache in all but the
+ * smallest heaps. The collector's mode is the host's, and a stopped collector stays stopped. */
 #include "bindings/c/base/glue.h"
 #include "ndarray/base/account.h"
 #include "ndarray/base/cpu.h"
+#include "ops/core/invoke.h"
 
 enum {
     STEP_BYTES = 1 << 20,
@@ -14,6 +17,8 @@ enum {
     HEAP_MULTIPLE = 16,
     HEAP_MULTIPLE_WHEN_STEPS_WORK = 4,
     MOST_PATIENCE = 4,
+    HEADER_BYTES = 1024, /* Roughly what a small array holds outside Lua. */
+    CALLS_PER_CHARGE = 32,
 };
 
 typedef struct pacer {
@@ -21,6 +26,7 @@ typedef struct pacer {
     int64_t freed_by_steps;         /* Since the last full collection. */
     int64_t heap_floor;             /* Lua's heap after the last full collection, in KiB. */
     int64_t patience;               /* Grows while full collections find that the growth was live. */
+    int calls;                      /* Since headers were last charged. Each stands for one new array. */
 } pacer;
 
 static const char pacer_key;
@@ -44,8 +50,16 @@ static int64_t collect_fully(lua_State *L, pacer *p) {
     return before - p->full_floor;
 }
 
+/* Not during a trace, where a temporary that survived two steps would look like a result. */
+static void charge_headers(lua_State *L, pacer *p) {
+    if (++p->calls < CALLS_PER_CHARGE) return;
+    p->calls = 0;
+    if (!mx_current_interceptor() && collector_runs(L)) lua_gc(L, LUA_GCSTEP, CALLS_PER_CHARGE * HEADER_BYTES / 1024);
+}
+
 void mxlua_pace_collector(lua_State *L) {
     pacer *p = pacer_of(L);
+    charge_headers(L, p);
     const int64_t balance = mx_memory_thread_balance();
     p->step_floor = mx_min(p->step_floor, balance);
     p->full_floor = mx_min(p->full_floor, balance);
