@@ -66,6 +66,10 @@ typedef struct mx_group {
 mx_status mx_assign_contexts(mx_graph *graph, mx_context ctx, const mx_group *groups, int num_groups);
 mx_status mx_copy_across_contexts(mx_graph **graph);
 
+/* MixPrecision: casts between float32 and a 16-bit dtype, as each operator's `autocast` says. The graph has its types
+ * and contexts, and no backward phase yet. Its variables and heads keep their dtypes. */
+mx_status mx_mix_precision(mx_graph **graph, mx_dtype narrow);
+
 /* Notes which nodes a head or a mutation depends on, and which values are used. Both arrays start false. */
 typedef enum mx_need { MX_NEEDS_BYTES, MX_NEEDS_SHAPES_TOO } mx_need;
 void mx_find_needed(const mx_graph *graph, mx_need need, bool *nodes, bool *values);
@@ -99,6 +103,8 @@ typedef struct mx_completion {
     int num_groups;
     const mx_req *reqs; /* For each variable, or NULL. If any asks for a gradient, mx_add_backward is applied. */
     bool mirrors;
+    bool mixes_precision;
+    mx_dtype narrow; /* The 16-bit dtype of that. */
 } mx_completion;
 
 mx_status mx_complete(mx_graph **graph, const mx_completion *completion);

@@ -16,6 +16,7 @@ mx_status mx_complete(mx_graph **graph, const mx_completion *c) {
     for (mx_node *node = (*graph)->nodes; node < (*graph)->nodes + (*graph)->num_nodes; node++)
         if (mx_def_tag_is_true(node->def, MX_PREDICT_TAG)) node->traits.mode = MX_NEVER_TRAINS;
     MX_TRY(infer_and_place(*graph, c));
+    if (c->mixes_precision) MX_TRY(mx_mix_precision(graph, c->narrow));
     if (has_backward) {
         MX_TRY(mx_add_backward(graph, c->reqs, &(mx_gradient_options){.mirrors = c->mirrors}));
         MX_TRY(infer_and_place(*graph, c));

@@ -77,5 +77,17 @@ typedef struct mx_mixed_precision {
     bool narrows;   /* If not, products stay in float32, as a graph that is exported for any machine needs. */
 } mx_mixed_precision;
 
+/* What decides the casts of one call, on the tape or in a graph. Each input is noted, and then asked about. */
+typedef struct mx_casts {
+    mx_mixed_precision precision;
+    const mx_op *op;
+    const void *attrs;
+    mx_dtype written; /* That of an array which the call writes, and which therefore cannot be cast; or unknown. */
+    bool has_float32; /* Among the inputs that may be cast. */
+} mx_casts;
+
+void mx_casts_note(mx_casts *casts, int input, mx_dtype dtype);
+mx_dtype mx_casts_dtype(const mx_casts *casts, int input, mx_dtype dtype); /* Its own, if it is left as it is. */
+
 /* mx_tape_invoke, with those casts. */
 mx_status mx_tape_invoke_mixed(const mx_invocation *call, bool record, mx_mixed_precision precision);

@@ -130,3 +130,74 @@ describe("mx.amp", function()
     end)
   end
 end)
+
+describe("mx.amp on a bound executor", function()
+  local sym = mx.sym
+  after_each(function() amp.init "float32" end)
+
+  local function dense(x, weight) return sym.FullyConnected(x, weight, { num_hidden = 1, no_bias = true }) end
+
+  it("rounds a product's operands, forward and backward, and keeps the arrays' dtypes", function()
+    local symbol = dense(sym.var "x", sym.var "w")
+    local function bind() -- bfloat16 rounds 257 to 256, and 259 to 260.
+      return symbol:bind(mx.cpu(), { x = nd.array { { 257 } }, w = nd.array { { 259 } } },
+        { args_grad = { x = nd.zeros { 1, 1 }, w = nd.zeros { 1, 1 } } })
+    end
+    local function run(executor)
+      local y = executor:forward(true)[1]
+      executor:backward(nd.ones { 1, 1 })
+      return { y.dtype, y:item(), executor.grad_dict.x:item(), executor.grad_dict.w:item() }
+    end
+    local exact = bind()
+    amp.init "bfloat16"
+    local mixed = bind()
+    assert.same({ "float32", 257 * 259, 259, 257 }, run(exact))
+    amp.init "float32"
+    assert.same({ "float32", 256 * 260, 260, 256 }, run(mixed))
+  end)
+
+  it("adds up sums, and the gradients of a shared weight, in float32", function()
+    amp.init "bfloat16"
+    local w, terms = sym.var "w", {}
+    for i = 1, 2 do terms[i] = dense(sym.var("x" .. i), w):sum() end
+    local executor = sym.add_n(terms):bind(mx.cpu(),
+      { x1 = nd.array { { 256 } }, x2 = nd.ones { 1, 1 }, w = nd.ones { 1, 1 } },
+      { args_grad = { w = nd.zeros { 1, 1 } } })
+    assert.equal(257, executor:forward(true)[1]:item())
+    executor:backward(nd.ones(executor.outputs[1].shape))
+    assert.equal(257, executor.grad_dict.w:item())
+  end)
+
+  it("leaves a sparse product exact", function()
+    amp.init "bfloat16"
+    local arguments = { a = nd.eye(1):tostype "csr", b = nd.full({ 1, 1 }, 257) }
+    assert.equal(257, sym.dot(sym.var "a", sym.var "b"):bind(mx.cpu(), arguments):forward()[1]:item())
+  end)
+
+  for _, narrow in ipairs { "bfloat16", "float16" } do
+    it("trains a network with a loss head and statistics near float32, in " .. narrow, function()
+      local x = sym.Convolution(sym.var "data", { num_filter = 4, kernel = { 3, 3 }, no_bias = true, name = "conv" })
+      x = sym.BatchNorm(x, { name = "norm" }):tanh()
+      x = sym.concat(x:flatten(), sym.var "extra", { dim = 1 })
+      local net = sym.SoftmaxOutput(sym.FullyConnected(x, { num_hidden = 3, name = "fc" }), { name = "softmax" })
+      local function results()
+        local executor = net:simple_bind(mx.cpu(), { data = { 8, 2, 5, 5 }, extra = { 8, 2 } })
+        mx.random.seed(1)
+        for _, array in ipairs(executor.arg_arrays) do nd.random.uniform(-0.5, 0.5, array.shape):copyto(array) end
+        nd.ones(8):copyto(executor.arg_dict.softmax_label)
+        for _, array in ipairs(executor.aux_arrays) do nd.zeros_like(array):copyto(array) end
+        local trained = executor:forward(true)[1]:copy()
+        executor:backward()
+        local grads = executor.grad_dict
+        return { trained, grads.conv_weight, grads.fc_weight, grads.data, executor.aux_dict.norm_moving_var }
+      end
+      local exact = results()
+      amp.init(narrow)
+      for i, mixed in ipairs(results()) do
+        local error = ((mixed - exact[i]):norm() / exact[i]:norm()):item()
+        assert.equal("float32", mixed.dtype)
+        assert.is_true(error > 0 and error < 0.03, ("result %d is off by %g"):format(i, error))
+      end
+    end)
+  end
+end)

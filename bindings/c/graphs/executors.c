@@ -1,5 +1,6 @@
 /* Executors, as a private handle. mx/graph/executor.lua is the interface. */
 #include "bindings/c/base/callbacks.h"
+#include "bindings/c/calls/call.h"
 #include "bindings/c/graphs/graphs.h"
 #include "ndarray/core/sparse.h"
 
@@ -74,6 +75,9 @@ static int l_bind(lua_State *L) {
                           .grads = arrays + count,
                           .required = (mx_required)luaL_checkoption(L, REQUIRED, NULL, required_names)};
     binding.completion.mirrors = lua_toboolean(L, MIRRORS);
+    const mx_mixed_precision precision = mxlua_mixed_precision(L);
+    binding.completion.mixes_precision = precision.dtype != MX_DTYPE_UNKNOWN && precision.narrows;
+    binding.completion.narrow = precision.dtype;
     mx_exec **slot = mxlua_new_slot(L, EXECUTOR);
     mx_status status = create(L, &binding, arrays, slot);
     if (mxlua_collect_for_retry(L, status)) status = create(L, &binding, arrays, slot);

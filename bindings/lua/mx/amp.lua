@@ -9,7 +9,8 @@ local trace = require "mx.internal.trace"
 
 local amp = {}
 
----Switches mixed precision on for every later operator call on arrays, or with "float32" off again.
+---Switches mixed precision on for later operator calls on arrays and for executors that are bound later, or with
+---"float32" off again.
 ---@param target_dtype? "bfloat16"|"float16"|"float32"|{ target_dtype: string } By default bfloat16.
 function amp.init(target_dtype)
   if type(target_dtype) == "table" then
