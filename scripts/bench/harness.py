@@ -5,19 +5,24 @@ from __future__ import annotations
 import contextlib
 import math
 import os
-import re
 import subprocess
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-HERE = Path(__file__).resolve().parent
-TURN_SECONDS = 0.3
+import processes
+from processes import HERE
+
+TURN_SECONDS = 0.15
 TOLERANCE = 2e-3
 BFLOAT16_TOLERANCE = 5e-2  # Two frameworks round in different places, and each step magnifies that.
+
+
+def duration(seconds: float) -> str:
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("us", 1e6)
+    return f"{seconds * scale:.3g} {unit}"
 
 
 class Side:
@@ -25,6 +30,8 @@ class Side:
 
     def __init__(self, name: str) -> None:
         self.name, self.peak_mb = name, 0.0
+        self.loaded_mb = 0.0  # The part of the peak that it held once it had imported its libraries.
+        self.twin: Side | None = None  # The same side, run by the other mxlua of --beside.
         self.times: list[float] = []
 
     def take_turn(self) -> None:
@@ -47,26 +54,39 @@ class Launch(Side):
 class Worker(Side):
     """A process that follows protocol.py."""
 
-    def __init__(self, name: str, command: Sequence[str], stack: contextlib.ExitStack) -> None:
+    def __init__(
+        self, name: str, command: Sequence[str], stack: contextlib.ExitStack, environment: dict[str, str] | None = None
+    ) -> None:
         super().__init__(name)
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        self.process = stack.enter_context(subprocess.Popen(command, text=True, bufsize=1, **pipes))
-        self.results = [float(word) for word in self.read_line().split()]
+        self.command, self.process = command, processes.start(command, environment or {})
+        stack.callback(self.process.close)
+        line = self.read_line()
+        if line == "loaded\n":
+            self.loaded_mb = self.process.memory().now
+            print(file=self.process.input)
+            line = self.read_line()
+        self.results = [float(word) for word in line.split()]
         self.count = 1
-        while self.seconds() < TURN_SECONDS / 4:
+        while (seconds := self.seconds()) < TURN_SECONDS / 8:
             self.count *= 4
+        self.count = math.ceil(self.count * TURN_SECONDS / seconds)
 
     def read_line(self) -> str:
-        return self.process.stdout.readline() or sys.exit(f"{self.name} failed")
+        return self.process.output.readline() or sys.exit(f"{self.name} failed")
+
+    def begin(self, count: int) -> None:
+        print(count, file=self.process.input)
+
+    def finish(self) -> float:
+        return float(self.read_line())
 
     def seconds(self) -> float:
-        print(self.count, file=self.process.stdin)
-        return float(self.read_line())
+        self.begin(self.count)
+        return self.finish()
 
     def take_turn(self) -> None:
         self.times.append(self.seconds() / self.count)
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        self.peak_mb = int(re.findall(r"VmHWM:\s*(\d+)", status)[0]) / 1024
+        self.peak_mb = self.process.memory().peak
 
 
 class Race:
@@ -77,6 +97,7 @@ class Race:
         self.folder = stack.enter_context(tempfile.TemporaryDirectory())
         self.ours: list[Side] = []
         self.peers: list[Side] = []  # Ratios are to the first of these, and to the fastest.
+        self.baselines: list[Side] = []  # Each has a ratio of its own.
         self.others: list[Side] = []  # Shown without a ratio.
         self.yardstick: Side | None = None  # A large product, timed in the same turns, whose speed is the peak.
         self.expected: Worker | None = None
@@ -100,11 +121,22 @@ class Race:
     def mxnet(self, script: str, variant: str = "") -> Worker:
         return self.worker("MXNet", [os.environ["MXLUA_MXNET_PYTHON"]], script, variant)
 
+    def add_twins(self, other_mxlua: str) -> None:
+        """Runs each of our Lua sides with another mxlua too, if that can."""
+        for side in self.ours:
+            if isinstance(side, Worker) and side.command[0] == self.mxlua:
+                try:
+                    side.twin = Worker(f"{side.name}, the other", [other_mxlua, *side.command[1:]], self.stack)
+                except SystemExit:
+                    print(f"  the other mxlua cannot run '{side.name}'")
+
 
 @dataclass(frozen=True)
 class Workload:
     title: str
     enter: Callable[[Race], None]  # Adds the sides, or reports for itself.
-    flops: float = 0  # Of the products in one repetition; convolutions count by the direct method.
+    flops: float = (
+        0  # Of the products in one repetition. Left out where a side may skip some, as Winograd's method does.
+    )
     needs: tuple[str, ...] = ()  # Environment variables, without which it is skipped.
     devices: tuple[str, ...] = ("cpu",)  # Where it runs when no workload is named.

@@ -26,7 +26,7 @@ def eager(race: Race) -> None:
 WORKLOADS = {
     "start": Workload("Start, add two arrays, print", start),
     "embedding": Workload("Open a VM, and call a tiny model, from C", embedding),
-    "add": Workload("a + a, 4 elements", eager),
+    "add": Workload("a + a, 4 elements, with the library loaded", eager),
     "chain": Workload("250 x tanh(y * w), with backward", eager),
     "product": Workload("2048 x 2048 x 2048 product", eager, flops=2 * 2048**3),
 }

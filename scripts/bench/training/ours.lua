@@ -15,7 +15,12 @@ local training = {
   mlp = function() return require "models.mlp" (10), ADAM, images { 128, 784 } end,
   cnn = function() return require "models.cnn" (10), ADAM, images { 128, 1, 28, 28 } end,
   resnet = function() return require "models.resnet" (10), MOMENTUM, images { 64, 3, 32, 32 } end,
-  lstm = function() return require "models.lstm" (256, 256), ADAM, tokens { 35, 32 } end,
+  lstm = function() -- No token repeats, so no side can save work by noticing that one does.
+    local x = nd.shuffle(nd.arange(35 * 32, { dtype = "int32" })):reshape { 35, 32 }
+    local nn = mx.nn
+    local net = nn.Sequential { nn.Embedding(35 * 32, 256), nn.LSTM(256, { num_layers = 2 }), nn.Dense(256, { flatten = false }) }
+    return net, ADAM, x, nd.random.randint(0, 256, x.shape)
+  end,
   transformer = function()
     local size = { tokens = 256, context = 128, width = 256, heads = 4, layers = 4 }
     return require "models.transformer" (size), ADAM, tokens { 16, 128 }

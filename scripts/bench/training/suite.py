@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
+from pathlib import Path
 
 from harness import Race, Workload
 
@@ -22,10 +23,13 @@ def sides(ours: tuple[str, ...], torch: tuple[str, ...], mxnet: bool) -> Callabl
     return enter
 
 
-def training(title: str, torch: tuple[str, ...], batch: int, first: int, rest: int, mxnet: bool = True) -> Workload:
-    """Multiplications a sample: in the `first` layer, whose input needs no gradient, and in the `rest`."""
-    flops = 2 * batch * (2 * first + 3 * rest)
+def training(title: str, torch: tuple[str, ...], flops: float = 0, mxnet: bool = True) -> Workload:
     return Workload(title, sides(("eager", "compiled"), torch, mxnet), flops, devices=("cpu", "gpu"))
+
+
+def step_flops(batch: int, first: int, rest: int) -> float:
+    """Multiplications a sample: in the `first` layer, whose input needs no gradient, and in the `rest`."""
+    return 2 * batch * (2 * first + 3 * rest)
 
 
 def large(title: str, torch: str) -> Workload:
@@ -34,18 +38,33 @@ def large(title: str, torch: str) -> Workload:
     return Workload(title, sides(("bfloat16",), peers, mxnet=False), devices=("gpu",))
 
 
-def mixed_beside_float32(race: Race) -> None:
-    race.peers.append(race.lua("mxlua float32", "training/ours.lua", "compiled"))
-    race.ours.append(race.lua("mxlua bfloat16", "training/ours.lua", "bfloat16"))
+def mixed(title: str, torch: tuple[str, ...]) -> Workload:
+    """In bfloat16, beside our float32 and PyTorch's autocast."""
 
+    def enter(race: Race) -> None:
+        race.baselines.append(race.lua("mxlua float32", "training/ours.lua", "compiled"))
+        has_instructions = {"avx512_bf16", "amx_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split())
+        if not has_instructions:
+            print("  PyTorch's autocast is not timed: this processor has no bfloat16 instructions")
+        peers = tuple(f"bfloat16+{how}" for how in torch if has_instructions)
+        sides(("bfloat16",), peers, mxnet=False)(race)
+
+    return Workload(f"{title}, in mixed precision", enter)
+
+
+CNN, RESNET = "Small CNN, batch 128, Adam", "ResNet-18, 32 x 32, batch 64, SGD"
+LSTM, TRANSFORMER = "2-layer LSTM of 256, 35 x 32, Adam", "4-layer transformer, 16 x 128, Adam"
 
 WORKLOADS = {
-    "mlp": training("MLP 784-256-128-10, batch 128, Adam", DENSE, 128, 784 * 256, 256 * 128 + 1280),
-    "cnn": training("Small CNN, batch 128, Adam", IMAGES, 128, 784 * 9 * 32, 196 * 9 * 32 * 64 + 3136 * 128 + 1280),
-    "resnet": training("ResNet-18, 32 x 32, batch 64, SGD", IMAGES, 64, 1024 * 27 * 64, 132 * 2**22 + 5120),
-    "lstm": training("2-layer LSTM of 256, 35 x 32, Adam", DENSE, 35 * 32, 0, 17 * 256**2),
-    "transformer": training("4-layer transformer, 16 x 128, Adam", DENSE, 2048, 0, 53 * 256**2, mxnet=False),
-    "resnet-bfloat16": Workload("ResNet-18, 32 x 32, batch 64, in mixed precision", mixed_beside_float32),
+    "mlp": training("MLP 784-256-128-10, batch 128, Adam", DENSE, step_flops(128, 784 * 256, 256 * 128 + 1280)),
+    "cnn": training(CNN, IMAGES),
+    "resnet": training(RESNET, IMAGES),
+    "lstm": training(LSTM, DENSE, step_flops(35 * 32, 0, 17 * 256**2)),
+    "transformer": training(TRANSFORMER, DENSE, step_flops(2048, 0, 53 * 256**2), mxnet=False),
+    "cnn-bfloat16": mixed(CNN, IMAGES),
+    "resnet-bfloat16": mixed(RESNET, IMAGES),
+    "lstm-bfloat16": mixed(LSTM, DENSE),
+    "transformer-bfloat16": mixed(TRANSFORMER, DENSE),
     "resnet50": large("ResNet-50, 224 x 224, batch 128, SGD", "fused+channels-last"),
     "gpt2": large("GPT-2 small, 8 x 1024, Adam", "fused"),
 }

@@ -52,7 +52,9 @@ NETWORKS: dict[str, Callable[[], HybridBlock]] = {
         nn.Dense(10),
     ),
     "resnet": resnet,
-    "lstm": lambda: sequential(nn.Embedding(256, 256), rnn.LSTM(256, 2, input_size=256), nn.Dense(256, flatten=False)),
+    "lstm": lambda: sequential(
+        nn.Embedding(35 * 32, 256), rnn.LSTM(256, 2, input_size=256), nn.Dense(256, flatten=False)
+    ),
 }
 
 

@@ -180,7 +180,7 @@ NETWORKS: dict[str, Callable[[], nn.Module]] = {
         nn.Linear(128, 10),
     ),
     "resnet": resnet,
-    "lstm": lambda: nn.Sequential(nn.Embedding(256, 256), Recurrent(256, 2), nn.Linear(256, 256)),
+    "lstm": lambda: nn.Sequential(nn.Embedding(35 * 32, 256), Recurrent(256, 2), nn.Linear(256, 256)),
     "transformer": lambda: Transformer(256, 128, 256, 4, 4),
     "resnet50": resnet50,
     "gpt2": lambda: GPT2(50304, 1024, 768, 12, 12),
@@ -189,7 +189,7 @@ NETWORKS: dict[str, Callable[[], nn.Module]] = {
 
 def training_step(workload: str, variant: str, folder: Path) -> Callable[[], Tensor]:
     """`variant` joins any of "eager", "fused", "channels-last", "bfloat16" and "compile" with plus signs."""
-    net, batch = NETWORKS[workload](), load_params(folder / "batch.params")
+    net, batch = NETWORKS[workload.partition("-")[0]](), load_params(folder / "batch.params")
     counters = {name: value for name, value in net.state_dict().items() if name.endswith("num_batches_tracked")}
     net.load_state_dict(counters | {torch_name(k): v for k, v in load_params(folder / "weights.params").items()})
     device = "cuda" if "MXLUA_BENCH_GPU" in os.environ else "cpu"
