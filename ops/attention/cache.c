@@ -1,7 +1,6 @@
 /* A key-value cache. Its lengths are data and it is written in place, so that one plan serves every step of generation.
  */
 #include <math.h>
-#include <string.h>
 
 #include "ops/cpu/rows.h"
 #include "ops/gpu/kernel.h"
@@ -26,8 +25,10 @@ static mx_status append_shape(const mx_shapes *s) {
 }
 
 static mx_status append_dtype(const mx_types *t) {
-    MX_TRY(mx_expect_input_dtype(t, CACHE, t->in[STEPS]));
-    MX_TRY(mx_expect_input_dtype(t, STEPS, t->in[CACHE]));
+    if (!mx_dtype_is_float(t->in[STEPS]) || !mx_dtype_is_float(t->in[CACHE])) {
+        MX_TRY(mx_expect_input_dtype(t, CACHE, t->in[STEPS]));
+        MX_TRY(mx_expect_input_dtype(t, STEPS, t->in[CACHE]));
+    }
     return mx_expect_output_dtype(t, 0, MX_INT64);
 }
 
@@ -59,12 +60,11 @@ static mx_status append_cpu(const mx_call *call) {
             return mx_fail(MX_ERR_ARGUMENT, "a cache of %" PRId64 " steps has no room for %" PRId64 " after %.0f",
                            a.room, a.count, length);
     }
-    const size_t bytes = (size_t)(a.count * a.width) * mx_dtype_size(call->in[CACHE].dtype);
+    const mx_tensor *cache = &call->in[CACHE], *steps = &call->in[STEPS];
     for (int64_t i = 0; i < a.batch; i++) {
         const int64_t length = (int64_t)length_of(call, i);
-        if (bytes)
-            memmove(mx_element(&call->in[CACHE], (i * a.room + length) * a.width),
-                    mx_element(&call->in[STEPS], i * a.count * a.width), bytes);
+        mx_convert(mx_element(cache, (i * a.room + length) * a.width), cache->dtype,
+                   mx_element(steps, i * a.count * a.width), steps->dtype, a.count * a.width);
         a.new_lengths[i] = length + a.count;
     }
     return MX_OK;
@@ -74,14 +74,15 @@ static mx_status append_gpu(const mx_call *call) {
     mx_cache_arguments a = arguments_of(call);
     a.reporter = mx_gpu_reporter_of(call);
     return MX_LAUNCH(call, mx_gpu_grid(a.batch * (a.count * a.width + 1)), a, mx_cu_attention_cache, "append",
-                     .types = {call->in[CACHE].dtype, call->in[LENGTHS].dtype});
+                     .types = {call->in[CACHE].dtype, call->in[LENGTHS].dtype, call->in[STEPS].dtype});
 }
 
 MX_OP(cache_append) = {
     .name = "_contrib_cache_append",
     .family = "attention",
     .doc = "Writes (batch, time, units) steps into a longer cache, in place, after the number that each sample has "
-           "there. Gives the new lengths, which attention takes with masking = \"length\".",
+           "there. Gives the new lengths, which attention takes with masking = \"length\". Floats are converted to the "
+           "cache's dtype.",
     .autocast = MX_AUTOCAST_WIDEST,
     .extension = true,
     .inputs = {"data", "lengths", "cache"},

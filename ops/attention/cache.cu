@@ -1,4 +1,4 @@
-/* A sample with a bad length is reported, and nothing is written for it. Lengths have the type U. */
+/* A sample with a bad length is reported, and nothing is written for it. Lengths are U, and steps V. */
 #include "ops/attention/cache_shared.h"
 
 MX_KERNEL append(const mx_cache_arguments a) {
@@ -11,6 +11,7 @@ MX_KERNEL append(const mx_cache_arguments a) {
         if (at == size)
             a.new_lengths[sample] = fits ? length + a.count : 0;
         else if (fits)
-            ((T *)a.cache)[(sample * a.room + length) * a.width + at] = ((const T *)a.steps)[sample * size + at];
+            ((T *)a.cache)[(sample * a.room + length) * a.width + at] =
+                mx_cast<T>(((const V *)a.steps)[sample * size + at]);
     }
 }

@@ -22,7 +22,7 @@ template <int COLUMNS> struct Tile {
 
 struct Rows : Tile<K0 * TEAM> {
     /* Zeros stand for the features past the head's, and the rows from `end` on. */
-    __device__ void load(const Head &h, const mx_plain_heads &t, void *data, int64_t first, int64_t end) {
+    template <class Heads> __device__ void load(const Head &h, const Heads &t, void *data, int64_t first, int64_t end) {
         EACH(i, ROWS) EACH(j, K0) {
             const bool exists = first + OWN(i) < end && OTHER(j) < t.width;
             at(OWN(i), OTHER(j)) = exists ? (float)h.row(t, data, first + OWN(i))[OTHER(j)] : 0;
@@ -75,7 +75,8 @@ struct Sums {
 
     __device__ __forceinline__ void scale(int i, float factor) { EACH(j, K0) at[i][j] *= factor; }
 
-    __device__ __forceinline__ void store(const Head &h, const mx_plain_heads &t, void *data, int64_t first,
+    template <class Heads>
+    __device__ __forceinline__ void store(const Head &h, const Heads &t, void *data, int64_t first,
                                           float factor) const {
         EACH(i, ROWS) EACH(j, K0) {
             if (first + OWN(i) < t.time && OTHER(j) < t.width)
@@ -90,21 +91,19 @@ template <class Combine> __device__ float team_reduce(float value, Combine combi
     return value;
 }
 
-/* One tile of a head's rows. Those with the most work under a causal mask are started first. */
+/* One tile of the rows of a head, or of a group's first. Those with the most work under a causal mask start first. */
 struct Job : Head {
-    int32_t first;      /* The tile's first row. */
-    int64_t statistics; /* The head's first, in the arrays that have a number a query. */
+    int32_t first; /* The tile's first row. */
 
     __device__ Job(const mx_plain_attention &a, int64_t number, int64_t tiles, bool owns_queries)
-        : Head(a, number % (a.batch * a.heads)), statistics(number % (a.batch * a.heads) * a.q.time) {
-        const int64_t tile = number / (a.batch * a.heads);
-        first = (owns_queries ? tiles - 1 - tile : tile) * SIDE;
+        : Head(a, owns_queries ? number % (a.batch * a.heads) : number * a.group % (a.batch * a.heads)) {
+        first =
+            (owns_queries ? tiles - 1 - number / (a.batch * a.heads) : number * a.group / (a.batch * a.heads)) * SIDE;
     }
 };
 
-#define EACH_JOB(number, tiles, rows)                                                                         \
-    for (int64_t number = blockIdx.x, tiles = ((rows) + SIDE - 1) / SIDE; number < a.batch * a.heads * tiles; \
-         number += gridDim.x)
+#define EACH_JOB(number, tiles, heads, rows) \
+    for (int64_t number = blockIdx.x, tiles = ((rows) + SIDE - 1) / SIDE; number < (heads)*tiles; number += gridDim.x)
 
 __device__ __forceinline__ void fetch_keys(Tiles &t, const mx_plain_attention &a, const Head &h, int64_t first) {
     __syncthreads();
@@ -126,22 +125,23 @@ __device__ __forceinline__ Tiles &shared_tiles() {
 }
 
 /* Shared memory has room for two blocks only if heads are narrow. */
-MX_KERNEL __launch_bounds__(THREADS, K0 <= 4 ? 2 : 1) attend(const mx_plain_attention a) {
+MX_KERNEL __launch_bounds__(THREADS, K0 <= 4 && !HAS_BIAS && !DROPS ? 2 : 1) attend(const mx_plain_attention a) {
+    note_draw(a);
     Tiles &t = shared_tiles();
-    EACH_JOB(number, tiles, a.q.time) {
+    EACH_JOB(number, tiles, a.batch * a.heads, a.q.time) {
         const Job job(a, number, tiles, true);
         fetch_queries(t, a, job, job.first);
         Sums mixed;
         float peak[ROWS], sum[ROWS] = {};
         EACH(i, ROWS) peak[i] = -INFINITY;
-        for (int32_t key = 0; key < job.horizon(a, job.first + SIDE - 1); key += SIDE) {
+        for (int32_t key = job.first_key(a, job.first); key < job.horizon(a, job.first + SIDE - 1); key += SIDE) {
             fetch_keys(t, a, job, key);
             Pairs p(t.q, t.k);
             EACH(i, ROWS) {
                 float next = peak[i];
                 EACH(j, ROWS) {
-                    p.at[i][j] =
-                        job.sees(a, job.first + OWN(i), key + OTHER(j)) ? p.at[i][j] * (float)a.scale : -INFINITY;
+                    const float offset = job.offset(a, job.first + OWN(i), key + OTHER(j));
+                    p.at[i][j] = offset == -INFINITY ? offset : p.at[i][j] * (float)a.scale + offset;
                     next = mx_maximum()(next, p.at[i][j]);
                 }
                 next = team_reduce(next, mx_maximum());
@@ -150,6 +150,7 @@ MX_KERNEL __launch_bounds__(THREADS, K0 <= 4 ? 2 : 1) attend(const mx_plain_atte
                 sum[i] *= kept;
                 mixed.scale(i, kept);
                 EACH(j, ROWS) sum[i] += p.at[i][j] = exp(p.at[i][j] - base);
+                EACH(j, ROWS) p.at[i][j] *= job.dropout(a, job.first + OWN(i), key + OTHER(j));
             }
             mixed.mix(p, t.weights, t.v);
         }
@@ -157,42 +158,56 @@ MX_KERNEL __launch_bounds__(THREADS, K0 <= 4 ? 2 : 1) attend(const mx_plain_atte
             const float total = team_reduce(sum[i], mx_sum());
             mixed.scale(i, total == 0 ? 0 : 1 / total);
             if (OTHER(0) == 0 && job.first + OWN(i) < a.q.time)
-                ((float *)a.log_sums)[job.statistics + job.first + OWN(i)] = total == 0 ? 0 : peak[i] + log(total);
+                Softmax::note(a, job.position(a, job.first + OWN(i)), peak[i], total);
         }
         mixed.store(job, a.o, a.o.data, job.first, 1);
     }
 }
 
-/* Turns a score into its weight, and the gradient of that weight into the score's. */
-__device__ __forceinline__ void go_back(const mx_plain_attention &a, bool is_seen, float log_sum, float overlap,
-                                        float &score, float &grad) {
-    score = is_seen ? exp(score * (float)a.scale - log_sum) : 0;
-    grad = is_seen ? score * (grad - overlap) : 0;
+/* Turns a product into its weight after dropout, and the gradient of that into the score's. */
+__device__ __forceinline__ void go_back(const mx_plain_attention &a, const Head &h, int32_t query, int32_t key,
+                                        const Softmax &softmax, float overlap, float &product, float &grad) {
+    const float offset = h.offset(a, query, key), kept = h.dropout(a, query, key);
+    const float weight = offset == -INFINITY ? 0 : softmax.weight(a, product, offset);
+    grad = offset == -INFINITY ? 0 : weight * (grad * kept - overlap);
+    product = weight * kept;
+}
+
+/* That of the head's first query stands in past its last. */
+__device__ __forceinline__ int64_t position_or_first(const mx_plain_attention &a, const Head &h, int32_t query) {
+    return h.position(a, query < a.q.time ? query : 0);
+}
+
+/* The dot product of the output with its gradient, for one of the team's rows. */
+__device__ __forceinline__ float overlap_of(Tiles &t, const mx_plain_attention &a, const Head &h, int32_t first,
+                                            int i) {
+    float overlap = 0;
+    EACH(j, K0) {
+        if (first + OWN(i) < a.q.time && OTHER(j) < a.o.width)
+            overlap += t.dy.at(OWN(i), OTHER(j)) * (float)h.row(a.o, a.o.data, first + OWN(i))[OTHER(j)];
+    }
+    return team_reduce(overlap, mx_sum());
 }
 
 MX_KERNEL __launch_bounds__(THREADS, 1) query_grads(const mx_plain_attention a) {
     Tiles &t = shared_tiles();
-    EACH_JOB(number, tiles, a.q.time) {
+    EACH_JOB(number, tiles, a.batch * a.heads, a.q.time) {
         const Job job(a, number, tiles, true);
         fetch_queries(t, a, job, job.first);
-        float log_sum[ROWS], overlap[ROWS] = {};
+        float overlap[ROWS];
         EACH(i, ROWS) {
-            const int64_t query = job.first + OWN(i);
-            EACH(j, K0) {
-                if (query < a.q.time && OTHER(j) < a.o.width)
-                    overlap[i] += t.dy.at(OWN(i), OTHER(j)) * (float)job.row(a.o, a.o.data, query)[OTHER(j)];
-            }
-            overlap[i] = team_reduce(overlap[i], mx_sum());
-            log_sum[i] = query < a.q.time ? ((float *)a.log_sums)[job.statistics + query] : 0;
-            if (query < a.q.time && OTHER(0) == 0) ((float *)a.overlaps)[job.statistics + query] = overlap[i];
+            const int32_t query = job.first + OWN(i);
+            overlap[i] = overlap_of(t, a, job, job.first, i);
+            if (query < a.q.time && OTHER(0) == 0) ((float *)a.overlaps)[job.position(a, query)] = overlap[i];
         }
         Sums dq;
-        for (int32_t key = 0; key < job.horizon(a, job.first + SIDE - 1); key += SIDE) {
+        for (int32_t key = job.first_key(a, job.first); key < job.horizon(a, job.first + SIDE - 1); key += SIDE) {
             fetch_keys(t, a, job, key);
             Pairs p(t.q, t.k), grads(t.dy, t.v);
-            EACH(i, ROWS) EACH(j, ROWS) {
-                go_back(a, job.sees(a, job.first + OWN(i), key + OTHER(j)), log_sum[i], overlap[i], p.at[i][j],
-                        grads.at[i][j]);
+            EACH(i, ROWS) {
+                const int32_t query = job.first + OWN(i);
+                const Softmax softmax(a, position_or_first(a, job, query));
+                EACH(j, ROWS) go_back(a, job, query, key + OTHER(j), softmax, overlap[i], p.at[i][j], grads.at[i][j]);
             }
             dq.mix(grads, t.weights, t.k);
         }
@@ -202,24 +217,62 @@ MX_KERNEL __launch_bounds__(THREADS, 1) query_grads(const mx_plain_attention a) 
 
 MX_KERNEL __launch_bounds__(THREADS, 1) key_grads(const mx_plain_attention a) {
     Tiles &t = shared_tiles();
-    EACH_JOB(number, tiles, a.k.time) {
-        const Job job(a, number, tiles, false);
+    EACH_JOB(number, tiles, a.batch * a.heads / a.group, a.k.time) {
+        Job job(a, number, tiles, false);
         fetch_keys(t, a, job, job.first);
         Sums dk, dv;
-        for (int64_t first = job.first_to_see(a, job.first); job.first < job.keys && first < a.q.time; first += SIDE) {
-            fetch_queries(t, a, job, first);
-            Pairs p(t.k, t.q), grads(t.v, t.dy);
-            EACH(j, ROWS) {
-                const int64_t query = first + OTHER(j), at = job.statistics + (query < a.q.time ? query : 0);
-                const float log_sum = ((float *)a.log_sums)[at], overlap = ((float *)a.overlaps)[at];
-                EACH(i, ROWS) {
-                    go_back(a, job.sees(a, query, job.first + OWN(i)), log_sum, overlap, p.at[i][j], grads.at[i][j]);
+        const int32_t end = job.first < job.keys ? job.past_last_to_see(a, job.first + SIDE - 1) : 0;
+        for (int32_t member = 0; member < a.group; member++, job.head++)
+            for (int32_t first = job.first_to_see(a, job.first); first < end; first += SIDE) {
+                fetch_queries(t, a, job, first);
+                Pairs p(t.k, t.q), grads(t.v, t.dy);
+                EACH(j, ROWS) {
+                    const int32_t query = first + OTHER(j);
+                    const int64_t at = position_or_first(a, job, query);
+                    const Softmax softmax(a, at);
+                    const float overlap = ((float *)a.overlaps)[at];
+                    EACH(i, ROWS)
+                    go_back(a, job, query, job.first + OWN(i), softmax, overlap, p.at[i][j], grads.at[i][j]);
                 }
+                dv.mix(p, t.weights, t.dy);
+                dk.mix(grads, t.weights, t.q);
             }
-            dv.mix(p, t.weights, t.dy);
-            dk.mix(grads, t.weights, t.q);
-        }
         dk.store(job, a.k, a.k.grad, job.first, (float)a.scale);
         dv.store(job, a.v, a.v.grad, job.first, 1);
+    }
+}
+
+/* A block owns a tile of a bias that has axes of queries and keys, and passes over the heads that share it. */
+MX_KERNEL __launch_bounds__(THREADS, 1) bias_grad(const mx_plain_attention a) {
+    Tiles &t = shared_tiles();
+    const int64_t across = (a.k.time + SIDE - 1) / SIDE;
+    EACH_JOB(number, down, a.bias_matrices * across, a.q.time) {
+        const int64_t matrix = number / (down * across);
+        const int32_t first = number / across % down * SIDE, key = number % across * SIDE;
+        float sums[ROWS][ROWS] = {};
+        for (int64_t sharer = 0; sharer < a.batch * a.heads / a.bias_matrices; sharer++) {
+            const Head h(a, head_sharing(a, matrix, sharer));
+            if (key >= h.horizon(a, first + SIDE - 1) || key + SIDE <= h.first_key(a, first)) continue;
+            fetch_queries(t, a, h, first);
+            fetch_keys(t, a, h, key);
+            Pairs p(t.q, t.k), grads(t.dy, t.v);
+            EACH(i, ROWS) {
+                const int32_t query = first + OWN(i);
+                const Softmax softmax(a, position_or_first(a, h, query));
+                float magnitude = 0; /* A query that gets no gradient passes none on, whatever it saw. */
+                EACH(j, K0) magnitude += fabs(t.dy.at(OWN(i), OTHER(j)));
+                magnitude = team_reduce(magnitude, mx_sum());
+                const float overlap = overlap_of(t, a, h, first, i);
+                EACH(j, ROWS) {
+                    go_back(a, h, query, key + OTHER(j), softmax, overlap, p.at[i][j], grads.at[i][j]);
+                    sums[i][j] += magnitude == 0 ? 0 : grads.at[i][j];
+                }
+            }
+        }
+        EACH(i, ROWS) EACH(j, ROWS) {
+            if (first + OWN(i) < a.q.time && key + OTHER(j) < a.k.time)
+                ((B *)a.bias_grad)[(matrix * a.q.time + first + OWN(i)) * a.k.time + key + OTHER(j)] =
+                    mx_cast<B>(sums[i][j]);
+        }
     }
 }

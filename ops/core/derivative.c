@@ -32,3 +32,18 @@ void mx_b_derivative(mx_builder *b, const mx_derivative_attrs *below, mx_value m
         if (!mx_derivative_is_absent(&a, i)) dx[i] = mx_b_output(first, i);
     mx_free(inputs);
 }
+
+/* The operator is a first derivative, whose inputs are those of the forward call and then its gradient. */
+void mx_b_second_derivative(mx_builder *b, const mx_grad *g, mx_fused_backward fused, mx_value *dx) {
+    mx_derivative_attrs first = {.op = fused.forward, .num_in = fused.count, .num_out = 1, .order = 1};
+    memcpy(first.forward, g->attrs, fused.forward->attrs_size);
+    mx_value in[MX_MAX_NAMES], dy[MX_MAX_NAMES] = {0}, grads[MX_MAX_NAMES] = {0};
+    for (int i = 0, output = 0; i < fused.count; i++) {
+        in[i] = g->in[fused.first + i];
+        if (!mx_mask_has(fused.skipped, i)) dy[i] = g->dy[output++];
+    }
+    in[fused.count] = g->in[0];
+    mx_b_derivative(b, &first, g->in[fused.memo], in, dy, grads);
+    memcpy(dx + fused.first, grads, (size_t)fused.count * sizeof *dx);
+    dx[0] = grads[fused.count];
+}

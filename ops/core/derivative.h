@@ -42,3 +42,14 @@ typedef struct mx_forward_run {
 /* Describes the gradients `dx` of the inputs `in` of order `below->order`. */
 void mx_b_derivative(mx_builder *b, const mx_derivative_attrs *below, mx_value memo, const mx_value *in,
                      const mx_value *dy, mx_value *dx);
+
+/* A fused backward operator, for a forward one with a single visible output. Its input 0 is that output's gradient. */
+typedef struct mx_fused_backward {
+    const mx_op *forward; /* It has the same attributes. */
+    int memo;             /* The position of the input that the forward call saved. */
+    int first, count;     /* Where the forward call's inputs lie, of which there are fewer than MX_MAX_NAMES. */
+    mx_mask skipped;      /* Those whose gradients are not among the outputs, which are otherwise in their order. */
+} mx_fused_backward;
+
+/* The rule of such an operator. */
+void mx_b_second_derivative(mx_builder *b, const mx_grad *g, mx_fused_backward fused, mx_value *dx);

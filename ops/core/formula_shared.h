@@ -23,6 +23,9 @@
 #define DECAY(x) exp(x)
 #endif
 
+/* The sigmoid, from an exponential that cannot overflow. */
+#define LOGISTIC(x) (((x) > 0 ? 1 : DECAY(-fabs(x))) / (1 + DECAY(-fabs(x))))
+
 /* The standard normal density and distribution function. In float32 the latter is Abramowitz and Stegun's 26.2.17,
  * within 1e-7: several times cheaper than erf, and sharing its exponential with the density. */
 #define NORMAL_PEAK 0.3989422804014327

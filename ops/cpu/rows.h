@@ -27,7 +27,10 @@ static inline mx_rows mx_rows_carve(mx_carver *carver, int64_t count, int64_t ld
     return (mx_rows){mx_carve(carver, count * ld, mx_dtype_size(dtype)), ld, dtype};
 }
 
-/* These take the sizes of `from`, and run on the calling thread. A copy does nothing if `to` has no data, and writes
- * zeros if `from` has none. */
+/* These take the sizes of `from`, and run on the calling thread. A copy converts the dtype, does nothing if `to` has
+ * no data, and writes zeros if `from` has none. */
 void mx_rows_copy(mx_rows to, mx_rows from, int64_t count, int64_t columns);
 void mx_rows_transpose(mx_rows to, mx_rows from, int64_t count, int64_t columns);
+
+/* `from` in the dtype of `room`: where it lies, or converted into adjacent rows there. */
+mx_rows mx_rows_as(mx_rows room, mx_rows from, int64_t count, int64_t columns);

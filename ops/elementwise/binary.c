@@ -56,6 +56,15 @@ static mx_value gelu_tanh_curvature(mx_builder *builder, mx_value x) {
     return PAIR(sigmoid_grad, ADD(ADD(TIMES(du, 2), TIMES(square, 6 * GELU_CUBIC)), bend), gate);
 }
 
+static mx_value silu_curvature(mx_builder *builder, mx_value x) {
+    const mx_value gate = OF(sigmoid, x);
+    return PAIR(sigmoid_grad, PLUS(MUL(x, FROM(1, TIMES(gate, 2))), 2), gate);
+}
+
+static void decompose_swiglu(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    out[0] = MUL(MUL(d->in[0], OF(sigmoid, d->in[0])), d->in[1]);
+}
+
 #define BINARY(id, numbers, element_cost, value, a_gradient, b_gradient)                                        \
     static void id##_derive(mx_builder *builder, mx_value dy, mx_value a, mx_value b, mx_value y, mx_value *da, \
                             mx_value *db) {                                                                     \

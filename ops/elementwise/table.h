@@ -9,6 +9,7 @@
 /* What may follow a row's names. */
 #define NEEDS_FLOAT32 .autocast = MX_AUTOCAST_FLOAT32
 #define PROMOTES(kind) .promotion = MX_PROMOTE_##kind
+#define DECOMPOSES(rule) .extension = true, .decompose = (rule)
 #define INTERNAL(first) .name = (first), .flags = MX_OP_INTERNAL
 
 #define INSTANCES_ANY(loop) MX_NUMBER_INSTANCES(loop)

@@ -5,6 +5,10 @@
 #define MX_TEMPLATE "ops/elementwise/unary_cpu.inc"
 #include "ops/cpu/each_number.h"
 
+static void decompose_silu(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    out[0] = MUL(d->in[0], OF(sigmoid, d->in[0]));
+}
+
 #define UNARY(id, numbers, element_cost, value, gradient, description, ...)                                          \
     static void id##_derive(mx_builder *builder, mx_value dy, mx_value x, mx_value unused, mx_value y, mx_value *dx, \
                             mx_value *none) {                                                                        \

@@ -1,13 +1,13 @@
-/* The GPU's side of normalize.h. */
+/* The GPU's side of normalize.h and lines.h. */
 #include "ops/gpu/teams.h"
-#include "ops/normalization/normalize.h"
+#include "ops/normalization/lines.h"
 
 extern const char mx_cu_normalization_sets[], mx_cu_normalization_lines[];
 
 typedef struct plan {
     mx_norm_arguments a;
     mx_kernel kernel;
-    bool by_line, goes_back;
+    bool goes_back;
     size_t bytes;
 } plan;
 
@@ -20,7 +20,7 @@ static void lay_out(mx_norm_arguments *a, const mx_norm_attrs *attrs, const mx_t
     a->inner = s.length / a->channels * s.inner;
 }
 
-static plan make_plan(const mx_call *call, char *workspace) {
+static plan plan_sets(const mx_call *call) {
     const mx_norm_attrs attrs = mx_norm_settings(call->op, call->attrs);
     const bool goes_back = call->op == &mx_op_backward_norm, by_channel = attrs.kind.scope == MX_PER_CHANNEL;
     const mx_tensor *in = call->in + goes_back, *statistics = goes_back ? call->in + 4 : call->out + 1;
@@ -37,7 +37,6 @@ static plan make_plan(const mx_call *call, char *workspace) {
                     .fixes_gamma = attrs.fix_gamma,
                     .is_frozen = by_channel && (!call->is_train || attrs.use_global_stats)},
               .kernel = {.types = {in[0].dtype, in[1].dtype, statistics[0].dtype}},
-              .by_line = attrs.kind.scope == MX_PER_LINE,
               .goes_back = goes_back};
     mx_norm_arguments *a = &p.a;
     lay_out(a, &attrs, in);
@@ -49,8 +48,36 @@ static plan make_plan(const mx_call *call, char *workspace) {
         a->running_mean = in[3].data;
         a->running_variance = in[4].data;
     }
-    if (p.by_line && !goes_back) return p;
+    return p;
+}
 
+static plan plan_lines(const mx_call *call) {
+    const mx_norm_lines l = mx_norm_lines_of(call);
+    return (plan){.a = {.x = l.x.data,
+                        .dy = l.dy.data,
+                        .gamma = l.gamma.data,
+                        .beta = l.beta.data,
+                        .out = l.out.data,
+                        .mean = l.mean.data,
+                        .spread = l.spread.data,
+                        .dgamma = l.dgamma.data,
+                        .dbeta = l.dbeta.data,
+                        .batches = 1,
+                        .outer = l.split.outer,
+                        .channels = l.split.length,
+                        .inner = l.split.inner,
+                        .eps = l.eps},
+                  .kernel = {.types = {l.x.dtype, l.gamma.dtype, l.spread.dtype}, .constants = {[1] = l.is_centered}},
+                  .goes_back = l.is_backward};
+}
+
+static plan make_plan(const mx_call *call, char *workspace) {
+    const bool by_line = mx_norm_is_by_line(call);
+    plan p = by_line ? plan_lines(call) : plan_sets(call);
+    if (by_line && !p.goes_back) return p;
+
+    mx_norm_arguments *a = &p.a;
+    const mx_tensor *in = call->in;
     mx_carver carver = {.base = workspace};
     const size_t size = in->dtype == MX_FLOAT64 ? sizeof(double) : sizeof(float);
     const int64_t sets = a->batches * a->channels, partials = mx_gpu_most_partials(call, sets, mx_tensor_size(in));
@@ -83,7 +110,7 @@ static mx_status run_lines(const mx_call *call, plan *p) {
     const int64_t lines = a->outer * a->inner, vectors = a->channels / width;
     p->kernel.source = mx_cu_normalization_lines;
     p->kernel.constants[0] = width;
-    if (p->goes_back) {
+    if (a->dgamma) {
         a->tiling = mx_gpu_tiling(call, vectors, lines, a->inner == 1, MX_FOLDING_BLOCKS);
         a->parts = a->tiling.parts;
         MX_TRY(launch(call, p, "sum", mx_gpu_tiles(a->tiling)));
@@ -115,5 +142,5 @@ static mx_status run_sets(const mx_call *call, plan *p) {
 
 mx_status mx_norm_gpu(const mx_call *call) {
     plan p = make_plan(call, call->workspace);
-    return p.by_line ? run_lines(call, &p) : run_sets(call, &p);
+    return mx_norm_is_by_line(call) ? run_lines(call, &p) : run_sets(call, &p);
 }

@@ -1,6 +1,7 @@
 #include "ops/normalization/kernel.h"
 
 #include "ndarray/core/scalar.h"
+#include "ops/normalization/lines.h"
 
 enum { MAX_PARTS = 64, PART_WORK = 16384, PART_ROWS = 16 };
 
@@ -13,7 +14,6 @@ typedef struct plan {
     bool is_frozen; /* The statistics are given, and do not depend on the data. */
     int64_t sets;
     mx_axis_split split;
-    void *gathered_x, *gathered_out; /* For a LayerNorm whose lines are not contiguous. */
     size_t bytes;
 } plan;
 
@@ -24,12 +24,10 @@ static void lay_out(plan *p) {
     switch (p->a.kind.scope) {
     case MX_PER_CHANNEL: *j = (mx_norm_job){1, s.outer, s.length, .inner = s.inner}; break;
     case MX_PER_INSTANCE: *j = (mx_norm_job){samples, s.outer / mx_max(samples, 1), s.length, .inner = s.inner}; break;
-    case MX_PER_GROUP: *j = (mx_norm_job){samples, 1, groups, .inner = s.length / groups * s.inner}; break;
-    default: *j = (mx_norm_job){1, 1, s.outer * s.inner, .inner = s.length}; break;
+    default: *j = (mx_norm_job){samples, 1, groups, .inner = s.length / groups * s.inner}; break;
     }
-    const int64_t rows = p->a.kind.scope == MX_PER_LINE ? j->channels : j->outer;
     const int64_t worthwhile = mx_min(mx_tensor_size(p->x) / PART_WORK, MAX_PARTS) / mx_max(j->batches, 1);
-    j->parts = mx_max(1, mx_min(worthwhile, rows / PART_ROWS));
+    j->parts = mx_max(1, mx_min(worthwhile, j->outer / PART_ROWS));
     p->sets = j->batches * j->channels;
 }
 
@@ -56,24 +54,20 @@ static plan make_plan(const mx_call *call, char *workspace) {
     j->out = call->out[0].data;
 
     mx_carver carver = {.base = workspace};
-    const bool by_line = p.a.kind.scope == MX_PER_LINE;
-    const int64_t summed = by_line ? j->inner : p.sets;
     j->center = mx_carve(&carver, p.sets, mx_dtype_size(p.dtype));
     j->scale = mx_carve(&carver, p.sets, mx_dtype_size(p.dtype));
-    j->shift = mx_carve(&carver, summed, mx_dtype_size(p.dtype));
-    j->slope = mx_carve(&carver, summed, mx_dtype_size(p.dtype));
-    j->offset = mx_carve(&carver, summed, mx_dtype_size(p.dtype));
-    j->sums = mx_carve(&carver, j->parts * summed, sizeof(double));
-    j->products = mx_carve(&carver, j->parts * summed, sizeof(double));
-    if (by_line && p.split.inner > 1) {
-        p.gathered_x = mx_carve(&carver, mx_tensor_size(in), mx_dtype_size(in->dtype));
-        p.gathered_out = backward ? mx_carve(&carver, mx_tensor_size(in), mx_dtype_size(in->dtype)) : p.gathered_x;
-    }
+    j->shift = mx_carve(&carver, p.sets, mx_dtype_size(p.dtype));
+    j->slope = mx_carve(&carver, p.sets, mx_dtype_size(p.dtype));
+    j->offset = mx_carve(&carver, p.sets, mx_dtype_size(p.dtype));
+    j->sums = mx_carve(&carver, j->parts * p.sets, sizeof(double));
+    j->products = mx_carve(&carver, j->parts * p.sets, sizeof(double));
     p.bytes = carver.used;
     return p;
 }
 
-size_t mx_norm_workspace(const mx_call *call) { return make_plan(call, NULL).bytes; }
+size_t mx_norm_workspace(const mx_call *call) {
+    return mx_norm_is_by_line(call) ? mx_norm_lines_workspace(call) : make_plan(call, NULL).bytes;
+}
 
 /* Elements of the small arrays, in whichever of the kernel's dtypes they come. */
 static inline double get(const void *data, mx_dtype dtype, int64_t i) {
@@ -92,25 +86,6 @@ static inline void put(void *data, mx_dtype dtype, int64_t i, double value) {
 
 #define GET(tensor, i) get((tensor)->data, (tensor)->dtype, i)
 #define PUT(tensor, i, value) put((tensor)->data, (tensor)->dtype, i, value)
-
-static void run_lines(const plan *p) {
-    const mx_axis_split s = p->split;
-    mx_norm_job j = p->job;
-    mx_convert(j.slope, p->dtype, p->gamma->data, p->gamma->dtype, j.inner);
-    mx_convert(j.shift, p->dtype, p->beta->data, p->beta->dtype, j.inner);
-    j.gamma = j.slope;
-    j.beta = j.shift;
-    const bool gathers = s.inner > 1 && mx_tensor_size(p->x) > 0;
-    if (gathers) {
-        mx_transpose(p->gathered_x, j.x, s.outer, s.length, s.inner, p->x->dtype);
-        if (j.dy) mx_transpose(p->gathered_out, j.dy, s.outer, s.length, s.inner, p->x->dtype);
-        j.x = p->gathered_x;
-        j.out = p->gathered_out;
-        j.dy = j.dy ? j.out : NULL;
-    }
-    mx_norm_passes_for(p->dtype)->lines(&j);
-    if (gathers) mx_transpose(p->job.out, j.out, s.outer, s.inner, s.length, p->x->dtype);
-}
 
 static double spread_of(const plan *p, double variance) {
     if (p->a.kind.spread == MX_VARIANCE) return variance;
@@ -154,13 +129,8 @@ static void measure(const plan *p, const mx_tensor *running) {
 }
 
 mx_status mx_norm_cpu(const mx_call *call) {
+    if (mx_norm_is_by_line(call)) return mx_norm_lines_cpu(call);
     const plan p = make_plan(call, call->workspace);
-    if (p.a.kind.scope == MX_PER_LINE) {
-        run_lines(&p);
-        mx_convert(p.mean->data, p.mean->dtype, p.job.center, p.dtype, p.sets);
-        mx_convert(p.spread->data, p.spread->dtype, p.job.scale, p.dtype, p.sets);
-        return MX_OK;
-    }
     const mx_tensor *running = call->in + 3;
     if (!p.is_frozen) measure(&p, p.a.kind.scope == MX_PER_CHANNEL && !call->is_repeat ? running : NULL);
     for (int64_t set = 0; p.is_frozen && set < p.sets; set++) {
@@ -191,17 +161,12 @@ static void use_sums(const plan *p, const mx_tensor *dgamma, const mx_tensor *db
 }
 
 mx_status mx_norm_backward_cpu(const mx_call *call) {
+    if (mx_norm_is_by_line(call)) return mx_norm_lines_cpu(call);
     const plan p = make_plan(call, call->workspace);
     const mx_tensor *dgamma = &call->out[1], *dbeta = &call->out[2];
     if (mx_tensor_size(p.x) == 0) {
         mx_tensor_fill(dgamma, 0);
         mx_tensor_fill(dbeta, 0);
-    } else if (p.a.kind.scope == MX_PER_LINE) {
-        mx_convert(p.job.center, p.dtype, p.mean->data, p.mean->dtype, p.sets);
-        mx_convert(p.job.scale, p.dtype, p.spread->data, p.spread->dtype, p.sets);
-        run_lines(&p);
-        mx_convert(dgamma->data, dgamma->dtype, p.job.products, MX_FLOAT64, p.job.inner);
-        mx_convert(dbeta->data, dbeta->dtype, p.job.sums, MX_FLOAT64, p.job.inner);
     } else {
         set_coefficients(&p);
         mx_norm_passes_for(p.dtype)->sum(&p.job);

@@ -5,7 +5,7 @@
 #include "ops/normalization/normalize.h"
 
 /* The data, stored as (batches, outer, channels, inner). Each channel of each batch is a set, with statistics of its
- * own. LayerNorm's sets are its lines, as channels of one batch: its gamma and beta run along `inner`. */
+ * own. LayerNorm has a kernel apart, in lines.h. */
 typedef struct mx_norm_job {
     int64_t batches, outer, channels, inner;
     int64_t parts; /* How many pieces a sum is cut into. The shape alone decides, so that the team's size cannot. */
@@ -18,16 +18,11 @@ typedef struct mx_norm_job {
     void *center, *scale, *shift, *slope, *offset;
     /* For each part and set: the sum of u, and of u * (x - center), where u is x - center forward and dy backward. */
     double *sums, *products;
-    const void *gamma, *beta; /* For LayerNorm's passes. */
 } mx_norm_job;
 
 typedef struct mx_norm_passes {
     void (*sum)(const mx_norm_job *job); /* Leaves the totals in part 0. */
     void (*apply)(const mx_norm_job *job);
-    /* A whole LayerNorm, a line at a time while it is in the cache. Forward writes each line's mean to `center` and
-     * its deviation to `scale`. Backward reads those, and leaves the gradients of beta and gamma in `sums` and
-     * `products`, whose parts have an entry for each position on a line. */
-    void (*lines)(const mx_norm_job *job);
 } mx_norm_passes;
 
 /* For MX_FLOAT32, which also serves bfloat16 data, or MX_FLOAT64. */

@@ -1,9 +1,9 @@
-/* LayerNorm. Data is T, parameters U and statistics V; an access takes K0 elements of a line. A line is read twice, the
- * second time from the cache. */
+/* LayerNorm, or RMSNorm if K1 is 0. Data is T, parameters U and statistics V; an access takes K0 elements of a line. A
+ * line is read twice, the second time from the cache. */
 #include "ops/gpu/teams.cuh"
 #include "ops/normalization/normalize_shared.h"
 
-enum { WIDTH = K0 };
+enum { WIDTH = K0, CENTERS = K1 };
 typedef mx_values<A, WIDTH> Values;
 
 /* Lines that are strided are never read in vectors. */
@@ -14,12 +14,16 @@ __device__ __forceinline__ int64_t offset_of(const mx_norm_arguments &a, int64_t
 
 __device__ __forceinline__ A statistic(const void *data, int64_t line) { return (mx_wide<V>)((const V *)data)[line]; }
 
+__device__ __forceinline__ A mean_of(const mx_norm_arguments &a, int64_t line) {
+    return CENTERS ? statistic(a.mean, line) : 0;
+}
+
 MX_KERNEL forward(const mx_norm_arguments a) {
     MX_GROUP_FOR(group, a.grouping) {
         const int64_t line = group.item;
-        const A center = group.is_live ? (A)((const T *)a.x)[offset_of(a, line, 0)] : 0;
+        const A center = CENTERS && group.is_live ? (A)((const T *)a.x)[offset_of(a, line, 0)] : 0;
         A sum = 0, product = 0;
-        Values x, gamma, beta;
+        Values x, gamma, beta = {};
 #pragma unroll 4
         MX_SHARE(i, group, a.channels / WIDTH) {
             x.load((const T *)a.x + offset_of(a, line, i));
@@ -28,16 +32,17 @@ MX_KERNEL forward(const mx_norm_arguments a) {
                 product += (x[j] - center) * (x[j] - center);
             }
         }
-        const A shift = group.sum(sum) / (A)a.channels, variance = group.sum(product) / (A)a.channels - shift * shift;
+        const A shift = CENTERS ? group.sum(sum) / (A)a.channels : 0,
+                variance = group.sum(product) / (A)a.channels - shift * shift;
         const A mean = center + shift, std = sqrt((variance < 0 ? 0 : variance) + (A)a.eps), scale = 1 / std;
         if (group.leads()) {
-            ((V *)a.mean)[line] = mx_cast<V>(mean);
+            if (CENTERS) ((V *)a.mean)[line] = mx_cast<V>(mean);
             ((V *)a.spread)[line] = mx_cast<V>(std);
         }
         MX_SHARE(i, group, a.channels / WIDTH) {
             x.load((const T *)a.x + offset_of(a, line, i));
             gamma.load((const U *)a.gamma + i * WIDTH);
-            beta.load((const U *)a.beta + i * WIDTH);
+            if (CENTERS) beta.load((const U *)a.beta + i * WIDTH);
             MX_LANES(j, WIDTH) x[j] = (x[j] - mean) * scale * gamma[j] + beta[j];
             x.store((T *)a.out + offset_of(a, line, i));
         }
@@ -47,7 +52,7 @@ MX_KERNEL forward(const mx_norm_arguments a) {
 MX_KERNEL backward(const mx_norm_arguments a) {
     MX_GROUP_FOR(group, a.grouping) {
         const int64_t line = group.item;
-        const A mean = statistic(a.mean, line), scale = 1 / statistic(a.spread, line);
+        const A mean = mean_of(a, line), scale = 1 / statistic(a.spread, line);
         Values normal, pull;
         const auto load = [&](int64_t i) {
             Values gamma;
@@ -68,7 +73,7 @@ MX_KERNEL backward(const mx_norm_arguments a) {
                 product += pull[j] * normal[j];
             }
         }
-        const A offset = group.sum(sum) / (A)a.channels, slope = group.sum(product) / (A)a.channels;
+        const A offset = CENTERS ? group.sum(sum) / (A)a.channels : 0, slope = group.sum(product) / (A)a.channels;
         MX_SHARE(i, group, a.channels / WIDTH) {
             load(i);
             MX_LANES(j, WIDTH) pull[j] = (pull[j] - offset - normal[j] * slope) * scale;
@@ -83,7 +88,7 @@ MX_KERNEL sum(const mx_norm_arguments a) {
         Values sums = {}, products = {};
 #pragma unroll 4
         for (int64_t line = tile.first; line < a.tiling.positions; line += tile.step) {
-            const A mean = statistic(a.mean, line), scale = 1 / statistic(a.spread, line);
+            const A mean = mean_of(a, line), scale = 1 / statistic(a.spread, line);
             Values x, dy;
             x.load((const T *)a.x + offset_of(a, line, tile.item));
             dy.load((const T *)a.dy + offset_of(a, line, tile.item));
@@ -112,7 +117,7 @@ MX_KERNEL join(const mx_norm_arguments a) {
         sum = group.sum(sum);
         product = group.sum(product);
         if (!group.leads()) continue;
-        ((U *)a.dbeta)[group.item] = mx_cast<U>(sum);
+        if (CENTERS) ((U *)a.dbeta)[group.item] = mx_cast<U>(sum);
         ((U *)a.dgamma)[group.item] = mx_cast<U>(product);
     }
 }

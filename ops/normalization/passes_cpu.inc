@@ -131,59 +131,7 @@ static void TYPED(apply)(const mx_norm_job *j) {
                       TYPED(apply_runs_range), j);
 }
 
-MX_INLINE void TYPED(line_forward)(const mx_norm_job *j, int64_t line, bool half) {
-    const int64_t at = line * j->inner;
-    const T *gamma = j->gamma, *beta = j->beta;
-    T *means = j->center, *deviations = j->scale;
-    double sum = 0, product = 0;
-    means[line] = j->inner ? TYPED(load)(j->x, at, half) : 0;
-    TYPED(sum_run)(j, at, line, &sum, &product, half, false);
-    const T mean = means[line] = (T)(means[line] + sum / (double)j->inner);
-    deviations[line] = (T)sqrt(mx_norm_variance(sum, product, j->inner) + j->eps);
-    const T scale = 1 / deviations[line];
-    MX_SIMD
-    for (int64_t i = 0; i < j->inner; i++)
-        TYPED(store)(j->out, at + i, (TYPED(load)(j->x, at + i, half) - mean) * scale * gamma[i] + beta[i], half);
-}
-
-MX_INLINE void TYPED(line_backward)(const mx_norm_job *j, int64_t set, double *dbeta, double *dgamma, bool half) {
-    const int64_t at = set * j->inner;
-    const T *gamma = j->gamma, mean = OF_SET(center), scale = 1 / OF_SET(scale);
-    double sum = 0, product = 0;
-    MX_SIMD_REDUCE(+ : sum, product)
-    for (int64_t i = 0; i < j->inner; i++) {
-        const T dy = TYPED(load)(j->dy, at + i, half), normal = (TYPED(load)(j->x, at + i, half) - mean) * scale;
-        const double wide_dy = dy, weighted = dy * normal, wide_gamma = gamma[i];
-        dbeta[i] += wide_dy;
-        dgamma[i] += weighted;
-        sum += wide_dy * wide_gamma;
-        product += weighted * wide_gamma;
-    }
-    const T offset = (T)(sum / (double)j->inner), slope = (T)(product / (double)j->inner) * scale;
-    MX_SIMD
-    for (int64_t i = 0; i < j->inner; i++) {
-        const T dy = TYPED(load)(j->dy, at + i, half), deviation = TYPED(load)(j->x, at + i, half) - mean;
-        TYPED(store)(j->out, at + i, (dy * gamma[i] - offset - deviation * slope) * scale, half);
-    }
-}
-
-MX_INLINE void TYPED(line_parts)(const mx_norm_job *j, int64_t begin, int64_t end, bool half, bool backward) {
-    for (int64_t part = begin; part < end; part++) {
-        const range lines = part_of(j, part, j->channels);
-        double *dbeta = j->sums + part * j->inner, *dgamma = j->products + part * j->inner;
-        for (int64_t i = 0; backward && i < j->inner; i++) dbeta[i] = dgamma[i] = 0;
-        for (int64_t line = lines.begin; line < lines.end; line++)
-            backward ? TYPED(line_backward)(j, line, dbeta, dgamma, half) : TYPED(line_forward)(j, line, half);
-    }
-}
-SPECIALISED(line_parts)
-
-static void TYPED(lines)(const mx_norm_job *j) {
-    mx_parallel_tasks(j->parts, 2 * j->channels / j->parts * j->inner, 1, TYPED(line_parts_range), j);
-    if (j->dy) join_parts(j, j->inner);
-}
-
-static const mx_norm_passes TYPED(passes) = {TYPED(sum), TYPED(apply), TYPED(lines)};
+static const mx_norm_passes TYPED(passes) = {TYPED(sum), TYPED(apply)};
 
 #undef SPECIALISED
 #undef OF_SET

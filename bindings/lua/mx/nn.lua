@@ -59,6 +59,7 @@ local nn = {
   GroupNorm = normalization.GroupNorm,
   InstanceNorm = normalization.InstanceNorm,
   LayerNorm = normalization.LayerNorm,
+  RMSNorm = normalization.RMSNorm,
   SyncBatchNorm = normalization.SyncBatchNorm,
 
   GRU = recurrent.GRU,
@@ -94,6 +95,7 @@ local nn = {
   LeakyReLU = activations.LeakyReLU,
   PReLU = activations.PReLU,
   SELU = activations.SELU,
+  SiLU = activations.SiLU,
   Swish = activations.Swish,
 
   dequantize = quantize.dequantize,

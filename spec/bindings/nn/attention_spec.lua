@@ -47,7 +47,7 @@ describe("nn.MultiHeadAttention", function()
     layer:export(scratch "net")
     local loaded = nn.SymbolBlock.imports(scratch "net-symbol.json", { "data0", "data1" }, scratch "net-0000.params")
     assert.close(layer(x), loaded(x, nd.array { 3, 3 }))
-    assert.fails_with(function() layer(x, { valid_length = { 1, 2 } }) end, "expected an array as 'mask' or")
+    assert.fails_with(function() layer(x, { valid_length = { 1, 2 } }) end, "expected an array as 'valid_length'")
   end)
 
   it("stays fused in a traced graph, until that is saved for MXNet", function()

@@ -5,8 +5,8 @@ local tensor = require("spec.support.ops.tensor")
 
 local bound = { STALE_GRADIENT = eager.STALE_GRADIENT }
 
--- Operators that MXNet lacks, and that saving does not lower.
-local NEVER_SAVED = { _contrib_attention = true, _contrib_self_attention = true, _contrib_cache_append = true }
+-- Operators that MXNet lacks, and that saving cannot lower.
+local NEVER_SAVED = { _contrib_cache_append = true }
 
 function bound.symbol(call)
   local arguments = tensor.map(call.inputs, function(_, position) return mx.sym.var("input" .. position) end)

@@ -1,4 +1,5 @@
 -- Lays a table of operator functions out as MXNet does: `_contrib_X` is also `contrib.X`, and so on.
+local attention = require "mx.internal.attention"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local shorthands = require "mx.internal.shorthands"
@@ -55,6 +56,7 @@ return function(title, functions)
     space.contrib[name] = function(...) return require("mx.internal.control")[name](...) end
   end
   for name, shorthand in pairs(shorthands) do space[name] = shorthand end
+  for _, name in ipairs { "attention", "self_attention" } do space.contrib[name] = attention(name, space.contrib[name]) end
   for name, test in pairs(TESTS) do space.contrib[name] = test end
   return guard(space, title)
 end

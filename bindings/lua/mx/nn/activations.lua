@@ -50,7 +50,16 @@ local Swish = Block:extend "Swish"
 
 function Swish:init(...) self:_configure({ { "beta", arguments.number, 1 } }, ...) end
 
-function Swish:forward(x) return x * nd.sigmoid(self.beta == 1 and x or x * self.beta) end
+function Swish:forward(x) return self.beta == 1 and nd._contrib_silu(x) or x * nd.sigmoid(x * self.beta) end
+
+---x * sigmoid(x).
+---@class nn.SiLU: nn.Block
+---@overload fun(): nn.SiLU
+local SiLU = Block:extend "SiLU"
+
+function SiLU:init(...) self:_configure({}, ...) end
+
+function SiLU:forward(x) return nd._contrib_silu(x) end
 
 return {
   ---The `activation` option of other layers.
@@ -61,5 +70,6 @@ return {
   LeakyReLU = rectifier("LeakyReLU", "leaky", { { "alpha", arguments.amount } }),
   PReLU = PReLU,
   SELU = rectifier("SELU", "selu", {}),
+  SiLU = SiLU,
   Swish = Swish,
 }

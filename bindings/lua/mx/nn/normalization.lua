@@ -41,7 +41,7 @@ function Normalization:_weights(x)
     for _, parameter in pairs(self:collect_params()) do parameter:set_shape { length } end
     self._is_shaped = true
   end
-  return self.gamma:data(), self.beta:data()
+  return self.gamma:data(), self.beta and self.beta:data()
 end
 
 ---Standardises each channel over the batch in training, and by its running statistics otherwise or when frozen.
@@ -122,6 +122,19 @@ function LayerNorm:forward(x)
   return nd.LayerNorm(x, gamma, beta, { axis = self.axis, eps = self.epsilon })
 end
 
+---Divides by the root mean square along the last axis, and scales by `gamma`. It has no `beta`.
+---@class nn.RMSNorm: nn.Normalization
+---@overload fun(options?: table): nn.RMSNorm
+local RMSNorm = Normalization:extend("RMSNorm", { axis = -1 })
+
+function RMSNorm:init(...)
+  self:_configure({ { "epsilon", arguments.amount, 1e-6 }, SCALE, GAMMA, IN_CHANNELS }, ...)
+  self:_build(self.in_channels)
+  self.beta = nil
+end
+
+function RMSNorm:forward(x) return nd._contrib_rms_norm(x, (self:_weights(x)), { eps = self.epsilon }) end
+
 ---Standardises each channel of each sample. As in Gluon, `scale` is off by default.
 ---@class nn.InstanceNorm: nn.Normalization
 ---@overload fun(options?: table): nn.InstanceNorm
@@ -159,5 +172,6 @@ return {
   GroupNorm = GroupNorm,
   InstanceNorm = InstanceNorm,
   LayerNorm = LayerNorm,
+  RMSNorm = RMSNorm,
   SyncBatchNorm = SyncBatchNorm,
 }

@@ -1,0 +1,102 @@
+/* RMSNorm (Zhang and Sennrich, 2019). Its kernels are LayerNorm's: see lines.h. */
+#include "ops/core/derivative.h"
+#include "ops/elementwise/rules.h"
+#include "ops/normalization/lines.h"
+#include "ops/reduce/reduce.h"
+
+enum { DATA, GAMMA };
+enum { OUTPUT, SPREAD };
+enum { BACKWARD_GRAD, BACKWARD_DATA, BACKWARD_GAMMA, BACKWARD_SPREAD };
+
+static const mx_attr rms_schema[] = {
+    {MX_FIELD(mx_rms_norm_attrs, eps, REAL), .preset = "1e-06", .bound = MX_NON_NEGATIVE,
+     .doc = "Added to the mean square."},
+    {0},
+};
+
+static mx_status rms_shape(const mx_shapes *s) {
+    MX_TRY(mx_infer_same_shape_as_first(s));
+    MX_TRY(mx_expect_rank_from(s, DATA, 1));
+    mx_shape lines = s->in[DATA];
+    if (!mx_shape_has_rank(&lines)) return MX_OK;
+    MX_TRY(mx_expect_input(s, GAMMA, MX_SHAPE(lines.dims[lines.rank - 1])));
+    lines.dims[lines.rank - 1] = 1;
+    return mx_expect_output(s, SPREAD, lines);
+}
+
+/* Beside 16-bit data, gamma may have its dtype or float32. */
+static mx_status rms_dtype(const mx_types *t) {
+    mx_types data_only = *t;
+    data_only.num_in = data_only.num_out = 1;
+    MX_TRY(mx_infer_same_float(&data_only));
+    const mx_dtype data = t->in[DATA], wide = data == MX_FLOAT64 ? MX_FLOAT64 : MX_FLOAT32;
+    if (data == MX_DTYPE_UNKNOWN) return MX_OK;
+    if (t->in[GAMMA] != wide) MX_TRY(mx_expect_input_dtype(t, GAMMA, data));
+    return mx_expect_output_dtype(t, SPREAD, wide);
+}
+
+static void rms_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    dx[DATA] = MX_APPLY(builder, backward_rms_norm, g->attrs, g->dy[OUTPUT], g->in[DATA], g->in[GAMMA], g->out[SPREAD]);
+    dx[GAMMA] = mx_b_output(dx[DATA], 1);
+}
+
+/* Squares would overflow float16. */
+static void decompose_rms(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    const mx_dtype dtype = d->dtypes[DATA];
+    const bool widens = dtype == MX_FLOAT16 || dtype == MX_BFLOAT16;
+    mx_value in[] = {d->in[DATA], d->in[GAMMA]};
+    for (int i = 0; widens && i < d->num_in; i++) in[i] = MX_APPLY(builder, cast, &(mx_cast_attrs){MX_FLOAT32}, in[i]);
+    const mx_value mean_square = MX_APPLY(builder, mean, &MX_ALONG(-1), SQUARE(in[DATA]));
+    const double eps = ((const mx_rms_norm_attrs *)d->attrs)->eps;
+    const mx_value y = MUL(DIV(in[DATA], OF(sqrt, PLUS(mean_square, eps))), in[GAMMA]);
+    out[OUTPUT] = widens ? MX_APPLY(builder, cast, &(mx_cast_attrs){dtype}, y) : y;
+}
+
+#define BY_LINE                                                                    \
+    .family = "nn", MX_SCHEMA(mx_rms_norm_attrs, rms_schema), .dtypes = MX_FLOATS, \
+    .workspace = mx_norm_lines_workspace, .cpu = mx_norm_lines_cpu, MX_NORMALISES_ON_GPU
+
+MX_OP(rms_norm) = {
+    .name = "_contrib_rms_norm",
+    .doc = "Divides each line along the last axis by its root mean square, and scales it by gamma.",
+    .extension = true,
+    .autocast = MX_AUTOCAST_FLOAT32,
+    BY_LINE,
+    .inputs = {"data", "gamma"},
+    .outputs = {"output", "rms"},
+    .num_visible = mx_just_one,
+    .in_place = MX_AT(DATA),
+    .infer_shape = rms_shape,
+    .infer_dtype = rms_dtype,
+    .decompose = decompose_rms,
+    .grad = rms_grad,
+};
+
+static mx_status backward_shape(const mx_shapes *s) {
+    for (int i = 0; i < s->num_out; i++) MX_TRY(mx_expect_output(s, i, s->in[BACKWARD_DATA + i]));
+    return mx_expect_input(s, BACKWARD_GRAD, s->in[BACKWARD_DATA]);
+}
+
+static mx_status backward_dtype(const mx_types *t) {
+    for (int i = 0; i < t->num_out; i++) MX_TRY(mx_expect_output_dtype(t, i, t->in[BACKWARD_DATA + i]));
+    return mx_expect_input_dtype(t, BACKWARD_GRAD, t->in[BACKWARD_DATA]);
+}
+
+static void second_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    mx_b_second_derivative(builder, g, (mx_fused_backward){&mx_op_rms_norm, BACKWARD_SPREAD, BACKWARD_DATA, .count = 2},
+                           dx);
+}
+
+MX_OP(backward_rms_norm) = {
+    .name = "_backward_rms_norm",
+    .doc = "The gradients of RMSNorm's data and gamma.",
+    .flags = MX_OP_INTERNAL,
+    BY_LINE,
+    .inputs = {"grad", "data", "gamma", "rms"},
+    .outputs = {"data_grad", "gamma_grad"},
+    .optional_outputs = MX_AT(GAMMA),
+    .in_place = MX_AT(BACKWARD_GRAD) | MX_AT(BACKWARD_DATA),
+    .infer_shape = backward_shape,
+    .infer_dtype = backward_dtype,
+    .grad = second_grad,
+};
