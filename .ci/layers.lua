@@ -8,11 +8,11 @@ local ORDER = {
   { "ops", "core cpu gpu elementwise reduce shape init index order random product nn convolution normalization" },
   { "ops", "optimizer linalg quantized loss attention rnn vision image sparse cluster" },
   { "autograd", "include tape graph passes passes/optimize executor control custom trace formats api" },
-  { "bindings/c", "base arrays calls graphs io text module core" },
+  { "bindings/c", "base arrays calls graphs io hub text module core" },
   { "vm", "include embed predict repl cli" },
   { "bindings/lua/mx", "internal nd compile autograd ops operator init json io image audio recordio utils" },
   { "bindings/lua/mx", "lr_scheduler symbol name sym graph model nn loss metric optimizer kv trainer amp checkpoint" },
-  { "bindings/lua/mx", "data hub text models onnx viz progress profiler flags cuda fit root" },
+  { "bindings/lua/mx", "data progress hub text models onnx viz profiler flags cuda fit root" },
 }
 
 local ranks, count = {}, 0

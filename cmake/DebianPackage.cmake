@@ -23,7 +23,7 @@ string(REPLACE "shlibs:Depends=" "" CPACK_DEBIAN_PACKAGE_DEPENDS ${linked})
 
 # That misses what is loaded on first use.
 foreach(libraries CPACK_MXLUA_LIBZIP CPACK_MXLUA_LIBEXIF CPACK_MXLUA_LIBSNDFILE CPACK_MXLUA_LIBSAMPLERATE
-                  CPACK_MXLUA_UTF8PROC CPACK_MXLUA_OPENBLAS)
+                  CPACK_MXLUA_UTF8PROC CPACK_MXLUA_LIBCURL CPACK_MXLUA_LIBCRYPTO CPACK_MXLUA_OPENBLAS)
   list(GET ${libraries} 0 library)
   file(REAL_PATH ${library} library)
   execute_process(COMMAND dpkg-query --search ${library} OUTPUT_VARIABLE owner COMMAND_ERROR_IS_FATAL ANY)
@@ -32,8 +32,8 @@ foreach(libraries CPACK_MXLUA_LIBZIP CPACK_MXLUA_LIBEXIF CPACK_MXLUA_LIBSNDFILE 
 endforeach()
 
 # The demo's data, and what a host's build needs beside our headers.
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "dataset-fashion-mnist, liblua5.4-dev")
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "curl, lua5.4, openmpi-bin")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates, dataset-fashion-mnist, liblua5.4-dev")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "lua5.4, openmpi-bin")
 
 file(WRITE ${scratch}/triggers "activate-noawait ldconfig\n")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${scratch}/triggers)

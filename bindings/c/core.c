@@ -3,6 +3,7 @@
 #include "bindings/c/base/glue.h"
 #include "bindings/c/calls/call.h"
 #include "bindings/c/graphs/graphs.h"
+#include "bindings/c/hub/hub.h"
 #include "bindings/c/io/io.h"
 #include "bindings/c/module.h"
 #include "bindings/c/text/text.h"
@@ -32,6 +33,9 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_csv(L);
     mxlua_open_numbers(L);
     mxlua_open_json(L);
+    mxlua_open_cache(L);
+    mxlua_open_digests(L);
+    mxlua_open_http(L);
     mxlua_open_patterns(L);
     mxlua_open_unicode(L);
     mxlua_open_vocabulary(L);

@@ -5,7 +5,7 @@ local core = require "mx.core"
 
 local now = core.time
 
-local STDOUT, BAR_WIDTH, LINE_WIDTH = 1, 16, 79
+local STDOUT, STDERR, BAR_WIDTH, LINE_WIDTH = 1, 2, 16, 79
 local CLEAR_LINE = "\r\27[K"
 
 ---@class mx.ProgressBar: mx.Object
@@ -14,19 +14,22 @@ local CLEAR_LINE = "\r\27[K"
 ---@field unit string
 ---@field interval number Seconds between reports.
 ---@field done integer As an option, what was done before the bar began.
+---@field stderr boolean Whether it goes to standard error instead.
 ---@field [string] any
 ---@overload fun(total: integer, label?: string, unit?: string|table, options?: table): mx.ProgressBar
 local Bar = Object:extend "Bar"
 
 function Bar:init(...)
-  self._redraws = core.terminal(STDOUT) ~= nil and os.getenv "TERM" ~= "dumb"
   arguments.assign(self, {
     { "total", arguments.size },
     { "label", arguments.string, "" },
     { "unit", arguments.string, "samples" },
-    { "interval", arguments.amount, self._redraws and 0.1 or 10 },
+    { "interval", arguments.amount, false },
     { "done", arguments.size, 0 },
+    { "stderr", arguments.boolean, false },
   }, ...)
+  self._redraws = core.terminal(self.stderr and STDERR or STDOUT) ~= nil and os.getenv "TERM" ~= "dumb"
+  self.interval = self.interval or self._redraws and 0.1 or 10
   self._done_before, self._started = self.done, now()
   self._reported, self._advanced = self._started, self._started
 end
@@ -37,10 +40,12 @@ local function clock(seconds)
   return ("%d:%02d:%02d"):format(seconds // 3600, seconds // 60 % 60, seconds % 60)
 end
 
+local function write(self, ...) (self.stderr and io.stderr or io.stdout):write(...):flush() end
+
 local function show(self, text, ending)
   local line = self.label == "" and text or self.label .. "  " .. text
   if self._redraws then line = CLEAR_LINE .. (ending == "" and line:sub(1, LINE_WIDTH) or line) end
-  io.stdout:write(line, ending):flush()
+  write(self, line, ending)
 end
 
 local function speed(self, elapsed)
@@ -72,7 +77,7 @@ end
 
 ---Wipes a bar that an error leaves behind.
 function Bar:__close()
-  if self._redraws then io.stdout:write(CLEAR_LINE):flush() end
+  if self._redraws then write(self, CLEAR_LINE) end
 end
 
 ---@class mx.progress
