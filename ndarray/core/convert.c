@@ -52,12 +52,15 @@ typedef union chunk {
 #define BASELINE
 #ifdef __x86_64__
 #define AVX2 __attribute__((target("avx2")))
+#define AVX512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl")))
 #else
 #define AVX2
+#define AVX512
 #endif
 
 DEFINE_INTERMEDIATE(float, float, mx_to_int64, BASELINE)
-DEFINE_INTERMEDIATE(float_avx2, float, mx_to_int64, AVX2) /* For 16-bit floats; it gives the same bits. */
+DEFINE_INTERMEDIATE(float_avx2, float, mx_to_int64, AVX2) /* For 16-bit floats; they give the same bits. */
+DEFINE_INTERMEDIATE(float_avx512, float, mx_to_int64, AVX512)
 DEFINE_INTERMEDIATE(double, double, mx_to_int64, BASELINE)
 DEFINE_INTERMEDIATE(integer, int64_t, (int64_t), BASELINE)
 
@@ -75,6 +78,8 @@ static intermediate intermediate_for(mx_dtype a, mx_dtype b) {
         return (intermediate){MX_INT64, load_integer, store_integer, add_integer};
     if (!fits_float(a) || !fits_float(b)) return (intermediate){MX_FLOAT64, load_double, store_double, add_double};
     if (mx_simd_level() == MX_SIMD_BASELINE) return (intermediate){MX_FLOAT32, load_float, store_float, add_float};
+    if (mx_simd_level() == MX_SIMD_AVX512)
+        return (intermediate){MX_FLOAT32, load_float_avx512, store_float_avx512, add_float_avx512};
     return (intermediate){MX_FLOAT32, load_float_avx2, store_float_avx2, add_float_avx2};
 }
 

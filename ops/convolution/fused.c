@@ -63,7 +63,9 @@ static mx_status fused_kernel(const mx_call *call) {
     return mx_conv_call_run(call, &conv);
 }
 
-static bool is_unpacked(const mx_call *call) { return !((const mx_fused_conv_attrs *)call->attrs)->fusion.is_packed; }
+static bool suits_gpu(const mx_call *call) {
+    return mx_fusion_suits_gpu(&((const mx_fused_conv_attrs *)call->attrs)->fusion);
+}
 
 MX_OP(fused_convolution) = {
     .name = "_fused_Convolution",
@@ -84,7 +86,7 @@ MX_OP(fused_convolution) = {
     .gpu = fused_kernel,
     .gpu_workspace = fused_workspace,
     .gpu_dtypes = MX_FLOATS,
-    .gpu_accepts = is_unpacked,
+    .gpu_accepts = suits_gpu,
     .flops = fused_flops,
 };
 

@@ -14,7 +14,7 @@
 enum {
     TILE_SUMS = 2048,       /* Sums that are finished together, while they are in the first cache. */
     PARTIAL_SUMS = 3 << 16, /* Those of the panels that share a packed a. */
-    TRANSPOSED_DEPTH = 128  /* A transposed float32 a is packed in slices that stay in the second cache. */
+    TRANSPOSED_DEPTH = 256  /* A transposed float32 a is packed in slices that stay in the second cache. */
 };
 
 typedef struct scratch {
@@ -132,6 +132,7 @@ static int64_t piece_size(int64_t size, int64_t most, int64_t multiple) {
 static blocking blocking_for(const mx_block_args *p) {
     const mx_microkernel *kernel = p->kernel;
     const bool is_float32 = kernel->dtype == MX_FLOAT32;
+
     const int64_t most_depth = is_float32 && p->a_is_transposed ? TRANSPOSED_DEPTH : kernel->most_depth;
     blocking cut = {p->rows, kernel->panel, piece_size(p->depth, most_depth, mx_max(kernel->depth_step, 8)), 1,
                     .packs_a = !is_float32 || p->a_dtype != MX_FLOAT32 || p->a_is_transposed};
@@ -191,7 +192,7 @@ static void multiply_piece(const mx_block_args *p, const float *partial, mx_pref
     const mx_microkernel *kernel = p->kernel;
     const int64_t tiles = mx_ceil_div(p->rows, kernel->rows), width = whole_vectors(kernel, p->columns);
     mx_prefetcher f = mx_prefetcher_for((mx_prefetch[]){b_ahead, p->next}, (int64_t[]){tiles, tiles}, p->depth);
-    if (kernel->multiply && p->c_dtype == MX_FLOAT32 && p->columns == width && !p->epilogue.activation) {
+    if (kernel->multiply && !partial && p->columns == width && !p->epilogue.activation) {
         kernel->multiply(p, &f);
         return;
     }

@@ -19,7 +19,7 @@ MX_INLINE void TYPED(store_some)(void *data, int64_t at, vec value, int64_t coun
     }
     float some[LANES];
     STORE(some, 0, value, narrow);
-    memcpy((char *)data + at * size, some, count * size);
+    TYPED(copy_some)((char *)data + at * size, some, count * size);
 }
 
 /* With `whole`, the columns fill their vectors. */

@@ -18,8 +18,9 @@ enum {
     LEAST_TASK = 4 * MX_WORK_PER_THREAD,
     LEAST_TILES = 4,          /* The fewest for which it is worth packing b again. */
     COLUMNS_PER_PACKING = 96, /* The fewest for which it is worth packing a again, at float32's pace. */
-    STAGE_DEPTH = 128,
-    CACHED_WEIGHTS = 1 << 16
+    STAGE_DEPTH = 256,
+    CACHED_WEIGHTS = 1 << 16,
+    HUGE_B = 1 << 21 /* Elements. Packing it again would read it from memory, so tasks take twice the rows. */
 };
 
 /* The work is cut into batches x row_shares x column_shares tasks. */
@@ -125,7 +126,7 @@ static mx_gemm_args oriented(mx_gemm_args g) {
 }
 
 static void multiply_by_blocks(const mx_gemm_args *g, const mx_microkernel *kernel) {
-    job j = {*g, kernel, mx_ceil_div(g->m, kernel->most_rows), 1};
+    job j = {*g, kernel, mx_ceil_div(g->m, kernel->most_rows * (g->n * g->k >= HUGE_B ? 2 : 1)), 1};
     const int64_t work = work_of(g) / kernel->pace, threads = mx_threads_for(work);
     const int64_t m = g->m, panels = mx_ceil_div(g->n, kernel->panel);
     if (g->batches < 4 * threads && g->batches * j.row_shares % threads) {
@@ -143,7 +144,7 @@ static void multiply_by_blocks(const mx_gemm_args *g, const mx_microkernel *kern
      * transposed a costs the most: its tasks stay large, and mx_parallel_stages splits them only on demand. That adds
      * to c stage by stage, which only float32 can take. */
     const bool is_staged =
-        g->a.transposed && g->k > 2 * STAGE_DEPTH && g->dtype == MX_FLOAT32 && kernel->pace == 1 && !g->b_is_packed;
+        g->a.transposed && g->k > STAGE_DEPTH && g->dtype == MX_FLOAT32 && kernel->pace == 1 && !g->b_is_packed;
     if (threads > 1 && m > MX_FEW_ROWS && !is_staged) {
         int64_t wanted = mx_min(TASKS_PER_THREAD * threads, work / LEAST_TASK) / (g->batches * j.row_shares);
         if (g->a.transposed || g->a.dtype != MX_FLOAT32 || kernel->dtype != MX_FLOAT32)

@@ -33,7 +33,7 @@ typedef struct mx_microkernel {
     void (*sum)(const struct mx_block_args *p, int64_t first, int64_t rows, float *sums, mx_prefetcher *f);
     /* Makes those rows of c from them, and from the `partial` sums of earlier slices, which may be NULL. */
     void (*finish)(const struct mx_block_args *p, int64_t first, int64_t rows, float *sums, const float *partial);
-    /* Optional: both at once for all rows, in registers. c is float32 and whole vectors wide, with no `activation`. */
+    /* Optional: both at once for all rows, in registers. c is whole vectors wide, with no `activation`. */
     void (*multiply)(const struct mx_block_args *p, mx_prefetcher *f);
 
     void (*begin)(void), (*end)(void); /* Optional: they bracket a thread's calls. */

@@ -6,13 +6,14 @@ MX_INLINE void TYPED(multiply_tile)(const mx_block_args *p, int64_t first, mx_pr
 #define EACH_ROW MX_UNROLL for (int r = 0; r < rows; r++)
 #define EACH_SUM EACH_ROW MX_UNROLL for (int v = 0; v < vectors; v++)
     const float *a[MX_TILE_ROWS], *b = p->b;
+    const int64_t size = p->c_dtype == MX_BFLOAT16 ? sizeof(uint16_t) : sizeof(float);
     int64_t at[MX_TILE_ROWS];
     vec sums[MX_TILE_ROWS][VECTORS];
     EACH_ROW a[r] = (const float *)p->a + mx_row_start(p->a_rows, p->lda, first + r);
     EACH_ROW at[r] = mx_row_start(p->c_rows, p->ldc, first + r);
     EACH_SUM {
         sums[r][v] = (vec){0};
-        if (v * LANES % MX_LINE_FLOATS == 0) __builtin_prefetch((float *)p->c + at[r] + v * LANES, 1);
+        if (v * LANES % MX_LINE_FLOATS == 0) __builtin_prefetch((char *)p->c + (at[r] + v * LANES) * size, 1);
     }
 
     const int64_t ldb = p->ldb;
@@ -39,15 +40,22 @@ MX_INLINE void TYPED(multiply_tile)(const mx_block_args *p, int64_t first, mx_pr
     }
 #undef ADD_TERMS_UP_TO
 
-    float *c = p->c;
-    const float *bias = p->epilogue.bias, *residual = p->epilogue.residual;
+    void *c = p->c;
+    const void *bias = p->epilogue.bias, *residual = p->epilogue.residual;
     if (p->alpha != 1) EACH_SUM sums[r][v] *= p->alpha;
-    if (p->beta != 0) EACH_SUM sums[r][v] += p->beta * AT(c + at[r] + v * LANES);
-    if (bias) EACH_SUM sums[r][v] += AT(bias + v * LANES);
-    if (residual) EACH_SUM sums[r][v] += AT(residual + at[r] + v * LANES);
-    if (p->epilogue.relu) EACH_SUM sums[r][v] = RELU(sums[r][v]);
-    if (p->epilogue.ceiling != 0) EACH_SUM sums[r][v] = TYPED(at_most)(sums[r][v], p->epilogue.ceiling);
-    EACH_SUM AT(c + at[r] + v * LANES) = sums[r][v];
+#define FINISH(narrow)                                                                                   \
+    if (p->beta != 0) EACH_SUM sums[r][v] += p->beta * TYPED(load)(c, at[r] + v * LANES, narrow);        \
+    if (bias) EACH_SUM sums[r][v] += TYPED(load)(bias, v * LANES, narrow);                               \
+    if (residual) EACH_SUM sums[r][v] += TYPED(load)(residual, at[r] + v * LANES, narrow);               \
+    if (p->epilogue.relu) EACH_SUM sums[r][v] = RELU(sums[r][v]);                                        \
+    if (p->epilogue.ceiling != 0) EACH_SUM sums[r][v] = TYPED(at_most)(sums[r][v], p->epilogue.ceiling); \
+    EACH_SUM TYPED(store)(c, at[r] + v * LANES, sums[r][v], narrow);
+    if (p->c_dtype == MX_BFLOAT16) {
+        FINISH(true)
+    } else {
+        FINISH(false)
+    }
+#undef FINISH
 #undef EACH_SUM
 #undef EACH_ROW
 }

@@ -7,8 +7,8 @@
 enum {
     STEP = MX_BFLOAT16_STEP,
     PAIRS = STEP / 2,
-    STAGED_ROWS = 96,  /* Of a, when it is read a term at a time: whole tiles, and whole vectors. */
-    STAGED_TERMS = 64, /* Of a transposed b that has to be converted. */
+    STAGED_ROWS = 96,   /* Of a, when it is read a term at a time: whole tiles, and whole vectors. */
+    STAGED_BYTES = 128, /* Of each column, at the edge of a transposed b. */
 };
 
 #define NO_TERM INT64_MIN /* The offset of a term of zeros, which completes a pair. */

@@ -18,14 +18,19 @@ MX_INLINE void TYPED(copy)(void *to, bool to_narrow, const void *from, int64_t a
     }
 }
 
+/* Floats that were `narrow` need no rounding. */
+MX_INLINE vec TYPED(pair_up)(vec low, vec high, bool narrow) {
+    if (narrow) return (vec)((TYPED(words))low >> 16 | (TYPED(words))high);
+    return (vec)(TYPED(round_high)(low) >> 16 | (TYPED(round_high)(high) & 0xffff0000));
+}
+
 /* Makes `count` pairs of bfloat16 from two runs, and pads them with zeros to whole vectors. `odd` may be NO_TERM. */
 MX_INLINE void TYPED(interleave)(float *pairs, const void *from, int64_t even, int64_t odd, bool narrow,
                                  int64_t count) {
     for (int64_t i = 0; i < count; i += LANES) {
         const vec low = TYPED(load_some)(from, even + i, count - i, narrow);
         const vec high = odd == NO_TERM ? (vec){0} : TYPED(load_some)(from, odd + i, count - i, narrow);
-        AT(pairs + i) = (vec)(narrow ? (TYPED(words))low >> 16 | (TYPED(words))high
-                                     : TYPED(round_high)(low) >> 16 | (TYPED(round_high)(high) & 0xffff0000));
+        AT(pairs + i) = TYPED(pair_up)(low, high, narrow);
     }
 }
 
@@ -112,31 +117,51 @@ static void TYPED(gather_steps_by_terms)(const mx_block_args *p, uint16_t *packe
     }
 }
 
-/* A transposed b is converted a few terms at a time, and those are transposed as words: floats, or pairs. */
-MX_INLINE void TYPED(transpose_converting)(const mx_block_args *p, int64_t first, int64_t depth, float *packed,
-                                           int64_t width, bool to_pairs) {
-    const int64_t per_word = to_pairs ? 2 : 1, ld = STAGED_TERMS / per_word;
-    float staged[LANES * STAGED_TERMS];
-    for (int64_t column = 0; column < p->columns; column += LANES) {
-        const int64_t columns = mx_min(LANES, p->columns - column);
-        for (int64_t k = 0; k < depth; k += STAGED_TERMS) {
-            const int64_t terms = mx_min(STAGED_TERMS, depth - k), words = (terms + per_word - 1) / per_word;
-            for (int64_t j = 0; j < columns; j++) {
-                const int64_t at = (column + j) * p->ldb + first + k;
-                if (terms % per_word) memset(staged + j * ld + words - 1, 0, sizeof(float));
-                if (p->b_dtype == MX_BFLOAT16)
-                    TYPED(copy)(staged + j * ld, to_pairs, p->b, at, true, terms);
-                else
-                    TYPED(copy)(staged + j * ld, to_pairs, p->b, at, false, terms);
-            }
-            TYPED(transpose)(packed + k / per_word * width + column, width, staged, ld, columns, words, false);
-        }
+/* Stores the first `terms` of the terms that four transposed words hold, as rows of floats or of pairs. */
+MX_INLINE void TYPED(store_terms)(float *to, int64_t width, const vec words[4], int64_t terms, bool narrow,
+                                  bool to_pairs) {
+    MX_UNROLL
+    for (int i = 0; i < 8; i++) {
+        if (i >= terms || (i >= 4 && !narrow) || (i % 2 && to_pairs)) continue;
+        const TYPED(words) word = (TYPED(words))words[narrow ? i / 2 : i];
+        float *row = to + (to_pairs ? i / 2 : i) * width;
+        if (narrow == to_pairs)
+            AT(row) = (vec)word;
+        else if (to_pairs)
+            AT(row) = TYPED(pair_up)(words[i], words[i + 1], false);
+        else
+            AT(row) = (vec)(i % 2 ? word & 0xffff0000 : word << 16);
     }
 }
 
-/* The columns that fill the last vector are zeros, as junk there could be slow subnormal numbers. */
-static void TYPED(clear_last_vectors)(const mx_block_args *p, float *packed, int64_t rows, int64_t width) {
-    for (int64_t k = 0; p->columns < width && k < rows; k++) AT(packed + (k + 1) * width - LANES) = (vec){0};
+/* The edges go through a buffer of zeros, as junk there could be NaN or slow subnormal numbers. */
+MX_INLINE void TYPED(transpose_panel)(const mx_block_args *p, int64_t first, int64_t depth, float *packed, bool narrow,
+                                      bool to_pairs) {
+    enum { PIECE = 4 * sizeof(float) };
+    const int64_t size = narrow ? sizeof(uint16_t) : sizeof(float), terms = PIECE / size, stride = p->ldb * size;
+    const int64_t width = mx_round_up(p->columns, LANES), step = (to_pairs ? terms / 2 : terms) * width;
+    for (int64_t column = 0; column < p->columns; column += LANES) {
+        const int64_t columns = mx_min(LANES, p->columns - column);
+        const char *from = (const char *)p->b + column * stride + first * size;
+        float *to = packed + column;
+        vec words[4];
+        int64_t left = depth;
+        for (; columns == LANES && left >= terms; left -= terms, from += PIECE, to += step) {
+            TYPED(transpose_words)(words, from, stride);
+            TYPED(store_terms)(to, width, words, terms, narrow, to_pairs);
+        }
+        while (left > 0) {
+            char edge[LANES][STAGED_BYTES] = {0};
+            const int64_t count = mx_min(left, STAGED_BYTES / size);
+            for (int64_t j = 0; j < columns; j++) memcpy(edge[j], from + j * stride, count * size);
+            for (int64_t k = 0; k < count; k += terms, to += step) {
+                TYPED(transpose_words)(words, (const char *)edge + k * size, STAGED_BYTES);
+                TYPED(store_terms)(to, width, words, count - k, narrow, to_pairs);
+            }
+            left -= count;
+            from += count * size;
+        }
+    }
 }
 
 MX_INLINE void TYPED(copy_panel)(const mx_block_args *p, int64_t first, int64_t depth, float *packed, bool narrow) {
@@ -146,28 +171,28 @@ MX_INLINE void TYPED(copy_panel)(const mx_block_args *p, int64_t first, int64_t 
         MX_UNROLL
         for (int j = 0; j < PANEL; j += LANES)
             if (j < whole) AT(packed + j) = TYPED(load)(b, k * ldb + j, narrow);
-        if (whole < width) TYPED(copy)(packed + whole, false, b, k * ldb + whole, narrow, p->columns - whole);
+        if (whole < width) AT(packed + whole) = TYPED(load_some)(b, k * ldb + whole, p->columns - whole, narrow);
     }
 }
 
 static void TYPED(pack_floats)(const mx_block_args *p, int64_t first, int64_t depth, float *packed) {
-    const int64_t width = mx_round_up(p->columns, LANES);
     const bool narrow = p->b_dtype == MX_BFLOAT16;
-    TYPED(clear_last_vectors)(p, packed, depth, width);
     if (p->b_form != MX_BLOCK_TRANSPOSED)
         narrow ? TYPED(copy_panel)(p, first, depth, packed, true) : TYPED(copy_panel)(p, first, depth, packed, false);
     else if (narrow)
-        TYPED(transpose_converting)(p, first, depth, packed, width, false);
-    else if (depth > 0)
-        TYPED(transpose)(packed, width, (const float *)p->b + first, p->ldb, p->columns, depth, false);
+        TYPED(transpose_panel)(p, first, depth, packed, true, false);
+    else
+        TYPED(transpose_panel)(p, first, depth, packed, false, false);
 }
 
 static void TYPED(pack_pairs)(const mx_block_args *p, int64_t first, int64_t depth, float *packed) {
     const int64_t width = mx_round_up(p->columns, LANES), pairs = (depth + 1) / 2;
     memset(packed + pairs * width, 0, (mx_round_up(pairs, PAIRS) - pairs) * width * sizeof(float));
     if (p->b_form == MX_BLOCK_TRANSPOSED) {
-        TYPED(clear_last_vectors)(p, packed, pairs, width);
-        TYPED(transpose_converting)(p, first, depth, packed, width, true);
+        if (p->b_dtype == MX_BFLOAT16)
+            TYPED(transpose_panel)(p, first, depth, packed, true, true);
+        else
+            TYPED(transpose_panel)(p, first, depth, packed, false, true);
         return;
     }
     for (int64_t k = 0; k < depth; k += 2, packed += width) {

@@ -32,13 +32,23 @@ MX_INLINE void TYPED(store)(void *data, int64_t at, vec value, bool narrow) {
         AT((float *)data + at) = value;
 }
 
-/* Fewer than LANES elements, and then zeros. */
+/* memcpy for an even number of bytes below a vector's, without the call. */
+MX_INLINE void TYPED(copy_some)(void *to, const void *from, int64_t bytes) {
+    int64_t done = 0;
+    MX_UNROLL
+    for (size_t size = sizeof(vec) / 2; size > 1; size /= 2) {
+        if (bytes & size) memcpy((char *)to + done, (const char *)from + done, size);
+        done += bytes & size;
+    }
+}
+
+/* The first `count` elements, and then zeros. */
 MX_INLINE vec TYPED(load_some)(const void *data, int64_t at, int64_t count, bool narrow) {
     if (count >= LANES) return TYPED(load)(data, at, narrow);
+    const int64_t size = narrow ? sizeof(uint16_t) : sizeof(float);
     float some[LANES] = {0};
-    for (int64_t i = 0; i < count; i++)
-        some[i] = narrow ? mx_from_bfloat16(((const uint16_t *)data)[at + i]) : ((const float *)data)[at + i];
-    return AT(some);
+    TYPED(copy_some)(some, (const char *)data + at * size, count * size);
+    return TYPED(load)(some, 0, narrow);
 }
 
 /* Keeps NaN. */

@@ -107,13 +107,17 @@ static int fused_inputs(const void *attrs) {
     return dense_inputs(attrs) + ((const mx_fused_dense_attrs *)attrs)->fusion.has_residual;
 }
 
-static mx_gemm_args weight_as_operand(const mx_shape *weight, const void *data) {
-    return (mx_gemm_args){MX_FLOAT32, .n = weight->dims[0], .k = weight->dims[1], .b = {data, .transposed = true}};
+static mx_gemm_args weight_as_operand(const mx_shape *weight, const void *data, mx_dtype dtype) {
+    return (mx_gemm_args){dtype, .n = weight->dims[0], .k = weight->dims[1], .a.dtype = dtype,
+                          .b = {data, .transposed = true, .dtype = dtype}};
 }
 
+/* Shapes are inferred without dtypes, so it has room for either. */
 static mx_shape packed_shape(const mx_shape *weight) {
-    const mx_gemm_args g = weight_as_operand(weight, NULL);
-    return MX_SHAPE(mx_shape_is_known(weight) ? mx_gemm_packed_size(&g) : MX_UNKNOWN);
+    if (!mx_shape_is_known(weight)) return MX_SHAPE(MX_UNKNOWN);
+    const mx_gemm_args wide = weight_as_operand(weight, NULL, MX_FLOAT32);
+    const mx_gemm_args narrow = weight_as_operand(weight, NULL, MX_BFLOAT16);
+    return MX_SHAPE(mx_max(mx_gemm_packed_size(&wide), mx_gemm_packed_size(&narrow)));
 }
 
 static mx_status fused_shape(const mx_shapes *s) {
@@ -135,12 +139,14 @@ static mx_status fused_kernel(const mx_call *call) {
     return mx_device_gemm(call, &g);
 }
 
-static bool is_unpacked(const mx_call *call) { return !((const mx_fused_dense_attrs *)call->attrs)->fusion.is_packed; }
+static bool suits_gpu(const mx_call *call) {
+    return mx_fusion_suits_gpu(&((const mx_fused_dense_attrs *)call->attrs)->fusion);
+}
 
 MX_OP(fused_fully_connected) = {
     .name = "_fused_FullyConnected",
     .family = "nn",
-    .doc = "A dense layer, then perhaps a sum with another array, then perhaps ReLU.",
+    .doc = "A dense layer, then perhaps a sum with another array, then perhaps an activation.",
     .flags = MX_OP_INTERNAL,
     MX_SCHEMA(mx_fused_dense_attrs, fused_schema),
     .inputs = {"data", "weight", "bias", "residual"},
@@ -151,7 +157,7 @@ MX_OP(fused_fully_connected) = {
     .cpu = fused_kernel,
     .gpu = fused_kernel,
     .gpu_dtypes = MX_FLOATS,
-    .gpu_accepts = is_unpacked,
+    .gpu_accepts = suits_gpu,
     .flops = dense_flops,
     .variant = &dense,
 };
@@ -162,7 +168,7 @@ static mx_status pack_shape(const mx_shapes *s) {
 }
 
 static mx_status pack_cpu(const mx_call *call) {
-    const mx_gemm_args g = weight_as_operand(&call->in[0].shape, call->in[0].data);
+    const mx_gemm_args g = weight_as_operand(&call->in[0].shape, call->in[0].data, call->in[0].dtype);
     mx_gemm_pack(&g, call->out[0].data);
     return MX_OK;
 }
@@ -175,5 +181,6 @@ MX_OP(pack_fully_connected_weight) = {
     .inputs = {"weight"},
     .infer_shape = pack_shape,
     .infer_dtype = mx_infer_packed_dtype,
+    .keeps_bfloat16 = mx_gemm_keeps_bfloat16,
     .cpu = pack_cpu,
 };

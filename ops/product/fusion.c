@@ -2,6 +2,14 @@
 
 #include <string.h>
 
+#include "ops/elementwise/elementwise.h"
+
+const mx_formula *const mx_fused_formulas[MX_FUSED_ACTIVATIONS] = {
+    [MX_FUSED_RELU] = &mx_formula_relu,           [MX_FUSED_GELU] = &mx_formula_gelu,
+    [MX_FUSED_GELU_TANH] = &mx_formula_gelu_tanh, [MX_FUSED_SILU] = &mx_formula_silu,
+    [MX_FUSED_SIGMOID] = &mx_formula_sigmoid,     [MX_FUSED_TANH] = &mx_formula_tanh,
+};
+
 mx_status mx_fusion_infer_shape(const mx_shapes *s, const mx_fusion *fusion, const mx_op *plain, mx_shape *weight) {
     const int count = s->num_in - fusion->has_residual;
     mx_shape in[3] = {0};
@@ -17,7 +25,7 @@ mx_status mx_fusion_infer_shape(const mx_shapes *s, const mx_fusion *fusion, con
 }
 
 mx_status mx_infer_packed_dtype(const mx_types *t) {
-    MX_TRY(mx_expect_input_dtype(t, 0, MX_FLOAT32));
+    if (t->in[0] != MX_BFLOAT16 && t->in[0] != MX_DTYPE_UNKNOWN) MX_TRY(mx_expect_input_dtype(t, 0, MX_FLOAT32));
     return mx_infer_same_dtype(t);
 }
 
@@ -27,6 +35,12 @@ mx_status mx_fusion_infer_dtype(const mx_types *t, const mx_fusion *fusion) {
 
 mx_epilogue mx_fusion_epilogue(const mx_call *call, const mx_fusion *fusion) {
     const int count = call->num_in - fusion->has_residual;
-    return (mx_epilogue){count == 3 ? call->in[2].data : NULL, fusion->has_residual ? call->in[count].data : NULL,
-                         .relu = fusion->relu};
+    mx_epilogue e = {count == 3 ? call->in[2].data : NULL, fusion->has_residual ? call->in[count].data : NULL,
+                     .relu = fusion->activation == MX_FUSED_RELU || fusion->activation == MX_FUSED_RELU6,
+                     .ceiling = fusion->activation == MX_FUSED_RELU6 ? 6 : 0};
+    if (fusion->activation && !e.relu) {
+        const int instance = mx_real_instance_for(call->out[0].dtype == MX_FLOAT64 ? MX_FLOAT64 : MX_FLOAT32);
+        e.activation = mx_fused_formulas[fusion->activation]->loops[MX_BOTH_ADVANCE][instance];
+    }
+    return e;
 }

@@ -21,6 +21,7 @@ static backward carve(const mx_call *call, mx_rnn_gpu *gpu, mx_carver *carver) {
     backward b = {.call = call, .in = call->in + MX_RNN_SAVED_INPUTS};
     b.dy = b.in + call->num_out;
     b.r = mx_rnn_of(call->attrs, &b.in[MX_RNN_DATA].shape);
+    if (call->declared_dtype == MX_BFLOAT16) b.r.precision = MX_BFLOAT16;
     b.r.gpu = call->ctx.type == MX_GPU ? gpu : NULL;
     const mx_rnn *r = &b.r;
     const mx_dtype dtype = b.in[MX_RNN_DATA].dtype;
@@ -113,6 +114,7 @@ static mx_status matrix_grad(const backward *b, int64_t offset, mx_rows grad, mx
                                        .c = mx_element(&b->call->out[MX_RNN_PARAMETERS], offset),
                                        .alpha = 1,
                                        .beta = adds,
+                                       .precision = b->r.precision,
                                    });
 }
 
@@ -190,6 +192,7 @@ static mx_status run_sweep(backward *b, const layer_ends *layer) {
                                        .c = layer->input_grad.data,
                                        .alpha = 1,
                                        .beta = direction > 0,
+                                       .precision = r->precision,
                                    });
 }
 

@@ -20,6 +20,7 @@ typedef struct forward {
 static forward carve(const mx_call *call, mx_rnn_gpu *gpu, mx_carver *carver) {
     const mx_dtype dtype = call->in[MX_RNN_DATA].dtype;
     forward f = {.call = call, .r = mx_rnn_of(call->attrs, &call->in[MX_RNN_DATA].shape)};
+    if (call->declared_dtype == MX_BFLOAT16) f.r.precision = MX_BFLOAT16;
     f.r.gpu = call->ctx.type == MX_GPU ? gpu : NULL;
     const mx_rnn *r = &f.r;
     const int64_t rows = mx_rnn_rows(r);
@@ -95,6 +96,7 @@ static mx_status run_sweep(forward *f, mx_rows input, mx_rows output) {
                                        .c = d->count ? d->gates.data : f->gates.data,
                                        .alpha = 1,
                                        .epilogue.bias = mx_element(parameters, at.i2h_bias),
+                                       .precision = r->precision,
                                    }));
     mx_rnn_product_load(&f->h2h, mx_element(parameters, at.h2h), mx_element(parameters, at.h2h_bias));
     if (r->projects) mx_rnn_product_load(&f->projection, mx_element(parameters, at.projection), NULL);

@@ -16,6 +16,7 @@ mx_rnn mx_rnn_of(const mx_rnn_attrs *attrs, const mx_shape *data) {
         .width = projects ? attrs->projection_size : attrs->state_size,
         .projects = projects,
         .dropout = attrs->p,
+        .precision = attrs->precision,
     };
 }
 

@@ -20,6 +20,9 @@ static const mx_attr rnn_schema[] = {
     {MX_FIELD(mx_rnn_attrs, lstm_state_clip_max, REAL), .preset = "None", .doc = "Not supported."},
     {MX_FIELD(mx_rnn_attrs, lstm_state_clip_nan, BOOL), .preset = "False", .doc = "Has no effect without clipping."},
     {MX_FIELD(mx_rnn_attrs, use_sequence_length, BOOL), .preset = "False", .doc = "Not supported."},
+    {MX_FIELD(mx_rnn_attrs, precision, DTYPE), .preset = "float32", .extension = true,
+     .doc = "bfloat16 lets the products round their operands to it, where the processor multiplies those faster. Sums "
+            "and states stay float32. Mixed precision sets it."},
     {0},
 };
 

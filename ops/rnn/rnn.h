@@ -11,6 +11,7 @@ typedef struct mx_rnn_attrs {
     int64_t state_size, num_layers, projection_size;
     double p, lstm_state_clip_min, lstm_state_clip_max;
     mx_rnn_mode mode;
+    mx_dtype precision;
     bool bidirectional, state_outputs, lstm_state_clip_nan, use_sequence_length;
 } mx_rnn_attrs;
 
@@ -32,6 +33,7 @@ typedef struct mx_rnn {
     int64_t width;         /* Of what a sweep puts out: `hidden`, unless that is projected. */
     bool projects;
     double dropout;
+    mx_dtype precision;     /* Of the products' operands: see ops/cpu/gemm.h. */
     struct mx_rnn_gpu *gpu; /* NULL on the CPU. */
 } mx_rnn;
 

@@ -13,7 +13,9 @@ enum {
 mx_rnn_product mx_rnn_product_carve(mx_carver *carver, const mx_rnn *r, mx_dtype dtype, int64_t depth, int64_t columns,
                                     bool transposed) {
     mx_rnn_product product = {
-        {.dtype = dtype, .n = columns, .k = depth, .b.transposed = transposed, .alpha = 1}, NULL, r->gpu};
+        {.dtype = dtype, .n = columns, .k = depth, .b.transposed = transposed, .alpha = 1, .precision = r->precision},
+        NULL,
+        r->gpu};
     product.gemm.b_is_packed = !r->gpu && r->steps >= STEPS_THAT_REPAY_PACKING;
     if (product.gemm.b_is_packed)
         product.packed = mx_carve(carver, mx_gemm_packed_size(&product.gemm), mx_dtype_size(dtype));

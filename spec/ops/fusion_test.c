@@ -41,9 +41,12 @@ typedef struct family {
 } family;
 
 static void check_every_fusion(const family *f, mx_shape data, mx_shape weight) {
-    for (int choice = 0; choice < 16; choice++) {
+    static const mx_op *const activations[MX_FUSED_ACTIVATIONS] = {
+        NULL, &mx_op_relu, &mx_op_clip, &mx_op_gelu, &mx_op_gelu_tanh, &mx_op_silu, &mx_op_sigmoid, &mx_op_tanh};
+    static const mx_clip_attrs six = {{0, 0}, {6, 6}};
+    for (int choice = 0; choice < 8 * MX_FUSED_ACTIVATIONS; choice++) {
         *f->no_bias = choice & 1;
-        *f->fusion = (mx_fusion){choice & 2, choice & 4, choice & 8};
+        *f->fusion = (mx_fusion){choice & 2, (mx_fused_activation)(choice / 8), choice & 4};
         mx_ndarray *in[4] = {waves(data), waves(weight)};
         int count = 2;
         if (!*f->no_bias) in[count++] = waves(MX_SHAPE(weight.dims[0]));
@@ -52,7 +55,7 @@ static void check_every_fusion(const family *f, mx_shape data, mx_shape weight) 
             in[count++] = waves(expected->shape);
             replace(&expected, apply(&mx_op_elemwise_add, NULL, (mx_ndarray *[]){expected, in[count - 1]}, 2));
         }
-        if (f->fusion->relu) replace(&expected, apply(&mx_op_relu, NULL, &expected, 1));
+        if (f->fusion->activation) replace(&expected, apply(activations[f->fusion->activation], &six, &expected, 1));
         if (f->fusion->is_packed) replace(&in[1], apply(f->pack, f->pack_attrs, &in[1], 1));
         mx_ndarray *actual = apply(f->fused, f->attrs, in, count);
         check_same(actual, expected);

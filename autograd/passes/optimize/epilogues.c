@@ -1,5 +1,5 @@
-/* FuseEpilogues: a convolution or dense layer adds a residual and applies relu while its result is still in registers.
- */
+/* FuseEpilogues: a convolution or dense layer adds a residual and applies an activation while its result is still in
+ * registers, or in the first cache. */
 #include "autograd/passes/optimize/layer.h"
 #include "autograd/passes/optimize/pattern.h"
 #include "ops/elementwise/elementwise.h"
@@ -20,17 +20,27 @@ static int layer_in_sum(const mx_facts *f, int n, int until) {
     return is_layer_for(f, terms[later], n, until) ? later : is_layer_for(f, terms[!later], n, until) ? !later : -1;
 }
 
+static mx_fused_activation activation_at(const mx_graph *g, int n) {
+    const mx_node *node = &g->nodes[n];
+    if (node->traits.ctx.type != MX_CPU) return mx_applies(g, n, &mx_formula_relu) ? MX_FUSED_RELU : MX_FUSED_NONE;
+    const mx_clip_attrs *range = node->attrs;
+    if (node->op == &mx_op_clip && range->a_min.real == 0 && range->a_max.real == 6) return MX_FUSED_RELU6;
+    for (mx_fused_activation a = MX_FUSED_NONE; a < MX_FUSED_ACTIVATIONS; a++)
+        if (mx_fused_formulas[a] && mx_applies(g, n, mx_fused_formulas[a])) return a;
+    return MX_FUSED_NONE;
+}
+
 static mx_status rule(mx_rewriter *r, int n, void *facts) {
     const mx_graph *g = r->from;
-    const bool has_relu = mx_applies(g, n, &mx_formula_relu);
-    const mx_entry before = has_relu ? mx_graph_input(g, n, 0) : (mx_entry){n, 0};
-    if (has_relu && mx_sole_reader(facts, before) != n) return mx_rewrite_keep(r, n);
+    const mx_fused_activation activation = activation_at(g, n);
+    const mx_entry before = activation ? mx_graph_input(g, n, 0) : (mx_entry){n, 0};
+    if (activation && mx_sole_reader(facts, before) != n) return mx_rewrite_keep(r, n);
     const int side = layer_in_sum(facts, before.node, n);
-    if (side < 0 && !(has_relu && is_layer_for(facts, before, n, n))) return mx_rewrite_keep(r, n);
+    if (side < 0 && !(activation && is_layer_for(facts, before, n, n))) return mx_rewrite_keep(r, n);
 
     const int source = side < 0 ? before.node : mx_graph_input(g, before.node, side).node;
     mx_layer layer = mx_layer_at(g, source);
-    *mx_layer_fusion(&layer) = (mx_fusion){.has_residual = side >= 0, .relu = has_relu};
+    *mx_layer_fusion(&layer) = (mx_fusion){.has_residual = side >= 0, .activation = activation};
     mx_entry inputs[4], fused;
     int count = g->nodes[source].num_in;
     mx_rewritten_inputs(r, source, inputs);
