@@ -7,8 +7,12 @@
 /* Everything but the label has one floating-point dtype. The label may have any, and by default has that one. */
 mx_status mx_infer_labelled_dtype(const mx_types *t);
 
-/* Converts every label, and refuses one that is not a whole number in [0, classes). */
-mx_status mx_read_labels(const mx_tensor *label, int64_t classes, int64_t *labels);
+/* Converts every label, and refuses one that is not a whole number in [0, classes). One that is `ignored` gives -1. */
+mx_status mx_read_labels_but(const mx_tensor *label, int64_t classes, int64_t ignored, int64_t *labels);
+
+static inline mx_status mx_read_labels(const mx_tensor *label, int64_t classes, int64_t *labels) {
+    return mx_read_labels_but(label, classes, MX_NONE, labels);
+}
 
 /* The decomposition of a head whose predictions are its input. */
 mx_decompose_rule mx_predict_copy;
