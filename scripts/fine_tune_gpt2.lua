@@ -1,6 +1,4 @@
 local mx = require "mx"
-package.path = arg[0]:match "^(.-)[^/]*$" .. "?.lua;" .. package.path
-local hub, pretrained = require "models.hub", require "models.pretrained"
 
 local flags = mx.flags.parse("Fine-tunes a published GPT-2 on a text file.", {
   operands = "FILE",
@@ -19,19 +17,18 @@ local flags = mx.flags.parse("Fine-tunes a published GPT-2 on a text file.", {
 })
 mx.random.seed(flags.seed)
 
-local tokenizer_path = hub.path(flags.model, "tokenizer.json")
-local tokenizer = mx.text.BPETokenizer(tokenizer_path)
-local function encode(all) return tokenizer:encode(all, { truncation = false, padding = false }) end
+local net = mx.models.load(flags.model, {
+  ctx = flags.gpu and mx.gpu(0) or mx.cpu(),
+  config = { embd_pdrop = flags.dropout, resid_pdrop = flags.dropout, attn_pdrop = 0 },
+})
+local function encode(all) return net.tokenizer:encode(all, { truncation = false, padding = false }) end
 local text = mx.data.TextDataset(flags[1], flags.length, { tokenizer = encode })
 local train, held_out = text:split(flags.validation)
-
-local net, config = pretrained.gpt2(flags.model, { dropout = flags.dropout })
-net:reset_ctx(flags.gpu and mx.gpu(0) or mx.cpu())
 for _, parameter in pairs(net:collect_params()) do parameter.wd_mult = #parameter.shape > 1 and 1 or 0 end
 
 local steps = flags.epochs * math.ceil(#train / flags.batch_size / flags.accumulate)
 local schedule = mx.lr_scheduler.CosineScheduler(steps + 1, flags.learning_rate, { warmup_steps = steps // 20 })
-hub.make_folder(flags.output)
+mx.io.make_folder(flags.output)
 mx.fit(net, train, {
   epochs = flags.epochs,
   batch_size = flags.batch_size,
@@ -43,5 +40,5 @@ mx.fit(net, train, {
   checkpoint = flags.output .. "/checkpoint.safetensors",
   resume = flags.resume,
 })
-pretrained.save_gpt2(net, config, flags.output, mx.io.read_text(tokenizer_path))
+net:save(flags.output)
 print("saved " .. flags.output)

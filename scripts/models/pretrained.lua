@@ -1,5 +1,5 @@
 -- Published weights, in and out: GPT-2 as the transformers library keeps it, and ResNet as timm does.
-local GPT2, hub, resnet = require "models.gpt2", require "models.hub", require "models.resnet"
+local hub, resnet = require "models.hub", require "models.resnet"
 local json, nd = mx.json, mx.nd
 
 local pretrained = {}
@@ -74,63 +74,6 @@ local function check_config(config, assumed, model)
     end
   end
 end
-
----@param net nn.Block
----@return Published
-local function publish_gpt2(net)
-  local published, layers = {}, { wte = net.tokens, wpe = net.positions, ln_f = net.norm }
-  for i, layer in ipairs(net.layers) do
-    local h = ("h.%d."):format(i - 1)
-    layers[h .. "ln_1"], layers[h .. "ln_2"] = layer.first_norm, layer.second_norm
-    layers[h .. "attn.c_attn"], layers[h .. "attn.c_proj"] = layer.attention.qkv, layer.attention.out
-    layers[h .. "mlp.c_fc"], layers[h .. "mlp.c_proj"] = layer.expand, layer.contract
-  end
-  for name, layer in pairs(layers) do publish(published, "transformer." .. name, layer) end
-  return published
-end
-
----What models/gpt2.lua takes for granted.
-local GPT2_CONFIG = {
-  activation_function = "gelu_new",
-  layer_norm_epsilon = 1e-5,
-  scale_attn_weights = true,
-  scale_attn_by_inverse_layer_idx = false,
-  tie_word_embeddings = true,
-  add_cross_attention = false,
-  pruned_heads = json.null,
-  quantization_config = json.null,
-  auto_map = json.null, -- It names Python code that replaces the network.
-}
-
----@param model string A folder, or a name on huggingface.co.
----@param settings? { frozen?: boolean, dropout?: number } A frozen network has no gradients, and half the size.
----@return nn.Block net
----@return table config
-function pretrained.gpt2(model, settings)
-  local config = pretrained.config(model)
-  check_config({ model_type = config.model_type or "absent" }, { model_type = "gpt2" }, model)
-  check_config(config, GPT2_CONFIG, model)
-  check_config(config, { -- Sizes that follow from the others, or are other names for them.
-    n_inner = 4 * config.n_embd,
-    hidden_size = config.n_embd,
-    num_attention_heads = config.n_head,
-    num_hidden_layers = config.n_layer,
-    max_position_embeddings = config.n_positions,
-  }, model)
-  local net = GPT2 {
-    tokens = config.vocab_size, context = config.n_positions, width = config.n_embd, heads = config.n_head,
-    layers = config.n_layer, dropout = settings and settings.dropout,
-  }
-  if settings and settings.frozen then net:freeze() end
-  load_weights(publish_gpt2(net), model)
-  return net, config
-end
-
----@param net nn.Block
----@param config table
----@param folder string
----@param tokenizer? string The text of its tokenizer.json.
-function pretrained.save_gpt2(net, config, folder, tokenizer) save(publish_gpt2(net), config, folder, tokenizer) end
 
 ---@param net nn.Block
 ---@return Published

@@ -75,6 +75,22 @@ function seeds.torch() add_fixtures "files/*.pt" end
 
 function seeds.shards() add '{"metadata": {"total_size": 12}, "weight_map": {"x": "a", "y": "a", "z": "b"}}' end
 
+function seeds.model()
+  for _, kind in ipairs { "llama", "qwen3", "gpt2" } do
+    local config = { model_type = kind, vocab_size = 3, hidden_size = 4, num_attention_heads = 2 }
+    if kind ~= "gpt2" then config.intermediate_size, config.head_dim, config.num_key_value_heads = 2, 2, 1 end
+    if kind == "llama" then config.rope_scaling = { rope_type = "linear", factor = 2 } end
+    config.num_hidden_layers, config.max_position_embeddings = 1, 4
+    local model = mx.models.from_config(config)
+    model:save(scratch .. ".gguf")
+    add(take(scratch .. ".gguf"))
+    model:save(scratch .. ".model")
+    add(take(scratch .. ".model/config.json") .. "\0" .. take(scratch .. ".model/model.safetensors"))
+    take(scratch .. ".model/generation_config.json")
+    os.remove(scratch .. ".model")
+  end
+end
+
 function seeds.image() add_fixtures "images/*.[jp][pn]g" end
 
 function seeds.json()

@@ -202,4 +202,19 @@ function targets.checkpoint(bytes, folder)
   attempt(training, path, 2)
 end
 
+-- A GGUF file; or a config.json, a zero byte and a model.safetensors.
+function targets.model(bytes, folder)
+  local path = folder .. "/model"
+  if bytes:find "^GGUF" then
+    path = write(path .. ".gguf", bytes)
+  else
+    local config, weights = bytes:match "^([^\0]*)\0?(.*)"
+    mx.io.make_folder(path)
+    write(path .. "/config.json", config)
+    write(path .. "/model.safetensors", weights)
+  end
+  local model = read(mx.models.load, path)
+  if model then attempt(model.generate, model, { 0, 1 }, { max_tokens = 2 }) end
+end
+
 return targets

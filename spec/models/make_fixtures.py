@@ -9,7 +9,7 @@ import timm
 import tokenizers
 import torch
 import transformers
-from reference import STEPS, TEXTS, of_gpt2
+from reference import TEXTS
 from safetensors.torch import save_file
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures" / "models"
@@ -24,7 +24,6 @@ for parameter in model.parameters():
     parameter.data += torch.randn_like(parameter) / 2
 model.save_pretrained(FIXTURES / "gpt2")
 (FIXTURES / "gpt2" / "generation_config.json").unlink()
-save_file(of_gpt2(model, torch.randint(16, (STEPS, 2, 7)), 1e-2), FIXTURES / "gpt2.safetensors")
 
 tokenizer = tokenizers.ByteLevelBPETokenizer()
 tokenizer.train_from_iterator(TEXTS, TOKENS, min_frequency=1, show_progress=False, special_tokens=["<|endoftext|>"])

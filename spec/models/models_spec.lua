@@ -1,8 +1,8 @@
 -- scripts/models and the scripts that use them. Expected values come from make_fixtures.py.
+package.path = "scripts/?.lua;" .. package.path
 require "spec.support.assertions"
 local mx = require "mx"
-local ours = require "spec.models.ours"
-local pretrained, sample = require "models.pretrained", require "models.sampling"
+local pretrained = require "models.pretrained"
 local shell = require "spec.support.shell"
 local json, nd = mx.json, mx.nd
 
@@ -20,81 +20,6 @@ local function run(script, ...)
 end
 
 describe("GPT-2", function()
-  it("scores, generates and learns as transformers' does", function()
-    local expected = nd.load(FIXTURES .. "gpt2.safetensors")
-    local results = ours.gpt2(GPT2, expected)
-    assert.close(expected.logits, results.logits, 1e-4)
-    assert.close(expected.generated, results.generated, 0)
-    assert.close(expected.losses, results.losses, 1e-4)
-  end)
-
-  it("gives a batch the same scores through a cache as without", function()
-    local net, tokens = pretrained.gpt2(GPT2), nd.array { { 5, 9, 2, 7 }, { 1, 1, 8, 3 } }
-    local cache, whole = net:new_cache(2), net(tokens)
-    assert.close(whole[{ {}, { 3 } }], net(tokens[{ {}, { 1, 3 } }], cache, nd.zeros { 2 }))
-    assert.close(whole[{ {}, { 4 } }], net(tokens[{ {}, { 4 } }], cache, nd.full({ 2 }, 3)))
-  end)
-
-  it("goes on from the later half of a full context", function()
-    local net, history = pretrained.gpt2(GPT2), nd.arange(20):totable()
-    local next_token = sample(net, history, { temperature = 0 })
-    for _, length in ipairs { 16, 8, 9 } do
-      history[#history + 1] = net(nd.array { { table.unpack(history, #history - length + 1) } })[1][-1]:argmax(0):item()
-      assert.equal(history[#history], next_token())
-    end
-  end)
-
-  it("chooses a token that bfloat16 cannot count to", function()
-    local net = require "models.gpt2" { tokens = 400, context = 2, width = 2, heads = 1, layers = 1 }:initialize "zeros"
-    net.norm.beta:set_data { 1, 1 }
-    net.tokens.weight:data()[302] = 1
-    assert.equal(301, sample(net:cast "bfloat16", { 0 }, { temperature = 0 })())
-  end)
-
-  it("draws among the likeliest tokens only", function()
-    local net, drawn = pretrained.gpt2(GPT2), {}
-    local best = net(nd.array { { 3, 4 } })[1][-1]:topk { k = 2, dtype = "int32" }:totable()
-    mx.random.seed(1)
-    for _ = 1, 12 do drawn[sample(net, { 3, 4 }, { temperature = 100, top_k = 2 })()] = true end
-    assert.same({ [best[1]] = true, [best[2]] = true }, drawn)
-  end)
-
-  it("is saved as it was published, and refuses other architectures", function()
-    local net, config = pretrained.gpt2(GPT2)
-    pretrained.save_gpt2(net, config, scratch "copy")
-    assert.equal(shell.read(GPT2 .. "/model.safetensors"), shell.read(scratch "copy/model.safetensors"))
-    config.n_layer = 3
-    pretrained.save_gpt2(net, config, scratch "copy")
-    assert.fails_with(function() pretrained.gpt2(scratch "copy") end, "lacks the array 'transformer.h.2.")
-    config.activation_function = "relu"
-    pretrained.save_gpt2(net, config, scratch "copy")
-    assert.fails_with(function() pretrained.gpt2(scratch "copy") end, "activation_function is gelu_new", "is relu")
-    assert.fails_with(function() pretrained.resnet(GPT2) end, "resnet18 or resnet50")
-  end)
-
-  it("refuses by name each setting that would make it another network", function()
-    local net = pretrained.gpt2(GPT2)
-    for key, value in pairs {
-      n_inner = 16, add_cross_attention = true, num_attention_heads = 4, pruned_heads = { ["0"] = { 1 } },
-      quantization_config = { bits = 4 }, model_type = "llama",
-    } do
-      local config = pretrained.config(GPT2)
-      config[key] = value
-      pretrained.save_gpt2(net, config, scratch "copy")
-      assert.fails_with(function() pretrained.gpt2(scratch "copy") end, "whose " .. key)
-    end
-    local config = pretrained.config(GPT2)
-    config.n_inner, config.dtype, config.best_loss = 32, "float16", math.huge
-    pretrained.save_gpt2(net, config, scratch "copy")
-    config = select(2, pretrained.gpt2(scratch "copy"))
-    assert.same({ "float32", math.huge }, { config.dtype, config.best_loss })
-
-    local arrays = nd.load(GPT2 .. "/model.safetensors")
-    arrays["lm_head.weight"] = arrays["transformer.wte.weight"] + 1
-    nd.save(scratch "copy/model.safetensors", arrays)
-    assert.fails_with(function() pretrained.gpt2(scratch "copy") end, "another 'lm_head.weight'")
-  end)
-
   it("learns a text through fine_tune_gpt2.lua, and repeats it through generate.lua", function()
     local text = shell.write(scratch "text", ("xyz😀"):rep(150))
     run("fine_tune_gpt2.lua", text, "--model", GPT2, "--output", scratch "tuned", "--length=9", "--epochs=6",

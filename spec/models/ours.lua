@@ -1,7 +1,7 @@
 -- Our side of reference.py. As a script, it takes a kind, a model, the reference's file and a file for the results.
 package.path = "scripts/?.lua;" .. package.path
 local mx = require "mx"
-local pretrained, sample = require "models.pretrained", require "models.sampling"
+local pretrained = require "models.pretrained"
 local nd = mx.nd
 
 local ours = {}
@@ -17,15 +17,6 @@ local function losses_of(net, given, optimizer, settings)
     verbose = false,
   })
   return nd.array(losses)
-end
-
-function ours.gpt2(model, given)
-  local net, generated = pretrained.gpt2(model), {}
-  local next_token = sample(net, given.inputs[{ 1, 1, { 1, 4 } }]:totable(), { temperature = 0 })
-  for i = 1, #given.generated do generated[i] = next_token() end
-  local results = { logits = net(given.inputs[1]), generated = nd.array(generated) }
-  results.losses = losses_of(net, given, "adamw", { wd = 0.01, clip_global_norm = 1 })
-  return results
 end
 
 function ours.resnet(model, given)

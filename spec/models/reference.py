@@ -32,27 +32,6 @@ def losses_of(net, optimizer, inputs, labels, clip=None):
     return torch.tensor(losses)
 
 
-def of_gpt2(model, samples, rate):
-    """`samples` is (steps, batch, time + 1). The model stays in evaluation mode, which only leaves out dropout."""
-    inputs, labels = samples[..., :-1].contiguous(), samples[..., 1:].contiguous()
-    with torch.no_grad():
-        logits, text = model.eval()(inputs[0]).logits, inputs[0, :1, :4]
-        for _ in range(12):
-            text = torch.cat([text, model(text).logits[:, -1:].argmax(2)], 1)
-
-    class Scores(torch.nn.ModuleList):
-        def forward(self, x):
-            return self[0](x).logits
-
-    optimizer = torch.optim.AdamW(model.parameters(), rate, weight_decay=0.01)
-    losses = losses_of(Scores([model]), optimizer, inputs, labels, clip=1)
-    return {"inputs": inputs, "labels": labels, "rate": torch.tensor([rate])} | {
-        "logits": logits,
-        "generated": text[0, 4:].clone(),
-        "losses": losses,
-    }
-
-
 def of_resnet(model, inputs, labels, rate):
     """Fine-tuning starts from a new head of zeros."""
     with torch.no_grad():

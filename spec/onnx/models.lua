@@ -68,19 +68,31 @@ for _, model in ipairs(judge.is_quick and {} or fixtures.read_json "spec/fixture
 end
 
 local SMALL = { tokens = 1000, context = 64, width = 96, heads = 4, layers = 3 }
-local GPT2 = { tokens = 50257, context = 1024, width = 768, heads = 12, layers = 12 }
+local LLAMA = {
+  model_type = "llama",
+  vocab_size = 1000,
+  hidden_size = 96,
+  intermediate_size = 128,
+  num_hidden_layers = 2,
+  num_attention_heads = 4,
+  num_key_value_heads = 2,
+  initializer_range = 0.1,
+}
+local SMALL_GPT2 = { model_type = "gpt2", vocab_size = 1000, n_embd = 96, n_layer = 3, initializer_range = 0.1 }
 for _, block in ipairs {
   { "ResNet-18", "resnet", { 10 }, shape = { 1, 3, 32, 32 } },
   { "ResNet-50", "resnet", { 1000, 50 }, shape = { 1, 3, 224, 224 }, is_large = true },
   { "LSTM", "lstm", { 1000, 200 }, shape = { 35, 1 }, other = { 9, 2 }, ids = 1000, batch_axis = 2 },
   { "transformer", "transformer", { SMALL }, shape = { 1, 48 }, other = { 2, 5 }, ids = 1000 },
-  { "GPT-2", "gpt2", { GPT2 }, shape = { 1, 16 }, other = { 2, 5 }, ids = 50000, is_large = true },
-  { "small GPT-2", "gpt2", { SMALL }, shape = { 1, 16 }, other = { 2, 5 }, ids = 1000 },
+  { "GPT-2", config = { model_type = "gpt2" }, shape = { 1, 16 }, other = { 2, 5 }, ids = 50000, is_large = true },
+  { "small GPT-2", config = SMALL_GPT2, shape = { 1, 16 }, other = { 2, 5 }, ids = 1000 },
+  { "Llama", config = LLAMA, shape = { 1, 16 }, other = { 2, 5 }, ids = 1000 },
 } do
   judge.case("block " .. block[1], function(name)
     if block.is_large and judge.is_quick then return end
     mx.random.seed(1)
-    local net = require("scripts.models." .. block[2])(table.unpack(block[3])):initialize "xavier"
+    local net = block.config and mx.models.from_config(block.config)
+        or require("scripts.models." .. block[2])(table.unpack(block[3])):initialize "xavier"
     check_model(name, net, nil, block, function(data) return { net(data) } end)
   end)
 end

@@ -89,15 +89,6 @@ describe("attention", function()
     end
   end)
 
-  it("gives GPT-2 the same scores for three tokens after a cache of three as for all six", function()
-    local net = require "scripts.models.gpt2" { tokens = 11, context = 8, width = 8, heads = 2, layers = 2 }
-    net:initialize(mx.init.Normal(1))
-    local cache = net:new_cache(1)
-    net(nd.array { { 1, 5, 2 } }, cache, nd.array { 0 })
-    local whole = net(nd.array { { 1, 5, 2, 7, 3, 9 } })
-    assert.close(whole[{ {}, { 6 } }], net(nd.array { { 7, 3, 9 } }, cache, nd.array { 3 }), 1e-4)
-  end)
-
   it("does all that on an emulated #gpu: by tiles, by warps and through the library", function()
     local emulator = shell.build .. "/libmx_emulator.so"
     if not require("pl.path").exists(emulator) then return pending "needs the CUDA toolkit and g++" end

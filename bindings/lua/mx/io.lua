@@ -76,4 +76,10 @@ function readers.list_folder(path)
   return (core.list_folder(path))
 end
 
+---Makes a folder, and those above it, unless they exist.
+---@param path string
+function readers.make_folder(path)
+  core.make_folder(path)
+end
+
 return readers

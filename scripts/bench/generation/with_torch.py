@@ -8,12 +8,12 @@ from pathlib import Path
 import torch
 from protocol import serve
 from torch import Tensor
-from training.with_torch import GPT2, load_params, torch_name
+from training.with_torch import GPT2, from_gpt2, load_params
 
 _, variant, folder = sys.argv[1:]
 with torch.device("meta"):
     net = GPT2(50257, 1024, 768, 12, 12)
-net.load_state_dict({torch_name(k): v for k, v in load_params(Path(folder, "weights.params")).items()}, assign=True)
+net.load_state_dict(from_gpt2(load_params(Path(folder, "weights.params"))), assign=True)
 prompt = load_params(Path(folder, "prompt.params"))["prompt"].long()[None]
 step = torch.compile(net, dynamic=True) if variant == "compile" else net
 

@@ -27,8 +27,8 @@ local training = {
   end,
   resnet50 = function() return require "models.resnet" (1000, 50), MOMENTUM, images { 128, 3, 224, 224 } end,
   gpt2 = function()
-    local size = { tokens = 50304, context = 1024, width = 768, heads = 12, layers = 12 }
-    return require "models.gpt2" (size), ADAM, tokens { 8, 1024 }
+    local config = { model_type = "gpt2", vocab_size = 50304, embd_pdrop = 0, attn_pdrop = 0, resid_pdrop = 0 }
+    return mx.models.from_config(config, { ctx = ctx }), ADAM, tokens { 8, 1024 }
   end,
 }
 

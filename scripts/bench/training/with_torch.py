@@ -144,6 +144,19 @@ class Transformer(nn.Module):
         return self.body(self.tokens(tokens) + self.positions(torch.arange(tokens.shape[1], device=tokens.device)))
 
 
+def from_gpt2(weights: dict[str, Tensor]) -> dict[str, Tensor]:
+    """GPT-2's published weights, as the classes below keep them."""
+    parts = {"wte": "tokens", "wpe": "positions", "h": "layers", "ln_f": "norm", "ln_1": "first_norm"}
+    parts |= {"ln_2": "second_norm", "attn.c_attn": "attention.qkv", "attn.c_proj": "attention.out"}
+    parts |= {"mlp.c_fc": "expand", "mlp.c_proj": "contract"}
+    converted = {}
+    for name, array in weights.items():
+        if name.startswith("transformer."):
+            own = re.sub(rf"\b({'|'.join(parts)})\b", lambda part: parts[part[0]], name.removeprefix("transformer."))
+            converted[own] = array.t().contiguous() if ".c_" in name else array
+    return converted
+
+
 class GPT2Layer(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -191,7 +204,8 @@ def training_step(workload: str, variant: str, folder: Path) -> Callable[[], Ten
     """`variant` joins any of "eager", "fused", "channels-last", "bfloat16" and "compile" with plus signs."""
     net, batch = NETWORKS[workload.partition("-")[0]](), load_params(folder / "batch.params")
     counters = {name: value for name, value in net.state_dict().items() if name.endswith("num_batches_tracked")}
-    net.load_state_dict(counters | {torch_name(k): v for k, v in load_params(folder / "weights.params").items()})
+    weights = {torch_name(k): v for k, v in load_params(folder / "weights.params").items()}
+    net.load_state_dict(from_gpt2(weights) if isinstance(net, GPT2) else counters | weights)
     device = "cuda" if "MXLUA_BENCH_GPU" in os.environ else "cpu"
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     net, x, y = net.to(device), batch["x"].to(device), batch["y"].long().flatten().to(device)

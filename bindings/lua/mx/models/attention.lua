@@ -23,9 +23,8 @@ function attention.attend(query, key, value, state, attributes)
   for name, attribute in pairs(attributes) do how[name] = attribute end
   if not state.keys then return nd.contrib.attention(query, key, value, how) end
   nd.contrib.cache_append(key, state.past, state.keys)
-  how.masking = "length"
-  local lengths = nd.contrib.cache_append(value, state.past, state.values)
-  return nd.contrib.attention(query, state.keys, state.values, lengths, how)
+  how.valid_length = nd.contrib.cache_append(value, state.past, state.values)
+  return nd.contrib.attention(query, state.keys, state.values, how)
 end
 
 return attention

@@ -20,7 +20,7 @@ function Attention:init(s, depth)
   self.c_proj = Conv1D(s.n_embd, s.n_embd, residual_initializer(s))
   local scale = s.scale_attn_weights and (s.n_embd // s.n_head) ^ -0.5 or 1
   if s.scale_attn_by_inverse_layer_idx then scale = scale / depth end
-  self._attributes = { heads = s.n_head } -- SHIM scale = scale, dropout = s.attn_pdrop
+  self._attributes = { heads = s.n_head, scale = scale, dropout = s.attn_pdrop }
 end
 
 function Attention:forward(x, state)

@@ -98,8 +98,10 @@ function LanguageModel:_read_files(repo)
 end
 
 function LanguageModel:_published_files()
-  local files = Model._published_files(self)
-  files["generation_config.json"] = Model.encode_object(self.generation_config)
+  local files, settings = Model._published_files(self), {}
+  for key, value in pairs(self.generation_config) do settings[key] = value end
+  settings.bos_token_id, settings.eos_token_id = self:_special_token "bos", self:_special_token "eos"
+  files["generation_config.json"] = Model.encode_object(settings)
   return files
 end
 
@@ -165,6 +167,9 @@ local language = { Decoder = Decoder }
 ---@param is_tied boolean Whether the language model's head is its embedding.
 ---@return mx.Model
 function language.with_head(decoder, task, names, is_tied)
+  if task.num_labels and (task.architecture or ""):find "TokenClassification$" then
+    errors.raise("%s is for %s, which is not supported", decoder._configuration.subject, task.architecture)
+  end
   local size, model = decoder._size, task.num_labels and Classifier() or LanguageModel()
   model[names.base], model._architecture = decoder, task.num_labels and names.classifier or names.language_model
   if task.num_labels then

@@ -5,6 +5,7 @@ local Embedding = require("mx.nn.basic").Embedding
 local Rope = require "mx.models.rope"
 local arguments = require "mx.internal.arguments"
 local attention = require "mx.models.attention"
+local autograd = require "mx.autograd"
 local errors = require "mx.internal.errors"
 local language = require "mx.models.language"
 local layers = require "mx.models.layers"
@@ -88,6 +89,13 @@ end
 
 function Llama:_parts() return self.embed_tokens, self.layers, self.norm end
 
+---As in transformers, the padding token's embedding learns nothing from being looked up.
+function Llama:_embed(ids)
+  local x, pad = self.embed_tokens(ids), self._configuration.pad_token_id
+  if not (pad and autograd.is_recording() and self.embed_tokens.weight.grad_req ~= "null") then return x end
+  return nd.where(ids:eq(pad):expand_dims(2):broadcast_like(x), nd.BlockGrad(x), x)
+end
+
 ---Whether a layer has a sliding window, by transformers' rule for each family.
 local function slides(s, depth)
   if s.model_type == "mistral" then return true end
@@ -146,6 +154,7 @@ local function variant(name, defaults, own, fixed)
     { "rope_parameters", TABLE, false },
     { "attention_dropout", arguments.fraction, 0 },
     { "tie_word_embeddings", arguments.boolean, false },
+    { "pad_token_id", arguments.integer, false },
   }
   for _, setting in ipairs(settings) do setting[3] = defaults[setting[1]] or setting[3] end
   fixed.rope_interleaved, fixed.partial_rotary_factor, fixed.use_mrope = false, 1, false
@@ -153,7 +162,7 @@ local function variant(name, defaults, own, fixed)
     base = "model",
     language_model = name .. "ForCausalLM",
     classifier = name ..
-        "ForSequenceClassification"
+        "ForSequenceClassification",
   }
   return {
     settings = tables.join(settings, own),

@@ -2,7 +2,6 @@
 local Block = require "mx.nn.block"
 local arguments = require "mx.internal.arguments"
 local autograd = require "mx.autograd"
-local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local json = require "mx.json"
 local layers = require "mx.models.layers"
@@ -118,7 +117,7 @@ function Model:save(path)
     { path .. "/model.safetensors", self:_published_arrays(), { metadata = { format = "pt" } } },
   }
   for _, name in ipairs(tables.sorted_keys(texts)) do files[#files + 1] = { path .. "/" .. name, texts[name] } end
-  for _, file in ipairs(files) do core.make_folder(file[1]:match "^(.*)/") end
+  for _, file in ipairs(files) do readers.make_folder(file[1]:match "^(.*)/") end
   readers.save_together(files)
 end
 

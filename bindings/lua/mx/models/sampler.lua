@@ -5,6 +5,8 @@ local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 
+local TINY = 1e-30 -- Above 0 even in float32.
+
 ---One prompt's. It has a random stream of its own, so its tokens do not depend on the others in a batch.
 ---@class mx.models.Sampler: mx.Object
 ---@field _how mx.GenerationOptions
@@ -55,10 +57,10 @@ end
 function Sampler:_draw(scores, best)
   local how, tokens = self._how, nil
   if how.top_k > 0 then scores, tokens = largest(scores, how.top_k) end
-  local weights = (scores - best):softmax { temperature = how.temperature }
+  local weights = (scores - best):softmax { temperature = math.max(how.temperature, TINY) }
   if how.top_p < 1 then
     if not tokens then weights, tokens = likeliest(weights, how.top_p) end
-    weights = weights * (weights:cumsum() - weights):lt(math.max(how.top_p, 1e-30))
+    weights = weights * (weights:cumsum() - weights):lt(math.max(how.top_p, TINY))
   end
   if how.min_p > 0 then weights = weights * weights:ge(how.min_p * weights:max():item()) end
   local position

@@ -102,7 +102,7 @@ function weights.adopt(model, family, source, options)
     if arrays[name] and not source.is_dense then arrays[name] = arrays[name].T end
   end
   for name, parameter in pairs(params) do
-    if not parameter._grad_is_lazy then parameter.name, parameter._grad_is_lazy = name, true end
+    parameter.name, parameter._grad_is_lazy = name, true
     if formats[name] then
       parameter:set_quantized(arrays[name], formats[name])
     elseif arrays[name] and parameter.dtype:find "float" and not arrays[name].dtype:find "float" then
@@ -120,13 +120,15 @@ function weights.adopt(model, family, source, options)
       if matches(name, family.head) then parameter:dequantize() end -- It is small, and may be trained further.
       fill(parameter, arrays[name])
     end
-    if arrays[name] then parameter:_mark_pretrained() end
+    if arrays[name] then
+      if options.ctx then parameter:reset_ctx(options.ctx) end
+      parameter:_mark_pretrained()
+    end
   end
   for _, parameter in ipairs(new_head) do
     parameter:dequantize()
-    parameter:initialize(model._initializer)
+    parameter:initialize(model._initializer, options.ctx or nil)
   end
-  if options.ctx then model:reset_ctx(options.ctx) end
 end
 
 return weights
