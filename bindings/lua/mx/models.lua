@@ -33,7 +33,7 @@ local LOAD = {
   { "quantize", arguments.one_of("q8_0", "q4_0"), false },
   CTX,
   NUM_LABELS,
-  { "revision", arguments.string, "main" },
+  { "revision", arguments.string, false },
   { "config", TABLE, false },
 }
 
@@ -51,7 +51,7 @@ local LOAD = {
 ---@return mx.Model
 function models.load(name, options)
   local given = arguments.read("models.load", LOAD, name, options)
-  local source = sources.open(given.name, given.revision)
+  local source = sources.open(given.name, given.revision or nil)
   if source.repo then
     configuration.read(source.config, given.config, source.name) -- Refuses before gigabytes are downloaded.
     sources.read_weights(source)

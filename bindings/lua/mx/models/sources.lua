@@ -32,7 +32,7 @@ function sources.read_weights(source)
 end
 
 ---@param name string
----@param revision string
+---@param revision? string
 ---@return mx.models.Source
 function sources.open(name, revision)
   if name:lower():find "%.gguf$" and core.file_kind(name) ~= "folder" then
