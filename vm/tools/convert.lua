@@ -10,9 +10,9 @@ local unread = require "mx.io.unread"
 local words = require "vm.tools.support.words"
 
 local flags = mx.flags.parse([[
-Writes OUT in the format that its extension names. For .params, .safetensors, .npy and .npz, IN is a file of arrays, a
-CSV file or a model. For .mxlua, .onnx and PREFIX-symbol.json, which comes with PREFIX-0000.params, it is a model: its
-prefix, a file of it or its folder.]], {
+Writes OUT in the format that its extension names. For .params, .safetensors, .gguf, .npy and .npz, IN is a file of
+arrays, a CSV file or a model. For .mxlua, .onnx and PREFIX-symbol.json, which comes with PREFIX-0000.params, it is a
+model: its prefix, a file of it or its folder.]], {
   operands = "IN OUT",
   Model.EPOCH,
   { "array", "", "arrays: keep only the one of this name", value = "NAME" },
@@ -126,7 +126,7 @@ local function convert_arrays()
   if words.extension(target) == ".npy" and next(arrays, (next(arrays))) then
     errors.raise("'%s' has several arrays, and an .npy file holds one: choose it with --array, or write .npz", source)
   end
-  mx.nd.save(target, arrays, words.extension(target) == ".safetensors" and { metadata = metadata } or nil)
+  mx.nd.save(target, arrays, metadata)
 end
 
 if write_model[kind] then write_model[kind](open_model()) else convert_arrays() end

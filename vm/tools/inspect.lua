@@ -13,8 +13,9 @@ local words = require "vm.tools.support.words"
 local json, printable, grouped = mx.json, terminal.printable, terminal.grouped
 
 local flags = mx.flags.parse([[
-Lists the arrays in a .params, .safetensors, .npy or .npz file, with their ranges and any NaNs. Given a model's .mxlua
-file, graph, prefix or folder, lists its layers, parameters, FLOPs, planned memory and unsupported operators.]], {
+Lists the arrays in a .params, .safetensors, .gguf, .npy, .npz or PyTorch file, with their ranges and any NaNs.
+Given a model's .mxlua file, graph, prefix or folder, lists its layers, parameters, FLOPs, planned memory and
+unsupported operators.]], {
   operands = "FILE",
   { "shape", "", "of the input, as in 1,3,224,224 or 'ids=1,128 mask=1,128'", value = "SHAPE" },
   Model.EPOCH,
@@ -50,7 +51,10 @@ local function inspect_arrays(path)
   print_rows(rows, "lllrrrl")
   local warning = flawed > 0 and terminal.paint("red", ("; %d with NaN or infinity"):format(flawed)) or ""
   print(("\n%d array%s, %s elements%s"):format(#rows - 1, #rows == 2 and "" or "s", grouped(report.elements), warning))
-  for _, key in ipairs(tables.sorted_keys(metadata or {})) do print(printable(key .. ": " .. metadata[key])) end
+  for _, key in ipairs(tables.sorted_keys(metadata or {})) do
+    local value = metadata[key]
+    print(printable(key .. ": " .. (type(value) == "string" and value or errors.show(value))))
+  end
 end
 
 ---@param file file*

@@ -47,7 +47,7 @@ function words.extension(path) return (path:match "%.[^./]*$" or ""):lower() end
 
 local IS_CSV = { [".csv"] = true, [".tsv"] = true, [".txt"] = true }
 local IS_ARRAY_FORMAT = {
-  [".params"] = true, [".nd"] = true, [".safetensors"] = true, [".npy"] = true, [".npz"] = true,
+  [".params"] = true, [".nd"] = true, [".safetensors"] = true, [".npy"] = true, [".npz"] = true, [".gguf"] = true,
 }
 
 ---@param path string
@@ -60,7 +60,7 @@ function words.is_csv(path) return IS_CSV[words.extension((path:gsub("%.gz$", ""
 ---@param others? string What else the tool could have written.
 function words.check_array_format(path, others)
   if not IS_ARRAY_FORMAT[words.extension(path)] then
-    words.refuse("expected an output that ends in %s.params, .safetensors, .npy or .npz, got %s", others or "",
+    words.refuse("expected an output that ends in %s.params, .safetensors, .gguf, .npy or .npz, got %s", others or "",
       errors.show(path))
   end
   mx.io.check_writable(path)
