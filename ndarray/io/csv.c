@@ -57,15 +57,17 @@ static mx_status read_quoted(mx_csv *csv) {
 
 mx_status mx_csv_read_cell(mx_csv *csv) {
     const int64_t first_line = csv->line;
+    const char *const first = csv->next;
     skip_blanks(csv);
     csv->length = 0;
     csv->is_quoted = csv->has_quotes && *csv->next == '"';
     if (csv->is_quoted) MX_TRY(read_quoted(csv));
 
-    const char *const start = csv->next, *end = start;
+    const bool is_trimmed = csv->is_quoted || !csv->keeps_blanks || csv->separator == ' ';
+    const char *const start = is_trimmed ? csv->next : first, *end = start;
     while (!ends_cell(csv, *end)) end++;
     csv->next = end;
-    while (end > start && is_blank(csv, end[-1])) end--;
+    while (is_trimmed && end > start && is_blank(csv, end[-1])) end--;
     if (end > start && csv->line > first_line)
         return mx_fail(MX_ERR_FORMAT, "a quote is left open until the middle of a cell on line %" PRId64 ADVICE,
                        csv->line);

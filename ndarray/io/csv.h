@@ -11,10 +11,11 @@
 enum { MX_CSV_LONGEST_CELL = 1 << 20 };
 
 typedef struct mx_csv {
-    const char *next; /* The unread text, which a zero byte ends. */
-    int64_t line;     /* That of `next`. */
-    char separator;   /* A space stands for any run of spaces and tabs. */
-    bool has_quotes;  /* If not, a quote is a character like any other. */
+    const char *next;  /* The unread text, which a zero byte ends. */
+    int64_t line;      /* That of `next`. */
+    char separator;    /* A space stands for any run of spaces and tabs. */
+    bool has_quotes;   /* If not, a quote is a character like any other. */
+    bool keeps_blanks; /* Around a cell with no quotes, as prose needs. */
     /* The latest cell. The caller provides room for the longest that there can be, and a zero byte. */
     char *cell;
     size_t length;

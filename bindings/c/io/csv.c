@@ -104,6 +104,7 @@ static void open_text(scan *s) {
     size_t length;
     s->path = text_field(L, "path", NULL);
     s->csv = (mx_csv){.next = text_field(L, "text", &length), .line = 1, .has_quotes = choice_field(L, "quote") != NO};
+    s->csv.keeps_blanks = choice_field(L, "keeps_blanks") == YES;
     s->csv.separator = *text_field(L, "separator", NULL);
     s->csv.cell = lua_newuserdatauv(L, (length < MX_CSV_LONGEST_CELL ? length : MX_CSV_LONGEST_CELL) + 1, 0);
     const lua_Integer first_line = integer_field(L, "first_line");

@@ -1,5 +1,7 @@
 -- All that a run needs to go on, as one file of arrays. One of them, "manifest", is JSON text that gives the version,
 -- the random state, and a tree for each entry. Nothing in the file is code.
+--
+-- From version 2 on, a network's entry may list as `pretrained` the weights that it leaves out.
 local Block = require "mx.nn.block"
 local Trainer = require "mx.trainer"
 local arguments = require "mx.internal.arguments"
@@ -8,6 +10,7 @@ local errors = require "mx.internal.errors"
 local json = require "mx.json"
 local nd = require "mx.nd"
 local parameters = require "mx.nn.parameters"
+local pretrained = require "mx.checkpoint.pretrained"
 local states = require "mx.optimizer.states"
 local tables = require "mx.internal.tables"
 local values = require "mx.checkpoint.values"
@@ -15,17 +18,23 @@ local values = require "mx.checkpoint.values"
 ---@class mx.checkpoint
 local checkpoint = {}
 
-local FORMAT, VERSION, MANIFEST = "mxlua checkpoint", 1, "manifest"
+local FORMAT, VERSION, MANIFEST = "mxlua checkpoint", 2, "manifest"
 
 ---How each kind of object is saved. `prepare` checks all that it can, and gives the function that restores.
 local KINDS = {}
 
 KINDS.network = {
-  pack = function(net) return parameters.arrays(net:collect_params()) end,
-  prepare = function(net, arrays, expect)
-    expect(arguments.arrays.accepts(arrays), "is damaged")
+  pack = function(net, entry)
     local by_name = net:collect_params()
-    local problem = parameters.find_problem(by_name, arrays)
+    local arrays = parameters.arrays(by_name)
+    entry.pretrained = pretrained.leave_out(by_name, arrays)
+    return arrays
+  end,
+  prepare = function(net, arrays, expect, entry)
+    local left_out = entry.pretrained or {}
+    expect(arguments.arrays.accepts(arrays) and arguments.by_name(arguments.string).accepts(left_out), "is damaged")
+    local by_name, problem = pretrained.others(net:collect_params(), left_out)
+    problem = problem or parameters.find_problem(by_name, arrays)
     expect(not problem, "%s", problem)
     return function() parameters.take(by_name, arrays) end
   end,
@@ -79,9 +88,9 @@ function checkpoint.save(path, entries)
   local manifest = { format = FORMAT, version = VERSION, random = { core.random_position() }, entries = {} }
   for _, name in ipairs(names_of("checkpoint.save", entries)) do
     local value = entries[name]
-    local kind = kind_of(value)
-    if KINDS[kind] then value = KINDS[kind].pack(value) end
-    manifest.entries[name] = { kind = kind, value = values.encode(value, name, arrays) }
+    local entry = { kind = kind_of(value) }
+    if KINDS[entry.kind] then value = KINDS[entry.kind].pack(value, entry) end
+    manifest.entries[name], entry.value = entry, values.encode(value, name, arrays)
   end
   arrays[MANIFEST] = core.from_bytes(json.encode(manifest))
   nd.save(path, arrays)
@@ -93,7 +102,8 @@ local function read(path, expect)
   local arrays = nd.load(path)
   local is_read, manifest = errors.try(function() return json.decode(values.text_of(arrays[MANIFEST])) end)
   expect(is_read and type(manifest) == "table" and manifest.format == FORMAT, "is not a checkpoint")
-  expect(manifest.version == VERSION, "has version %s, but only %d can be read", manifest.version, VERSION)
+  expect(arguments.between(1, VERSION).accepts(manifest.version), "has version %s, but only 1 to %d can be read",
+    manifest.version, VERSION)
   local is_whole = errors.try(function()
     assert(math.type(manifest.random[1]) == "integer" and math.type(manifest.random[2]) == "integer")
     assert(arguments.by_name(arguments.table_of { kind = arguments.string }).accepts(manifest.entries))
@@ -121,7 +131,8 @@ function checkpoint._load(path, objects, check)
     expect(entry, "has no '%s'%s", name, errors.hint(name, tables.sorted_keys(entries)))
     expect(entry.kind == kind and (kind == "object" or type(entry.value) == "table"), "has no %s as '%s'", kind, name)
     -- Other objects check their state as they take it, so they go first.
-    table.insert(restores, kind == "object" and 1 or #restores + 1, KINDS[kind].prepare(object, entry.value, expect))
+    local restore = KINDS[kind].prepare(object, entry.value, expect, entry)
+    table.insert(restores, kind == "object" and 1 or #restores + 1, restore)
   end
   for name, entry in pairs(entries) do
     if entry.kind == "value" then data[name] = entry.value end

@@ -32,6 +32,7 @@ local data = {
   SequentialSampler = samplers.SequentialSampler,
   SimpleDataset = datasets.SimpleDataset,
   TextDataset = text.TextDataset,
+  TextExamples = require "mx.data.examples",
   TextLineDataset = text.TextLineDataset,
   batchify = require "mx.data.batchify",
   transforms = require "mx.data.transforms",

@@ -5,6 +5,7 @@ local Run = require "mx.fit.run"
 local Trainer = require "mx.trainer"
 local arguments = require "mx.internal.arguments"
 local errors = require "mx.internal.errors"
+local objective = require "mx.fit.objective"
 
 ---A row for each epoch, with `epoch`, `step`, `seconds`, `learning_rate`, `loss`, each metric, and the last two again
 ---with "val_" before them.
@@ -64,7 +65,7 @@ local SIGNATURE = {
 return function(...)
   local settings, given = arguments.read("fit", SIGNATURE, ...)
   if settings.loss and settings.objective then errors.raise "fit: give a 'loss' or an 'objective', not both" end
-  settings.loss = settings.loss or not settings.objective and require "mx.loss".SoftmaxCrossEntropyLoss()
+  settings.loss = settings.loss or not settings.objective and objective.default_loss(settings.net)
   if settings.checkpoint and settings.checkpoint == settings.log then
     errors.raise("fit: the 'log' would replace the 'checkpoint', as both are '%s'", settings.log)
   end

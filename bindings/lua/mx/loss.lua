@@ -230,6 +230,26 @@ loss.SoftmaxCrossEntropyLoss = define("SoftmaxCrossEntropyLoss", {
 end)
 loss.SoftmaxCELoss = loss.SoftmaxCrossEntropyLoss
 
+function loss.SoftmaxCrossEntropyLoss:_can_fuse()
+  return self.axis == -1 and self.sparse_label and not (self.from_logits or rawget(self, "_hooks"))
+end
+
+---`self(layer(x), label)`, without ever holding all of the layer's outputs.
+---@param layer nn.Dense
+---@param x mx.NDArray
+---@param label mx.NDArray
+---@return mx.NDArray
+function loss.SoftmaxCrossEntropyLoss:_fused(layer, x, label)
+  local inputs = { x, layer.weight:data(), label, layer.bias and layer.bias:data() }
+  local each = nd.contrib.linear_cross_entropy(inputs, {
+    no_bias = not layer.bias,
+    format = layer.weight.format or nil,
+    ignore_label = self.ignore_label or nil,
+    label_smoothing = self.label_smoothing,
+  })
+  return calls.note(self, nil, label, self:_per_sample(each))
+end
+
 loss.KLDivLoss = define("KLDivLoss", {
   flag("from_logits", true),
   AXIS,

@@ -5,6 +5,7 @@ local composite = require "mx.nn.cells.composite"
 local containers = require "mx.nn.containers"
 local convolution = require "mx.nn.convolution"
 local gated = require "mx.nn.cells.gated"
+local lora = require "mx.nn.lora"
 local normalization = require "mx.nn.normalization"
 local pooling = require "mx.nn.pooling"
 local quantize = require "mx.nn.quantize"
@@ -100,6 +101,9 @@ local nn = {
 
   dequantize = quantize.dequantize,
   quantize = quantize.quantize,
+
+  lora = lora.lora,
+  merge_lora = lora.merge,
 }
 
 -- Gluon's second names, for blocks that can be compiled. Here all can.

@@ -6,6 +6,7 @@ local errors = require "mx.internal.errors"
 ---@field levels? {what: string, texts: string[], advice: string}[] By place in a sample; may have gaps.
 ---@field names? string[] Of the features, in a form that can be compared.
 ---@field width? integer Of the features.
+---@field checksum? integer Of the samples, so that a checkpoint can tell other data of the same size.
 ---@field advice? string For when the names or the width differ.
 
 local coding = {}
@@ -13,7 +14,7 @@ local coding = {}
 ---Looks through loaders, subsets and transforms.
 ---@param data any
 ---@return mx.Coding?
-local function coding_of(data)
+function coding.of(data)
   local seen = {}
   while type(data) == "table" and not seen[data] do
     if rawget(data, "_coding") then return data._coding end
@@ -59,7 +60,7 @@ end
 ---@param first any
 ---@param second any
 function coding.check(who, first, second)
-  local a, b = coding_of(first), coding_of(second)
+  local a, b = coding.of(first), coding.of(second)
   if not (a and b) then return end
   local difference, advice = compare_columns(a, b), b.advice
   if not difference then difference, advice = compare_levels(a, b) end

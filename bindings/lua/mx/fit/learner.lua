@@ -7,6 +7,7 @@ local calls = require "mx.loss.calls"
 local compile = require "mx.compile"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
+local objective = require "mx.fit.objective"
 local parameters = require "mx.nn.parameters"
 local weights = require "mx.io.weights"
 
@@ -27,6 +28,16 @@ local weights = require "mx.io.weights"
 ---@overload fun(settings: table, given: table): mx.fit.Learner
 local Learner = Object:extend "Learner"
 
+---The steps of fine-tuning are far smaller than a 16-bit weight can show, so they need master copies.
+local function tunes_narrow_weights(params)
+  local is_pretrained, is_narrow = false, false
+  for _, parameter in pairs(params) do
+    is_pretrained = is_pretrained or parameter._pretrained ~= nil
+    is_narrow = is_narrow or parameter.grad_req ~= "null" and parameter.dtype:find "16"
+  end
+  return is_pretrained and is_narrow and true
+end
+
 local function make_trainer(params, settings, given)
   if settings.trainer then
     if settings.kvstore.num_workers > 1 and not settings.trainer._ranks then
@@ -42,17 +53,10 @@ local function make_trainer(params, settings, given)
     if options[name] then errors.raise("fit: '%s' is given twice", name) end
     options[name] = value
   end
-  return Trainer(params, settings.optimizer, options, { kvstore = settings.kvstore })
-end
-
--- The last part of a batch is its labels, and the network takes the others.
-local function supervised(net, loss)
-  return function(...)
-    local parts = table.pack(...)
-    if parts.n < 2 then errors.raise "fit: expected batches of inputs and labels; for others, give an 'objective'" end
-    local preds = net(table.unpack(parts, 1, parts.n - 1))
-    return loss(preds, parts[parts.n]), preds, parts[parts.n]
+  if options.multi_precision == nil and type(settings.optimizer) == "string" then
+    options.multi_precision = tunes_narrow_weights(params) or nil
   end
+  return Trainer(params, settings.optimizer, options, { kvstore = settings.kvstore })
 end
 
 function Learner:init(settings, given)
@@ -76,7 +80,7 @@ function Learner:init(settings, given)
     local may_be_vector = not parameter.shape or #parameter.shape == 1
     if may_be_vector and not parameter._differentiable then table.insert(self.statistics, parameter) end
   end
-  self._objective = settings.objective or supervised(settings.net, settings.loss)
+  self._objective = settings.objective or objective.supervised(settings.net, settings.loss, settings.metrics ~= false)
   self._keeps_preds, self._accumulates = settings.metrics and true, settings.accumulate > 1
 
   local function compiled(fn)

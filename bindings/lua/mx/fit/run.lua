@@ -12,7 +12,9 @@ local errors = require "mx.internal.errors"
 local metric = require "mx.metric"
 local new_progress = require("mx.fit.progress").new
 local parameters = require "mx.nn.parameters"
+local pretrained = require "mx.checkpoint.pretrained"
 local report = require "mx.fit.report"
+local trace = require "mx.internal.trace"
 local workers = require "mx.fit.workers"
 
 local SECONDS_BETWEEN_SAVES, POINTS_ON_CURVE = 300, 400
@@ -194,6 +196,7 @@ end
 ---@return boolean has_more
 function Run:step(bar)
   local total, count, parts, has_learnt = 0, 0, nil, false
+  if self.progress.best and self.copied_at ~= trace.epoch() then self:copy_into(self.progress.best.weights) end
   for _ = 1, self.settings.accumulate do
     parts = self.data:next()
     if not parts then break end
@@ -256,10 +259,18 @@ function Run:note_best(row)
   local best, value, settings = self.progress.best, row[self.monitor], self.settings
   if value ~= value or best and self.sign * (best.value - value) <= settings.min_delta then return end
   best = { epoch = row.epoch, value = value, rule = self.rule, weights = settings.keep_best and {} or nil }
-  for name, array in pairs(best.weights and parameters.arrays(self.learner.params) or {}) do
-    best.weights[name] = array:copy()
-  end
+  self:copy_into(best.weights)
   self.progress.best = best
+end
+
+---Completes a copy of the weights. It goes without those of a pretrained model, for as long as they stay frozen.
+---@param copies? table<string, mx.NDArray>
+function Run:copy_into(copies)
+  local params = self.learner.params
+  for name, array in pairs(copies and parameters.arrays(params) or {}) do
+    if not (copies[name] or pretrained.can_be_left_out(params[name])) then copies[name] = array:copy() end
+  end
+  self.copied_at = trace.epoch() -- Unfreezing moves it on.
 end
 
 function Run:write_files()

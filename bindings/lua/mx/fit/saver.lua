@@ -4,6 +4,7 @@ local Object = require "mx.internal.class"
 local architecture = require "mx.fit.architecture"
 local arguments = require "mx.internal.arguments"
 local checkpoint = require "mx.checkpoint"
+local coding = require "mx.data.coding"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local parameters = require "mx.nn.parameters"
@@ -37,6 +38,7 @@ local function describe_recipe(run)
     accumulate = settings.accumulate,
     batch_size = run.data.batch_size,
     steps_per_epoch = settings.steps_per_epoch,
+    ["the data's checksum"] = (coding.of(settings.data) or {}).checksum,
   } do
     lines[#lines + 1] = architecture.describe(value, name, architecture.checksum_of)
   end

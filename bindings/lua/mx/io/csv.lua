@@ -232,4 +232,15 @@ function CsvFile:read(positions)
   return core.csv_fill(setmetatable({ sources = positions, uses = table.concat(uses) }, { __index = source })), names
 end
 
+---@return mx.io.CsvRow[] rows Those that have more than blanks. A cell keeps the blanks around it.
+function CsvFile:read_texts()
+  local rows, source = {}, setmetatable({ keeps_blanks = true }, { __index = self._source })
+  for _, row in ipairs(core.csv_sample(source, MOST_LINES)) do
+    local is_filled = false
+    for column = 1, row.width do is_filled = is_filled or (row[column] or ""):find "%S" end
+    rows[#rows + 1] = is_filled and row or nil
+  end
+  return rows
+end
+
 return CsvFile

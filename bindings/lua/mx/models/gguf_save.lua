@@ -100,7 +100,7 @@ local function write_special_tokens(model, metadata)
 end
 
 ---@param model mx.LanguageModel
----@param path string
+---@param path? string Without one, it only raises what a save would, so that a long job can fail first.
 return function(model, path)
   local s = model:_decoder()._configuration
   local architecture = s.model_type == "mistral" and "llama" or s.model_type
@@ -117,5 +117,5 @@ return function(model, path)
   for key, value in pairs(keys) do metadata[architecture .. "." .. key] = value end
   metadata["general.architecture"], metadata["general.file_type"] = architecture, file_type
   metadata["general.quantization_version"] = 2
-  gguf.save(path, arrays, metadata, formats)
+  if path then gguf.save(path, arrays, metadata, formats) end
 end

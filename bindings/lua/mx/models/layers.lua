@@ -30,7 +30,7 @@ function layers.Conv1D:_straighten() self.transposed, self.weight.shape = false,
 
 function layers.Conv1D:forward(x)
   if not self.transposed then return Dense.forward(self, x) end
-  return nd.dot(x, self.weight:data()) + self.bias:data()
+  return self:_adapt(x, nd.dot(x, self.weight:data()) + self.bias:data())
 end
 
 ---@overload fun(units: integer, epsilon: number): nn.Block

@@ -110,6 +110,7 @@ end
 function Model:save(path)
   Model:_expect_self(self, "save")
   arguments.check("save", arguments.kind("a path", function(x) return type(x) == "string" and x ~= "" end), path)
+  require "mx.nn.lora".check_merged(self, "save")
   local _ <close> = autograd.pause()
   if path:lower():find "%.gguf$" then return self:_save_gguf(path) end
   local texts, files = self:_published_files(), {

@@ -23,6 +23,15 @@ function Affine:_build(operator, attributes, outputs)
   end
 end
 
+---Adds to the layer's product what its adapter gives, if `nn.lora` has added one.
+---@param x mx.NDArray
+---@param product mx.NDArray
+---@return mx.NDArray
+function Affine:_adapt(x, product)
+  local update = rawget(self, "_lora_update")
+  return update and product + update(self, x) or product
+end
+
 ---@param x mx.NDArray
 ---@return mx.NDArray
 function Affine:forward(x)
@@ -36,6 +45,7 @@ function Affine:forward(x)
   else
     y = self._operator(x, weight:data(), self._attributes)
   end
+  y = self:_adapt(x, y)
   return self.activation and nd.Activation(y, self.activation) or y
 end
 

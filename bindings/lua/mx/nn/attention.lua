@@ -58,6 +58,7 @@ function MultiHeadAttention:_project(x, part)
   local weight, bias, first, last = self.qkv.weight, self.qkv.bias, self._starts[part], self._starts[part + 1]
   local function rows(parameter) return nd.slice_axis(parameter:data(), 0, first, last) end
   weight:set_shape { self._starts[4], x.shape[3] }
+  if self.qkv.lora_A then return nd.slice_axis(self.qkv(x), -1, first, last) end
   if weight.format then return quantized.dense(x, rows(weight), bias and rows(bias), weight.format, false) end
   local attributes = { num_hidden = last - first, flatten = false, no_bias = not bias }
   if bias then return nd.FullyConnected(x, rows(weight), rows(bias), attributes) end

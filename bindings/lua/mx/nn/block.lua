@@ -259,7 +259,7 @@ end
 ---@return mx.Summary
 function Block:summary(...) return require "mx.viz".summary(self, ...) end
 
-Block._each_member = each_member
+Block._each_member, Block._matches = each_member, matches
 
 function Block:zero_grad() self:collect_params():zero_grad() end
 
@@ -275,6 +275,23 @@ end
 function Block:load_parameters(...)
   Block:_expect_self(self, "load_parameters")
   parameters.load(self:collect_params(), ...)
+  return self
+end
+
+---Writes the adapters of `nn.lora` as PEFT's files, with all the parameters that it has not kept frozen.
+---@param folder string
+function Block:save_adapter(folder)
+  Block:_expect_self(self, "save_adapter")
+  require "mx.nn.adapter".save(self, folder)
+end
+
+---Adds the adapters of PEFT's files, in place of any that are there, and freezes the rest as `nn.lora` does. Nothing
+---changes unless the files fit.
+---@param folder string Or a name on huggingface.co.
+---@return nn.Block self
+function Block:load_adapter(folder)
+  Block:_expect_self(self, "load_adapter")
+  require "mx.nn.adapter".load(self, folder)
   return self
 end
 

@@ -39,6 +39,7 @@ local trace = require "mx.internal.trace"
 ---@field _req_when_unfrozen string|false False unless it is frozen.
 ---@field _saved_as? string What takes the place of the last part of its name in a file.
 ---@field _pretrained? {stamp: string|false, checksum: integer?} If its first values came from a model's files.
+---@field _lora_base? {was_frozen: boolean} While it stays as `nn.lora` froze it.
 ---@field _pending? {init: any, ctx: any, seed: integer} What `initialize` asked for, until the shape is known.
 ---@overload fun(...): nn.Parameter
 local Parameter = Object:extend "Parameter"
@@ -140,6 +141,7 @@ end
 
 local function set_frozen(self, is_frozen)
   if self.frozen == is_frozen then return end
+  self._lora_base = nil
   local before = self._grad_req
   self.grad_req = is_frozen and "null" or self._req_when_unfrozen
   self._req_when_unfrozen = is_frozen and before
@@ -154,7 +156,7 @@ function Parameter:__newindex(key, value)
   local grad_req = arguments.read("Parameter", { GRAD_REQ }, value).grad_req
   if not self._differentiable then grad_req = "null" end
   if grad_req == self._grad_req then return end
-  self._grad_req, self._req_when_unfrozen = grad_req, false
+  self._grad_req, self._req_when_unfrozen, self._lora_base = grad_req, false, nil
   if self._data then self:_adopt(self._data:detach()) end
 end
 

@@ -102,7 +102,7 @@ end
 function quantized.revert(parameter)
   local values = parameter._data and decode(parameter)
   change_form(parameter, false, false, parameter.value_shape)
-  if values then compute(parameter, parameter._adopt, parameter, values) end
+  if values then compute(parameter, parameter._adopt_converted, parameter, values) end
 end
 
 ---As FullyConnected, for the data of a quantized parameter.
