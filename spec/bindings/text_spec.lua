@@ -49,6 +49,7 @@ describe("mx.text.Tokenizer", function()
       local saved = Tokenizer(scratch "new/folder/tokenizer.json")
       assert_as_recorded(name, saved)
       assert.same({ 3, "{{ 1 }}" }, { saved.eos_id, saved.chat_template })
+      assert.fails_with(function() load(name):save(scratch "new/folder") end, "chat_template.jinja of another")
     end
   end)
 

@@ -6,7 +6,8 @@ mxlua=$1 fuzzer=$2 folder=$3 && shift 3
 
 targets=
 while [ $# -gt 0 ] && [ "${1#-}" = "$1" ]; do targets="$targets $1" && shift; done
-: "${targets:=params safetensors npy gguf torch shards image audio json tokenizer idx libsvm csv recordio attributes symbol mxlua checkpoint model}"
+: "${targets:=params safetensors npy gguf torch shards image audio json tokenizer chat_template idx libsvm csv
+  recordio attributes symbol mxlua checkpoint model}"
 
 MXLUA_FUZZ_SCRATCH=$(mktemp -d -p /dev/shm) # Most inputs pass through a file.
 trap 'rm -rf "$MXLUA_FUZZ_SCRATCH"' EXIT

@@ -113,6 +113,10 @@ function seeds.tokenizer()
   end
 end
 
+function seeds.chat_template()
+  for _, case in ipairs(mx.json.decode(read "spec/fixtures/text/chat.json").cases) do add(case[1]) end
+end
+
 function seeds.idx()
   for code, size in pairs { [0x08] = 1, [0x09] = 1, [0x0B] = 2, [0x0C] = 4, [0x0D] = 4, [0x0E] = 8 } do
     add_with_gzipped((">I2BB I4I4"):pack(0, code, 2, 2, 3) .. ("x"):rep(6 * size))

@@ -101,6 +101,12 @@ function targets.tokenizer(bytes, folder)
   if tokenizer.size < 1000 then attempt(tokenizer.to_gguf, tokenizer) end
 end
 
+function targets.chat_template(bytes)
+  local render = attempt(require "mx.text.jinja", bytes)
+  local messages = { { role = "user", content = "é" }, { role = "tool", content = 1 } }
+  if render then attempt(render, { messages = messages }) end
+end
+
 function targets.idx(bytes, folder) use(read(mx.io.read_idx, write(folder .. "/idx", bytes))) end
 
 function targets.libsvm(bytes, folder)

@@ -1,10 +1,13 @@
-"""Ids, types and decoded texts against the tokenizers library, for published tokenizers and for tiny ones."""
+"""Published and tiny tokenizers against the tokenizers library, llama.cpp and transformers' chat templates."""
 
 from __future__ import annotations
 
+import unicodedata
 from pathlib import Path
 
+import llama_cpp
 import tokenizer_cases as cases
+import transformers
 from checker import Checker
 from tokenizers import Tokenizer
 
@@ -18,6 +21,9 @@ PUBLISHED = [
     "FacebookAI/xlm-roberta-base",
     "google-t5/t5-small",
 ]
+CHATTING = "HuggingFaceTB/SmolLM2-135M-Instruct"
+IN_GGUF = ["GPT-2", "SmolLM", "Llama 3", "Qwen2", "Tekken", "Llama 2"]
+WITH_TABLES = ["Tekken", "Qwen2", "NFKC", "NFKD", "BERT's normalizer", "words", "punctuation"]
 TEXTS = 3000
 
 OURS = """local path, inputs, folder = ...
@@ -36,6 +42,11 @@ def every_character() -> list[str]:
     return ["".join(f"a{chr(code)}\u0323 " for code in codes[i : i + 64]) for i in range(0, len(codes), 64)]
 
 
+def report(checker: Checker, what: str, name: str, wrong: list[str], count: int) -> None:
+    example = f", such as {min(wrong, key=len)[:200]!a}" if wrong else ""
+    checker.report(what, f"{len(wrong)} of {count} texts differ for {name}{example}", not wrong)
+
+
 def check(checker: Checker, name: str, path: Path, texts: list[str]) -> None:
     inputs, saved = [(text, texts[i - 1][:20]) for i, text in enumerate(texts)], checker.scratch / "saved"
     ours, theirs = checker.lua(OURS, path, inputs, saved), Tokenizer.from_file(str(path))
@@ -44,16 +55,54 @@ def check(checker: Checker, name: str, path: Path, texts: list[str]) -> None:
         expected = cases.results(theirs, text, other)
         if actual != [*expected, expected[-2]] or reloaded.encode(text).ids != expected[0]:
             wrong.append(text)
-    example = f", such as {min(wrong, key=len)[:200]!a}" if wrong else ""
-    checker.report("tokens", f"{len(wrong)} of {len(texts)} texts differ for {name}{example}", not wrong)
+    report(checker, "tokens", name, wrong, len(texts))
+
+
+def check_gguf(checker: Checker, name: str, path: Path, texts: list[str]) -> None:
+    """Writes a file that has only a vocabulary, and reads it in both programs."""
+    written = checker.scratch / "vocabulary.gguf"
+    script = """local path, written, texts = ...
+        local metadata, results = mx.text.Tokenizer(path):to_gguf(), {}
+        metadata['general.architecture'] = 'llama'
+        mx.nd.save(written, {}, { metadata = metadata })
+        local tokenizer = mx.text.Tokenizer.from_gguf(select(2, mx.nd.load(written)))
+        for i, text in ipairs(texts) do results[i] = mx.json.list(tokenizer:encode(text)) end
+        return results"""
+    ours, theirs = (
+        checker.lua(script, path, written, texts),
+        llama_cpp.Llama(str(written), vocab_only=True, verbose=False),
+    )
+    wrong = [text for text, ids in zip(texts, ours, strict=True) if ids != theirs.tokenize(text.encode(), special=True)]
+    report(checker, "GGUF", name, wrong, len(texts))
+
+
+def check_chat(checker: Checker) -> None:
+    turns = [
+        {"role": role, "content": text}
+        for role, text in zip(["system", "user", "assistant", "user"], cases.SAMPLES[2:])
+    ]
+    chats, theirs = [turns, turns[1:], turns[1:2]], transformers.AutoTokenizer.from_pretrained(CHATTING)
+    script = """local name, chats = ...
+        local tokenizer = mx.text.Tokenizer(mx.hub.open(name))
+        for i, chat in ipairs(chats) do chats[i] = tokenizer:chat(chat) end
+        return chats"""
+    expected = theirs.apply_chat_template(chats, tokenize=False, add_generation_prompt=True)
+    wrong = [text for text, ours in zip(expected, checker.lua(script, CHATTING, chats), strict=True) if text != ours]
+    report(checker, "chat", CHATTING, wrong, len(chats))
 
 
 def run(checker: Checker) -> None:
     texts, chosen = cases.texts(TEXTS), checker.models(PUBLISHED)
     for model in chosen:
-        check(checker, model, Path(checker.fetch(model, "tokenizer.json")) / "tokenizer.json", texts)
+        check(checker, model, Path(checker.lua("return mx.hub.open(...):path 'tokenizer.json'", model)), texts)
+    if chosen != PUBLISHED:
+        return
+    # llama.cpp knows another version of Unicode.
+    settled = [text for text in texts if "Cn" not in map(unicodedata.ucd_3_2_0.category, text)]
     bases, path = cases.bases(), checker.scratch / "tiny.json"
-    for name, (base, edit) in cases.variants().items() if chosen == PUBLISHED else ():
+    for name, (base, edit) in cases.variants().items():
         path.write_text(cases.combine(bases[base], edit))
-        has_tables = name in ("Tekken", "Qwen2", "NFKC", "NFKD", "BERT's normalizer", "words", "punctuation")
-        check(checker, f"a tiny one with {name}", path, texts + every_character() if has_tables else texts)
+        check(checker, f"a tiny one with {name}", path, texts + every_character() if name in WITH_TABLES else texts)
+        if name in IN_GGUF:
+            check_gguf(checker, f"a tiny one with {name}", path, settled)
+    check_chat(checker)

@@ -34,6 +34,7 @@ local function read_lines(path)
   for line in core.read_utf8(path):gsub("[^\n]$", "%0\n"):gmatch "([^\n]*)\n" do
     lines[#lines + 1] = line:gsub("\r$", "")
   end
+  while lines[#lines] == "" do lines[#lines] = nil end
   return lines
 end
 
@@ -46,8 +47,8 @@ end
 ---@param text string Of a tokenizer.json.
 ---@return mx.text.Source
 local function parse(text)
-  local rest, vocab, merges = core.split_tokenizer_json(check_utf8(text))
-  if not vocab then decode_object(text) end -- If the JSON is at fault, this says where.
+  local rest, vocab, merges = core.split_tokenizer_json(text)
+  if not (vocab and utf8.len(vocab)) then decode_object(text) end -- If the JSON is at fault, this says where.
   return { file = decode_object(rest), vocab = vocab, merges = merges, config = {} }
 end
 

@@ -45,6 +45,7 @@ local template = require "mx.text.template"
 ---@field _padding? mx.text.Padding
 ---@field _decode fun(tokens: string[], decoding: mx.text.Decoding): string
 ---@field _is_byte_level boolean
+---@field _chat? {source: string, render: fun(variables: table): string}
 ---@overload fun(path: string|mx.Repository): mx.Tokenizer
 local Tokenizer = Object:extend "Tokenizer"
 
@@ -109,9 +110,10 @@ end)
 local function read_source(place)
   if type(place) ~= "string" then return files.read_repository(place) end
   local kind = core.file_kind(place)
-  local folder = kind == "folder" and place or kind and ("./" .. place):find "/tokenizer%.json$" and place:sub(1, -15)
+  local folder = kind == "folder" and place
+      or kind and (place == "tokenizer.json" and "." or place:match "^(.+)/tokenizer%.json$")
   if not folder then return files.read_file(place), place end
-  return files.read_repository(hub.open(folder == "" and "." or folder))
+  return files.read_repository(hub.open(folder))
 end
 
 function Tokenizer:init(...)
@@ -318,25 +320,40 @@ function Tokenizer:stream(prompt, options)
   return TokenStream(function(id) return spell(self, id, has_special) end, decode, before)
 end
 
----@return table<string, string> texts By the name of the file.
-function Tokenizer:_files()
-  local file, config = { version = "1.0" }, { tokenizer_class = "PreTrainedTokenizerFast" }
-  for key, value in pairs(self._file) do file[key] = value end
-  for key, value in pairs(self.config) do config[key] = value end
-  file.model, file.added_tokens = nil, json.list()
-  for i, id in ipairs(tables.sorted_keys(self._added.by_id)) do file.added_tokens[i] = self._added.by_id[id] end
+---@return table<string, any> tokens By keys such as "eos_token".
+local function special_tokens(self)
+  local tokens = {}
   for role in pairs(USUAL_TOKENS) do
     local id = self[role .. "_id"]
-    config[role .. "_token"] = config[role .. "_token"] or id and self:token(id)
+    tokens[role .. "_token"] = id and self:token(id)
   end
-  config.chat_template = type(config.chat_template) == "table" and config.chat_template or nil
-  local opening = json.encode(file, { indent = 2 }):sub(1, -3)
-  return {
-    ["tokenizer.json"] = ('%s,\n"model": %s\n}\n'):format(opening, self._model:to_json(self._file.model)),
-    ["tokenizer_config.json"] = json.encode(config, { indent = 2, allow_nan = true }) .. "\n",
-    ["chat_template.jinja"] = self.chat_template,
-  }
+  return tokens
 end
+
+---Writes a conversation as the model's chat template does. The text has its special tokens, so encode it with
+---`special = false`.
+---@param messages table[] Each has a `role` and a `content`.
+---@param options? table<string, any> Variables for the template, such as `tools`. With `prompt = false`, the text does
+---not open the assistant's turn.
+---@return string
+function Tokenizer:chat(messages, options)
+  Tokenizer:_expect_self(self, "chat")
+  arguments.check("chat: 'messages'", arguments.list_of(arguments.table_of { role = arguments.string }), messages)
+  if not messages[1] then errors.raise("chat: expected a list of messages, got %s", errors.show(messages)) end
+  arguments.check("chat: 'options'", arguments.optional(arguments.by_name(arguments.any)), options)
+  local source = self.chat_template or errors.raise "chat: the tokenizer has no 'chat_template'"
+  local variables = special_tokens(self)
+  variables.messages, variables.tools, variables.documents = messages, json.null, json.null
+  variables.add_generation_prompt = not options or options.prompt ~= false
+  for name, value in pairs(options or {}) do variables[name] = value end
+  if not self._chat or self._chat.source ~= source then
+    self._chat = { source = source, render = require "mx.text.jinja" (source) }
+  end
+  return self._chat.render(variables)
+end
+
+---@return table<string, string> texts By the name of the file.
+function Tokenizer:_files() return require "mx.text.save" (self, special_tokens(self)) end
 
 ---Writes the files that transformers also loads. They replace any older ones together.
 ---@param folder string
@@ -345,6 +362,9 @@ function Tokenizer:save(folder)
   local texts, listed = self:_files(), {}
   for i, name in ipairs(tables.sorted_keys(texts)) do listed[i] = { folder .. "/" .. name, texts[name] } end
   core.make_folder(folder)
+  if not self.chat_template and core.file_kind(folder .. "/chat_template.jinja") then
+    errors.raise("save: '%s' has the chat_template.jinja of another tokenizer, which this one would take on", folder)
+  end
   require "mx.io.together" (listed)
 end
 
