@@ -1,5 +1,5 @@
--- What is generated after one prompt: its tokens, their text, and where it ends. A token is held back while its text is
--- part of a character, or may be the start of a stop text, so that `on_token` sees exactly what is returned.
+-- What is generated after one prompt: its tokens, their text, and where it ends. A token is held back while it may be
+-- the start of a stop text, so that `on_token` sees exactly what is returned.
 local Object = require "mx.internal.class"
 
 ---@class mx.models.Ending
@@ -65,7 +65,7 @@ function Completion:_release()
   local last = self._sent
   for i = self._sent + 1, #pieces do
     length = length - #pieces[i]
-    if self.reason or not self._stream or length >= 0 and pieces[i] ~= "" then last = i end
+    if self.reason or not self._stop.texts[1] or length >= 0 and pieces[i] ~= "" then last = i end
   end
   for i = self._sent + 1, last do
     self._sent = i

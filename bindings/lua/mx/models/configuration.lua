@@ -57,6 +57,8 @@ local HARMLESS = tables.set [[
 ]]
 local HARMLESS_PATTERNS = { "^_", "_version$", "_token_ids?$", "^unsloth" }
 
+local IS_REAL = tables.set { arguments.amount, arguments.fraction, arguments.positive }
+
 local function is_unset(value) return value == nil or type(value) == "table" and next(value) == nil end
 
 ---@param value any From a configuration.
@@ -112,6 +114,7 @@ local function read_setting(config, setting, subject)
   end
   if value == nil and default == nil then errors.raise("%s lacks %s", subject, key) end
   if value == nil then value = default end
+  if IS_REAL[kind] and math.type(value) then value = value + 0.0 end -- transformers refuses 1 for 1.0.
   if value or kind == arguments.boolean then config[key] = value end
   if value == json.null then return not setting.nullable and default or false end
   if value ~= default and not kind.accepts(value) then

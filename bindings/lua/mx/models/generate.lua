@@ -15,7 +15,7 @@ local request = require "mx.models.request"
 
 local CHUNK = 512 -- Tokens of a prompt that are read at once.
 
--- A packed copy of the weights would double the memory, and a single token gains nothing from it.
+-- A packed copy of the weights would double the memory, and would take longer to make than it saves.
 local PASSES = { PackWeights = false }
 
 ---@class mx.models.Row
@@ -67,11 +67,11 @@ end
 function Generation:read(index, last)
   local _ <close> = autograd.pause()
   local row, keys, values = self.rows[index], self.cache:_row(index)
-  local state
+  local decoder, state = compile.cached("generate", self.model:_decoder(), { passes = PASSES }), nil
   while row.stored < last do
     local chunk_end = math.min(row.stored + CHUNK, last)
     local ids = nd.array({ table.move(row.tokens, row.stored + 1, chunk_end, 1, {}) }, self.indices)
-    state = self.model:_decoder()(ids, nil, nd.array({ row.stored }, self.indices), keys, values)
+    state = decoder(ids, nil, nd.array({ row.stored }, self.indices), keys, values)
     row.stored = chunk_end
   end
   return state
