@@ -44,6 +44,9 @@ typedef struct mx_block_args {
     float alpha, beta;
     mx_epilogue epilogue;
     mx_prefetch next; /* What the caller will touch next, which is fetched while the arithmetic goes on. */
+    /* For an int8 kernel, b is transposed and its ldb counts bytes. It has blocks, or else a scale for each column. */
+    const struct mx_quant_format *b_format;
+    const float *b_scales;
 } mx_block_args;
 
 void mx_block_multiply(const mx_block_args *block);

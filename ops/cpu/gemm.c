@@ -65,6 +65,8 @@ mx_block_args mx_gemm_block(const mx_gemm_args *g, const mx_microkernel *kernel,
         .alpha = (float)g->alpha,
         .beta = (float)g->beta,
         .epilogue = g->epilogue,
+        .b_format = g->b_format,
+        .b_scales = g->b_scales,
     };
 }
 
@@ -125,7 +127,7 @@ static mx_gemm_args oriented(mx_gemm_args g) {
     return g;
 }
 
-static void multiply_by_blocks(const mx_gemm_args *g, const mx_microkernel *kernel) {
+void mx_gemm_by_blocks(const mx_gemm_args *g, const mx_microkernel *kernel) {
     job j = {*g, kernel, mx_ceil_div(g->m, kernel->most_rows * (g->n * g->k >= HUGE_B ? 2 : 1)), 1};
     const int64_t work = work_of(g) / kernel->pace, threads = mx_threads_for(work);
     const int64_t m = g->m, panels = mx_ceil_div(g->n, kernel->panel);
@@ -147,7 +149,7 @@ static void multiply_by_blocks(const mx_gemm_args *g, const mx_microkernel *kern
         g->a.transposed && g->k > STAGE_DEPTH && g->dtype == MX_FLOAT32 && kernel->pace == 1 && !g->b_is_packed;
     if (threads > 1 && m > MX_FEW_ROWS && !is_staged) {
         int64_t wanted = mx_min(TASKS_PER_THREAD * threads, work / LEAST_TASK) / (g->batches * j.row_shares);
-        if (g->a.transposed || g->a.dtype != MX_FLOAT32 || kernel->dtype != MX_FLOAT32)
+        if (kernel->pack_a && (g->a.transposed || g->a.dtype != MX_FLOAT32 || kernel->dtype != MX_FLOAT32))
             wanted = mx_min(wanted, g->n / (COLUMNS_PER_PACKING * kernel->pace));
         j.column_shares = mx_min(mx_max(wanted / j.column_shares, 1) * j.column_shares, panels);
     }
@@ -181,7 +183,7 @@ mx_status mx_gemm(const mx_gemm_args *args) {
     if (mx_gemm_has_few_rows(&own))
         mx_gemm_few_rows(&own);
     else
-        multiply_by_blocks(&own, kernel);
+        mx_gemm_by_blocks(&own, kernel);
     return MX_OK;
 }
 

@@ -12,6 +12,9 @@ enum {
 /* One whole matrix of the batch. */
 mx_block_args mx_gemm_block(const mx_gemm_args *g, const mx_microkernel *kernel, int64_t batch);
 
+/* Cuts the product into blocks, a task each. */
+void mx_gemm_by_blocks(const mx_gemm_args *g, const mx_microkernel *kernel);
+
 /* Whether a has so few rows that the time goes into reading b, which is then read once, along its rows. */
 bool mx_gemm_has_few_rows(const mx_gemm_args *g);
 void mx_gemm_few_rows(const mx_gemm_args *g);

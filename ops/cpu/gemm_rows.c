@@ -20,11 +20,12 @@ static inline float element_of(const void *data, int64_t at, bool narrow) {
 /* The range is of the columns of all batches. */
 static void multiply_columns(const void *context, int64_t begin, int64_t end) {
     const mx_gemm_args *g = context;
+    const mx_microkernel *kernel = mx_microkernel_for(MX_FLOAT32);
     _Alignas(MX_ALIGNMENT) float sums[STRIP_SUMS];
     const int64_t most = STRIP_SUMS / g->m & -MX_LINE_FLOATS;
     while (begin < end) {
         const int64_t column = begin % g->n, columns = mx_min(mx_min(g->n - column, end - begin), most);
-        const mx_block_args strip = mx_block_columns(mx_gemm_block(g, NULL, begin / g->n), column, columns);
+        const mx_block_args strip = mx_block_columns(mx_gemm_block(g, kernel, begin / g->n), column, columns);
         MX_PICK_VECTOR(sum_strip)(&strip, sums);
         mx_finish_rows(&strip, 0, g->m, sums, NULL);
         begin += columns;

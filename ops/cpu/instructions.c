@@ -1,18 +1,25 @@
 #include "ops/cpu/instructions.h"
 
-enum { TILES = 8 };
+enum { FIRST_OF_A = 4, FIRST_OF_B = 6, TILES = 8 };
+
+static int rows_in(int tile, int depth_bytes) { return tile >= FIRST_OF_B ? depth_bytes / 4 : MX_AMX_ROWS; }
+
+static int row_bytes_in(int tile, int depth_bytes) {
+    return tile >= FIRST_OF_A && tile < FIRST_OF_B ? depth_bytes : MX_AMX_ROW_BYTES;
+}
 
 #if MX_HAS_INSTRUCTIONS
 
-#define FOR_EACH_TILE(value) \
-    { value, value, value, value, value, value, value, value }
-
-void mx_tiles_begin(void) {
-    static const _Alignas(64) struct {
+void mx_tiles_begin(int depth_bytes) {
+    _Alignas(64) struct {
         uint8_t palette, start_row, reserved[14];
         uint16_t row_bytes[2 * TILES];
         uint8_t rows[2 * TILES];
-    } shapes = {.palette = 1, .row_bytes = FOR_EACH_TILE(MX_AMX_ROW_BYTES), .rows = FOR_EACH_TILE(MX_AMX_ROWS)};
+    } shapes = {.palette = 1};
+    for (int tile = 0; tile < TILES; tile++) {
+        shapes.row_bytes[tile] = (uint16_t)row_bytes_in(tile, depth_bytes);
+        shapes.rows[tile] = (uint8_t)rows_in(tile, depth_bytes);
+    }
     __asm__ volatile("ldtilecfg %0" ::"m"(shapes));
 }
 
@@ -26,14 +33,14 @@ enum { WORDS = MX_AMX_ROW_BYTES / sizeof(int32_t) };
 typedef int32_t tile_row[WORDS];
 
 static _Thread_local tile_row tiles[TILES][MX_AMX_ROWS];
-static _Thread_local bool is_configured;
+static _Thread_local int configured_depth; /* In bytes. */
 
-void mx_tiles_begin(void) { is_configured = true; }
-void mx_tiles_end(void) { is_configured = false; }
+void mx_tiles_begin(int depth_bytes) { configured_depth = depth_bytes; }
+void mx_tiles_end(void) { configured_depth = 0; }
 
 /* The processor faults too, on tiles that are not configured. */
 static tile_row *rows_of(int tile) {
-    if (!is_configured) __builtin_trap();
+    if (!configured_depth) __builtin_trap();
     return tiles[tile];
 }
 
@@ -51,7 +58,8 @@ int32_t mx_model_dot_quad(int32_t sum, int32_t a, int32_t b, bool a_is_signed) {
 }
 
 void mx_model_tile_load(int tile, const void *data, int64_t stride) {
-    for (int r = 0; r < MX_AMX_ROWS; r++) memcpy(rows_of(tile)[r], (const char *)data + r * stride, MX_AMX_ROW_BYTES);
+    for (int r = 0; r < rows_in(tile, configured_depth); r++)
+        memcpy(rows_of(tile)[r], (const char *)data + r * stride, row_bytes_in(tile, configured_depth));
 }
 
 void mx_model_tile_store(int tile, void *data, int64_t stride) {
@@ -66,7 +74,7 @@ static int32_t add_product(int32_t sum, int32_t a, int32_t b, bool of_pairs) {
 void mx_model_tile_dot(int c, int a, int b, bool of_pairs) {
     tile_row *sums = rows_of(c), *left = rows_of(a), *right = rows_of(b);
     for (int r = 0; r < MX_AMX_ROWS; r++)
-        for (int k = 0; k < WORDS; k++)
+        for (int k = 0; k < configured_depth / 4; k++)
             for (int j = 0; j < WORDS; j++) sums[r][j] = add_product(sums[r][j], left[r][k], right[k][j], of_pairs);
 }
 

@@ -37,7 +37,7 @@ typedef int32_t mx_ints8 __attribute__((vector_size(32), aligned(1), may_alias))
 typedef int32_t mx_ints16 __attribute__((vector_size(64), aligned(1), may_alias));
 typedef uint16_t mx_halves16 __attribute__((vector_size(32), aligned(1), may_alias));
 
-/* AMX has eight tile registers. We give each 16 rows of 64 bytes. */
+/* AMX has eight tile registers. Each has up to 16 rows of 64 bytes. */
 enum { MX_AMX_ROWS = 16, MX_AMX_ROW_BYTES = 64 };
 
 /* mx_dot_pairs (VDPBF16PS) adds to each sum the dot product of a pair of bfloat16 from a and a pair from b, and
@@ -120,5 +120,6 @@ void mx_model_tile_dot(int c, int a, int b, bool of_pairs);
 
 #endif
 
-void mx_tiles_begin(void);
+/* Tiles 0 to 3 are sums, 4 and 5 come from a, and 6 and 7 from b. A product takes `depth_bytes` from each row of a. */
+void mx_tiles_begin(int depth_bytes);
 void mx_tiles_end(void);

@@ -2,7 +2,17 @@
 
 /* Fastest first. */
 static const mx_microkernel *const table[] = {
-    &mx_float32_avx512, &mx_float32_avx2, &mx_bfloat16_amx, &mx_bfloat16_avx512, NULL,
+    &mx_float32_avx512,
+    &mx_float32_avx2,
+    &mx_bfloat16_amx,
+    &mx_bfloat16_avx512,
+#ifdef __x86_64__
+    &mx_int8_amx,
+    &mx_int8_avx512_vnni,
+    &mx_int8_avx_vnni,
+    &mx_int8_avx2,
+#endif
+    NULL,
 };
 
 const mx_microkernel *mx_microkernel_for(mx_dtype dtype) {

@@ -14,6 +14,7 @@ enum { MX_PACKED_A_BYTES = 5 << 18, MX_PACKED_B_BYTES = 1 << 18 };
 typedef struct mx_microkernel {
     const char *name;
     mx_dtype dtype; /* Of the operands as it multiplies them. Sums reach the driver in float32. */
+    int variant;    /* For hooks that several rows share. */
     unsigned features;
     int pace; /* About how many times as fast as the float32 kernel it is. */
 
@@ -23,7 +24,7 @@ typedef struct mx_microkernel {
     int depth_step, step_bytes;
     int most_depth, most_rows; /* Of a slice, for the caches' sake. */
 
-    /* Packs the a of a slice, and points the slice at the copy. */
+    /* Packs the a of a slice, and points the slice at the copy. NULL for int8, whose a comes packed: see int8.h. */
     void (*pack_a)(struct mx_block_args *slice, void *packed);
     /* Packs `depth` terms, from `first` on, of the b of a block that is one panel wide. */
     void (*pack_b)(const struct mx_block_args *panel, int64_t first, int64_t depth, void *packed);
@@ -43,6 +44,7 @@ typedef struct mx_microkernel {
 const mx_microkernel *mx_microkernel_for(mx_dtype dtype);
 
 extern const mx_microkernel mx_float32_avx2, mx_float32_avx512, mx_bfloat16_avx512, mx_bfloat16_amx;
+extern const mx_microkernel mx_int8_avx2, mx_int8_avx2_narrow, mx_int8_avx_vnni, mx_int8_avx512_vnni, mx_int8_amx;
 
 /* Hooks that kernels share (pack.c and finish.c). They take operands of float32 or bfloat16. */
 void mx_pack_a_float32(struct mx_block_args *slice, void *packed);

@@ -114,6 +114,8 @@ static void sum_by_amx(const mx_block_args *p, int64_t first, int64_t rows, floa
 }
 MX_END_TARGET
 
+static void begin_tiles(void) { mx_tiles_begin(MX_AMX_ROW_BYTES); }
+
 #define PAIRED                                                                                       \
     .dtype = MX_BFLOAT16, .lanes = LANES, .depth_step = STEP, .step_bytes = STEP * sizeof(uint16_t), \
     .pack_a = mx_pack_a_bfloat16, .pack_b = mx_pack_b_bfloat16, .finish = finish_bfloat16
@@ -141,6 +143,6 @@ const mx_microkernel mx_bfloat16_amx = {
     .most_depth = 2048,
     .most_rows = 16 * AMX_SIDE,
     .sum = sum_by_amx,
-    .begin = mx_tiles_begin,
+    .begin = begin_tiles,
     .end = mx_tiles_end,
 };

@@ -3,6 +3,7 @@
  * On the CPU the layer runs on the int8 kernels, which round the data too. The gradient, float64 and a GPU multiply in
  * floating point instead, by one slab of the weight's rows at a time, which is decoded into the workspace. */
 #include "ops/core/like.h"
+#include "ops/cpu/microkernel.h"
 #include "ops/cpu/rows.h"
 #include "ops/elementwise/rules.h"
 #include "ops/gpu/task.h"
@@ -14,9 +15,11 @@
 #include "ops/quantized/decode_shared.h"
 
 enum { DATA, WEIGHT, BIAS };
+enum { WARP = 32 };
 
-/* A slab stays in the processor's cache, and is large enough to keep a GPU busy. */
-enum { CPU_SLAB_VALUES = 1 << 19, GPU_SLAB_VALUES = 1 << 24, SLAB_MULTIPLE = 64 };
+/* A slab stays in the processor's cache, or is large enough to keep a GPU busy. Every slab adds to all of the gradient,
+ * so none is shallow. */
+enum { CPU_SLAB_VALUES = 1 << 19, GPU_SLAB_VALUES = 1 << 24, SLAB_MULTIPLE = 256 };
 
 typedef struct dense_attrs {
     mx_quant format;
@@ -66,7 +69,7 @@ static sizes sizes_of(const mx_call *call) {
     const int64_t slab_values = call->ctx.type == MX_CPU ? CPU_SLAB_VALUES : GPU_SLAB_VALUES;
     return (sizes){mx_shape_span(first, 0, a->flatten ? 1 : first->rank - 1), weight[0], features,
                    weight[1] * weight[2],
-                   mx_min(weight[0], mx_round_up(slab_values / (features + 1) + 1, SLAB_MULTIPLE))};
+                   mx_min(weight[0], mx_round_up(slab_values / mx_max(features, 1) + 1, SLAB_MULTIPLE))};
 }
 
 static double dense_flops(const mx_call *call) {
@@ -76,7 +79,7 @@ static double dense_flops(const mx_call *call) {
 
 static size_t slab_workspace(const mx_call *call) {
     const sizes s = sizes_of(call);
-    return (size_t)(s.slab_units * s.features) * mx_dtype_size(call->out[0].dtype);
+    return (size_t)(s.slab_units * s.features) * mx_dtype_size(call->in[0].dtype);
 }
 
 /* A slab gives some columns of the layer's result, or some terms of the gradient. */
@@ -86,10 +89,12 @@ static mx_status multiply_by_slabs(const mx_call *call) {
     int64_t first = 0;
     do {
         const int64_t units = mx_min(s.slab_units, s.units - first);
-        const mx_tensor slab = {call->workspace, MX_SHAPE(units, s.features), out->dtype, MX_PLAIN};
+        const mx_tensor slab = {call->workspace, MX_SHAPE(units, s.features), in->dtype, MX_PLAIN};
         MX_TRY(mx_decode_blocks(call, ((const dense_attrs *)call->attrs)->format, &slab,
                                 mx_element(&call->in[WEIGHT], first * s.row_bytes)));
-        mx_gemm_args g = {out->dtype, s.rows, .a = {in->data}, .b = {slab.data}, .c = out->data, .alpha = 1};
+        mx_gemm_args g = {
+            out->dtype,     s.rows,    .a = {in->data, .dtype = in->dtype}, .b = {slab.data, .dtype = in->dtype},
+            .c = out->data, .alpha = 1};
         if (call->op == &mx_op_quantized_dense) {
             g.n = units, g.k = s.features, g.b.transposed = true;
             g.c = mx_element(out, first), g.ldc = s.units;
@@ -103,13 +108,34 @@ static mx_status multiply_by_slabs(const mx_call *call) {
     return MX_OK;
 }
 
-static const void *bias_of(const mx_call *call) { return call->num_in > BIAS ? call->in[BIAS].data : NULL; }
+static mx_gemm_args product_of(const mx_call *call) {
+    const sizes s = sizes_of(call);
+    const mx_quant_format *format = &mx_quant_formats[((const dense_attrs *)call->attrs)->format];
+    return (mx_gemm_args){call->out[0].dtype,
+                          s.rows,
+                          s.units,
+                          s.features,
+                          .a = {call->in[DATA].data, .dtype = call->in[DATA].dtype},
+                          .b = {call->in[WEIGHT].data, .transposed = true},
+                          .b_format = format,
+                          .c = call->out[0].data,
+                          .alpha = 1,
+                          .epilogue.bias = call->num_in > BIAS ? call->in[BIAS].data : NULL};
+}
+
+static size_t dense_workspace(const mx_call *call) {
+    const mx_gemm_args g = product_of(call);
+    return g.dtype == MX_FLOAT64 ? slab_workspace(call) : mx_gemm_int8_workspace(&g);
+}
 
 static mx_status dense_cpu(const mx_call *call) {
-    const sizes s = sizes_of(call);
-    const mx_tensor *y = &call->out[0];
+    const mx_gemm_args g = product_of(call);
+    if (g.dtype != MX_FLOAT64) {
+        mx_gemm_int8(&g, call->workspace);
+        return MX_OK;
+    }
     MX_TRY(multiply_by_slabs(call));
-    mx_epilogue_apply(&(mx_epilogue){.bias = bias_of(call)}, y->dtype, y->data, s.rows, s.units, s.units);
+    mx_epilogue_apply(&g.epilogue, g.dtype, g.c, g.m, g.n, g.n);
     return MX_OK;
 }
 
@@ -118,16 +144,13 @@ static size_t dense_gpu_workspace(const mx_call *call) {
 }
 
 static mx_status dense_gpu(const mx_call *call) {
-    const sizes s = sizes_of(call);
-    const mx_tensor y = {call->out[0].data, MX_SHAPE(s.rows, s.units, 1), call->out[0].dtype, MX_PLAIN};
-    if (s.rows > MX_GPU_FEW_ROWS) {
+    const mx_gemm_args g = product_of(call);
+    if (g.m > MX_GPU_FEW_ROWS) {
         MX_TRY(multiply_by_slabs(call));
-        return mx_gpu_epilogue(call, &(mx_epilogue){.bias = bias_of(call)}, &y);
+        return mx_gpu_epilogue(call, &g.epilogue, &(mx_tensor){g.c, MX_SHAPE(g.m, g.n, 1), g.dtype, MX_PLAIN});
     }
-    const mx_quant_format *f = &mx_quant_formats[((const dense_attrs *)call->attrs)->format];
-    const mx_few_rows_arguments a = {y.data,  call->in[DATA].data, bias_of(call), call->in[WEIGHT].data, s.rows,
-                                     s.units, s.features};
-    return MX_LAUNCH_DECODER(call, s.units * 32, a, "multiply_few_rows", f, y.dtype);
+    const mx_few_rows_arguments a = {g.c, g.a.data, g.epilogue.bias, g.b.data, g.m, g.n, g.k};
+    return MX_LAUNCH_DECODER(call, g.n * WARP, a, "multiply_few_rows", g.b_format, g.dtype);
 }
 
 static void dense_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
@@ -157,7 +180,8 @@ MX_OP(quantized_dense) = {
     .inputs = {"data", "weight", "bias"},
     .num_inputs = dense_inputs,
     .infer_shape = dense_shape,
-    .workspace = slab_workspace,
+    .keeps_bfloat16 = mx_gemm_keeps_bfloat16,
+    .workspace = dense_workspace,
     .cpu = dense_cpu,
     .gpu_dtypes = MX_FLOATS,
     .gpu_workspace = dense_gpu_workspace,
@@ -180,6 +204,11 @@ static mx_status backward_shape(const mx_shapes *s) {
     return mx_infer_shape_of_last(s);
 }
 
+/* The result is widened, as it sums over the slabs. */
+static mx_mask backward_keeps_bfloat16(const mx_call *call) {
+    return mx_microkernel_for(MX_BFLOAT16) != mx_microkernel_for(MX_FLOAT32) ? MX_AT(0) : 0;
+}
+
 MX_OP(backward_quantized_dense) = {
     .name = "_backward_quantized_dense",
     .doc = "The gradient of a quantized dense layer's data.",
@@ -188,6 +217,7 @@ MX_OP(backward_quantized_dense) = {
     .inputs = {"ograd", "weight", "data"},
     .shape_inputs = MX_AT(2),
     .infer_shape = backward_shape,
+    .keeps_bfloat16 = backward_keeps_bfloat16,
     .workspace = slab_workspace,
     .gpu_workspace = slab_workspace,
     MX_ON_ANY_DEVICE(multiply_by_slabs),

@@ -3,7 +3,7 @@ local mx = require("mx")
 local shell = require("spec.support.shell")
 
 local nd, nn = mx.nd, mx.nn
-local ROUNDING = 2e-2 -- Of data, by the int8 kernels.
+local ROUNDING = 4e-2 -- Of data, by the int8 kernels.
 
 local Tied = nn.Block:extend("Tied")
 

@@ -71,13 +71,13 @@ describe("#quantized weights", function()
   end
 
   it("are multiplied a slab at a time, in float64 and for the gradient", function()
-    local blocks = contrib.quantize_weight(nd.random.normal({ shape = { 300, 4096 } }) / 64, "q4_0")
+    local blocks = contrib.quantize_weight(nd.random.normal({ shape = { 600, 4096 } }) / 64, "q4_0")
     local weight, options = contrib.dequantize_weight(blocks, "q4_0", "float64"), { dtype = "float64" }
-    local x, bias = whole_rows(3, 4096):astype("float64"), nd.arange(300, options)
+    local x, bias = whole_rows(3, 4096):astype("float64"), nd.arange(600, options)
     x:attach_grad()
     local y = mx.autograd.record(function() return contrib.quantized_dense(x, blocks, bias, "q4_0") end)
     y:backward(y:detach())
-    assert.close(nd.FullyConnected(x, weight, bias, 300), y, 1e-12)
+    assert.close(nd.FullyConnected(x, weight, bias, 600), y, 1e-12)
     assert.close(nd.dot(y, weight), x.grad, 1e-9)
   end)
 

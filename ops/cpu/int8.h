@@ -1,0 +1,46 @@
+/* What the int8 kernels share. docs/quantization.md describes their design, and gemm.h their entry point.
+ *
+ * Sums advance a step of 32 terms at a time. The integers of a step are multiplied exactly, and their sum is scaled
+ * into a float. Weights are made unsigned for the instructions that need that, by adding their `zero`; a sum then
+ * starts at -zero times the total of a's integers, which takes the addition out again. */
+#pragma once
+
+#include "ndarray/core/quantized.h"
+#include "ops/cpu/gemm_methods.h"
+
+enum { MX_INT8_STEP = 32, MX_INT8_QUADS = MX_INT8_STEP / 4 };
+
+/* How a kernel wants the integers. The variant of a row in the table of micro-kernels. */
+typedef enum mx_int8_form {
+    MX_INT8_WORDS,    /* Both as int16: the 16 even terms of a step, and then the odd ones. */
+    MX_INT8_NARROW,   /* Unsigned weights of up to 6 bits. Sums are pairs of int16, for terms 0 and 1, and 2 and 3. */
+    MX_INT8_UNSIGNED, /* Unsigned weights. */
+    MX_INT8_SIGNED,
+} mx_int8_form;
+
+/* Packed, a is (tiles, steps), and one step of a tile holds the integers of each row and then one of these for each. */
+typedef struct mx_int8_step {
+    float scale;
+    float total;       /* Of the terms as floats, which a weight's minimum multiplies. */
+    int32_t starts[2]; /* Of the sum of each group of weights. A step has one group or two. */
+} mx_int8_step;
+
+/* One step of a panel of b holds the integers as (words, columns), and then these rows of floats. */
+enum { MX_INT8_SCALES, MX_INT8_SECOND_SCALES, MX_INT8_MINIMUMS };
+
+#define MX_INT8_VALUE_BYTES(form) ((form) == MX_INT8_WORDS ? 2 * MX_INT8_STEP : MX_INT8_STEP)
+#define MX_INT8_STEP_BYTES(form) (MX_INT8_VALUE_BYTES(form) + (int)sizeof(mx_int8_step))
+
+/* NULL stands for plain int8. */
+static inline int mx_int8_zero(const mx_quant_format *format) { return format ? 1 << (format->bits - 1) : 128; }
+
+/* Packs all of a, which is rounded first unless it is int8. Rows past its end are zeros. */
+void mx_int8_pack_a(const mx_gemm_args *g, mx_int8_form form, int64_t tile_rows, char *packed);
+
+/* The `pack_b` of the kernels. */
+void mx_int8_pack_b(const mx_block_args *panel, int64_t first, int64_t depth, void *packed);
+
+/* Products of a few rows with blocks that are read where they lie, with AVX2; and of any size, in plain C. a is packed
+ * as one tile: for the first as MX_INT8_NARROW. */
+void mx_int8_few_rows(const mx_gemm_args *g);
+void mx_int8_plain(const mx_gemm_args *g);

@@ -1,0 +1,86 @@
+/* An int8 micro-kernel, for a tile of ROWS rows by VECTORS vectors. DOT(sums, weights, terms) multiplies the words of
+ * one FORM, and WIDEN makes its sums int32. They fill the registers, so the floats are kept in memory. */
+#define WORDS (MX_INT8_VALUE_BYTES(FORM) / 4)
+#define EACH_ROW MX_UNROLL for (int64_t r = 0; r < ROWS; r++)
+#define EACH_VECTOR MX_UNROLL for (int64_t v = 0; v < vectors; v++)
+#define EACH_SUM EACH_ROW EACH_VECTOR
+
+/* `b` and `sums` point at the tile's first column, in rows that are `width` long. */
+MX_INLINE void TYPED(sum_tile)(const word *a, const word *b, float *sums, int64_t steps, mx_prefetch_stream fetch,
+                               int64_t width, int vectors, scaling how) {
+    const int groups = how == TWICE_A_STEP ? 2 : 1;
+    const int64_t a_step = ROWS * (MX_INT8_STEP_BYTES(FORM) / 4), b_step = width * (MX_INT8_STEP_BYTES(FORM) / 4);
+    ints dots[ROWS][VECTORS];
+    EACH_SUM AT(sums + r * width + v * LANES) = (vec){0};
+    if (how == ONCE) EACH_ROW {
+            int32_t start = 0;
+            for (int64_t i = 0; FORM == MX_INT8_UNSIGNED && i < steps; i++)
+                start += ((const mx_int8_step *)(a + i * a_step + ROWS * WORDS))[r].starts[0];
+            EACH_VECTOR dots[r][v] = (ints){0} + start;
+        }
+    for (; steps > 0; steps--, a += a_step, b += b_step) {
+        const mx_int8_step *facts = (const mx_int8_step *)(a + ROWS * WORDS);
+        const float *floats = (const float *)b + WORDS * width;
+        mx_prefetch_terms(&fetch, MX_INT8_STEP);
+        for (int group = 0; group < groups; group++) {
+            if (how != ONCE) EACH_SUM dots[r][v] = (ints){0} + (FORM == MX_INT8_WORDS ? 0 : facts[r].starts[group]);
+            MX_PRAGMA(GCC unroll 16)
+            for (int64_t i = 0; i < WORDS / groups; i++) {
+                const int64_t w = group * WORDS / groups + i;
+                ints across[VECTORS];
+                EACH_VECTOR {
+                    across[v] = *(const ints *)(b + w * width + v * LANES);
+                    KEEP(across[v]);
+                }
+                EACH_SUM {
+                    dots[r][v] = DOT(dots[r][v], across[v], (ints){0} + a[r * WORDS + w]);
+                    KEEP(dots[r][v]);
+                }
+            }
+            if (how == ONCE && steps > 1) break;
+            __asm__("" : "+r"(sums));
+            EACH_SUM {
+                const vec scale = AT(floats + (MX_INT8_SCALES + group) * width + v * LANES) * facts[r].scale;
+                vec sum = AT(sums + r * width + v * LANES) + __builtin_convertvector(WIDEN(dots[r][v]), vec) * scale;
+                if (how == WITH_MINIMUMS) sum += AT(floats + MX_INT8_MINIMUMS * width + v * LANES) * facts[r].total;
+                AT(sums + r * width + v * LANES) = sum;
+            }
+        }
+    }
+}
+
+MX_INLINE void TYPED(sum_tiles)(const mx_block_args *p, int64_t first, int64_t rows, float *sums, mx_prefetcher *f,
+                                scaling how) {
+    const int64_t steps = mx_ceil_div(p->depth, MX_INT8_STEP), width = mx_round_up(p->columns, LANES);
+    for (int64_t done = 0; done < rows; done += ROWS, sums += ROWS * width) {
+        const word *a = mx_offset(p->a, MX_INT8, (first + done) * p->lda), *b = p->b;
+        const mx_prefetch_stream fetch = mx_prefetch_for_tile(f, p->depth);
+        prefetch_results(p, first + done, ROWS);
+        if (width == (int64_t)VECTORS * LANES)
+            TYPED(sum_tile)(a, b, sums, steps, fetch, (int64_t)VECTORS * LANES, VECTORS, how);
+        else
+            for (int64_t j = 0; j < width; j += LANES) TYPED(sum_tile)(a, b + j, sums + j, steps, fetch, width, 1, how);
+    }
+}
+
+/* Words are only for weights of 8 bits, and the narrow form is only for blocks. */
+static void TYPED(sum)(const mx_block_args *p, int64_t first, int64_t rows, float *sums, mx_prefetcher *f) {
+    const scaling how = scaling_of(p->b_format);
+    if (FORM != MX_INT8_NARROW && how == ONCE)
+        TYPED(sum_tiles)(p, first, rows, sums, f, ONCE);
+    else if (FORM != MX_INT8_WORDS && how == TWICE_A_STEP)
+        TYPED(sum_tiles)(p, first, rows, sums, f, TWICE_A_STEP);
+    else if (FORM != MX_INT8_WORDS && how == WITH_MINIMUMS)
+        TYPED(sum_tiles)(p, first, rows, sums, f, WITH_MINIMUMS);
+    else
+        TYPED(sum_tiles)(p, first, rows, sums, f, EVERY_STEP);
+}
+
+#undef EACH_SUM
+#undef EACH_VECTOR
+#undef EACH_ROW
+#undef WORDS
+#undef WIDEN
+#undef DOT
+#undef FORM
+#undef TYPED
