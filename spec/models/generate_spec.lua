@@ -174,11 +174,18 @@ describe("a cache", function()
     assert.equal(2, read[1])
   end)
 
-  it("follows weights that have been written or replaced", function()
+  it("follows weights that have been written, replaced or adapted", function()
     local model, history = decoder "llama", pattern(20)
     local cache, weight = model:new_cache(), model.model.layers[1].self_attn.v_proj.weight
     history = join(history, new_ids(model, history, { cache = cache, max_tokens = 2 }))
-    for _, change in ipairs { function() weight:set_data(-weight:data()) end, function() model:cast "float64" end } do
+    for _, change in ipairs {
+      function() weight:set_data(-weight:data()) end,
+      function() model:cast "float64" end,
+      function()
+        mx.nn.lora(model, "v_proj")
+        for _, up in pairs(model:collect_params "lora_B") do up:set_data(nd.ones(up.shape)) end
+      end,
+    } do
       change()
       local ids = new_ids(model, {}, { cache = cache, max_tokens = 4 })
       assert.same(recomputed(model, history, 4), ids)
@@ -278,6 +285,8 @@ describe("from the command line", function()
     assert.same({ status = 0, out = "xa😀b\n", err = "" }, tool(nil, "x", "--stop=."))
     assert.equal("a😀\n", tool("x", "-", "--no-echo", "--max-tokens=5", "--top-k=1", "--dtype=bfloat16").out)
     assert.same({ 2, "" }, { tool(nil, "x", "--top-p=high").status, tool(nil, ("x"):rep(40)).out })
+    shell.write(scratch "chat_template.jinja", "{{ messages[0].content }}!")
+    assert.equal("😀b.c\n", tool(nil, "x", "--chat").out)
     local script = shell.run { shell.mxlua, "scripts/generate.lua", "x", "--model", scratch.path, "--temperature=0" }
     assert.equal("xa😀b.c\n", script.out)
   end)

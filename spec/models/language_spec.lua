@@ -142,6 +142,7 @@ describe("weights", function()
         assert.equal(#parameter.value_shape == 2 and "q8_0", parameter.format)
       end
       assert_logits(kind, model, 0.25)
+      assert.close(model(nd.ones { 1, 2 }), mx.nn.quantize(load(FIXTURES .. kind), "q8_0")(nd.ones { 1, 2 }), 0)
       model:save(scratch(kind))
       assert_logits(kind, load(scratch(kind)), 0.25)
     end
@@ -177,6 +178,7 @@ describe("a model", function()
     for _, name in ipairs { "qwen2", "gpt2", "llama.gguf" } do
       local kind, model = name:match "%w+", load(FIXTURES .. name)
       assert_logits(kind, model:hybridize())
+      model(nd.ones({ 2, 3 }, { dtype = "int64" })) -- The graph takes other lengths too.
       model:export(scratch "net.mxlua")
       assert_logits(kind, mx.nn.SymbolBlock.imports(scratch "net.mxlua"))
     end

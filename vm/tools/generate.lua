@@ -15,6 +15,7 @@ generation_config.json, and without one it is always the likeliest.]], {
   { "repetition_penalty", "", "above 1, makes the tokens that have come before less likely", value = "N" },
   { "seed", "", "fixes the choices", value = "N" },
   { "stop", "", "a text that ends it, as the model's end token does" },
+  { "chat", false, "put the prompt to the model as a user's message, and print only the answer" },
   { "echo", true, "leave out the prompt" },
   { "adapter", "", "a folder with a LoRA adapter", value = "FOLDER" },
   { "dtype", "float32", "or bfloat16, float16, or auto for that of the files" },
@@ -40,12 +41,16 @@ local model = mx.models.load(flags[1], {
 if flags.adapter ~= "" then model:load_adapter(flags.adapter) end
 if flags.stop ~= "" and model.generation_config then model.generation_config.stop_strings = flags.stop end
 
-local echo = flags.echo and prompt or "" -- It waits for the first token, so that an error is all that is printed.
+-- The echo waits for the first token, so that an error is all that is printed.
+local echo = flags.echo and not flags.chat and prompt or ""
 function options.on_token(text)
   assert(io.write(echo, text):flush())
   echo = ""
 end
 
-local _, _, reason = model:generate(prompt, options)
+local tokenizer = model.tokenizer or error(("'%s' has no tokenizer"):format(flags[1]))
+local turn = flags.chat and tokenizer:chat { { role = "user", content = prompt } }
+local ids = turn and tokenizer:encode(turn, { special = false, truncation = false, padding = false })
+local _, _, reason = model:generate(ids or prompt, options)
 options.on_token "\n"
 if reason == "context" then io.stderr:write "mxlua -m generate: stopped, as the model's context is full\n" end

@@ -31,7 +31,8 @@ function Decoder:_embed(ids, positions) return self:_parts()(ids) end -- luachec
 ---@return mx.NDArray
 function Decoder:forward(ids, key_mask, past, keys, values)
   local _, stack, norm = self:_parts()
-  local positions = nd.arange(ids.shape[2], { dtype = "int32", ctx = ids.ctx })
+  -- No shape is read, so an exported graph takes any length.
+  local positions = nd.contrib.arange_like(ids:astype "float32", { axis = 1 }):astype "int32"
   if past then positions = past:expand_dims(1) + positions end
   local x = self:_embed(ids, positions)
   for i, layer in ipairs(stack) do

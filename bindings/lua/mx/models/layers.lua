@@ -3,6 +3,7 @@ local Block = require "mx.nn.block"
 local Dense = require("mx.nn.basic").Dense
 local Parameter = require "mx.nn.parameter"
 local arguments = require "mx.internal.arguments"
+local autograd = require "mx.autograd"
 local nd = require "mx.nd"
 local tables = require "mx.internal.tables"
 
@@ -25,8 +26,13 @@ function layers.Conv1D:init(inputs, outputs, initializer)
   self.transposed, self.weight.shape = true, { inputs, outputs }
 end
 
----Makes it a plain dense layer, as quantized weights and GGUF need. It must have no values yet.
-function layers.Conv1D:_straighten() self.transposed, self.weight.shape = false, { self.units, self.in_units } end
+---Makes it a plain dense layer that computes the same, as quantized weights and GGUF need.
+function layers.Conv1D:_straighten()
+  local _ <close> = autograd.pause()
+  local weight = self.weight
+  if weight._data then weight:_adopt_converted(weight._data.T) else weight.shape = { self.units, self.in_units } end
+  self.transposed = false
+end
 
 function layers.Conv1D:forward(x)
   if not self.transposed then return Dense.forward(self, x) end

@@ -32,8 +32,12 @@ local whole = {}
 ---@return nn.Block block
 function whole.quantize(...)
   local o = arguments.read("quantize", { BLOCK, quantized.FORMAT, PATTERN }, ...)
+  local chosen = o.block:collect_params(o.pattern or nil)
+  o.block:_each_member(function(name, member) -- GPT-2's layers keep their weights as (inputs, outputs).
+    if member.transposed and member._straighten and chosen[name .. ".weight"] then member:_straighten() end
+  end)
   local takes_blocks, changes, has_any = survey(o.block), {}, false
-  for name, parameter in pairs(o.block:collect_params(o.pattern or nil)) do
+  for name, parameter in pairs(chosen) do
     if takes_blocks[parameter] and not parameter.format then
       parameter.name, takes_blocks[parameter] = name, false
       if parameter.deferred or parameter.shape[2] % quantized.BLOCK_LENGTH == 0 then
