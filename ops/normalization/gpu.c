@@ -89,7 +89,9 @@ static plan make_plan(const mx_call *call, char *workspace) {
     return p;
 }
 
-bool mx_norm_gpu_accepts(const mx_call *call) { return mx_tensor_size(&call->in[0]) > 0; }
+bool mx_norm_gpu_accepts(const mx_call *call) {
+    return mx_tensor_size(&call->in[0]) > 0 && ((const mx_norm_attrs *)call->attrs)->ceiling == 0;
+}
 size_t mx_norm_gpu_workspace(const mx_call *call) { return make_plan(call, NULL).bytes; }
 
 static mx_status launch(const mx_call *call, plan *p, const char *name, mx_gpu_geometry geometry) {

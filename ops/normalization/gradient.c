@@ -5,6 +5,8 @@
 #include "ops/normalization/kernel.h"
 #include "ops/reduce/reduce.h"
 
+extern const mx_op mx_op_backward_clip;
+
 enum { DY, DATA, GAMMA, BETA, MEAN, SPREAD };
 
 void mx_norm_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
@@ -97,6 +99,13 @@ static mx_value curvature(const replay *r, mx_value u, mx_value v) {
     return MUL(NEG(r->inverse_std), ADD(cross, MUL(r->normal, set_mean(r, MUL(u, through_v)))));
 }
 
+/* A gradient, after the relu or clip whose input was y. */
+static mx_value gated(const replay *r, mx_value gradient, mx_value y) {
+    mx_builder *builder = r->builder;
+    const mx_clip_attrs range = {mx_number_of_real(0), mx_number_of_real(r->a.ceiling)};
+    return r->a.kind.has_relu ? PAIR(relu_grad, gradient, y) : MX_APPLY(builder, backward_clip, &range, gradient, y);
+}
+
 /* The operator gave through(dy * gamma), the sum of dy * normal, and the sum of dy. */
 static void backward_norm_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const replay r = replay_forward(builder, g);
@@ -106,10 +115,10 @@ static void backward_norm_grad(mx_builder *builder, const mx_grad *g, mx_value *
     const mx_value gamma_head = as_parameter(&r, is_fixed ? OF(zeros_like, g->dy[1]) : g->dy[1]);
     mx_value dy = as_data(&r, g->in[DY]);
     mx_value by_dy = ADD(ADD(MUL(moved, gamma), MUL(r.normal, gamma_head)), as_parameter(&r, g->dy[2]));
-    if (r.a.kind.has_relu) {
+    if (r.a.kind.has_relu || r.a.ceiling != 0) {
         const mx_value y = ADD(MUL(r.normal, gamma), as_parameter(&r, g->in[BETA]));
-        dy = PAIR(relu_grad, dy, y);
-        by_dy = PAIR(relu_grad, by_dy, y);
+        dy = gated(&r, dy, y);
+        by_dy = gated(&r, by_dy, y);
     }
     const mx_value by_data = ADD(through(&r, MUL(dy, gamma_head)), curvature(&r, data_head, MUL(dy, gamma)));
     const mx_reduce_attrs per_parameter = {.axis = {1, {r.a.axis}}, .exclude = true};
@@ -132,6 +141,7 @@ static const mx_attr backward_schema[] = {
      .doc = "What the last input holds."},
     {OF_KIND(has_relu, BOOL), .preset = "False", .doc = "Whether the layer ends in a relu."},
     OF_LAYER(eps, REAL, "0.001"),
+    OF_LAYER(ceiling, REAL, "0"),
     OF_LAYER(axis, INT, "1"),
     OF_LAYER(num_groups, INT, "1"),
     OF_LAYER(fix_gamma, BOOL, "False"),

@@ -48,6 +48,7 @@ static plan make_plan(const mx_call *call, char *workspace) {
     mx_norm_job *j = &p.job;
     j->is_bfloat16 = in->dtype == MX_BFLOAT16;
     j->has_relu = p.a.kind.has_relu;
+    j->ceiling = p.a.ceiling;
     j->eps = p.a.eps;
     j->x = in->data;
     j->dy = backward ? call->in[0].data : NULL;

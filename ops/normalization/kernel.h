@@ -10,11 +10,11 @@ typedef struct mx_norm_job {
     int64_t batches, outer, channels, inner;
     int64_t parts; /* How many pieces a sum is cut into. The shape alone decides, so that the team's size cannot. */
     bool is_bfloat16, has_relu;
-    double eps;
+    double eps, ceiling;
     const void *x, *dy; /* dy is NULL going forward. */
     void *out;
     /* For each set, in the dtype of the arithmetic. Forward, out = (x - center) * scale + shift.
-     * Backward, out = dy * scale + (x - center) * slope + offset, with dy as 0 where a relu gave 0. */
+     * Backward, out = dy * scale + (x - center) * slope + offset, with dy as 0 where a relu or clip cut it. */
     void *center, *scale, *shift, *slope, *offset;
     /* For each part and set: the sum of u, and of u * (x - center), where u is x - center forward and dy backward. */
     double *sums, *products;

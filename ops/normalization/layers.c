@@ -28,6 +28,13 @@ static const mx_attr batch_schema[] = {
     {0},
 };
 
+static const mx_attr clip_schema[] = {
+    BATCH_ATTRS,
+    {MX_FIELD(mx_norm_attrs, axis, INT), .preset = "1", .doc = "The axis of the channels."},
+    {MX_FIELD(mx_norm_attrs, ceiling, REAL), .preset = "6", .bound = MX_POSITIVE, .doc = "The highest output."},
+    {0},
+};
+
 static const mx_attr batch_v1_schema[] = {BATCH_ATTRS, {0}};
 static const mx_attr sync_schema[] = {BATCH_ATTRS, {MX_IGNORED(ndev)}, {MX_IGNORED(key)}, {0}};
 
@@ -53,7 +60,7 @@ mx_norm_attrs mx_norm_settings(const mx_op *op, const void *attrs) {
     memcpy(&a, attrs, sizeof a); /* With the padding, since attributes are compared as bytes. */
     if (op == &mx_op_backward_norm) return a;
     memcpy(&a.kind, op->variant, sizeof a.kind);
-    if (op->schema != batch_schema && op->schema != layer_schema) a.axis = 1;
+    if (op->schema != batch_schema && op->schema != clip_schema && op->schema != layer_schema) a.axis = 1;
     if (op->schema != group_schema) a.num_groups = 1;
     return a;
 }
@@ -68,16 +75,16 @@ static int norm_visible(const void *attrs) { return ((const mx_norm_attrs *)attr
     .variant = &(const mx_norm_kind) {                                                                                 \
         __VA_ARGS__, .unused = { 0 }                                                                                   \
     }
-#define WITH_RUNNING_STATISTICS                                                                             \
+#define WITH_RUNNING_STATISTICS(more_flags)                                                                 \
     .inputs = {"data", "gamma", "beta", "moving_mean", "moving_var"}, .outputs = {"output", "mean", "var"}, \
-    .mutates = MX_AT(3) | MX_AT(4), .flags = MX_OP_MUTATES_IN_TRAINING | MX_OP_BATCH_NORM,                  \
+    .mutates = MX_AT(3) | MX_AT(4), .flags = MX_OP_MUTATES_IN_TRAINING | MX_OP_BATCH_NORM | (more_flags),   \
     .initializers = {[3] = "[\"zero\", {}]", [4] = "[\"one\", {}]"}
 
 MX_OP(batch_norm) = {
     .name = "BatchNorm",
     .doc = "Normalises each channel: over the batch while training, which also updates the running statistics, and "
            "otherwise by those. The output 'var' is 1 / sqrt(variance + eps).",
-    WITH_RUNNING_STATISTICS,
+    WITH_RUNNING_STATISTICS(0),
     NORMALISES(batch_schema, MX_PER_CHANNEL, MX_INVERSE_STD, false),
 };
 
@@ -91,29 +98,36 @@ MX_OP(cudnn_batch_norm) = {
     .doc = "BatchNorm, under a name found in old graphs.",
     .extension = true,
     .decompose = as_batch_norm,
-    WITH_RUNNING_STATISTICS,
+    WITH_RUNNING_STATISTICS(0),
     NORMALISES(batch_schema, MX_PER_CHANNEL, MX_INVERSE_STD, false),
 };
 
 MX_OP(batch_norm_v1) = {
     .name = "BatchNorm_v1",
     .doc = "BatchNorm along axis 1, whose output 'var' is the variance.",
-    WITH_RUNNING_STATISTICS,
+    WITH_RUNNING_STATISTICS(0),
     NORMALISES(batch_v1_schema, MX_PER_CHANNEL, MX_VARIANCE, false),
 };
 
 MX_OP(sync_batch_norm) = {
     .name = "_contrib_SyncBatchNorm",
     .doc = "BatchNorm_v1. The statistics are those of this call's batch: they are not shared between devices.",
-    WITH_RUNNING_STATISTICS,
+    WITH_RUNNING_STATISTICS(0),
     NORMALISES(sync_schema, MX_PER_CHANNEL, MX_VARIANCE, false),
 };
 
 MX_OP(batch_norm_relu) = {
     .name = "_contrib_BatchNormWithReLU",
     .doc = "BatchNorm and then relu, in one pass.",
-    WITH_RUNNING_STATISTICS,
+    WITH_RUNNING_STATISTICS(0),
     NORMALISES(batch_schema, MX_PER_CHANNEL, MX_INVERSE_STD, true),
+};
+
+MX_OP(batch_norm_clip) = {
+    .name = "_fused_BatchNorm_clip",
+    .doc = "BatchNorm and then a clip between 0 and a ceiling, in one pass.",
+    WITH_RUNNING_STATISTICS(MX_OP_INTERNAL),
+    NORMALISES(clip_schema, MX_PER_CHANNEL, MX_INVERSE_STD, false),
 };
 
 MX_OP(layer_norm) = {

@@ -19,13 +19,14 @@ typedef struct mx_norm_kind {
  * which would leave padding indeterminate: hence the unused fields. */
 typedef struct mx_norm_attrs {
     double eps, momentum;
+    double ceiling; /* Unless it is 0, the output is clipped between 0 and this, as by ReLU6. Only on the CPU. */
     int64_t axis, num_groups;
     bool fix_gamma, use_global_stats, output_mean_var, unused;
     mx_norm_kind kind; /* Only the backward operator's is set; see mx_norm_settings. */
 } mx_norm_attrs;
 
 extern const mx_op mx_op_batch_norm, mx_op_batch_norm_v1, mx_op_cudnn_batch_norm, mx_op_batch_norm_relu;
-extern const mx_op mx_op_sync_batch_norm, mx_op_layer_norm;
+extern const mx_op mx_op_sync_batch_norm, mx_op_batch_norm_clip, mx_op_layer_norm;
 
 /* (dy, data, gamma, beta, mean, spread) to the gradients of (data, gamma, beta). */
 extern const mx_op mx_op_backward_norm;

@@ -1,3 +1,4 @@
+#include <float.h>
 #include <string.h>
 
 #include "ndarray/base/tasks.h"

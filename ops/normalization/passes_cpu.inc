@@ -20,19 +20,28 @@ MX_INLINE void TYPED(store)(void *data, int64_t at, T value, bool half) {
         ((T *)data)[at] = value;
 }
 
-/* Without a relu this is NaN, than which nothing is less. */
-MX_INLINE T TYPED(floor_of)(const mx_norm_job *j) { return j->has_relu ? 0 : NAN; }
+/* The output stays between `floor` and `ceiling`, and a gradient passes above `gate` and up to the ceiling. A limit
+ * that does not apply is NaN, with which every comparison fails. */
+typedef struct TYPED(limits) {
+    T floor, gate, ceiling;
+} TYPED(limits);
 
-/* Working the output out again, to the bit, costs less than reading it. */
-MX_INLINE T TYPED(gated)(const mx_norm_job *j, int64_t at, int64_t set, T deviation, T floor, bool half) {
-    const T dy = TYPED(load)(j->dy, at, half);
-    return deviation * OF_SET(scale) + OF_SET(shift) <= floor ? 0 : dy;
+MX_INLINE TYPED(limits) TYPED(limits_of)(const mx_norm_job *j) {
+    const T below_zero = _Generic((T)0, float : -FLT_MIN, double : -DBL_MIN); /* Unlike relu's, clip's passes at 0. */
+    if (j->ceiling != 0) return (TYPED(limits)){0, below_zero, (T)j->ceiling};
+    return j->has_relu ? (TYPED(limits)){0, 0, NAN} : (TYPED(limits)){NAN, NAN, NAN};
 }
 
-MX_INLINE void TYPED(add_terms)(const mx_norm_job *j, int64_t at, int64_t set, T floor, double *sum, double *product,
-                                bool half, bool backward) {
+/* Working the output out again, to the bit, costs less than reading it. */
+MX_INLINE T TYPED(gated)(const mx_norm_job *j, int64_t at, int64_t set, T deviation, TYPED(limits) limits, bool half) {
+    const T dy = TYPED(load)(j->dy, at, half), y = deviation * OF_SET(scale) + OF_SET(shift);
+    return (y <= limits.gate) | (y > limits.ceiling) ? 0 : dy;
+}
+
+MX_INLINE void TYPED(add_terms)(const mx_norm_job *j, int64_t at, int64_t set, TYPED(limits) limits, double *sum,
+                                double *product, bool half, bool backward) {
     const T deviation = TYPED(load)(j->x, at, half) - OF_SET(center);
-    const double u = backward ? TYPED(gated)(j, at, set, deviation, floor, half) : deviation;
+    const double u = backward ? TYPED(gated)(j, at, set, deviation, limits, half) : deviation;
     *sum += u;
     *product += u * deviation;
 }
@@ -40,13 +49,13 @@ MX_INLINE void TYPED(add_terms)(const mx_norm_job *j, int64_t at, int64_t set, T
 /* Adds `count` sets that lie side by side, over `rows` rows. */
 MX_INLINE void TYPED(sum_columns)(const mx_norm_job *j, int64_t at, int64_t set, int64_t count, int rows, double *sums,
                                   double *products, bool half, bool backward) {
-    const T floor = TYPED(floor_of)(j);
+    const TYPED(limits) limits = TYPED(limits_of)(j);
     MX_SIMD
     for (int64_t c = 0; c < count; c++) {
         double sum = 0, product = 0;
         MX_PRAGMA(GCC unroll 4)
         for (int row = 0; row < rows; row++)
-            TYPED(add_terms)(j, at + row * j->channels + c, set + c, floor, &sum, &product, half, backward);
+            TYPED(add_terms)(j, at + row * j->channels + c, set + c, limits, &sum, &product, half, backward);
         sums[c] += sum;
         products[c] += product;
     }
@@ -55,10 +64,10 @@ MX_INLINE void TYPED(sum_columns)(const mx_norm_job *j, int64_t at, int64_t set,
 /* Adds one contiguous run of a set. */
 MX_INLINE void TYPED(sum_run)(const mx_norm_job *j, int64_t at, int64_t set, double *sums, double *products, bool half,
                               bool backward) {
-    const T floor = TYPED(floor_of)(j);
+    const TYPED(limits) limits = TYPED(limits_of)(j);
     double sum = 0, product = 0;
     MX_SIMD_REDUCE(+ : sum, product)
-    for (int64_t i = 0; i < j->inner; i++) TYPED(add_terms)(j, at + i, set, floor, &sum, &product, half, backward);
+    for (int64_t i = 0; i < j->inner; i++) TYPED(add_terms)(j, at + i, set, limits, &sum, &product, half, backward);
     *sums += sum;
     *products += product;
 }
@@ -93,20 +102,22 @@ static void TYPED(sum)(const mx_norm_job *j) {
     join_parts(j, j->batches * j->channels);
 }
 
-MX_INLINE void TYPED(apply_at)(const mx_norm_job *j, int64_t at, int64_t set, T floor, bool half, bool backward) {
+MX_INLINE void TYPED(apply_at)(const mx_norm_job *j, int64_t at, int64_t set, TYPED(limits) limits, bool half,
+                               bool backward) {
     const T deviation = TYPED(load)(j->x, at, half) - OF_SET(center);
     if (backward) {
-        const T dy = TYPED(gated)(j, at, set, deviation, floor, half);
+        const T dy = TYPED(gated)(j, at, set, deviation, limits, half);
         TYPED(store)(j->out, at, dy * OF_SET(scale) + (deviation * OF_SET(slope) + OF_SET(offset)), half);
     } else {
         const T y = deviation * OF_SET(scale) + OF_SET(shift);
-        TYPED(store)(j->out, at, y < floor ? floor : y, half);
+        const T raised = y < limits.floor ? limits.floor : y;
+        TYPED(store)(j->out, at, raised > limits.ceiling ? limits.ceiling : raised, half);
     }
 }
 
 /* A run is a row of channels if `inner` is 1, and otherwise one channel of a row. */
 MX_INLINE void TYPED(apply_runs)(const mx_norm_job *j, int64_t begin, int64_t end, bool half, bool backward) {
-    const T floor = TYPED(floor_of)(j);
+    const TYPED(limits) limits = TYPED(limits_of)(j);
     const int64_t per_batch = j->outer * (j->inner == 1 ? 1 : j->channels);
     for (int64_t run = begin; run < end;) {
         const int64_t batch = run / per_batch, first = batch * j->channels;
@@ -114,12 +125,12 @@ MX_INLINE void TYPED(apply_runs)(const mx_norm_job *j, int64_t begin, int64_t en
             if (j->inner == 1) {
                 MX_SIMD
                 for (int64_t c = 0; c < j->channels; c++)
-                    TYPED(apply_at)(j, run * j->channels + c, first + c, floor, half, backward);
+                    TYPED(apply_at)(j, run * j->channels + c, first + c, limits, half, backward);
                 continue;
             }
             const int64_t set = first + run % j->channels;
             MX_SIMD
-            for (int64_t i = 0; i < j->inner; i++) TYPED(apply_at)(j, run * j->inner + i, set, floor, half, backward);
+            for (int64_t i = 0; i < j->inner; i++) TYPED(apply_at)(j, run * j->inner + i, set, limits, half, backward);
         }
     }
 }

@@ -37,6 +37,7 @@ local STEPS = {
   function(x, _, v) return convolve(x, v) end,
   function(x, _, v) return x:BatchNorm(v.gamma, v.beta, v.mean, v.var, { fix_gamma = false, eps = 0.1 }) end,
   function(x, _, v) return x:BatchNorm(v.gamma, v.beta, v.mean, v.var, { eps = 0.1 }):relu() end,
+  function(x, _, v) return x:BatchNorm(v.gamma, v.beta, v.mean, v.var, { eps = 0.1 }):clip(0, 0.75) end,
   function(x, y, v) return (convolve(x, v) + y):relu() end,
   function(x, _, v) return convolve(x, v):BatchNorm(v.gamma, v.beta, v.mean, v.var, { fix_gamma = false, eps = 2 }) end,
   function(x, y) return x:batch_dot(y:swapaxes(2, 3)):tanh() end,
