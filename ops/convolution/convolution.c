@@ -39,9 +39,8 @@ static mx_conv work_of(const mx_call *call) {
 }
 
 static mx_mask conv_keeps_bfloat16(const mx_call *call) {
-    const mx_bilinear_call tensors = mx_bilinear_sort(call);
     const mx_conv conv = work_of(call);
-    return mx_conv_keeps_bfloat16(&conv, MX_AT(tensors.a - call->in) | MX_AT(tensors.y - call->in));
+    return mx_conv_takes_dtype(&conv) ? MX_EVERY : 0;
 }
 
 static size_t conv_workspace(const mx_call *call) {

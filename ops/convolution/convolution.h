@@ -36,11 +36,13 @@ extern const mx_op mx_op_deconvolution, mx_op_backward_deconvolution_data, mx_op
 typedef struct mx_fused_conv_attrs {
     mx_conv_attrs conv;
     mx_fusion fusion;
+    mx_dtype packed_dtype; /* Of a packed weight, whose shape depends on it. */
 } mx_fused_conv_attrs;
 
 typedef struct mx_conv_pack_attrs {
     mx_conv_attrs conv;
     mx_ints data_shape; /* The packed form suits data of this shape alone. */
+    mx_dtype dtype;     /* Of both. */
 } mx_conv_pack_attrs;
 
 extern const mx_op mx_op_fused_convolution, mx_op_pack_convolution_weight;
@@ -54,6 +56,5 @@ mx_conv mx_conv_describe(const mx_conv_attrs *attrs, bool is_transposed, const m
 /* The hooks of an operator that describes its work like that. Images that come channels-first, as those of 1 and 3
  * dimensions do, are transposed in the workspace. */
 bool mx_conv_wants_channels_last(const mx_call *call);
-mx_mask mx_conv_keeps_bfloat16(const mx_conv *conv, mx_mask images);
 size_t mx_conv_call_workspace(const mx_call *call, const mx_conv *conv);
 mx_status mx_conv_call_run(const mx_call *call, const mx_conv *conv);

@@ -1,7 +1,12 @@
 /* Convolution with an epilogue, and with weights packed ahead: see fusion.h. */
 #include "ops/convolution/schema.h"
 
-static const mx_attr fused_schema[] = {CONVOLUTION, MX_FUSION_ATTRS(mx_fused_conv_attrs), {0}};
+static const mx_attr fused_schema[] = {
+    CONVOLUTION,
+    MX_FUSION_ATTRS(mx_fused_conv_attrs),
+    {MX_FIELD(mx_fused_conv_attrs, packed_dtype, DTYPE), .preset = "float32", .doc = "That of a packed weight."},
+    {0},
+};
 
 static int fused_inputs(const void *attrs) {
     const mx_fused_conv_attrs *a = attrs;
@@ -9,28 +14,31 @@ static int fused_inputs(const void *attrs) {
 }
 
 /* The convolution that a packed weight is for. */
-static mx_conv packed_work(const mx_conv_attrs *attrs, const mx_shape *data, const mx_shape *output, void *weight) {
-    const mx_tensor x = {.shape = *data}, w = {.data = weight}, y = {.shape = *output, .dtype = MX_FLOAT32};
+static mx_conv packed_work(const mx_conv_attrs *attrs, const mx_shape *data, const mx_shape *output, mx_dtype dtype) {
+    const mx_tensor x = {.shape = *data}, w = {.dtype = dtype}, y = {.shape = *output};
     mx_conv conv = mx_conv_describe(attrs, false, &(mx_bilinear_call){MX_BILINEAR_Y, &y, &x, &w});
     conv.is_packed = true;
     return conv;
 }
 
-static mx_shape packed_shape(const mx_conv_attrs *attrs, const mx_shape *data, const mx_shape *output) {
+static mx_shape packed_shape(const mx_conv_attrs *attrs, const mx_shape *data, const mx_shape *output, mx_dtype dtype) {
     if (!mx_shape_is_known(data)) return MX_SHAPE(MX_UNKNOWN);
-    const mx_conv conv = packed_work(attrs, data, output, NULL);
-    return MX_SHAPE(mx_conv_packed_size(&conv));
+    const mx_conv conv = packed_work(attrs, data, output, dtype);
+    return MX_SHAPE(mx_conv_packed_bytes(&conv) / (int64_t)mx_dtype_size(dtype));
 }
 
 static mx_status fused_shape(const mx_shapes *s) {
     const mx_fused_conv_attrs *a = s->attrs;
     mx_shape weight;
     MX_TRY(mx_fusion_infer_shape(s, &a->fusion, &mx_op_convolution, &weight));
-    return a->fusion.is_packed ? mx_expect_input(s, 1, packed_shape(&a->conv, &s->in[0], &s->out[0])) : MX_OK;
+    return a->fusion.is_packed ? mx_expect_input(s, 1, packed_shape(&a->conv, &s->in[0], &s->out[0], a->packed_dtype))
+                               : MX_OK;
 }
 
 static mx_status fused_dtype(const mx_types *t) {
-    return mx_fusion_infer_dtype(t, &((const mx_fused_conv_attrs *)t->attrs)->fusion);
+    const mx_fused_conv_attrs *a = t->attrs;
+    if (a->fusion.is_packed) MX_TRY(mx_expect_input_dtype(t, 1, a->packed_dtype));
+    return mx_infer_same_float(t);
 }
 
 static mx_conv fused_work(const mx_call *call) {
@@ -43,9 +51,8 @@ static mx_conv fused_work(const mx_call *call) {
 }
 
 static mx_mask fused_keeps_bfloat16(const mx_call *call) {
-    const bool has_bias = !((const mx_conv_attrs *)call->attrs)->no_bias;
     const mx_conv conv = fused_work(call);
-    return mx_conv_keeps_bfloat16(&conv, ~(MX_AT(1) | (has_bias ? MX_AT(2) : 0)));
+    return mx_conv_takes_dtype(&conv) ? MX_EVERY : 0;
 }
 
 static size_t fused_workspace(const mx_call *call) {
@@ -93,6 +100,7 @@ MX_OP(fused_convolution) = {
 static const mx_attr pack_schema[] = {
     CONVOLUTION,
     {MX_FIELD(mx_conv_pack_attrs, data_shape, INTS), .doc = "The shape of the data that will be convolved."},
+    {MX_FIELD(mx_conv_pack_attrs, dtype, DTYPE), .preset = "float32", .doc = "That of the data and the weight."},
     {0},
 };
 
@@ -105,16 +113,23 @@ static mx_status infer_from_attrs(const mx_conv_pack_attrs *a, mx_shape *shapes)
 }
 
 static mx_status pack_shape(const mx_shapes *s) {
+    const mx_conv_pack_attrs *a = s->attrs;
     mx_shape shapes[3];
-    MX_TRY(infer_from_attrs(s->attrs, shapes));
+    MX_TRY(infer_from_attrs(a, shapes));
     MX_TRY(mx_expect_input(s, 0, shapes[1]));
-    return mx_expect_output(s, 0, packed_shape(s->attrs, &shapes[0], &shapes[2]));
+    return mx_expect_output(s, 0, packed_shape(&a->conv, &shapes[0], &shapes[2], a->dtype));
+}
+
+static mx_status pack_dtype(const mx_types *t) {
+    MX_TRY(mx_expect_input_dtype(t, 0, ((const mx_conv_pack_attrs *)t->attrs)->dtype));
+    return mx_infer_same_float(t);
 }
 
 static mx_status pack_cpu(const mx_call *call) {
     mx_shape shapes[3];
     MX_TRY(infer_from_attrs(call->attrs, shapes));
-    const mx_conv conv = packed_work(call->attrs, &shapes[0], &shapes[2], call->in[0].data);
+    mx_conv conv = packed_work(call->attrs, &shapes[0], &shapes[2], call->in[0].dtype);
+    conv.w = call->in[0].data;
     mx_conv_pack(&conv, call->out[0].data);
     return MX_OK;
 }
@@ -127,6 +142,7 @@ MX_OP(pack_convolution_weight) = {
     MX_SCHEMA(mx_conv_pack_attrs, pack_schema),
     .inputs = {"weight"},
     .infer_shape = pack_shape,
-    .infer_dtype = mx_infer_packed_dtype,
+    .infer_dtype = pack_dtype,
+    .dtypes = MX_REALS | MX_DTYPE_BIT(MX_BFLOAT16),
     .cpu = pack_cpu,
 };

@@ -148,7 +148,6 @@ mx_conv mx_conv_describe(const mx_conv_attrs *a, bool is_transposed, const mx_bi
         .x = x->data,
         .w = tensors->b->data,
         .y = y->data,
-        .has_bfloat16_images = y->dtype != tensors->b->dtype,
     };
     const int absent = MX_CONV_AXES - (int)a->kernel.count;
     for (int i = 0; i < absent; i++) conv.axes[i] = (mx_conv_axis){1, 1, 1, 1, 1, 0};
@@ -164,17 +163,12 @@ mx_conv mx_conv_describe(const mx_conv_attrs *a, bool is_transposed, const mx_bi
     return conv;
 }
 
-mx_mask mx_conv_keeps_bfloat16(const mx_conv *conv, mx_mask images) {
-    const mx_conv_narrowing narrowing = mx_conv_narrowing_for(conv);
-    return narrowing == MX_CONV_ALL_NARROW ? MX_EVERY : narrowing == MX_CONV_NARROW_IMAGES ? images : 0;
-}
-
 static bool comes_channels_first(const mx_conv_attrs *a) { return a->kernel.count != 2 && !mx_conv_is_nhwc(a); }
 
 static mx_conv transposed(const mx_conv *conv, mx_carver *carver) {
     mx_conv t = *conv;
-    t.x = mx_carve(carver, mx_conv_in_pixels(conv) * conv->in_channels, mx_dtype_size(mx_conv_image_dtype(conv)));
-    t.y = mx_carve(carver, mx_conv_out_pixels(conv) * conv->out_channels, mx_dtype_size(mx_conv_image_dtype(conv)));
+    t.x = mx_carve(carver, mx_conv_in_pixels(conv) * conv->in_channels, mx_dtype_size(conv->dtype));
+    t.y = mx_carve(carver, mx_conv_out_pixels(conv) * conv->out_channels, mx_dtype_size(conv->dtype));
     return t;
 }
 
@@ -195,10 +189,14 @@ mx_status mx_conv_call_run(const mx_call *call, const mx_conv *conv) {
     mx_carver carver = {.base = workspace};
     mx_conv t = transposed(conv, &carver);
     /* A residual is channels-first too, so it is added after the turn back. */
-    const mx_epilogue late = {.residual = conv->epilogue.residual, .relu = conv->epilogue.relu};
-    t.epilogue = (mx_epilogue){.bias = conv->epilogue.bias};
+    mx_epilogue late = {0};
+    if (conv->epilogue.residual) {
+        late = conv->epilogue;
+        late.bias = NULL;
+        t.epilogue = (mx_epilogue){.bias = conv->epilogue.bias};
+    }
     const int64_t in = MX_CONV_PRODUCT(conv, in), out = MX_CONV_PRODUCT(conv, out);
-    const mx_dtype dtype = mx_conv_image_dtype(conv);
+    const mx_dtype dtype = conv->dtype;
     const bool makes_x = conv->pass == MX_CONV_DATA_GRAD, makes_y = conv->pass == MX_CONV_FORWARD;
     if (!makes_x) mx_transpose(t.x, conv->x, t.batch, t.in_channels, in, dtype);
     if (!makes_y) mx_transpose(t.y, conv->y, t.batch, t.out_channels, out, dtype);

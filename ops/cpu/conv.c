@@ -7,7 +7,7 @@
 
 /* Fastest first. The last suits everything. */
 static const mx_conv_method *const methods[] = {
-    &mx_conv_pointwise, &mx_conv_winograd, &mx_conv_direct, &mx_conv_depthwise, &mx_conv_im2col,
+    &mx_conv_pointwise, &mx_conv_winograd, &mx_conv_depthwise, &mx_conv_direct, &mx_conv_im2col,
 };
 
 static bool is_empty(const mx_conv *conv) {
@@ -43,16 +43,8 @@ const mx_conv_method *mx_conv_method_for(const mx_conv *conv) {
     return methods[i];
 }
 
-mx_conv_narrowing mx_conv_narrowing_for(const mx_conv *conv) {
-    if (is_empty(conv)) return MX_CONV_ALL_WIDE;
-    mx_conv wide = *conv;
-    wide.dtype = MX_FLOAT32;
-    return mx_conv_winograd_gain(&wide) > 1 ? MX_CONV_NARROW_IMAGES : MX_CONV_ALL_WIDE;
-}
-
-bool mx_conv_suits_blocks(const mx_conv *conv) {
-    return mx_blocks_suit(conv->dtype) && conv->groups == 1 && !conv->weights_last &&
-           mx_conv_axis_is_absent(&conv->axes[0]);
+bool mx_conv_takes_dtype(const mx_conv *conv) {
+    return conv->dtype != MX_BFLOAT16 || (mx_blocks_suit(conv->dtype) && mx_conv_method_for(conv) != &mx_conv_im2col);
 }
 
 int mx_conv_threads(const mx_conv *conv) {
@@ -60,9 +52,9 @@ int mx_conv_threads(const mx_conv *conv) {
     return products >= 16.0 * MX_WORK_PER_THREAD ? mx_num_threads() : 1;
 }
 
-int64_t mx_conv_packed_size(const mx_conv *conv) {
+int64_t mx_conv_packed_bytes(const mx_conv *conv) {
     const mx_conv_method *method = mx_conv_method_for(conv);
-    return method->pack ? method->packed_size(conv) : mx_conv_weight_size(conv);
+    return method->pack ? method->packed_bytes(conv) : mx_conv_weight_size(conv) * (int64_t)mx_dtype_size(conv->dtype);
 }
 
 void mx_conv_pack(const mx_conv *conv, void *packed) {

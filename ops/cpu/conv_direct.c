@@ -1,9 +1,6 @@
-/* Direct convolution, as an implicit GEMM. Each thread copies a chunk of the images, with its padding, into a small
- * buffer. The im2col matrix is never built: its element (window, tap) is at the window's offset plus the tap's in
- * that buffer, and block.h reads its left operand through two such tables of offsets.
- *
- * The data gradient convolves dy. With a stride it is a polyphase decomposition: the pixels of dx fall into phases
- * by their position modulo the stride, and each phase is a convolution of stride 1 by the taps that can reach it.
+/* Direct convolution, as an implicit GEMM: block.h reads its left operand from the copy of a chunk, through a table of
+ * windows and a table of terms (conv_windows.h). Each group, and each phase of a data gradient, is a product of its
+ * own.
  *
  * The weight gradient swaps the two tables, and so sums over windows. Each share of the chunks has a partial sum of
  * its own, and those are added at the end. */
@@ -11,344 +8,393 @@
 
 #include "ndarray/base/tasks.h"
 #include "ops/cpu/block.h"
-#include "ops/cpu/conv.h"
-#include "ops/cpu/gemm.h"
+#include "ops/cpu/conv_windows.h"
 
-enum { CHUNK_WINDOWS = 256, LEAST_WINDOWS = 4 * MX_TILE_ROWS, MOST_STRIDE = 32, PRIVATE_WEIGHTS = 1 << 17 };
-
-/* How windows move along one axis. Position i of the copy holds the source's first + i * skip. */
-typedef struct axis_plan {
-    mx_conv_axis axis;
-    int64_t source_length, result_length, phases;
-    int64_t first, skip;
-    int64_t windows, step, span; /* In the copy. */
-} axis_plan;
+enum {
+    CHUNK_WINDOWS = 256,
+    LEAST_TILES = 4,
+    BUNDLE_CHANNELS = 128,
+    PRIVATE_WEIGHTS = 1 << 17, /* Above this, threads divide a weight gradient among them, and not its windows. */
+    SHORTEST_RUN = 16,         /* Of adjacent terms, that is worth packing for a bfloat16 kernel. */
+    CHUNKS_PER_PACKING = 3,    /* Fewer read the weights where they lie, if they can. */
+    COLLECTED_TERMS = 4 * MX_LINE_FLOATS
+};
 
 typedef struct plan {
-    const mx_conv *conv;
-    const float *source;
-    float *result;
-    int64_t channels, filters; /* Of the source and the result. */
-    axis_plan down, across;
-    /* A chunk is `images` whole images, or one of the `bands` of an image. */
-    int64_t images, band, bands, chunks;
-    int64_t pixel_ld, row_ld, image_ld; /* Of the copy. */
-    int64_t chunk_shares, column_shares;
+    mx_windows w;
+    const mx_microkernel *kernel;          /* The copy has its dtype. */
+    int64_t group_channels, group_filters; /* Of the source and the result. */
+    int64_t depth, group_panels;           /* Of one group. */
+    int64_t bundle, pixel_ld;              /* A copy holds a bundle of groups. */
+    bool goes_by_taps;                     /* Terms go tap by tap, and not channel by channel. */
+    int64_t chunk_shares, panel_shares;
     /* In the workspace. */
-    int32_t *taps;     /* Where each element of a window lies in the copy. */
-    int32_t *tap_rows; /* For the weight gradient: which row of `weights` each of `taps` makes. */
-    float *weights;    /* Packed, phase after phase; or each chunk share's transposed sum of the weight gradient. */
+    int32_t *term_offsets; /* In a window of the copy, phase after phase. */
+    int32_t *term_rows;    /* For the weight gradient: which row of a group's sums each term makes. */
+    float *sums;           /* For it too: (chunk shares, groups, depth, group_filters). */
+    char *packed;          /* The weights by group and then by phase, or NULL if they are read in place. */
+    int64_t *packed_at;    /* Where each phase starts in a group, and where the group ends. */
     char *scratch;
     size_t scratch_bytes;
 } plan;
 
-typedef struct chunk {
-    int64_t image, images, row, rows;
-    float *copy;
+/* What a thread is working on: some panels of one chunk. */
+typedef struct task {
+    const plan *plan;
+    mx_chunk chunk;
+    int64_t first_group, groups; /* That are in the copy. */
+    char *copy;
     int32_t *windows, *results;
-    int64_t first_filter, filters; /* That are computed from it. */
-} chunk;
+} task;
 
-static axis_plan axis_plan_of(const mx_conv *conv, mx_conv_axis a) {
-    const int64_t reach = (a.kernel - 1) * a.dilate;
-    if (conv->pass != MX_CONV_DATA_GRAD)
-        return (axis_plan){a, a.in, a.out, 1, -a.pad, reach ? 1 : a.stride, a.out, reach ? a.stride : 1, reach + 1};
-    const int64_t first = -((reach - a.pad) / a.stride), last = mx_ceil_div(a.pad, a.stride);
-    return (axis_plan){a, a.out, a.in, a.stride, first, 1, mx_ceil_div(a.in, a.stride), 1, last - first + 1};
+static int64_t size_of(mx_dtype dtype) { return (int64_t)mx_dtype_size(dtype); }
+static int64_t panel_count(const plan *p) { return p->w.conv->groups * p->group_panels; }
+static int64_t first_term(const plan *p, int64_t phase) { return p->w.phase_starts[phase] * p->group_channels; }
+
+/* Whether the terms of a forward pass come in the order of w. */
+static bool follows_weights(const plan *p) {
+    const mx_conv *conv = p->w.conv;
+    return conv->pass == MX_CONV_FORWARD && (p->goes_by_taps == conv->weights_last || mx_conv_taps(conv) == 1);
 }
 
-static int64_t copy_length(const axis_plan *w, int64_t windows) { return (windows - 1) * w->step + w->span; }
-
-/* Where a tap lies in the window of a phase, or -1 if it has no part in it. */
-static int64_t tap_position(const plan *p, const axis_plan *w, int64_t phase, int64_t index) {
-    if (p->conv->pass != MX_CONV_DATA_GRAD) return index * w->axis.dilate;
-    const int64_t distance = phase + w->axis.pad - index * w->axis.dilate;
-    return distance % w->phases ? -1 : distance / w->phases - w->first;
+/* What does not depend on the threads, and so decides the packed form. A kernel that packs its left operand wants long
+ * runs of adjacent terms. */
+static plan outline(const mx_conv *conv) {
+    plan p = {.w = mx_windows_of(conv)};
+    p.group_channels = p.w.channels / conv->groups;
+    p.group_filters = p.w.filters / conv->groups;
+    p.depth = p.group_channels * mx_conv_taps(conv);
+    const int64_t run = p.group_channels * (conv->groups == 1 ? conv->axes[MX_CONV_AXES - 1].kernel : 1);
+    p.kernel = mx_microkernel_for(run >= SHORTEST_RUN ? conv->dtype : MX_FLOAT32);
+    p.goes_by_taps = p.kernel->dtype != MX_FLOAT32 || conv->weights_last || conv->pass != MX_CONV_FORWARD;
+    p.group_panels = mx_ceil_div(p.group_filters, p.kernel->panel);
+    p.bundle = mx_min(mx_max(BUNDLE_CHANNELS / p.group_channels, 1), conv->groups);
+    /* Pixels a power of two apart would compete for a few sets of the cache. */
+    const int64_t line = MX_ALIGNMENT / size_of(p.kernel->dtype);
+    p.pixel_ld = p.bundle * p.group_channels;
+    if (p.pixel_ld % (2 * line) == 0) p.pixel_ld += line;
+    return p;
 }
 
-/* An iterator over the taps of a phase. */
-typedef struct tap {
-    int64_t index, offset; /* Among all taps, or -1 before the first; and in the copy. */
-} tap;
-
-static bool next_tap(const plan *p, int64_t phase, tap *t) {
-    const int64_t width = p->across.axis.kernel;
-    while (++t->index < mx_conv_taps(p->conv)) {
-        const int64_t row = tap_position(p, &p->down, phase / p->across.phases, t->index / width);
-        const int64_t column = tap_position(p, &p->across, phase % p->across.phases, t->index % width);
-        t->offset = row * p->row_ld + column * p->pixel_ld;
-        if (row >= 0 && column >= 0) return true;
-        if (row < 0) t->index += width - 1;
-    }
-    return false;
+/* A lone tap with no padding needs no copy, unless one would widen the source or spread its pixels over the cache. */
+static void skip_needless_copy(plan *p, int64_t windows) {
+    const mx_conv *conv = p->w.conv;
+    const bool is_crowded = conv->pass == MX_CONV_WEIGHT_GRAD && p->kernel->dtype == MX_FLOAT32 &&
+                            p->w.channels % (4 * MX_LINE_FLOATS) == 0;
+    mx_windows in_place = p->w;
+    in_place.is_in_place = mx_conv_taps(conv) == 1 && p->kernel->dtype == conv->dtype && !is_crowded;
+    for (int i = 0; i < MX_CONV_AXES; i++) in_place.is_in_place &= conv->axes[i].pad == 0;
+    if (!in_place.is_in_place || !mx_windows_fit(in_place, windows, p->w.channels)) return;
+    p->w = in_place;
+    p->bundle = conv->groups;
+    p->pixel_ld = p->w.channels;
 }
 
-static int64_t phase_count(const plan *p) { return p->down.phases * p->across.phases; }
-
-static int64_t phase_taps(const plan *p, int64_t phase) {
-    if (phase_count(p) == 1) return mx_conv_taps(p->conv);
-    int64_t count = 0;
-    for (tap t = {.index = -1}; next_tap(p, phase, &t);) count++;
-    return count;
-}
-
-static int64_t panel_count(const plan *p) { return mx_ceil_div(p->filters, mx_panel_width()); }
-
-static void cut_chunks(plan *p) {
-    const mx_conv *conv = p->conv;
+/* Every chunk reads all the weights, or updates all their sums, so a faster kernel needs larger chunks. */
+static void cut_chunks(plan *p, mx_carver *carver) {
+    const mx_conv *conv = p->w.conv;
+    const bool makes_weights = conv->pass == MX_CONV_WEIGHT_GRAD;
     const int64_t threads = mx_conv_threads(conv), panels = panel_count(p);
-    const int64_t per_image = p->down.windows * p->across.windows;
-    const int64_t fair = conv->batch * per_image * mx_min(panels, threads) / threads;
-    const int64_t wanted = mx_min(CHUNK_WINDOWS, mx_max(fair, LEAST_WINDOWS));
-    const int64_t bands = mx_ceil_div(p->down.windows, mx_max(wanted / p->across.windows, 1));
-    p->images = mx_min(mx_max(wanted / per_image, 1), conv->batch);
-    p->band = mx_ceil_div(p->down.windows, bands);
-    p->bands = mx_ceil_div(p->down.windows, p->band);
-    p->chunks = mx_ceil_div(conv->batch, p->images) * p->bands;
+    const int64_t most = CHUNK_WINDOWS * mx_min(p->kernel->pace, makes_weights ? 4 : 2);
+    const int64_t fair = mx_windows_count(&p->w) * mx_min(panels, threads) / threads;
+    skip_needless_copy(p, most);
+    mx_windows_cut(&p->w, mx_min(most, mx_max(fair, (int64_t)LEAST_TILES * p->kernel->rows)), carver);
 
-    const bool sums_are_large = conv->pass == MX_CONV_WEIGHT_GRAD && mx_conv_weight_size(conv) > PRIVATE_WEIGHTS;
-    const bool by_columns = sums_are_large || (p->chunks < 4 * threads && p->chunks % threads && panels % threads == 0);
-    p->column_shares = mx_min(panels, by_columns ? threads : mx_max(threads / p->chunks, 1));
-    p->chunk_shares = mx_min(p->chunks, threads / p->column_shares);
+    const int64_t chunks = p->w.chunks;
+    const bool sums_are_large = makes_weights && mx_conv_weight_size(conv) > PRIVATE_WEIGHTS;
+    const bool by_panels = sums_are_large || (chunks < 4 * threads && chunks % threads && panels % threads == 0);
+    p->panel_shares = mx_min(panels, by_panels ? threads : mx_max(threads / chunks, 1));
+    p->chunk_shares = mx_min(chunks, threads / p->panel_shares);
 }
 
-static void carve_scratch(const plan *p, mx_carver *carver, chunk *c) {
-    const int64_t windows = p->images * p->band * p->across.windows;
-    c->copy = mx_carve(carver, p->images * p->image_ld, sizeof(float));
-    c->windows = mx_carve(carver, windows, sizeof(int32_t));
-    c->results = mx_carve(carver, windows, sizeof(int32_t));
+static int64_t packed_bytes(const plan *p, int64_t columns, int64_t depth) {
+    return mx_block_packed_bytes(
+        &(mx_block_args){p->kernel, .columns = columns, .depth = depth, .b_dtype = p->w.conv->dtype});
+}
+
+static void carve_scratch(const plan *p, mx_carver *carver, task *t) {
+    t->copy = mx_carve(carver, p->w.is_in_place ? 0 : p->w.copy_pixels, p->pixel_ld * size_of(p->kernel->dtype));
+    t->windows = mx_carve(carver, p->w.chunk_windows, sizeof(int32_t));
+    t->results = mx_carve(carver, p->w.chunk_windows, sizeof(int32_t));
 }
 
 static plan plan_of(const mx_conv *conv, mx_carver *carver) {
-    const bool is_backward = conv->pass == MX_CONV_DATA_GRAD;
-    /* A 1-D image is treated as a column, so that it can be cut into bands of rows. */
-    const bool is_row = mx_conv_axis_is_absent(&conv->axes[1]);
-    plan p = {
-        .conv = conv,
-        .source = is_backward ? conv->y : conv->x,
-        .result = is_backward ? conv->x : conv->y,
-        .channels = is_backward ? conv->out_channels : conv->in_channels,
-        .filters = is_backward ? conv->in_channels : conv->out_channels,
-        .down = axis_plan_of(conv, conv->axes[is_row ? 2 : 1]),
-        .across = axis_plan_of(conv, conv->axes[is_row ? 1 : 2]),
-    };
-    cut_chunks(&p);
-    /* Pixels a power of two apart would compete for a few sets of the cache. */
-    p.pixel_ld = p.channels + (p.channels % (2 * MX_LINE_FLOATS) ? 0 : MX_LINE_FLOATS);
-    p.row_ld = copy_length(&p.across, p.across.windows) * p.pixel_ld;
-    p.image_ld = copy_length(&p.down, p.band) * p.row_ld;
-
-    const int64_t depth = p.channels * mx_conv_taps(conv);
-    p.taps = mx_carve(carver, depth, sizeof(int32_t));
-    if (is_backward) p.weights = mx_carve(carver, depth * mx_packed_columns(p.filters), sizeof(float));
+    plan p = outline(conv);
+    cut_chunks(&p, carver);
+    p.term_offsets = mx_carve(carver, p.depth, sizeof(int32_t));
+    p.packed_at = mx_carve(carver, p.w.phases + 1, sizeof(int64_t));
     if (conv->pass == MX_CONV_WEIGHT_GRAD) {
-        p.tap_rows = mx_carve(carver, depth, sizeof(int32_t));
-        p.weights = mx_carve(carver, p.chunk_shares * depth * p.filters, sizeof(float));
+        p.term_rows = mx_carve(carver, p.depth, sizeof(int32_t));
+        p.sums = mx_carve(carver, p.chunk_shares, mx_conv_weight_size(conv) * sizeof(float));
+    } else if (conv->is_packed) {
+        p.packed = conv->w;
+    } else if (!follows_weights(&p) || p.w.chunks >= CHUNKS_PER_PACKING) {
+        /* Each phase that has taps may be padded by nearly a step. */
+        const int64_t padding = mx_min(p.w.phases, mx_conv_taps(conv)) * (p.kernel->depth_step - 1);
+        p.packed = mx_carve(carver, conv->groups, packed_bytes(&p, p.group_filters, p.depth + padding));
     }
     mx_carver scratch = {0};
-    carve_scratch(&p, &scratch, &(chunk){0});
+    carve_scratch(&p, &scratch, &(task){0});
     p.scratch_bytes = scratch.used;
     p.scratch = mx_carve(carver, mx_conv_threads(conv), p.scratch_bytes);
     return p;
 }
 
-/* Windows are in the order of the weights, channel by channel. For the weight gradient they go tap by tap instead, so
- * that the rows of a tile share a cache line. */
-static void list_taps(const plan *p) {
-    const int64_t taps = mx_conv_taps(p->conv);
-    int32_t *list = p->taps;
-    for (int64_t phase = 0; phase < phase_count(p); phase++) {
-        const int64_t count = phase_taps(p, phase);
-        tap t = {.index = -1};
-        for (int64_t i = 0; next_tap(p, phase, &t); i++) {
-            for (int64_t c = 0; c < p->channels; c++) {
-                list[p->tap_rows ? i * p->channels + c : c * count + i] = t.offset + c;
-                if (p->tap_rows) p->tap_rows[i * p->channels + c] = (c * taps + i) * p->filters;
+static void list_terms(const plan *p) {
+    const mx_filter_layout w = mx_conv_filter_layout(p->w.conv);
+    mx_windows_list_taps(&p->w);
+    p->packed_at[0] = 0;
+    for (int64_t phase = 0; phase < p->w.phases; phase++) {
+        const int64_t first = p->w.phase_starts[phase], taps = p->w.phase_starts[phase + 1] - first;
+        int32_t *offsets = p->term_offsets + first_term(p, phase);
+        for (int64_t i = 0; i < taps; i++) {
+            for (int64_t c = 0; c < p->group_channels; c++) {
+                const int64_t term = p->goes_by_taps ? i * p->group_channels + c : c * taps + i;
+                offsets[term] = (int32_t)(p->w.tap_pixels[first + i] * p->pixel_ld + c);
+                if (p->term_rows) p->term_rows[term] = (int32_t)((i * w.tap + c * w.source) * p->group_filters);
             }
         }
-        list += count * p->channels;
+        p->packed_at[phase + 1] = p->packed_at[phase] + packed_bytes(p, p->group_filters, taps * p->group_channels);
     }
 }
 
-/* For the data gradient, whose source channels are the first axis of w. */
-static void pack_phases(const void *context, int64_t begin, int64_t end) {
+/* The b of a group's forward pass, as w holds it. */
+static mx_block_args plain_weights(const plan *p, int64_t group) {
+    const mx_conv *conv = p->w.conv;
+    return (mx_block_args){p->kernel,
+                           .columns = p->group_filters,
+                           .depth = p->depth,
+                           .b = mx_offset(conv->w, conv->dtype, group * p->group_filters * p->depth),
+                           .ldb = p->depth,
+                           .b_dtype = conv->dtype,
+                           .b_form = MX_BLOCK_TRANSPOSED};
+}
+
+/* Packs `depth` terms of a panel that go tap by tap, through a small buffer. `taps` is NULL if it would count from 0.
+ */
+static void pack_by_taps(const plan *p, const void *filters, const int32_t *taps, mx_block_args panel, char *packed) {
+    enum { TERMS = MX_BFLOAT16_STEP };
+    _Alignas(MX_ALIGNMENT) float buffer[TERMS * MX_PANEL_AVX512];
+    const mx_filter_layout w = mx_conv_filter_layout(p->w.conv);
+    const int64_t depth = panel.depth, columns = panel.columns;
+    panel.b = buffer;
+    panel.ldb = columns;
+    panel.b_form = MX_BLOCK_PLAIN;
+    for (int64_t first = 0, i = 0, c = 0; first < depth; first += TERMS, packed += mx_block_packed_bytes(&panel)) {
+        panel.depth = mx_min(TERMS, depth - first);
+        for (int64_t k = 0; k < panel.depth; k++) {
+            const int64_t at = (taps ? taps[i] : i) * w.tap + c * w.source;
+            if (++c == p->group_channels) c = 0, i++;
+            if (panel.b_dtype == MX_FLOAT32)
+                for (int64_t j = 0; j < columns; j++)
+                    buffer[k * columns + j] = ((const float *)filters)[at + j * w.result];
+            else
+                for (int64_t j = 0; j < columns; j++)
+                    memcpy((uint16_t *)buffer + k * columns + j, (const uint16_t *)filters + at + j * w.result,
+                           sizeof(uint16_t));
+        }
+        mx_block_pack(&panel, packed);
+    }
+}
+
+static void pack_panels(const void *context, int64_t begin, int64_t end) {
     const plan *p = context;
-    const int64_t taps = mx_conv_taps(p->conv), width = mx_panel_width();
-    float *packed = p->weights;
-    for (int64_t phase = 0; phase < phase_count(p); phase++) {
-        const int64_t count = phase_taps(p, phase), depth = count * p->channels;
-        tap t = {.index = -1};
-        for (int64_t i = 0; next_tap(p, phase, &t); i++) {
-            for (int64_t c = begin; c < end; c++) {
-                for (int64_t first = 0; first < p->filters; first += width) {
-                    const int64_t columns = mx_min(width, p->filters - first), ld = mx_packed_columns(columns);
-                    const float *from = (const float *)p->conv->w + (c * p->filters + first) * taps + t.index;
-                    float *to = packed + first * depth + (c * count + i) * ld;
-                    for (int64_t j = 0; j < columns; j++) to[j] = from[j * taps];
-                    for (int64_t j = columns; j < ld; j++) to[j] = 0;
-                }
-            }
-        }
-        packed += depth * mx_packed_columns(p->filters);
-    }
-}
-
-static void copy_row(const plan *p, float *to, const float *from) {
-    const axis_plan *w = &p->across;
-    const int64_t length = p->row_ld / p->pixel_ld, pixel = p->pixel_ld * (int64_t)sizeof(float);
-    const int64_t begin = from ? mx_min(mx_ceil_div(-w->first, w->skip), length) : length;
-    const int64_t end = mx_max(mx_min(mx_ceil_div(w->source_length - w->first, w->skip), length), begin);
-    memset(to, 0, begin * pixel);
-    const int64_t run = p->pixel_ld == p->channels && w->skip == 1 ? end - begin : 1;
-    for (int64_t i = begin; i < end; i += run)
-        memcpy(to + i * p->pixel_ld, from + (w->first + i * w->skip) * p->channels, run * p->channels * sizeof(float));
-    memset(to + end * p->pixel_ld, 0, (length - end) * pixel);
-}
-
-static void load_chunk(const plan *p, int64_t index, chunk *c) {
-    const axis_plan *w = &p->down;
-    c->image = index / p->bands * p->images;
-    c->images = mx_min(p->images, p->conv->batch - c->image);
-    c->row = index % p->bands * p->band;
-    c->rows = mx_min(p->band, w->windows - c->row);
-    for (int64_t image = 0; image < c->images; image++) {
-        for (int64_t i = 0; i < copy_length(w, c->rows); i++) {
-            const int64_t row = w->first + (c->row * w->step + i) * w->skip;
-            const int64_t pixel = ((c->image + image) * w->source_length + row) * p->across.source_length;
-            copy_row(p, c->copy + image * p->image_ld + i * p->row_ld,
-                     row >= 0 && row < w->source_length ? p->source + pixel * p->channels : NULL);
+    const mx_conv *conv = p->w.conv;
+    const mx_filter_layout w = mx_conv_filter_layout(conv);
+    for (int64_t i = begin; i < end; i++) {
+        const int64_t group = i / p->group_panels, first = i % p->group_panels * p->kernel->panel;
+        const void *filters = mx_offset(conv->w, conv->dtype, group * w.group + first * w.result);
+        mx_block_args panel =
+            mx_block_columns(plain_weights(p, group), first, mx_min(p->kernel->panel, p->group_filters - first));
+        for (int64_t phase = 0; phase < p->w.phases; phase++) {
+            panel.depth = first_term(p, phase + 1) - first_term(p, phase);
+            char *to = p->packed + group * p->packed_at[p->w.phases] + p->packed_at[phase] +
+                       packed_bytes(p, first, panel.depth);
+            if (follows_weights(p))
+                mx_block_pack(&panel, to);
+            else
+                pack_by_taps(p, filters, p->w.tap_indices ? p->w.tap_indices + p->w.phase_starts[phase] : NULL, panel,
+                             to);
         }
     }
 }
 
-/* Where the chunk's part of the result starts. */
-static int64_t result_start(const plan *p, const chunk *c) {
-    return (c->image * p->down.result_length + c->row * p->down.phases) * p->across.result_length * p->filters;
+static void pack_weights(const plan *p) {
+    mx_parallel_tasks(panel_count(p), p->depth * mx_min(p->kernel->panel, p->group_filters), 1, pack_panels, p);
 }
 
-/* Lists where the windows of a phase lie, and where their results go. Gives their number. */
-static int64_t list_windows(const plan *p, const chunk *c, int64_t phase) {
-    const axis_plan *down = &p->down, *across = &p->across;
-    const int64_t top = phase / across->phases, left = phase % across->phases;
-    const int64_t rows = mx_min(c->rows, mx_ceil_div(down->result_length - top, down->phases) - c->row);
-    const int32_t columns = mx_ceil_div(across->result_length - left, across->phases);
-    const int32_t window_step = across->step * p->pixel_ld, result_step = across->phases * p->filters;
-    int64_t count = 0;
-    for (int64_t image = 0; image < c->images; image++) {
-        for (int64_t row = 0; row < rows; row++, count += columns) {
-            const int32_t window = image * p->image_ld + row * down->step * p->row_ld;
-            const int64_t result_row = image * down->result_length + row * down->phases + top;
-            const int32_t result = (result_row * across->result_length + left) * p->filters;
-            for (int32_t i = 0; i < columns; i++) {
-                c->windows[count + i] = window + i * window_step;
-                c->results[count + i] = result + i * result_step;
-            }
+static void copy_pixels(void *context, char *to, int64_t pixel, int64_t step, int64_t count) {
+    const task *t = context;
+    const plan *p = t->plan;
+    const mx_dtype dtype = p->w.conv->dtype, copied = p->kernel->dtype;
+    const int64_t channels = p->w.channels, width = t->groups * p->group_channels;
+    const int64_t run = p->pixel_ld == channels && width == channels && step == 1 ? count : 1;
+    const int64_t size = size_of(dtype), ld = p->pixel_ld * size_of(copied);
+    const char *from = p->w.source + (pixel * channels + t->first_group * p->group_channels) * size;
+    for (int64_t i = 0; i < count; i += run) {
+        if (copied == dtype)
+            memcpy(to + i * ld, from + i * step * channels * size, run * width * size);
+        else
+            mx_convert(to + i * ld, copied, from + i * step * channels * size, dtype, run * width);
+    }
+}
+
+/* What to prefetch. */
+typedef struct regions {
+    mx_prefetch source, result;
+} regions;
+
+static mx_prefetch region_of(const plan *p, const char *image, int64_t channels, mx_pixel_run run) {
+    const int64_t size = size_of(p->w.conv->dtype);
+    return mx_prefetch_matrix(image + run.first * channels * size, run.count, channels, channels, size);
+}
+
+static regions next_chunk(const plan *p, int64_t index) {
+    if (index + 1 == p->w.chunks) return (regions){0};
+    const mx_chunk next = mx_chunk_at(&p->w, index + 1);
+    return (regions){region_of(p, p->w.source, p->w.channels, mx_chunk_source(&p->w, &next)),
+                     region_of(p, p->w.result, p->w.filters, mx_chunk_result(&p->w, &next))};
+}
+
+static regions share_of(regions r, int64_t shares, int64_t i) {
+    return (regions){mx_prefetch_share(r.source, shares, i), mx_prefetch_share(r.result, shares, i)};
+}
+
+/* A block prefetches one region, so its panels are divided between the two. A kernel that would then pack its left
+ * operand twice takes the larger region alone. */
+static void multiply_prefetching(mx_block_args block, regions next) {
+    const int64_t panel = block.kernel->panel, panels = mx_ceil_div(block.columns, panel);
+    const int64_t source = next.source.columns, both = source + next.result.columns;
+    int64_t first = 2 * source > both ? block.columns : 0;
+    if (block.kernel->dtype == MX_FLOAT32 && both > 0)
+        first = mx_min((panels * source + both / 2) / both * panel, block.columns);
+    for (int i = 0; i < 2; i++) {
+        mx_block_args part =
+            i ? mx_block_columns(block, first, block.columns - first) : mx_block_columns(block, 0, first);
+        part.next = i ? next.result : next.source;
+        mx_block_multiply(&part);
+    }
+}
+
+/* The product for one phase of a group, whose windows are listed. */
+static mx_block_args convolution_of(const task *t, int64_t group, int64_t phase, int64_t windows) {
+    const plan *p = t->plan;
+    const mx_conv *conv = p->w.conv;
+    const int64_t filter = group * p->group_filters, at = t->chunk.result_pixel * p->w.filters + filter;
+    mx_block_args block = plain_weights(p, group);
+    if (p->packed) block.b = p->packed + group * p->packed_at[p->w.phases] + p->packed_at[phase];
+    if (p->packed) block.b_form = MX_BLOCK_PACKED;
+    block.rows = windows;
+    block.depth = first_term(p, phase + 1) - first_term(p, phase);
+    block.a_rows = t->windows;
+    block.a_columns = p->term_offsets + first_term(p, phase);
+    block.c = mx_offset(p->w.result, conv->dtype, at);
+    block.c_rows = t->results;
+    block.c_dtype = conv->dtype;
+    block.epilogue = conv->epilogue;
+    block.epilogue.bias = mx_offset(conv->epilogue.bias, conv->dtype, filter);
+    block.epilogue.residual = mx_offset(conv->epilogue.residual, conv->dtype, at);
+    return block;
+}
+
+static mx_block_args weight_gradient_of(const task *t, int64_t group, int64_t share, int64_t windows) {
+    const plan *p = t->plan;
+    const mx_conv *conv = p->w.conv;
+    const int64_t filter = group * p->group_filters;
+    return (mx_block_args){p->kernel,
+                           .rows = p->depth,
+                           .columns = p->group_filters,
+                           .depth = windows,
+                           .a_rows = p->term_offsets,
+                           .a_columns = t->windows,
+                           .b = mx_offset(p->w.result, conv->dtype, t->chunk.result_pixel * p->w.filters + filter),
+                           .ldb = p->w.filters,
+                           .b_dtype = conv->dtype,
+                           .c = p->sums + (share * p->w.filters + filter) * p->depth,
+                           .c_rows = p->term_rows};
+}
+
+/* Multiplies the groups that are in the copy, as far as their panels are among the stage's. */
+static void multiply_bundle(const task *t, mx_stage stage, int64_t share, regions next) {
+    const plan *p = t->plan;
+    for (int64_t phase = 0; phase < p->w.phases; phase++) {
+        const int64_t windows = mx_chunk_list(&p->w, &t->chunk, phase, p->pixel_ld, t->windows, t->results);
+        for (int64_t i = 0; i < t->groups; i++) {
+            const int64_t group = t->first_group + i, panel = group * p->group_panels;
+            mx_block_args block =
+                p->sums ? weight_gradient_of(t, group, share, windows) : convolution_of(t, group, phase, windows);
+            block.a = mx_offset(t->copy, p->kernel->dtype, i * p->group_channels);
+            block.a_dtype = p->kernel->dtype;
+            block.alpha = 1;
+            block.beta = p->sums && stage.index > 0;
+            const int64_t first = mx_max(stage.begin - panel, 0) * p->kernel->panel;
+            block = mx_block_columns(block, first,
+                                     mx_min((stage.end - panel) * p->kernel->panel, p->group_filters) - first);
+            multiply_prefetching(block, share_of(next, p->w.phases * t->groups, phase * t->groups + i));
         }
     }
-    return count;
-}
-
-/* Estimates the next chunk's part of the result, or of the source, for prefetching: as large as this one's, and just
- * after it. */
-static mx_prefetch next_of(const plan *p, const chunk *c, bool of_source) {
-    const axis_plan *down = &p->down, *across = &p->across;
-    const int64_t length = of_source ? down->source_length : down->result_length;
-    const int64_t step = of_source ? down->step * down->skip : down->phases;
-    const int64_t row = of_source ? across->source_length * p->channels : across->result_length * p->filters;
-    const int64_t rows = c->images * mx_min(c->rows * step, length), first = c->image * length + c->row * step + rows;
-    if (first + rows > p->conv->batch * length) return (mx_prefetch){0};
-    return mx_prefetch_run((of_source ? p->source : p->result) + first * row, rows * row);
-}
-
-/* The larger of the two is the one to fetch ahead. */
-static mx_prefetch next_chunk(const plan *p, const chunk *c) {
-    const mx_prefetch source = next_of(p, c, true), result = next_of(p, c, false);
-    return source.columns > result.columns ? source : result;
-}
-
-static void multiply_share(const chunk *c, mx_block_args block) {
-    block.alpha = 1;
-    block = mx_block_columns(block, c->first_filter, c->filters);
-    mx_block_multiply(&block);
-}
-
-static void convolve_chunk(const plan *p, const chunk *c) {
-    const mx_conv *conv = p->conv;
-    mx_block_args block = {
-        .a = c->copy,
-        .a_rows = c->windows,
-        .a_columns = p->taps,
-        .b = p->weights ? p->weights : conv->w,
-        .b_form = p->weights || conv->is_packed ? MX_BLOCK_PACKED : MX_BLOCK_TRANSPOSED,
-        .c = p->result + result_start(p, c),
-        .c_rows = c->results,
-        .epilogue = conv->epilogue,
-    };
-    if (conv->epilogue.residual) block.epilogue.residual = (const float *)conv->epilogue.residual + result_start(p, c);
-    for (int64_t phase = 0; phase < phase_count(p); phase++) {
-        block.rows = list_windows(p, c, phase);
-        block.depth = block.ldb = phase_taps(p, phase) * p->channels;
-        block.next = mx_prefetch_share(next_chunk(p, c), phase_count(p), phase);
-        if (block.rows) multiply_share(c, block);
-        block.a_columns += block.depth;
-        block.b = (const float *)block.b + block.depth * mx_packed_columns(p->filters);
-    }
-}
-
-static void sum_chunk(const plan *p, const chunk *c, float *sums, bool is_first) {
-    multiply_share(c, (mx_block_args){
-                          .rows = p->channels * mx_conv_taps(p->conv),
-                          .depth = list_windows(p, c, 0),
-                          .a = c->copy,
-                          .a_rows = p->taps,
-                          .a_columns = c->windows,
-                          .b = p->result + result_start(p, c),
-                          .ldb = p->filters,
-                          .c = sums,
-                          .c_rows = p->tap_rows,
-                          .beta = is_first ? 0 : 1,
-                          .next = next_chunk(p, c),
-                      });
 }
 
 /* A task is one share of the chunks and one of the panels. A stage is a chunk, and a lane a panel. */
 static void run_chunk(const void *context, mx_stage stage) {
     const plan *p = context;
-    const int64_t share = stage.task / p->column_shares, across = stage.task % p->column_shares;
-    const int64_t index = mx_share_start(p->chunks, p->chunk_shares, share) + stage.index;
-    const int64_t panel = mx_share_start(panel_count(p), p->column_shares, across);
-    const int64_t end = mx_min(panel + stage.end, mx_share_start(panel_count(p), p->column_shares, across + 1));
-    chunk c = {.first_filter = (panel + stage.begin) * mx_panel_width()};
-    c.filters = mx_min(end * mx_panel_width(), p->filters) - c.first_filter;
-    if (c.filters <= 0 || index == mx_share_start(p->chunks, p->chunk_shares, share + 1)) return;
-    carve_scratch(p, &(mx_carver){.base = p->scratch + mx_thread_index() * p->scratch_bytes}, &c);
-    load_chunk(p, index, &c);
-    if (p->tap_rows)
-        sum_chunk(p, &c, p->weights + share * mx_conv_weight_size(p->conv), stage.index == 0);
-    else
-        convolve_chunk(p, &c);
+    const int64_t share = stage.task / p->panel_shares, across = stage.task % p->panel_shares;
+    const int64_t index = mx_share_start(p->w.chunks, p->chunk_shares, share) + stage.index;
+    const int64_t first_panel = mx_share_start(panel_count(p), p->panel_shares, across);
+    stage.begin += first_panel;
+    stage.end = mx_min(first_panel + stage.end, mx_share_start(panel_count(p), p->panel_shares, across + 1));
+    if (stage.begin >= stage.end || index == mx_share_start(p->w.chunks, p->chunk_shares, share + 1)) return;
+
+    task t = {p, mx_chunk_at(&p->w, index), .first_group = stage.begin / p->group_panels};
+    carve_scratch(p, &(mx_carver){.base = p->scratch + mx_thread_index() * p->scratch_bytes}, &t);
+    const int64_t end_group = mx_ceil_div(stage.end, p->group_panels);
+    const int64_t bundles = mx_ceil_div(end_group - t.first_group, p->bundle);
+    const regions next = next_chunk(p, index);
+    for (int64_t i = 0; i < bundles; i++, t.first_group += p->bundle) {
+        t.groups = mx_min(p->bundle, end_group - t.first_group);
+        if (p->w.is_in_place)
+            t.copy = mx_offset(p->w.source, p->kernel->dtype,
+                               t.chunk.source_pixel * p->w.channels + t.first_group * p->group_channels);
+        else
+            mx_chunk_load(&p->w, &t.chunk,
+                          &(mx_chunk_copy){t.copy, p->pixel_ld * size_of(p->kernel->dtype), copy_pixels, &t});
+        multiply_bundle(&t, stage, share, share_of(next, bundles, i));
+    }
 }
 
-static void collect_filters(const void *context, int64_t begin, int64_t end) {
+/* Adds up the shares of a line of a group's filters, and transposes them into w. */
+static void collect_lines(const void *context, int64_t begin, int64_t end) {
     const plan *p = context;
-    const int64_t depth = p->channels * mx_conv_taps(p->conv), step = 4 * MX_LINE_FLOATS;
-    for (int64_t k = 0; k < depth; k += step)
-        for (int64_t share = 0; share < p->chunk_shares; share++)
-            mx_block_transpose((float *)p->conv->w + begin * depth + k, depth,
-                               p->weights + (share * depth + k) * p->filters + begin, p->filters,
-                               mx_min(step, depth - k), end - begin, share > 0);
+    const mx_conv *conv = p->w.conv;
+    const int64_t lines = mx_ceil_div(p->group_filters, MX_LINE_FLOATS), ld = p->group_filters;
+    _Alignas(MX_ALIGNMENT) float totals[MX_LINE_FLOATS * COLLECTED_TERMS];
+    for (int64_t k = 0; k < p->depth; k += COLLECTED_TERMS) {
+        const int64_t terms = mx_min(COLLECTED_TERMS, p->depth - k);
+        for (int64_t line = begin; line < end; line++) {
+            const int64_t group = line / lines, first = line % lines * MX_LINE_FLOATS;
+            const int64_t filters = mx_min(MX_LINE_FLOATS, ld - first), at = (group * ld + first) * p->depth + k;
+            const float *sums = p->sums + (group * p->depth + k) * ld + first;
+            const bool is_narrow = conv->dtype != MX_FLOAT32;
+            for (int64_t share = 0; share < p->chunk_shares; share++)
+                mx_block_transpose(is_narrow ? totals : (float *)conv->w + at, is_narrow ? terms : p->depth,
+                                   sums + share * p->w.filters * p->depth, ld, terms, filters, share > 0);
+            for (int64_t f = 0; is_narrow && f < filters; f++)
+                mx_convert(mx_offset(conv->w, conv->dtype, at + f * p->depth), conv->dtype, totals + f * terms,
+                           MX_FLOAT32, terms);
+        }
+    }
 }
 
 static mx_status direct_run(const mx_conv *conv, char *workspace) {
     const plan p = plan_of(conv, &(mx_carver){.base = workspace});
-    const int64_t taps = mx_conv_taps(conv);
-    list_taps(&p);
-    if (conv->pass == MX_CONV_DATA_GRAD) mx_parallel_ranges(p.channels, p.filters * taps, 1, pack_phases, &p);
-    mx_parallel_stages((mx_staged_work){p.chunk_shares * p.column_shares, mx_ceil_div(p.chunks, p.chunk_shares),
-                                        mx_ceil_div(panel_count(&p), p.column_shares), 1, MX_WORK_PER_THREAD},
+    list_terms(&p);
+    if (p.packed && !conv->is_packed) pack_weights(&p);
+    mx_parallel_stages((mx_staged_work){p.chunk_shares * p.panel_shares, mx_ceil_div(p.w.chunks, p.chunk_shares),
+                                        mx_ceil_div(panel_count(&p), p.panel_shares), 1, MX_WORK_PER_THREAD},
                        run_chunk, &p);
-    if (conv->pass == MX_CONV_WEIGHT_GRAD)
-        mx_parallel_ranges(p.filters, p.channels * taps, MX_LINE_FLOATS, collect_filters, &p);
+    if (p.sums)
+        mx_parallel_ranges(conv->groups * mx_ceil_div(p.group_filters, MX_LINE_FLOATS), p.depth * MX_LINE_FLOATS, 1,
+                           collect_lines, &p);
     return MX_OK;
 }
 
@@ -358,40 +404,29 @@ static size_t direct_workspace(const mx_conv *conv) {
     return carver.used;
 }
 
-/* Offsets are 32-bit. They stay within the weights, or within a few hundred windows or one image with its padding. */
+/* It is judged by the largest chunks, so that the answer depends on neither the threads nor the dtype. */
 static bool direct_suits(const mx_conv *conv) {
-    if (!mx_conv_suits_blocks(conv)) return false;
-    double image = (double)mx_max(conv->in_channels, conv->out_channels) + MX_LINE_FLOATS, window = image;
-    for (const mx_conv_axis *axis = conv->axes; axis < conv->axes + MX_CONV_AXES; axis++) {
-        const int64_t reach = (axis->kernel - 1) * axis->dilate;
-        /* With more padding than this, the copy would be mostly zeros. */
-        if (axis->pad > mx_min(reach, axis->in + 2) || axis->stride > MOST_STRIDE) return false;
-        image *= (double)(axis->in + axis->stride) + 2.0 * (double)reach;
-        window *= (double)(reach + axis->stride);
-    }
-    return image < INT32_MAX && window * 2 * CHUNK_WINDOWS < INT32_MAX && mx_conv_weight_size(conv) < INT32_MAX;
+    if (!mx_blocks_suit(conv->dtype)) return false;
+    const plan p = outline(conv);
+    return mx_windows_fit(p.w, 4 * (int64_t)CHUNK_WINDOWS, p.bundle * p.group_channels + MX_ALIGNMENT);
 }
 
-static mx_gemm_args weights_as_matrix(const mx_conv *conv) {
-    return (mx_gemm_args){.dtype = MX_FLOAT32,
-                          .n = conv->out_channels,
-                          .k = conv->in_channels * mx_conv_taps(conv),
-                          .b = {.data = conv->w, .transposed = true}};
-}
-
-static int64_t direct_packed_size(const mx_conv *conv) {
-    const mx_gemm_args g = weights_as_matrix(conv);
-    return mx_gemm_packed_size(&g);
+static int64_t direct_packed_bytes(const mx_conv *conv) {
+    const plan p = outline(conv);
+    return conv->groups * packed_bytes(&p, p.group_filters, p.depth);
 }
 
 static void direct_pack(const mx_conv *conv, void *packed) {
-    const mx_gemm_args g = weights_as_matrix(conv);
-    mx_gemm_pack(&g, packed);
+    plan p = outline(conv);
+    p.w.phase_starts = (int32_t[]){0, (int32_t)mx_conv_taps(conv)};
+    p.packed_at = (int64_t[]){0, packed_bytes(&p, p.group_filters, p.depth)};
+    p.packed = packed;
+    pack_weights(&p);
 }
 
 const mx_conv_method mx_conv_direct = {.name = "direct",
                                        .suits = direct_suits,
                                        .workspace = direct_workspace,
                                        .run = direct_run,
-                                       .packed_size = direct_packed_size,
+                                       .packed_bytes = direct_packed_bytes,
                                        .pack = direct_pack};

@@ -3,7 +3,7 @@ static void TYPED(move_channels)(const void *context, int64_t begin, int64_t end
     const windows *w = context;
     const mx_conv *conv = w->conv;
     const int64_t taps = mx_conv_taps(conv), width = conv->in_channels / conv->groups;
-    const int64_t step = mx_conv_channel_step(conv);
+    const int64_t step = conv->weights_last ? 1 : taps, tap_step = conv->weights_last ? width : 1;
     /* With taps innermost, the groups follow each other evenly. */
     const int64_t run = conv->weights_last ? width : conv->in_channels;
     for (int64_t row = 0; row < w->rows; row++) {
@@ -11,7 +11,7 @@ static void TYPED(move_channels)(const void *context, int64_t begin, int64_t end
             const int64_t source = source_pixel(conv, w->first_pixel + row, tap);
             T *x = (T *)conv->x + mx_max(source, 0) * conv->in_channels;
             for (int64_t first = begin / run * run; first < end; first += run) {
-                T *window = (T *)w->matrix + row * w->columns + first * taps + tap * mx_conv_tap_step(conv);
+                T *window = (T *)w->matrix + row * w->columns + first * taps + tap * tap_step;
                 const int64_t from = mx_max(begin, first), to = mx_min(end, first + run);
                 if (conv->pass != MX_CONV_DATA_GRAD)
                     for (int64_t c = from; c < to; c++) window[(c - first) * step] = source < 0 ? 0 : x[c];

@@ -16,6 +16,7 @@ enum {
     POINTS = WINDOW * WINDOW,
     TAPS = 9,
     LINE = MX_LINE_FLOATS,
+    FEW = 8,           /* The channels of a panel of filters that pass through a buffer together. */
     BATCH_TILES = 48,  /* That one thread takes through all three stages. */
     ROUND_TILES = 128, /* Of the weight gradient, between two updates of it. */
     ROUND_FLOATS = 1 << 21,
@@ -47,7 +48,8 @@ typedef struct plan {
     bool shares_tiles;                    /* Threads share one batch, and not the transformed filters. */
     int64_t first, count, channel_shares; /* The weight gradient's present round, and how it cuts the channels. */
     /* In the workspace. Windows are stored a cache line of channels at a time: see `channel_at`. */
-    float *zeros, *filters, *gradients;
+    float *zeros, *bias, *filters, *gradients;
+    float *sums; /* Of the weight gradient, channels first. They are w itself if that has their form. */
     int32_t *channel_at, *tile_at;
     points windows;
     char *scratch;
@@ -109,12 +111,52 @@ static int64_t panels_size(const plan *p, int64_t rows) {
            ((p->panels - 1) * point_step(rows * mx_panel_width()) + point_step(rows * panel_columns(p, p->panels - 1)));
 }
 
+/* The weights of a forward pass, with a column for each filter. */
+static mx_block_args filters_as_matrix(const mx_conv *conv) {
+    return (mx_block_args){.columns = conv->out_channels,
+                           .depth = conv->in_channels * TAPS,
+                           .b = conv->w,
+                           .ldb = conv->in_channels * TAPS,
+                           .b_dtype = conv->dtype,
+                           .b_form = conv->is_packed ? MX_BLOCK_PACKED : MX_BLOCK_TRANSPOSED};
+}
+
+/* Reads FEW channels of a panel of filters, as a row of the panel for each of their taps. The data gradient takes the
+ * last tap first. */
+static const float *gather_taps(const plan *p, int64_t panel, int64_t channel, float *taps) {
+    const mx_conv *conv = p->conv;
+    const mx_filter_layout layout = mx_conv_filter_layout(conv);
+    const int64_t columns = panel_columns(p, panel), first = panel * mx_panel_width();
+    const bool is_backward = conv->pass == MX_CONV_DATA_GRAD;
+    if (!is_backward && !conv->weights_last) {
+        mx_block_args w = mx_block_columns(filters_as_matrix(conv), first, columns);
+        if (conv->is_packed && conv->dtype == MX_FLOAT32) return (const float *)w.b + channel * TAPS * columns;
+        if (conv->is_packed) w.ldb = columns;
+        mx_pack_b_float32(&w, channel * TAPS, FEW * TAPS, taps);
+        return taps;
+    }
+    for (int64_t c = 0; c < FEW; c++) {
+        float wide[MX_PANEL_AVX512 * TAPS], *row = taps + (c * TAPS + (is_backward ? TAPS - 1 : 0)) * columns;
+        const int64_t at = (channel + c) * layout.source + first * layout.result, ld = is_backward ? -columns : columns;
+        const void *w = mx_offset(conv->w, conv->dtype, at);
+        if (conv->weights_last) {
+            for (int64_t tap = 0; tap < TAPS; tap++)
+                for (int64_t j = 0; j < columns; j++)
+                    row[tap * ld + j] = mx_conv_element(w, conv->dtype, tap * layout.tap + j * layout.result);
+            continue;
+        }
+        if (conv->dtype != MX_FLOAT32) mx_convert(wide, MX_FLOAT32, w, conv->dtype, columns * TAPS);
+        mx_block_transpose(row, ld, conv->dtype == MX_FLOAT32 ? w : wide, TAPS, columns, TAPS, false);
+    }
+    return taps;
+}
+
 #define MX_TEMPLATE "ops/cpu/conv_winograd.inc"
 #include "ops/cpu/each_vector.h"
 
 static plan outline(const mx_conv *conv) {
     const mx_conv_axis *rows = &conv->axes[1], *columns = &conv->axes[2];
-    const int64_t size = (int64_t)mx_dtype_size(mx_conv_image_dtype(conv));
+    const int64_t size = (int64_t)mx_dtype_size(conv->dtype);
     const image x = {conv->x, rows->in, columns->in, conv->in_channels, size};
     const image y = {conv->y, rows->out, columns->out, conv->out_channels, size};
     plan p = {conv, x, y, rows->pad, columns->pad, .threads = mx_conv_threads(conv)};
@@ -129,8 +171,10 @@ static plan outline(const mx_conv *conv) {
 }
 
 /* Transformed filters are four times the size. Large ones that few tiles use take longer to fetch than to make, and are
- * packed only as far as the direct method's form. */
-static bool packs_points(const plan *p) { return !p->shares_tiles || mx_conv_weight_size(p->conv) <= SMALL_WEIGHTS; }
+ * packed only into panels. */
+static bool packs_points(const plan *p) {
+    return !p->shares_tiles || mx_conv_weight_size(p->conv) <= SMALL_WEIGHTS || p->conv->weights_last;
+}
 
 static points carve_points(mx_carver *carver, int64_t floats) {
     return (points){mx_carve(carver, POINTS * point_step(floats), sizeof(float)), point_step(floats)};
@@ -157,6 +201,8 @@ static plan plan_of(const mx_conv *conv, mx_carver *carver) {
         p.batch = mx_ceil_div(p.tiles, mx_ceil_div(p.tiles, mx_min(ROUND_TILES, mx_max(fitting, ROUND_TILES / 2))));
         p.gradients = mx_carve(carver, panels_size(&p, p.batch), sizeof(float));
         p.tile_at = mx_carve(carver, p.batch, sizeof(int32_t));
+        const bool sums_in_place = conv->dtype == MX_FLOAT32 && !conv->weights_last;
+        p.sums = sums_in_place ? conv->w : mx_carve(carver, mx_conv_weight_size(conv), sizeof(float));
         const int64_t least = mx_ceil_div(channels, GRADIENT_CHANNELS);
         p.channel_shares = mx_min(p.panels % p.threads ? mx_round_up(least, p.threads) : least, channels / 4);
     } else {
@@ -166,6 +212,7 @@ static plan plan_of(const mx_conv *conv, mx_carver *carver) {
         if (!conv->is_packed && !p.shares_tiles) p.filters = mx_carve(carver, panels_size(&p, channels), sizeof(float));
     }
     p.zeros = mx_carve(carver, mx_max(channels, p.result.channels), sizeof(float));
+    p.bias = mx_carve(carver, p.result.channels, sizeof(float));
     p.channel_at = mx_carve(carver, channels, sizeof(int32_t));
     if (p.shares_tiles) p.windows = carve_points(carver, p.batch * channels);
     mx_carver one = {0};
@@ -210,11 +257,15 @@ static mx_prefetch weights_after(const plan *p, int64_t panel, int64_t channel) 
     }
     const int64_t ld = p->conv->in_channels * TAPS, first = panel * mx_panel_width(), columns = panel_columns(p, panel);
     const int64_t count = mx_min(filter_channels(), p->source.channels - channel);
-    const float *w = p->conv->w;
-    if (p->conv->is_packed) return mx_prefetch_run(w + first * ld + channel * TAPS * columns, count * TAPS * columns);
+    const int64_t size = p->source.size;
+    const char *w = p->conv->w;
+    if (p->conv->weights_last) return (mx_prefetch){0};
+    if (p->conv->is_packed)
+        return mx_prefetch_matrix(w + (first * ld + channel * TAPS * columns) * size, count * TAPS, columns, columns,
+                                  size);
     if (p->conv->pass == MX_CONV_FORWARD)
-        return (mx_prefetch){w + first * ld + channel * TAPS, columns, count * TAPS, ld};
-    return (mx_prefetch){w + channel * ld + first * TAPS, count, columns * TAPS, ld};
+        return mx_prefetch_matrix(w + (first * ld + channel * TAPS) * size, columns, count * TAPS, ld, size);
+    return mx_prefetch_matrix(w + (channel * ld + first * TAPS) * size, count, columns * TAPS, ld, size);
 }
 
 /* A task is a line of channels of one panel. */
@@ -300,9 +351,18 @@ static void sum_tiles(const void *context, int64_t begin, int64_t end) {
     }
 }
 
+static void store_sums(const plan *p) {
+    const mx_conv *conv = p->conv;
+    const mx_shape shape = MX_SHAPE(conv->out_channels, conv->in_channels, 3, 3);
+    mx_tensor_assign(&(mx_tensor){conv->w, shape, conv->dtype, conv->weights_last ? MX_CHANNELS_LAST : MX_PLAIN},
+                     &(mx_tensor){p->sums, shape, MX_FLOAT32, MX_PLAIN});
+}
+
 static mx_status winograd_run(const mx_conv *conv, char *workspace) {
     plan p = plan_of(conv, &(mx_carver){.base = workspace});
     memset(p.zeros, 0, mx_max(p.source.channels, p.result.channels) * sizeof(float));
+    const void *bias = conv->epilogue.bias;
+    mx_convert(p.bias, MX_FLOAT32, bias ? bias : p.zeros, conv->dtype, p.result.channels);
     for (int64_t c = 0; c < p.source.channels; c++) p.channel_at[c] = c / LINE * p.batch * LINE + c % LINE;
     if (conv->pass == MX_CONV_WEIGHT_GRAD) {
         for (int64_t tile = 0; tile < p.batch; tile++) p.tile_at[tile] = tile * LINE;
@@ -311,6 +371,7 @@ static mx_status winograd_run(const mx_conv *conv, char *workspace) {
             share_out(&p, p.count, transform_shared_tiles);
             share_out(&p, p.panels * p.channel_shares, sum_tiles);
         }
+        if (p.sums != conv->w) store_sums(&p);
     } else if (p.shares_tiles) {
         share_out(&p, p.tiles, transform_shared_tiles);
         share_out(&p, p.panels, convolve_panels);
@@ -327,8 +388,10 @@ static size_t winograd_workspace(const mx_conv *conv) {
     return carver.used;
 }
 
-double mx_conv_winograd_gain(const mx_conv *conv) {
-    if (!mx_conv_suits_blocks(conv) || conv->in_channels % LINE || conv->out_channels % LINE) return 0;
+/* About how many times as fast as the direct method in float32 it is; 0 where it does not apply. */
+static double gain_of(const mx_conv *conv) {
+    if (conv->groups > 1 || !mx_conv_axis_is_absent(&conv->axes[0])) return 0;
+    if (conv->in_channels % LINE || conv->out_channels % LINE) return 0;
     for (const mx_conv_axis *axis = conv->axes + 1; axis < conv->axes + MX_CONV_AXES; axis++)
         if (axis->kernel != 3 || axis->stride != 1 || axis->dilate != 1 || axis->pad > 2) return 0;
     if (mx_max(conv->in_channels, conv->out_channels) > MOST_CHANNELS) return 0;
@@ -339,11 +402,17 @@ double mx_conv_winograd_gain(const mx_conv *conv) {
     return (double)TAPS * (double)mx_conv_out_pixels(conv) / ((double)p.tiles * tile + filter);
 }
 
-static bool winograd_suits(const mx_conv *conv) { return mx_conv_winograd_gain(conv) > 1; }
+/* The method competes with the bfloat16 instructions, and cannot use them: rounding its points would lose two more bits
+ * than bfloat16 does. */
+static bool winograd_suits(const mx_conv *conv) {
+    const double gain = mx_blocks_suit(conv->dtype) ? gain_of(conv) : 0;
+    return gain > 1 && (gain > mx_microkernel_for(conv->dtype)->pace || !mx_conv_direct.suits(conv));
+}
 
-static int64_t winograd_packed_size(const mx_conv *conv) {
+static int64_t winograd_packed_bytes(const mx_conv *conv) {
     const plan p = outline(conv);
-    return packs_points(&p) ? panels_size(&p, p.source.channels) : mx_conv_direct.packed_size(conv);
+    return packs_points(&p) ? panels_size(&p, p.source.channels) * (int64_t)sizeof(float)
+                            : mx_conv_weight_size(conv) * p.source.size;
 }
 
 static void winograd_pack(const mx_conv *conv, void *packed) {
@@ -351,7 +420,8 @@ static void winograd_pack(const mx_conv *conv, void *packed) {
     plain.is_packed = false;
     plan p = outline(&plain);
     if (!packs_points(&p)) {
-        mx_conv_direct.pack(conv, packed);
+        const mx_block_args filters = filters_as_matrix(&plain);
+        mx_block_pack(&filters, packed);
         return;
     }
     p.filters = packed;
@@ -363,5 +433,5 @@ const mx_conv_method mx_conv_winograd = {.name = "Winograd",
                                          .suits = winograd_suits,
                                          .workspace = winograd_workspace,
                                          .run = winograd_run,
-                                         .packed_size = winograd_packed_size,
+                                         .packed_bytes = winograd_packed_bytes,
                                          .pack = winograd_pack};

@@ -99,32 +99,44 @@ MX_INLINE void TYPED(transform_tiles)(const plan *p, int64_t panel, int64_t firs
     }
 }
 
+/* An `activation` takes a whole tile of the panel at once, from a buffer. */
 MX_INLINE void TYPED(restore_tiles)(const plan *p, int64_t panel, int64_t first, int64_t count, points from,
                                     bool narrow) {
+    _Alignas(MX_ALIGNMENT) float buffer[TILE * TILE * PANEL];
     const int64_t columns = panel_columns(p, panel), pixel = p->result.channels, row = p->result.width * pixel;
-    const mx_epilogue *epilogue = &p->conv->epilogue;
-    const float *bias = epilogue->bias ? epilogue->bias : p->zeros;
-    const void *residual = epilogue->residual;
-    const bool relu = epilogue->relu;
+    const mx_epilogue epilogue = p->conv->epilogue;
+    const float *bias = p->bias + panel * PANEL;
     void *result = p->result.data;
     place at = place_of(p, first);
     for (int64_t tile = 0; tile < count; tile++, next_place(p, &at)) {
         const int64_t corner = pixel_offset(&p->result, at) + panel * PANEL;
-        const int64_t height = p->result.height - at.row, width = p->result.width - at.column;
+        const int64_t height = mx_min(p->result.height - at.row, TILE),
+                      width = mx_min(p->result.width - at.column, TILE);
         for (int64_t c = 0; c < columns; c += LANES)
             TRANSFORM(to_tile, WINDOW, TILE, POINT(from, tile * columns + c), {
                 const int64_t to = corner + c + i * row + j * pixel;
                 if (i >= height || j >= width) continue;
-                value += AT(bias + panel * PANEL + c);
-                if (residual) value += TYPED(load)(residual, to, narrow);
-                if (relu) value = RELU(value);
-                TYPED(store)(result, to, value, narrow);
+                value += AT(bias + c);
+                if (epilogue.residual) value += TYPED(load)(epilogue.residual, to, narrow);
+                if (epilogue.relu) value = RELU(value);
+                if (epilogue.ceiling != 0) value = TYPED(at_most)(value, epilogue.ceiling);
+                if (epilogue.activation)
+                    AT(buffer + (i * width + j) * columns + c) = value;
+                else
+                    TYPED(store)(result, to, value, narrow);
             });
+        if (!epilogue.activation) continue;
+        mx_epilogue_activate(&epilogue, buffer, height * width * columns);
+        for (int64_t i = 0; i < height; i++)
+            for (int64_t j = 0; j < width; j++)
+                for (int64_t c = 0; c < columns; c += LANES)
+                    TYPED(store)
+                    (result, corner + c + i * row + j * pixel, AT(buffer + (i * width + j) * columns + c), narrow);
     }
 }
 
 #define FOR_EITHER_DTYPE(name, ...) \
-    p->conv->has_bfloat16_images ? TYPED(name)(p, __VA_ARGS__, true) : TYPED(name)(p, __VA_ARGS__, false)
+    p->conv->dtype == MX_BFLOAT16 ? TYPED(name)(p, __VA_ARGS__, true) : TYPED(name)(p, __VA_ARGS__, false)
 
 static void TYPED(windows_to_points)(const plan *p, int64_t first, int64_t count, points to) {
     FOR_EITHER_DTYPE(transform_windows, first, count, to);
@@ -138,28 +150,11 @@ static void TYPED(points_to_tiles)(const plan *p, int64_t panel, int64_t first, 
     FOR_EITHER_DTYPE(restore_tiles, panel, first, count, from);
 }
 
-/* Filters pass through a buffer of this many channels, which holds a row of the panel for each of their taps. */
-#define FEW 8
-
-static const float *TYPED(gather_taps)(const plan *p, int64_t panel, int64_t channel, float *taps) {
-    const int64_t columns = panel_columns(p, panel), ld = p->conv->in_channels * TAPS;
-    const float *w = p->conv->w;
-    if (p->conv->is_packed) return w + panel * PANEL * ld + channel * TAPS * columns;
-    if (p->conv->pass == MX_CONV_FORWARD) {
-        mx_block_transpose(taps, columns, w + panel * PANEL * ld + channel * TAPS, ld, columns, FEW * TAPS, false);
-        return taps;
-    }
-    for (int64_t c = 0; c < FEW; c++) /* Last tap first. */
-        mx_block_transpose(taps + (c * TAPS + TAPS - 1) * columns, -columns,
-                           w + (channel + c) * ld + panel * PANEL * TAPS, TAPS, columns, TAPS, false);
-    return taps;
-}
-
 static void TYPED(filters_to_points)(const plan *p, int64_t panel, int64_t first, int64_t count, points to) {
     _Alignas(MX_ALIGNMENT) float buffer[FEW * TAPS * PANEL];
     const int64_t columns = panel_columns(p, panel);
     for (int64_t done = 0; done < count; done += FEW) {
-        const float *taps = TYPED(gather_taps)(p, panel, first + done, buffer);
+        const float *taps = gather_taps(p, panel, first + done, buffer);
         for (int64_t c = 0; c < FEW; c++)
             for (int64_t k = 0; k < columns; k += LANES)
                 TRANSFORM(from_filter, 3, WINDOW, AT(taps + (c * TAPS + i * 3 + j) * columns + k),
@@ -177,12 +172,11 @@ static void TYPED(points_to_filters)(const plan *p, int64_t panel, int64_t first
             for (int64_t k = 0; k < columns; k += LANES)
                 TRANSFORM(to_filter, WINDOW, 3, POINT(from, (done + c) * columns + k),
                           AT(taps + (c * TAPS + i * 3 + j) * PANEL + k) = value);
-        mx_block_transpose((float *)p->conv->w + panel * PANEL * ld + (first + done) * TAPS, ld, taps, PANEL,
-                           channels * TAPS, columns, p->first > 0);
+        mx_block_transpose(p->sums + panel * PANEL * ld + (first + done) * TAPS, ld, taps, PANEL, channels * TAPS,
+                           columns, p->first > 0);
     }
 }
 
-#undef FEW
 #undef FOR_EITHER_DTYPE
 #undef POINT
 #undef TRANSFORM

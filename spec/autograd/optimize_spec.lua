@@ -58,8 +58,42 @@ describe("the optimising pass", function()
     assert.equal(bytes_masked(false) / 4, bytes_masked(true))
   end)
 
+  it("FuseBatchNormReLU takes a clip, whose gradient passes at both bounds", function()
+    local x, gamma, beta = nd.random.normal { shape = { 2, 4, 3, 3 } }, nd.zeros(4), nd.array { -1, 0, 6, 7 }
+    local mean, variance = nd.zeros(4), nd.ones(4)
+    beta:attach_grad()
+    local function step(data)
+      local y = autograd.record(function()
+        return data:BatchNorm(gamma, beta, mean, variance, { fix_gamma = false }):clip(0, 6)
+      end)
+      y:backward()
+      return y
+    end
+    local counts = calls(step, true, x)
+    assert.same({ 1 }, { counts._fused_BatchNorm_clip, counts.clip, counts._backward_clip })
+    assert.same({ 0, 18, 18, 0 }, beta.grad:totable())
+  end)
+
   it("leaves inference of a normalised convolution one call", function()
     assert.same({ _fused_Convolution = 1 }, calls(normalized, true, image))
+  end)
+
+  it("leaves it one call in bfloat16 too, with BatchNorm folded in before the weight is rounded", function()
+    finally(function() mx.amp.init "float32" end)
+    -- Rounded first, the weight would be 1, and the result 3.
+    local weight = mx.init.Constant(1 + 2 ^ -8)
+    local net = nn.Sequential {
+      nn.Conv2D(1, 1, { use_bias = false, weight_initializer = weight }),
+      nn.BatchNorm { epsilon = 0, gamma_initializer = mx.init.Constant(3) },
+    }:initialize()
+    local x = nd.ones({ 1, 1, 2, 2 }, { dtype = "bfloat16" })
+    mx.amp.init "bfloat16"
+    assert.same({ _fused_Convolution = 1 }, calls(net, true, x))
+    assert.equal(3 + 2 ^ -6, net:hybridize()(x):max():item())
+    mx.amp.init "float32"
+    net:hybridize(false):cast "bfloat16"
+    assert.same({ _fused_Convolution = 1 }, calls(net, true, x))
+    assert.equal(3, net:hybridize()(x):max():item())
   end)
 
   it("FusePointwise is right across tiles, threads, broadcasts and several results", function()

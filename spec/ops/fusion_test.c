@@ -72,7 +72,7 @@ static void check_convolution(mx_shape data, mx_shape weight, int64_t stride) {
         a.conv.stride.at[a.conv.stride.count++] = stride;
         a.conv.pad.at[a.conv.pad.count++] = weight.dims[axis] / 2;
     }
-    mx_conv_pack_attrs pack = {a.conv, {data.rank, {0}}};
+    mx_conv_pack_attrs pack = {a.conv, {data.rank, {0}}, MX_FLOAT32};
     memcpy(pack.data_shape.at, data.dims, sizeof data.dims);
     check_every_fusion(&(family){&mx_op_convolution, &mx_op_fused_convolution, &mx_op_pack_convolution_weight, &a,
                                  &pack, &a.conv.no_bias, &a.fusion},

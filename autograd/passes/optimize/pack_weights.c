@@ -4,10 +4,9 @@
 #include "autograd/passes/optimize/pattern.h"
 #include "ops/elementwise/elementwise.h"
 
-static bool is_fixed_float32(const mx_facts *f, mx_entry weight) {
-    const mx_value_type *type = mx_graph_type(f->graph, weight);
+static bool is_fixed(const mx_facts *f, mx_entry weight) {
     return (f->graph->nodes[weight.node].traits.is_cached || mx_is_steady_variable(f, weight)) &&
-           type->dtype == MX_FLOAT32 && mx_shape_size(&type->shape) > 0;
+           mx_shape_size(&mx_graph_type(f->graph, weight)->shape) > 0;
 }
 
 static bool is_inferring_layer(const mx_facts *f, int n) {
@@ -16,23 +15,36 @@ static bool is_inferring_layer(const mx_facts *f, int n) {
            !f->has_backward && mx_shape_size(&f->graph->values[node->first_value].shape) > 0;
 }
 
-static bool casts_a_weight(const mx_facts *f, int n) {
-    if (f->graph->nodes[n].op != &mx_op_cast || !is_fixed_float32(f, mx_graph_input(f->graph, n, 0))) return false;
+/* A weight or a bias. */
+static bool casts_a_parameter(const mx_facts *f, int n) {
+    const mx_graph *g = f->graph;
+    if (g->nodes[n].op != &mx_op_cast || !is_fixed(f, mx_graph_input(g, n, 0))) return false;
     const int layer = mx_sole_reader(f, (mx_entry){n, 0});
-    return layer != MX_NO_NODE && is_inferring_layer(f, layer) && mx_graph_input(f->graph, layer, 1).node == n;
+    return layer != MX_NO_NODE && is_inferring_layer(f, layer) && mx_graph_input(g, layer, 0).node != n;
+}
+
+static bool can_pack(const mx_facts *f, int n) {
+    if (!is_inferring_layer(f, n)) return false;
+    const mx_entry weight = mx_graph_input(f->graph, n, 1);
+    const mx_dtype dtype = mx_graph_type(f->graph, weight)->dtype;
+    const bool is_dense = mx_layer_at(f->graph, n).fused == &mx_op_fused_fully_connected;
+    const mx_shape *result = &f->graph->values[f->graph->nodes[n].first_value].shape;
+    const int64_t weights = mx_shape_size(&mx_graph_type(f->graph, weight)->shape);
+    if (is_dense && mx_gemm_streams_weights(mx_shape_size(result) / result->dims[result->rank - 1], weights)) return false;
+    return (is_fixed(f, weight) || casts_a_parameter(f, weight.node)) && (dtype == MX_FLOAT32 || dtype == MX_BFLOAT16);
 }
 
 static mx_status rule(mx_rewriter *r, int n, void *facts) {
     const mx_node *node = &r->from->nodes[n];
-    r->to->traits.is_cached |= casts_a_weight(facts, n);
-    if (!is_inferring_layer(facts, n) || !is_fixed_float32(facts, mx_graph_input(r->from, n, 1)))
-        return mx_rewrite_keep(r, n);
+    r->to->traits.is_cached |= casts_a_parameter(facts, n);
+    if (!can_pack(facts, n)) return mx_rewrite_keep(r, n);
 
     mx_layer layer = mx_layer_at(r->from, n);
     const bool is_dense = layer.fused == &mx_op_fused_fully_connected;
     const mx_shape *data = &mx_graph_type(r->from, mx_graph_input(r->from, n, 0))->shape;
-    mx_conv_pack_attrs packing = {.data_shape.count = data->rank};
+    mx_conv_pack_attrs packing = {.data_shape.count = data->rank, .dtype = r->from->values[node->first_value].dtype};
     if (!is_dense) packing.conv = layer.attrs.conv.conv;
+    if (!is_dense) layer.attrs.conv.packed_dtype = packing.dtype;
     for (int axis = 0; axis < data->rank; axis++) packing.data_shape.at[axis] = data->dims[axis];
     r->to->traits.is_cached = true;
     MX_TRY(mx_emit(r, n, "packed_weight",
