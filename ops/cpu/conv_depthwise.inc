@@ -180,10 +180,9 @@ static void TYPED(sum_windows)(const task *t, float *totals) {
         TYPED(load_gradients)(t, false);
     const int64_t together = mx_ceil_div(t->count, mx_ceil_div(t->count, SUMMED_WINDOWS));
     for (int64_t f = 0; f < t->filters; f += STRIP)
-        for (int64_t i = 0; i < t->count; i += together)
-            TYPED(sum_strip)
-            (p, t->copy + f, t->windows + i, mx_min(together, t->count - i), t->dy + f * t->count + i * STRIP,
-             totals + f * p->terms);
+        for (int64_t i = 0; i < t->count; i += together) TYPED(sum_strip)
+    (p, t->copy + f, t->windows + i, mx_min(together, t->count - i), t->dy + f * t->count + i * STRIP,
+     totals + f * p->terms);
 }
 
 #undef EACH_VECTOR

@@ -129,9 +129,8 @@ MX_INLINE void TYPED(restore_tiles)(const plan *p, int64_t panel, int64_t first,
         mx_epilogue_activate(&epilogue, buffer, height * width * columns);
         for (int64_t i = 0; i < height; i++)
             for (int64_t j = 0; j < width; j++)
-                for (int64_t c = 0; c < columns; c += LANES)
-                    TYPED(store)
-                    (result, corner + c + i * row + j * pixel, AT(buffer + (i * width + j) * columns + c), narrow);
+                for (int64_t c = 0; c < columns; c += LANES) TYPED(store)
+        (result, corner + c + i * row + j * pixel, AT(buffer + (i * width + j) * columns + c), narrow);
     }
 }
 

@@ -1,13 +1,14 @@
--- ResNet-18 and ResNet-50 (He et al., 2015).
+-- ResNet-18 and ResNet-50 (He et al., 2015), and ResNeXt-50 (Xie et al., 2016).
 local nn = mx.nn
 
 ---@param channels integer
 ---@param kernel integer
 ---@param stride integer
+---@param groups? integer
 ---@return nn.Block
-local function normalized_convolution(channels, kernel, stride)
+local function normalized_convolution(channels, kernel, stride, groups)
   return nn.Sequential {
-    nn.Conv2D(channels, kernel, { strides = stride, padding = kernel // 2, use_bias = false }),
+    nn.Conv2D(channels, kernel, { strides = stride, padding = kernel // 2, groups = groups, use_bias = false }),
     nn.BatchNorm(),
   }
 end
@@ -31,12 +32,14 @@ end
 
 local Bottleneck = Residual:extend "Bottleneck"
 
----@param channels integer Within the block, which puts out four times as many.
+---@param channels integer A quarter of what the block puts out.
 ---@param stride integer
 ---@param widens boolean
-function Bottleneck:init(channels, stride, widens)
+---@param groups? integer
+function Bottleneck:init(channels, stride, widens, groups)
+  local inner = groups and groups * channels // 16 or channels
   self.first = nn.Sequential {
-    normalized_convolution(channels, 1, 1), nn.Activation "relu", normalized_convolution(channels, 3, stride),
+    normalized_convolution(inner, 1, 1), nn.Activation "relu", normalized_convolution(inner, 3, stride, groups),
   }
   self.second = normalized_convolution(4 * channels, 1, 1)
   self.shortcut = widens and normalized_convolution(4 * channels, 1, stride) or nil
@@ -45,8 +48,9 @@ end
 ---@param classes integer
 ---@param depth? 18|50 By default 18.
 ---@param images? "small"|"large" Whether the stem suits 32 x 32, as by default at depth 18, or 224 x 224.
+---@param groups? integer At depth 50, makes a ResNeXt whose groups start 4 channels wide. The usual one has 32.
 ---@return nn.Block
-return function(classes, depth, images)
+return function(classes, depth, images, groups)
   local is_large = images == "large" or not images and depth == 50
   local stem = is_large and normalized_convolution(64, 7, 2) or normalized_convolution(64, 3, 1)
   local net = nn.Sequential { stem, nn.Activation "relu" }
@@ -54,7 +58,7 @@ return function(classes, depth, images)
   for stage, count in ipairs(depth == 50 and { 3, 4, 6, 3 } or { 2, 2, 2, 2 }) do
     for i = 1, count do
       local channels, stride = 32 << stage, i == 1 and stage > 1 and 2 or 1
-      net:add(depth == 50 and Bottleneck(channels, stride, i == 1) or Residual(channels, stride))
+      net:add(depth == 50 and Bottleneck(channels, stride, i == 1, groups) or Residual(channels, stride))
     end
   end
   return net:add(nn.GlobalAvgPool2D(), nn.Dense(classes))

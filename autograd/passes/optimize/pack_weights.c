@@ -30,7 +30,8 @@ static bool can_pack(const mx_facts *f, int n) {
     const bool is_dense = mx_layer_at(f->graph, n).fused == &mx_op_fused_fully_connected;
     const mx_shape *result = &f->graph->values[f->graph->nodes[n].first_value].shape;
     const int64_t weights = mx_shape_size(&mx_graph_type(f->graph, weight)->shape);
-    if (is_dense && mx_gemm_streams_weights(mx_shape_size(result) / result->dims[result->rank - 1], weights)) return false;
+    if (is_dense && mx_gemm_streams_weights(mx_shape_size(result) / result->dims[result->rank - 1], weights))
+        return false;
     return (is_fixed(f, weight) || casts_a_parameter(f, weight.node)) && (dtype == MX_FLOAT32 || dtype == MX_BFLOAT16);
 }
 

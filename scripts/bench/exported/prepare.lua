@@ -3,8 +3,9 @@ local bind_random = require "bench.inference.bind_random"
 local side, graph, folder = ...
 
 local shape = { 1, 3, tonumber(side), tonumber(side) }
-if graph == "" then
-  local net = require "models.resnet" (1000, 50):initialize()
+if not graph:find "%.json$" then
+  local net = graph == "resnet" and require "models.resnet" (1000, 50) or require "models.mobilenet" (1000)
+  net:initialize()
   net(mx.nd.zeros(shape))
   net:export(folder .. "/model")
   graph = folder .. "/model-symbol.json"

@@ -15,4 +15,4 @@ if __name__ == "__main__":
     options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
     session = onnxruntime.InferenceSession(folder / "model.onnx", options, providers=["CPUExecutionProvider"])
     inputs = {"data": np.load(folder / "data.npy")}
-    serve(lambda: session.run(None, inputs)[0], lambda output: float(output.mean()))
+    serve(lambda: session.run(None, inputs)[0], lambda output: float(abs(output).mean()))

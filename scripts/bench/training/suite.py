@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from pathlib import Path
 
-from harness import Race, Workload
+from harness import Race, Workload, has_bfloat16_instructions
 
 DENSE = ("eager", "fused", "fused+compile")
 IMAGES = ("eager", "fused+channels-last", "fused+compile", "fused+channels-last+compile")
@@ -43,7 +42,7 @@ def mixed(title: str, torch: tuple[str, ...]) -> Workload:
 
     def enter(race: Race) -> None:
         race.baselines.append(race.lua("mxlua float32", "training/ours.lua", "compiled"))
-        has_instructions = {"avx512_bf16", "amx_bf16", "bf16"} & set(Path("/proc/cpuinfo").read_text().split())
+        has_instructions = has_bfloat16_instructions()
         if not has_instructions:
             print("  PyTorch's autocast is not timed: this processor has no bfloat16 instructions")
         peers = tuple(f"bfloat16+{how}" for how in torch if has_instructions)
