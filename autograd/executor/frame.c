@@ -25,13 +25,13 @@ static mx_status equip(mx_frame *frame, mx_arena *shared) {
     frame->draws = mx_alloc_zeroed((size_t)program->num_draws, sizeof *frame->draws);
     frame->states = mx_alloc_zeroed((size_t)program->num_steps, sizeof(mx_state *));
     if (!frame->arrays || !frame->draws || !frame->states) return MX_ERR_MEMORY;
-    if (program->plan.cached_bytes) MX_TRY(mx_pool_acquire(MX_HOST, program->plan.cached_bytes, &frame->cache));
     if (shared)
         frame->arena = mx_arena_retain(shared);
     else
         MX_TRY(mx_arena_create(&frame->arena));
     for (int i = 0; i < program->plan.num_regions; i++)
         MX_TRY(mx_arena_reserve(frame->arena, program->plan.regions[i]));
+    MX_TRY(mx_cache_attach(frame));
     return make_spares(frame);
 }
 
@@ -53,8 +53,8 @@ void mx_frame_free(mx_frame *frame) {
     for (int i = 0; frame->states && i < frame->program->num_steps; i++) mx_state_free(frame->states[i]);
     for (int i = 0; frame->spares && i < frame->program->plan.num_spares; i++) mx_ndarray_release(frame->spares[i]);
     if (frame->arena && frame->arena->holder == frame) frame->arena->holder = NULL;
+    mx_cache_detach(frame);
     mx_arena_release(frame->arena);
-    mx_pool_release(frame->cache);
     mx_free(frame->arrays);
     mx_free(frame->spares);
     mx_free(frame->draws);
@@ -84,7 +84,7 @@ mx_status mx_frame_bind(mx_frame *frame, int index, mx_ndarray *array) {
 }
 
 static char *planned_address(const mx_frame *frame, const mx_home *home) {
-    if (home->kind == MX_IN_CACHE) return (char *)frame->cache->data + home->offset;
+    if (home->kind == MX_IN_CACHE) return (char *)frame->cache->block->data + home->offset;
     if (home->kind == MX_IN_SPARE) return mx_array_data(frame->spares[home->index]);
     if (home->kind != MX_IN_ARENA) return NULL;
     return mx_arena_base(frame->arena, frame->program->plan.regions[home->index].ctx) + home->offset;
@@ -184,24 +184,11 @@ static mx_status run_step(mx_frame *frame, mx_program_step *s, const mx_run *run
     return status;
 }
 
-/* Empties the cache if an array that it was made from has changed, or could have. Freezing counts as a change,
- * since the host may have written the array just before. */
-static void check_cache(mx_frame *frame) {
-    uint64_t sum = 0;
-    bool is_volatile = false;
-    for (int i = 0; i < frame->program->num_arrays; i++) {
-        const mx_ndarray *array = frame->arrays[i];
-        if (!array || !frame->program->arrays[i].is_watched) continue;
-        sum += array->storage->version + array->storage->is_frozen;
-        is_volatile |= mx_array_is_volatile(array);
-    }
-    if (is_volatile || sum != frame->watched_sum) frame->cached_phases = 0;
-    frame->watched_sum = sum;
-}
-
 static mx_status run_steps(mx_frame *frame, const mx_run *run) {
     const mx_program *program = frame->program;
-    check_cache(frame);
+    const bool is_empty = run->steps.begin == run->steps.end;
+    const int phase = is_empty ? 0 : program->graph->nodes[program->steps[run->steps.begin].node].traits.phase;
+    if (!is_empty) MX_TRY(mx_cache_prepare(frame, phase));
     for (int i = 0; i < program->num_arrays; i++)
         if (program->arrays[i].is_reshaped && frame->arrays[i]) MX_TRY(mx_array_make_plain(frame->arrays[i]));
     for (mx_program_step *s = program->steps + run->steps.begin; s < program->steps + run->steps.end; s++) {
@@ -213,8 +200,7 @@ static mx_status run_steps(mx_frame *frame, const mx_run *run) {
         }
         if (run->observer.observe) MX_TRY(run->observer.observe(run->observer.context, frame, s->node));
     }
-    if (run->steps.begin < run->steps.end)
-        frame->cached_phases |= MX_AT(program->graph->nodes[program->steps[run->steps.begin].node].traits.phase);
+    if (!is_empty) frame->cached_phases |= MX_AT(phase);
     return MX_OK;
 }
 

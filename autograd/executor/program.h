@@ -66,6 +66,7 @@ typedef struct mx_arena {
         mx_block *memory;
     } * blocks;
     size_t num_blocks, blocks_room;
+    struct mx_frame *first_caching; /* A list of its frames that have a cache. */
 } mx_arena;
 
 mx_status mx_arena_create(mx_arena **out);
@@ -81,6 +82,12 @@ char *mx_arena_base(const mx_arena *arena, mx_context ctx);
 /* Fails during a run, which an observer may not disturb. */
 mx_status mx_arena_check_idle(const mx_arena *arena);
 
+/* What cached nodes leave for the others. Frames of one arena share it where it would be the same. */
+typedef struct mx_cache {
+    int references;
+    mx_block *block;
+} mx_cache;
+
 typedef struct mx_frame {
     mx_program *program;
     mx_arena *arena;
@@ -88,7 +95,8 @@ typedef struct mx_frame {
     mx_ndarray **spares; /* For the sparse values that are in no array. */
     mx_draw *draws;
     struct mx_state **states; /* For each step, what a stateful kernel keeps. */
-    mx_block *cache;
+    mx_cache *cache;
+    struct mx_frame *next_caching;
     mx_mask cached_phases; /* Those whose cached nodes need not run. */
     uint64_t watched_sum;  /* Of the watched arrays' versions, which only rise, when the cache was filled. */
 } mx_frame;
@@ -100,6 +108,13 @@ void mx_frame_free(mx_frame *frame); /* Accepts NULL. */
 /* Retains an array of the right shape, dtype and context, in any layout, or with NULL lets go of one. A head's array
  * may be a variable's, which is then overwritten when the head's node runs. */
 mx_status mx_frame_bind(mx_frame *frame, int index, mx_ndarray *array);
+
+/* For frame.c. The frame has its arena from before the first of these until after the second. */
+mx_status mx_cache_attach(mx_frame *frame);
+void mx_cache_detach(mx_frame *frame);
+
+/* Before a run: brings `cached_phases` up to date, and sees that the phase's cached nodes may write the cache. */
+mx_status mx_cache_prepare(mx_frame *frame, int phase);
 
 /* Called after each node, which may then be read through mx_frame_tensor. A failure ends the run. */
 typedef struct mx_observer {

@@ -31,7 +31,7 @@ typedef struct mx_memory_plan {
     int num_regions;
     int num_spares;       /* Sparse values have no size to plan, so each frame has an array for each. */
     size_t planned_bytes; /* Of all the regions. */
-    size_t cached_bytes;  /* Of what cached nodes leave for the others: a block of host memory that each frame has. */
+    size_t cached_bytes;  /* Of what cached nodes leave for the others: a block of host memory for a frame. */
 } mx_memory_plan;
 
 /* The graph is placed and has its heads separated and its types and layouts known. `is_used` is for each value. The

@@ -444,6 +444,24 @@ describe("a hybridized block", function()
       assert.close(eager(x), hybrid(x), 1e-4)
     end
   end)
+
+  it("keeps one copy of its packed weights for all shapes, and never another layer's", function()
+    local layers = { nn.Dense(256, { in_units = 256 }):initialize(), nn.Dense(256, { in_units = 256 }):initialize() }
+    local run = mx.compile(function(which, x) return layers[which](x) end)
+    local function check(which, rows)
+      local x = nd.random.normal { shape = { rows, 256 } }
+      for _ = 1, 2 do assert.near(0, (layers[which](x) - run(which, x)):abs():max():item(), 1e-4) end
+      collectgarbage()
+      return mx.memory.stats().live
+    end
+    local first = check(1, 20)
+    check(1, 19)
+    assert.near(first, check(1, 18), 256 * 256) -- A quarter of one copy.
+    check(2, 19)
+    check(1, 18)
+    layers[1].weight:set_data(layers[1].weight:data() * 2)
+    for _, rows in ipairs { 20, 18, 19, 17 } do check(1, rows) end
+  end)
 end)
 
 describe("Block:export", function()
