@@ -1,6 +1,4 @@
 local mx = require "mx"
-package.path = arg[0]:match "^(.-)[^/]*$" .. "?.lua;" .. package.path
-local hub, images, pretrained = require "models.hub", require "models.images", require "models.pretrained"
 
 local flags = mx.flags.parse("Teaches a published ResNet the classes in FOLDER, which has a folder of images for each.",
   {
@@ -20,25 +18,23 @@ local flags = mx.flags.parse("Teaches a published ResNet the classes in FOLDER, 
 mx.random.seed(flags.seed)
 
 local folder = mx.data.ImageFolderDataset(flags[1])
-local net, config = pretrained.resnet(flags.model, #folder.synsets)
-net:reset_ctx(flags.gpu and mx.gpu(0) or mx.cpu())
-config.label_names, config.pretrained_cfg.num_classes = folder.synsets, #folder.synsets
-if flags.size > 0 then config.pretrained_cfg.input_size = { 3, flags.size, flags.size } end
-for i = 1, #net - 1 do
-  net[i]:collect_params():setattr("lr_mult", flags.body_rate)
-  if flags.body_rate == 0 then net[i]:freeze() end
-end
+local net = mx.models.load(flags.model, { num_labels = #folder.synsets, ctx = flags.gpu and mx.gpu(0) or nil })
+net:set_labels(folder.synsets)
+if flags.size > 0 then net:set_image_size(flags.size) end
+net:collect_params():setattr("lr_mult", flags.body_rate)
+if flags.body_rate == 0 then net:freeze() end
+net:last_layer():unfreeze():initialize("zeros", { force_reinit = true }):collect_params():setattr("lr_mult", 1)
 
 local train, held_out = folder:split(flags.validation)
-local loader = mx.data.DataLoader(train:transform_first(images.for_training(config)), {
+local loader = mx.data.DataLoader(train:transform_first(net:transform { training = true }), {
   batch_size = math.min(flags.batch_size, #train), shuffle = true, last_batch = "discard", skip_bad_images = true,
 })
-local validation = #held_out > 0 and mx.data.DataLoader(held_out:transform_first(images.for_testing(config)), {
+local validation = #held_out > 0 and mx.data.DataLoader(held_out:transform_first(net:transform()), {
   batch_size = flags.batch_size, skip_bad_images = true,
 })
 
 local schedule = mx.lr_scheduler.CosineScheduler(flags.epochs * #loader + 1, flags.learning_rate)
-hub.make_folder(flags.output)
+mx.io.make_folder(flags.output)
 mx.fit(net, loader, {
   epochs = flags.epochs,
   optimizer = "adamw",
@@ -49,5 +45,5 @@ mx.fit(net, loader, {
   checkpoint = flags.output .. "/checkpoint.safetensors",
   resume = flags.resume,
 })
-pretrained.save_resnet(net, config, flags.output)
+net:save(flags.output)
 print("saved " .. flags.output)

@@ -91,6 +91,12 @@ function seeds.model()
   end
 end
 
+function seeds.encoder()
+  for _, pattern in ipairs { "*/config.json", "*/[gp]*_config.json", "sentences*/[ms]*.json", "sentences*/*/*.json" } do
+    for path in fixtures("models/encoders/" .. pattern) do add(path:match "encoders/(.*)" .. "\0" .. read(path)) end
+  end
+end
+
 function seeds.image() add_fixtures "images/*.[jp][pn]g" end
 
 function seeds.json()

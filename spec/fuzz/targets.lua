@@ -223,4 +223,18 @@ function targets.model(bytes, folder)
   if model then attempt(model.generate, model, { 0, 1 }, { max_tokens = 2 }) end
 end
 
+-- The path of a file of one of the tiny encoders, a zero byte, and what takes that file's place.
+function targets.encoder(bytes, folder)
+  local name, file, text = bytes:match "^([%w_]+)/([%w_/]+%.json)\0(.*)"
+  local source, path = name and "spec/fixtures/models/encoders/" .. name, folder .. "/encoder"
+  local original <close> = name and io.open(source .. "/" .. file)
+  if not original then return end
+  assert(os.execute(("rm -rf '%s' && cp -R %s '%s'"):format(path, source, path)))
+  write(path .. "/" .. file, text)
+  local model = read(mx.models.load, path)
+  if not model then return end
+  attempt(model.embed, model, model.transform and nd.zeros({ 9, 9 }, { dtype = "uint8" }) or "a cat")
+  attempt(model.transcribe, model, nd.ones { 400 })
+end
+
 return targets

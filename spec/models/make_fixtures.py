@@ -1,19 +1,26 @@
-"""Writes spec/fixtures/models with transformers, tokenizers and timm: tiny or patterned weights, and their results."""
+"""Writes spec/fixtures/models/gpt2, a tiny random model with a tokenizer, for the scripts to train."""
 
 from __future__ import annotations
 
-import json
 from pathlib import Path
 
-import timm
 import tokenizers
 import torch
 import transformers
-from reference import TEXTS
-from safetensors.torch import save_file
 
 FIXTURES = Path(__file__).resolve().parents[1] / "fixtures" / "models"
 TOKENS = 420
+TEXTS = [
+    "",
+    "Hello, world! It's 2024; they've said we'll PAY $3,141.59 (I'M told), and he'd agreed.",
+    "naïve café déjà vu, Ærøskøbing, Łódź, straße, ΟΔΟΣ, Москва, and e\u0301 with a combining accent",
+    "日本語のテキスト、한국어, עברית, العربية ٣٤٥, हिन्दी १२३, ไทย, ½ ² Ⅷ",
+    "emoji 😀😀 👩\u200d👩\u200d👧 🇳🇴 👍🏽 ❤\ufe0f!",
+    "  two  spaces,   three,    four \t tab\r\n\n\n  indented\n    code();  ",
+    "no\u00a0break\u2003em\u3000wide\u2028line\u0085next\u200bzero \u180e \x1c\x00\x7f\u00ad\ufeff",
+    "one<|endoftext|>two <|endoftext|><|endoftext|> <|endoftext <|end",
+    " " * 300 + "a" * 301 + "!" * 77 + "1234567890" * 9,
+]
 torch.manual_seed(1)
 
 config = transformers.GPT2Config(
@@ -28,17 +35,3 @@ model.save_pretrained(FIXTURES / "gpt2")
 tokenizer = tokenizers.ByteLevelBPETokenizer()
 tokenizer.train_from_iterator(TEXTS, TOKENS, min_frequency=1, show_progress=False, special_tokens=["<|endoftext|>"])
 tokenizer.save(str(FIXTURES / "gpt2" / "tokenizer.json"), pretty=False)
-
-# A ResNet is too large to keep, so each of its arrays repeats one short pattern, from a place of its own.
-pattern, inputs = torch.randn(1009), torch.randn(1, 3, 33, 33)
-expected, recipes = {"pattern": pattern, "inputs": inputs}, {}
-for architecture in ["resnet18", "resnet50"]:
-    net, recipe = timm.create_model(architecture, num_classes=5).eval(), recipes.setdefault(architecture, {})
-    for start, (name, array) in enumerate(net.state_dict().items()):
-        if array.ndim > 0:
-            scale = round(array[0].numel() ** -0.5, 4) if array.ndim > 1 else 0.1
-            shift = int(array.ndim == 1 and name.endswith(("weight", "var")))
-            array.copy_((pattern[(start + torch.arange(array.numel())) % 1009] * scale + shift).reshape(array.shape))
-            recipe[name] = [list(array.shape), start, scale, shift]
-    expected[architecture] = net(inputs).detach()
-save_file(expected, FIXTURES / "resnets.safetensors", {"recipes": json.dumps(recipes, separators=(",", ":"))})

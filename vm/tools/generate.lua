@@ -1,8 +1,8 @@
 -- Goes on from a prompt with a language model.
-local mx = require "mx"
+local published = require "vm.tools.support.published"
 local words = require "vm.tools.support.words"
 
-local flags = mx.flags.parse([[
+local flags = published.parse([[
 Prints PROMPT and then what a language model writes after it, as it comes. MODEL is a folder, a .gguf file or a name on
 huggingface.co. A PROMPT of - is read from standard input. How tokens are chosen is by default up to the model's
 generation_config.json, and without one it is always the likeliest.]], {
@@ -17,10 +17,6 @@ generation_config.json, and without one it is always the likeliest.]], {
   { "stop", "", "a text that ends it, as the model's end token does" },
   { "chat", false, "put the prompt to the model as a user's message, and print only the answer" },
   { "echo", true, "leave out the prompt" },
-  { "adapter", "", "a folder with a LoRA adapter", value = "FOLDER" },
-  { "dtype", "float32", "or bfloat16, float16, or auto for that of the files" },
-  { "quantize", "", "q8_0 or q4_0" },
-  { "gpu", false, "run on the first GPU" },
 })
 
 local options = { max_tokens = flags.max_tokens }
@@ -33,12 +29,7 @@ end
 options.seed = options.seed or math.random(0)
 local prompt = flags[2] == "-" and io.read "a" or flags[2]
 
-local model = mx.models.load(flags[1], {
-  dtype = flags.dtype,
-  quantize = flags.quantize ~= "" and flags.quantize or nil,
-  ctx = flags.gpu and mx.gpu(0) or nil,
-})
-if flags.adapter ~= "" then model:load_adapter(flags.adapter) end
+local model = published.load(flags)
 if flags.stop ~= "" and model.generation_config then model.generation_config.stop_strings = flags.stop end
 
 -- The echo waits for the first token, so that an error is all that is printed.

@@ -47,6 +47,13 @@ function errors.shape(shape)
   return shape and ("(%s)"):format(table.concat(lengths, ", ")) or "(?)"
 end
 
+---The same as `show`, but with an array's dtype and shape.
+---@param value any
+---@return string
+function errors.show_array(value)
+  return core.is_array(value) and value.dtype .. " " .. errors.shape(value.shape) or errors.show(value)
+end
+
 ---Gives "; did you mean 'x'?" for the nearest of the known names, or "".
 ---@param name any
 ---@param known string[]

@@ -8,11 +8,14 @@ local tables = require "mx.internal.tables"
 ---otherwise the default. `alias` is a second name for the key.
 ---@alias mx.models.Setting {[1]: string, [2]: mx.Kind, [3]: any, nullable?: boolean, alias?: string}
 
----What a file of mx/models/ returns.
----@class mx.models.Family
+---The keys that a file of settings may have.
+---@class mx.models.Schema
 ---@field settings mx.models.Setting[]
 ---@field fixed? table<string, any> Keys that must be absent, null or empty, or else have this value.
 ---@field harmless? string Keys that have no effect, with spaces between.
+
+---What a file of mx/models/ returns.
+---@class mx.models.Family: mx.models.Schema
 ---@field base? string The field that holds the model without its head. A file's names may leave it out.
 ---@field rename? fun(name: string): string For the names in old files.
 ---@field unused? string[] Patterns of the arrays that a file may hold for nothing.
@@ -30,12 +33,25 @@ local configuration = {}
 
 ---The file for each `model_type`, or for each of timm's `architecture`s.
 local FAMILIES = {
+  bert = "bert",
+  dinov2 = "dinov2",
+  distilbert = "distilbert",
   gpt2 = "gpt2",
   llama = "llama",
   mistral = "llama",
   qwen2 = "llama",
   qwen3 = "llama",
+  resnet = "resnet",
+  resnet18 = "timm_resnet",
+  resnet34 = "timm_resnet",
+  resnet50 = "timm_resnet",
+  resnet101 = "timm_resnet",
+  resnet152 = "timm_resnet",
+  roberta = "bert",
   smollm3 = "llama",
+  vit = "vit",
+  whisper = "whisper",
+  ["xlm-roberta"] = "bert",
 }
 
 local SETTINGS = {
@@ -123,11 +139,53 @@ local function read_setting(config, setting, subject)
   return kind.is_whole and math.tointeger(value) or value
 end
 
-local function is_harmless(key, value)
+local function is_harmless(key)
   for _, pattern in ipairs(HARMLESS_PATTERNS) do
     if key:find(pattern) then return true end
   end
-  return HARMLESS[key] or is_unset(value)
+  return HARMLESS[key]
+end
+
+local function merged(...)
+  local config = {}
+  for _, keys in ipairs { ... } do
+    for key, value in pairs(keys) do config[tostring(key)] = value end
+  end
+  return config
+end
+
+---@param config table Gains the defaults.
+---@param schema mx.models.Schema
+---@param subject string
+---@return table settings
+---@return string[] unknown The keys that are set, and that the schema lacks.
+local function apply(config, schema, subject)
+  local settings, known, unknown = { subject = subject }, tables.set(schema.harmless or ""), {}
+  for _, setting in ipairs(schema.settings) do
+    settings[setting[1]] = read_setting(config, setting, subject)
+    known[setting[1]], known[setting.alias or setting[1]] = true, true
+  end
+  for _, key in ipairs(tables.sorted_keys(config)) do
+    local expected = (schema.fixed or {})[key]
+    if not known[key] and expected ~= nil then
+      configuration.expect(config, { [key] = expected }, subject)
+    elseif not (known[key] or is_unset(config[key])) then
+      unknown[#unknown + 1] = key
+    end
+  end
+  return settings, unknown
+end
+
+---Reads the settings of one of a model's other files, by the same rules as those of its config.json.
+---@param object table
+---@param schema mx.models.Schema
+---@param subject string Names the file.
+---@return table settings
+function configuration.settings(object, schema, subject)
+  local settings, unknown = apply(merged(object), schema, subject)
+  local key = unknown[1]
+  if key then errors.raise("%s has %s = %s, which is not supported", subject, key, configuration.show(object[key])) end
+  return settings
 end
 
 ---@param published table
@@ -137,29 +195,32 @@ end
 ---@return table settings What the family reads, with false for none. `subject` names the configuration in errors.
 ---@return mx.models.Family
 function configuration.read(published, overrides, name)
-  local config, subject = {}, name and ("the configuration of '%s'"):format(name) or "the configuration"
-  for _, keys in ipairs { published, overrides or {} } do
-    for key, value in pairs(keys) do config[tostring(key)] = value end
-  end
+  local config = merged(published, overrides or {})
+  local subject = name and ("the configuration of '%s'"):format(name) or "the configuration"
   local family = family_of(config, subject)
-  local settings, known = { model_type = config.model_type, subject = subject }, tables.set(family.harmless or "")
-  for _, setting in ipairs(tables.join(SETTINGS, family.settings)) do
-    settings[setting[1]] = read_setting(config, setting, subject)
-    known[setting[1]], known[setting.alias or setting[1]] = true, true
-  end
-  for _, fixed in ipairs { family.fixed or {}, FIXED } do
-    for _, key in ipairs(tables.sorted_keys(fixed)) do
-      if not known[key] then configuration.expect(config, { [key] = fixed[key] }, subject) end
-      known[key] = true
-    end
-  end
-  for _, key in ipairs(tables.sorted_keys(config)) do
-    if not (known[key] or is_harmless(key, config[key])) then
+  local settings, unknown = apply(config, {
+    settings = tables.join(SETTINGS, family.settings),
+    fixed = merged(FIXED, family.fixed or {}),
+    harmless = family.harmless,
+  }, subject)
+  for _, key in ipairs(unknown) do
+    if not is_harmless(key) then
       errors.raise("%s has %s = %s, which is not supported; if it has no effect, pass config = {%s = mx.json.null}",
         subject, key, configuration.show(config[key]), key)
     end
   end
+  settings.model_type = config.model_type
   return config, settings, family
+end
+
+---Refuses settings in which one, such as a number of heads, does not divide another.
+---@param settings table
+---@param divisor string
+---@param whole string
+function configuration.expect_divisor(settings, divisor, whole)
+  if settings[whole] % settings[divisor] == 0 then return end
+  errors.raise("%s has %s = %d, which does not divide %s = %d", settings.subject, divisor, settings[divisor], whole,
+    settings[whole])
 end
 
 local function count_labels(config)

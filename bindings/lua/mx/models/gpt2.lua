@@ -3,6 +3,7 @@ local Block = require "mx.nn.block"
 local arguments = require "mx.internal.arguments"
 local attention = require "mx.models.attention"
 local basic = require "mx.nn.basic"
+local configuration = require "mx.models.configuration"
 local errors = require "mx.internal.errors"
 local init = require "mx.init"
 local language = require "mx.models.language"
@@ -101,9 +102,7 @@ return {
   unused = { "%.attn%.bias$", "%.attn%.masked_bias$", "^lm_head%.weight$" },
   head = "^score%.",
   build = function(s, task)
-    if s.n_embd % s.n_head ~= 0 then
-      errors.raise("%s has n_head = %d, which does not divide n_embd = %d", s.subject, s.n_head, s.n_embd)
-    end
+    configuration.expect_divisor(s, "n_head", "n_embd")
     s.n_inner = s.n_inner or 4 * s.n_embd
     return language.with_head(GPT2(s), task, NAMES, s.tie_word_embeddings)
   end,

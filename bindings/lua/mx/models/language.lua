@@ -159,6 +159,16 @@ function Classifier:forward(ids, given)
   return self.score(nd.SequenceLast(states, lengths, { use_sequence_length = true, axis = 1 }))
 end
 
+---@return mx.models.TextLimits
+function Classifier:_text_limits()
+  local size, pad = self:_decoder()._size, self.config.pad_token_id
+  return { context = size.context, pad = math.type(pad) == "integer" and pad % size.tokens or 0, has_types = false }
+end
+
+for _, method in ipairs { "classify", "rank", "tokenize", "labels", "set_labels" } do -- Generating starts without them.
+  Classifier[method] = function(...) return require "mx.models.texts".classifier[method](...) end
+end
+
 local language = { Decoder = Decoder }
 
 ---Puts on a decoder the head that a task needs.

@@ -1,4 +1,5 @@
 -- The layers that families share, with PyTorch's names for their parameters.
+local BatchNorm = require("mx.nn.normalization").BatchNorm
 local Block = require "mx.nn.block"
 local Dense = require("mx.nn.basic").Dense
 local Parameter = require "mx.nn.parameter"
@@ -58,6 +59,60 @@ function layers.RMSNorm:init(units, epsilon)
 end
 
 function layers.RMSNorm:forward(x) return nd.contrib.rms_norm(x, self.weight:data(), self._attributes) end
+
+---@overload fun(channels: integer): nn.BatchNorm
+layers.BatchNorm = BatchNorm:extend "BatchNorm"
+
+function layers.BatchNorm:init(channels)
+  BatchNorm.init(self, { in_channels = channels })
+  self.weight, self.bias, self.gamma, self.beta = self.gamma, self.beta, nil, nil
+end
+
+function layers.BatchNorm:_weights() return self.weight:data(), self.bias:data() end
+
+---Attention in which every token sees all but the padding, without the projection of its result.
+---@overload fun(units: integer, heads: integer, dropout: number, has_bias?: boolean, names?: string[]): nn.Block
+layers.SelfAttention = Block:extend "SelfAttention"
+
+function layers.SelfAttention:init(units, heads, dropout, has_bias, names)
+  self._heads, self._dropout, self._names = heads, dropout, names or { "query", "key", "value" }
+  for _, name in ipairs(self._names) do self[name] = layers.Linear(units, units, has_bias) end
+end
+
+---@param x mx.NDArray
+---@param inputs? mx.models.EncoderInputs
+function layers.SelfAttention:forward(x, inputs)
+  local names, padding = self._names, inputs or {}
+  return nd.contrib.attention(self[names[1]](x), self[names[2]](x), self[names[3]](x), {
+    heads = self._heads, dropout = self._dropout, valid_length = padding.valid_length, key_mask = padding.key_mask,
+  })
+end
+
+---@param x mx.NDArray Floats from outside a model.
+---@param layer nn.Block Its first.
+---@return mx.NDArray x In the dtype of that layer's weight.
+function layers.as_input(x, layer) return x.dtype == layer.weight.dtype and x or x:astype(layer.weight.dtype) end
+
+---A parameter that is loaded and saved, but never learns.
+---@param shape integer[]
+---@param initializer? any
+---@return nn.Parameter
+function layers.idle_parameter(shape, initializer)
+  return Parameter { shape = shape, init = initializer, differentiable = false }
+end
+
+---A bare encoder does not use its pooler, but keeps the one in its files, for a classifier that is made of it later.
+---@param task mx.models.Task
+---@param base string
+---@param inputs integer
+---@param outputs integer
+---@return table? pooler
+function layers.idle_pooler(task, base, inputs, outputs)
+  local names = task.names
+  if names and not (names["pooler.dense.weight"] or names[base .. ".pooler.dense.weight"]) then return nil end
+  local idle = layers.idle_parameter
+  return { dense = { weight = idle { outputs, inputs }, bias = idle({ outputs }, "zeros") } }
+end
 
 local function gelu_tanh(x) return nd.LeakyReLU(x, { act_type = "gelu", approximate = true }) end
 

@@ -54,6 +54,17 @@ function Model:_placement()
   return { dtype = parameter.value_dtype, ctx = parameter:data().ctx }
 end
 
+---A compiled function that lasts as long as the model, for one of its methods.
+---@param name string
+---@param fn function Used only the first time.
+---@param options mx.CompileOptions
+---@return function
+function Model:_compiled_once(name, fn, options)
+  self._plans = self._plans or {}
+  self._plans[name] = self._plans[name] or require "mx.compile".cached(name, fn, options)
+  return self._plans[name]
+end
+
 ---Chooses the format of each weight, before any has values.
 ---@param format string
 function Model:_quantize(format) require "mx.nn".quantize(self, format) end
