@@ -102,6 +102,14 @@ describe("generate", function()
     assert.same(recomputed(model, { table.unpack(long, 9) }, 1), new_ids(model, long, { max_tokens = 1, slide = true }))
   end)
 
+  it("frees its cache and its plans as it returns, without waiting for a collection", function()
+    local model = decoder "llama"
+    new_ids(model, pattern(100), { max_tokens = 3, on_token = function() collectgarbage() end }) -- They grow old.
+    local kept = mx.memory.stats().live
+    collectgarbage()
+    assert.is_true(kept - mx.memory.stats().live < 10000)
+  end)
+
   it("neither records nor drops out inside a training scope", function()
     local model = decoder "gpt2"
     local expected = recomputed(model, { 1, 2 }, 6)

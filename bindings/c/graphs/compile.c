@@ -153,6 +153,7 @@ static int l_run_static_plan(lua_State *L) {
 void mxlua_open_compile(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"new_compiler", l_new_compiler},
+        {"free_compiler", free_compiler},
         {"is_intercepted", l_is_intercepted},
         {"is_deferring", l_is_deferring},
         {"flush", l_flush},

@@ -17,6 +17,7 @@ local trace = require "mx.internal.trace"
 ---@field kind "plain"|"mirrored"
 ---@field compiler userdata
 ---@field backward_compiler? userdata
+---@field static? mx.compile.Static
 ---@field skipped_passes integer
 ---@field max_plans integer
 local Compiled = {}
@@ -95,8 +96,18 @@ function compile.cached(who, fn, settings)
     if static then return static:call(...) end
     return compiled:run(...)
   end
-  compiled_by_function[call] = compiled
+  compiled_by_function[call], compiled.static = compiled, static or nil
   return call
+end
+
+---Frees a function's plans now, as the collector cannot see how large they are. It must not be called again.
+---@param call function From `cached`, and never called while recording.
+function compile.free(call)
+  local compiled = compiled_by_function[call]
+  for _, entry in pairs(compiled.static and compiled.static.entries or {}) do
+    if entry.plan then core.free_static_plan(entry.plan) end
+  end
+  core.free_compiler(compiled.compiler)
 end
 
 ---@param call function From `cached`.

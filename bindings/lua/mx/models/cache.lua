@@ -4,13 +4,19 @@ local Object = require "mx.internal.class"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
+local tables = require "mx.internal.tables"
 
+---@class mx.models.CacheArrays
+---@field keys mx.NDArray[] For each layer, (rows, capacity, units), as are the values.
+---@field values mx.NDArray[]
+---@field capacity integer
+
+---An interrupt may come between any two assignments, so their order keeps the fields consistent.
 ---@class mx.models.Cache: mx.Object
 ---@field _model mx.LanguageModel
 ---@field _tokens integer[][] For each row.
 ---@field _stored integer[] How many of a row's tokens have keys and values. What lies beyond those is never read.
----@field _keys mx.NDArray[] For each layer, (rows, capacity, units), as are the values.
----@field _values mx.NDArray[]
+---@field _arrays mx.models.CacheArrays
 ---@field _stamps table Of the weights that made them, by array, and their `count`.
 ---@field _turn integer Counts the calls of `generate`.
 ---@overload fun(model: mx.LanguageModel): mx.models.Cache
@@ -25,12 +31,10 @@ end
 
 ---Frees the keys and values. The cache stays usable, and would read its tokens again.
 function Cache:__close()
-  local keys, values = self._keys or {}, self._values or {}
-  self._keys, self._values, self._stored, self._capacity = {}, {}, {}, 0
-  for i = 1, #values do
-    local _ <close> = keys[i]
-    local _ <close> = values[i]
-  end
+  local old = self._arrays
+  self._stored = {}
+  self._arrays = { keys = {}, values = {}, capacity = 0 }
+  for _, array in ipairs(old and tables.join(old.keys, old.values) or {}) do local _ <close> = array end
 end
 
 ---@return integer length How many tokens it holds; with several rows, the most.
@@ -64,18 +68,17 @@ end
 ---@param most integer The most that this call of `generate` may come to need.
 ---@return boolean is_moved Whether the arrays have been replaced.
 function Cache:_reserve(rows, needed, most)
-  if needed <= self._capacity then return false end
-  local decoder = self._model:_decoder()
-  local doubled = math.max(2 * self._capacity, math.min(needed + LEAST_GROWTH, most))
-  local capacity = math.min(math.max(needed, doubled), decoder._size.context)
-  local placement, keys, values = self._model:_placement(), {}, {}
-  local function grown(old)
-    local new = nd.empty({ rows, capacity, decoder._size.key_units }, placement)
-    for row = 1, old and rows or 0 do old[row]:copyto(new[row][{ { 1, self._capacity } }]) end
-    return new
+  local old, decoder = self._arrays, self._model:_decoder()
+  if needed <= old.capacity then return false end
+  local wanted = math.max(needed, 2 * old.capacity, math.min(needed + LEAST_GROWTH, most))
+  local new = { keys = {}, values = {}, capacity = math.min(wanted, decoder._size.context) }
+  local function grown(array)
+    local larger = nd.empty({ rows, new.capacity, decoder._size.key_units }, self._model:_placement())
+    for row = 1, array and rows or 0 do array[row]:copyto(larger[row][{ { 1, old.capacity } }]) end
+    return larger
   end
-  for i = 1, #select(2, decoder:_parts()) do keys[i], values[i] = grown(self._keys[i]), grown(self._values[i]) end
-  self._keys, self._values, self._capacity = keys, values, capacity
+  for i = 1, #select(2, decoder:_parts()) do new.keys[i], new.values[i] = grown(old.keys[i]), grown(old.values[i]) end
+  self._arrays = new
   return true
 end
 
@@ -83,9 +86,18 @@ end
 ---@return mx.NDArray[] keys Views of one row, as are the values.
 ---@return mx.NDArray[] values
 function Cache:_row(row)
-  local keys, values = {}, {}
-  for i = 1, #self._keys do keys[i], values[i] = self._keys[i][{ { row } }], self._values[i][{ { row } }] end
+  local all, keys, values = self._arrays, {}, {}
+  for i = 1, #all.keys do keys[i], values[i] = all.keys[i][{ { row } }], all.values[i][{ { row } }] end
   return keys, values
+end
+
+---Ends a call of `generate`.
+---@param tokens integer[][]
+---@param stored integer[]
+function Cache:_commit(tokens, stored)
+  self._stored = {}
+  self._tokens = tokens
+  self._stored = stored
 end
 
 return Cache

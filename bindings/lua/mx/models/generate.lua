@@ -9,6 +9,7 @@ local Sampler = require "mx.models.sampler"
 local autograd = require "mx.autograd"
 local compile = require "mx.compile"
 local core = require "mx.core"
+local defer = require "mx.internal.defer"
 local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local request = require "mx.models.request"
@@ -45,9 +46,17 @@ function Generation:score(states)
   return self.model.lm_head(states):astype "float32"
 end
 
+function Generation:drop_plan()
+  local plan = self.plan
+  self.plan = nil
+  if plan then compile.free(plan) end
+end
+
+Generation.__close = Generation.drop_plan
+
 ---@param length integer
 function Generation:reserve(length)
-  if self.cache:_reserve(#self.rows, length, self.most) then self.plan = nil end
+  if self.cache:_reserve(#self.rows, length, self.most) then self:drop_plan() end
 end
 
 ---Forgets all but a row's latest tokens, which then have to be read again.
@@ -57,7 +66,7 @@ function Generation:slide(index, kept)
   local row = self.rows[index]
   local dropped = #row.tokens - kept
   row.tokens, row.prompt_end = table.move(row.tokens, dropped + 1, #row.tokens, 1, {}), row.prompt_end - dropped
-  row.stored, self.cache._stored[index] = 0, 0
+  row.stored, self.cache._stored[index] = 0, 0 -- Its keys and values are about to be overwritten.
 end
 
 ---Reads a row's tokens up to the one at `last`.
@@ -68,6 +77,7 @@ function Generation:read(index, last)
   local _ <close> = autograd.pause()
   local row, keys, values = self.rows[index], self.cache:_row(index)
   local decoder, state = compile.cached("generate", self.model:_decoder(), { passes = PASSES }), nil
+  local _ <close> = defer(function() compile.free(decoder) end)
   while row.stored < last do
     local chunk_end = math.min(row.stored + CHUNK, last)
     local ids = nd.array({ table.move(row.tokens, row.stored + 1, chunk_end, 1, {}) }, self.indices)
@@ -93,7 +103,7 @@ function Generation:step()
     ids[i], past[i], longest = { row.tokens[row.stored] }, row.stored - 1, math.max(longest, row.stored)
   end
   self:reserve(longest)
-  local keys, values = self.cache._keys, self.cache._values
+  local keys, values = self.cache._arrays.keys, self.cache._arrays.values
   self.plan = self.plan or compile.cached("generate", function(newest, lengths)
     return self:score(self.model:_decoder()(newest, nil, lengths, keys, values))
   end, { static = true, passes = PASSES })
@@ -148,7 +158,7 @@ function Generation:commit()
     tokens[i] = table.move(row.tokens, 1, row.prompt_end + #row.completion.ids, 1, {})
     stored[i] = math.min(row.stored, #tokens[i])
   end
-  self.cache._tokens, self.cache._stored = tokens, stored
+  self.cache:_commit(tokens, stored)
 end
 
 ---@param index integer
@@ -177,7 +187,7 @@ return function(model, prompt, given)
   local own_cache <close> = not how.cache and Cache(model) or nil
   local cache = how.cache or own_cache --[[@as mx.models.Cache]]
   if how.cache then cache:_begin(#prompts) end
-  local self = setmetatable({
+  local self <close> = setmetatable({
     model = model,
     how = how,
     cache = cache,
