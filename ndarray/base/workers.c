@@ -7,9 +7,9 @@
  * have returned. A second caller runs its own tasks, and looks between them for the pool to come free.
  *
  * A worker that is preempted while it holds a task does delay the caller, by a time slice, which is worth hundreds of
- * short loops. So each worker compares the processor time that it gets with the time that it is awake. If other threads
- * are taking its core, it stands down for a while, which doubles as long as they go on. Processes that share a machine
- * thereby shrink to the cores that are free. */
+ * short loops. So each worker compares the processor time that it gets with the time that it is runnable. If other
+ * threads are taking its core, it stands down for a while, which doubles as long as they go on. Processes that share a
+ * machine thereby shrink to the cores that are free. */
 #include "ndarray/base/workers.h"
 
 #include <fenv.h>
@@ -32,10 +32,12 @@ enum {
     MICROSECOND = 1000,
     MILLISECOND = 1000 * MICROSECOND,
     SECOND = 1000 * MILLISECOND,
-    IDLE_SPIN = 100 * MICROSECOND,   /* How long a worker polls for the next loop before it sleeps. */
-    FINISH_SPIN = 400 * MICROSECOND, /* How long a thread polls while others finish the current one. */
+    LEAST_IDLE_SPIN = 50 * MICROSECOND, /* Of all the workers together, as is the step: see await_tasks. */
+    IDLE_SPIN_STEP = 10 * MICROSECOND,
+    MOST_IDLE_SPIN = 500 * MICROSECOND,
+    FINISH_SPIN = 400 * MICROSECOND,  /* How long a thread polls while others finish a loop. */
+    WAKE_LATENCY = 100 * MICROSECOND, /* What waking takes beyond this is a wait for a core. */
     LONG_SLEEP = 2 * MILLISECOND,
-    LONG_SLEEP_MEMORY = 50 * MILLISECOND,
     SAMPLE_PERIOD = 12 * MILLISECOND, /* Several of the scheduler's time slices. */
     LEAST_BACKOFF = 8 * MILLISECOND,
     MOST_BACKOFF = 256 * MILLISECOND,
@@ -56,6 +58,7 @@ typedef union queue {
 typedef struct sleeper {
     atomic_bool is_asleep;
     sem_t wakeups;
+    int64_t wake_time;
 } sleeper;
 
 typedef struct seat {
@@ -71,6 +74,7 @@ static struct {
     mx_task *run;
     const void *context;
     femode_t float_mode;
+    atomic_int caller_processor;
     seat seats[MX_MOST_THREADS];
 } pool;
 
@@ -84,6 +88,9 @@ static int64_t read_clock(clockid_t clock) {
 
 static int64_t now(void) { return read_clock(CLOCK_MONOTONIC); }
 
+/* Unlike a sleep, no loop ends it. */
+static void nap(int64_t time) { nanosleep(&(struct timespec){.tv_nsec = time}, NULL); }
+
 bool mx_spin_again(mx_spin *spin) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
@@ -96,7 +103,9 @@ bool mx_spin_again(mx_spin *spin) {
 }
 
 static void wake(sleeper *s) {
-    if (s->is_asleep && atomic_exchange(&s->is_asleep, false)) sem_post(&s->wakeups);
+    if (!s->is_asleep || !atomic_exchange(&s->is_asleep, false)) return;
+    s->wake_time = now();
+    sem_post(&s->wakeups);
 }
 
 /* May return before the seat is ready. */
@@ -141,12 +150,12 @@ typedef struct history {
     int64_t awake_since;                 /* The start of the sample, moved forward by the time spent asleep. */
     int64_t processor_time, preemptions; /* At the start of the sample. */
     int64_t backoff;
-    int64_t long_sleep_end;
+    int64_t short_sleeps; /* Since the last long one. */
 } history;
 
 static void start_sample(history *h) {
     struct rusage usage = {0};
-    getrusage(RUSAGE_THREAD, &usage);
+    getrusage(RUSAGE_SELF, &usage);
     h->preemptions = usage.ru_nivcsw;
     h->processor_time = read_clock(CLOCK_THREAD_CPUTIME_ID);
     h->awake_since = now();
@@ -158,32 +167,35 @@ static void back_off_if_contended(history *h) {
     const history before = *h;
     start_sample(h);
     /* Time that was lost without a preemption went to the disk or to a hypervisor, and standing down would not help. */
-    if (h->preemptions == before.preemptions || 4 * (h->processor_time - before.processor_time) > 3 * awake) {
+    if (h->preemptions == before.preemptions || 3 * (h->processor_time - before.processor_time) > 2 * awake) {
         h->backoff /= 2;
         return;
     }
     h->backoff = mx_min(mx_max(2 * h->backoff, LEAST_BACKOFF), MOST_BACKOFF);
-    nanosleep(&(struct timespec){.tv_nsec = h->backoff}, NULL);
+    nap(h->backoff);
     h->awake_since = now();
 }
 
-static bool poll_for_tasks(const seat *own, const history *h) {
+static bool poll_for_tasks(const seat *own, int64_t idle_limit) {
     for (mx_spin spin = {.limit = FINISH_SPIN}; pool.is_taken && mx_spin_again(&spin);)
         if (has_tasks(own)) return true;
-    /* For a host that sleeps between its calls, the workers together poll for as long as one otherwise would. */
-    const bool host_sleeps = now() - h->long_sleep_end < LONG_SLEEP_MEMORY;
-    for (mx_spin spin = {.limit = IDLE_SPIN / (host_sleeps ? mx_max(pool.workers, 1) : 1)}; mx_spin_again(&spin);)
+    for (mx_spin spin = {.limit = idle_limit}; mx_spin_again(&spin);)
         if (has_tasks(own)) return true;
     return false;
 }
 
+/* A worker polls for the next loop before it sleeps. Each short sleep, which polling would have saved, makes it poll
+ * for longer, until it bridges the serial parts of a training step. A long one shows that the host pauses between its
+ * calls, and makes it start again from the least. */
 static void await_tasks(seat *own, history *h) {
-    if (has_tasks(own) || poll_for_tasks(own, h)) return;
+    const int64_t limit = (LEAST_IDLE_SPIN + h->short_sleeps * IDLE_SPIN_STEP) / mx_max(pool.workers, 1);
+    if (has_tasks(own) || poll_for_tasks(own, mx_min(limit, MOST_IDLE_SPIN))) return;
     const int64_t start = now();
     sleep_unless(has_tasks, own);
-    const int64_t end = now();
-    h->awake_since += end - start;
-    if (end - start > LONG_SLEEP) h->long_sleep_end = end;
+    const int64_t end = now(), woken = mx_max(own->sleeper.wake_time, start);
+    const int64_t slept = mx_min(end, woken + WAKE_LATENCY) - start;
+    h->awake_since += slept;
+    h->short_sleeps = slept < LONG_SLEEP ? h->short_sleeps + 1 : 0;
 }
 
 /* A thread inherits its creator's affinity, and a host may have pinned that one thread to a core. */
@@ -195,6 +207,19 @@ static void adopt_process_affinity(void) {
     sched_setaffinity(0, sizeof own, &own);
 }
 
+/* With no core idle, the system may wake a worker on the caller's, where the two would take turns and neither notice.
+ * On another core, the worker either helps or finds that it is contended. */
+static void avoid_processor(int processor) {
+    cpu_set_t allowed;
+    if (processor < 0 || sched_getcpu() != processor || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+    cpu_set_t others = allowed;
+    CPU_CLR(processor, &others);
+    if (sched_setaffinity(0, sizeof others, &others) == 0)
+        sched_setaffinity(0, sizeof allowed, &allowed);
+    else
+        nap(LEAST_BACKOFF);
+}
+
 static void *run_worker(void *own) {
     mx_current_loop = (mx_loop_state){.index = (int)((seat *)own - pool.seats), .is_in_task = true};
     pthread_setname_np(pthread_self(), "mx-worker");
@@ -204,6 +229,7 @@ static void *run_worker(void *own) {
     for (start_sample(&h);; back_off_if_contended(&h)) {
         await_tasks(own, &h);
         drain_queues(mx_current_loop.index);
+        avoid_processor(pool.caller_processor);
     }
     return NULL;
 }
@@ -266,6 +292,7 @@ static void run_on_pool(int threads, int64_t first, int64_t count, mx_task *run,
     pool.run = run;
     pool.context = context;
     fegetmode(&pool.float_mode);
+    atomic_store_explicit(&pool.caller_processor, sched_getcpu(), memory_order_relaxed);
     atomic_store_explicit(&pool.unfinished, count, memory_order_relaxed);
     deal_tasks(gather_threads((int)mx_min(threads, count)), first, count);
     drain_queues(0);
