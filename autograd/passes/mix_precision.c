@@ -24,10 +24,26 @@ static mx_dtype dtype_as_written(const mx_rewriter *r, int n, int operand) {
     return r->from->values[mx_graph_operand_value(r->from, n, operand)].dtype;
 }
 
+static mx_casts casts_of(const mx_node *node, const mixer *m) {
+    return (mx_casts){{m->narrow, .narrows = true}, node->op, node->attrs, .written = MX_DTYPE_UNKNOWN};
+}
+
+static mx_status set_precision(mx_node *node, const mixer *m) {
+    const mx_casts casts = casts_of(node, m);
+    mx_attrs room;
+    const void *attrs = mx_casts_attrs(&casts, &room);
+    mx_def *old = node->def;
+    if (attrs == old->attrs) return MX_OK;
+    MX_TRY(mx_def_create(&(mx_def){old->op, attrs, old->name, old->given, old->num_tags, old->tags, 0}, &node->def));
+    node->attrs = node->def->attrs;
+    mx_def_release(old);
+    return MX_OK;
+}
+
 /* Tells whether any input is to have another dtype than it was written with. */
 static bool choose_inputs(const mx_rewriter *r, int n, const mixer *m) {
     const mx_node *node = &r->from->nodes[n];
-    mx_casts casts = {{m->narrow, .narrows = true}, node->op, node->attrs, .written = MX_DTYPE_UNKNOWN};
+    mx_casts casts = casts_of(node, m);
     for (int i = 0; i < node->num_in; i++) mx_casts_note(&casts, i, mx_graph_type(r->to, r->operands[i])->dtype);
     bool differs = false;
     for (int i = 0; i < node->num_in; i++) {
@@ -61,7 +77,7 @@ static mx_status keep_with_casts(mx_rewriter *r, int n, void *context) {
         mx_value_type *type = mx_graph_type(r->to, mx_rewritten(r, (mx_entry){n, i}));
         *type = (mx_value_type){type->shape, m->dtypes[node->num_in + i], MX_PLAIN};
     }
-    return MX_OK;
+    return set_precision(&r->to->nodes[r->to->num_nodes - 1], m);
 }
 
 static mx_status mix(mx_graph **graph, mixer *m, mx_dtype *head_dtypes) {

@@ -1,5 +1,7 @@
 #include "autograd/tape/tape.h"
 
+#include <string.h>
+
 #include "ops/elementwise/elementwise.h"
 
 /* Masks, lengths and indices need not match the others, and would be rounded. Widening cannot hurt them. */
@@ -28,6 +30,16 @@ mx_dtype mx_casts_dtype(const mx_casts *c, int input, mx_dtype dtype) {
     const mx_dtype narrow = c->precision.dtype, wanted = wanted_dtype(c);
     const bool is_due = (dtype == MX_FLOAT32 && wanted == narrow) || (dtype == narrow && wanted == MX_FLOAT32);
     return is_due && may_be_cast(c, input) ? wanted : dtype;
+}
+
+const void *mx_casts_attrs(const mx_casts *c, mx_attrs *room) {
+    for (const mx_attr *attr = c->op->schema; c->precision.narrows && attr && attr->name; attr++) {
+        if (attr->kind != MX_ATTR_DTYPE || strcmp(attr->name, "precision") != 0) continue;
+        memcpy(room, c->attrs, c->op->attrs_size);
+        memcpy(room->bytes + attr->offset, &c->precision.dtype, sizeof c->precision.dtype);
+        return room;
+    }
+    return c->attrs;
 }
 
 static mx_status invoke_with_casts(const mx_invocation *call, bool record, const mx_casts *casts) {
@@ -59,8 +71,11 @@ mx_status mx_tape_invoke_mixed(const mx_invocation *call, bool record, mx_mixed_
     mx_casts casts = {precision, call->op, call->attrs,
                       .written = call->out[0] ? call->out[0]->dtype : MX_DTYPE_UNKNOWN};
     for (int i = 0; i < call->num_in; i++) mx_casts_note(&casts, i, call->in[i]->dtype);
+    mx_attrs room;
+    mx_invocation mixed = *call;
+    mixed.attrs = mx_casts_attrs(&casts, &room);
     for (int i = 0; i < call->num_in; i++)
         if (mx_casts_dtype(&casts, i, call->in[i]->dtype) != call->in[i]->dtype)
-            return invoke_with_casts(call, record, &casts);
-    return mx_tape_invoke(call, record);
+            return invoke_with_casts(&mixed, record, &casts);
+    return mx_tape_invoke(&mixed, record);
 }

@@ -89,5 +89,9 @@ typedef struct mx_casts {
 void mx_casts_note(mx_casts *casts, int input, mx_dtype dtype);
 mx_dtype mx_casts_dtype(const mx_casts *casts, int input, mx_dtype dtype); /* Its own, if it is left as it is. */
 
+/* The call's attributes. An operator whose products are inside it, as RNN's are, may have one named `precision`; they
+ * are then copied to `room`, with that set to the 16-bit dtype. */
+const void *mx_casts_attrs(const mx_casts *casts, mx_attrs *room);
+
 /* mx_tape_invoke, with those casts. */
 mx_status mx_tape_invoke_mixed(const mx_invocation *call, bool record, mx_mixed_precision precision);

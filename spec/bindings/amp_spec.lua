@@ -168,6 +168,15 @@ describe("mx.amp on a bound executor", function()
     assert.equal(257, executor.grad_dict.w:item())
   end)
 
+  it("sets the precision of a recurrent layer", function()
+    amp.init "bfloat16"
+    local settings = { mode = "rnn_relu", state_size = 1, num_layers = 1 }
+    local arrays = { nd.ones { 1, 1, 1 }, nd.ones(4), nd.ones { 1, 1, 1 } }
+    local executor = sym.RNN(sym.var "x", sym.var "w", sym.var "h", settings):bind(mx.cpu(), arrays)
+    assert.equal(4, executor:forward()[1]:item())
+    assert.matches("precision=bfloat16", executor:debug_str())
+  end)
+
   it("leaves a sparse product exact", function()
     amp.init "bfloat16"
     local arguments = { a = nd.eye(1):tostype "csr", b = nd.full({ 1, 1 }, 257) }
