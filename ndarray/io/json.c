@@ -6,6 +6,8 @@
 
 #include "ndarray/base/error.h"
 
+enum { MOST_DEPTH = 256 };
+
 /* If jansson cannot enlarge the buffer that holds a token, it drops the token's end and then reads past it. So the text
  * reaches it as the second item of a list. The first is a string of blanks, long enough that the buffer never grows
  * again, and the input ends there if memory ran out. */
@@ -35,6 +37,21 @@ static size_t count_blanks(const char *text, size_t size) {
     return blanks;
 }
 
+/* jansson recurses, and its own limit of 2,048 levels would overflow a small thread's stack. */
+static bool is_too_deep(const char *text, size_t size) {
+    int64_t depth = 0;
+    bool is_quoted = false;
+    for (size_t i = 0; i < size && depth <= MOST_DEPTH; i++) {
+        if (is_quoted && text[i] == '\\')
+            i++;
+        else if (text[i] == '"')
+            is_quoted = !is_quoted;
+        else if (!is_quoted)
+            depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
+    }
+    return depth > MOST_DEPTH;
+}
+
 static size_t give(void *to, size_t room, void *context) {
     feed *f = context;
     const struct {
@@ -56,6 +73,10 @@ static size_t give(void *to, size_t room, void *context) {
 }
 
 mx_status mx_json_parse(const char *text, size_t size, size_t flags, json_t **out) {
+    *out = NULL;
+    if (is_too_deep(text, size))
+        return mx_fail(MX_ERR_FORMAT, "it is not valid JSON: it nests past the maximum parsing depth of %d",
+                       MOST_DEPTH);
     const size_t start = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     feed f = {text + start, size - start, count_blanks(text, size), 0};
     json_error_t error;

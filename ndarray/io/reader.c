@@ -96,7 +96,7 @@ mx_status mx_reader_skip(mx_reader *reader, uint64_t bytes) {
         MX_TRY(mx_reader_expect(reader, bytes, 1));
         return mx_reader_seek(reader, reader->position + bytes);
     }
-    char ignored[32768];
+    char ignored[8192];
     for (size_t step; bytes > 0; bytes -= step) {
         step = bytes < sizeof ignored ? bytes : sizeof ignored;
         MX_TRY(mx_reader_read(reader, ignored, step));

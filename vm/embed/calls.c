@@ -76,14 +76,24 @@ static mx_status make_room(mxlua_vm *vm, int slots) {
     return lua_checkstack(vm->L, OWN_SLOTS + slots) ? MX_OK : mx_fail(MX_ERR_MEMORY, "out of memory for Lua's stack");
 }
 
+typedef struct protected_call {
+    lua_State *L;
+    int num_arguments, num_results, outcome;
+} protected_call;
+
+static void call_with_traceback(void *call) {
+    protected_call *c = call;
+    const int handler = lua_gettop(c->L) - c->num_arguments;
+    lua_pushcfunction(c->L, mxlua_add_traceback);
+    lua_insert(c->L, handler);
+    c->outcome = lua_pcall(c->L, c->num_arguments, c->num_results, handler);
+    lua_remove(c->L, handler);
+}
+
 static mx_status call_on_stack(mxlua_vm *vm, int num_arguments, int num_results) {
-    lua_State *L = vm->L;
-    const int handler = lua_gettop(L) - num_arguments;
-    lua_pushcfunction(L, mxlua_add_traceback);
-    lua_insert(L, handler);
-    const int outcome = lua_pcall(L, num_arguments, num_results, handler);
-    lua_remove(L, handler);
-    return judge(vm, outcome);
+    protected_call call = {vm->L, num_arguments, num_results, LUA_OK};
+    if (mxlua_call_with_room(vm, call_with_traceback, &call)) return judge(vm, call.outcome);
+    return mx_fail(MX_ERR_MEMORY, "out of memory for the VM's C stack");
 }
 
 static mx_status check_count(const char *what, int count, int least, int most) {

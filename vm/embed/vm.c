@@ -62,6 +62,8 @@ mx_status mxlua_open(const mxlua_config *config, mxlua_vm **out) {
     return status;
 }
 
+static void close_state(void *L) { lua_close(L); }
+
 void mxlua_close(mxlua_vm *vm) {
     if (!vm) return;
     if (vm->L) {
@@ -69,12 +71,13 @@ void mxlua_close(mxlua_vm *vm) {
         /* Finalizers are calls, which need memory, and one that was refused would leak its array. */
         vm->config.memory_limit = 0;
         if (mxlua_enter(vm, &visit) != MX_OK) return;
-        lua_close(vm->L);
+        if (!mxlua_call_with_room(vm, close_state, vm->L)) lua_close(vm->L);
         vm->L = NULL;
         mxlua_close_output(vm);
         mxlua_leave(vm, &visit, MX_OK);
     }
     if (vm->locale) freelocale(vm->locale);
+    mxlua_free_stack(vm);
     mx_account_close(vm->account);
     mx_free(vm);
 }

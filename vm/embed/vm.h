@@ -24,6 +24,8 @@ struct mxlua_vm {
 
     atomic_uintptr_t thread; /* The one that is inside, or 0. */
     int depth;               /* Of calls: a host's function may call back in. */
+    char *stack;             /* Mapped once a caller has too little of its own. */
+    bool is_on_own_stack;
 
     /* About the outermost call in progress. */
     mx_status stop;  /* Why it has to end, once that has been noticed. */
@@ -73,6 +75,12 @@ mx_status mxlua_visit_with(mxlua_vm *vm, lua_CFunction body, const void *context
 void *mxlua_allocate(void *vm, void *block, size_t old_size, size_t size);
 void mxlua_ration_memory(mxlua_vm *vm); /* Before each outermost call. */
 void mxlua_tend_memory(lua_State *L, mxlua_vm *vm);
+
+/* stack.c */
+
+/* Calls `function` where Lua's deepest recursion fits. False, without the call, if there is no memory for that. */
+bool mxlua_call_with_room(mxlua_vm *vm, void (*function)(void *), void *argument);
+void mxlua_free_stack(mxlua_vm *vm);
 
 /* guard.c */
 void mxlua_open_guard(lua_State *L);
