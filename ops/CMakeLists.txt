@@ -7,3 +7,8 @@ set_property(SOURCE attention/decode.c attention/rotary.c attention/tiles.c loss
   cpu/microkernel_float32.c cpu/microkernel_int8.c cpu/conv_depthwise.c cpu/conv_winograd.c cpu/gemm_rows.c
   elementwise/binary.c elementwise/unary.c rnn/sweep.c sparse/products.c
   APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
+
+# Clang then calls the vector functions of cpu/vector_math.c, which has libmvec's names.
+if(CMAKE_C_COMPILER_ID STREQUAL "Clang" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+  target_compile_options(mx_ops PRIVATE -fveclib=libmvec)
+endif()

@@ -1,5 +1,5 @@
 /* Including this makes MX_SIMD loops over these float32 functions call SLEEF, which is within one unit of the last
- * place. */
+ * place. Clang takes no such declarations: -fveclib has it do the same for exp, log, sin, cos and pow. */
 #pragma once
 
 #include "ops/cpu/kernel.h"
