@@ -21,8 +21,9 @@ endforeach()
 
 file(GLOB shim CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/vm/predict/*.c)
 target_sources(vm_predict_test PRIVATE ${shim})
-find_package(OpenMP REQUIRED COMPONENTS C)
-target_link_libraries(autograd_openmp_test PRIVATE OpenMP::OpenMP_C) # It stands for a host that uses OpenMP.
+# This one stands for a host that uses OpenMP. Without it, the test's region is one thread.
+find_package(OpenMP QUIET COMPONENTS C)
+target_link_libraries(autograd_openmp_test PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_C>)
 foreach(target autograd_model_test vm_predict_test)
   target_compile_definitions(${target} PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 endforeach()

@@ -70,7 +70,7 @@ stage_sanitizer() {
 stage_bench() {
   local listing='import run; print(*(name for name, w in run.WORKLOADS.items() if "gpu" in w.devices))' names
   names=${WORKLOADS:-$(cd scripts/bench && "$python" -c "$listing")} || return
-  unset OMP_NUM_THREADS OMP_WAIT_POLICY
+  unset OMP_NUM_THREADS
   for name in $names; do
     wait
     # shellcheck disable=SC2086
@@ -79,7 +79,7 @@ stage_bench() {
   wait
 }
 
-export OMP_NUM_THREADS=2 OMP_WAIT_POLICY=passive
+export OMP_NUM_THREADS=2
 [ $# -gt 0 ] || set -- cpu device operators plain training sanitizer bench
 for stage; do "stage_$stage" || echo "FAILED stage $stage" >>"$logs/summary"; done
 wait

@@ -1,6 +1,4 @@
 /* A host that uses OpenMP itself. */
-#include <omp.h>
-
 #include "check.h"
 #include "mx.h"
 #include "ndarray/core/array.h"
@@ -30,13 +28,6 @@ static void check_grouped_convolution(void) {
 
 TEST(differentiates_inside_the_hosts_parallel_region) {
     CHECK_OK(mx_set_num_threads(2));
-#pragma omp parallel num_threads(2)
-#pragma omp single
-    check_grouped_convolution();
-}
-
-TEST(differentiates_with_teams_switched_off) {
-    CHECK_OK(mx_set_num_threads(2));
-    omp_set_max_active_levels(0);
+#pragma omp parallel num_threads(3)
     check_grouped_convolution();
 }

@@ -5,7 +5,7 @@ describe("kernels that share their work as they go", function()
   -- There is a case for each level that this processor has.
   for _, level in ipairs { "baseline", "avx2", "avx512" } do
     it("give the same bits every time, with the " .. level .. " instructions", function()
-      local command = { "env", "MXLUA_SIMD=" .. level, "OMP_WAIT_POLICY=passive", shell.mxlua,
+      local command = { "env", "MXLUA_SIMD=" .. level, shell.mxlua,
         "spec/support/ops/check_repeatable.lua" }
       assert.same({ status = 0, out = ("checked with %s\n"):format(level), err = "" }, shell.run(command))
     end)

@@ -29,7 +29,7 @@ for _ = 1, 2 do
   local arrays, heap = 0, 0
   for i = 1, steps // 2 do
     -- Most batches have one of a few shapes, whose plans are replayed. The rest go through a thousand, in the same
-    -- order in both halves: oneDNN's caches are bounded, but take many shapes to fill.
+    -- order in both halves: a cache may be bounded, and yet take many shapes to fill.
     local size, width = math.random(2, 9), 6
     if i % 10 == 0 then size, width = 2 + i // 10 % 40, 3 + i // 400 % 25 end
     local loss = step(nd.random.normal { shape = { size, 1, 4, width } }, nd.random.randint(0, 3, { size }))

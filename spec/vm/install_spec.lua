@@ -42,8 +42,8 @@ describe("the installed package", function()
     assert.are.same({ "14\n", "6 -8\n" }, outputs)
   end)
 
-  it("starts in a host whose own loops call vector functions", function()
-    assert.are.equal("64\n", run_host("cc -Ofast -x c", "mxlua", [[
+  it("starts in a host whose own loops call vector functions, with libmvec loaded first", function()
+    assert.are.equal("64\n", run_host("cc -Ofast -Wl,--no-as-needed -lmvec -x c", "mxlua", [[
       #include <math.h>
       #include <mxlua.h>
       #include <stdio.h>

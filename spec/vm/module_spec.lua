@@ -89,8 +89,8 @@ describe("closing the state right after a threaded product", function()
 
   for name, command in pairs { mxlua = { shell.mxlua, "-" }, ["lua5.4"] = stock_lua } do
     it("is clean in " .. name, function()
-      -- Workers that spin, as they do by default, are still in our code when Lua unloads it.
-      local result = shell.run("unset OMP_WAIT_POLICY; " .. shell.quote(command), script)
+      -- Workers are still in our code when Lua unloads it.
+      local result = shell.run(command, script)
       assert.are.same({ status = 0, out = "", err = "" }, result)
     end)
   end
