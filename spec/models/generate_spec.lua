@@ -220,6 +220,7 @@ describe("streaming", function()
     assert.same({ "a|x|b|x", "stop" }, { stream(spelled "axbxxyzc", { stop = { "xyz", "never" } }) })
     assert.same({ "a", "stop" }, { stream(spelled "a😀b", { stop = "😀" }) })
     assert.same({ "a|x|y", "length" }, { stream(spelled "axyz", { stop = { "xyz" }, max_tokens = 3 }) })
+    assert.same({ "a", "stop" }, { stream(join(spelled "a", { 0, 5 }), { stop = { "<|endoftext|>" } }) })
     local word = tokenizer:encode "aaaa"
     assert.equal(1, #word)
     assert.same({ "b|aaa", "stop" }, { stream(join(spelled "b", word, spelled "!?"), { stop = { "a!" } }) })

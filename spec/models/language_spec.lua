@@ -78,6 +78,7 @@ describe("a configuration", function()
       { "llama", { partial_rotary_factor = 0.5 }, "partial_rotary_factor = 0.5" },
       { "llama", { rope_scaling = { rope_type = "yarn", factor = 4 } }, "rope_type 'yarn'" },
       { "llama", { rope_parameters = { mrope_section = { 1, 2 } } }, "'mrope_section'" },
+      { "llama", { rope_theta = 7 }, "two values for rope_theta" },
       { "llama", { hidden_act = "mish" }, "hidden_act = 'mish'" },
       { "llama", { num_key_value_heads = 3 }, "num_key_value_heads = 3" },
       { "llama", { num_hidden_layers = 1 << 40 }, "num_hidden_layers" },

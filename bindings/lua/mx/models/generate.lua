@@ -174,7 +174,7 @@ function Generation:new_row(index, prompt, ending)
     stored = math.min(self.cache._stored[index] or 0, #tokens - 1), -- Scores are not kept, so one token is always read.
     prompt_end = #tokens,
     sampler = Sampler(self.how, tokens),
-    completion = Completion(tokenizer and tokenizer:stream(tokens, { special = false }), ending, send),
+    completion = Completion(tokenizer and tokenizer:stream(tokens), ending, send),
   }
 end
 

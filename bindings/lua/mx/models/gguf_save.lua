@@ -38,9 +38,9 @@ local function write_rope(rope, architecture, keys, arrays)
   if divisors and architecture ~= "llama" then
     errors.raise("%s has the rope_type '%s', which llama.cpp would ignore for %s", SUBJECT, rope.kind, architecture)
   end
-  arrays["rope_freqs.weight"], keys["rope.freq_base"] = divisors and nd.array(divisors), rope.base + 0.0
-  keys["rope.dimension_count"], keys["attention.value_length"] = keys["attention.key_length"],
-      keys["attention.key_length"]
+  arrays["rope_freqs.weight"], keys["rope.freq_base"] = divisors and nd.array(divisors), rope.base
+  local width = keys["attention.key_length"]
+  keys["rope.dimension_count"], keys["attention.value_length"] = width, width
   if rope.kind == "linear" then
     keys["rope.scaling.type"], keys["rope.scaling.factor"] = "linear", rope.settings.factor + 0.0
   end
@@ -66,13 +66,13 @@ local FILE_TYPES = { -- llama.cpp's numbers for what most of a file holds.
 local function collect_arrays(model, architecture, s)
   local stems = names.stems(names.LAYOUTS[architecture], #select(2, model:_decoder():_parts()))
   local arrays, formats, seen, file_type = {}, {}, {}, nil
-  local is_transposed = model:_conv1d_layers()
+  local conv1d = model:_conv1d_layers()
   for name, parameter in pairs(model:collect_params()) do
     if not seen[parameter] then
       local stem, ending = name:match "^(.*)(%.%a+)$"
       local own = (stems[stem] or errors.raise("%s has '%s', which llama.cpp lacks", SUBJECT, name)) .. ending
       local array = parameter:data()
-      if is_transposed[name] and is_transposed[name].transposed then array = array.T end
+      if conv1d[name] and conv1d[name].transposed then array = array.T end
       -- llama.cpp reads vectors only as float32.
       if array.ndim == 1 or array.dtype == "float64" then array = array:astype "float32" end
       arrays[own] = names.reorder(array, own, architecture, s.head_dim, "gguf")
@@ -81,10 +81,6 @@ local function collect_arrays(model, architecture, s)
     end
   end
   return arrays, formats, file_type
-end
-
-local function tokenizer_metadata(model, size)
-  return model.tokenizer and model.tokenizer:to_gguf(size) or { ["tokenizer.ggml.model"] = "none" }
 end
 
 ---Adds the end tokens that the tokenizer has not named, as far as there are keys for them.
@@ -107,12 +103,10 @@ return function(model, path)
   local check = architecture == "gpt2" and check_gpt2 or check_llama
   check(s, architecture)
   local keys, arrays, formats, file_type = {}, collect_arrays(model, architecture, s)
-  for key, setting in pairs(names.LAYOUTS[architecture].keys) do
-    keys[key] = key:find "epsilon$" and s[setting] + 0.0 or s[setting]
-  end
+  for key, setting in pairs(names.LAYOUTS[architecture].keys) do keys[key] = s[setting] end
   if architecture ~= "gpt2" then write_rope(model:_decoder()._rope, architecture, keys, arrays) end
 
-  local metadata = tokenizer_metadata(model, s.vocab_size)
+  local metadata = model.tokenizer and model.tokenizer:to_gguf(s.vocab_size) or { ["tokenizer.ggml.model"] = "none" }
   write_special_tokens(model, metadata)
   for key, value in pairs(keys) do metadata[architecture .. "." .. key] = value end
   metadata["general.architecture"], metadata["general.file_type"] = architecture, file_type

@@ -80,7 +80,7 @@ function Llama:init(s)
     units = s.hidden_size,
     key_units = s.num_key_value_heads * s.head_dim,
   }
-  self._configuration, self._rope = s, Rope(s, s.head_dim)
+  self._configuration, self._rope = s, Rope(s, s.model_type == "smollm3" and 2e6 or 1e4)
   self.embed_tokens = Embedding(s.vocab_size, s.hidden_size)
   self.layers = {}
   for depth = 1, s.num_hidden_layers do self.layers[depth] = Layer(s, depth, self._rope) end
@@ -117,20 +117,14 @@ local function complete(s)
   expect(not s.no_rope_layers or #s.no_rope_layers >= depth, "no_rope_layers", "one for each layer")
   s.has_rope, s.windows = {}, {}
   for i = 1, depth do
-    local interval = s.no_rope_layer_interval
-    if s.no_rope_layers then
-      s.has_rope[i] = s.no_rope_layers[i] == 1
-    else
-      s.has_rope[i] = not interval or
-          i % interval > 0
-    end
+    local skips = s.no_rope_layer_interval and i % s.no_rope_layer_interval == 0
+    if s.no_rope_layers then skips = s.no_rope_layers[i] == 0 end
+    s.has_rope[i] = not skips
     s.windows[i] = slides(s, i) and s.sliding_window or nil
     expect(not (s.layer_types and slides(s, i)) or s.use_sliding_window, "layer_types", "use_sliding_window to be true")
   end
   return s
 end
-
-local TABLE = arguments.kind("a table", function(x) return type(x) == "table" end)
 
 ---@param name string How transformers' classes begin.
 ---@param defaults table Those that are not Llama's.
@@ -149,9 +143,9 @@ local function variant(name, defaults, own, fixed)
     { "hidden_act", layers.ACTIVATION, "silu" },
     { "max_position_embeddings", arguments.count, 2048 },
     { "rms_norm_eps", arguments.amount, 1e-6 },
-    { "rope_theta", arguments.positive, 10000.0 },
-    { "rope_scaling", TABLE, false },
-    { "rope_parameters", TABLE, false },
+    { "rope_theta", arguments.positive, false },
+    { "rope_scaling", arguments.by_name(arguments.any), false },
+    { "rope_parameters", arguments.by_name(arguments.any), false },
     { "attention_dropout", arguments.fraction, 0 },
     { "tie_word_embeddings", arguments.boolean, false },
     { "pad_token_id", arguments.integer, false },
@@ -161,8 +155,7 @@ local function variant(name, defaults, own, fixed)
   local names = {
     base = "model",
     language_model = name .. "ForCausalLM",
-    classifier = name ..
-        "ForSequenceClassification",
+    classifier = name .. "ForSequenceClassification",
   }
   return {
     settings = tables.join(settings, own),
@@ -173,8 +166,8 @@ local function variant(name, defaults, own, fixed)
     head = "^score%.",
     build = function(s, task, config)
       local decoder = Llama(complete(s))
-      config.head_dim, config.num_key_value_heads, config.rope_theta = s.head_dim, s.num_key_value_heads,
-          decoder._rope.base
+      config.head_dim, config.num_key_value_heads = s.head_dim, s.num_key_value_heads
+      config.rope_theta = decoder._rope.base
       return language.with_head(decoder, task, names, s.tie_word_embeddings)
     end,
   }
@@ -218,7 +211,6 @@ variants.smollm3 = variant("SmolLM3", {
   num_attention_heads = 16,
   num_key_value_heads = 4,
   max_position_embeddings = 32768,
-  rope_theta = 2000000.0,
   tie_word_embeddings = true,
 }, {
   ATTENTION_BIAS, MLP_BIAS, USE_WINDOW, LAYER_TYPES,

@@ -125,8 +125,8 @@ function request.tokens(model, prompt, before, may_overflow)
   end
   local tokens, id_kind = tables.join(before), arguments.between(0, size.tokens - 1)
   if #prompt + #before == 0 then
-    prompt = { model:_special_token "bos" or
-    errors.raise "generate: the prompt is empty, and the model has no start token" }
+    prompt = { model:_special_token "bos" }
+    if not prompt[1] then errors.raise "generate: the prompt is empty, and the model has no start token" end
   end
   for i = 1, #prompt do
     arguments.check("generate: in the prompt", id_kind, prompt[i])

@@ -14,7 +14,7 @@ local trace = require "mx.internal.trace"
 ---@field settings table Of its kind.
 ---@field _width integer Of a head.
 ---@field _divisors table<string, mx.NDArray> For "longrope", by context.
----@overload fun(settings: table, width: integer): mx.models.Rope
+---@overload fun(settings: table, default_base: number): mx.models.Rope
 local Rope = Object:extend "Rope"
 
 local FACTOR = { "factor", arguments.positive }
@@ -36,7 +36,7 @@ local KINDS = {
   },
 }
 
-function Rope:init(s, width)
+function Rope:init(s, default_base)
   local key = s.rope_scaling and next(s.rope_scaling) and "rope_scaling" or "rope_parameters"
   local given, subject = {}, ("%s, in %s,"):format(s.subject, key)
   for name, value in pairs(s[key] or {}) do given[name] = configuration.value_of(value) end
@@ -47,15 +47,19 @@ function Rope:init(s, width)
   end
   configuration.expect(given, { partial_rotary_factor = 1 }, subject)
   given.rope_type, given.type, given.partial_rotary_factor = nil, nil, nil
-  local signature = tables.join(KINDS[self.kind], { { "rope_theta", arguments.positive, s.rope_theta } })
+  local signature = tables.join(KINDS[self.kind], { { "rope_theta", arguments.positive, s.rope_theta or default_base } })
   local settings = arguments.read(subject:sub(1, -2), signature, given)
   settings.original_max_position_embeddings = settings.original_max_position_embeddings or s.max_position_embeddings
-  local short, long = settings.short_factor, settings.long_factor
-  if short and (#short ~= width // 2 or table.concat(short, " ") ~= table.concat(long, " ")) then
-    errors.raise("%s has a longrope, which needs the same %d numbers as short_factor and long_factor", subject,
-      width // 2)
+  for _, other in ipairs { s.rope_theta, s.rope_parameters and s.rope_parameters.rope_theta or false } do
+    if other and other ~= settings.rope_theta then
+      errors.raise("%s has two values for rope_theta: %s and %s", s.subject, settings.rope_theta, other)
+    end
   end
-  self.base, self.settings, self._width, self._divisors = settings.rope_theta, settings, width, {}
+  local short, long, pairs_count = settings.short_factor, settings.long_factor, s.head_dim // 2
+  if short and (#short ~= pairs_count or table.concat(short, " ") ~= table.concat(long, " ")) then
+    errors.raise("%s needs the same %d numbers as short_factor and long_factor", subject, pairs_count)
+  end
+  self.base, self.settings, self._width, self._divisors = settings.rope_theta + 0.0, settings, s.head_dim, {}
 end
 
 ---@param x mx.NDArray (batch, time, units)

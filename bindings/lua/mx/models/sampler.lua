@@ -43,11 +43,10 @@ end
 
 ---Enough of the likeliest tokens to hold `mass`. That is mostly a few, so the whole vocabulary is seldom sorted.
 local function likeliest(probabilities, mass)
-  local count, best, tokens = 8, nil, nil
-  repeat
-    count = 8 * count
-    best, tokens = largest(probabilities, count)
-  until count >= probabilities.size or best:sum():item() >= mass
+  local best, tokens = largest(probabilities, 64)
+  while best.size < probabilities.size and best:sum():item() < mass do
+    best, tokens = largest(probabilities, 8 * best.size)
+  end
   return best, tokens
 end
 
