@@ -30,8 +30,10 @@ MX_INLINE void prefetch_results(const mx_block_args *p, int64_t first, int64_t r
 
 #define AT(address) (*(vec *)(address))
 
-/* Stops the compiler from reordering integer additions, which would need more registers than there are. */
+/* Pins a value to a register here. The compiler would otherwise reorder the integer additions, and spill. */
 #define KEEP(sums) __asm__("" : "+v"(sums))
+
+#define UNROLLED MX_PRAGMA(GCC unroll 16)
 
 #define vec mx_vec8
 #define ints mx_ints8
@@ -57,7 +59,9 @@ MX_END_TARGET
 #undef ROWS
 #define ROWS VNNI_ROWS
 
-#if !MX_HAS_INSTRUCTIONS
+#if !MX_HAS_INSTRUCTIONS /* The model has no registers to keep, and would take minutes to compile unrolled. */
+#undef UNROLLED
+#define UNROLLED MX_PRAGMA(GCC unroll 1)
 #undef KEEP
 #define KEEP(sums) (void)0
 #endif

@@ -1,8 +1,8 @@
 /* An int8 micro-kernel, for a tile of ROWS rows by VECTORS vectors. DOT(sums, weights, terms) multiplies the words of
  * one FORM, and WIDEN makes its sums int32. They fill the registers, so the floats are kept in memory. */
 #define WORDS (MX_INT8_VALUE_BYTES(FORM) / 4)
-#define EACH_ROW MX_UNROLL for (int64_t r = 0; r < ROWS; r++)
-#define EACH_VECTOR MX_UNROLL for (int64_t v = 0; v < vectors; v++)
+#define EACH_ROW UNROLLED for (int64_t r = 0; r < ROWS; r++)
+#define EACH_VECTOR UNROLLED for (int64_t v = 0; v < vectors; v++)
 #define EACH_SUM EACH_ROW EACH_VECTOR
 
 /* `b` and `sums` point at the tile's first column, in rows that are `width` long. */
@@ -24,7 +24,7 @@ MX_INLINE void TYPED(sum_tile)(const word *a, const word *b, float *sums, int64_
         mx_prefetch_terms(&fetch, MX_INT8_STEP);
         for (int group = 0; group < groups; group++) {
             if (how != ONCE) EACH_SUM dots[r][v] = (ints){0} + (FORM == MX_INT8_WORDS ? 0 : facts[r].starts[group]);
-            MX_PRAGMA(GCC unroll 16)
+            UNROLLED
             for (int64_t i = 0; i < WORDS / groups; i++) {
                 const int64_t w = group * WORDS / groups + i;
                 ints across[VECTORS];
@@ -38,7 +38,7 @@ MX_INLINE void TYPED(sum_tile)(const word *a, const word *b, float *sums, int64_
                 }
             }
             if (how == ONCE && steps > 1) break;
-            __asm__("" : "+r"(sums));
+            __asm__("" : "+r"(sums)); /* Or the compiler keeps a second copy of the floats on the stack. */
             EACH_SUM {
                 const vec scale = AT(floats + (MX_INT8_SCALES + group) * width + v * LANES) * facts[r].scale;
                 vec sum = AT(sums + r * width + v * LANES) + __builtin_convertvector(WIDEN(dots[r][v]), vec) * scale;

@@ -58,18 +58,20 @@ static mx_status dense_dtype(const mx_types *t) {
 
 /* Of both operators: the weight stands for a matrix of units x features, and the data has `rows` rows. */
 typedef struct sizes {
-    int64_t rows, units, features, row_bytes, slab_units;
+    int64_t rows, units, features, row_bytes;
 } sizes;
 
 static sizes sizes_of(const mx_call *call) {
     const dense_attrs *a = call->attrs;
     const mx_shape *first = &call->in[0].shape;
     const int64_t *weight = call->in[WEIGHT].shape.dims;
-    const int64_t features = weight[1] * mx_quant_formats[a->format].block_values;
-    const int64_t slab_values = call->ctx.type == MX_CPU ? CPU_SLAB_VALUES : GPU_SLAB_VALUES;
-    return (sizes){mx_shape_span(first, 0, a->flatten ? 1 : first->rank - 1), weight[0], features,
-                   weight[1] * weight[2],
-                   mx_min(weight[0], mx_round_up(slab_values / mx_max(features, 1) + 1, SLAB_MULTIPLE))};
+    return (sizes){mx_shape_span(first, 0, a->flatten ? 1 : first->rank - 1), weight[0],
+                   weight[1] * mx_quant_formats[a->format].block_values, weight[1] * weight[2]};
+}
+
+static int64_t slab_units(const mx_call *call, sizes s) {
+    const int64_t values = call->ctx.type == MX_CPU ? CPU_SLAB_VALUES : GPU_SLAB_VALUES;
+    return mx_min(s.units, mx_round_up(values / mx_max(s.features, 1) + 1, SLAB_MULTIPLE));
 }
 
 static double dense_flops(const mx_call *call) {
@@ -79,7 +81,7 @@ static double dense_flops(const mx_call *call) {
 
 static size_t slab_workspace(const mx_call *call) {
     const sizes s = sizes_of(call);
-    return (size_t)(s.slab_units * s.features) * mx_dtype_size(call->in[0].dtype);
+    return (size_t)(slab_units(call, s) * s.features) * mx_dtype_size(call->in[0].dtype);
 }
 
 /* A slab gives some columns of the layer's result, or some terms of the gradient. */
@@ -88,7 +90,7 @@ static mx_status multiply_by_slabs(const mx_call *call) {
     const mx_tensor *in = &call->in[0], *out = &call->out[0];
     int64_t first = 0;
     do {
-        const int64_t units = mx_min(s.slab_units, s.units - first);
+        const int64_t units = mx_min(slab_units(call, s), s.units - first);
         const mx_tensor slab = {call->workspace, MX_SHAPE(units, s.features), in->dtype, MX_PLAIN};
         MX_TRY(mx_decode_blocks(call, ((const dense_attrs *)call->attrs)->format, &slab,
                                 mx_element(&call->in[WEIGHT], first * s.row_bytes)));

@@ -81,6 +81,12 @@ describe("#gpu kernels", function()
     assert.equal("foreach agrees\nwhile_loop agrees\ncond agrees\nRNN agrees\n", result.out .. result.err)
   end)
 
+  -- Each format is compiled apart. These reach every branch, with the registry's q8_0.
+  it("read quantized weights", function()
+    local result = shell.run(emulated("spec/support/check_gpu_quantized.lua", "q4_0", "q5_1", "q5_k", "q6_k"))
+    assert.equal("q4_0 agrees\nq5_1 agrees\nq5_k agrees\nq6_k agrees\n", result.out .. result.err)
+  end)
+
   it("agree with the CPU in wide accesses, 16-bit dtypes, either layout and every request", function()
     check_in_halves("wide")
   end)
