@@ -113,9 +113,11 @@ int mx_cgroup_processors(const char *groups, const char *mounts) {
     return (int)least;
 }
 
+int mx_processor_quota(void) { return mx_cgroup_processors("/proc/self/cgroup", "/proc/self/mountinfo"); }
+
 int mx_available_processors(void) {
     cpu_set_t allowed[MOST_PROCESSORS / CPU_SETSIZE];
     const bool is_known = sched_getaffinity(0, sizeof allowed, allowed) == 0;
     const int64_t count = is_known ? CPU_COUNT_S(sizeof allowed, allowed) : sysconf(_SC_NPROCESSORS_ONLN);
-    return count > 1 ? (int)mx_min(count, mx_cgroup_processors("/proc/self/cgroup", "/proc/self/mountinfo")) : 1;
+    return count > 1 ? (int)mx_min(count, mx_processor_quota()) : 1;
 }

@@ -8,6 +8,7 @@
 #include "ndarray/base/cpu.h"
 #include "ndarray/base/error.h"
 #include "ndarray/base/library.h"
+#include "ndarray/base/processors.h"
 #include "ndarray/base/watch.h"
 
 static mx_mpi *joined;
@@ -15,7 +16,8 @@ static mx_mpi *joined;
 /* A rank that the launcher has bound to fewer cores keeps to those. */
 static mx_status share_threads(const mx_mpi *mpi) {
     if (getenv("OMP_NUM_THREADS")) return MX_OK;
-    const int64_t share = mx_max(sysconf(_SC_NPROCESSORS_ONLN) / mpi->local_size, 1);
+    const int64_t processors = mx_min(sysconf(_SC_NPROCESSORS_ONLN), mx_processor_quota());
+    const int64_t share = mx_max(processors / mpi->local_size, 1);
     return mx_set_num_threads((int)mx_min(mx_num_threads(), share));
 }
 

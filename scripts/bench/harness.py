@@ -65,11 +65,9 @@ class Worker(Side):
         super().__init__(name)
         self.command, self.process = command, processes.start(command, environment or {})
         stack.callback(self.process.close)
-        line = self.read_line()
-        if line == "loaded\n":
+        while (line := self.read_line()) == "loaded\n":
             self.loaded_mb = self.process.memory().now
             print(file=self.process.input)
-            line = self.read_line()
         self.results = [float(word) for word in line.split()]
         self.count = 1
         while (seconds := self.seconds()) < TURN_SECONDS / 8:

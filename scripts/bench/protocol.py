@@ -32,6 +32,12 @@ def serve(run: Callable[[], Result], read: Callable[[Result], float]) -> None:
         print(time.perf_counter() - start, flush=True)
 
 
+def announce_imports() -> None:
+    """A worker that imports a library later on calls this again."""
+    print("loaded", flush=True)
+    sys.stdin.readline()
+
+
 def imports_of(script: str) -> list[ast.stmt]:
     return [node for node in ast.parse(Path(script).read_text()).body if isinstance(node, (ast.Import, ast.ImportFrom))]
 
@@ -40,8 +46,7 @@ def run_worker(script: str, *arguments: str) -> None:
     sys.argv = [script, *arguments]
     sys.path.insert(0, str(Path(script).parent))
     exec(compile(ast.Module(imports_of(script), []), script, "exec"), {})
-    print("loaded", flush=True)
-    sys.stdin.readline()
+    announce_imports()
     runpy.run_path(script, run_name="__main__")
 
 

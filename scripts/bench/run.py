@@ -18,6 +18,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import processes
@@ -84,6 +85,14 @@ def run(name: str, options: argparse.Namespace) -> None:
     report(workload, race)
 
 
+def chosen_workloads(choices: list[str], device: str) -> Iterator[str]:
+    for choice in choices or [f"{suite}/" for suite in SUITES]:
+        if choice in WORKLOADS:
+            yield choice
+        else:
+            yield from (name for name, workload in SUITES[choice[:-1]].items() if device in workload.devices)
+
+
 def describe_machine(mxlua: str) -> None:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or ["an unknown processor"]
     ours = """local f = mx.features()
@@ -123,16 +132,17 @@ def main() -> None:
     os.environ.update(PYTHONPATH=str(HERE), LUA_PATH_5_4=f"{HERE.parent}/?.lua;;")
     describe_machine(options.mxlua)
 
-    device = "gpu" if options.gpu else "cpu"
+    failed = []
     with tempfile.TemporaryDirectory() as folder:
         processes.flush_subnormals(folder)
-        for choice in options.workloads or [f"{suite}/" for suite in SUITES]:
-            if choice in WORKLOADS:
-                run(choice, options)
-                continue
-            for name, workload in SUITES[choice[:-1]].items():
-                if device in workload.devices:
-                    run(name, options)
+        for name in chosen_workloads(options.workloads, "gpu" if options.gpu else "cpu"):
+            try:
+                run(name, options)
+            except (SystemExit, subprocess.CalledProcessError) as failure:
+                print(f"  {failure}", flush=True)
+                failed.append(name)
+    if failed:
+        raise SystemExit(f"failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

@@ -69,6 +69,6 @@ TEST(follows_affinity) {
     CHECK(sched_getaffinity(0, sizeof before, &before) == 0 && sched_setaffinity(0, sizeof one, &one) == 0);
     CHECK_EQUAL(mx_available_processors(), 1);
     CHECK(sched_setaffinity(0, sizeof before, &before) == 0);
-    const int quota = mx_cgroup_processors("/proc/self/cgroup", "/proc/self/mountinfo");
+    const int quota = mx_processor_quota();
     CHECK_EQUAL(mx_available_processors(), quota < CPU_COUNT(&before) ? quota : CPU_COUNT(&before));
 }

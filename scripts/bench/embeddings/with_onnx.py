@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from huggingface_hub import hf_hub_download
-from protocol import serve
+from protocol import announce_imports, serve
 from tokenizers import Tokenizer
 
 Encoder = Callable[[dict[str, np.ndarray]], np.ndarray]
@@ -19,6 +19,7 @@ Encoder = Callable[[dict[str, np.ndarray]], np.ndarray]
 def with_onnxruntime(path: str, threads: int) -> Encoder:
     import onnxruntime
 
+    announce_imports()
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
@@ -30,6 +31,7 @@ def with_openvino(path: str, threads: int) -> Encoder:
     sys.modules["openvino_telemetry"] = None  # Importing OpenVINO would otherwise report that over the network.
     import openvino
 
+    announce_imports()
     # Left to itself, it picks bfloat16 where the processor has that, and one thread for each physical core.
     settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "ENABLE_HYPER_THREADING": True}
     request = openvino.Core().compile_model(path, "CPU", settings).create_infer_request()

@@ -7,12 +7,13 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from protocol import serve
+from protocol import announce_imports, serve
 
 if __name__ == "__main__":
     sys.modules["openvino.tools.ovc"] = None  # The converter is not needed, and importing it sends telemetry.
     import openvino
 
+    announce_imports()
     variant, folder = sys.argv[2], Path(sys.argv[3])
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
