@@ -4,8 +4,8 @@ target_include_directories(mx_ops SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
 
 # ISO C keeps a multiplication apart from its addition, which would halve the speed of products.
 set_property(SOURCE attention/decode.c attention/rotary.c attention/tiles.c loss/linear_loss_kernel.c normalization/lines.c
-  cpu/microkernel_float32.c cpu/microkernel_int8.c cpu/conv_depthwise.c cpu/conv_winograd.c cpu/gemm_rows.c
-  elementwise/binary.c elementwise/unary.c rnn/sweep.c sparse/products.c
+  cpu/microkernel_float32.c cpu/microkernel_int8.c cpu/conv_depthwise.c cpu/conv_sliding.c cpu/conv_winograd.c
+  cpu/gemm_rows.c elementwise/binary.c elementwise/unary.c rnn/sweep.c sparse/products.c
   APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 
 # Clang then calls the vector functions of cpu/vector_math.c, which has libmvec's names.

@@ -1,6 +1,6 @@
 /* Vectors of float32 from and to arrays that may be bfloat16, which `narrow` says. It should be a constant. */
 #define AT(address) (*(vec *)(address))
-#define RELU(v) ((vec)((__typeof__((v) < 0))(v) & ~((v) < 0))) /* Keeps NaN. */
+#define RELU(v) TYPED(rectified)(v)
 
 typedef uint32_t TYPED(words) __attribute__((vector_size(sizeof(vec))));
 typedef uint16_t TYPED(halves) __attribute__((vector_size(sizeof(vec) / 2), aligned(1), may_alias));
@@ -51,8 +51,20 @@ MX_INLINE vec TYPED(load_some)(const void *data, int64_t at, int64_t count, bool
     return TYPED(load)(some, 0, narrow);
 }
 
-/* Keeps NaN. */
+/* Both keep NaN, as the instructions give their second operand if either is one. */
+MX_INLINE vec TYPED(rectified)(vec value) {
+#if defined(__x86_64__) && LANES == 8
+    return _mm256_max_ps((vec){0}, value);
+#else
+    return (vec)((TYPED(words))value & ~(TYPED(words))(value < 0));
+#endif
+}
+
 MX_INLINE vec TYPED(at_most)(vec value, float ceiling) {
+#if defined(__x86_64__) && LANES == 8
+    return _mm256_min_ps(_mm256_set1_ps(ceiling), value);
+#else
     const TYPED(words) is_over = (TYPED(words))(value > ceiling);
     return (vec)((is_over & mx_float_bits(ceiling)) | (~is_over & (TYPED(words))value));
+#endif
 }

@@ -8,6 +8,8 @@
 #include "ops/cpu/block.h"
 #include "ops/cpu/conv.h"
 
+extern const mx_conv_method mx_conv_sliding;
+
 static _Thread_local uint64_t state = 1;
 
 static int64_t between(int64_t low, int64_t high) {
@@ -224,6 +226,20 @@ TEST(depthwise_matches_float64) {
     check_rounds(&mx_conv_depthwise, large_depthwise, 16);
 }
 
+static mx_conv any_sliding(void) {
+    mx_conv conv = conv_of(between(1, 3), between(32, 97), 1, 1);
+    conv.pass = between(0, 2) ? MX_CONV_FORWARD : MX_CONV_DATA_GRAD;
+    const int64_t stride = conv.pass == MX_CONV_FORWARD ? between(1, 2) : 1;
+    const bool is_row = !between(0, 7);
+    if (!is_row)
+        conv.axes[1] =
+            stride > 1 ? any_axis(9) : axis_of(between(1, 9), between(1, 4), 1, between(1, 3), between(0, 4));
+    conv.axes[2] = axis_of(between(4 * stride + 2, is_row ? 1100 : 20), 3, stride, 1, between(0, 4));
+    return conv;
+}
+
+TEST(sliding_matches_float64) { check_rounds(&mx_conv_sliding, any_sliding, 160); }
+
 static mx_conv winograd_sizes(int64_t n) {
     mx_conv conv = conv_of(1, 1, 16 * (1 + n % 2), 16 * (1 + n % 5));
     conv.axes[1] = axis_of(1 + n % 4, 3, 1, 1, 1);
@@ -268,6 +284,9 @@ TEST(usual_layers_get_their_fast_method) {
     check_choice(with_square(conv_of(8, 32, 32, 32), 7, 3, 1), &mx_conv_direct);
     check_choice(with_square(conv_of(8, 32, 4, 4), 56, 3, 1), &mx_conv_depthwise);
     check_choice(with_square(conv_of(8, 27, 1, 2), 56, 5, 2), &mx_conv_depthwise);
+    mx_conv mobile = with_square(conv_of(1, 144, 1, 1), 56, 3, 2);
+    mobile.pass = MX_CONV_FORWARD;
+    CHECK_EQUAL(mx_conv_method_for(&mobile) == &mx_conv_sliding, mx_blocks_suit(MX_FLOAT32));
     mx_conv volume = with_square(conv_of(1, 1, 32, 32), 256, 3, 1);
     volume.axes[0] = axis_of(2048, 3, 1, 36, 36);
     check_choice(volume, &mx_conv_direct);

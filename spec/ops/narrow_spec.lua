@@ -16,11 +16,9 @@ local function widened(arrays)
 end
 
 -- Rounding to bfloat16 moves a number by at most 2^-8 of itself. The rest allows for sums in float32.
--- With `added_late`, so much was added after a first rounding.
-local function assert_rounded(exact, got, what, added_late)
+local function assert_rounded(exact, got, what)
   assert.equal("bfloat16", got.dtype)
   local allowed = exact:abs() * 2 ^ -8 + exact:abs():max() * 2e-5
-  if added_late then allowed = allowed + (exact:abs() + added_late) * 2 ^ -8 end
   assert.equal(0, (1 - (got:astype "float64" - exact):abs():le(allowed)):sum():item(), what)
 end
 
@@ -34,11 +32,11 @@ local function results_of(fn, inputs, head)
   return results, head
 end
 
-local function check_with_gradients(fn, inputs, added_late)
+local function check_with_gradients(fn, inputs)
   local got, head = results_of(fn, inputs)
   for i, exact in ipairs((results_of(fn, widened(inputs), head))) do
     local what = ("result %d for %s and %s"):format(i, inputs[1].shape, inputs[2].shape)
-    assert_rounded(exact, got[i], what, i == 1 and added_late)
+    assert_rounded(exact, got[i], what)
   end
 end
 
@@ -51,7 +49,7 @@ local function check_convolution(operator, channels, image, settings)
   if not settings.no_bias then inputs[3] = noise { filters } end
   check_with_gradients(function(x, w, bias)
     return bias and nd[operator](x, w, bias, settings) or nd[operator](x, w, settings)
-  end, inputs, operator == "Deconvolution" and inputs[3] and inputs[3]:abs():max():item())
+  end, inputs)
 end
 
 describe("in bfloat16, one rounding from float64,", function()
