@@ -24,7 +24,7 @@ target_sources(vm_predict_test PRIVATE ${shim})
 # This one stands for a host that uses OpenMP. Without it, the test's region is one thread.
 find_package(OpenMP QUIET COMPONENTS C)
 target_link_libraries(autograd_openmp_test PRIVATE $<TARGET_NAME_IF_EXISTS:OpenMP::OpenMP_C>)
-foreach(target autograd_model_test vm_predict_test)
+foreach(target autograd_model_test ndarray_files_test vm_predict_test)
   target_compile_definitions(${target} PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 endforeach()
 foreach(target vm_allocation_test vm_hostile_test)

@@ -11,7 +11,7 @@ import transformers
 from checker import ROOT, Checker
 from with_peft import logits_of, next_tokens, train
 
-STEPS, BATCH, LENGTH, RATE, LABELS = 20, 2, 24, 1e-3, 3
+STEPS, BATCH, LENGTH, RATE, LABELS = 20, 2, 24, 2e-4, 3
 TARGETS = {"llama": ["q_proj", "v_proj"], "gpt2": ["c_attn", "c_proj"], "distilbert": ["q_lin", "v_lin"]}
 
 TRAIN = """local given, name, start, finish, rate, labels, config = ...
@@ -62,7 +62,7 @@ def check_gguf(checker: Checker, name: str) -> None:
     data, base, tuned = (checker.scratch / file for file in ["answer.jsonl", "base.gguf", "tuned.gguf"])
     data.write_text(json.dumps({"prompt": prompt, "completion": answer}) + "\n")
     checker.lua("local name, path = ...; mx.models.load(name, { quantize = 'q8_0' }):save(path)", name, base)
-    flags = ["--epochs=12", "--learning-rate=1e-3", "--validation=0", "--no-resume"]
+    flags = ["--epochs=20", "--learning-rate=2e-3", "--validation=0", "--no-resume"]
     checker.run("-m", "finetune", base, data, "--output", tuned, *flags)
     (ours,) = checker.lua(GENERATE, tuned, prompt)
     theirs = llama_cpp.Llama(str(tuned), verbose=False)(prompt, max_tokens=16, temperature=0)["choices"][0]["text"]

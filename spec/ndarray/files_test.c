@@ -146,6 +146,30 @@ TEST(survives_every_allocation_failing_in_the_other_formats) {
     mx_array_list_free(list);
 }
 
+static mx_status copy_gguf(void *unused) {
+    mx_array_list *list;
+    MX_TRY(mx_arrays_load(FIXTURES "/files/model.gguf", &list));
+    CHECK(strcmp(mx_array_list_metadata(list, "general.architecture"), "test") == 0);
+    CHECK(!mx_array_list_metadata(list, "one.int32"));
+    const mx_status status = mx_arrays_save("copy.gguf", list);
+    mx_array_list_free(list);
+    return status;
+}
+
+static mx_status load_state_dict(void *path) {
+    mx_array_list *list;
+    MX_TRY(mx_arrays_load(path, &list));
+    CHECK(mx_array_list_find(list, "views.permuted") && strcmp(mx_array_list_metadata(list, "run.epoch"), "3") == 0);
+    mx_array_list_free(list);
+    return MX_OK;
+}
+
+TEST(survives_every_allocation_failing_in_gguf_and_pytorch_files) {
+    check_allocation_failures(copy_gguf, NULL);
+    check_allocation_failures(load_state_dict, FIXTURES "/files/state.pt");
+    check_allocation_failures(load_state_dict, FIXTURES "/files/state_legacy.pt");
+}
+
 TEST(explains_a_member_that_it_cannot_read_and_saves_no_list_without_it) {
     static const char file[] = "\x69\0\0\0\0\0\0\0"
                                "{\"a\":{\"dtype\":\"F4\",\"shape\":[2],\"data_offsets\":[0,1]},"

@@ -11,7 +11,7 @@ The model is saved as OUTPUT. Its log, its checkpoint and its adapter in PEFT's 
 NAME.gguf in the folder NAME. After Ctrl-C or a crash, the same command goes on from the checkpoint.]], {
   operands = "MODEL DATA",
   { "output", "tuned", "a folder, or a .gguf file", value = "OUTPUT" },
-  { "rank", 8, "of the adapters; 0 trains the whole model", min = 0 },
+  { "rank", 8, "of the adapters; 0 trains the whole model, as a ResNet needs", min = 0 },
   { "alpha", 0.0, "scales the adapters by alpha / rank; 0 takes twice the rank", min = 0 },
   { "dropout", 0.0, "of the adapters' inputs", min = 0 },
   { "layers", "", "the dense layers to adapt, such as 'q_proj|v_proj'; by default all", value = "PATTERN" },
@@ -81,10 +81,21 @@ local function split(all, other)
   return all:split(share)
 end
 
+---Whether the labels are not those that the model's head was trained for, by name or by number.
+local function is_another_task()
+  local is_known = {}
+  for i, name in ipairs(model:labels()) do is_known[name:lower()], is_known[tostring(i - 1)] = true, true end
+  for _, label in ipairs(labels) do
+    if not is_known[label:lower()] then return true end
+  end
+  return false
+end
+
+if labels and (has_images or is_another_task()) then model:set_labels(labels) end
+
 local train, validation
 if has_images then
   if not model.transform then error(("'%s' is a folder, but '%s' takes no images"):format(flags[2], flags[1]), 0) end
-  model:set_labels(labels)
   train, validation = split(examples, held_out)
   train = train:transform_first(model:transform { training = true })
   validation = validation:transform_first(model:transform())
@@ -100,6 +111,7 @@ for _, parameter in pairs(model:collect_params()) do formats[parameter] = parame
 if is_lora then
   local alpha = given "alpha" or 2 * flags.rank
   mx.nn.lora(model, { pattern = given "layers", rank = flags.rank, alpha = alpha, dropout = flags.dropout })
+  if labels then model:unfreeze "^classifier%.|^pre_classifier%.|^score%.|^fc%." end -- Also if it is not new.
 else
   mx.nn.dequantize(model)
 end
