@@ -92,7 +92,7 @@ describe("in bfloat16, one rounding from float64,", function()
     check_convolution("Convolution", 16, { 1, 12, 12 }, { kernel = { 1, 3, 3 }, pad = { 0, 1, 1 }, num_filter = 16 })
   end)
 
-  it("come the results that some version of oneDNN got wrong under emulation", function()
+  it("come awkward shapes, which a library has been known to get wrong", function()
     check_convolution("Convolution", 38, { 3, 4 },
       { kernel = { 2, 2 }, dilate = { 2, 1 }, pad = { 1, 1 }, num_filter = 66 })
     check_convolution("Convolution", 66, { 2, 5, 3 },
@@ -123,7 +123,7 @@ describe("in bfloat16, one rounding from float64,", function()
   end
 end)
 
-describe("bfloat16 work that oneDNN gets wrong", function()
+describe("bfloat16 work whose terms do not pair up", function()
   local function ones(shape) return nd.ones(shape, { dtype = "bfloat16" }) end
   local function range(x) return { x:min():item(), x:max():item() } end
   local function results_on_ones(fn, ...)

@@ -22,7 +22,7 @@ static struct {
     int rank;
     int64_t num_rendezvous;
 } first_to_leave = {.num_rendezvous = INT64_MAX};
-static int num_left; /* Ranks whose exit message has come. */
+static int num_exited; /* Ranks whose exit message has come. */
 static struct {
     MPI_Request *at;
     int count, room;
@@ -42,7 +42,7 @@ static const char *check_exited_ranks(void) {
     TRY(MPI_Iprobe(MPI_ANY_SOURCE, EXIT_TAG, world(), &has_message, &message));
     int64_t num_rendezvous = INT64_MAX;
     if (has_message) TRY(MPI_Recv(&num_rendezvous, 1, MPI_INT64_T, message.MPI_SOURCE, EXIT_TAG, world(), &message));
-    num_left += has_message != 0;
+    num_exited += has_message != 0;
     if (num_rendezvous < first_to_leave.num_rendezvous) {
         first_to_leave.rank = message.MPI_SOURCE;
         first_to_leave.num_rendezvous = num_rendezvous;
@@ -56,7 +56,7 @@ static const char *check_exited_ranks(void) {
 /* A backward pass with no step after it leaves buckets on their way, and a rank that is still writing one when another
  * closes its sockets dies of SIGPIPE. One that not all ranks have started never ends, hence the deadline. */
 static void drain(void) {
-    while (pending.count && num_left < mx_mpi_module.size - 1 && !check_exited_ranks()) usleep(POLL_MICROSECONDS);
+    while (pending.count && num_exited < mx_mpi_module.size - 1 && !check_exited_ranks()) usleep(POLL_MICROSECONDS);
     int have_ended = 0;
     for (const double deadline = MPI_Wtime() + DRAIN_SECONDS; !have_ended && MPI_Wtime() < deadline;)
         if (MPI_Testall(pending.count, pending.at, &have_ended, MPI_STATUSES_IGNORE) != MPI_SUCCESS) return;
