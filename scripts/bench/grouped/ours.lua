@@ -18,7 +18,7 @@ nd.save(folder .. "/arrays.npz", saved)
 
 local loss_of = mx.loss.SoftmaxCrossEntropyLoss()
 -- At a usual rate, rounding alone would take the sides' first losses apart.
-local trainer = mx.Trainer(net:collect_params(), "sgd", { learning_rate = 1e-5, momentum = 0.9 })
+local trainer = mx.Trainer(net:collect_params(), "sgd", { learning_rate = 1e-6, momentum = 0.9 })
 local function step(data, labels)
   local loss = mx.autograd.record(function() return loss_of(net(data), labels) end)
   loss:backward()

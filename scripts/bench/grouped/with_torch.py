@@ -21,7 +21,7 @@ def training_step(workload: str, variant: str, folder: Path) -> Callable[[], tor
         parameter.data.copy_(weight)
     if "channels-last" in variant:
         net, x = net.to(memory_format=torch.channels_last), x.to(memory_format=torch.channels_last)
-    optimizer = torch.optim.SGD(net.parameters(), lr=1e-5, momentum=0.9, fused="fused" in variant or None)
+    optimizer = torch.optim.SGD(net.parameters(), lr=1e-6, momentum=0.9, fused="fused" in variant or None)
 
     def loss_of_batch() -> torch.Tensor:
         return functional.cross_entropy(net(x), y.long())
