@@ -3,7 +3,8 @@ mx_add_layer(ops ROOMS * USES mx_ndarray PkgConfig::SLEEF)
 target_include_directories(mx_ops SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
 
 # ISO C keeps a multiplication apart from its addition, which would halve the speed of products.
-set_property(SOURCE attention/decode.c attention/rotary.c attention/tiles.c loss/linear_loss_kernel.c normalization/lines.c
+set_property(SOURCE attention/decode.c attention/rotary.c attention/tiles.c loss/linear_loss_kernel.c
+  nn/softmax_lines.c normalization/lines.c
   cpu/microkernel_float32.c cpu/microkernel_int8.c cpu/conv_depthwise.c cpu/conv_sliding.c cpu/conv_winograd.c
   cpu/gemm_rows.c elementwise/binary.c elementwise/unary.c rnn/sweep.c sparse/products.c
   APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)

@@ -1,5 +1,9 @@
 /* Conversion between dtypes. A chunk of elements is loaded into an intermediate type and stored from it, so n dtypes
  * need 2n loops for each such type, and not n². The type is the cheapest of float, int64 and double that is exact. */
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 #include "ndarray/base/cpu.h"
 #include "ndarray/core/dtype.h"
 #include "ndarray/core/scalar.h"
@@ -83,8 +87,23 @@ static intermediate intermediate_for(mx_dtype a, mx_dtype b) {
     return (intermediate){MX_FLOAT32, load_float_avx2, store_float_avx2, add_float_avx2};
 }
 
+#ifdef __x86_64__
+/* Generation widens a whole float16 cache for each token, which F16C does several times faster. */
+__attribute__((target("avx2,f16c"))) static void widen_float16(float *to, const uint16_t *from, int64_t count) {
+    int64_t i = 0;
+    for (; i + 8 <= count; i += 8) _mm256_storeu_ps(to + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(from + i))));
+    for (; i < count; i++) to[i] = _cvtsh_ss(from[i]);
+}
+#endif
+
 void mx_convert(void *to, mx_dtype to_dtype, const void *from, mx_dtype from_dtype, int64_t count) {
     if (count <= 0) return;
+#ifdef __x86_64__
+    if (to_dtype == MX_FLOAT32 && from_dtype == MX_FLOAT16 && mx_simd_level() != MX_SIMD_BASELINE) {
+        widen_float16(to, from, count);
+        return;
+    }
+#endif
     const intermediate via = intermediate_for(to_dtype, from_dtype);
     if (to_dtype == from_dtype) {
         memmove(to, from, (size_t)count * mx_dtype_size(to_dtype));

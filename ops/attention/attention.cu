@@ -137,6 +137,7 @@ MX_KERNEL key_grads(const mx_plain_attention a) {
 
 /* A warp for each element of a bias that has an axis of keys. */
 MX_KERNEL bias_grad(const mx_plain_attention a) {
+    if (!HAS_BIAS) return; /* Which saves compiling the rest. */
     const int64_t own_queries = a.bias.query_stride ? a.q.time : 1;
     EACH_ROW(element, a.bias_matrices * own_queries * a.k.time) {
         const int32_t key = element % a.k.time, first = element / a.k.time % own_queries;

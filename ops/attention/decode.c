@@ -9,6 +9,7 @@
 #include "ndarray/base/tasks.h"
 #include "ops/cpu/fold.h"
 #include "ops/cpu/inline_math.h"
+#include "ops/cpu/prefetch.h"
 
 /* A piece is as many keys as are widened at once, and as a vector here has lanes. */
 enum { CHUNK = 64, PIECE = 8 };
@@ -51,6 +52,16 @@ static mx_rows read_piece(const worker *w, int part, int64_t key, int64_t count)
     return mx_rows_as(w->piece, stored, count, mx_ceil_div(w->heads, a->group) * a->widths[part]);
 }
 
+/* Memory is slower than the arithmetic, so the two overlap: while a piece of keys is scored, its values are fetched,
+ * and while those are mixed, the keys of the next chunk. Each head fetches a share. */
+static mx_prefetch_stream stream_of(const worker *w, int part, int64_t key) {
+    const mx_attention *a = w->sight.a;
+    const mx_rows rows = mx_attention_head(a, a->parts, part, w->sight.sample, 0, 0);
+    const int64_t row_bytes = rows.ld * (int64_t)mx_dtype_size(rows.dtype);
+    if (w->heads < a->heads || key >= w->sight.length) return (mx_prefetch_stream){rows.data, 0};
+    return (mx_prefetch_stream){rows.data + key * row_bytes, mx_round_up(PIECE * row_bytes / w->heads, MX_ALIGNMENT)};
+}
+
 #define MX_TEMPLATE "ops/attention/decode_cpu.inc"
 #include "ops/cpu/each_real.h"
 
@@ -87,7 +98,7 @@ static job job_of(const mx_attention *a, char *workspace) {
     mx_carver carver = {.base = workspace};
     j.counts = mx_carve(&carver, j.rows, sizeof(int64_t));
     j.partials = carve_partials(a, &carver, j.rows * j.chunks * a->heads);
-    j.rooms = mx_carve(&carver, mx_num_threads(), j.room);
+    j.rooms = mx_carve(&carver, mx_min(j.rows * j.chunks, mx_num_threads()), j.room);
     j.bytes = carver.used;
     return j;
 }

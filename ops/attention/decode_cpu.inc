@@ -30,11 +30,14 @@ static void TYPED(score)(const worker *w, int64_t key, int64_t count) {
         const int64_t taken = mx_min(PIECE, count - first);
         const mx_rows piece = read_piece(w, MX_KEY, key + first, taken);
         const T *keys = (const T *)piece.data;
+        mx_prefetch_stream ahead = stream_of(w, MX_VALUE, key + first);
         int64_t starts[PIECE];
         EACH(k, PIECE) starts[k] = mx_min(k, taken - 1) * piece.ld;
         for (int64_t group = 0; group < w->heads; group += a->group, keys += width)
-            for (int64_t h = group; h < mx_min(group + a->group, w->heads); h++)
+            for (int64_t h = group; h < mx_min(group + a->group, w->heads); h++) {
+                mx_prefetch_terms(&ahead, 1);
                 TYPED(score_piece)((T *)w->weights.data + h * CHUNK + first, queries + h * width, keys, starts, width);
+            }
     }
 }
 
@@ -95,10 +98,13 @@ static void TYPED(attend)(const worker *w, int64_t key, int64_t count, mx_rows p
     for (int64_t first = 0; first < count; first += PIECE) {
         const int64_t taken = mx_min(PIECE, count - first);
         const mx_rows piece = read_piece(w, MX_VALUE, key + first, taken);
+        mx_prefetch_stream ahead = stream_of(w, MX_KEY, key + first + CHUNK);
         const T *values = (const T *)piece.data, *weights = (const T *)w->weights.data + first;
         for (int64_t group = 0; group < w->heads; group += a->group, values += width)
-            for (int64_t h = group; h < mx_min(group + a->group, w->heads); h++)
+            for (int64_t h = group; h < mx_min(group + a->group, w->heads); h++) {
+                mx_prefetch_terms(&ahead, 1);
                 TYPED(mix_piece)(results + h * partial.ld, weights + h * CHUNK, values, piece.ld, taken, width);
+            }
     }
 }
 

@@ -109,7 +109,8 @@ static mx_status launch(const plan *p, const char *name, int64_t matrices, int64
     return MX_LAUNCH(a->call, shared_bytes ? tiles : mx_gpu_grid(matrices * rows * WARP), p->arguments,
                      shared_bytes ? mx_cu_attention_tiled : mx_cu_attention_attention, name,
                      .types = {a->output.dtype, dtype_of(&a->mask), a->parts[MX_KEY].dtype},
-                     .constants = {parts, a->attrs->use_bias, a->drops}, .definitions = bias_type);
+                     .constants = {parts, a->attrs->use_bias, a->drops, a->attrs->window != MX_NONE},
+                     .definitions = bias_type);
 }
 
 static mx_status run_kernels(const plan *p, size_t shared_bytes) {

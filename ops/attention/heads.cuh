@@ -2,7 +2,7 @@
  * and values V, and the bias B. Steps fit in 32 bits, which saves the registers that the tiled kernel would spill. */
 #include "ops/attention/attention_shared.h"
 
-enum { HAS_BIAS = K1, DROPS = K2 };
+enum { HAS_BIAS = K1, DROPS = K2, HAS_WINDOW = K3 };
 
 struct Head {
     int64_t sample;
@@ -34,7 +34,7 @@ struct Head {
 
     /* Neither this query nor a later one sees any key before this. */
     __device__ int32_t first_key(const mx_plain_attention &a, int32_t query) const {
-        return first_step + query > a.behind ? first_step + query - a.behind : 0;
+        return HAS_WINDOW && first_step + query > a.behind ? first_step + query - a.behind : 0;
     }
 
     /* Neither this query nor an earlier one sees any key from here on. */
@@ -48,7 +48,7 @@ struct Head {
     }
 
     __device__ int32_t past_last_to_see(const mx_plain_attention &a, int32_t key) const {
-        return key - first_step + a.behind < a.q.time ? key - first_step + a.behind + 1 : a.q.time;
+        return HAS_WINDOW && key - first_step + a.behind < a.q.time ? key - first_step + a.behind + 1 : a.q.time;
     }
 
     /* What is added to a score: the bias, or minus infinity if the key is hidden. */

@@ -125,7 +125,8 @@ __device__ __forceinline__ Tiles &shared_tiles() {
 }
 
 /* Shared memory has room for two blocks only if heads are narrow. */
-MX_KERNEL __launch_bounds__(THREADS, K0 <= 4 && !HAS_BIAS && !DROPS ? 2 : 1) attend(const mx_plain_attention a) {
+MX_KERNEL __launch_bounds__(THREADS, K0 <= 4 && !(HAS_BIAS || DROPS || HAS_WINDOW) ? 2 : 1)
+    attend(const mx_plain_attention a) {
     note_draw(a);
     Tiles &t = shared_tiles();
     EACH_JOB(number, tiles, a.batch * a.heads, a.q.time) {
@@ -244,6 +245,7 @@ MX_KERNEL __launch_bounds__(THREADS, 1) key_grads(const mx_plain_attention a) {
 
 /* A block owns a tile of a bias that has axes of queries and keys, and passes over the heads that share it. */
 MX_KERNEL __launch_bounds__(THREADS, 1) bias_grad(const mx_plain_attention a) {
+    if (!HAS_BIAS) return; /* Which saves compiling the rest. */
     Tiles &t = shared_tiles();
     const int64_t across = (a.k.time + SIDE - 1) / SIDE;
     EACH_JOB(number, down, a.bias_matrices * across, a.q.time) {

@@ -30,6 +30,13 @@ typedef struct job {
     size_t room, bytes;
 } job;
 
+/* A head's rows are short and far apart, so the processor does not fetch them ahead by itself. These are the rows that
+ * will be touched next. A block's products take turns to fetch them, and so do its strips. */
+typedef struct lookahead {
+    mx_prefetch regions[8];
+    int count, taken;
+} lookahead;
+
 /* A block of one head, and the scratch memory of the thread that works on it. */
 typedef struct worker {
     const job *job;
@@ -47,6 +54,7 @@ typedef struct worker {
     mx_rows output_grad, output_grad_room, output_grad_columns, scores_grad;
     mx_rows grads[MX_ATTENTION_PARTS]; /* Of the head's keys and values. */
     char *decode_room;
+    lookahead ahead;
 } worker;
 
 static worker carve_worker(const job *j, mx_carver *carver) {
@@ -110,19 +118,69 @@ static job job_of(const mx_attention *a, char *workspace) {
     carve_worker(&j, &carver);
     j.room = carver.used;
     carver = (mx_carver){.base = workspace};
-    j.rooms = mx_carve(&carver, mx_num_threads(), j.room);
+    j.rooms = mx_carve(&carver, mx_min(j.tasks, mx_num_threads()), j.room);
     for (int part = MX_KEY; a->pass == MX_FINDS_GRADS && a->group > 1 && part <= MX_VALUE; part++)
         j.own_grads[part] = mx_rows_carve(&carver, a->batch * a->heads * a->keys, a->widths[part], a->dtype);
     j.bytes = carver.used;
     return j;
 }
 
+static mx_rows query_grads(const worker *w, int64_t first) {
+    return mx_attention_head(w->a, w->a->grads, MX_QUERY, w->sight.sample, w->head, first);
+}
+
+static void expect(worker *w, mx_rows rows, int64_t count, int64_t width) {
+    if (count > 0)
+        w->ahead.regions[w->ahead.count++] =
+            mx_prefetch_matrix(rows.data, count, width, rows.ld, (int64_t)mx_dtype_size(rows.dtype));
+}
+
+static mx_prefetch next_region(worker *w) {
+    return w->ahead.taken < w->ahead.count ? w->ahead.regions[w->ahead.taken++] : (mx_prefetch){0};
+}
+
+static void fetch_region(worker *w) {
+    const mx_prefetch r = next_region(w);
+    for (int64_t row = 0; row < r.rows; row++)
+        for (int64_t i = 0; i < r.columns; i += MX_LINE_FLOATS) __builtin_prefetch(r.data + row * r.ld + i, 0, 2);
+}
+
+/* Expects this block's results, the next block's queries, and a share of the next head's keys and values. */
+static void look_ahead(worker *w, int64_t block) {
+    const mx_attention *a = w->a;
+    const int64_t *widths = a->widths, blocks = w->job->blocks, head = w->sight.sample * a->heads + w->head;
+    const bool attends = a->pass == MX_ATTENDS;
+    w->ahead.count = w->ahead.taken = 0;
+    if (a->pass == MX_FINDS_BIAS_GRAD) return;
+    expect(w,
+           attends ? mx_attention_output(a, a->output, w->sight.sample, w->head, w->first) : query_grads(w, w->first),
+           w->count, widths[attends ? MX_VALUE : MX_QUERY]);
+
+    const int64_t next = head + (block + 1 == blocks), first = (block + 1) % blocks * w->job->columns;
+    const int64_t sample = next / a->heads, count = mx_min(w->job->columns, a->queries - first);
+    if (sample == a->batch) return;
+    expect(w, mx_attention_head(a, a->parts, MX_QUERY, sample, next % a->heads, first), count, widths[MX_QUERY]);
+    if (!attends) expect(w, mx_attention_output(a, a->output, sample, next % a->heads, first), count, widths[MX_VALUE]);
+    if (!attends)
+        expect(w, mx_attention_output(a, a->output_grad, sample, next % a->heads, first), count, widths[MX_VALUE]);
+
+    /* Many keys would not stay in the cache, and their cost is spread over more arithmetic. */
+    if (a->keys > 4 * TILE_KEYS || (head + 1) % a->group || head + 1 == a->batch * a->heads) return;
+    const int64_t key = mx_share_start(a->keys, blocks, block), keys = mx_share_start(a->keys, blocks, block + 1) - key;
+    for (int part = MX_KEY; part <= MX_VALUE; part++)
+        expect(w, mx_attention_head(a, a->parts, part, (head + 1) / a->heads, (head + 1) % a->heads, key), keys,
+               widths[part]);
+    for (int part = MX_KEY; !attends && part <= MX_VALUE; part++)
+        expect(w, mx_attention_head(a, a->grads, part, w->sight.sample, w->head, key), keys, widths[part]);
+}
+
 /* c = alpha * a * b + beta * c. OpenBLAS is loaded and inference has bounded the sizes, so this cannot fail. */
-static void multiply(const worker *w, mx_rows c, mx_rows a, mx_rows b, int64_t m, int64_t n, int64_t k, double alpha,
+static void multiply(worker *w, mx_rows c, mx_rows a, mx_rows b, int64_t m, int64_t n, int64_t k, double alpha,
                      double beta) {
     if (w->job->kernel) {
         mx_block_multiply(&(mx_block_args){w->job->kernel, m, n, k, a.data, b.data, c.data, a.ld, b.ld, c.ld,
-                                           .a_dtype = a.dtype, .alpha = (float)alpha, .beta = (float)beta});
+                                           .a_dtype = a.dtype, .alpha = (float)alpha, .beta = (float)beta,
+                                           .next = next_region(w)});
         return;
     }
     const mx_gemm_args product = {
@@ -191,16 +249,13 @@ static mx_span start_block(worker *w, int64_t block) {
     load_queries(w, first, mx_min(w->job->columns, a->queries - first));
     load_columns(w, w->queries, w->parts[MX_QUERY], a->widths[MX_QUERY]);
     if (a->pass != MX_ATTENDS) load_columns(w, w->output_grad_columns, w->output_grad, a->widths[MX_VALUE]);
+    look_ahead(w, block);
     return mx_sight_span(&w->sight, first, w->count);
 }
 
 /* Where the block's first query is in the memo. */
 static int64_t memo_position(const worker *w) {
     return (w->sight.sample * w->a->heads + w->head) * w->a->queries + w->first;
-}
-
-static mx_rows query_grads(const worker *w, int64_t first) {
-    return mx_attention_head(w->a, w->a->grads, MX_QUERY, w->sight.sample, w->head, first);
 }
 
 #define MX_TEMPLATE "ops/attention/tiles_cpu.inc"

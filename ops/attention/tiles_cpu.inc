@@ -1,10 +1,10 @@
-/* Loops over the columns of one strip, and over all those of a tile, which must be in `columns`. */
+/* Loops over the columns of one strip, and over all those of a tile, which are `columns`, in whole strips. */
 #define EACH_LANE \
     MX_SIMD       \
     for (int q = 0; q < STRIP; q++)
-#define EACH_COLUMN                                              \
-    for (int strip = 0; strip < columns; strip += STRIP) MX_SIMD \
-    for (int q = strip; q < strip + STRIP; q++)
+#define EACH_COLUMN \
+    MX_SIMD         \
+    for (int q = 0; q < (columns & -STRIP); q++)
 #define ROW(rows, row) ((T *)(rows).data + (row) * (rows).ld)
 
 static bool TYPED(is_finite)(const void *data, int64_t count) {
@@ -41,7 +41,7 @@ static void TYPED(add_offsets)(const worker *w, int64_t key, int64_t count) {
 }
 
 /* The scores of `count` keys, with minus infinity where a query does not see one. */
-static void TYPED(score)(const worker *w, int64_t key, int64_t count) {
+static void TYPED(score)(worker *w, int64_t key, int64_t count) {
     const mx_attention *a = w->a;
     const int columns = (int)w->job->columns;
     multiply(w, w->scores, mx_rows_from(w->parts[MX_KEY], key, 0), w->queries, count, columns, a->widths[MX_KEY],
@@ -86,10 +86,11 @@ typedef struct TYPED(running) {
 } TYPED(running);
 
 /* Turns a strip's scores into weights. */
-static void TYPED(weigh)(const worker *w, int64_t count, int strip, TYPED(running) * r) {
+static void TYPED(weigh)(worker *w, int64_t count, int strip, TYPED(running) * r) {
     T *const first = ROW(w->scores, 0) + strip, *const end = first + count * w->scores.ld;
     const int64_t ld = w->scores.ld;
     T peaks[STRIP], added[STRIP] = {0};
+    fetch_region(w);
     EACH_LANE peaks[q] = r->peaks[strip + q];
     for (const T *scores = first; scores < end; scores += ld) EACH_LANE peaks[q] = MX_GREATER(scores[q], peaks[q]);
     for (T *scores = first; scores < end; scores += ld) EACH_LANE added[q] += scores[q] = MX_EXP(scores[q] - peaks[q]);
@@ -109,7 +110,7 @@ static void TYPED(scale_result)(const worker *w, int64_t width, const T *factors
 }
 
 /* Gives whether the result is finite. */
-static bool TYPED(block_forward)(const worker *w, mx_span span) {
+static bool TYPED(block_forward)(worker *w, mx_span span) {
     const mx_attention *a = w->a;
     const int columns = (int)w->job->columns;
     const int64_t width = a->widths[MX_VALUE];
@@ -160,7 +161,7 @@ static void TYPED(recall)(const worker *w, TYPED(recalled) * r) {
 }
 
 /* Leaves the weights in `scores`, before any dropout, and the scores' gradient in `scores_grad`. */
-static void TYPED(tile_backward)(const worker *w, int64_t key, int64_t count, const TYPED(recalled) * r) {
+static void TYPED(tile_backward)(worker *w, int64_t key, int64_t count, const TYPED(recalled) * r) {
     const mx_attention *a = w->a;
     const int64_t columns = w->job->columns;
     TYPED(score)(w, key, count);
@@ -171,6 +172,7 @@ static void TYPED(tile_backward)(const worker *w, int64_t key, int64_t count, co
         TYPED(drop)(w, w->scores_grad, count);
     }
     for (int64_t strip = 0; strip < columns; strip += STRIP) {
+        fetch_region(w);
         T *scores = ROW(w->scores, 0) + strip, *grads = ROW(w->scores_grad, 0) + strip;
         const T *log_sums = r->log_sums + strip, *rests = r->rests + strip, *means = r->means + strip;
         for (int64_t k = 0; k < count; k++, scores += columns, grads += columns) EACH_LANE {
@@ -181,7 +183,7 @@ static void TYPED(tile_backward)(const worker *w, int64_t key, int64_t count, co
 }
 
 /* Gives whether the queries' gradient is finite. */
-static bool TYPED(block_backward)(const worker *w, mx_span span) {
+static bool TYPED(block_backward)(worker *w, mx_span span) {
     const mx_attention *a = w->a;
     const int64_t columns = w->job->columns, width = a->widths[MX_KEY], value_width = a->widths[MX_VALUE];
     TYPED(recalled) r;
@@ -246,7 +248,7 @@ static void TYPED(query_backward)(const worker *w) {
 }
 
 /* No product follows the scores' gradient here, so it is enough to leave out the terms that must not count. */
-static void TYPED(add_to_bias_grad)(const worker *w, mx_span span) {
+static void TYPED(add_to_bias_grad)(worker *w, mx_span span) {
     const int columns = (int)w->job->columns;
     int counts[MOST_COLUMNS];
     for (int q = 0; q < columns; q++) counts[q] = q < w->count && TYPED(has_grad)(w, q);

@@ -9,6 +9,7 @@
 /* What may follow a row's names. */
 #define NEEDS_FLOAT32 .autocast = MX_AUTOCAST_FLOAT32
 #define PROMOTES(kind) .promotion = MX_PROMOTE_##kind
+#define FLOATS_ONLY .infer_dtype = mx_infer_same_float, .autocast = MX_AUTOCAST_WIDEST
 #define DECOMPOSES(rule) .extension = true, .decompose = (rule)
 #define INTERNAL(first) .name = (first), .flags = MX_OP_INTERNAL
 

@@ -31,7 +31,8 @@ static int loss_inputs(const void *attrs) { return MX_LOSS_BIAS + !((const mx_li
 static mx_status loss_shape(const mx_shapes *s) {
     const mx_linear_loss_attrs *a = s->attrs;
     if (a->label_smoothing > 1)
-        return mx_fail(MX_ERR_ARGUMENT, "expected 'label_smoothing' from 0 to 1, got %s", MX_NUMBER_TEXT(a->label_smoothing));
+        return mx_fail(MX_ERR_ARGUMENT, "expected 'label_smoothing' from 0 to 1, got %s",
+                       MX_NUMBER_TEXT(a->label_smoothing));
     MX_TRY(mx_expect_rank_from(s, MX_LOSS_DATA, 2));
     mx_shape rows = s->in[MX_LOSS_DATA], weight;
     const int64_t units = mx_shape_has_rank(&rows) ? rows.dims[--rows.rank] : MX_UNKNOWN;
@@ -54,7 +55,8 @@ static mx_status loss_dtype(const mx_types *t) {
     const mx_dtype data = t->in[MX_LOSS_DATA], wide = data == MX_FLOAT64 ? MX_FLOAT64 : MX_FLOAT32;
     MX_TRY(mx_expect_input_dtype(t, MX_LOSS_WEIGHT, a->format ? MX_UINT8 : data));
     if (data == MX_DTYPE_UNKNOWN) return MX_OK;
-    if (!mx_dtype_is_float(data)) return mx_fail(MX_ERR_DTYPE, "expected floating-point data, got %s", mx_dtype_name(data));
+    if (!mx_dtype_is_float(data))
+        return mx_fail(MX_ERR_DTYPE, "expected floating-point data, got %s", mx_dtype_name(data));
     if (!a->no_bias) MX_TRY(mx_expect_input_dtype(t, MX_LOSS_BIAS, data));
     if (t->in[MX_LOSS_LABEL] == MX_DTYPE_UNKNOWN) t->in[MX_LOSS_LABEL] = wide;
     for (int i = 0; i < t->num_out; i++) MX_TRY(mx_expect_output_dtype(t, i, wide));
@@ -89,7 +91,8 @@ static mx_value scores_of(mx_builder *builder, const mx_decomposition *d, mx_val
     const mx_linear_loss_attrs *a = d->attrs;
     const mx_dtype dtype = d->dtypes[MX_LOSS_DATA];
     mx_value weight = d->in[MX_LOSS_WEIGHT];
-    if (a->format) weight = MX_APPLY(builder, dequantize_weight, (&(mx_dequantize_attrs){mx_linear_loss_quant(a), dtype}), weight);
+    if (a->format)
+        weight = MX_APPLY(builder, dequantize_weight, (&(mx_dequantize_attrs){mx_linear_loss_quant(a), dtype}), weight);
     mx_value scores = MX_APPLY(builder, dot, &(mx_dot_attrs){.transpose_b = true}, data, weight);
     if (!a->no_bias) scores = ADD(scores, d->in[MX_LOSS_BIAS]);
     return dtype == MX_FLOAT16 || dtype == MX_BFLOAT16 ? CAST(scores, MX_FLOAT32) : scores;
@@ -98,7 +101,8 @@ static mx_value scores_of(mx_builder *builder, const mx_decomposition *d, mx_val
 static void decompose_loss(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
     const mx_linear_loss_attrs *a = d->attrs;
     if (a->format && !d->run) {
-        builder->status = mx_fail(MX_ERR_UNSUPPORTED, "%s: only an .mxlua file can hold a quantized weight", d->op->name);
+        builder->status =
+            mx_fail(MX_ERR_UNSUPPORTED, "%s: only an .mxlua file can hold a quantized weight", d->op->name);
         return;
     }
     mx_value data = d->in[MX_LOSS_DATA], label = CAST(d->in[MX_LOSS_LABEL], MX_FLOAT32), counts = ZERO;
@@ -109,14 +113,16 @@ static void decompose_loss(mx_builder *builder, const mx_decomposition *d, mx_va
         data = OR_ZERO(MX_APPLY(builder, broadcast_like, NULL, by_row, data), data);
     }
     const mx_value logs = MX_APPLY(builder, log_softmax, &MX_SOFTMAX_ALONG(-1), scores_of(builder, d, data));
-    mx_value losses = TIMES(MX_APPLY(builder, pick, (&(mx_pick_attrs){.axis = -1, .strict = true}), logs, label), a->label_smoothing - 1);
+    mx_value losses = TIMES(MX_APPLY(builder, pick, (&(mx_pick_attrs){.axis = -1, .strict = true}), logs, label),
+                            a->label_smoothing - 1);
     if (a->label_smoothing > 0)
-        losses = SUB(losses, TIMES(MX_APPLY(builder, mean, (&(mx_reduce_attrs){.axis = {1, {-1}}}), logs), a->label_smoothing));
+        losses = SUB(losses,
+                     TIMES(MX_APPLY(builder, mean, (&(mx_reduce_attrs){.axis = {1, {-1}}}), logs), a->label_smoothing));
     out[MX_LOSSES] = a->ignore_label == MX_NONE ? losses : OR_ZERO(counts, losses);
 }
 
 #define ANY_DIRECTION .family = "loss", MX_SCHEMA(mx_linear_loss_attrs, loss_schema), .dtypes = MX_ALL_DTYPES
-#define BY_TILES                                                                                              \
+#define BY_TILES                                                                      \
     .workspace = mx_linear_loss_workspace, .gpu_workspace = mx_linear_loss_workspace, \
     MX_ON_ANY_DEVICE(mx_linear_loss_kernel), .flops = mx_linear_loss_flops
 
@@ -148,7 +154,8 @@ static int count_parameters(const void *attrs) {
 
 static mx_status backward_shape(const mx_shapes *s) {
     for (int i = 0, output = 0; output < s->num_out; i++)
-        if (mx_mask_has(differentiated(s->op, s->attrs), i)) MX_TRY(mx_expect_output(s, output++, s->in[MX_LOSS_INPUTS + i]));
+        if (mx_mask_has(differentiated(s->op, s->attrs), i))
+            MX_TRY(mx_expect_output(s, output++, s->in[MX_LOSS_INPUTS + i]));
     return mx_expect_input(s, MX_LOSS_GRAD, s->in[MX_LOSS_INPUTS + MX_LOSS_LABEL]);
 }
 
@@ -161,19 +168,22 @@ static mx_status scale_slopes(const mx_call *call) {
     mx_tensor in[] = {call->in[MX_LOSS_GRAD], call->in[MX_LOSS_MEMO]};
     in[0].shape.dims[in[0].shape.rank++] = 1;
     if (call->ctx.type == MX_GPU)
-        return mx_gpu_map(call, &(mx_map_args){"out[0] = in[0] == 0 ? 0 : in[0] * in[1]", in->dtype, 2, 1, in, call->out, MX_NO_NUMBERS});
+        return mx_gpu_map(call, &(mx_map_args){"out[0] = in[0] == 0 ? 0 : in[0] * in[1]", in->dtype, 2, 1, in,
+                                               call->out, MX_NO_NUMBERS});
     mx_formula_apply(&mx_formula_chain, call->out, &in[0], &in[1]);
     return MX_OK;
 }
 
 static void second_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    const mx_fused_backward fused = {&mx_op_linear_loss, MX_LOSS_MEMO, MX_LOSS_INPUTS, g->num_in - MX_LOSS_INPUTS, ~differentiated(g->op, g->attrs)};
+    const mx_fused_backward fused = {&mx_op_linear_loss, MX_LOSS_MEMO, MX_LOSS_INPUTS, g->num_in - MX_LOSS_INPUTS,
+                                     ~differentiated(g->op, g->attrs)};
     mx_b_second_derivative(builder, g, fused, dx);
 }
 
-#define GOES_BACK(memo)                                                                                           \
-    ANY_DIRECTION, .flags = MX_OP_INTERNAL, .inputs = {"grad", memo, "data", "weight", "label", "bias"},          \
-        .num_inputs = backward_inputs, .infer_shape = backward_shape, .infer_dtype = backward_dtype, .grad = second_grad
+#define GOES_BACK(memo)                                                                                         \
+    ANY_DIRECTION, .flags = MX_OP_INTERNAL, .inputs = {"grad", memo, "data", "weight", "label", "bias"},        \
+                   .num_inputs = backward_inputs, .infer_shape = backward_shape, .infer_dtype = backward_dtype, \
+                   .grad = second_grad
 
 MX_OP(backward_linear_loss_data) = {
     .name = "_backward_linear_cross_entropy_data",

@@ -43,7 +43,8 @@ MX_KERNEL absorb(const mx_linear_loss_arguments a) {
         }
         SHARE(i, a.slopes ? a.units : 0) {
             ((A *)a.mixed)[row * a.units + i] *= kept;
-            if (label >= 0 && label < a.tile_classes) ((A *)a.own)[row * a.units + i] = ((const T *)a.weights)[label * a.units + i];
+            if (label >= 0 && label < a.tile_classes)
+                ((A *)a.own)[row * a.units + i] = ((const T *)a.weights)[label * a.units + i];
         }
     }
 }
@@ -62,7 +63,8 @@ MX_KERNEL finish(const mx_linear_loss_arguments a) {
         }
         SHARE(i, a.slopes ? a.units : 0) {
             const int64_t at = row * a.units + i;
-            ((A *)a.slopes)[at] = ((const A *)a.mixed)[at] / sum + pull * ((const A *)a.own)[at] - share * ((const A *)a.weight_sum)[i];
+            ((A *)a.slopes)[at] =
+                ((const A *)a.mixed)[at] / sum + pull * ((const A *)a.own)[at] - share * ((const A *)a.weight_sum)[i];
         }
     }
 }
@@ -73,6 +75,7 @@ MX_KERNEL differentiate(const mx_linear_loss_arguments a) {
         const int64_t row = a.first_row + own_row, label = a.labels[row] - a.first_class;
         const A dy = a.labels[row] < 0 ? 0 : ((const A *)a.dy)[row], log_sum = ((const A *)a.log_sums)[row];
         T *scores = (T *)a.tile + own_row * a.tile_classes;
-        SHARE(c, a.tile_classes) scores[c] = dy == 0 ? 0 : dy * (exp((A)scores[c] - log_sum) - (c == label ? own_share : 0) - share);
+        SHARE(c, a.tile_classes)
+        scores[c] = dy == 0 ? 0 : dy * (exp((A)scores[c] - log_sum) - (c == label ? own_share : 0) - share);
     }
 }

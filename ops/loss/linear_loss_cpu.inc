@@ -4,7 +4,8 @@ static void TYPED(absorb)(const void *context, int64_t begin, int64_t end) {
     const mx_linear_loss_arguments *a = &j->a;
     const int64_t width = a->tile_classes, units = a->units;
     for (int64_t row = a->first_row + begin; row < a->first_row + end; row++) {
-        T *scores = (T *)a->tile + (row - a->first_row) * width, *statistics = (T *)a->statistics + row * MX_ROW_STATISTICS;
+        T *scores = (T *)a->tile + (row - a->first_row) * width,
+          *statistics = (T *)a->statistics + row * MX_ROW_STATISTICS;
         const T before = a->first_class ? statistics[MX_PEAK] : _Generic(before, float : -FLT_MAX, default : -DBL_MAX);
         const int64_t label = a->labels[row] - a->first_class;
         T peak, sum = 0;
@@ -39,7 +40,8 @@ static void TYPED(finish)(const void *context, int64_t begin, int64_t end) {
         ((T *)a->losses)[source] = (peak - own_score) + log(sum) + smoothed;
         if (a->log_sums) ((T *)a->log_sums)[source] = peak + log(sum);
         if (!a->slopes) continue;
-        const T *mixed = (const T *)a->mixed + row * units, *own = (const T *)a->own + row * units, *all = a->weight_sum;
+        const T *mixed = (const T *)a->mixed + row * units, *own = (const T *)a->own + row * units,
+                *all = a->weight_sum;
         T *slopes = (T *)a->slopes + source * units;
         for (int64_t i = 0; i < units; i++) slopes[i] = mixed[i] / sum + pull * own[i] - share * all[i];
     }

@@ -119,7 +119,9 @@ static mx_status run_pass(const job *j, const char *name, mx_range_body *on_cpu,
 
 #define RUN_PASS(j, name, rows, cost) run_pass(j, #name, MX_PICK_REAL(name, (j)->wide), rows, cost)
 
-static mx_tensor vector_of(void *data, int64_t count, mx_dtype dtype) { return (mx_tensor){data, MX_SHAPE(count), dtype, MX_PLAIN}; }
+static mx_tensor vector_of(void *data, int64_t count, mx_dtype dtype) {
+    return (mx_tensor){data, MX_SHAPE(count), dtype, MX_PLAIN};
+}
 
 static mx_status fill(const job *j, void *data, int64_t count, mx_dtype dtype, double value) {
     const mx_tensor vector = vector_of(data, count, dtype);
@@ -171,11 +173,13 @@ static mx_gemm_operand operand_of(mx_rows rows, bool transposed) {
 }
 
 static mx_gemm_args product_of(const job *j, mx_gemm_operand a, mx_gemm_operand b, int64_t m, int64_t n, int64_t k) {
-    return (mx_gemm_args){j->rows.dtype, m, n, k, a, b, .alpha = 1, .precision = j->in->dtype == MX_BFLOAT16 ? MX_BFLOAT16 : MX_FLOAT32};
+    return (mx_gemm_args){
+        j->rows.dtype, m, n, k, a, b, .alpha = 1, .precision = j->in->dtype == MX_BFLOAT16 ? MX_BFLOAT16 : MX_FLOAT32};
 }
 
 /* To m x n adjacent sums. */
-static mx_status add_product(const job *j, void *sums, mx_gemm_operand a, mx_gemm_operand b, int64_t m, int64_t n, int64_t k) {
+static mx_status add_product(const job *j, void *sums, mx_gemm_operand a, mx_gemm_operand b, int64_t m, int64_t n,
+                             int64_t k) {
     mx_gemm_args g = product_of(j, a, b, m, n, k);
     const bool is_narrow = g.dtype != j->wide;
     g.c = is_narrow ? j->product.data : sums;
@@ -237,10 +241,11 @@ static mx_status differentiate_classes(job *j, mx_rows weight_grad, mx_rows bias
         MX_TRY(make_tile(j, row));
         MX_TRY(RUN_PASS(j, differentiate, a->tile_rows, 4 * classes));
         if (weight_grad.data)
-            MX_TRY(add_product(j, j->weight_grad.data, operand_of(tile_of(j), true), operand_of(mx_rows_from(j->rows, row, 0), false),
-                               classes, a->units, a->tile_rows));
+            MX_TRY(add_product(j, j->weight_grad.data, operand_of(tile_of(j), true),
+                               operand_of(mx_rows_from(j->rows, row, 0), false), classes, a->units, a->tile_rows));
         if (bias_grad.data)
-            MX_TRY(add_product(j, j->bias_grad.data, operand_of(j->ones, false), operand_of(tile_of(j), false), 1, classes, a->tile_rows));
+            MX_TRY(add_product(j, j->bias_grad.data, operand_of(j->ones, false), operand_of(tile_of(j), false), 1,
+                               classes, a->tile_rows));
     }
     MX_TRY(assign(j, weight_grad, j->weight_grad, classes * a->units));
     return assign(j, bias_grad, j->bias_grad, classes);
@@ -252,7 +257,8 @@ static mx_status go_backward(job *j) {
     const mx_tensor *bias_grad = j->attrs->no_bias ? &none : &out[j->call->num_out - 1];
     for (int64_t first = 0; first < j->a.classes; first += j->most_classes) {
         MX_TRY(take_classes(j, first));
-        MX_TRY(differentiate_classes(j, mx_rows_in(weight_grad, first * j->a.units, 0), mx_rows_in(bias_grad, first, 0)));
+        MX_TRY(
+            differentiate_classes(j, mx_rows_in(weight_grad, first * j->a.units, 0), mx_rows_in(bias_grad, first, 0)));
     }
     return MX_OK;
 }

@@ -47,10 +47,14 @@ static void TYPED(forward)(const void *context, int64_t begin, int64_t end) {
         const tile t = find_tile(&j->softmax, number);
         TYPED(find_peaks)(t, in, scale, peaks);
         if (j->losses || j->softmax.is_log) {
-            FOLD(t, sums, 0, MX_PLUS, exp((in[e] - peaks[c]) * scale))
+            FOLD(t, sums, 0, MX_PLUS, MX_EXP((in[e] - peaks[c]) * scale))
             for (int64_t c = 0; c < t.count; c++) factors[c] = log((T)sums[c]);
         } else {
-            EACH(t, out[e] = exp((in[e] - peaks[c]) * scale))
+            if (weights) { /* A loss's gradient may round the least probabilities to 0. */
+                EACH(t, out[e] = MX_EXP((in[e] - peaks[c]) * scale))
+            } else {
+                EACH(t, out[e] = exp((in[e] - peaks[c]) * scale))
+            }
             FOLD(t, sums, 0, MX_PLUS, out[e])
             for (int64_t c = 0; c < t.count; c++) factors[c] = (weights ? weights[t.line + c] : 1) / (T)sums[c];
         }

@@ -13,12 +13,12 @@ describe("attention", function()
   before_each(function() mx.random.seed(1) end)
 
   it("aligns causal queries with the last valid keys, and ignores what is hidden", function()
-    assert.equal(12, check({ dtype = "float32" }, 1e-4))
-    assert.equal(12, check({ dtype = "float64" }, 1e-12))
+    assert.equal(17, check({ dtype = "float32" }, 1e-4))
+    assert.equal(17, check({ dtype = "float64" }, 1e-12))
   end)
 
   it("does so as it is spelt out for export", function()
-    assert.equal(12, check({ dtype = "float32" }, 1e-4, decomposed "_contrib_attention"))
+    assert.equal(17, check({ dtype = "float32" }, 1e-4, decomposed "_contrib_attention"))
   end)
 
   it("gives each sample of a right-padded batch what it gives alone, whatever the padding holds", function()
@@ -70,6 +70,72 @@ describe("attention", function()
     assert.equal(0, length.grad:item())
   end)
 
+  it("multiplies bfloat16 to within its rounding, with each set of instructions", function()
+    local script = [[io.write(require "spec.support.ops.check_attention" ({ dtype = "bfloat16" }, 0.12))]]
+    for _, set in ipairs { "baseline", "avx2", "avx512_bf16", "amx" } do
+      local result = shell.run { "env", "MXLUA_SIMD=" .. set, shell.mxlua, "-e", script }
+      assert.equal("17", result.out .. result.err)
+    end
+  end)
+
+  it("reads a 16-bit cache for float32 queries, in a batch whose rows have different lengths", function()
+    local q, k, v = normal(2, 150, 24), normal(2, 150, 8), normal(2, 150, 8)
+    for _, dtype in ipairs { "float16", "bfloat16" } do
+      local how = { heads = 3, kv_heads = 1, causal = true, window = 100 }
+      local whole = nd.contrib.attention(q, k:astype(dtype):astype "float32", v:astype(dtype):astype "float32", how)
+      local keys, values = nd.full({ 2, 160, 8 }, 0 / 0):astype(dtype), nd.full({ 2, 160, 8 }, 0 / 0):astype(dtype)
+      local past = { 0, 0 }
+      for _, counts in ipairs { { 130, 3 }, { 1, 1 }, { 2, 9 }, { 3, 2 } } do
+        local function next_steps(x)
+          local longest = math.max(counts[1], counts[2])
+          local function of(row) return x[{ row, { past[row] + 1, past[row] + longest } }] end
+          return nd.stack(of(1), of(2))
+        end
+        nd.contrib.cache_append(next_steps(k), nd.array(past), keys)
+        how.valid_length = nd.contrib.cache_append(next_steps(v), nd.array(past), values)
+        local y = nd.contrib.attention(next_steps(q), keys, values, how)
+        for row, count in ipairs(counts) do
+          assert.close(whole[{ row, { past[row] + 1, past[row] + count } }], y[{ row, { 1, count } }])
+          past[row] = past[row] + count
+        end
+      end
+    end
+  end)
+
+  it("has the right gradient where a huge bias is added to all of a query's keys", function()
+    for _, queries in ipairs { 1, 20 } do
+      local q, v = nd.zeros { 1, queries, 1 }, nd.ones { 1, 4, 1 }
+      v:attach_grad()
+      autograd.record(function()
+        return nd.contrib.attention(q, v:detach(), v,
+          { heads = 1, bias = nd.full({ 4 }, -3e38) })
+      end):backward()
+      assert.close(nd.full({ 1, 4, 1 }, queries / 4), v.grad)
+    end
+  end)
+
+  it("drops each weight by chance and scales the rest, alike in both directions", function()
+    -- With equal scores and one-hot values, the output is the weights.
+    for _, queries in ipairs { 3, 50 } do
+      local q, k, v = nd.zeros { 8, queries, 2 }, nd.zeros { 8, 140, 1 }, nd.eye(140):tile { 8, 1, 1 }
+      v:attach_grad()
+      local y = autograd.record(function()
+        return nd.contrib.attention(q, k, v,
+          { heads = 2, kv_heads = 1, dropout = 0.25 })
+      end)
+      y:backward()
+      local weights = y:detach():reshape { 8, queries, 2, 140 }
+      local kept = weights:gt(0):astype "float32"
+      assert.close(kept / (140 * 0.75), weights)
+      assert.near(0.75, kept:mean():item(), 0.02)
+      for axis = 0, 3 do -- Neighbours along each axis are independent.
+        assert.near(0.75 ^ 2,
+          (kept:slice_axis(axis, 0, -1) * kept:slice_axis(axis, 1, kept.shape[axis + 1])):mean():item(), 0.03)
+      end
+      assert.close(weights:sum { axis = { 1, 2 } }, v.grad[{ {}, {}, 1 }])
+    end
+  end)
+
   it("refuses a mask of other values than 0 and 1, and a length that is no count of keys", function()
     local x, spell_out = nd.ones { 1, 2, 2 }, decomposed "_contrib_attention"
     for masking, masks in pairs {
@@ -104,6 +170,6 @@ describe("attention", function()
     ]]
     local variables = { "MXLUA_GPU_MODULE=" .. emulator, "MXLUA_CACHE_DIR=" .. shell.build }
     local result = shell.run(shell.quote { "env", variables[1], variables[2], shell.mxlua, "-e", script })
-    assert.matches("^12\t12\n.*expected a mask of 1.*expected whole lengths", result.out .. result.err)
+    assert.matches("^17\t17\n.*expected a mask of 1.*expected whole lengths", result.out .. result.err)
   end)
 end)

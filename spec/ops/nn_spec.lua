@@ -121,6 +121,21 @@ describe("a normalisation layer", function()
     assert.close(signs.T / math.sqrt(1.001), trained(batch_norm, { x.T, one, zero })[1])
   end)
 
+  it("scales lines whose squares are past float32's range, or too many for its sums", function()
+    for _, size in ipairs { 1e-30, 1e30 } do
+      local signs, ones = nd.array { { -1, 1 } }:tile { 1, 40 }, nd.ones { 80 }
+      assert.close(signs, nd.LayerNorm(signs * size, ones, ones * 0, { eps = 0 }))
+      assert.close(signs, nd.contrib.rms_norm(signs * size, ones, { eps = 0 }))
+    end
+    assert.near(1, nd.contrib.rms_norm(nd.full({ 1 << 20 }, 1.1), nd.ones { 1 << 20 }, { eps = 0 }):item(1), 1e-6)
+  end)
+
+  it("by the root mean square has a layer, with a gamma and no beta", function()
+    local layer = mx.nn.RMSNorm { gamma_initializer = mx.init.Constant(2) }:initialize()
+    assert.close({ { 0.4, -2.8 } }, layer(nd.array { { 1, -7 } }))
+    assert.same({ { 2 } }, { layer.gamma.shape, layer:collect_params().beta })
+  end)
+
   it("updates the running statistics in the training forward, and only then", function()
     local x, gamma, mean, variance = nd.array({ { 1 }, { 5 } }), nd.ones({ 1 }), nd.zeros({ 1 }), nd.ones({ 1 })
     nd.BatchNorm(x, gamma, gamma, mean, variance)

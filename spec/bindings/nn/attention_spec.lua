@@ -9,10 +9,13 @@ local function coin(...) return nd._greater_scalar(normal(...), 0) end
 
 -- Runs `fn` with attention as it is exported, in operators that are held to MXNet.
 local function spelt_out(fn, ...)
-  local attention, self_attention = nd._contrib_attention, nd._contrib_self_attention
-  local _ <close> = defer(function() nd._contrib_attention, nd._contrib_self_attention = attention, self_attention end)
-  nd._contrib_attention, nd._contrib_self_attention = decomposed "_contrib_attention",
-      decomposed "_contrib_self_attention"
+  local contrib, by_name = nd.contrib, require "mx.internal.attention"
+  local attention, self_attention = contrib.attention, contrib.self_attention
+  local _ <close> = defer(function() contrib.attention, contrib.self_attention = attention, self_attention end)
+  for _, name in ipairs { "attention", "self_attention" } do
+    contrib[name] = by_name(name,
+      decomposed("_contrib_" .. name))
+  end
   return fn(...)
 end
 
@@ -81,6 +84,30 @@ describe("nn.MultiHeadAttention", function()
     end)
   end
 
+  it("is so with grouped keys, a window, a scale, a key mask and a bias, which gets its gradient", function()
+    local layer = nn.MultiHeadAttention(12, 6, { kv_heads = 2, window = 140, scale = 0.3 }):initialize "xavier"
+    local head, x, memory, shown = normal(2, 70, 12), normal(2, 70, 5) * 3, normal(2, 200, 5) * 3, coin(2, 200)
+    shown[{ 2, { 150, 200 } }] = 0
+    for _, shape in ipairs { { 6, 70, 200 }, { 2, 1, 1, 200 } } do
+      local bias = normal(table.unpack(shape))
+      bias:attach_grad()
+      assert_agree(function()
+        local results = { train(layer, head, x, memory, { key_mask = shown, bias = bias }) }
+        return bias.grad:copy(), table.unpack(results)
+      end)
+    end
+    assert.same({ 20, 5 }, layer.qkv.weight.shape)
+    assert_agree(train, layer, head, x, { key_mask = coin(2, 70) })
+  end)
+
+  it("drops weights only in training", function()
+    local layer, plain = nn.MultiHeadAttention(4, 2, { dropout = 1 }), nn.MultiHeadAttention(4, 2):initialize()
+    layer.qkv, layer.out = plain.qkv, plain.out
+    local x = normal(2, 5, 4)
+    assert.close(plain(x), layer(x))
+    assert.close(x:zeros_like(), autograd.record(function() return layer(x) end))
+  end)
+
   it("has second derivatives", function()
     local layer, x = nn.MultiHeadAttention(4, 2, { causal = true }):initialize "xavier", normal(2, 5, 4)
     assert_agree(function()
@@ -104,6 +131,10 @@ describe("nn.MultiHeadAttention", function()
   it("says what was wrong with a call", function()
     local layer, x = nn.MultiHeadAttention(4, 2):initialize(), nd.ones { 2, 3, 4 }
     assert.fails_with(function() nn.MultiHeadAttention(5, 2) end, "2 heads cannot share 5 units")
+    assert.fails_with(function() nn.MultiHeadAttention(4, 4, { kv_heads = 3 }) end, "divides the 4 heads, got 3")
+    assert.fails_with(function() layer(x, { mask = x, key_mask = x }) end, "'mask' or 'key_mask', got both")
+    assert.fails_with(function() layer(x, { bias = x }) end,
+      "(batch, heads, queries, keys) = (2, 2, 3, 3), got (2, 3, 4)")
     assert.fails_with(function() layer(nd.ones { 3, 4 }) end, "(batch, time, units), got (3, 4)")
     assert.fails_with(function() layer(x, { maks = x }) end, "did you mean 'mask'?")
     assert.fails_with(function() layer(x, { mask = nd.ones { 2, 3 } }) end, "broadcasts to (2, 3, 3), got (2, 3)")

@@ -7,17 +7,21 @@ local NAN, HEADS, WIDTH = 0 / 0, 2, 8
 local function sees(case, sample, query, key)
   local length = case.lengths and case.lengths[sample] or case.keys
   local step = case.is_padded and query or length - case.queries + query
+  if case.window and math.abs(step - key) >= case.window then return false end
   return key <= length and not (case.causal and key > step) and not (case.hidden and case.hidden[key])
 end
 
+-- A row of keys or values may have one head, which all share.
+local function unit(row, i) return (i - 1) % #row + 1 end
+
 local function dot(x, y, head)
   local sum = 0
-  for i = head * WIDTH + 1, (head + 1) * WIDTH do sum = sum + x[i] * y[i] end
+  for i = head * WIDTH + 1, (head + 1) * WIDTH do sum = sum + x[i] * y[unit(y, i)] end
   return sum
 end
 
 local function add(sums, factor, x, head)
-  for i = head * WIDTH + 1, (head + 1) * WIDTH do sums[i] = sums[i] + factor * x[i] end
+  for i = head * WIDTH + 1, (head + 1) * WIDTH do sums[unit(sums, i)] = sums[unit(sums, i)] + factor * x[unit(x, i)] end
 end
 
 -- The output and the three gradients, for the first `case.used` queries.
@@ -61,11 +65,19 @@ local CASES = {
   { "a masked key in tiles", queries = 35, keys = 70, causal = true, hidden = { [9] = true }, spoilt = 9 },
   { "a later step", queries = 5, keys = 5, causal = true, spoilt = 4, used = 3 },
   { "a later step in tiles", queries = 40, keys = 40, causal = true, spoilt = 36, used = 35 },
+  { "a key before the window", queries = 2, keys = 9, causal = true, window = 3, spoilt = 5, kv_heads = 1 },
+  { "a window in tiles", queries = 20, keys = 90, lengths = { 90, 80 }, window = 9, spoilt = 52, kv_heads = 1 },
+  { "a key mask", queries = 17, keys = 20, hidden = { [1] = true, [7] = true }, spoilt = 7, by = "keys", kv_heads = 1 },
+  { "a bias of minus infinity", queries = 1, keys = 5, hidden = { [2] = true }, spoilt = 2, by = "bias" },
+  { "that bias in tiles", queries = 18, keys = 18, causal = true, hidden = { [1] = true }, spoilt = 1, by = "bias" },
 }
 
 local function check(case, attention, placement, tolerance, flaws)
-  local function normal(steps) return nd.array(nd.random.normal { shape = { 2, steps, HEADS * WIDTH } }, placement) end
-  local arrays, head_grad = { normal(case.queries), normal(case.keys), normal(case.keys) }, normal(case.queries)
+  local function normal(steps, heads)
+    return nd.array(nd.random.normal { shape = { 2, steps, (heads or HEADS) * WIDTH } }, placement)
+  end
+  local arrays = { normal(case.queries), normal(case.keys, case.kv_heads), normal(case.keys, case.kv_heads) }
+  local head_grad = normal(case.queries)
   local used, shown = { {}, { 1, case.used or case.queries } }, {}
   if case.used then head_grad[{ {}, { case.used + 1, -1 } }] = 0 end
   local expected = reference(case, arrays, head_grad)
@@ -74,8 +86,20 @@ local function check(case, attention, placement, tolerance, flaws)
 
   for key = 1, case.keys do shown[key] = case.hidden and case.hidden[key] and 0 or 1 end
   local mask = (case.hidden or case.lengths) and nd.array(case.lengths or { shown }, { ctx = placement.ctx })
-  local masking = case.hidden and "mask" or case.lengths and "length" or "none"
-  local attributes = { heads = HEADS, causal = case.causal or false, masking = masking }
+  local masking = case.by or case.hidden and "mask" or case.lengths and "length" or "none"
+  local attributes = {
+    heads = HEADS,
+    kv_heads = case.kv_heads,
+    causal = case.causal,
+    window = case.window,
+    masking =
+        masking
+  }
+  if case.by == "keys" then mask = mask:tile { 2, 1 } end
+  if case.by == "bias" then
+    mask, attributes.masking, attributes.use_bias = mask:astype(placement.dtype or "float32"):log(), "none", true
+    mask:attach_grad()
+  end
   local operands = { arrays[1], arrays[2], arrays[3], mask or attributes, mask and attributes }
   local y = mx.autograd.record(function() return attention(table.unpack(operands)) end)
   y:backward(head_grad)
@@ -84,6 +108,9 @@ local function check(case, attention, placement, tolerance, flaws)
     local misses = (i == 1 and gaps[used] or gaps):le(tolerance):logical_not():sum():item()
     assert(misses == 0, ("%s: %d elements of result %d are off"):format(case[1], misses, i))
   end
+  -- The gradient of a softmax's scores sums to 0.
+  assert(case.by ~= "bias" or math.abs(mask.grad:sum():item()) < 30 * tolerance,
+    case[1] .. ": the bias's gradient is off")
   if case.used then
     local seen = y:detach():item(1, -1, 1)
     assert(seen - seen ~= 0 or not flaws[3], case[1] .. ": a flaw is lost on a query that sees it")

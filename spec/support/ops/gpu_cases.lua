@@ -25,6 +25,13 @@ for _, mask in ipairs({ indices(2, 2, 20, 70), { shape = { 2 }, values = { 67, 0
   add("_contrib_attention", tensor.with(cross, { [4] = mask }),
     { heads = 2, masking = mask.values and "length" or "mask" }, { half = { 1, 2, 3 } })
 end
+add("_contrib_attention", { { 2, 66, 32 }, { 2, 90, 16 }, { 2, 90, 16 }, indices(2, 2, 90), { 4, 66, 90 } },
+  { heads = 4, kv_heads = 2, masking = "keys", window = 30, scale = 0.2, dropout = 0.2, use_bias = true },
+  { skip = { half = true }, train = true, random = true })
+add("_contrib_rms_norm", { { 150, 264 }, { 264 } }, {}, { skip = { half = true } })
+add("_contrib_linear_cross_entropy",
+  { { 3, 2 }, { 8300, 2 }, { shape = { 3 }, values = { 8299, 7, 1 }, index = true }, { 8300 } },
+  { no_bias = false, ignore_label = 7, label_smoothing = 0.1 }, { half = { 1, 2, 4 } })
 for _, mode in ipairs({ "lstm", "gru" }) do
   local gates, state = mode == "lstm" and 4 or 3, { 6, 2, 4 }
   local parameters = { shape = { 2 * gates * 4 * ((5 + 4 + 2) + 2 * (8 + 4 + 2)) }, range = { -0.5, 0.5 } }
