@@ -26,6 +26,8 @@ TEXTS = [
 
 def losses_of(net: torch.nn.Module, scores: Callable[[], torch.Tensor], labels: torch.Tensor, rate: float) -> Arrays:
     """SGD on one batch. BatchNorm is in training mode, and everything else is not, which leaves out dropout."""
+    if rate == 0:
+        return {}
     for module in net.modules():
         module.training = isinstance(module, torch.nn.BatchNorm2d)
     optimizer, losses = torch.optim.SGD(net.parameters(), rate), []
@@ -92,7 +94,7 @@ def of_timm(model: torch.nn.Module, paths: Sequence[Path], rate: float) -> Array
     with torch.no_grad():
         results = {"pixels": pixels, "outputs": model.eval()(pixels)}
         results["embeddings"] = model.forward_head(model.forward_features(pixels), pre_logits=True)
-    return results | (losses_of(model, lambda: model(pixels), torch.arange(len(paths)), rate) if rate else {})
+    return results | losses_of(model, lambda: model(pixels), torch.arange(len(paths)), rate)
 
 
 def of_speech(folder: Path, samples: np.ndarray, rate: float) -> Arrays:

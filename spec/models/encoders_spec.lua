@@ -137,6 +137,8 @@ describe("a text encoder", function()
     local model, expected = FIXTURES .. "sentences_2", expected_of "sentences_2".embeddings
     assert.close(expected[4], json.decode(run("-m", "embed", model, "hello")), 1e-4)
     local file = shell.write(scratch "texts", "\u{feff}" .. table.concat(TEXTS, "\r\n"))
+    local piped = shell.run({ shell.mxlua, "-m", "embed", model, "-" }, shell.read(file)).out
+    assert.close(expected, json.decode("[" .. piped:gsub("\n%[", ",[") .. "]"), 1e-4)
     run("-m", "embed", model, "--lines", file, "--output", scratch "out.npy")
     assert.close(expected, nd.load(scratch "out.npy"), 1e-4)
   end)

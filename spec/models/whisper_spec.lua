@@ -68,7 +68,8 @@ describe("Whisper", function()
     local model, french = load "whisper", transcripts "whisper"[5]
     assert.equal(french.text, (model:transcribe(sound(french.count), { language = "French" })))
     model.generation_config.language = "french"
-    local text, details = model:transcribe(sound(french.count))
+    model:save(scratch.path)
+    local text, details = mx.models.load(scratch.path):transcribe(sound(french.count))
     assert.same({ french.text, "fr" }, { text, details.language })
   end)
 

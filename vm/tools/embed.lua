@@ -20,9 +20,11 @@ if given(flags.output) then
   words.check_not_input(flags.output, table.move(flags, 2, #flags, 1, {}))
 end
 
+local function read_input() return io.read "a":gsub("^\u{feff}", ""):gsub("\r\n?", "\n") end
+
 local inputs = {}
 for i = 2, #flags do
-  local text = flags[i] == "-" and io.read "a":gsub("\r\n", "\n") or flags.lines and mx.io.read_text(flags[i])
+  local text = flags[i] == "-" and read_input() or flags.lines and mx.io.read_text(flags[i])
   if not text then inputs[#inputs + 1] = flags[i] end
   for line in (text and text:gsub("[^\n]$", "%0\n") or ""):gmatch "([^\n]*)\n" do inputs[#inputs + 1] = line end
 end

@@ -128,7 +128,7 @@ local function read_setting(config, setting, subject)
   elseif config[key] ~= nil then
     configuration.expect(config, { [setting.alias] = config[key] }, ("%s, with its %s,"):format(subject, key))
   end
-  if value == nil and default == nil then errors.raise("%s lacks %s", subject, key) end
+  if default == nil and (value == nil or value == json.null) then errors.raise("%s lacks %s", subject, key) end
   if value == nil then value = default end
   if IS_REAL[kind] and math.type(value) then value = value + 0.0 end -- transformers refuses 1 for 1.0.
   if value or kind == arguments.boolean then config[key] = value end

@@ -88,13 +88,20 @@ local ACTIVATION = arguments.kind("torch.nn's " .. table.concat(tables.sorted_ke
 ---One entry of modules.json, as its reader gets it.
 ---@class mx.models.Module
 ---@field settings fun(file: string, schema: mx.models.Schema): table Of one of its files, which may be absent.
+---@field first fun(files: string[]): string The first of these that the model has, or else the first of all.
 ---@field arrays fun(): table<string, mx.NDArray>, string Its weights, and their path.
 
 ---@type table<string, fun(folder: mx.models.Sentences, module: mx.models.Module)>
 local MODULES = {}
 
+-- The first releases named the file after the family.
+local TRANSFORMER_FILES = {
+  "sentence_bert_config.json", "sentence_roberta_config.json", "sentence_distilbert_config.json",
+  "sentence_xlm-roberta_config.json",
+}
+
 function MODULES.Transformer(folder, module)
-  local s = module.settings("sentence_bert_config.json", {
+  local s = module.settings(module.first(TRANSFORMER_FILES), {
     settings = {
       { "max_seq_length", arguments.count, false },
       { "do_lower_case", arguments.boolean, false },
@@ -170,6 +177,8 @@ local function open_module(model, repo, path)
     local subject = ("%s%s of '%s'"):format(prefix, file, repo.name)
     return configuration.settings(model:_read_json(repo, prefix .. file) or {}, schema, subject)
   end
+
+  function module.first(files) return select(2, repo:first(files)) or files[1] end
 
   function module.arrays()
     local found, file = repo:first { prefix .. "model.safetensors", prefix .. "pytorch_model.bin" }

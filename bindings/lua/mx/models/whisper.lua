@@ -161,6 +161,12 @@ function Whisper:_read_files(repo)
     ("the feature extractor of '%s'"):format(repo.name))
 end
 
+function Whisper:_published_files()
+  local files = Model._published_files(self)
+  files["generation_config.json"] = self.generation_config and Model.encode_object(self.generation_config)
+  return files
+end
+
 ---The encoder's input for a sound that fits its window, which is 30 seconds.
 ---@param sound mx.Sound
 ---@return mx.NDArray features (bins, frames)

@@ -51,7 +51,7 @@ function prompt.settings(model)
     local is_inherited = not model.generation_config or key == "forced_decoder_ids" or setting[3] == nil
     if is_inherited and (config[key] or json.null) == json.null then config[key] = model.config[key] end
   end
-  return configuration.settings(config, schema, ("the generation_config of '%s'"):format(model.name))
+  return configuration.settings(config, schema, "transcribe: the model's generation_config")
 end
 
 ---@param s table The settings.
