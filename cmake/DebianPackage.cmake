@@ -22,7 +22,7 @@ execute_process(
 string(REPLACE "shlibs:Depends=" "" CPACK_DEBIAN_PACKAGE_DEPENDS ${linked})
 
 # That misses what is loaded on first use.
-foreach(libraries CPACK_MXLUA_LIBZIP CPACK_MXLUA_LIBEXIF CPACK_MXLUA_LIBSNDFILE CPACK_MXLUA_LIBSAMPLERATE
+foreach(libraries CPACK_MXLUA_LIBZIP CPACK_MXLUA_LIBEXIF CPACK_MXLUA_LIBSNDFILE CPACK_MXLUA_LIBSOXR
                   CPACK_MXLUA_UTF8PROC CPACK_MXLUA_LIBCURL CPACK_MXLUA_LIBCRYPTO CPACK_MXLUA_OPENBLAS)
   list(GET ${libraries} 0 library)
   file(REAL_PATH ${library} library)

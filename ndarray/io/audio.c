@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <math.h>
 #include <pthread.h>
-#include <samplerate.h>
 #include <sndfile.h>
+#include <soxr.h>
 #include <unistd.h>
 
 #include "ndarray/base/alloc.h"
@@ -16,25 +16,24 @@
 // clang-format off
 #define SNDFILE_FUNCTIONS(X) \
     X(sf_close) X(sf_error) X(sf_get_chunk_iterator) X(sf_get_chunk_size) X(sf_open_fd) X(sf_readf_float) X(sf_strerror)
-#define SAMPLERATE_FUNCTIONS(X) X(src_delete) X(src_new) X(src_process) X(src_strerror)
+#define SOXR_FUNCTIONS(X) X(soxr_create) X(soxr_delete) X(soxr_process)
 // clang-format on
 
 static struct {
 #define X(name) __typeof__(name) *(name);
     SNDFILE_FUNCTIONS(X)
-    SAMPLERATE_FUNCTIONS(X)
+    SOXR_FUNCTIONS(X)
 #undef X
 } lib;
 
 #define X(name) {#name, &lib.name},
 static mx_library sndfile = {.file = MX_LIBSNDFILE, .symbols = (const mx_library_symbol[]){SNDFILE_FUNCTIONS(X){0}}};
-static mx_library samplerate = {.file = MX_LIBSAMPLERATE,
-                                .symbols = (const mx_library_symbol[]){SAMPLERATE_FUNCTIONS(X){0}}};
+static mx_library resampling = {.file = MX_LIBSOXR, .symbols = (const mx_library_symbol[]){SOXR_FUNCTIONS(X){0}}};
 #undef X
 
 enum {
     BLOCK_SAMPLES = 1 << 14, /* Of all channels together; libsndfile takes up to 1,024 channels. */
-    MOST_RATIO = 256,        /* Between two rates, as libsamplerate requires. */
+    MOST_RATIO = 256,        /* Between two rates. It bounds what a small file can grow to. */
     ID3_HEADER_BYTES = 10,
     LEAST_WAV_HEADER_BYTES = 44,
     MOST_WAV_HEADER_BYTES = 1 << 13,
@@ -45,13 +44,17 @@ struct mx_audio {
     int descriptor, rate;
     SNDFILE *file;
     SF_INFO info;
-    SRC_STATE *resampler; /* NULL if the file has the wanted rate. */
-    int64_t decoded;      /* Frames so far. */
+    soxr_t resampler; /* NULL if the file has the wanted rate. */
+    int64_t decoded;  /* Frames so far. */
     bool is_exhausted;
     int64_t next, end; /* The part of `block` that is still to be given out or resampled. */
     float block[BLOCK_SAMPLES];
     char path[];
 };
+
+/* Held to open a file or a resampler: libsndfile keeps the reason for a failure in a global, and libsoxr makes its
+ * shared tables on first use. */
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 
 static mx_status damaged(const char *reason) {
     return mx_fail(MX_ERR_FORMAT, "the audio is cut short or damaged: %s", reason);
@@ -86,7 +89,6 @@ static mx_status check_wav_length(const mx_audio *audio, int64_t size) {
 }
 
 static mx_status open_decoder(mx_audio *audio) {
-    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* The reason for a failure to open is a global. */
     int64_t size;
     MX_TRY(mx_open_file(audio->path, &audio->descriptor, &size));
     MX_TRY(check_kind(audio->descriptor));
@@ -105,9 +107,11 @@ static mx_status open_resampler(mx_audio *audio) {
     if (from > to * MOST_RATIO || to > from * MOST_RATIO)
         return mx_fail(MX_ERR_UNSUPPORTED, "expected a sample rate within a factor of %d of %d, got %d", MOST_RATIO,
                        audio->rate, audio->info.samplerate);
-    MX_TRY(mx_library_load(&samplerate, "audio files at another sample rate"));
-    int error;
-    audio->resampler = lib.src_new(SRC_SINC_MEDIUM_QUALITY, 1, &error);
+    MX_TRY(mx_library_load(&resampling, "audio files at another sample rate"));
+    /* The defaults are floats, one thread, and the quality that SoX and librosa use. */
+    pthread_mutex_lock(&lock);
+    audio->resampler = lib.soxr_create((double)from, (double)to, 1, NULL, NULL, NULL, NULL);
+    pthread_mutex_unlock(&lock);
     return audio->resampler ? MX_OK : mx_fail(MX_ERR_MEMORY, "out of memory");
 }
 
@@ -129,7 +133,7 @@ mx_status mx_audio_open(const char *path, int rate, mx_audio **opened) {
 
 void mx_audio_close(mx_audio *audio) {
     if (!audio) return;
-    if (audio->resampler) lib.src_delete(audio->resampler);
+    if (audio->resampler) lib.soxr_delete(audio->resampler);
     if (audio->file) lib.sf_close(audio->file);
     if (audio->descriptor >= 0) close(audio->descriptor);
     mx_free(audio);
@@ -165,16 +169,13 @@ static mx_status convert(mx_audio *audio, float *to, int64_t count, int64_t *mad
         audio->next += *made;
         return MX_OK;
     }
-    SRC_DATA data = {.data_in = audio->block + audio->next,
-                     .input_frames = audio->end - audio->next,
-                     .data_out = to,
-                     .output_frames = count,
-                     .end_of_input = audio->is_exhausted,
-                     .src_ratio = (double)audio->rate / audio->info.samplerate};
-    const int error = lib.src_process(audio->resampler, &data);
-    if (error) return mx_fail(MX_ERR_UNSUPPORTED, "cannot resample: %s", lib.src_strerror(error));
-    audio->next += data.input_frames_used;
-    *made = data.output_frames_gen;
+    size_t used, produced;
+    const float *from = audio->is_exhausted ? NULL : audio->block + audio->next;
+    const soxr_error_t error = lib.soxr_process(audio->resampler, from, (size_t)(audio->end - audio->next), &used, to,
+                                                (size_t)count, &produced);
+    if (error) return mx_fail(MX_ERR_UNSUPPORTED, "cannot resample: %s", error);
+    audio->next += (int64_t)used;
+    *made = (int64_t)produced;
     return MX_OK;
 }
 

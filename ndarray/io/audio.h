@@ -1,4 +1,4 @@
-/* Reads WAV and FLAC files piece by piece, as one channel at a chosen sample rate. libsndfile decodes and libsamplerate
+/* Reads WAV and FLAC files piece by piece, as one channel at a chosen sample rate. libsndfile decodes and libsoxr
  * resamples; each is loaded when it is first needed. Every failure names the file. */
 #pragma once
 
