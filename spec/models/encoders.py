@@ -51,7 +51,7 @@ def of_text(folder: Path, rate: float) -> Arrays:
     pairs = [[TEXTS[0], text] for text in TEXTS if text]
     batch = tokenizer(pairs[:-1], padding=True, truncation=True, return_tensors="pt")
     results = {"ids": batch.input_ids, "lengths": batch.attention_mask.sum(1)}
-    if "token_type_ids" in batch:
+    if "token_type_ids" in batch and hasattr(model.config, "type_vocab_size"):
         results["types"] = batch.token_type_ids
     outputs = model(**batch)
     results["outputs"] = outputs[0].detach()
