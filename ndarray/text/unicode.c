@@ -64,6 +64,7 @@ static mx_status normalize(mx_text text, utf8proc_option_t options, workspace *w
         MX_TRY(mx_buffer_append(&w->codes, parts, (size_t)count * sizeof *parts));
     }
     int32_t *codes = (int32_t *)w->codes.data;
+    if (!codes) return MX_OK;
     ptrdiff_t count = (ptrdiff_t)(w->codes.size / sizeof *codes);
     for (ptrdiff_t start = 0, end; start < count; start = end + 1) {
         for (end = start; end < count && class_of(codes[end]);) end++;
@@ -116,9 +117,9 @@ static uint32_t unit_at(const rule_set *r, size_t place) {
     return place < r->num_units ? read_word(r->units + 4 * place) : UINT32_MAX;
 }
 
-static uint32_t offset_of(uint32_t unit) { return unit >> 10 << (unit & 1u << 9 ? 8 : 0); }
-static uint32_t label_of(uint32_t unit) { return unit & (1u << 31 | 0xFF); }
-static bool ends_key(uint32_t unit) { return unit & 1u << 8; }
+static uint32_t offset_of(uint32_t unit) { return unit >> 10 << (unit & 1U << 9 ? 8 : 0); }
+static uint32_t label_of(uint32_t unit) { return unit & (1U << 31 | 0xFF); }
+static bool ends_key(uint32_t unit) { return unit & 1U << 8; }
 
 /* That of the shortest key with which `text` starts. */
 static bool find_replacement(const rule_set *r, mx_text text, mx_text *replacement) {

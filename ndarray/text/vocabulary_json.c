@@ -96,7 +96,7 @@ static int32_t read_code_unit(scanner *s) {
 }
 
 static mx_status append_character(mx_buffer *out, int32_t code) {
-    const size_t size = 1u + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
+    const size_t size = 1U + (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
     uint8_t bytes[4];
     for (size_t i = size - 1; i > 0; i--, code >>= 6) bytes[i] = (uint8_t)(0x80 | (code & 0x3F));
     bytes[0] = (uint8_t)(size == 1 ? code : 0xF00 >> size | code);

@@ -35,6 +35,8 @@ OURS = """local path, inputs, folder = ...
     tokenizer:save(folder)
     return results"""
 
+SILENCE = llama_cpp.llama_log_callback(lambda *_: None)  # It warns of each text that starts with a special token.
+
 
 def every_character() -> list[str]:
     """All of the planes in use, each character between others."""
@@ -60,6 +62,7 @@ def check(checker: Checker, name: str, path: Path, texts: list[str]) -> None:
 
 def check_gguf(checker: Checker, name: str, path: Path, texts: list[str]) -> None:
     """Writes a file that has only a vocabulary, and reads it in both programs."""
+    llama_cpp.llama_log_set(SILENCE, None)
     written = checker.scratch / "vocabulary.gguf"
     script = """local path, written, texts = ...
         local metadata, results = mx.text.Tokenizer(path):to_gguf(), {}
@@ -79,7 +82,7 @@ def check_gguf(checker: Checker, name: str, path: Path, texts: list[str]) -> Non
 def check_chat(checker: Checker) -> None:
     turns = [
         {"role": role, "content": text}
-        for role, text in zip(["system", "user", "assistant", "user"], cases.SAMPLES[2:])
+        for role, text in zip(["system", "user", "assistant", "user"], cases.SAMPLES[2:6], strict=True)
     ]
     chats, theirs = [turns, turns[1:], turns[1:2]], transformers.AutoTokenizer.from_pretrained(CHATTING)
     script = """local name, chats = ...

@@ -31,7 +31,8 @@ TEMPLATES = [
     "{{ messages | selectattr('role', 'equalto', 'user') | list == [messages[1]] }}{{ 'content' in messages[3] }}"
     "{{ messages | rejectattr('tool_calls') | map(attribute='role') | join(', ') }}{{ messages[0].get('name', 'N') }}"
     "{{ absent | default('d') }}{{ '' | default('e', true) }}{{ tools is none }}{{ messages[3].content }}",
-    "{{ 1 + 2 * 3 - -7 // 2 }} {{ -7 % 3 }} {{ 6 / 4 }} {{ 1 < 2 <= 2 != 3 }} {{ 0 or '' or 'z' }} {{ 1 and [] | count }}"
+    "{{ 1 + 2 * 3 - -7 // 2 }} {{ -7 % 3 }} {{ 6 / 4 }} {{ 1 < 2 <= 2 != 3 }} {{ 0 or '' or 'z' }} "
+    "{{ 1 and [] | count }}"
     "{{ 'a' if 0 else 'b' if 1 }}{{ 'c' if 0 }}{{ 3 is odd }}{{ 'x' is not string }}{{ 2 not in [1] + [2] }}"
     "{{ range(5, 0, -2) | join }}{{ messages is iterable and messages[0] is mapping }}{{ not absent is defined }}",
     "{% macro count(n, mark='!') %}{{ count(n - 1, mark=mark) if n }}{{ n }}{{ mark }}{% endmacro %}{{ count(2) }}"

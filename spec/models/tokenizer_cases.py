@@ -1,5 +1,7 @@
 """Varied texts, and tiny tokenizers that between them use every part of a tokenizer.json."""
 
+# ruff: noqa: RUF001
+
 from __future__ import annotations
 
 import base64

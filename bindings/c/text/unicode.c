@@ -40,7 +40,7 @@ static int l_decode_base64(lua_State *L) {
     luaL_buffinit(L, &bytes);
     uint32_t bits = 0;
     for (size_t i = 0; i < text.size; i++) {
-        const char *digit = memchr(digits, text.data[i], strlen(digits));
+        const char *digit = memchr(digits, text.data[i], sizeof digits - 1);
         if (!digit) return 0;
         bits = bits << 6 | (uint32_t)(digit - digits);
         if (i % 4) luaL_addchar(&bytes, (char)(bits >> (6 - 2 * (i % 4))));

@@ -48,7 +48,7 @@ function Repository:init(name, revision)
     errors.raise("'%s' is neither a folder nor a name such as openai-community/gpt2", name)
   end
   if not root then errors.raise("there is no folder '%s', and no cache of models without HF_HOME or HOME", name) end
-  self._cache, self.commit = Cache(root, name), Cache.is_commit(revision) and revision or nil
+  self._cache, self.commit = Cache(root --[[@as string]], name), Cache.is_commit(revision) and revision or nil
   if settings.is_offline() then go_offline(self, "HF_HUB_OFFLINE is set") end
 end
 
@@ -99,9 +99,9 @@ function Repository:find(file)
   local cache, commit = self._cache, self.commit
   if not cache then return core.file_kind(self.name .. "/" .. file) == "file" and self.name .. "/" .. file or nil end
   local path = commit and cache:find(commit, file)
-  if path and self._has_answered then cache:set_commit(self._revision, commit) end
+  if commit and path and self._has_answered then cache:set_commit(self._revision, commit) end
   if path or self._absent[file] or commit and cache:is_absent(commit, file) then return path end
-  if self._offline then
+  if commit and self._offline then
     if not cache:is_pending(commit, file) then return nil end
     errors.raise("the download of '%s' of '%s' has not ended, and %s", file, self.name, self._offline)
   end

@@ -8,11 +8,10 @@ local tables = require "mx.internal.tables"
 local files = {}
 
 ---Calls `read`, and names the file in its errors.
----@generic T
 ---@param path string
----@param read fun(...): T
+---@param read function
 ---@param ... any
----@return T
+---@return any result
 function files.reading(path, read, ...)
   local is_read, result = errors.try(read, ...)
   if is_read then return result end
@@ -32,7 +31,7 @@ local function read_object(path) return path and files.reading(path, decode_obje
 local function read_lines(path)
   local lines = {}
   for line in core.read_utf8(path):gsub("[^\n]$", "%0\n"):gmatch "([^\n]*)\n" do
-    lines[#lines + 1] = line:gsub("\r$", "")
+    lines[#lines + 1] = line:match "^.*[^ \t\r]" or ""
   end
   while lines[#lines] == "" do lines[#lines] = nil end
   return lines

@@ -42,7 +42,7 @@ local function read_body(lexer, ...)
       statements[#statements + 1] = name and lexer:nested(TAGS[name]) or nil
     end
   end
-  local cost = 16 + lexer.at - start
+  local cost = 128 + lexer.at - start
   return function(scope, output)
     values.spend(cost)
     for _, statement in ipairs(statements) do

@@ -124,13 +124,16 @@ function Tokenizer:init(...)
   files.reading(path --[[@as string]], assemble, self, source)
 end
 
+---@return mx.Tokenizer
+local function blank() return setmetatable({}, Tokenizer --[[@as table]]) end
+
 ---Like the constructor, but gives nil for a folder that has no tokenizer.
 ---@param place string|mx.Repository
 ---@return mx.Tokenizer?
 function Tokenizer.find(place)
   arguments.check("Tokenizer.find", PLACE, place)
   local source, path = read_source(place)
-  return source and files.reading(path --[[@as string]], assemble, setmetatable({}, Tokenizer), source)
+  return source and files.reading(path --[[@as string]], assemble, blank(), source)
 end
 
 ---@param metadata table<string, any> That of a GGUF file, by key.
@@ -138,7 +141,7 @@ end
 function Tokenizer.from_gguf(metadata)
   arguments.check("Tokenizer.from_gguf", fields.TABLE, metadata)
   return files.reading("tokenizer.ggml", function()
-    local tokenizer = assemble(setmetatable({}, Tokenizer), require("mx.text.gguf").read(metadata))
+    local tokenizer = assemble(blank(), require("mx.text.gguf").read(metadata))
     tokenizer.size = #metadata["tokenizer.ggml.tokens"]
     return tokenizer
   end)

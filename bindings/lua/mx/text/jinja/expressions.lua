@@ -13,6 +13,7 @@ local CONSTANTS = { ["true"] = true, True = true, ["false"] = false, False = fal
 
 local expressions = {}
 
+---@return mx.jinja.Expression
 local function constant(value)
   return function() return value end
 end

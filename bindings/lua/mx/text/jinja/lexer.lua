@@ -30,7 +30,7 @@ local function read_escape(source, at)
   local digits = source:match("^\\u(%x%x%x%x)", at) or source:match("^\\x(%x%x)", at)
   if digits then return utf8.char(tonumber(digits, 16)), at + 2 + #digits end
   if letter:find "[0-7abfvNUux]" then Lexer.refuse("has the escape '\\%s', which is not supported", letter) end
-  return ESCAPES[letter] or "\\" .. letter, at + 2
+  return ESCAPES[letter] or ("\\" .. letter), at + 2
 end
 
 local function read_string(source, at)
