@@ -23,7 +23,7 @@ PUBLISHED = [
 ]
 CHATTING = "HuggingFaceTB/SmolLM2-135M-Instruct"
 IN_GGUF = ["GPT-2", "SmolLM", "Llama 3", "Qwen2", "Tekken", "Llama 2"]
-WITH_TABLES = ["Tekken", "Qwen2", "NFKC", "NFKD", "BERT's normalizer", "words", "punctuation"]
+WITH_TABLES = ["Tekken", "Qwen2", "NFKC", "NFKD", "BERT's normalizer", "words", "punctuation", "cased BERT"]
 TEXTS = 3000
 
 OURS = """local path, inputs, folder = ...
