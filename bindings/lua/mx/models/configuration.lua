@@ -234,8 +234,8 @@ end
 ---@param num_labels integer|false
 ---@return mx.models.Task
 function configuration.task(config, num_labels)
-  local architecture = type(config.architectures) == "table" and config.architectures[1]
-  architecture = type(architecture) == "string" and architecture
+  local first = type(config.architectures) == "table" and config.architectures[1]
+  local architecture = arguments.string.accepts(first) and first
   if not num_labels and (architecture or ""):find "Classification$" then num_labels = count_labels(config) or 2 end
   if num_labels and (num_labels ~= count_labels(config) or is_unset(config.id2label)) then
     if num_labels ~= (count_labels(config) or 2) then config.problem_type = nil end

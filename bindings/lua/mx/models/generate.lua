@@ -34,7 +34,7 @@ local PASSES = { PackWeights = false }
 ---@field rows mx.models.Row[]
 ---@field context integer
 ---@field most integer The most tokens that a row may come to store.
----@field indices table The placement of ids and lengths.
+---@field ctx mx.Context
 ---@field plan? function
 local Generation = {}
 Generation.__index = Generation
@@ -53,6 +53,10 @@ function Generation:drop_plan()
 end
 
 Generation.__close = Generation.drop_plan
+
+---@param values table Ids or lengths.
+---@return mx.NDArray
+function Generation:indices(values) return nd.array(values, { dtype = "int32", ctx = self.ctx }) end
 
 ---@param length integer
 function Generation:reserve(length)
@@ -76,12 +80,13 @@ end
 function Generation:read(index, last)
   local _ <close> = autograd.pause()
   local row, keys, values = self.rows[index], self.cache:_row(index)
-  local decoder, state = compile.cached("generate", self.model:_decoder(), { passes = PASSES }), nil
+  local decoder = compile.cached("generate", self.model:_decoder() --[[@as function]], { passes = PASSES })
   local _ <close> = defer(function() compile.free(decoder) end)
+  local state
   while row.stored < last do
     local chunk_end = math.min(row.stored + CHUNK, last)
-    local ids = nd.array({ table.move(row.tokens, row.stored + 1, chunk_end, 1, {}) }, self.indices)
-    state = decoder(ids, nil, nd.array({ row.stored }, self.indices), keys, values)
+    local ids = self:indices { table.move(row.tokens, row.stored + 1, chunk_end, 1, {}) }
+    state = decoder(ids, nil, self:indices { row.stored }, keys, values)
     row.stored = chunk_end
   end
   return state
@@ -107,7 +112,7 @@ function Generation:step()
   self.plan = self.plan or compile.cached("generate", function(newest, lengths)
     return self:score(self.model:_decoder()(newest, nil, lengths, keys, values))
   end, { static = true, passes = PASSES })
-  return self.plan(nd.array(ids, self.indices), nd.array(past, self.indices))
+  return self.plan(self:indices(ids), self:indices(past))
 end
 
 ---@param row mx.models.Row
@@ -140,7 +145,7 @@ function Generation:run()
   self.most = longest + math.min(self.how.max_tokens, self.context)
   self:reserve(longest)
   for i, row in ipairs(self.rows) do
-    local scores = self:score(self:read(i, #row.tokens))
+    local scores = self:score(assert(self:read(i, #row.tokens)))
     if self.how.max_tokens > 0 then self:advance(row, scores[1]) else row.completion.reason = "length" end
   end
   while self:is_running() do
@@ -194,7 +199,7 @@ return function(model, prompt, given)
     turn = cache._turn,
     rows = {},
     context = model:_decoder()._size.context,
-    indices = { dtype = "int32", ctx = model:_placement().ctx },
+    ctx = model:_placement().ctx,
   }, Generation)
   for i = 1, #prompts do self.rows[i] = self:new_row(i, prompts[i], ending) end
   self:run()

@@ -62,7 +62,7 @@ local FILE_TYPES = { -- llama.cpp's numbers for what most of a file holds.
 
 ---@return table<string, mx.NDArray> arrays
 ---@return table<string, string> formats
----@return integer file_type
+---@return integer? file_type
 local function collect_arrays(model, architecture, s)
   local stems = names.stems(names.LAYOUTS[architecture], #select(2, model:_decoder():_parts()))
   local arrays, formats, seen, file_type = {}, {}, {}, nil

@@ -103,7 +103,7 @@ return {
   head = "^score%.",
   build = function(s, task)
     configuration.expect_divisor(s, "n_head", "n_embd")
-    s.n_inner = s.n_inner or 4 * s.n_embd
+    s.n_inner = s.n_inner or (4 * s.n_embd)
     return language.with_head(GPT2(s), task, NAMES, s.tie_word_embeddings)
   end,
 }

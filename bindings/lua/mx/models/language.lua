@@ -13,7 +13,7 @@ local quantized = require "mx.nn.quantized"
 ---@class mx.models.Decoder: nn.Block
 ---@field _configuration table The settings that it was built from.
 ---@field _size {tokens: integer, context: integer, units: integer, key_units: integer}
----@field _parts fun(self: mx.models.Decoder): nn.Embedding, nn.Block[], nn.Block The embedding, layers and last norm.
+---@field _parts fun(self: mx.models.Decoder): nn.Block, nn.Block[], nn.Block The embedding, layers and last norm.
 local Decoder = Block:extend "Decoder"
 
 ---@param ids mx.NDArray
@@ -81,7 +81,7 @@ function DecoderModel:hidden_states(ids, given)
 end
 
 ---@class mx.LanguageModel: mx.models.DecoderModel
----@field lm_head nn.Dense
+---@field lm_head nn.Block A dense layer.
 ---@field generation_config table The defaults of `generate`, with transformers' names.
 local LanguageModel = DecoderModel:extend "LanguageModel"
 
@@ -90,7 +90,7 @@ local LanguageModel = DecoderModel:extend "LanguageModel"
 ---@return mx.NDArray logits (batch, time, tokens)
 function LanguageModel:forward(ids, given) return self.lm_head(self:hidden_states(ids, given)) end
 
----@return nn.Dense layer The one that makes logits of hidden states.
+---@return nn.Block layer The dense one that makes logits of hidden states.
 function LanguageModel:output_layer() return self.lm_head end
 
 function LanguageModel:_read_files(repo)

@@ -13,13 +13,14 @@ local layers = {}
 ---@param inputs integer
 ---@param outputs integer
 ---@param has_bias? boolean True by default.
----@return nn.Dense
+---@return nn.Block dense
 function layers.Linear(inputs, outputs, has_bias)
   return Dense(outputs, { in_units = inputs, flatten = false, use_bias = has_bias })
 end
 
 ---GPT-2's dense layer, whose weight is (inputs, outputs) as it is published, and so can stay mapped.
----@overload fun(inputs: integer, outputs: integer, initializer?: any): nn.Dense
+---@class mx.models.Conv1D: nn.Dense
+---@overload fun(inputs: integer, outputs: integer, initializer?: any): nn.Block
 layers.Conv1D = Dense:extend "Conv1D"
 
 function layers.Conv1D:init(inputs, outputs, initializer)
@@ -40,6 +41,7 @@ function layers.Conv1D:forward(x)
   return self:_adapt(x, nd.dot(x, self.weight:data()) + self.bias:data())
 end
 
+---@class mx.models.LayerNorm: nn.Block
 ---@overload fun(units: integer, epsilon: number): nn.Block
 layers.LayerNorm = Block:extend "LayerNorm"
 
@@ -51,6 +53,7 @@ end
 
 function layers.LayerNorm:forward(x) return nd.LayerNorm(x, self.weight:data(), self.bias:data(), self._attributes) end
 
+---@class mx.models.RMSNorm: nn.Block
 ---@overload fun(units: integer, epsilon: number): nn.Block
 layers.RMSNorm = Block:extend "RMSNorm"
 
@@ -60,7 +63,8 @@ end
 
 function layers.RMSNorm:forward(x) return nd.contrib.rms_norm(x, self.weight:data(), self._attributes) end
 
----@overload fun(channels: integer): nn.BatchNorm
+---@class mx.models.BatchNorm: nn.BatchNorm
+---@overload fun(channels: integer): nn.Block
 layers.BatchNorm = BatchNorm:extend "BatchNorm"
 
 function layers.BatchNorm:init(channels)
@@ -71,6 +75,7 @@ end
 function layers.BatchNorm:_weights() return self.weight:data(), self.bias:data() end
 
 ---Attention in which every token sees all but the padding, without the projection of its result.
+---@class mx.models.SelfAttention: nn.Block
 ---@overload fun(units: integer, heads: integer, dropout: number, has_bias?: boolean, names?: string[]): nn.Block
 layers.SelfAttention = Block:extend "SelfAttention"
 

@@ -50,7 +50,8 @@ function Model:_read_files(repo) end -- luacheck: no unused args
 
 ---@return {dtype: string, ctx: mx.Context} placement Of the first weight, and so of the values that the model computes.
 function Model:_placement()
-  local _, parameter = pairs(self:collect_params())()
+  local params = self:collect_params()
+  local _, parameter = pairs(params)(params)
   return { dtype = parameter.value_dtype, ctx = parameter:data().ctx }
 end
 

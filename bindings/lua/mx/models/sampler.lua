@@ -29,7 +29,7 @@ end
 
 ---@param scores mx.NDArray Changed in place.
 function Sampler:_penalize(scores)
-  local penalty, seen = self._how.repetition_penalty, nd.array({ self._seen }, { dtype = "int32" })
+  local penalty, seen = self._how.repetition_penalty, nd.array(self._seen, { dtype = "int32" }):expand_dims(0)
   local before = nd.gather_nd(scores, seen)
   nd._scatter_set_nd(scores, nd.where(before:lt(0), before * penalty, before / penalty), seen,
     { shape = scores.shape, out = scores })
