@@ -142,7 +142,7 @@ static void drain_queues(int index) {
             if (index > 0 && done == 0) fesetmode(&pool.float_mode);
             pool.run(pool.context, task);
         }
-    if (done > 0 && (pool.unfinished -= done) == 0) wake(&pool.seats[0].sleeper);
+    if (done > 0 && atomic_fetch_sub(&pool.unfinished, done) == done) wake(&pool.seats[0].sleeper);
 }
 
 /* What a worker knows of how it has been scheduled. */

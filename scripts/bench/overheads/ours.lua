@@ -5,7 +5,7 @@ local autograd, nd = mx.autograd, mx.nd
 ---Each gives a function that does the work once.
 local workloads = {
   add = function()
-    assert(mx.nn.Dense and mx.loss and mx.Trainer and mx.data) -- The collector works harder in the heap of a real program.
+    assert(mx.nn.Dense and mx.loss and mx.Trainer and mx.data) -- The heap of a real program.
     local a = nd.ones { 4 }
     return function() return a + a end
   end,

@@ -22,7 +22,10 @@ static double processor_milliseconds(void) {
     enum { THREAD_SCHEDULER_CLOCK = 6 }; /* Linux names a thread's clock by this and its id. */
     double total = 0;
     DIR *threads = opendir("/proc/self/task");
-    if (!threads) check(mx_set_last_error(MX_ERR_IO, "cannot list this process's threads"));
+    if (!threads) {
+        perror("/proc/self/task");
+        exit(EXIT_FAILURE);
+    }
     for (const struct dirent *entry; (entry = readdir(threads));) {
         const long id = strtol(entry->d_name, NULL, 10);
         struct timespec time;

@@ -18,7 +18,9 @@ local training = {
   lstm = function() -- No token repeats, so no side can save work by noticing that one does.
     local x = nd.shuffle(nd.arange(35 * 32, { dtype = "int32" })):reshape { 35, 32 }
     local nn = mx.nn
-    local net = nn.Sequential { nn.Embedding(35 * 32, 256), nn.LSTM(256, { num_layers = 2 }), nn.Dense(256, { flatten = false }) }
+    local net = nn.Sequential {
+      nn.Embedding(35 * 32, 256), nn.LSTM(256, { num_layers = 2 }), nn.Dense(256, { flatten = false }),
+    }
     return net, ADAM, x, nd.random.randint(0, 256, x.shape)
   end,
   transformer = function()
