@@ -72,9 +72,7 @@ describe("a GGUF file", function()
   it("converts to another format with the metadata that this can hold", function()
     nd.save(scratch "copy.gguf", nd.load(MODEL))
     assert.are.same(select(2, nd.load(MODEL)), select(2, nd.load(scratch "copy.gguf")))
-    local arrays, metadata = nd.load(MODEL)
-    metadata["one.string"] = nil
-    nd.save(scratch "copy.safetensors", arrays, metadata)
+    nd.save(scratch "copy.safetensors", nd.load(MODEL))
     assert.are.same({ ["general.architecture"] = "test" }, select(2, nd.load(scratch "copy.safetensors")))
   end)
 

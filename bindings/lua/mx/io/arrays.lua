@@ -8,11 +8,13 @@ local is_loaded_metadata = setmetatable({}, { __mode = "k" })
 
 local function ends_with(path, pattern) return type(path) == "string" and path:lower():find(pattern .. "$") end
 
+local function is_text(value) return type(value) == "string" and utf8.len(value) and not value:find "\0" end
+
 ---What another format can hold of a file's metadata.
 local function portable(metadata, path)
   if ends_with(path, "%.gguf") then return metadata end
   local texts = {}
-  for key, value in pairs(metadata) do texts[key] = type(value) == "string" and value or nil end
+  for key, value in pairs(metadata) do texts[key] = is_text(key) and is_text(value) and value or nil end
   return ends_with(path, "%.safetensors") and texts or nil
 end
 
