@@ -1,5 +1,6 @@
 /* An int8 micro-kernel, for a tile of ROWS rows by VECTORS vectors. DOT(sums, weights, terms) multiplies the words of
  * one FORM, and WIDEN makes its sums int32. They fill the registers, so the floats are kept in memory. */
+// NOLINTBEGIN(misc-redundant-expression): each instance compares FORM with its own value somewhere.
 #define WORDS (MX_INT8_VALUE_BYTES(FORM) / 4)
 #define EACH_ROW UNROLLED for (int64_t r = 0; r < ROWS; r++)
 #define EACH_VECTOR UNROLLED for (int64_t v = 0; v < vectors; v++)
@@ -8,7 +9,7 @@
 /* `b` and `sums` point at the tile's first column, in rows that are `width` long. */
 MX_INLINE void TYPED(sum_tile)(const word *a, const word *b, float *sums, int64_t steps, mx_prefetch_stream fetch,
                                int64_t width, int vectors, scaling how) {
-    const int groups = how == TWICE_A_STEP ? 2 : 1;
+    const int64_t groups = how == TWICE_A_STEP ? 2 : 1, words = WORDS / groups;
     const int64_t a_step = ROWS * (MX_INT8_STEP_BYTES(FORM) / 4), b_step = width * (MX_INT8_STEP_BYTES(FORM) / 4);
     ints dots[ROWS][VECTORS];
     EACH_SUM AT(sums + r * width + v * LANES) = (vec){0};
@@ -25,8 +26,8 @@ MX_INLINE void TYPED(sum_tile)(const word *a, const word *b, float *sums, int64_
         for (int group = 0; group < groups; group++) {
             if (how != ONCE) EACH_SUM dots[r][v] = (ints){0} + (FORM == MX_INT8_WORDS ? 0 : facts[r].starts[group]);
             UNROLLED
-            for (int64_t i = 0; i < WORDS / groups; i++) {
-                const int64_t w = group * WORDS / groups + i;
+            for (int64_t i = 0; i < words; i++) {
+                const int64_t w = group * words + i;
                 ints across[VECTORS];
                 EACH_VECTOR {
                     across[v] = *(const ints *)(b + w * width + v * LANES);
@@ -75,6 +76,7 @@ static void TYPED(sum)(const mx_block_args *p, int64_t first, int64_t rows, floa
     else
         TYPED(sum_tiles)(p, first, rows, sums, f, EVERY_STEP);
 }
+// NOLINTEND(misc-redundant-expression)
 
 #undef EACH_SUM
 #undef EACH_VECTOR

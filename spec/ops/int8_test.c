@@ -166,7 +166,7 @@ TEST(floats_are_rounded_to_the_nearest_multiple_of_their_scale) {
     for (int i = 0; i < M * STEP; i++) a[i / STEP][i % STEP] = ldexpf((float)between(-9999, 9999), i / STEP * 18 - 140);
     a[1][3] = INFINITY, a[2][STEP - 1] = NAN;
     for (int64_t m = 4; m <= M; m += M - 4) {
-        multiply(&(mx_gemm_args){MX_FLOAT32, m, STEP, STEP, .a = {a}, .c = c, .alpha = 1,
+        multiply(&(mx_gemm_args){MX_FLOAT32, m, STEP, STEP, .a.data = a, .c = c, .alpha = 1,
                                  .b = {identity, .transposed = true}, .b_format = &mx_quant_formats[MX_Q8_0]});
         for (int r = 0; r < m; r++) {
             double largest = 0;

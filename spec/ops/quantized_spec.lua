@@ -6,7 +6,9 @@ local nd, contrib = mx.nd, mx.nd.contrib
 local recorded = nd.load("spec/fixtures/quantized.npz")
 local FORMATS = { "q4_0", "q4_1", "q5_0", "q5_1", "q8_0", "q4_k", "q5_k", "q6_k" }
 
-local function dense(x, blocks, format) return contrib.quantized_dense(x, blocks, { format = format, no_bias = true }) end
+local function dense(x, blocks, format)
+  return contrib.quantized_dense(x, blocks, { format = format, no_bias = true })
+end
 
 -- Rounding these to int8 changes nothing, as each 32 have 127 for their largest.
 local function whole_rows(rows, length)
@@ -58,7 +60,8 @@ describe("#quantized weights", function()
     it("are made as ggml makes them in " .. format, function()
       assert.same(recorded[format .. "_encoded"]:totable(), contrib.quantize_weight(recorded.floats, format):totable())
       local narrow = recorded.floats:astype("bfloat16")
-      assert.close(contrib.quantize_weight(narrow:astype("float32"), format), contrib.quantize_weight(narrow, format), 0)
+      local expected = contrib.quantize_weight(narrow:astype("float32"), format)
+      assert.close(expected, contrib.quantize_weight(narrow, format), 0)
     end)
 
     it("cannot hold NaN, infinity or a huge value in " .. format, function()

@@ -17,7 +17,8 @@ for _, format in ipairs(arg) do
     there:attach_grad()
     local y = mx.autograd.record(function() return contrib.quantized_dense(there, blocks, on_gpu(bias), format) end)
     y:backward(on_gpu(dy))
-    assert(distance(nd.FullyConnected(x, weight, bias, 5), y) < 1e-3 and distance(nd.dot(dy, weight), there.grad) < 1e-4)
+    assert(distance(nd.FullyConnected(x, weight, bias, 5), y) < 1e-3)
+    assert(distance(nd.dot(dy, weight), there.grad) < 1e-4)
   end
   assert(mx.cuda.stats().cpu_calls == 0)
   print(format .. " agrees")

@@ -7,7 +7,8 @@ local model = mx.models.load(path, { dtype = "auto" })
 local prompt = model.tokenizer:encode(text)
 
 local function generate(length, count)
-  local _, ids = model:generate(table.move(prompt, 1, length, 1, {}), { max_tokens = count, temperature = 0, stop = {} })
+  local opening = table.move(prompt, 1, length, 1, {})
+  local _, ids = model:generate(opening, { max_tokens = count, temperature = 0, stop = {} })
   return ids[count]
 end
 

@@ -1,5 +1,5 @@
--- Writes a model as a GGUF file of bfloat16: NAME PATH. The one of a billion parameters has random weights, the layers of
--- Llama 3.2 1B, and SmolLM2's tokenizer.
+-- Writes a model as a GGUF file of bfloat16: NAME PATH. The one of a billion parameters has random weights, the layers
+-- of Llama 3.2 1B, and SmolLM2's tokenizer.
 local name, path = ...
 local model = mx.models.load("HuggingFaceTB/SmolLM2-135M", { dtype = "bfloat16" })
 if name == "1b" then

@@ -59,7 +59,9 @@ end
 
 function Embedding:forward(x)
   local indices, weight = checked(x, "indices"), self.weight
-  if weight.format then return nd.contrib.quantized_lookup(indices, weight:data(), weight.format, weight.value_dtype) end
+  if weight.format then
+    return nd.contrib.quantized_lookup(indices, weight:data(), weight.format, weight.value_dtype)
+  end
   return nd.Embedding(indices, weight:data(), {
     input_dim = self.input_dim,
     output_dim = self.output_dim,
