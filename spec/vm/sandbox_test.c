@@ -126,6 +126,8 @@ TEST(keeps_images_audio_and_records_to_the_allowed_folders) {
         "mx.image.imread 'outside/1.png'",
         "mx.image.imwrite('outside/1.png', dot)",
         "mx.audio.read 'outside/1.wav'",
+        "mx.text.Tokenizer 'outside'",
+        "mx.hub.open 'owner/model'",
         "mx.data.ImageFolderDataset 'out'",
         "mx.data.ImageListDataset('out', {{0, '../outside/1.png'}}):get(1)",
         "mx.data.ImageRecordDataset 'outside/a.rec'",
@@ -133,5 +135,6 @@ TEST(keeps_images_audio_and_records_to_the_allowed_folders) {
         "mx.recordio.MXIndexedRecordIO('outside/a.idx', 'out/b.rec', 'w')",
     };
     for (int i = 0; i < MX_COUNT(attempts); i++) REFUSES(vm, attempts[i], MX_ERR_SCRIPT, "no folder that the sandbox");
+    REFUSES(vm, "mx.hub.open 'out/model'", MX_ERR_SCRIPT, "no cache of models");
     mxlua_close(vm);
 }
