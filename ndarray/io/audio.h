@@ -8,8 +8,8 @@
 
 typedef struct mx_audio mx_audio;
 
-/* `rate` is in samples a second, and 0 keeps the file's. Whatever happens, the caller closes *audio. */
-mx_status mx_audio_open(const char *path, int rate, mx_audio **audio);
+/* `rate` is in samples a second, and 0 keeps the file's. Whatever happens, the caller closes *opened. */
+mx_status mx_audio_open(const char *path, int rate, mx_audio **opened);
 void mx_audio_close(mx_audio *audio); /* Accepts NULL. */
 
 int mx_audio_rate(const mx_audio *audio);

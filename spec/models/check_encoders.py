@@ -28,7 +28,7 @@ LIMITS = {"tokens": 0, "pixels": 1e-5, "losses": 2e-3}
 def follow(checker: Checker, kind: str, expected: encoders.Arrays, *values: object) -> None:
     actual = checker.arrays(f"return require 'spec.models.encoders'.{kind}(...)", expected, *values)
     for what in sorted(set(expected) - {"ids", "lengths", "types", "labels", "rate"}):
-        checker.compare(what, expected[what], actual[what], LIMITS.get(what, 1e-3))
+        checker.compare(what.removesuffix("_outputs"), expected[what], actual[what], LIMITS.get(what, 1e-3))
 
 
 def load_timm(folder: Path) -> torch.nn.Module:
@@ -43,6 +43,12 @@ def load_whole(folder: Path) -> torch.nn.Module:
     return model
 
 
+def logits_of(net: torch.nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+    options = {"interpolate_pos_encoding": True} if isinstance(net, transformers.ViTPreTrainedModel) else {}
+    outputs = net(inputs, **options)
+    return getattr(outputs, "logits", outputs)
+
+
 def new_head(checker: Checker, folder: Path, inputs: torch.Tensor, load: Callable[[Path], torch.nn.Module]) -> Path:
     """The peer must read a classifier that we made and saved, and score as we do."""
     saved = checker.scratch / f"{folder.name}-classifier"
@@ -50,24 +56,35 @@ def new_head(checker: Checker, folder: Path, inputs: torch.Tensor, load: Callabl
         local model = mx.models.load(from, { num_labels = 3 }):set_labels { 'a', 'b', 'c' }
         model:save(to)
         return { logits = model(given.inputs) }"""
-    actual, expected = checker.arrays(script, {"inputs": inputs}, folder, saved)["logits"], load(saved)(inputs)
-    checker.compare("new head", getattr(expected, "logits", expected), actual)
+    actual = checker.arrays(script, {"inputs": inputs}, folder, saved)["logits"]
+    checker.compare("new head", logits_of(load(saved), inputs), actual)
     return saved
+
+
+def learn_stripes(checker: Checker, folder: Path, load: Callable[[Path], torch.nn.Module]) -> None:
+    """A class is a width of stripes. With fewer or smoother images, BatchNorm would make training chaotic."""
+    labels = torch.arange(8) % 3
+    pixels = torch.sin(torch.arange(96) * (labels[:, None] + 1) / 8)[:, None, None] + torch.randn(8, 3, 96, 96) / 2
+    saved = new_head(checker, folder, pixels, load)
+    net = load(saved)
+    expected = encoders.losses_of(net, lambda: logits_of(net, pixels), labels, RATE / 10) | {"pixels": pixels}
+    actual = checker.arrays("return require 'spec.models.encoders'.training(...)", expected, saved)
+    checker.compare("losses", expected["losses"], actual["losses"], LIMITS["losses"])
 
 
 def check(checker: Checker, folder: Path, images: list[Path]) -> None:
     kind, saved = json.loads((folder / "config.json").read_text()).get("model_type"), checker.scratch / folder.name
     checker.lua("local from, to = ... mx.models.load(from):save(to)", folder, saved)
     if not kind:
-        expected = encoders.of_timm(load_timm(folder), images, RATE)
+        expected = encoders.of_timm(load_timm(folder), images, 0)
         follow(checker, "images", expected, folder, images)
         checker.compare("saved", expected["outputs"], load_timm(saved)(expected["pixels"]), 1e-5)
-        new_head(checker, folder, expected["pixels"], load_timm)
+        learn_stripes(checker, folder, load_timm)
     elif kind in ("vit", "dinov2", "resnet"):
-        expected = encoders.of_images(folder, images, RATE)
+        expected = encoders.of_images(folder, images, 0)
         follow(checker, "images", expected, folder, images)
         checker.compare("saved", expected["outputs"], encoders.of_images(saved, images, 0)["outputs"], 1e-5)
-        new_head(checker, folder, expected["pixels"], load_whole)
+        learn_stripes(checker, folder, load_whole)
     else:
         expected = encoders.of_text(folder, RATE)
         follow(checker, "text", expected, folder)

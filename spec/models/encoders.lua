@@ -63,6 +63,10 @@ function encoders.images(given, folder, paths)
   return results
 end
 
+function encoders.training(given, folder)
+  return { losses = losses_of(mx.models.load(folder), given, { given.pixels }) }
+end
+
 function encoders.speech(given, folder, sound)
   local model = mx.models.load(folder)
   local results = { features = model:features(sound):expand_dims(0), outputs = model(given.features, given.ids) }

@@ -53,7 +53,7 @@ function Layer:init(s)
   }
   self.layer_scale1 = LayerScale(s)
   self.norm2 = layers.LayerNorm(units, s.layer_norm_eps)
-  self.mlp = (s.use_swiglu_ffn and SwiGLU or MLP)(s, math.floor(units * s.mlp_ratio))
+  self.mlp = (s.use_swiglu_ffn and SwiGLU or MLP)(s, units * s.mlp_ratio)
   self.layer_scale2 = LayerScale(s)
 end
 
@@ -91,7 +91,7 @@ return {
     { "hidden_size", arguments.count, 768 },
     { "num_hidden_layers", layers.DEPTH, 12 },
     { "num_attention_heads", arguments.count, 12 },
-    { "mlp_ratio", arguments.positive, 4 },
+    { "mlp_ratio", arguments.count, 4 },
     { "use_swiglu_ffn", arguments.boolean, false },
     { "hidden_act", layers.ACTIVATION, "gelu" },
     { "layer_norm_eps", arguments.amount, 1e-6 },
