@@ -109,7 +109,7 @@ if is_gguf and flags.merge then require "mx.models.gguf_save" (model) end
 local formats = {} -- Of the weights that were quantized, which adding in an adapter undoes.
 for _, parameter in pairs(model:collect_params()) do formats[parameter] = parameter.format or nil end
 if is_lora then
-  local alpha = given "alpha" or 2 * flags.rank
+  local alpha = given "alpha" or (2 * flags.rank)
   mx.nn.lora(model, { pattern = given "layers", rank = flags.rank, alpha = alpha, dropout = flags.dropout })
   if labels then model:unfreeze "^classifier%.|^pre_classifier%.|^score%.|^fc%." end -- Also if it is not new.
 else

@@ -230,7 +230,10 @@ loss.SoftmaxCrossEntropyLoss = define("SoftmaxCrossEntropyLoss", {
 end)
 loss.SoftmaxCELoss = loss.SoftmaxCrossEntropyLoss
 
-function loss.SoftmaxCrossEntropyLoss:_can_fuse()
+---@class mx.loss.CrossEntropy: mx.Loss
+local CrossEntropy = loss.SoftmaxCrossEntropyLoss --[[@as any]]
+
+function CrossEntropy:_can_fuse()
   return self.axis == -1 and self.sparse_label and not (self.from_logits or rawget(self, "_hooks"))
 end
 
@@ -239,7 +242,7 @@ end
 ---@param x mx.NDArray
 ---@param label mx.NDArray
 ---@return mx.NDArray
-function loss.SoftmaxCrossEntropyLoss:_fused(layer, x, label)
+function CrossEntropy:_fused(layer, x, label)
   local inputs = { x, layer.weight:data(), label, layer.bias and layer.bias:data() }
   local each = nd.contrib.linear_cross_entropy(inputs, {
     no_bias = not layer.bias,

@@ -37,7 +37,8 @@ end
 ---@param parameter? nn.Parameter
 ---@return string
 local function describe(parameter)
-  return not parameter and "no such parameter" or not parameter._data and "no values for it" or fingerprint(parameter)
+  if not parameter then return "no such parameter" end
+  return parameter._data and fingerprint(parameter) or "no values for it"
 end
 
 ---Checks that a network has the weights that a checkpoint left out, and takes those out of `params`.

@@ -67,8 +67,9 @@ local function choose_kind(records, options, given)
     for _, role in ipairs(ROLES) do fits = fits and (field_of[role] or not given[role]) end
     if fits then return kind.name, field_of end
   end
-  return errors.raise("cannot load '%s': expected the fields text and label, prompt and completion, messages, or text; "
-    .. "got %s. Options of those names choose other fields", options.filename, listed)
+  local problem = "cannot load '%s': expected the fields text and label, prompt and completion, messages, or text; "
+      .. "got %s. Options of those names choose other fields"
+  return errors.raise(problem, options.filename, listed), {}
 end
 
 ---A whole number is one label however it is written, as pandas writes 1 as 1.0.
@@ -105,12 +106,13 @@ local READERS = {
 local function list_labels(items, filename)
   local spelling_of, are_numbers = {}, true
   for _, item in ipairs(items) do
-    local label, known = item.label, spelling_of[item.label:lower()]
+    local label = item.label --[[@as string]]
+    local known = spelling_of[label:lower()]
     if known and known ~= label then
       errors.raise("cannot load '%s': %s: the labels '%s' and '%s' differ only in case", filename, item.place, known,
         label)
     end
-    spelling_of[label:lower()], are_numbers = label, are_numbers and label:find "^%-?%d+$"
+    spelling_of[label:lower()], are_numbers = label, are_numbers and label:find "^%-?%d+$" ~= nil
   end
   local labels = tables.sorted_keys(spelling_of)
   for i, folded in ipairs(labels) do labels[i] = spelling_of[folded] end

@@ -59,7 +59,8 @@ end
 ---@return integer[] ids
 ---@return integer unlearnt
 local function encode(model, item)
-  local tokenizer, prompt, whole = model.tokenizer, item.prompt or "", item.text
+  local tokenizer = model.tokenizer --[[@as table]]
+  local prompt, whole = item.prompt or "", item.text
   local how = { truncation = false, padding = false, special = not item.messages }
   if item.messages then
     prompt = tokenizer:chat({ table.unpack(item.messages, 1, #item.messages - 1) }, { prompt = true })
@@ -122,7 +123,8 @@ end
 ---@param model mx.Model
 ---@return table<string, integer> class_of
 local function match_labels(examples, model)
-  local labels, own, by_name, by_number, is_unnamed = examples.labels, model:labels(), {}, {}, true
+  local labels = examples.labels --[[@as string[] ]]
+  local own, by_name, by_number, is_unnamed = model:labels(), {}, {}, true
   for i, name in ipairs(own) do
     by_name[name:lower()], by_number[tostring(i - 1)] = i - 1, i - 1
     is_unnamed = is_unnamed and name == "LABEL_" .. i - 1

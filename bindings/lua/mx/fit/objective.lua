@@ -17,7 +17,8 @@ end
 ---The network's last layer, if it is a plain product, and nothing else is to see its outputs.
 ---@return nn.Dense?
 local function fusable_layer(net)
-  local layer = has_output_layer(net) and not rawget(net, "_hooks") and net:output_layer()
+  if not has_output_layer(net) or rawget(net, "_hooks") then return nil end
+  local layer = net:output_layer() --[[@as nn.Dense]]
   if getmetatable(layer) ~= Dense or rawget(layer, "_hooks") or rawget(layer, "forward") then return nil end
   return not (layer.activation or layer.flatten or layer.lora_A or layer.weight.deferred) and layer or nil
 end

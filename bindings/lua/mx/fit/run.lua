@@ -266,8 +266,9 @@ end
 ---Completes a copy of the weights. It goes without those of a pretrained model, for as long as they stay frozen.
 ---@param copies? table<string, mx.NDArray>
 function Run:copy_into(copies)
+  if not copies then return end
   local params = self.learner.params
-  for name, array in pairs(copies and parameters.arrays(params) or {}) do
+  for name, array in pairs(parameters.arrays(params)) do
     if not (copies[name] or pretrained.can_be_left_out(params[name])) then copies[name] = array:copy() end
   end
   self.copied_at = trace.epoch() -- Unfreezing moves it on.

@@ -237,7 +237,7 @@ function CsvFile:read_texts()
   local rows, source = {}, setmetatable({ keeps_blanks = true }, { __index = self._source })
   for _, row in ipairs(core.csv_sample(source, MOST_LINES)) do
     local is_filled = false
-    for column = 1, row.width do is_filled = is_filled or (row[column] or ""):find "%S" end
+    for column = 1, row.width do is_filled = is_filled or (row[column] or ""):find "%S" ~= nil end
     rows[#rows + 1] = is_filled and row or nil
   end
   return rows

@@ -19,6 +19,7 @@ local function read_index(path)
   if type(map) ~= "table" or map == json.null or map[1] ~= nil then
     refuse(path, "expected an index of shards, got JSON text with no 'weight_map' of files by name")
   end
+  ---@cast map table
   local files = {}
   for name, file in pairs(map) do
     -- An index comes from a stranger, so it may not lead out of its folder.
