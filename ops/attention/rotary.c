@@ -138,8 +138,10 @@ static mx_status rotary_cpu(const mx_call *call) {
     const mx_rotary_arguments *a = &j.a;
     if (a->factors) mx_convert(j.frequencies, MX_FLOAT64, a->factors, call->in[FACTORS].dtype, a->pairs);
     double plain = 1 / MX_RADIANS_PER_TURN;
-    for (int64_t i = 0; i < mx_round_up(a->pairs, WIDEST_VECTOR); i++, plain *= a->ratio)
+    for (int64_t i = 0; i < mx_round_up(a->pairs, WIDEST_VECTOR); i++) {
         j.frequencies[i] = i < a->pairs ? MX_ROTARY_SCALED(a->scaling, plain) / (a->factors ? j.frequencies[i] : 1) : 0;
+        plain *= a->ratio;
+    }
     mx_parallel_tasks(a->rows, a->heads * a->width + 16 * a->pairs, 1, MX_PICK_REAL(turn_rows, j.rooms.dtype), &j);
     return MX_OK;
 }

@@ -63,7 +63,7 @@ static worker carve_worker(const job *j, mx_carver *carver) {
     const int64_t width = a->pass == MX_ATTENDS ? value_width : key_width, tile = mx_min(a->keys, TILE_KEYS);
     const int64_t line = MX_ALIGNMENT / (int64_t)mx_dtype_size(j->operand);
     const bool converts = a->parts[MX_KEY].dtype != j->operand;
-    worker w = {j, a, .head = -1};
+    worker w = {j, a, .sight = {.a = a}, .head = -1};
     w.rooms[MX_QUERY] = mx_rows_carve(carver, j->columns, key_width, a->dtype);
     w.rooms[MX_KEY] = mx_rows_carve(carver, converts ? a->keys : 0, key_width, j->operand);
     w.rooms[MX_VALUE] = mx_rows_carve(carver, converts ? a->keys : 0, value_width, j->operand);

@@ -10,7 +10,7 @@
 static bool TYPED(is_finite)(const void *data, int64_t count) {
     const T *x = data;
     int flaws = 0;
-    for (int64_t i = 0; i < count; i++) flaws |= x[i] - x[i] != 0;
+    for (int64_t i = 0; x && i < count; i++) flaws |= x[i] - x[i] != 0;
     return !flaws;
 }
 

@@ -56,7 +56,9 @@ return function(title, functions)
     space.contrib[name] = function(...) return require("mx.internal.control")[name](...) end
   end
   for name, shorthand in pairs(shorthands) do space[name] = shorthand end
-  for _, name in ipairs { "attention", "self_attention" } do space.contrib[name] = attention(name, space.contrib[name]) end
+  for _, name in ipairs { "attention", "self_attention" } do
+    space.contrib[name] = attention(name, space.contrib[name])
+  end
   for name, test in pairs(TESTS) do space.contrib[name] = test end
   return guard(space, title)
 end

@@ -70,7 +70,7 @@ function MultiHeadAttention:_check_input(x)
   if #shape ~= 3 then errors.raise("expected an input of shape (batch, time, units), got %s", errors.shape(shape)) end
 end
 
----@class nn.AttentionMasks A mask has 1 for a key to see and 0 for one to hide. Only one of the first three may be given.
+---@class nn.AttentionMasks A mask has 1 for a key to see and 0 for one to hide. Give one of the first three at most.
 ---@field mask? mx.NDArray (queries, keys) or (batch, queries, keys), where batch and queries may be 1.
 ---@field key_mask? mx.NDArray (batch, keys).
 ---@field valid_length? mx.NDArray Each sample's number of keys.
@@ -93,9 +93,9 @@ function MultiHeadAttention:forward(x, memory, masks)
   local how = { heads = self.heads, causal = self.causal, dropout = self.dropout }
   how.kv_heads, how.window, how.scale = self.kv_heads or nil, self.window or nil, self.scale or nil
   for _, name in ipairs(MASKS) do how[name] = masks[name] or nil end
-  local y = memory and nd.contrib.attention(self:_project(x, 1), self:_project(memory, 2), self:_project(memory, 3), how)
-      or nd.contrib.self_attention(self.qkv(x), how)
-  return self.out(y) --[[@as mx.NDArray]]
+  if not memory then return self.out(nd.contrib.self_attention(self.qkv(x), how)) --[[@as mx.NDArray]] end
+  local queries, keys, values = self:_project(x, 1), self:_project(memory, 2), self:_project(memory, 3)
+  return self.out(nd.contrib.attention(queries, keys, values, how)) --[[@as mx.NDArray]]
 end
 
 return MultiHeadAttention
