@@ -135,7 +135,6 @@ static int64_t piece_size(int64_t size, int64_t most, int64_t multiple) {
 static blocking blocking_for(const mx_block_args *p) {
     const mx_microkernel *kernel = p->kernel;
     const bool is_float32 = kernel->dtype == MX_FLOAT32;
-
     const int64_t most_depth = is_float32 && p->a_is_transposed ? TRANSPOSED_DEPTH : kernel->most_depth;
     blocking cut = {p->rows, kernel->panel, piece_size(p->depth, most_depth, mx_max(kernel->depth_step, 8)), 1,
                     .packs_a = kernel->pack_a && (!is_float32 || p->a_dtype != MX_FLOAT32 || p->a_is_transposed)};

@@ -16,8 +16,10 @@ enum {
     KEPT_ROWS_RATIO = 6, /* Above this ratio of n to m, reading all of b costs more than sharing rows. */
     TASKS_PER_THREAD = 8,
     LEAST_TASK = 4 * MX_WORK_PER_THREAD,
-    LEAST_TILES = 4,          /* The fewest for which it is worth packing b again. */
-    COLUMNS_PER_PACKING = 96, /* The fewest for which it is worth packing a again, at float32's pace. */
+    LEAST_TILES = 4, /* The fewest for which it is worth packing b again. */
+    /* The fewest columns for which it is worth packing a again. */
+    COLUMNS_PER_TRANSPOSE = 96,
+    COLUMNS_PER_CONVERSION = 512,
     STAGE_DEPTH = 256,
     CACHED_WEIGHTS = 1 << 16,
     HUGE_B = 1 << 21 /* Elements. Packing it again would read it from memory, so tasks take twice the rows. */
@@ -149,8 +151,10 @@ void mx_gemm_by_blocks(const mx_gemm_args *g, const mx_microkernel *kernel) {
         g->a.transposed && g->k > STAGE_DEPTH && g->dtype == MX_FLOAT32 && kernel->pace == 1 && !g->b_is_packed;
     if (threads > 1 && m > MX_FEW_ROWS && !is_staged) {
         int64_t wanted = mx_min(TASKS_PER_THREAD * threads, work / LEAST_TASK) / (g->batches * j.row_shares);
-        if (kernel->pack_a && (g->a.transposed || g->a.dtype != MX_FLOAT32 || kernel->dtype != MX_FLOAT32))
-            wanted = mx_min(wanted, g->n / (COLUMNS_PER_PACKING * kernel->pace));
+        if (kernel->pack_a && (g->a.dtype != MX_FLOAT32 || kernel->dtype != MX_FLOAT32))
+            wanted = mx_min(wanted, g->n / (COLUMNS_PER_CONVERSION * mx_min(kernel->pace, 2)));
+        else if (g->a.transposed)
+            wanted = mx_min(wanted, g->n / COLUMNS_PER_TRANSPOSE);
         j.column_shares = mx_min(mx_max(wanted / j.column_shares, 1) * j.column_shares, panels);
     }
     const int64_t tasks = g->batches * j.row_shares * j.column_shares, cost = mx_ceil_div(work, tasks);
