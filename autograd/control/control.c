@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "autograd/control/body.h"
+#include "ops/core/draws.h"
 
 static mx_status refuse_bare(const mx_shapes *s) {
     return mx_fail(MX_ERR_UNSUPPORTED, "it needs subgraphs: call contrib.%s", s->op->name + 1);
@@ -164,7 +165,7 @@ static mx_status survey_part(mx_control *c, int which) {
         const mx_control *inner = mx_control_of(node->op);
         if (inner && inner->depth >= c->depth) c->depth = inner->depth + 1;
         c->has_open_shapes |= node->op && node->op->measure;
-        c->num_draws[which] += node->op && (node->op->flags & MX_OP_RANDOM);
+        c->num_draws[which] += node->op && mx_op_draws(node->op, node->attrs);
         for (int i = 0; i < node->num_in; i++) {
             const mx_node *source = &graph->nodes[mx_graph_input(graph, n, i).node];
             if (source->op || !mx_node_mutates(node, i)) continue;

@@ -1,4 +1,5 @@
 #include "autograd/executor/program.h"
+#include "ops/core/draws.h"
 
 /* What is known while a program is prepared. */
 typedef struct preparation {
@@ -59,7 +60,7 @@ static mx_status prepare_step(preparation *p, int n, mx_step *step) {
 
 static int assign_draw(preparation *p, int n) {
     const mx_node *node = &p->program->graph->nodes[n];
-    if (!(node->op->flags & MX_OP_RANDOM)) return -1;
+    if (!mx_op_draws(node->op, node->attrs)) return -1;
     return p->draws[n] = node->traits.is_repeat ? p->draws[node->traits.origin] : p->program->num_draws++;
 }
 

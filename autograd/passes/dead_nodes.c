@@ -1,5 +1,6 @@
 #include "autograd/graph/rewrite.h"
 #include "autograd/passes/passes.h"
+#include "ops/core/draws.h"
 
 void mx_find_needed(const mx_graph *graph, mx_need need, bool *nodes, bool *values) {
     const bool shapes_count = need == MX_NEEDS_SHAPES_TOO;
@@ -10,7 +11,7 @@ void mx_find_needed(const mx_graph *graph, mx_need need, bool *nodes, bool *valu
         for (int i = 0; i < node->num_out; i++) nodes[n] |= values[node->first_value + i];
         for (int i = 0; i < node->num_in; i++) nodes[n] |= mx_node_mutates(node, i);
         /* A random node stays in the graph even if it never runs, so that the others take the draws that they did. */
-        nodes[n] |= shapes_count && node->op && (node->op->flags & MX_OP_RANDOM) && !node->traits.is_repeat;
+        nodes[n] |= shapes_count && node->op && mx_op_draws(node->op, node->attrs) && !node->traits.is_repeat;
         for (int i = 0; nodes[n] && i < node->num_in; i++)
             values[mx_graph_input_value(graph, n, i)] |= shapes_count || mx_node_reads(node, i);
     }

@@ -1,5 +1,6 @@
 /* Running recorded calls again, for the values that a checkpoint has dropped. */
 #include "autograd/tape/node.h"
+#include "ops/core/draws.h"
 #include "ops/core/registry.h"
 #include "ops/elementwise/elementwise.h"
 
@@ -36,7 +37,7 @@ static mx_status invoke_again(const mx_tape_node *node, mx_ndarray **in, mx_ndar
                                 reqs,
                                 node->saved[0].array.ctx,
                                 .is_train = node->is_train};
-    if (!(node->op->flags & MX_OP_RANDOM)) return mx_op_invoke(&call);
+    if (!mx_op_draws(node->op, node->attrs)) return mx_op_invoke(&call);
     mx_stream stream = {node->draw, true}, *outer = mx_stream_swap(&stream);
     const mx_status status = mx_op_invoke(&call);
     mx_stream_swap(outer);

@@ -1,5 +1,6 @@
 /* Recording a call. Its gradient rule is written out first, to learn what must be saved. */
 #include "autograd/tape/node.h"
+#include "ops/core/draws.h"
 #include "ops/core/recipe.h"
 #include "ops/core/registry.h"
 
@@ -69,7 +70,7 @@ static mx_status run_and_link(const mx_invocation *asked, mx_req *req, mx_tape_n
     for (int i = 0; i < call->num_out; i++)
         req[i] = !call->out[i] && use_of(recipe, n + i) != MX_UNUSED ? MX_REQ_WRITE : mx_invocation_req(asked, i);
     for (int i = 0; i < n; i++) mx_tape_link_input(node, i, call->in[i], keeps(node, recipe, i));
-    if (node->is_mirrored && (call->op->flags & MX_OP_RANDOM)) {
+    if (node->is_mirrored && mx_op_draws(call->op, call->attrs)) {
         node->draw = mx_random_next_draw();
         mx_random_swap(node->draw); /* For the call to take. */
     }

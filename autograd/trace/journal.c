@@ -6,6 +6,7 @@
 #include "autograd/tape/tape.h"
 #include "autograd/trace/numbers.h"
 #include "ndarray/core/mapping.h"
+#include "ops/core/draws.h"
 
 int mx_journal_find(const mx_journal *j, const mx_storage *storage) {
     return storage ? mx_map_get(&j->buffer_numbers, storage) : MX_NO_BUFFER;
@@ -105,7 +106,7 @@ static void append(mx_journal *j, const mx_invocation *call, const mx_inferred *
     if (op->attrs_size) copy_attrs(op, call->attrs, attrs);
     const bool has_number = mx_take_number(call, inferred, attrs, &j->numbers[j->num_numbers]);
     j->num_numbers += has_number;
-    if (op->flags & MX_OP_RANDOM) j->draws[j->num_draws++] = mx_random_next_draw();
+    if (mx_op_draws(op, call->attrs)) j->draws[j->num_draws++] = mx_random_next_draw();
     l->calls[l->num_calls] = (mx_listed_call){
         op, inferred->ctx, call->num_in, call->num_out, call->is_train, has_number, .stage = next_stage(l)};
     l->num_calls++;

@@ -5,6 +5,7 @@
 #include "autograd/trace/journal.h"
 #include "autograd/trace/numbers.h"
 #include "autograd/trace/trace.h"
+#include "ops/core/draws.h"
 
 typedef struct player {
     mx_journal *journal;
@@ -51,7 +52,7 @@ static mx_status invoke(player *p, const mx_listed_call *listed, mx_mask spent) 
         if (p->number_inputs && p->number_inputs[k]) return mx_invoke_with_number_input(&call, p->number_inputs[k]);
         mx_put_number(listed->op, &attrs, p->journal->numbers[k]);
     }
-    if (!(listed->op->flags & MX_OP_RANDOM)) return mx_op_invoke(&call);
+    if (!mx_op_draws(call.op, call.attrs)) return mx_op_invoke(&call);
     const mx_draw present = mx_random_swap(p->journal->draws[p->draw++]);
     const mx_status status = mx_op_invoke(&call);
     mx_random_swap(present);

@@ -2,6 +2,7 @@
 
 #include "ndarray/base/watch.h"
 #include "ndarray/core/sparse.h"
+#include "ops/core/draws.h"
 #include "ops/core/dynamic.h"
 #include "ops/core/profile.h"
 #include "ops/core/registry.h"
@@ -185,7 +186,7 @@ static mx_status run(frame *f, mx_layout stype) {
     if (step.workspace_bytes) MX_TRY(mx_pool_acquire(f->ctx, step.workspace_bytes, &workspace));
 
     /* Every allocation is behind us, so a call that ran out of memory has changed nothing and may be tried again. */
-    if (call->op->flags & MX_OP_RANDOM) step.call.draw = mx_random_next_draw();
+    if (mx_op_draws(call->op, call->attrs)) step.call.draw = mx_random_next_draw();
     for (int i = 0; i < n; i++)
         if (mx_op_writes_input(call->op, call->attrs, i, call->is_train)) mx_array_touch(call->in[i]);
     for (int i = 0; i < call->num_out; i++)

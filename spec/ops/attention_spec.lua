@@ -136,6 +136,23 @@ describe("attention", function()
     end
   end)
 
+  it("leaves the random stream alone unless it has dropout, however it is run", function()
+    local x = normal(1, 3, 4)
+    local function attend(q) return nd.contrib.attention(q, q, q, { heads = 2 }) end
+    local function then_draw(q) return attend(q), normal(2) end
+    mx.random.seed(2)
+    local expected = normal(2)
+    for _, fn in ipairs { then_draw, mx.compile(then_draw), mx.compile(then_draw, { static = true }) } do
+      for _ = 1, 3 do
+        mx.random.seed(2)
+        assert.close(expected, select(2, fn(x)), 0)
+      end
+    end
+    local then_seed = mx.compile(function(q) return attend(q), mx.random.seed(2) end)
+    for _ = 1, 3 do then_seed(x) end
+    assert.close(expected, normal(2), 0)
+  end)
+
   it("refuses a mask of other values than 0 and 1, and a length that is no count of keys", function()
     local x, spell_out = nd.ones { 1, 2, 2 }, decomposed "_contrib_attention"
     for masking, masks in pairs {
