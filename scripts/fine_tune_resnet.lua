@@ -18,6 +18,7 @@ local flags = mx.flags.parse("Teaches a published ResNet the classes in FOLDER, 
 mx.random.seed(flags.seed)
 
 local folder = mx.data.ImageFolderDataset(flags[1])
+local train, held_out = folder:split(flags.validation)
 local net = mx.models.load(flags.model, { num_labels = #folder.synsets, ctx = flags.gpu and mx.gpu(0) or nil })
 net:set_labels(folder.synsets)
 if flags.size > 0 then net:set_image_size(flags.size) end
@@ -25,7 +26,6 @@ net:collect_params():setattr("lr_mult", flags.body_rate)
 if flags.body_rate == 0 then net:freeze() end
 net:last_layer():unfreeze():initialize("zeros", { force_reinit = true }):collect_params():setattr("lr_mult", 1)
 
-local train, held_out = folder:split(flags.validation)
 local loader = mx.data.DataLoader(train:transform_first(net:transform { training = true }), {
   batch_size = math.min(flags.batch_size, #train), shuffle = true, last_batch = "discard", skip_bad_images = true,
 })

@@ -98,6 +98,7 @@ end
 
 ---@return table<string, {kind: string, value: any}> entries
 ---@return integer[] random
+---@return integer version
 local function read(path, expect)
   local arrays = nd.load(path)
   local is_read, manifest = errors.try(function() return json.decode(values.text_of(arrays[MANIFEST])) end)
@@ -110,7 +111,7 @@ local function read(path, expect)
     for _, entry in pairs(manifest.entries) do entry.value = values.decode(entry.value, arrays) end
   end)
   expect(is_whole, "is damaged")
-  return manifest.entries, manifest.random
+  return manifest.entries, manifest.random, manifest.version
 end
 
 ---`load`, with a look at the plain data before anything changes.
@@ -123,7 +124,9 @@ function checkpoint._load(path, objects, check)
     if not condition then errors.raise("checkpoint.load: '%s' " .. problem, path, ...) end
   end
   local names, restores, data = names_of("checkpoint.load", objects or {}), {}, {}
-  local entries, random = read(path, expect)
+  local entries, random, version = read(path, expect)
+  local net = objects and objects.net
+  if version == 1 and kind_of(net) == "network" and net._upgrade_checkpoint then net:_upgrade_checkpoint(entries) end
   for _, name in ipairs(names) do
     local object, entry = objects and objects[name], entries[name]
     local kind = kind_of(object)

@@ -79,6 +79,9 @@ function Model:_conv1d_layers()
   return found
 end
 
+---@param entries table Those of a checkpoint of version 1, which are given the published names.
+function Model:_upgrade_checkpoint(entries) require "mx.models.upgrade" (self, entries) end
+
 ---@return table<string, mx.NDArray> arrays As transformers saves them: floats, and a shared one under its first name.
 function Model:_published_arrays()
   local arrays, seen = {}, {}
