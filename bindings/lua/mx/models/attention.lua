@@ -4,7 +4,7 @@ local nd = require "mx.nd"
 ---What a decoder's layer knows beside its input. It is a plain table, so that a block does not keep its arrays alive.
 ---@class mx.models.LayerState
 ---@field positions? mx.NDArray Of the tokens: (time) or (batch, time).
----@field key_mask? mx.NDArray (batch, time), with 0 for padding.
+---@field valid_length? mx.NDArray Each sample's number of tokens, before the padding.
 ---@field keys? mx.NDArray The layer's cache, as are `values`: (batch, capacity, units).
 ---@field values? mx.NDArray
 ---@field past? mx.NDArray How many tokens each sample has there.
@@ -19,7 +19,7 @@ local attention = {}
 ---@param attributes table For `nd.contrib.attention`.
 ---@return mx.NDArray
 function attention.attend(query, key, value, state, attributes)
-  local how = { causal = true, key_mask = state.key_mask }
+  local how = { causal = true, valid_length = state.valid_length }
   for name, attribute in pairs(attributes) do how[name] = attribute end
   if not state.keys then return nd.contrib.attention(query, key, value, how) end
   nd.contrib.cache_append(key, state.past, state.keys)

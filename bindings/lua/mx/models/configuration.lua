@@ -60,16 +60,21 @@ local SETTINGS = {
 
 local FIXED = { add_cross_attention = false, is_encoder_decoder = false, pruned_heads = json.null }
 
--- Bookkeeping, ways of running that give the same numbers, and what belongs to generation_config.json.
+-- Bookkeeping, and ways of running that give the same numbers.
 local HARMLESS = tables.set [[
   model_type architectures dtype torch_dtype id2label label2id num_labels problem_type finetuning_task name_or_path
   task_specific_params tokenizer_class prefix model_name transformers.js_config transformers_weights use_cache
   return_dict output_attentions output_hidden_states output_past output_scores return_dict_in_generate torchscript
   use_bfloat16 tf_legacy_loss gradient_checkpointing chunk_size_feed_forward attn_implementation tie_encoder_decoder
   cross_attention_hidden_size tie_word_embeddings is_decoder best_loss
+]]
+
+-- What belongs to generation_config.json, and is here in folders that are older than that file.
+local GENERATION = tables.set [[
   max_length min_length do_sample early_stopping num_beams num_beam_groups diversity_penalty temperature top_k top_p
   typical_p repetition_penalty length_penalty no_repeat_ngram_size encoder_no_repeat_ngram_size bad_words_ids
   num_return_sequences remove_invalid_values exponential_decay_length_penalty suppress_tokens begin_suppress_tokens
+  forced_bos_token_id forced_eos_token_id
 ]]
 local HARMLESS_PATTERNS = { "^_", "_version$", "_token_ids?$", "^unsloth" }
 
@@ -143,7 +148,15 @@ local function is_harmless(key)
   for _, pattern in ipairs(HARMLESS_PATTERNS) do
     if key:find(pattern) then return true end
   end
-  return HARMLESS[key]
+  return HARMLESS[key] or GENERATION[key]
+end
+
+---@param config table
+---@return table settings Those of its keys that a generation_config.json would have.
+function configuration.generation_settings(config)
+  local settings = {}
+  for key in pairs(GENERATION) do settings[key] = configuration.value_of(config[key]) end
+  return settings
 end
 
 local function merged(...)

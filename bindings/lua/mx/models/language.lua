@@ -24,19 +24,19 @@ function Decoder:_embed(ids, positions) return self:_parts()(ids) end -- luachec
 ---With a cache, which is the last three arguments, this takes the tokens that follow those in it, and gives only the
 ---last one's hidden state.
 ---@param ids mx.NDArray (batch, time)
----@param key_mask? mx.NDArray
+---@param lengths? mx.NDArray
 ---@param past? mx.NDArray
 ---@param keys? mx.NDArray[]
 ---@param values? mx.NDArray[]
 ---@return mx.NDArray
-function Decoder:forward(ids, key_mask, past, keys, values)
+function Decoder:forward(ids, lengths, past, keys, values)
   local _, stack, norm = self:_parts()
   -- No shape is read, so an exported graph takes any length.
   local positions = nd.contrib.arange_like(ids:astype "float32", { axis = 1 }):astype "int32"
   if past then positions = past:expand_dims(1) + positions end
   local x = self:_embed(ids, positions)
   for i, layer in ipairs(stack) do
-    local state = { positions = positions, key_mask = key_mask, past = past, is_last_only = past and i == #stack }
+    local state = { positions = positions, valid_length = lengths, past = past, is_last_only = past and i == #stack }
     if keys and values then state.keys, state.values = keys[i], values[i] end
     x = layer(x, state)
   end
@@ -74,11 +74,7 @@ end
 ---@param ids mx.NDArray (batch, time), with any padding on the right.
 ---@param given? {valid_length?: mx.NDArray}
 ---@return mx.NDArray states (batch, time, units)
-function DecoderModel:hidden_states(ids, given)
-  local lengths = read_inputs(ids, given)
-  local key_mask = lengths and nd.SequenceMask(nd.ones_like(ids), lengths, { use_sequence_length = true, axis = 1 })
-  return self:_decoder()(ids, key_mask)
-end
+function DecoderModel:hidden_states(ids, given) return self:_decoder()(ids, read_inputs(ids, given)) end
 
 ---@class mx.LanguageModel: mx.models.DecoderModel
 ---@field lm_head nn.Block A dense layer.
@@ -95,7 +91,7 @@ function LanguageModel:output_layer() return self.lm_head end
 
 function LanguageModel:_read_files(repo)
   local path = repo:first { "generation_config.json" }
-  self.generation_config = path and Model.read_object(path) or {}
+  self.generation_config = path and Model.read_object(path) or configuration.generation_settings(self.config)
 end
 
 function LanguageModel:_published_files()
