@@ -50,9 +50,11 @@ static int l_move_file(lua_State *L) {
     return 0;
 }
 
-/* make_link(target, path): a symbolic one, in place of any that is there. False if the file system has none. */
+/* make_link(target, path): a symbolic one, in place of any that is there. False if the file system has none. The target
+ * is not opened here, and a sandbox judges it whenever the link is followed. */
 static int l_make_link(lua_State *L) {
-    const char *target = mxlua_check_text(L, 1, "save", "path"), *path = mxlua_check_path(L, 2, "save", MXLUA_WRITE);
+    const char *target = mxlua_check_text(L, 1, "save", "link's target");
+    const char *path = mxlua_check_path(L, 2, "save", MXLUA_WRITE);
     const bool is_made = symlink(target, path) == 0 || (errno == EEXIST && !unlink(path) && !symlink(target, path));
     if (!is_made && errno != EPERM && errno != EOPNOTSUPP) refuse(L, "save", path);
     lua_pushboolean(L, is_made);
