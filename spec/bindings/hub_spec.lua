@@ -9,6 +9,8 @@ local tables = require "mx.internal.tables"
 
 local OLD, NEW, SECRET = ("1"):rep(40), ("2"):rep(40), "hf_secret"
 local WEIGHTS = ("0123456789"):rep(120000)
+local UNSET = [[HF_HUB_CACHE HUGGINGFACE_HUB_CACHE HF_HUB_OFFLINE TRANSFORMERS_OFFLINE HF_TOKEN HUGGING_FACE_HUB_TOKEN
+  HF_TOKEN_PATH HF_HUB_DISABLE_IMPLICIT_TOKEN HF_HUB_DISABLE_PROGRESS_BARS]]
 
 local function hash(program, bytes) return shell.run({ program }, bytes).out:match "%x+" end
 local function small(text) return { text = text, etag = hash("sha1sum", ("blob %d\0"):format(#text) .. text) } end
@@ -35,9 +37,7 @@ describe("mx.hub", function()
   -- The script gets `repo`, and `show`, which prints a file of it.
   local function command(script, ...)
     local words = { "env", "HF_ENDPOINT=http://127.0.0.1:" .. port, "HF_HOME=" .. home.path, "no_proxy=*" }
-    for name in ("HUB_CACHE HUB_OFFLINE TOKEN TOKEN_PATH HUB_DISABLE_PROGRESS_BARS"):gmatch "%S+" do
-      words[#words + 1] = ("HF_%s="):format(name)
-    end
+    for name in UNSET:gmatch "%S+" do words[#words + 1] = name .. "=" end
     words = tables.join(words, { "HF_HUB_ETAG_TIMEOUT=1000", "HF_HUB_DOWNLOAD_TIMEOUT=1000" }, { ... })
     local opening = [[local repo = mx.hub.open 'owner/model'
       local function show(file) io.write(repo:find(file) and mx.io.read_text(repo:path(file)) or 'none', ';') end ]]
@@ -100,12 +100,29 @@ describe("mx.hub", function()
     assert.same({ "old;none;", {} }, { result.out, requests() })
     assert.matches("the cache lacks 'model.bin'", result.err)
     local portal = { headers = { ["X-Repo-Commit"] = false } }
-    for _, fault in ipairs { { status = 503 }, { status = 401 }, { status = 404, headers = portal.headers }, portal } do
+    for _, fault in ipairs { { status = 401 }, { status = 404, headers = portal.headers }, portal } do
       plan({ HEAD = fault }, NEW)
       result = run "show 'config.json' show 'other.json'"
       assert.same({ "old;none;", 1 }, { result.out, #requests() })
       assert.matches("using the cached copy", result.err)
     end
+  end)
+
+  it("asks a busy hub again before it takes a file for absent", function()
+    local busy = { status = 503, headers = { ["Retry-After"] = 0 } }
+    run "show 'config.json'"
+    plan({ HEAD = busy }, NEW)
+    assert.same({ "old;", 1 }, { run "show 'config.json'".out, #requests() })
+    plan({ HEAD = busy }, NEW)
+    assert.same({ "none;none;", 5 }, { run "show 'a b/c#.txt' show 'other.json'".out, #requests() })
+    plan({ ["1"] = busy, ["2"] = busy }, NEW)
+    assert.equal("old;;none;" .. OLD, run "show 'config.json' show 'a b/c#.txt' show 'x' io.write(repo.commit)".out)
+  end)
+
+  it("does not continue a page of unknown length, where no hash would show it", function()
+    local page = { body = "<", headers = { ["Content-Length"] = false } }
+    plan { HEAD = { headers = { ETag = '"opaque"' } }, ["2"] = page }
+    assert.equal("old;", run "show 'config.json'".out)
   end)
 
   it("sends the token to the hub alone, and never shows it", function()

@@ -16,6 +16,7 @@ local settings = require "mx.hub.settings"
 ---@field _absent table<string, true> Files that the hub lacks.
 ---@field _has_answered? boolean Whether the hub has told of a commit.
 ---@field _offline? string Why only the cache is used.
+---@field _was_busy? boolean Whether that is only for a status such as 503, so that asking again may help.
 local Repository = Object:extend "Repository"
 
 ---Whether a path stays below the folder that it starts from.
@@ -62,12 +63,18 @@ end
 local function look_up(self, file)
   local Client = require "mx.hub.client"
   self._client = self._client or Client(settings.network())
-  local client, cached = self._client, not self._has_answered and self._cache:commit_of(self._revision)
+  local client, is_first = self._client, not (self._has_answered or self._was_busy)
+  local cached = is_first and self._cache:commit_of(self._revision)
   local function attempt() return client:look_up(client:url(self.name, self.commit or self._revision, file)) end
   local facts, failure
   if cached then facts, failure = attempt() else facts, failure = Client.retrying(attempt) end
   if cached and facts and not facts.commit and self._cache:find(cached, file) then failure = { reason = "HTTP 404" } end
-  if failure and cached then
+  if self._was_busy then -- The cached commit stays, whatever the hub says.
+    self._was_busy = false
+    if failure then return nil end
+    self._offline = nil
+  elseif failure and cached then
+    self._was_busy = failure.status and failure.may_pass
     go_offline(self, ("%s failed: %s"):format(client.host, failure.reason))
     io.stderr:write(("mx: using the cached copy of '%s', as %s\n"):format(self.name, self._offline))
     return nil
@@ -101,7 +108,7 @@ function Repository:find(file)
   local path = commit and cache:find(commit, file)
   if commit and path and self._has_answered then cache:set_commit(self._revision, commit) end
   if path or self._absent[file] or commit and cache:is_absent(commit, file) then return path end
-  if commit and self._offline then
+  if commit and self._offline and not self._was_busy then
     if not cache:is_pending(commit, file) then return nil end
     errors.raise("the download of '%s' of '%s' has not ended, and %s", file, self.name, self._offline)
   end

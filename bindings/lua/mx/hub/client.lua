@@ -16,6 +16,7 @@ local IS_PASSING = tables.set { 408, 429, 500, 502, 503, 504 }
 ---@class mx.hub.Failure
 ---@field reason string It quotes neither the server nor a URL, as either might hold a secret.
 ---@field may_pass? boolean Whether another try could succeed.
+---@field status? integer That of the answer, if one came.
 ---@field wait? number The seconds to wait first, if the server says.
 ---@field made_progress? boolean Then the try does not count.
 
@@ -132,6 +133,7 @@ function Client:failure_of(response)
   return {
     reason = meaning and ("%s (HTTP %d)"):format(meaning, status) or "HTTP " .. status,
     may_pass = IS_PASSING[status],
+    status = status,
     wait = tonumber(response.headers["retry-after"] or ""),
   }
 end
