@@ -51,6 +51,18 @@ describe("Tokenizer:chat", function()
   it("stops a template that would run away", function()
     local doubling = "{% set n = namespace(a='a') %}{% for i in range(60) %}{% set n.a = n.a ~ n.a %}{% endfor %}"
     assert.fails_with(function() chat(doubling) end, "too much text")
+    local long, loop = { s = ("a"):rep(1 << 22), t = ("a"):rep(1 << 21) .. "b" }, "{% for i in range(9999) %}"
+    for _, template in ipairs {
+      "{{ t in s }}",
+      "{{ s.split(t) }}",
+      loop .. "{% set x = s | tojson %}{% endfor %}",
+      loop .. "{{ s == s }}{% endfor %}",
+      loop .. "{{ messages[0][s] }}{% endfor %}",
+      "{{ strftime_now(s) }}",
+      "{% for i in range(99999) if 0 and (" .. ("x or "):rep(2000) .. "1) %}{% endfor %}",
+    } do
+      assert.fails_with(function() chat(template, long) end, "takes too long")
+    end
     assert.fails_with(function() chat "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}" end, "more than 50 deep")
     assert.fails_with(function() chat("{{ " .. ("not "):rep(200) .. "1 }}") end, "more than 100 deep")
   end)

@@ -99,13 +99,16 @@ end
 TAGS["for"] = function(lexer)
   local assign = read_targets(lexer)
   local sequence = lexer:expect "in" and expressions.read_unconditional(lexer)
+  local start = lexer.at
   local condition = lexer:take "if" and expressions.read(lexer)
+  local cost = lexer.at - start
   lexer:expect "%}"
   local body, ending = read_body(lexer, "else", "endfor")
   local otherwise = ending == "else" and read_block(lexer, "endfor") or lexer:expect "%}" and nothing
   return function(scope, output)
     local items, trial = {}, inside(scope)
     for _, item in ipairs(values.items(sequence(scope))) do
+      values.spend(cost)
       assign(trial, item)
       if not condition or values.is_true(condition(trial)) then items[#items + 1] = item end
     end
@@ -148,15 +151,17 @@ end
 local calls = 0 -- Of macros, within each other.
 
 function TAGS.macro(lexer)
-  local name, parameters, defaults = lexer:name(), {}, {}
+  local start, name, parameters, defaults = lexer.at, lexer:name(), {}, {}
   lexer:expect "("
   expressions.each_until(lexer, ")", function()
     parameters[#parameters + 1] = lexer:name()
     defaults[#parameters] = lexer:take "=" and expressions.read(lexer) or function() return values.UNDEFINED end
   end)
+  local cost = lexer.at - start
   local body = read_block(lexer, "endmacro")
   return function(scope)
     scope[name] = function(given)
+      values.spend(cost)
       local ordered, own = builtins.bind(name, parameters, given), inside(scope)
       for i, parameter in ipairs(parameters) do
         if ordered[i] == nil then own[parameter] = defaults[i](own) else own[parameter] = ordered[i] end

@@ -3,7 +3,6 @@ local characters = require "mx.text.characters"
 local errors = require "mx.internal.errors"
 local json = require "mx.json"
 local normalizers = require "mx.text.normalizers"
-local pattern = require "mx.text.pattern"
 local refuse = require "mx.text.jinja.lexer".refuse
 local tables = require "mx.internal.tables"
 local values = require "mx.text.jinja.values"
@@ -65,6 +64,7 @@ local function stripping(is_left, is_right)
     subject = expect(subject, "string")
     local function is_removed(character)
       if character == "" then return false end
+      values.spend(64)
       if not is_absent(removed) then return values.contains(removed, character) end
       return characters.skip_blanks(character, 1) > 1 or character:find "[\28-\31]"
     end
@@ -81,11 +81,15 @@ end
 
 local function split(subject, separator, most)
   if is_absent(separator) or separator == "" then refuse "splits at no separator, which is not supported" end
-  local bounds = pattern.literal(expect(separator, "string")).bounds(expect(subject, "string"))
-  local count, parts = #bounds // 2, json.list()
-  if most and values.integer(most) >= 0 then count = math.min(count, most) end
-  values.spend(16 * count)
-  for i = 0, count do parts[i + 1] = subject:sub((bounds[2 * i] or 0) + 1, i < count and bounds[2 * i + 1] or -1) end
+  values.spend_on_search(subject, separator)
+  local parts, from = json.list(), 1
+  while #parts ~= values.integer(most or -1) do
+    local first, last = subject:find(separator, from, true)
+    if not first then break end
+    values.spend(64)
+    parts[#parts + 1], from = subject:sub(from, first - 1), last + 1
+  end
+  parts[#parts + 1] = subject:sub(from)
   return parts
 end
 
@@ -163,14 +167,18 @@ MAPPING_METHODS.items = { "", items_of }
 MAPPING_METHODS.keys = { "", values.items }
 MAPPING_METHODS.values = { "", function(mapping) return map(mapping, function(key) return mapping[key] end) end }
 MAPPING_METHODS.get = { "key default", function(mapping, key, default)
-  if mapping[key] ~= nil then return mapping[key] end
+  local item = values.get(mapping, key)
+  if item ~= UNDEFINED then return item end
   return default == nil and json.null or default
 end }
 
 FILTERS.items = { "", items_of }
 FILTERS.list = { "", values.items }
 FILTERS.string = { "", text }
-FILTERS.length = { "", function(subject) return kind(subject) == "list" and #subject or #values.items(subject) end }
+FILTERS.length = { "", function(subject)
+  if kind(subject) == "string" then return utf8.len(expect(subject, "string")) or #values.items(subject) end
+  return kind(subject) == "list" and #subject or #values.items(subject)
+end }
 FILTERS.count = FILTERS.length
 FILTERS.first = { "", function(subject) return values.get(values.items(subject), 0) end }
 FILTERS.last = { "", function(subject) return values.get(values.items(subject), -1) end }
@@ -230,7 +238,8 @@ FUNCTIONS.namespace = { "...", function(_, given)
 end }
 
 FUNCTIONS.strftime_now = { "format", function(_, format)
-  local is_known, date = errors.try(os.date, expect(format, "string"))
+  values.spend(64 * #expect(format, "string"))
+  local is_known, date = errors.try(os.date, format)
   return is_known and type(date) == "string" and date or refuse("has the unknown date format '%s'", format)
 end }
 

@@ -67,11 +67,11 @@ local function read_mapping(lexer)
 end
 
 local function read_primary(lexer)
-  local literal = lexer:take_any "literal"
-  while type(literal) == "string" and lexer:peek().kind == "literal" do
-    literal = literal .. lexer:take_any "literal"
+  local literals = { lexer:take_any "literal" } -- Strings that follow each other are one.
+  while type(literals[1]) == "string" and lexer:peek().kind == "literal" do
+    literals[#literals + 1] = lexer:take_any "literal"
   end
-  if literal then return constant(literal) end
+  if literals[1] then return constant(literals[2] and table.concat(literals) or literals[1]) end
   if lexer:take "[" then return read_list(lexer, "]", {}) end
   if lexer:take "{" then return read_mapping(lexer) end
   if lexer:take "(" then

@@ -60,6 +60,7 @@ end
 
 local function keys_of(mapping)
   local keys = tables.sorted_keys(mapping, "string")
+  for _, key in ipairs(keys) do values.spend(16 * #key) end
   table.sort(keys, function(a, b)
     if PLACES[a] or PLACES[b] then return (PLACES[a] or math.huge) < (PLACES[b] or math.huge) end
     return a < b
@@ -94,6 +95,7 @@ end
 ---@param depth? integer
 ---@return boolean
 function values.equal(a, b, depth)
+  if type(a) == "string" and type(b) == "string" and #a == #b then values.spend(#a // 16) end
   if a == b or kind(a) ~= kind(b) or type(a) ~= "table" then return a == b end
   for key, item in pairs(a) do
     if not values.equal(item, b[key], deeper(depth)) then return false end
@@ -101,12 +103,20 @@ function values.equal(a, b, depth)
   return #values.items(a) == #values.items(b)
 end
 
+---Counts a search at its worst, which compares all of `wanted` at every byte.
+---@param subject any
+---@param wanted any
+function values.spend_on_search(subject, wanted)
+  values.spend(#values.expect(subject, "string") * #values.expect(wanted, "string") // 256)
+end
+
 ---@param container any
 ---@param item any
 ---@return boolean
 function values.contains(container, item)
   if kind(container) == "string" then
-    return values.expect(container, "string"):find(values.expect(item, "string"), 1, true) ~= nil
+    values.spend_on_search(container, item)
+    return container:find(item, 1, true) ~= nil
   end
   for _, member in ipairs(values.items(container)) do
     if values.equal(member, item) then return true end
@@ -122,6 +132,7 @@ function values.get(container, key)
   if container == UNDEFINED then refuse("reads %s of something undefined", errors.show(key)) end
   local item
   if kind(container) == "mapping" then
+    values.spend(type(key) == "string" and #key or 0)
     item = container[key]
   elseif math.type(key) == "integer" and (kind(container) == "list" or kind(container) == "string") then
     local items = kind(container) == "list" and container or values.items(container)
@@ -177,6 +188,7 @@ end
 function values.to_json(value, indent, depth)
   local name, parts = kind(value), {}
   if name == "undefined" or name == "function" then refuse("writes something %s as JSON", name) end
+  if name == "string" then values.spend(6 * #value) end -- The longest escape.
   if name ~= "list" and name ~= "mapping" then return json.encode(value, { allow_nan = true }) end
   depth = deeper(depth)
   for i, item in ipairs(values.items(value)) do
