@@ -21,7 +21,7 @@ local net = mx.models.load(flags.model, {
   ctx = flags.gpu and mx.gpu(0) or mx.cpu(),
   config = { embd_pdrop = flags.dropout, resid_pdrop = flags.dropout, attn_pdrop = 0 },
 })
-local function encode(all) return net.tokenizer:encode(all, { truncation = false, padding = false }) end
+local function encode(all) return net.tokenizer:encode(all) end
 local text = mx.data.TextDataset(flags[1], flags.length, { tokenizer = encode })
 local train, held_out = text:split(flags.validation)
 for _, parameter in pairs(net:collect_params()) do parameter.wd_mult = #parameter.shape > 1 and 1 or 0 end

@@ -111,10 +111,52 @@ describe("mx.text.Tokenizer", function()
     assert.fails_with(function() tokenizer:encode(text, { max_length = 1 }) end, "no room for 2 special tokens")
 
     tokenizer = load("BERT", function(file) file.truncation = { max_length = 6, strategy = "OnlySecond" } end)
-    assert.same({ 1, short, short, 2, bare[1], 2 }, (tokenizer:encode("a a", { pair = text })))
-    assert.fails_with(function() tokenizer:encode(text) end, "'OnlySecond' cannot fit")
-    local all = { special = false, truncation = false, padding = false }
-    assert.same(RECORDED.variants["GPT-2"].results[3][BARE], load "truncation":encode(text, all))
+    assert.same({ 1, short, short, 2, bare[1], 2 }, (tokenizer:encode("a a", { pair = text, truncation = true })))
+    assert.fails_with(function() tokenizer:encode(text, { max_length = 6 }) end, "'OnlySecond' cannot fit")
+  end)
+
+  it("neither truncates nor pads unless it is asked to", function()
+    local tokenizer = load "truncation"
+    for i, input in ipairs(RECORDED.inputs) do
+      assert.same(RECORDED.variants["GPT-2"].results[i][BARE], tokenizer:encode(input[1], { special = false }))
+    end
+  end)
+
+  it("follows the configuration where it differs from tokenizer.json, as transformers' classes do", function()
+    local function unwrap(file) file.normalizer = file.normalizer.normalizers[1] end
+    assert_as_recorded("cased BERT", load("BERT", unwrap, { do_lower_case = false }))
+    assert_as_recorded("a prefix space", load("GPT-2", nil, { add_prefix_space = true }))
+    assert_as_recorded("BERT", load("BERT", unwrap, { do_lower_case = false, tokenizer_class = "TokenizersBackend" }))
+  end)
+
+  it("makes special those of an added_tokens.json that the configuration names", function()
+    local tokenizer = load_folder {
+      ["vocab.txt"] = "[PAD]\n[UNK]\n[CLS]\n[SEP]\n[MASK]\na",
+      ["added_tokens.json"] = { ["[E1]"] = 6, new = 7 },
+      ["special_tokens_map.json"] = { additional_special_tokens = { "[E1]" } },
+    }
+    assert.same({ 2, 5, 6, 7, 3 }, tokenizer:encode "A [E1] NEW")
+    assert.same({ "[E1] new", "new" }, { tokenizer:decode { 6, 7 }, tokenizer:decode({ 6, 7 }, { special = false }) })
+  end)
+
+  it("gives one token for blanks that it strips on both sides", function()
+    local tokenizer = load("GPT-2", function(file)
+      file.added_tokens = { { content = "\n", lstrip = true, rstrip = true } }
+    end)
+    assert.same({ tokenizer:id "a", 480, tokenizer:id "b" }, tokenizer:encode "a \n\n \nb")
+  end)
+
+  it("has a chat template of its own for tools, also once saved", function()
+    local scratch <close> = shell.scratch()
+    local named = { { name = "default", template = "plain" }, { name = "tool_use", template = "tools" } }
+    local tokenizer, messages = load("GPT-2", nil, { chat_template = named }), { { role = "user" } }
+    tokenizer:save(scratch.path)
+    for _, each in ipairs { tokenizer, Tokenizer(scratch.path), Tokenizer.from_gguf(tokenizer:to_gguf()) } do
+      assert.same({ "plain", "tools" }, { each:chat(messages), each:chat(messages, { tools = { 1 } }) })
+    end
+    mx.io.make_folder(scratch "additional_chat_templates")
+    shell.write(scratch "additional_chat_templates/tool_use.jinja", "file")
+    assert.equal("file", Tokenizer(scratch.path):chat(messages, { tools = { 1 } }))
   end)
 
   it("makes padded batches", function()
@@ -230,6 +272,11 @@ describe("a tokenizer in GGUF's metadata", function()
       assert_as_recorded(name, Tokenizer(scratch.path), IDS)
     end)
   end
+
+  it("names Llama 3's pre-tokenizer by whether merges are ignored", function()
+    local metadata = load("Llama 3", function(file) file.model.ignore_merges = false end):to_gguf()
+    assert.equal("smaug-bpe", metadata["tokenizer.ggml.pre"])
+  end)
 
   it("merges the highest score first, and of equals the leftmost", function()
     local function encode(scores)

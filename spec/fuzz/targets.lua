@@ -92,7 +92,7 @@ function targets.tokenizer(bytes, folder)
   local tokenizer = read(mx.text.Tokenizer, write(folder .. "/tokens.json", bytes))
   if not tokenizer then return end
   for _, text in ipairs { "A cat <mask> that<s> e\u{301}ﬁ 12 你.", "at \xff<|endoftext|>" } do
-    local ids = attempt(tokenizer.encode, tokenizer, text, { pair = "hat", padding = false }) or {}
+    local ids = attempt(tokenizer.encode, tokenizer, text, { pair = "hat", truncation = true }) or {}
     attempt(tokenizer.decode, tokenizer, ids)
     local stream = attempt(tokenizer.stream, tokenizer, ids)
     if stream then assert(utf8.len(attempt(stream.push, stream, 5) or "")) end

@@ -30,8 +30,11 @@ end
 
 -- As `results` in spec/models/tokenizer_cases.py.
 function tokenizers.results(tokenizer, text, other)
-  local ids, pair, types = tokenizer:encode(text), tokenizer:encode(text, { pair = other })
-  local list, bare = mx.json.list, tokenizer:encode(text, { special = false })
+  local function encode(options) -- The library always truncates and pads as the file says.
+    options.truncation, options.padding = true, true
+    return tokenizer:encode(text, options)
+  end
+  local list, ids, bare, pair, types = mx.json.list, encode {}, encode { special = false }, encode { pair = other }
   local decoded, plain = decode(tokenizer, ids), decode(tokenizer, ids, { special = false })
   return { list(ids), list(bare), list(pair), list(types), decoded, plain }
 end

@@ -61,7 +61,7 @@ end
 local function encode(model, item)
   local tokenizer = model.tokenizer --[[@as table]]
   local prompt, whole = item.prompt or "", item.text
-  local how = { truncation = false, padding = false, special = not item.messages }
+  local how = { special = not item.messages }
   if item.messages then
     prompt = tokenizer:chat({ table.unpack(item.messages, 1, #item.messages - 1) }, { prompt = true })
     whole = tokenizer:chat(item.messages, { prompt = false })

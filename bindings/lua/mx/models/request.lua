@@ -117,7 +117,7 @@ function request.tokens(model, prompt, before, may_overflow)
   local size = model:_decoder()._size
   if type(prompt) == "string" then
     local tokenizer = model.tokenizer or errors.raise "generate: the model has no tokenizer, so expected a list of ids"
-    prompt = tokenizer:encode(prompt, { special = #before == 0, truncation = false, padding = false })
+    prompt = tokenizer:encode(prompt, { special = #before == 0 })
   end
   if core.is_array(prompt) then prompt = prompt:totable() end
   if type(prompt) ~= "table" or #prompt == 0 and next(prompt) ~= nil then

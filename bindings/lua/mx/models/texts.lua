@@ -65,7 +65,6 @@ local function encode(model, item, prompt, most)
     pair = is_pair and item[2] or nil,
     max_length = math.min(most, model:_text_limits().context),
     lowercase = folder.lowercase,
-    padding = false,
   })
   if #ids == 0 then errors.raise("the text %s has no tokens", errors.show(item)) end
   return { ids = ids, types = types }

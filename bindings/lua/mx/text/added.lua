@@ -66,7 +66,8 @@ end
 function Finder:cut(text, place, ids, on_text)
   local from, token, first, last = 1, self:find(text, 1)
   while token and first and last do
-    if not (token.single_word and touches_word(text, first, last)) then
+    local is_swallowed = token.lstrip and last < from -- A blank token, by the `rstrip` of the one before it.
+    if not (is_swallowed or token.single_word and touches_word(text, first, last)) then
       local before = text:sub(from, first - 1)
       if token.lstrip then before = characters.trim_end(before) end
       if before ~= "" then on_text(before, place) end

@@ -53,12 +53,35 @@ end
 
 ---The text of a special token such as "eos_token", which may be given with its flags.
 ---@param config table
----@param key string
+---@param key string|integer
 ---@return string?
 function files.special_token(config, key)
   local value = config[key]
   if type(value) == "table" then value = value.content end
   return type(value) == "string" and value or nil
+end
+
+---A configuration has one template, or a list of them with names.
+---@param config table
+---@return string? default
+---@return string? for_tools
+function files.chat_templates(config)
+  local given = config.chat_template
+  if type(given) ~= "table" then return type(given) == "string" and given or nil end
+  local by_name = {}
+  for _, entry in ipairs(given) do
+    if type(entry) == "table" and type(entry.template) == "string" then by_name[entry.name or ""] = entry.template end
+  end
+  return by_name.default, by_name.tool_use
+end
+
+---The inverse of `chat_templates`.
+---@param default string?
+---@param for_tools string?
+---@return string|table[]|nil
+function files.name_templates(default, for_tools)
+  if not for_tools then return default end
+  return { { name = "tool_use", template = for_tools }, default and { name = "default", template = default } }
 end
 
 ---@param repository mx.Repository
@@ -68,9 +91,33 @@ local function read_config(repository)
   if not config.added_tokens_decoder then
     for key, token in pairs(read_object(repository:find "special_tokens_map.json")) do config[key] = token end
   end
-  local template = repository:find "chat_template.jinja"
-  if template then config.chat_template = core.read_utf8(template) end
+  local default = repository:find "chat_template.jinja"
+  if default then
+    local path = repository:find "additional_chat_templates/tool_use.jinja"
+    local for_tools = path and core.read_utf8(path) or select(2, files.chat_templates(config))
+    config.chat_template = files.name_templates(core.read_utf8(default), for_tools)
+  end
   return config
+end
+
+local TAKES_FILE_AS_IT_IS = tables.set "PreTrainedTokenizerFast TokenizersBackend"
+local BERT_SETTINGS = {
+  do_lower_case = "lowercase", strip_accents = "strip_accents", tokenize_chinese_chars = "handle_chinese_chars",
+}
+
+---Where the two files disagree, transformers' classes follow the configuration, and so models were trained with that.
+---@param source mx.text.Source
+local function apply_settings(source)
+  local config = source.config
+  if TAKES_FILE_AS_IT_IS[config.tokenizer_class or ""] then return end
+  local function apply(stage, step_type, settings)
+    local step = fields.get(source.file, stage, fields.TABLE, {})
+    for key, field in pairs(step.type == step_type and settings or {}) do
+      if type(config[key]) == "boolean" then step[field] = config[key] end
+    end
+  end
+  apply("normalizer", "BertNormalizer", BERT_SETTINGS)
+  apply("pre_tokenizer", "ByteLevel", { add_prefix_space = "add_prefix_space" })
 end
 
 ---Appends the added tokens that only the configuration lists.
@@ -156,6 +203,20 @@ local CLASSES = {
   ["vocab.json"] = { gpt2 = describe_gpt2, roberta = describe_roberta, bart = describe_roberta },
 }
 
+---An added_tokens.json in the form of `added_tokens_decoder`. Tokens that the configuration names are special.
+local function describe_added(ids, config)
+  local is_special, described = {}, {}
+  for key in pairs(config) do
+    if tostring(key):find "_token$" then is_special[files.special_token(config, key) or ""] = true end
+  end
+  local others = fields.get(config, "additional_special_tokens", fields.TABLE, {})
+  for i in ipairs(others) do is_special[files.special_token(others, i) or ""] = true end
+  for content, id in pairs(ids) do
+    described[tostring(id)] = { content = content, special = is_special[content], normalized = not is_special[content] }
+  end
+  return described
+end
+
 local function read_vocabulary_files(repository, path, name)
   local source = { file = {}, config = read_config(repository) }
   if name == "vocab.txt" then
@@ -172,12 +233,7 @@ local function read_vocabulary_files(repository, path, name)
         or fields.get(model, "model_type", fields.TEXT, name == "vocab.txt" and "bert" or "gpt2")
     local describe = CLASSES[name][class:gsub("Tokenizer.*", ""):lower()]
     if not describe then fields.refuse("a tokenizer for '%s' needs a tokenizer.json", class) end
-    if extra and next(extra) then
-      source.config.added_tokens_decoder = {}
-      for content, id in pairs(extra) do
-        source.config.added_tokens_decoder[tostring(id)] = { content = content, normalized = true }
-      end
-    end
+    if extra and next(extra) then source.config.added_tokens_decoder = describe_added(extra, source.config) end
     add_configured_tokens(source)
     describe(source)
   end)
@@ -193,6 +249,7 @@ function files.read_repository(repository)
   if name ~= "tokenizer.json" then return read_vocabulary_files(repository, path, name), path end
   local source = files.read_file(path)
   source.config = read_config(repository)
+  files.reading(path, apply_settings, source)
   files.reading(path, add_configured_tokens, source)
   return source, path
 end

@@ -28,22 +28,38 @@ local SYMBOLS, BLANKS = [[ ?[^\s\p{L}\p{N}]+]], [[\s*[\r\n]+|\s+(?!\S)|\s+]]
 
 local function either(...) return table.concat({ ... }, "|") end
 
+local LLAMA3 = split_by(either(CONTRACTION, LEAD .. [[\p{L}+]], [[\p{N}{1,3}]], SYMBOLS .. [[[\r\n]*]], BLANKS))
+
 ---By the value of tokenizer.ggml.pre. Those that ignore merges also open a text with a token, unless the file says not.
 ---@type table<string, {steps: table[], ignores_merges?: boolean}>
 local PRE_TOKENIZERS = {
   ["gpt-2"] = { steps = { files.byte_level(false, true) } },
   smollm = { steps = { { type = "Digits", individual_digits = true }, files.byte_level(false, true) } },
   qwen2 = { steps = split_by(either(CONTRACTION, LEAD .. [[\p{L}+]], [[\p{N}]], SYMBOLS .. [[[\r\n]*]], BLANKS)) },
-  ["llama-bpe"] = {
-    steps = split_by(either(CONTRACTION, LEAD .. [[\p{L}+]], [[\p{N}{1,3}]], SYMBOLS .. [[[\r\n]*]], BLANKS)),
-    ignores_merges = true,
-  },
+  ["llama-bpe"] = { steps = LLAMA3, ignores_merges = true },
+  ["smaug-bpe"] = { steps = LLAMA3 },
   tekken = {
     steps = split_by(either(CASED_WORD, [[\p{N}]], SYMBOLS .. [[[\r\n/]*]], BLANKS)),
     ignores_merges = true,
   },
 }
-local ALIASES = { llama3 = "llama-bpe", ["llama-v3"] = "llama-bpe", ["deepseek-r1-qwen"] = "qwen2" }
+local ALIASES = {
+  ["phi-2"] = "gpt-2",
+  mpt = "gpt-2",
+  olmo = "gpt-2",
+  refact = "smollm",
+  starcoder = "smollm",
+  ["command-r"] = "smollm",
+  ["minerva-7b"] = "smollm",
+  ["deepseek-r1-qwen"] = "qwen2",
+  stablelm2 = "qwen2",
+  llama3 = "llama-bpe",
+  ["llama-v3"] = "llama-bpe",
+  falcon3 = "llama-bpe",
+  dbrx = "smaug-bpe",
+  pixtral = "tekken",
+}
+local CHAT_KEY, TOOLS_KEY = "tokenizer.chat_template", "tokenizer.chat_template.tool_use"
 
 local function get(metadata, key, kind, default) return fields.get(metadata, PREFIX .. key, kind, default) end
 
@@ -131,7 +147,8 @@ function gguf.read(metadata)
   local name = get(metadata, "model", fields.TEXT)
   if not READERS[name] then fields.refuse("the model '%s' is not supported; expected gpt2 or llama", name) end
   local vocab, added = read_tokens(metadata)
-  local config = { chat_template = fields.get(metadata, "tokenizer.chat_template", fields.TEXT, false) or nil }
+  local function chat_template(key) return fields.get(metadata, key, fields.TEXT, false) or nil end
+  local config = { chat_template = files.name_templates(chat_template(CHAT_KEY), chat_template(TOOLS_KEY)) }
   local source = { file = { added_tokens = added }, vocab = vocab, config = config }
   local usual, tokens = READERS[name](metadata, source), {}
   for role, key in pairs(ID_KEYS) do
@@ -168,7 +185,8 @@ local function write_gpt2(tokenizer, values)
   if normalizer ~= "" and normalizer ~= signature { { type = "NFC" } } then refuse "with this 'normalizer'" end
   local steps = signature(fields.steps(tokenizer._file, "pre_tokenizer"))
   for name, pre in pairs(PRE_TOKENIZERS) do
-    if signature(pre.steps) == steps then values.pre = name end
+    local merges_alike = (pre.ignores_merges or false) == tokenizer._model.ignore_merges
+    if signature(pre.steps) == steps and (merges_alike or not values.pre) then values.pre = name end
   end
   if not values.pre then refuse "whose 'pre_tokenizer' is not that of GPT-2, SmolLM, Llama 3, Qwen2 or Tekken" end
   values.model, values.merges = "gpt2", {}
@@ -238,7 +256,8 @@ end
 ---@param size integer
 ---@return table<string, any> metadata
 function gguf.write(tokenizer, size)
-  local model, values, metadata = tokenizer._model, {}, { ["tokenizer.chat_template"] = tokenizer.chat_template }
+  local model, values = tokenizer._model, {}
+  local metadata = { [CHAT_KEY] = tokenizer.chat_template, [TOOLS_KEY] = tokenizer._tool_template }
   if model.type ~= "BPE" then refuse("whose 'model' is %s", model.type) end
   if model.prefix .. model.suffix ~= "" then refuse "whose tokens have a prefix or a suffix" end
   write_tokens(tokenizer, size, values)

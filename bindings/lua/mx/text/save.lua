@@ -1,4 +1,5 @@
 -- A tokenizer as the files that transformers loads.
+local files = require "mx.text.files"
 local json = require "mx.json"
 local tables = require "mx.internal.tables"
 
@@ -29,7 +30,8 @@ local function config_json(tokenizer, special_tokens)
     local entry = copy(token, {})
     config.added_tokens_decoder[tostring(id)], entry.id = entry, nil
   end
-  if type(config.chat_template) == "string" then config.chat_template = nil end
+  local for_tools = tokenizer._tool_template -- One template alone is only in chat_template.jinja.
+  config.chat_template = for_tools and files.name_templates(tokenizer.chat_template, for_tools)
   return json.encode(config, { indent = 2, allow_nan = true }) .. "\n"
 end
 

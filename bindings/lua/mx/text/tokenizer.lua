@@ -35,6 +35,7 @@ local template = require "mx.text.template"
 ---@field cls_id? integer
 ---@field sep_id? integer
 ---@field mask_id? integer
+---@field _tool_template? string Takes the place of `chat_template` in a conversation that has tools.
 ---@field _file table
 ---@field _added mx.text.Added
 ---@field _normalize mx.text.Normalizer
@@ -74,11 +75,7 @@ local function read_config(self, config)
     self.cls_id, self.sep_id = self.cls_id or parts[1].ids[1], self.sep_id or parts[3].ids[1]
   end
   if fields.ID.accepts(config.model_max_length) then self.max_length = math.tointeger(config.model_max_length) end
-  local chat = config.chat_template
-  for _, named in ipairs(type(chat) == "table" and chat or {}) do
-    if type(named) == "table" and named.name == "default" then chat = named.template end
-  end
-  self.chat_template = type(chat) == "string" and chat or nil
+  self.chat_template, self._tool_template = files.chat_templates(config)
 end
 
 ---@param self mx.Tokenizer
@@ -216,19 +213,19 @@ end
 ---@class mx.Encoding
 ---@field special? boolean Whether to add the tokens that open and close a text. True by default.
 ---@field max_length? integer Truncates to so many ids, of which the special ones stay.
----@field truncation? boolean False leaves out the truncation that the tokenizer's file asks for.
----@field padding? boolean Likewise for its padding. Only for `encode`.
+---@field truncation? boolean True truncates to the length that tokenizer.json gives, if any.
+---@field padding? boolean True pads as that file says. Only for `encode`.
 ---@field lowercase? boolean Whether to lower the text's case first.
 ---@field pair? string A second text, for `encode`.
 ---@field pairs? string[] A second text for each, for `batch`.
 
 local SPECIAL = { "special", arguments.boolean, true }
 local ENCODING = {
-  SPECIAL, { "truncation", arguments.boolean, true }, { "max_length", arguments.size, false },
+  SPECIAL, { "truncation", arguments.boolean, false }, { "max_length", arguments.size, false },
   { "lowercase", arguments.boolean, false },
 }
 local ENCODE = tables.join({ { "text", arguments.string } }, ENCODING, {
-  { "padding", arguments.boolean, true }, { "pair", arguments.string, false },
+  { "padding", arguments.boolean, false }, { "pair", arguments.string, false },
 })
 local BATCH = tables.join(ENCODING, { { "pairs", arguments.list_of(arguments.string), false } })
 
@@ -344,11 +341,12 @@ function Tokenizer:chat(messages, options)
   arguments.check("chat: 'messages'", arguments.list_of(arguments.table_of { role = arguments.string }), messages)
   if not messages[1] then errors.raise("chat: expected a list of messages, got %s", errors.show(messages)) end
   arguments.check("chat: 'options'", arguments.optional(arguments.by_name(arguments.any)), options)
-  local source = self.chat_template or errors.raise "chat: the tokenizer has no 'chat_template'"
   local variables = special_tokens(self)
   variables.messages, variables.tools, variables.documents = messages, json.null, json.null
   variables.add_generation_prompt = not options or options.prompt ~= false
   for name, value in pairs(options or {}) do variables[name] = value end
+  local source = variables.tools ~= json.null and self._tool_template or self.chat_template
+      or errors.raise "chat: the tokenizer has no 'chat_template'"
   if not self._chat or self._chat.source ~= source then
     self._chat = { source = source, render = require "mx.text.jinja" (source) }
   end
