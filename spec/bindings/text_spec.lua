@@ -171,6 +171,7 @@ describe("mx.text.Tokenizer", function()
     assert.same({ 0, 0 }, tokenizer:batch {}.shape)
     assert.same(results[3][IDS], load "cased BERT":batch({ inputs[3][1] }, { lowercase = true }):totable()[1])
     assert.fails_with(function() tokenizer:batch { "a", 5 } end, "text 2", "got 5")
+    assert.fails_with(function() tokenizer:batch { "a", max_length = 5 } end, "'max_length' among the texts")
   end)
 
   it("streams what follows a prompt, in whole characters", function()

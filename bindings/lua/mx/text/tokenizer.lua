@@ -266,6 +266,8 @@ end
 function Tokenizer:batch(texts, options)
   Tokenizer:_expect_self(self, "batch")
   if type(texts) ~= "table" then errors.raise("batch: expected a list of texts, got %s", errors.show(texts)) end
+  local key = tables.sorted_keys(texts, "string")[1]
+  if key then errors.raise("batch: expected a list of texts and then the options, got '%s' among the texts", key) end
   local given, rows, types, counts, width = arguments.read("batch", BATCH, options), {}, {}, {}, 0
   if given.pairs and #given.pairs ~= #texts then
     errors.raise("batch: expected as many 'pairs' as texts, %d, got %d", #texts, #given.pairs)
