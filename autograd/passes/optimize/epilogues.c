@@ -30,6 +30,13 @@ static mx_fused_activation activation_at(const mx_graph *g, int n) {
     return MX_FUSED_NONE;
 }
 
+/* A fused layer does not round its result to 16 bits before it goes on. A training step must give the same bits with a
+ * plan as without, or a resumed run, which has to make its plans again, would stray from an unbroken one. */
+static bool must_round_result(const mx_graph *g, int layer) {
+    return g->nodes[layer].traits.mode == MX_ALWAYS_TRAINS &&
+           mx_dtype_size(mx_graph_type(g, (mx_entry){layer, 0})->dtype) < sizeof(float);
+}
+
 static mx_status rule(mx_rewriter *r, int n, void *facts) {
     const mx_graph *g = r->from;
     const mx_fused_activation activation = activation_at(g, n);
@@ -39,6 +46,9 @@ static mx_status rule(mx_rewriter *r, int n, void *facts) {
     if (side < 0 && !(activation && is_layer_for(facts, before, n, n))) return mx_rewrite_keep(r, n);
 
     const int source = side < 0 ? before.node : mx_graph_input(g, before.node, side).node;
+    const bool only_clips = side < 0 && (activation == MX_FUSED_RELU || activation == MX_FUSED_RELU6);
+    if (!only_clips && must_round_result(g, source)) return mx_rewrite_keep(r, n);
+
     mx_layer layer = mx_layer_at(g, source);
     *mx_layer_fusion(&layer) = (mx_fusion){.has_residual = side >= 0, .activation = activation};
     mx_entry inputs[4], fused;
