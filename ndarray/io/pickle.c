@@ -159,17 +159,18 @@ static mx_status add_items(machine *m, mx_py_kind kind, size_t count) {
     return MX_OK;
 }
 
-/* An OrderedDict becomes a dict. Python 3 adds its items later, and Python 2 passes a list of pairs, which is used up
- * so that a short pickle cannot copy a long list many times. */
+/* An OrderedDict or a defaultdict becomes a dict, whose items are added later. Python 2 passes those of an OrderedDict
+ * as a list of pairs, which is used up so that a short pickle cannot copy a long list many times. */
 static mx_status record_call(machine *m) {
     mx_py_value **operands, *dict;
     MX_TRY(peek(m, 2, &operands));
     const mx_py_value *callee = operands[0], *arguments = operands[1];
     if (callee->kind != MX_PY_GLOBAL || arguments->kind != MX_PY_LIST) return damaged("a call has no function");
-    if (strcmp(callee->text, "collections.OrderedDict") != 0) return collect(m, MX_PY_CALL, 2);
+    const bool is_ordered = strcmp(callee->text, "collections.OrderedDict") == 0;
+    if (!is_ordered && strcmp(callee->text, "collections.defaultdict") != 0) return collect(m, MX_PY_CALL, 2);
     m->stack->count -= 2;
     MX_TRY(make(m, MX_PY_DICT, 0, &dict));
-    if (arguments->count) {
+    if (is_ordered && arguments->count) {
         mx_py_value *pairs = arguments->items[0];
         if (pairs->kind != MX_PY_LIST) return damaged("expected a list of keys and values");
         for (size_t i = 0; i < pairs->count; i++) {

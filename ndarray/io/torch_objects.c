@@ -46,12 +46,15 @@ static const char *const known_globals[] = {
     "torch.*", "torch.cuda.*", "torch._utils._rebuild_*", "torch._tensor._rebuild_from_type_v2",
     "torch.storage.UntypedStorage", "torch.nn.parameter.Parameter", "torch.serialization._get_layout",
     "torch.torch_version.TorchVersion", "collections.OrderedDict", "collections.Counter", "collections.defaultdict",
-    "collections.deque", "argparse.Namespace", "pathlib.PosixPath", "pathlib.WindowsPath", "datetime.datetime",
-    "_codecs.encode", "builtins.bytearray", "builtins.complex", "builtins.dict", "builtins.float", "builtins.int",
-    "builtins.list", "builtins.set", "__builtin__.bytearray", "__builtin__.bytes", "__builtin__.complex", "__builtin__.dict",
-    "__builtin__.float", "__builtin__.frozenset", "__builtin__.list", "__builtin__.long", "__builtin__.set",
+    "collections.deque", "argparse.Namespace", "types.SimpleNamespace", "pathlib.PosixPath", "pathlib.WindowsPath",
+    "pathlib._local.PosixPath", "pathlib._local.WindowsPath", "datetime.date", "datetime.datetime", "datetime.timedelta",
+    "datetime.timezone", "_codecs.encode", "builtins.bytearray", "builtins.complex", "builtins.dict", "builtins.float",
+    "builtins.int", "builtins.list", "builtins.range", "builtins.set", "builtins.slice", "__builtin__.bytearray",
+    "__builtin__.bytes", "__builtin__.complex", "__builtin__.dict", "__builtin__.float", "__builtin__.frozenset",
+    "__builtin__.list", "__builtin__.long", "__builtin__.set", "__builtin__.slice", "__builtin__.xrange",
     "numpy.dtype", "numpy.ndarray", "numpy.core.multiarray._reconstruct", "numpy.core.multiarray.scalar",
-    "numpy._core.multiarray._reconstruct", "numpy._core.multiarray.scalar",
+    "numpy.core.numeric._frombuffer", "numpy._core.multiarray._reconstruct", "numpy._core.multiarray.scalar",
+    "numpy._core.numeric._frombuffer",
 };
 // clang-format on
 
@@ -269,6 +272,7 @@ static bool is_named(const mx_py_value *global, const char *name) { return strcm
 /* Looks through what wraps a tensor: a parameter, and a tensor with attributes. */
 static mx_status read_object(walk *w, const mx_py_value *value, mx_ndarray **out) {
     if (value->kind == MX_PY_PERSISTENT) return mx_fail(MX_ERR_UNSUPPORTED, "it is a storage with no tensor");
+    if (value->kind == MX_PY_DICT) return mx_fail(MX_ERR_UNSUPPORTED, "it has keys that are not texts or numbers");
     if (value->kind != MX_PY_CALL) return mx_fail(MX_ERR_UNSUPPORTED, "it is bytes or a very large integer");
     const mx_py_value *callee = value->items[0], *arguments = value->items[1];
     if ((is_named(callee, "torch._utils._rebuild_parameter") ||
@@ -314,13 +318,20 @@ static const char *spell(const mx_py_value *value, mx_number_name *room) {
     }
 }
 
+static bool can_name_items(const mx_py_value *value) {
+    mx_number_name room;
+    for (size_t key = 0; value->kind == MX_PY_DICT && key < value->count; key += 2)
+        if (!spell(value->items[key], &room)) return false;
+    return value->kind == MX_PY_DICT || value->kind == MX_PY_LIST;
+}
+
 /* Lists count from 0, as the names of PyTorch's own modules do. */
 static mx_status extend_path(walk *w, size_t length, const mx_py_value *holder, size_t item) {
     mx_number_name room;
     const mx_py_value position = {MX_PY_INTEGER, .integer = (int64_t)item};
     const char *key = spell(holder->kind == MX_PY_DICT ? holder->items[item - 1] : &position, &room);
     w->path[length] = '\0';
-    if (!key) return mx_fail(MX_ERR_FORMAT, "expected texts or numbers as the keys in '%.200s'", w->path);
+    if (!key) return mx_fail(MX_ERR_FORMAT, "expected texts or numbers as the keys of its outermost dict");
     if (length + 1 + strnlen(key, MOST_PATH_BYTES) > MOST_PATH_BYTES)
         return mx_fail(MX_ERR_FORMAT, "a dotted name takes at most %d bytes", MOST_PATH_BYTES - 1);
     snprintf(w->path + length, sizeof w->path - length, "%s%s", length ? "." : "", key);
@@ -331,10 +342,11 @@ static mx_status visit(walk *w, const mx_py_value *value, int depth) {
     mx_number_name room;
     const char *text = spell(value, &room);
     const size_t length = strlen(w->path);
-    MX_TRY(spend(&w->room_for_text, BYTES_OF_A_MEMBER + length + (text ? strlen(text) : 0)));
+    MX_TRY(spend(&w->room_for_text, BYTES_OF_A_MEMBER + length + (text ? strlen(text) : value->count)));
     if (text) return mx_array_list_add_metadata(w->list, w->path, text);
     if (value->kind == MX_PY_NONE) return MX_OK;
-    if (value->kind != MX_PY_LIST && value->kind != MX_PY_DICT) return add_object(w, value);
+    const bool is_outermost_dict = depth == 0 && value->kind == MX_PY_DICT;
+    if (!is_outermost_dict && !can_name_items(value)) return add_object(w, value);
     if (depth == MOST_DEPTH)
         return mx_fail(MX_ERR_FORMAT, "containers may nest %d deep, and not in a cycle", MOST_DEPTH);
     const size_t step = value->kind == MX_PY_DICT ? 2 : 1;
