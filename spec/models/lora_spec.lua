@@ -86,6 +86,37 @@ describe("an adapter from PEFT", function()
     end
   end)
 
+  it("names a ViT's layers as transformers 5 does, and is read with those of version 4 too", function()
+    local function load() return mx.models.load "spec/fixtures/models/encoders/vit_classifier" end
+    local model, path = nn.lora(load(), "layer%.0.*query|layer%.0%.output"), scratch "adapter_model.safetensors"
+    local function up_of(block) return block.vit.encoder.layer[1].output.dense.lora_B.weight end
+    local up = up_of(model)
+    up:set_data(nd.ones(up.shape))
+    model:save_adapter(scratch ".")
+    assert.are.same({ "vit.layers.0.attention.q_proj", "vit.layers.0.mlp.fc2" },
+      mx.json.decode(shell.read(scratch "adapter_config.json")).target_modules)
+    assert.close(up:data(), up_of(load():load_adapter(scratch ".")):data(), 0)
+
+    local older = {}
+    for _, ending in ipairs { ".lora_A.weight", ".lora_B.weight" } do
+      local values = assert(nd.load(path)["base_model.model.vit.layers.0.mlp.fc2" .. ending])
+      older["base_model.model.vit.encoder.layer.0.output.dense" .. ending] = values * 2
+      older["base_model.model.pooler.dense" .. ending] = values -- No result depends on a pooler.
+    end
+    nd.save(path, older)
+    assert.close(up:data() * 2, up_of(load():load_adapter(scratch ".")):data(), 0)
+  end)
+
+  it("may have the spare copies that PEFT keeps of a head's bias", function()
+    local arrays, ids = nd.load(BERT .. "/adapter/adapter_model.safetensors"), expected_of(BERT).inputs[1]
+    for _, copy in ipairs { "modules_to_save", "original_module" } do
+      arrays[("base_model.model.classifier.%s.bias"):format(copy)] = nd.arange(3)
+    end
+    nd.save(scratch "adapter_model.safetensors", arrays)
+    shell.write(scratch "adapter_config.json", shell.read(BERT .. "/adapter/adapter_config.json"))
+    assert.close(adapted(BERT)(ids), mx.models.load(BERT, OPTIONS[BERT]):load_adapter(scratch ".")(ids), 0)
+  end)
+
   it("takes the place of an earlier one", function()
     local model, expected = nn.lora(mx.models.load(LLAMA), "k_proj|q_proj"), expected_of(LLAMA)
     train(model, expected, { max_steps = 1, compile = false })
@@ -214,6 +245,19 @@ describe("mx.fit on a pretrained model", function()
     assert.fails_with(function() train(adapted(LLAMA, { quantize = "q8_0" }), expected, { checkpoint = path }) end,
       "q8_0")
     assert.close(expected.losses[{ { 4, 6 } }], train(adapted(LLAMA), expected, { checkpoint = path }), 1e-4)
+  end)
+
+  it("resumes to the same bits in bfloat16, where a step may run with a plan or without", function()
+    local ids = expected.inputs[1]
+    local function run(options)
+      local model = adapted(LLAMA, { dtype = "bfloat16" })
+      options.epochs, options.learning_rate, options.verbose = 2, RATE, false
+      local shorter = ids[{ {}, { 1, 3 } }]:copy()
+      mx.fit(model, { { ids, ids }, { shorter, shorter } }, options)
+      return model(ids)
+    end
+    run { checkpoint = scratch "run", max_steps = 2 }
+    assert.close(run {}, run { checkpoint = scratch "run" }, 0)
   end)
 
   it("saves a frozen weight that is no longer as it was loaded", function()

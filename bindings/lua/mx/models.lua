@@ -24,6 +24,7 @@ local function build(source, options)
   local model = family.build(settings, task, config)
   model.name, model.config, model.tokenizer = source.name, config, source.tokenizer
   model._base_name, model._initializer = family.base, init.Normal(settings.initializer_range)
+  model._module_names, model._unused = family.module_names, family.unused
   return model, family
 end
 

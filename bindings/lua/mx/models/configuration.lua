@@ -18,6 +18,7 @@ local tables = require "mx.internal.tables"
 ---@class mx.models.Family: mx.models.Schema
 ---@field base? string The field that holds the model without its head. A file's names may leave it out.
 ---@field rename? fun(name: string): string For the names in old files.
+---@field module_names? string[][] A pattern and its replacement, for each name that transformers 5 changes on loading.
 ---@field unused? string[] Patterns of the arrays that a file may hold for nothing.
 ---@field head? string|string[] Patterns of the parameters that `num_labels` may make anew.
 ---@field build fun(settings: table, task: mx.models.Task, config: table): mx.Model It may complete `config`.

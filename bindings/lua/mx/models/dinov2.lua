@@ -107,6 +107,11 @@ return {
   },
   harmless = "out_features out_indices stage_names apply_layernorm reshape_hidden_states", -- They are a backbone's.
   base = NAMES.base,
+  module_names = {
+    { "attention%.attention%.([qkv])%l+", "attention.%1_proj" },
+    { "attention%.output%.dense", "attention.o_proj" },
+    { "weights_out", "down_proj" },
+  },
   head = "^classifier%.",
   build = function(s, task)
     configuration.expect_divisor(s, "num_attention_heads", "hidden_size")

@@ -68,6 +68,13 @@ return {
   harmless = "encoder_stride pooler_act",
   base = NAMES.base,
   unused = { "^pooler%.", "^embeddings%.mask_token$", "^decoder%." },
+  module_names = {
+    { "encoder%.layer%.", "layers." },
+    { "attention%.attention%.([qkv])%l+", "attention.%1_proj" },
+    { "attention%.output%.dense", "attention.o_proj" },
+    { "intermediate%.dense", "mlp.fc1" },
+    { "output%.dense", "mlp.fc2" },
+  },
   head = "^classifier%.",
   build = function(s, task)
     configuration.expect_divisor(s, "num_attention_heads", "hidden_size")

@@ -17,6 +17,8 @@ local weights = require "mx.io.weights"
 
 local adapter = {}
 
+local peft_name = adapter_config.peft_name
+
 local CONFIG, WEIGHTS, OLD_WEIGHTS = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
 local PREFIX = "base_model.model." -- Of each name in the file.
 local FOLDER = arguments.kind("a folder's path", function(x) return type(x) == "string" and x ~= "" end)
@@ -57,6 +59,7 @@ local function whole_modules(block)
     end
     names[#names + 1] = next(params) and name or nil
   end)
+  for i, name in ipairs(names) do names[i] = peft_name(block, name) end
   return names
 end
 
@@ -70,14 +73,15 @@ function adapter.save(block, folder)
   local layers, arrays = lora.adapted_layers(block), {}
   if not layers[1] then errors.raise("save_adapter: this %s has no adapter; nn.lora adds them", block.__name) end
   for _, found in ipairs(layers) do
-    arrays[PREFIX .. joined(found.name, "lora_A.weight")] = found.layer.lora_A.weight:data()
-    arrays[PREFIX .. joined(found.name, "lora_B.weight")] = found.layer.lora_B.weight:data()
+    local name = peft_name(block, found.name)
+    arrays[PREFIX .. joined(name, "lora_A.weight")] = found.layer.lora_A.weight:data()
+    arrays[PREFIX .. joined(name, "lora_B.weight")] = found.layer.lora_B.weight:data()
   end
   for _, member in ipairs(members_of(block)) do
     if not member.parameter._lora_base then
       local values = member.parameter:dequantized()
       local name = member.owner.lora_A and member.name:gsub("[^.]*$", "base_layer.%0", 1) or member.name
-      arrays[PREFIX .. name] = is_turned(member) and values.T or values
+      arrays[PREFIX .. peft_name(block, name)] = is_turned(member) and values.T or values
     end
   end
   -- PEFT has no place for the names of a classifier's labels.
@@ -106,7 +110,7 @@ local function read_weights(path)
       factors[layer][which] = array
     elseif name:find "%.lora_" then
       errors.raise("load_adapter: '%s' has '%s', but only dense layers' lora_A and lora_B are supported", path, key)
-    else
+    elseif not (name:find "%.modules_to_save%." or name:find "%.original_module%.") then -- Spares, with bias = "all".
       others[name:gsub("%.base_layer%.", "."):sub(2)] = array
     end
   end
@@ -120,18 +124,32 @@ local function refuse_shape(path, name, array, expected)
     array and errors.shape(array.shape) or "nothing", errors.shape(expected))
 end
 
-local function refuse_unknown(path, left)
-  local name = tables.sorted_keys(left)[1]
-  if not name then return end
-  local advice = (name:find "classifier" or name:find "^score") and "; load a classifier with num_labels" or ""
-  errors.raise("load_adapter: '%s' has '%s', which the model lacks%s", path, name, advice)
+---A file has a member under our name if transformers 4 wrote it.
+local function name_in(by_name, block, name) return by_name[name] and name or peft_name(block, name) end
+
+---A published model goes without the parts that its results do not depend on, such as a bare encoder's pooler.
+local function is_unused(block, name)
+  for _, pattern in ipairs(block._unused or {}) do
+    if name:find(pattern) then return true end
+  end
+  return false
+end
+
+local function refuse_unknown(block, path, left)
+  for _, name in ipairs(tables.sorted_keys(left)) do
+    if not is_unused(block, name) then
+      local advice = (name:find "classifier" or name:find "^score") and "; load a classifier with num_labels" or ""
+      errors.raise("load_adapter: '%s' has '%s', which the model lacks%s", path, name, advice)
+    end
+  end
 end
 
 ---@return fun()[] attachments
 local function prepare_layers(block, factors, config, path)
   local attachments = {}
   for _, found in ipairs(lora.dense_layers(block)) do
-    local name, values = found.name, factors[found.name]
+    local name = name_in(factors, block, found.name)
+    local values = factors[name]
     if values then
       found.layer.weight:data() -- Refuses one that has no values.
       local settings, outputs, inputs = config.settings_of(name), lora.size_of(found.layer)
@@ -141,7 +159,8 @@ local function prepare_layers(block, factors, config, path)
       attachments[#attachments + 1], factors[name] = lora.prepare(found.layer, settings, values), nil
     end
   end
-  refuse_unknown(path, factors)
+  refuse_unknown(block, path, factors)
+  if not attachments[1] then errors.raise("load_adapter: '%s' adapts no layer that the model has", path) end
   return attachments
 end
 
@@ -149,16 +168,17 @@ end
 local function prepare_others(block, others, path)
   local members, values, is_given, has_adapters = members_of(block), {}, {}, lora.adapted_layers(block)[1]
   for _, member in ipairs(members) do
-    local parameter, array = member.parameter, others[member.name]
+    local name = name_in(others, block, member.name)
+    local parameter, array = member.parameter, others[name]
     if array then
       if is_turned(member) then array = array.T end
-      refuse_shape(path, member.name, array, parameter.value_shape)
-      local what = ("load_adapter: '%s' in '%s'"):format(member.name, path)
+      refuse_shape(path, name, array, parameter.value_shape)
+      local what = ("load_adapter: '%s' in '%s'"):format(name, path)
       values[member.name] = checked_cast(array, parameter.value_dtype, what):as_in_context(parameter:data().ctx)
-      others[member.name], is_given[parameter] = nil, true
+      others[name], is_given[parameter] = nil, true
     end
   end
-  refuse_unknown(path, others)
+  refuse_unknown(block, path, others)
   for _, member in ipairs(has_adapters and members or {}) do
     local parameter = member.parameter
     if parameter._pretrained and not (parameter._lora_base or is_given[parameter] or parameter:_is_as_pretrained()) then
@@ -185,7 +205,8 @@ local function set_others(block, values, config)
   end
   for _, member in ipairs(members) do
     local parameter, array = member.parameter, values[member.name]
-    if array and (config.is_trained(member.name) or not weights.are_equal(array, parameter:dequantized())) then
+    local is_trained = config.is_trained(member.name) or config.is_trained(peft_name(block, member.name))
+    if array and (is_trained or not weights.are_equal(array, parameter:dequantized())) then
       if not is_agreed(parameter, array) then parameter = lora.untie(block, member.owner, member.key) end
       parameter:dequantize()
       parameter:set_data(array)

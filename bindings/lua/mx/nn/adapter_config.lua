@@ -93,15 +93,27 @@ function adapter_config.read(path)
   return { settings_of = settings_of, is_trained = is_trained }
 end
 
+---PEFT names a member as transformers does in memory, which for some families is not as in the model's files.
+---@param block nn.Block
+---@param name string
+---@return string
+function adapter_config.peft_name(block, name)
+  for _, change in ipairs(block._module_names or {}) do name = name:gsub(change[1], change[2]) end
+  return name
+end
+
 ---The last parts of the layers' names if those choose no other block, and otherwise the whole names.
 ---@param block nn.Block
 ---@param layers {name: string, layer: nn.Dense}[]
 ---@return string[]
 local function target_modules(block, layers)
   local names, endings, is_exact = {}, {}, true
-  for i, found in ipairs(layers) do names[i], endings[found.name:match "[^.]*$"] = found.name, true end
+  local function ending_of(name) return adapter_config.peft_name(block, name):match "[^.]*$" end
+  for i, found in ipairs(layers) do
+    names[i], endings[ending_of(found.name)] = adapter_config.peft_name(block, found.name), true
+  end
   block:_each_member(function(name, member)
-    if Block:has_instance(member) and endings[name:match "[^.]*$"] and not member.lora_A then is_exact = false end
+    if Block:has_instance(member) and endings[ending_of(name)] and not member.lora_A then is_exact = false end
   end)
   return is_exact and tables.sorted_keys(endings) or names
 end
@@ -142,7 +154,7 @@ function adapter_config.write(block, layers, modules)
     alpha_pattern = {},
   }
   for _, found in ipairs(layers) do
-    local up, key = found.layer.lora_B, "^" .. found.name
+    local up, key = found.layer.lora_B, "^" .. adapter_config.peft_name(block, found.name)
     local rank = up.weight.shape[2]
     local alpha = up.rslora == config.use_rslora and up.alpha or up.scale * (up.rslora and rank or math.sqrt(rank))
     config.rank_pattern[key] = rank ~= config.r and rank or nil
