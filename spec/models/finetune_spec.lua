@@ -59,6 +59,11 @@ describe("examples for a language model", function()
     assert.are.same({ { "u1;a23", "___23;" } }, spelled(examples("a.jsonl", line):dataset(llama)))
   end)
 
+  it("skip the blank lines of a corpus", function()
+    local corpus = examples("a.jsonl", '{"text": ""}\n{"text": "ab"}\n{"text": " \\n"}\n')
+    assert.are.same({ { "ab", "b$" } }, spelled(corpus:dataset(llama)))
+  end)
+
   it("are padded with labels that are ignored", function()
     local file = examples("a.csv", "q,a\nab,c\nd,e\n", { prompt = "q", completion = "a" })
     local dataset = file:dataset(llama, { length = 4 })
@@ -98,6 +103,13 @@ describe("examples for a classifier", function()
     assert.fails_with(function() classes(model, "a,0\nb,1\n") end, "{'0', '1'}", "{'1', '2', '10'}")
   end)
 
+  it("follow the classes that a later file names", function()
+    local model = mx.models.load(BERT, { num_labels = 3 })
+    local validation = examples("b.csv", "text,label\na,1\nb,2\n"):dataset(model)
+    assert.are.same({ 0, 1, 2 }, classes(model, "a,1\nb,2\nc,3\n"))
+    assert.are.same({ "b", 1 }, { validation:get(2) })
+  end)
+
   it("keep the order of classes that have names, and may give their numbers", function()
     local model = mx.models.load(BERT, { num_labels = 2 }):set_labels { "YES", "NO" }
     assert.are.same({ 1, 0 }, classes(model, "a,no\nb,yes\n"))
@@ -120,7 +132,7 @@ describe("mxlua -m finetune", function()
     end
     assert.matches("has finished this run", finetune(table.unpack(words)).out)
     shell.write(data, "prompt,completion\nab,xyz\ncd,uw\n")
-    assert.matches("the data's checksum", finetune(table.unpack(words)).err)
+    assert.matches("the data's checksum.*%-%-no%-resume", finetune(table.unpack(words)).err)
   end)
 
   it("makes a classifier, training it whole", function()

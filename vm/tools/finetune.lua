@@ -1,4 +1,5 @@
 -- Trains a published model further, on text or images.
+local errors = require "mx.internal.errors"
 local mx = require "mx"
 local words = require "vm.tools.support.words"
 
@@ -25,6 +26,7 @@ NAME.gguf in the folder NAME. After Ctrl-C or a crash, the same command goes on 
   { "validation", "0.05", "a file, or the share of the samples that is held out", value = "FILE|N" },
   { "fields", "", "other names for the fields, such as text=review,label=stars", value = "LIST" },
   { "encoding", "", "of a file that is not UTF-8, such as windows-1252", value = "NAME" },
+  { "quote", true, "take the quotes in a .csv or .tsv file as plain text" },
   { "dtype", "float32", "or bfloat16" },
   { "quantize", "", "q8_0 or q4_0, for the frozen weights" },
   { "mirror", false, "compute values again in the backward pass, to take less memory" },
@@ -50,6 +52,7 @@ mx.random.seed(flags.seed)
 
 local function read_examples(path)
   local options = { encoding = given "encoding" }
+  if not flags.quote then options.quote = false end
   for item in flags.fields:gmatch "[^,]+" do
     local role, name = item:match "^%s*(%a+)=(.*)$"
     if not role then words.refuse("--fields expects items such as text=review, got '%s'", item) end
@@ -122,7 +125,9 @@ steps = math.min(steps, given "max_steps" or steps)
 local rate = given "learning_rate" or is_lora and 2e-4 or 2e-5
 mx.io.make_folder(folder)
 if is_gguf then mx.io.check_writable(flags.output) end
-mx.fit(model, train, {
+local checkpoint, has_stepped = folder .. "/checkpoint.safetensors", false
+local is_resumed = flags.resume and mx.checkpoint.exists(checkpoint)
+local is_trained, problem = errors.try(mx.fit, model, train, {
   epochs = flags.epochs,
   max_steps = given "max_steps",
   batch_size = flags.batch_size,
@@ -137,9 +142,15 @@ mx.fit(model, train, {
   validation = #validation > 0 and validation or nil,
   metrics = labels and "accuracy",
   log = folder .. "/log.csv",
-  checkpoint = folder .. "/checkpoint.safetensors",
+  checkpoint = checkpoint,
   resume = flags.resume,
+  on_step = function() has_stepped = true end,
 })
+if not is_trained then
+  local advice = "\n'%s' is from an earlier run. To start anew, give another --output, or --no-resume to replace it."
+  local is_refused = is_resumed and not has_stepped and type(problem) == "string"
+  error(is_refused and problem .. advice:format(checkpoint) or problem, 0)
+end
 
 mx.amp.init "float32"
 if is_lora then

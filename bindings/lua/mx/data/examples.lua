@@ -100,6 +100,25 @@ local READERS = {
   messages = { "messages with a role and content, of which the last is the assistant's", read_messages },
 }
 
+---@param row table<string, any>
+---@param field_of table<string, string>
+---@param place string
+---@param filename string
+---@return mx.TextExample
+local function read_item(row, field_of, place, filename)
+  local item = { place = place }
+  for _, role in ipairs(ROLES) do
+    local field, reader = field_of[role], READERS[role] or TEXT
+    local value = field and row[field]
+    if value ~= nil then item[role] = reader[2](value) end
+    if field and not item[role] then
+      errors.raise("cannot load '%s': %s: expected %s as '%s', got %s", filename, place, reader[1], field,
+        value == nil and "nothing" or errors.show(value))
+    end
+  end
+  return item
+end
+
 ---@param items mx.TextExample[]
 ---@param filename string
 ---@return string[] labels Numbers in order of size, and names in byte order.
@@ -127,17 +146,9 @@ function TextExamples:_read_records(options, given)
   local field_of
   self.kind, field_of = choose_kind(records, options, given)
   for i, row in ipairs(records.rows) do
-    local item = { place = records.places[i] }
-    for _, role in ipairs(ROLES) do
-      local field, reader = field_of[role], READERS[role] or TEXT
-      local value = field and row[field]
-      if value ~= nil then item[role] = reader[2](value) end
-      if field and not item[role] then
-        errors.raise("cannot load '%s': %s: expected %s as '%s', got %s", self.filename, item.place, reader[1], field,
-          value == nil and "nothing" or errors.show(value))
-      end
-    end
-    self._items[i] = item
+    local plain = self.kind == "text" and row[field_of.text]
+    local is_blank_line = type(plain) == "string" and not plain:find "%S" -- A corpus may have a record for each line.
+    if not is_blank_line then table.insert(self._items, read_item(row, field_of, records.places[i], self.filename)) end
   end
   if self.kind == "label" then self.labels = list_labels(self._items, self.filename) end
 end

@@ -93,30 +93,6 @@ local function for_language_model(examples, items, model, length)
   return dataset
 end
 
----A sample is a text, or a pair of them, and its class. A batch is what the model's `tokenize` gives, and the classes.
----@class mx.LabelledTextDataset: mx.Dataset
-local LabelledTextDataset = datasets.BuiltIn:extend "LabelledTextDataset"
-
-function LabelledTextDataset:init(items, model, class_of, length)
-  self._items, self._model, self._class_of, self._length = items, model, class_of, length
-end
-
-function LabelledTextDataset:__len() return #self._items end
-
-function LabelledTextDataset:get(i)
-  self:_check_index(i)
-  local item = self._items[i]
-  return item.pair and { item.text, item.pair } or item.text, self._class_of[item.label]
-end
-
-function LabelledTextDataset:get_batch(indices)
-  local texts, classes = {}, {}
-  for i, index in ipairs(indices:totable()) do texts[i], classes[i] = self:get(index + 1) end
-  local parts = { self._model:tokenize(texts, { max_length = self._length or nil }) }
-  parts[#parts + 1] = nd.array(classes, INT32)
-  return table.unpack(parts)
-end
-
 ---A label is the model's class of that name, or else of that number. Failing both, a model whose classes have no names
 ---yet takes these.
 ---@param examples mx.TextExamples
@@ -147,6 +123,42 @@ local function match_labels(examples, model)
   return match_labels(examples, model:set_labels(labels))
 end
 
+---A sample is a text, or a pair of them, and its class. A batch is what the model's `tokenize` gives, and the classes.
+---@class mx.LabelledTextDataset: mx.Dataset
+local LabelledTextDataset = datasets.BuiltIn:extend "LabelledTextDataset"
+
+function LabelledTextDataset:init(examples, items, model, length)
+  self._examples, self._items, self._model, self._length = examples, items, model, length
+  self:_classes()
+end
+
+---They follow the model's labels, which the data set of a later file may have named.
+---@return table<string, integer> class_of
+function LabelledTextDataset:_classes()
+  local names = self._model.config.id2label
+  if not self._class_of or names ~= self._names then
+    self._class_of = match_labels(self._examples, self._model)
+    self._names = self._model.config.id2label
+  end
+  return self._class_of
+end
+
+function LabelledTextDataset:__len() return #self._items end
+
+function LabelledTextDataset:get(i)
+  self:_check_index(i)
+  local item = self._items[i]
+  return item.pair and { item.text, item.pair } or item.text, self:_classes()[item.label]
+end
+
+function LabelledTextDataset:get_batch(indices)
+  local texts, classes = {}, {}
+  for i, index in ipairs(indices:totable()) do texts[i], classes[i] = self:get(index + 1) end
+  local parts = { self._model:tokenize(texts, { max_length = self._length or nil }) }
+  parts[#parts + 1] = nd.array(classes, INT32)
+  return table.unpack(parts)
+end
+
 ---@param examples mx.TextExamples
 ---@param items mx.TextExample[]
 ---@param model any
@@ -167,5 +179,5 @@ return function(examples, items, model, options)
   elseif #model:labels() < 2 then
     errors.raise "dataset: expected a classifier with 2 labels or more, got one with 1"
   end
-  return LabelledTextDataset(items, model, match_labels(examples, model), length)
+  return LabelledTextDataset(examples, items, model, length)
 end
