@@ -102,14 +102,14 @@ static void run_parts(const void *context, int64_t begin, int64_t end) {
     const int64_t share = mx_ceil_div(j->lines, j->parts);
     const bool narrows = out->dtype != j->dtype;
     __auto_type normalize = j->l.is_backward ? MX_PICK_REAL(backward, j->dtype) : MX_PICK_REAL(forward, j->dtype);
+    __auto_type add_to_sums = MX_PICK_REAL(add_to_sums, j->dtype);
     for (int64_t part = begin; part < end; part++) {
         const int64_t first = part * share, last = mx_min(first + share, j->lines);
         for (int64_t line = first; line < last; line++) {
             void *target = mx_element(out, line * j->length), *result = narrows ? room_of(j, OUT_ROOM) : target;
-            if (j->l.dgamma.data)
-                MX_PICK_REAL(add_to_sums, j->dtype)
-                (j, line, (line - first) % SHORT_SUM == 0,
-                 (line - first + 1) % SHORT_SUM == 0 || line + 1 == last ? j->sums + 2 * part * j->length : NULL);
+            const bool starts = (line - first) % SHORT_SUM == 0;
+            const bool ends = (line - first + 1) % SHORT_SUM == 0 || line + 1 == last;
+            if (j->l.dgamma.data) add_to_sums(j, line, starts, ends ? j->sums + 2 * part * j->length : NULL);
             normalize(j, line, result);
             if (narrows) mx_convert(target, out->dtype, result, j->dtype, j->length);
         }

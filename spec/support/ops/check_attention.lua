@@ -93,7 +93,7 @@ local function check(case, attention, placement, tolerance, flaws)
     causal = case.causal,
     window = case.window,
     masking =
-        masking
+        masking,
   }
   if case.by == "keys" then mask = mask:tile { 2, 1 } end
   if case.by == "bias" then

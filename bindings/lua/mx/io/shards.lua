@@ -15,7 +15,7 @@ local function read_index(path)
   local text = core.read_utf8(path)
   local is_json, index = errors.try(function() return json.decode(text) end)
   if not is_json then refuse(path, "expected an index of shards: %s", index) end
-  local map = type(index) == "table" and index.weight_map
+  local map = type(index) == "table" and index.weight_map or nil
   if type(map) ~= "table" or map == json.null or map[1] ~= nil then
     refuse(path, "expected an index of shards, got JSON text with no 'weight_map' of files by name")
   end

@@ -47,7 +47,8 @@ function Rope:init(s, default_base)
   end
   configuration.expect(given, { partial_rotary_factor = 1 }, subject)
   given.rope_type, given.type, given.partial_rotary_factor = nil, nil, nil
-  local signature = tables.join(KINDS[self.kind], { { "rope_theta", arguments.positive, s.rope_theta or default_base } })
+  local base = { "rope_theta", arguments.positive, s.rope_theta or default_base }
+  local signature = tables.join(KINDS[self.kind], { base })
   local settings = arguments.read(subject:sub(1, -2), signature, given)
   settings.original_max_position_embeddings = settings.original_max_position_embeddings or s.max_position_embeddings
   for _, other in ipairs { s.rope_theta, s.rope_parameters and s.rope_parameters.rope_theta or false } do

@@ -19,6 +19,7 @@ local quantized = {
 ---@field grad_req string When it is not frozen.
 
 ---Calls `fn` at once and unrecorded. An error names the parameter.
+---@return any
 local function compute(parameter, fn, ...)
   local _ <close> = autograd.pause()
   local operands, ok, result = { ... }, false, nil

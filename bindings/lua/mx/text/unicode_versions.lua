@@ -1,4 +1,4 @@
--- Where the Unicode tables of the tokenizers library, 0.23.3, differ from those of PCRE2 and utf8proc.
+-- Where the Unicode tables of tokenizers 0.23.3 differ from those of PCRE2 and utf8proc.
 -- Its regular expressions know Unicode 16, while its normal forms and BERT's classes stop at Unicode 9 or before.
 -- Code points are in hexadecimal. Made by spec/fixtures/text/make_unicode_versions.py.
 return {
