@@ -37,6 +37,7 @@ enum {
     ID3_HEADER_BYTES = 10,
     LEAST_WAV_HEADER_BYTES = 44,
     MOST_WAV_HEADER_BYTES = 1 << 13,
+    RF64_LENGTH_OFFSET = 28,         /* In the chunk that comes first, which has the lengths in 64 bits. */
     UNKNOWN_WAV_LENGTH = 0x7fff0000, /* A program that writes to a pipe claims this many bytes, or more. */
 };
 
@@ -75,16 +76,23 @@ static mx_status check_kind(int descriptor) {
     return memcmp(past_tag, "fLaC", 4) == 0 ? MX_OK : mx_refuse_kind("a WAV or FLAC file", head, (size_t)size);
 }
 
-/* libsndfile would read as much of a WAV file as there is, and as its header admits to. */
-static mx_status check_wav_length(const mx_audio *audio, int64_t size) {
+/* How many bytes of samples a WAV file's header claims. It is negative if the writer did not know, and for FLAC. */
+static int64_t claimed_bytes(const mx_audio *audio, int descriptor) {
+    int64_t bytes;
+    if ((audio->info.format & SF_FORMAT_TYPEMASK) == SF_FORMAT_RF64)
+        return pread(descriptor, &bytes, sizeof bytes, RF64_LENGTH_OFFSET) == sizeof bytes ? bytes : -1;
     SF_CHUNK_INFO data = {.id = "data", .id_size = 4};
     const SF_CHUNK_ITERATOR *chunk = lib.sf_get_chunk_iterator(audio->file, &data);
-    if (!chunk || lib.sf_get_chunk_size(chunk, &data) != SF_ERR_NO_ERROR) return MX_OK;
-    const bool is_short = data.datalen < UNKNOWN_WAV_LENGTH && data.datalen > size - LEAST_WAV_HEADER_BYTES;
+    if (!chunk || lib.sf_get_chunk_size(chunk, &data) != SF_ERR_NO_ERROR) return -1;
+    return data.datalen < UNKNOWN_WAV_LENGTH ? (int64_t)data.datalen : -1;
+}
+
+/* libsndfile would read as much of a WAV file as there is, and as its header admits to. */
+static mx_status check_wav_length(const mx_audio *audio, int64_t claimed, int64_t size) {
     const bool is_unfinished = audio->info.frames == 0 && size > MOST_WAV_HEADER_BYTES;
-    if (!is_short && !is_unfinished) return MX_OK;
+    if (claimed < 0 || (claimed <= size - LEAST_WAV_HEADER_BYTES && !is_unfinished)) return MX_OK;
     const mx_status status = damaged("");
-    mx_error_append("its header says %u bytes of samples, but the file has %" PRId64 " bytes", data.datalen, size);
+    mx_error_append("its header says %" PRId64 " bytes of samples, but the file has %" PRId64 " bytes", claimed, size);
     return status;
 }
 
@@ -94,12 +102,13 @@ static mx_status open_decoder(mx_audio *audio) {
     MX_TRY(check_kind(audio->descriptor));
     MX_TRY(mx_library_load(&sndfile, "audio files"));
 
+    const int descriptor = audio->descriptor;
     pthread_mutex_lock(&lock);
-    audio->file = lib.sf_open_fd(audio->descriptor, SFM_READ, &audio->info, SF_TRUE);
+    audio->file = lib.sf_open_fd(descriptor, SFM_READ, &audio->info, SF_TRUE);
     audio->descriptor = -1; /* libsndfile owns it, and has closed it on failure. */
     const mx_status status = audio->file ? MX_OK : damaged(lib.sf_strerror(NULL));
     pthread_mutex_unlock(&lock);
-    return status == MX_OK ? check_wav_length(audio, size) : status;
+    return status == MX_OK ? check_wav_length(audio, claimed_bytes(audio, descriptor), size) : status;
 }
 
 static mx_status open_resampler(mx_audio *audio) {

@@ -16,6 +16,13 @@ end
 
 local function read(bytes, ...) return audio.read(shell.write(scratch "sound", bytes), ...) end
 
+---The same sound in WAV's format for large files, whose lengths are in a chunk of their own.
+local function as_rf64(bytes)
+  local lengths = ("<i8i8i8I4"):pack(#bytes + 28, #bytes - 44, (#bytes - 44) // 2, 0)
+  return ("<c4i4c4 c4s4"):pack("RF64", -1, "WAVE", "ds64", lengths) .. bytes:sub(13, 40) .. "\xff\xff\xff\xff" ..
+      bytes:sub(45)
+end
+
 describe("mx.audio", function()
   it("reads FLAC and 24-bit WAV at their own rates", function()
     local samples, rate = audio.read(FLAC)
@@ -24,6 +31,8 @@ describe("mx.audio", function()
     assert.close(samples, read("ID3\3\0\0\0\0\1\2" .. ("\0"):rep(130) .. shell.read(FLAC)), 0)
     assert.close(tone(440, 8000, 2000), audio.read "spec/fixtures/audio/tone.wav", 1e-6)
   end)
+
+  it("reads RF64", function() assert.close({ 0.5, -0.5 }, read(as_rf64(wav { 0.5, -0.5 })), 0) end)
 
   it("averages the channels", function()
     assert.close({ 0.375, -0.25 }, read(wav({ 0.5, 0.25, -0.5, 0 }, { channels = 2 })), 0)
@@ -64,6 +73,7 @@ describe("mx.audio", function()
       ["ID3\3" .. ("\0"):rep(40)] = "expected a WAV or FLAC file, got an MP3 file",
       [whole:sub(1, 30)] = "cut short or damaged",
       [whole:sub(1, -3)] = "says 10000 bytes of samples, but the file has 10042",
+      [as_rf64(whole):sub(1, 5000)] = "says 10000 bytes of samples, but the file has 5000",
       [wav(tone(440, 16000, 5000), { claimed = 0 })] = "says 0 bytes of samples",
       [wav({ 0, 0 / 0 }, { is_float = true })] = "NaN",
       [flac:sub(1, -100)] = "cut short or damaged",
