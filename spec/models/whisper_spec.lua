@@ -73,6 +73,30 @@ describe("Whisper", function()
     assert.same({ french.text, "fr" }, { text, details.language })
   end)
 
+  it("ends the only segment of a short sound where the sound does", function()
+    local model = load "whisper_english"
+    local config = model.generation_config -- Unlike a trained model, it would write timestamps unasked.
+    for id = config.no_timestamps_token_id, model.config.vocab_size - 1 do table.insert(config.suppress_tokens, id) end
+    local segment = select(2, model:transcribe(sound(8000))).segments[1]
+    assert.same({ 0, 0.5 }, { segment.start, segment.stop })
+  end)
+
+  it("takes the defaults that transformers' trainer adds to generation_config", function()
+    local model, expected = load "whisper", transcripts "whisper"[1]
+    for key, value in pairs {
+      min_length = 0, do_sample = false, use_cache = true, early_stopping = false, num_beams = 1, temperature = 1.0,
+      top_k = 50, top_p = 1.0, typical_p = 1.0, repetition_penalty = 1.0, length_penalty = 1.0,
+      no_repeat_ngram_size = 0, encoder_no_repeat_ngram_size = 0, num_return_sequences = 1, output_scores = false,
+      return_dict_in_generate = false, remove_invalid_values = false, epsilon_cutoff = 0.0, eta_cutoff = 0.0,
+      encoder_repetition_penalty = 1.0, num_assistant_tokens = 20, num_assistant_tokens_schedule = "constant",
+      assistant_confidence_threshold = 0.4, assistant_lookbehind = 10, target_lookbehind = 10, num_beam_groups = 1,
+      diversity_penalty = 0.0,
+    } do
+      model.generation_config[key] = value
+    end
+    assert.equal(expected.text, (model:transcribe(sound(expected.count))))
+  end)
+
   it("refuses by name what it cannot do", function()
     local model, samples = load "whisper", sound(100)
     assert.fails_with(function() model:transcribe(samples, { language = "xx" }) end, "'xx'; expected one of de, en, fr")

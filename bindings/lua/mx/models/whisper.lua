@@ -127,7 +127,7 @@ function Decoder:forward(ids, states, past)
 end
 
 ---@class mx.SpeechModel: mx.Model
----@field generation_config table The special tokens and the defaults of `transcribe`, with transformers' names.
+---@field generation_config? table The special tokens and the defaults of `transcribe`, with transformers' names.
 local Whisper = Model:extend "WhisperForConditionalGeneration"
 
 function Whisper:init(s)
@@ -179,7 +179,7 @@ end
 ---Writes down what is said in a WAV or FLAC file of any length, or in an array of samples at 16,000 a second.
 ---@param sound mx.Sound
 ---@param options? mx.TranscriptionOptions
----@return string text
+---@return string? text Nil without a tokenizer.
 ---@return mx.Transcript details
 function Whisper:transcribe(sound, options)
   Model:_expect_self(self, "transcribe")

@@ -26,15 +26,15 @@ function decoding.listen(model, features)
     state.keys, state.values = nd.empty(shape, like), nd.empty(shape, like)
   end
   return function(ids, past)
-    local stored = nd.array({ past }, integers)
+    local stored = nd.array(past, integers):expand_dims(0)
     for _, state in ipairs(states) do state.past = stored end
-    return model.proj_out(decoder(nd.array({ ids }, integers), states, past)[1][-1]):astype "float32"
+    return model.proj_out(decoder(nd.array(ids, integers):expand_dims(0), states, past)[1][-1]):astype "float32"
   end
 end
 
 ---@param logits mx.NDArray
 ---@return integer id
-function decoding.likeliest(logits) return math.tointeger(logits:argmax(0):item()) end
+function decoding.likeliest(logits) return math.tointeger(logits:argmax(0):item()) --[[@as integer]] end
 
 ---Which tokens may come next. A segment is text between two timestamps, of which the second is later, and the next
 ---segment starts no earlier than that.

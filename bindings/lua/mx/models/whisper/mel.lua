@@ -93,8 +93,9 @@ end
 ---@param bins integer
 ---@param window integer In frames.
 ---@param visit fun(powers: mx.NDArray)
+---@return number seconds The sound's own length.
 local function each_run(sound, bins, window, visit)
-  local basis, filters, frames_left = fourier_basis(), mel_filters(bins), 0
+  local basis, filters, frames_left, length = fourier_basis(), mel_filters(bins), 0, 0
   local pending ---@type mx.NDArray? The samples from the start of the next frame on.
   local function emit(count)
     if count == 0 or not pending then return end
@@ -106,6 +107,7 @@ local function each_run(sound, bins, window, visit)
   end
   for piece in pieces(sound, window * HOP) do
     local samples = piece:astype "float64"
+    length = length + #samples
     if not pending then
       samples = nd.concat(samples, nd.zeros({ window * HOP - #samples }, DOUBLE), { dim = 0 })
       pending = samples[{ { 2, HALF + 1 } }]:flip(0)
@@ -115,6 +117,7 @@ local function each_run(sound, bins, window, visit)
   end
   pending = pending and nd.concat(pending, pending[{ { -HALF - 1, -2 } }]:flip(0), { dim = 0 })
   emit(frames_left)
+  return length / RATE
 end
 
 ---@param powers mx.NDArray (frames, bins)
@@ -129,15 +132,16 @@ end
 ---@return number loudest
 ---@return integer frames
 ---@return mx.NDArray? powers All of them, if they fit the window.
+---@return number seconds
 local function survey(sound, bins, window)
   local loudest, frames, runs = math.log(LEAST_POWER, 10), 0, {}
-  each_run(sound, bins, window, function(powers)
+  local seconds = each_run(sound, bins, window, function(powers)
     local top = powers:max():item()
     if top - top ~= 0 then errors.raise "expected finite samples, got NaN or infinity" end
     loudest, frames = math.max(loudest, top), frames + #powers
     if frames <= window then runs[#runs + 1] = powers end
   end)
-  return loudest, frames, frames == window and nd.concat(runs, { dim = 0 }) or nil
+  return loudest, frames, frames == window and nd.concat(runs, { dim = 0 }) or nil, seconds
 end
 
 ---@param sound mx.Sound
@@ -155,8 +159,9 @@ end
 ---@class mx.models.Window
 ---@field features mx.NDArray (bins, window)
 ---@field start integer Its first frame's place in the sound, from 0.
----@field frames integer How many of its frames the sound fills.
+---@field frames integer How many of its frames the sound fills. A short sound fills all, with the silence after it.
 ---@field is_whole boolean Whether the sound fits one window.
+---@field seconds number The length of the whole sound.
 
 ---Moves a window over a sound, and passes over those that hold only silence.
 ---@param sound mx.Sound
@@ -164,14 +169,18 @@ end
 ---@param window integer
 ---@param visit fun(window: mx.models.Window): integer Says by how many frames to move on, from 1.
 function mel.slide(sound, bins, window, visit)
-  local loudest, total, whole = survey(sound, bins, window)
+  local loudest, total, whole, seconds = survey(sound, bins, window)
   local start, pending = 0, nd.zeros { 0, bins }
   local function add(powers)
     pending = nd.concat(pending, powers, { dim = 0 })
     while #pending >= math.max(math.min(window, total - start), 1) do
       local seen = pending[{ { 1, math.min(window, #pending) } }]
       local step = seen:max():item() < SILENCE and #seen or math.min(#seen, visit {
-        features = normalize(seen, loudest, window), start = start, frames = #seen, is_whole = whole ~= nil,
+        features = normalize(seen, loudest, window),
+        start = start,
+        frames = #seen,
+        is_whole = whole ~= nil,
+        seconds = seconds,
       })
       start, pending = start + step, pending:slice_axis(0, step, #pending)
     end

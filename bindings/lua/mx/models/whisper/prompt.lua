@@ -11,6 +11,29 @@ local prompt = {}
 
 prompt.TASK = arguments.one_of("transcribe", "translate")
 
+local FIXED = {
+  num_beams = 1,
+  num_beam_groups = 1,
+  num_return_sequences = 1,
+  do_sample = false,
+  repetition_penalty = 1,
+  encoder_repetition_penalty = 1,
+  no_repeat_ngram_size = 0,
+  encoder_no_repeat_ngram_size = 0,
+  min_length = 0,
+  min_new_tokens = 0,
+  condition_on_prev_tokens = false,
+}
+
+-- Bookkeeping, and what only sampling, beams and assistants read. transformers' trainer saves defaults for them all.
+local HARMLESS = [[
+  alignment_heads is_multilingual bos_token_id pad_token_id prev_sot_token_id transformers_version _from_model_config
+  _commit_hash use_cache cache_implementation output_attentions output_hidden_states output_scores output_logits
+  return_dict_in_generate remove_invalid_values temperature top_k top_p min_p typical_p epsilon_cutoff eta_cutoff
+  early_stopping length_penalty diversity_penalty num_assistant_tokens num_assistant_tokens_schedule
+  assistant_confidence_threshold assistant_lookbehind target_lookbehind
+]]
+
 ---The model's generation_config, or what older models have in its place.
 ---@param model mx.SpeechModel
 ---@return table settings
@@ -34,16 +57,8 @@ function prompt.settings(model)
       { "max_length", arguments.count, false },
       { "max_new_tokens", arguments.count, false },
     },
-    fixed = {
-      num_beams = 1,
-      do_sample = false,
-      repetition_penalty = 1,
-      no_repeat_ngram_size = 0,
-      min_length = 0,
-      condition_on_prev_tokens = false,
-    },
-    harmless = [[alignment_heads is_multilingual bos_token_id pad_token_id prev_sot_token_id use_cache output_attentions
-      output_hidden_states temperature top_k top_p transformers_version _from_model_config _commit_hash]],
+    fixed = FIXED,
+    harmless = HARMLESS,
   }
   for key, value in pairs(model.generation_config or {}) do config[key] = value end
   for _, setting in ipairs(schema.settings) do

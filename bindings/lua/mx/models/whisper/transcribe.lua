@@ -101,6 +101,7 @@ return function(model, sound, options)
     local parts, frames_done = cut(ids, rules.first_timestamp, window.frames)
     for _, part in ipairs(parts) do
       local segment = { start = mel.seconds(window.start + part.start), stop = mel.seconds(window.start + part.stop) }
+      if not has_timestamps then segment.stop = math.min(segment.stop, window.seconds) end
       segment.text = stream and spell(stream, part.ids, eos)
       transcript.segments[#transcript.segments + 1], texts[#texts + 1] = segment, segment.text
       table.move(part.ids, 1, #part.ids, #transcript.ids + 1, transcript.ids)
