@@ -55,6 +55,17 @@ describe("a text encoder", function()
     assert.fails_with(function() load "distilbert_classifier" (given.ids, nil, given.types) end, "no token types")
   end)
 
+  it("scores each token as an answer's start and end, also once it is saved", function()
+    local given, weight = expected_of "bert_masked", nd.sin(nd.arange(16)):reshape { 2, 8 }
+    local folder = changed("bert_masked", "config.json", { architectures = { "BertForQuestionAnswering" } })
+    local arrays = nd.load(FIXTURES .. "bert_masked/model.safetensors")
+    arrays["qa_outputs.weight"], arrays["qa_outputs.bias"] = weight, nd.array { 1, -2 }
+    nd.save(folder .. "/model.safetensors", arrays)
+    mx.models.load(folder):save(scratch "saved")
+    local expected = nd.dot(given.outputs, weight.T) + nd.array { 1, -2 }
+    assert.close(expected, mx.models.load(scratch "saved")(given.ids, given.lengths, given.types), 1e-3)
+  end)
+
   it("embeds any number of texts in their order, with bounded memory", function()
     local model, expected, texts, rows = load "sentences_2", expected_of "sentences_2".embeddings, {}, {}
     for i = 1, 4200 do rows[i] = i % 7 == 0 and 3 or i % 2 * 2 + 2 end
@@ -156,6 +167,7 @@ describe("an image encoder", function()
     local stored = { mx.image.imread(IMAGES[1]), mx.image.imread(IMAGES[2], 0), mx.image.imread(IMAGES[3], -1) }
     assert.close(expected, model:embed(stored), 1e-4)
     assert.close(expected[{ { 1 } }]:tile { 9, 1 }, model:embed(stored[1]:expand_dims(0):tile { 9, 1, 1, 1 }), 1e-4)
+    assert.close(expected[{ { 2 } }], model:embed(nd.concat(stored[2], stored[2] * 0, { dim = 2 })), 1e-4)
     assert.same({ 0, 8 }, model:embed {}.shape)
     assert.fails_with(function() model:embed(stored[1] / 255) end, "uint8 pixels", "got float32 (17, 23, 3)")
     assert.fails_with(function() model(stored[1]) end, "floats shaped (batch, 3, height, width)")
@@ -167,6 +179,24 @@ describe("an image encoder", function()
       load(name):set_image_size(24):save(scratch(name))
       assert.same({ 3, 24, 24 }, mx.models.load(scratch(name)):transform()(mx.image.imread(IMAGES[1])).shape)
     end
+  end)
+
+  it("saves every array of a ResNet that transformers does", function()
+    local function shapes_in(folder)
+      local shapes = {}
+      for name, array in pairs((nd.load(folder .. "/model.safetensors"))) do
+        shapes[name] = { array.dtype, table.unpack(array.shape) }
+      end
+      return shapes
+    end
+    load "resnet_classifier":save(scratch.path)
+    assert.same(shapes_in(FIXTURES .. "resnet_classifier"), shapes_in(scratch.path))
+  end)
+
+  it("saves DINOv2's default scale as the float that transformers requires", function()
+    local sizes = { model_type = "dinov2", hidden_size = 4, num_hidden_layers = 1, num_attention_heads = 1 }
+    mx.models.from_config(sizes):save(scratch.path)
+    assert.matches('"layerscale_value": 1.0', shell.read(scratch "config.json"), 1, true)
   end)
 
   local function write_timm(name)
@@ -205,6 +235,19 @@ describe("an image encoder", function()
     assert.is_true(weights["fc.weight"]:abs():max():item() > 0)
     local shown = run("scripts/classify.lua", "--model", scratch "tuned", scratch "images/red/1.png")
     assert.matches("1.png\n +[%d.]+%%  %l+\n +[%d.]+%%  %l+\n$", shown)
+  end)
+
+  it("opens a folder as the first release's fine_tune_resnet.lua saved it", function()
+    local folder, expected = write_timm "timm_resnet18", expected_of "timm_resnet18"
+    shell.write(scratch "config.json", [[{"architecture": "resnet18", "label_names": ["a", "b", "c", "d", "e"],
+      "num_classes": 5, "num_features": 512, "pretrained_cfg": {"classifier": "fc", "crop_mode": "center",
+      "crop_pct": 0.9, "custom_load": false, "first_conv": "conv1", "fixed_input_size": false,
+      "input_size": [3, 33, 33], "interpolation": "bicubic", "mean": [0.5, 0.5, 0.5], "num_classes": 5,
+      "paper_ids": "arXiv:2110.00476", "pool_size": [7, 7], "std": [0.229, 0.224, 0.225], "tag": "a1_in1k",
+      "test_crop_pct": 1.0, "test_input_size": [3, 288, 288]}}]])
+    local found, scores = mx.models.load(folder):classify(IMAGES)
+    assert.close(expected.outputs:softmax(), scores, 1e-4)
+    assert.equal(string.char(("a"):byte() + found[1].id), found[1].label)
   end)
 
   it("is refused with settings that timm would apply", function()

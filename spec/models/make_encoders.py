@@ -144,8 +144,9 @@ def sound(count: int) -> np.ndarray:
 
 def speech_models(root: Path) -> None:
     """Whispers whose window is one second."""
-    letters = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())[:94] + ["Ġ"]
-    names = "endoftext startoftranscript en de fr translate transcribe startofprev nospeech notimestamps".split()
+    letters = [*sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())[:94], "Ġ"]
+    names = ["endoftext", "startoftranscript", "en", "de", "fr", "translate", "transcribe"]
+    names += ["startofprev", "nospeech", "notimestamps"]
     ids = {name: len(letters) + i for i, name in enumerate(names)}
     tokenizer = t.WhisperTokenizer({token: i for i, token in enumerate(letters)}, [])
     tokenizer.add_special_tokens({"extra_special_tokens": [f"<|{name}|>" for name in names[1:]]})

@@ -95,7 +95,7 @@ return {
     { "use_swiglu_ffn", arguments.boolean, false },
     { "hidden_act", layers.ACTIVATION, "gelu" },
     { "layer_norm_eps", arguments.amount, 1e-6 },
-    { "layerscale_value", arguments.number, 1 },
+    { "layerscale_value", arguments.amount, 1 },
     { "image_size", window.per_axis(arguments.count, 2), 224 },
     { "patch_size", window.per_axis(arguments.count, 2), 14 },
     { "num_channels", arguments.count, 3 },

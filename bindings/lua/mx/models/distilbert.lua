@@ -54,9 +54,10 @@ return {
     { "dropout", arguments.fraction, 0.1 },
     { "attention_dropout", arguments.fraction, 0.1 },
     { "seq_classif_dropout", arguments.fraction, 0.2 },
+    { "qa_dropout", arguments.fraction, 0.1 },
   },
   fixed = { is_decoder = false },
-  harmless = "qa_dropout tie_weights_ sbert_ce_default_activation_function sentence_transformers",
+  harmless = "tie_weights_ sbert_ce_default_activation_function sentence_transformers",
   base = "distilbert",
   rename = encoder.rename,
   unused = { "^embeddings%.position_ids$", "^vocab_", "^qa_outputs%." },
@@ -70,6 +71,7 @@ return {
       base = "distilbert",
       class = "DistilBert",
       dropout = s.dropout,
+      answer_dropout = s.qa_dropout,
       build = function(model)
         model.pre_classifier, model.dropout = Linear(s.dim, s.dim), Dropout(s.seq_classif_dropout)
         model.classifier = Linear(s.dim, task.num_labels)

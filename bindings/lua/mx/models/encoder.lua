@@ -21,6 +21,7 @@ local encoder = {}
 ---@field counts_from_pad? boolean Whether positions start after `pad`, which is that of all padding, as RoBERTa's do.
 
 ---The sum of the vectors for a token, its type and its position.
+---@class mx.models.Embeddings: nn.Block
 ---@overload fun(size: mx.models.EmbeddingSizes, epsilon: number, dropout: number): nn.Block
 encoder.Embeddings = Block:extend "Embeddings"
 
@@ -119,13 +120,23 @@ local Tagger = Encoder:extend("Tagger", labels.methods)
 
 function Tagger:forward(...) return self.classifier(self.dropout(self:hidden_states(...))) end
 
+---Scores each token as the start of the answer to a question, and as its end.
+local Answerer = Encoder:extend "Answerer"
+
+function Answerer:forward(...) return self.qa_outputs(self.dropout(self:hidden_states(...))) end
+
+local KINDS = {
+  ForSequenceClassification = Classifier, ForTokenClassification = Tagger, ForQuestionAnswering = Answerer,
+}
+
 ---@param task mx.models.Task
 ---@param subject string
----@return "Model"|"ForSequenceClassification"|"ForTokenClassification" kind How the name of its class ends.
+---@return string kind How the name of its class ends: "Model", or a key of KINDS.
 function encoder.kind(task, subject)
   local head = (task.architecture or ""):match "For%u.*"
   if task.num_labels then return head == "ForTokenClassification" and head or "ForSequenceClassification" end
   if not head or head == "ForMaskedLM" or head == "ForPreTraining" then return "Model" end
+  if head == "ForQuestionAnswering" then return head end
   return errors.raise("%s has the architecture %s, whose head is not supported", subject, task.architecture)
 end
 
@@ -133,6 +144,7 @@ end
 ---@field base string The field for the body.
 ---@field class string How the names of transformers' classes start.
 ---@field dropout number Before a tagger's only layer.
+---@field answer_dropout? number Before the layer that finds answers.
 ---@field build fun(model: mx.Model) Gives a classifier its layers and `_head`.
 
 ---Puts on an encoder the head that a task needs.
@@ -142,13 +154,15 @@ end
 ---@param head mx.models.EncoderHead
 ---@return mx.Model
 function encoder.with_head(body, task, kind, head)
-  local model = kind == "Model" and body or kind == "ForTokenClassification" and Tagger() or Classifier()
+  local model, units = kind == "Model" and body or KINDS[kind](), body.embeddings._size.units
   model._architecture = head.class .. kind
   if model ~= body then model[head.base] = body end
-  if Classifier:has_instance(model) then head.build(model) end
-  if Tagger:has_instance(model) then
-    model.dropout = basic.Dropout(head.dropout)
-    model.classifier = layers.Linear(body.embeddings._size.units, task.num_labels)
+  if Classifier:has_instance(model) then
+    head.build(model)
+  elseif Tagger:has_instance(model) then
+    model.dropout, model.classifier = basic.Dropout(head.dropout), layers.Linear(units, task.num_labels)
+  elseif Answerer:has_instance(model) then
+    model.dropout, model.qa_outputs = basic.Dropout(head.answer_dropout or 0), layers.Linear(units, 2)
   end
   return model
 end

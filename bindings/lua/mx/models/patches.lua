@@ -51,7 +51,7 @@ function Patches:_positions(rows, columns)
   local like, units = { dtype = "float64", ctx = learnt.ctx }, learnt.shape[3] -- Mixed precision leaves float64 alone.
   local grid = learnt[{ {}, { 2, -1 } }]:astype(like.dtype):reshape { learnt_rows, -1 }
   grid = nd.dot(nd.array(resampling(learnt_rows, rows), like), grid)
-  local across = nd.array({ resampling(learnt_columns, columns) }, like):tile { rows, 1, 1 }
+  local across = nd.array(resampling(learnt_columns, columns), like):expand_dims(0):tile { rows, 1, 1 }
   grid = nd.batch_dot(across, grid:reshape { rows, learnt_columns, units })
   return nd.concat(learnt[{ {}, { 1 } }], grid:reshape { 1, -1, units }:astype(learnt.dtype), { dim = 1 })
 end

@@ -183,7 +183,7 @@ local function open_module(model, repo, path)
   function module.arrays()
     local found, file = repo:first { prefix .. "model.safetensors", prefix .. "pytorch_model.bin" }
     if not found then errors.raise("'%s' has no weights in %s", repo.name, path) end
-    local arrays = nd.load(found)
+    local arrays = nd.load(found --[[@as string]])
     model._files[prefix .. "model.safetensors"] = arrays
     return arrays, file
   end

@@ -78,7 +78,8 @@ end
 local function pad(model, samples)
   local limits, lengths, longest, has_types = model:_text_limits(), {}, 0, false
   for i, sample in ipairs(samples) do
-    lengths[i], longest, has_types = #sample.ids, math.max(longest, #sample.ids), has_types or sample.types
+    lengths[i], longest = #sample.ids, math.max(longest, #sample.ids)
+    has_types = has_types or sample.types ~= nil
   end
   local how = { dtype = "int32", ctx = model:_placement().ctx }
   local function stack(field, filler)

@@ -10,8 +10,8 @@ local labels = require "mx.models.labels"
 local nd = require "mx.nd"
 local preprocessor = require "mx.models.preprocessor"
 
----@alias mx.Image string|mx.NDArray The path of a JPEG or PNG file, or uint8 pixels (height, width, channels).
----@alias mx.Images mx.Image|mx.Image[] An array may also be a batch of them.
+---The path of a JPEG or PNG file, uint8 pixels (height, width, channels), a list of those, or a uint8 batch.
+---@alias mx.Images string|mx.NDArray|(string|mx.NDArray)[]
 
 local vision = {}
 
@@ -57,6 +57,16 @@ function Encoder:_read_files(repo)
   if self._processor then self:_recipe() end
 end
 
+---Adds BatchNorm's count of batches. Nothing reads it, but transformers reports a folder without it as incomplete.
+function Encoder:_published_arrays()
+  local arrays = Model._published_arrays(self)
+  for name in pairs(self:collect_params()) do
+    local norm = name:match "^(.*)%.running_mean$"
+    if norm then arrays[norm .. ".num_batches_tracked"] = nd.zeros({}, { dtype = "int64" }) end
+  end
+  return arrays
+end
+
 function Encoder:_set_side(side)
   preprocessor.set_side(self._processor, self:_recipe(), side)
   self._files[PREPROCESSOR] = Model.encode_object(self._processor)
@@ -89,8 +99,8 @@ local function read_image(who, item, channels)
   if core.is_array(item) and item.dtype == "uint8" and (item.ndim == 2 or item.ndim == 3) then
     local pixels = (item.ndim == 2 and item:expand_dims(2) or item):as_in_context(core.cpu())
     if pixels.shape[3] == channels then return pixels end
-    if pixels.shape[3] == 1 then return pixels:tile { 1, 1, channels } end
     if pixels.shape[3] == channels + 1 then return pixels[{ {}, {}, { 1, channels } }] end
+    if pixels.shape[3] == 1 or pixels.shape[3] == 2 then return pixels[{ {}, {}, { 1 } }]:tile { 1, 1, channels } end
   end
   return errors.raise("%s: expected a path, or uint8 pixels shaped (height, width, %d), got %s", who, channels,
     errors.show_array(item))
@@ -100,7 +110,7 @@ end
 ---@param who string
 ---@param model mx.ImageEncoder
 ---@param images mx.Images
----@param fn fun(pixels: mx.NDArray): mx.NDArray Gives a row for each image.
+---@param fn any A function or a block, which gives a row for each image in a batch of pixels.
 ---@return mx.NDArray rows In float32.
 local function map(who, model, images, fn)
   Model:_expect_self(model, who)

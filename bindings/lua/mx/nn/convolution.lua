@@ -58,7 +58,7 @@ end
 
 ---@param rank integer
 ---@param suffix ""|"Transpose"
----@return fun(channels: integer, kernel_size: integer|integer[], options?: table): nn.Convolution
+---@return fun(channels: integer, kernel_size: integer|integer[], ...: any): nn.Convolution
 local function define(rank, suffix)
   return Convolution:extend(("Conv%dD%s"):format(rank, suffix), { _rank = rank, _is_transposed = suffix ~= "" })
 end
