@@ -143,6 +143,14 @@ describe("the optimising pass", function()
     end
   end)
 
+  it("FuseEpilogues leaves a layer the epilogue that it has, when a fused graph is bound", function()
+    local x = mx.sym.var("x", { shape = { 1, 2 }, dtype = "float32" })
+    local net = mx.sym.FullyConnected(x, mx.sym.var "w", { num_hidden = 2, no_bias = true }):relu() + x
+    local fused = mx.graph.new(net):apply "FuseEpilogues":symbol()
+    local executor = fused:bind(mx.cpu(), { x = nd.array { { -1, 2 } }, w = nd.eye(2) })
+    assert.same({ { -1, 4 } }, executor:forward()[1]:totable())
+  end)
+
   it("never moves a read past a write", function()
     local state = nd.array { 1 }
     local compiled = mx.compile(function()

@@ -4,8 +4,10 @@
 #include "autograd/passes/optimize/pattern.h"
 #include "ops/elementwise/elementwise.h"
 
+/* A layer that is fused already has no room for another epilogue. */
 static bool is_layer_for(const mx_facts *f, mx_entry entry, int reader, int until) {
-    return mx_layer_at(f->graph, entry.node).fused && mx_sole_reader(f, entry) == reader &&
+    const mx_op *fused = mx_layer_at(f->graph, entry.node).fused;
+    return fused && fused != f->graph->nodes[entry.node].op && mx_sole_reader(f, entry) == reader &&
            mx_can_delay(f, entry.node, until);
 }
 

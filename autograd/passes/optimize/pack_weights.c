@@ -27,7 +27,9 @@ static bool can_pack(const mx_facts *f, int n) {
     if (!is_inferring_layer(f, n)) return false;
     const mx_entry weight = mx_graph_input(f->graph, n, 1);
     const mx_dtype dtype = mx_graph_type(f->graph, weight)->dtype;
-    const bool is_dense = mx_layer_at(f->graph, n).fused == &mx_op_fused_fully_connected;
+    mx_layer layer = mx_layer_at(f->graph, n);
+    if (mx_layer_fusion(&layer)->is_packed) return false;
+    const bool is_dense = layer.fused == &mx_op_fused_fully_connected;
     const mx_shape *result = &f->graph->values[f->graph->nodes[n].first_value].shape;
     const int64_t weights = mx_shape_size(&mx_graph_type(f->graph, weight)->shape);
     if (is_dense && mx_gemm_streams_weights(mx_shape_size(result) / result->dims[result->rank - 1], weights))
