@@ -19,10 +19,6 @@ static inline bool mx_blocks_suit(mx_dtype dtype) {
 static inline int64_t mx_vector_lanes(void) { return mx_cpu_has(MX_CPU_AVX512) ? 16 : 8; }
 static inline int64_t mx_panel_width(void) { return mx_cpu_has(MX_CPU_AVX512) ? MX_PANEL_AVX512 : MX_PANEL_AVX2; }
 
-static inline int64_t mx_packed_columns(int64_t columns) {
-    return (columns + mx_vector_lanes() - 1) & -mx_vector_lanes();
-}
-
 /* Packed, the panels follow each other, and the last is only as wide as whole vectors make it. For the float32 kernels
  * a panel is a plain matrix that keeps b's dtype. */
 typedef enum mx_block_form { MX_BLOCK_PLAIN, MX_BLOCK_TRANSPOSED, MX_BLOCK_PACKED } mx_block_form;

@@ -5,8 +5,6 @@
 
 #include "ops/cpu/block.h"
 
-extern const mx_conv_method mx_conv_sliding;
-
 /* Fastest first. The last suits everything. */
 static const mx_conv_method *const methods[] = {
     &mx_conv_pointwise, &mx_conv_winograd, &mx_conv_sliding, &mx_conv_depthwise, &mx_conv_direct, &mx_conv_im2col,

@@ -49,7 +49,8 @@ typedef struct mx_conv_method {
     void (*pack)(const mx_conv *conv, void *packed);
 } mx_conv_method;
 
-extern const mx_conv_method mx_conv_pointwise, mx_conv_winograd, mx_conv_depthwise, mx_conv_direct, mx_conv_im2col;
+extern const mx_conv_method mx_conv_pointwise, mx_conv_winograd, mx_conv_sliding, mx_conv_depthwise, mx_conv_direct,
+    mx_conv_im2col;
 
 const mx_conv_method *mx_conv_method_for(const mx_conv *conv);
 

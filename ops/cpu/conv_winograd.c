@@ -92,8 +92,8 @@ static inline void find_pixels(const plan *p, const image *m, place at, int size
         }
 }
 
-/* How many channels of a panel of filters are transformed at a time: what fits in L2 at this SIMD level. */
-static int64_t filter_channels(void) { return mx_simd_level() == MX_SIMD_AVX512 ? 64 : 128; }
+/* How many channels of a panel of filters are transformed at a time: what fits in L2 at the panel's width. */
+static int64_t filter_channels(void) { return mx_cpu_has(MX_CPU_AVX512) ? 64 : 128; }
 
 static int64_t point_step(int64_t floats) { return (mx_ceil_div(floats, LINE) | 1) * LINE; }
 static int64_t panel_columns(const plan *p, int64_t panel) {

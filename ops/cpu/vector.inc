@@ -20,7 +20,7 @@ MX_INLINE vec TYPED(load)(const void *data, int64_t at, bool narrow) {
 /* Rounds as mx_to_bfloat16 does, into the high half of each word. The low half is junk. */
 MX_INLINE TYPED(words) TYPED(round_high)(vec value) {
     const TYPED(words) bits = (TYPED(words))value;
-    const TYPED(words) is_nan = (TYPED(words))(value != value);
+    const TYPED(words) is_nan = (TYPED(words))(value != value); // NOLINT(misc-redundant-expression)
     return (is_nan & (bits | 0x400000)) | (~is_nan & (bits + 0x7fff + (bits >> 16 & 1)));
 }
 

@@ -8,8 +8,6 @@
 #include "ops/cpu/block.h"
 #include "ops/cpu/conv.h"
 
-extern const mx_conv_method mx_conv_sliding;
-
 static _Thread_local uint64_t state = 1;
 
 static int64_t between(int64_t low, int64_t high) {
