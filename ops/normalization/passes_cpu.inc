@@ -35,7 +35,7 @@ MX_INLINE TYPED(limits) TYPED(limits_of)(const mx_norm_job *j) {
 /* Working the output out again, to the bit, costs less than reading it. */
 MX_INLINE T TYPED(gated)(const mx_norm_job *j, int64_t at, int64_t set, T deviation, TYPED(limits) limits, bool half) {
     const T dy = TYPED(load)(j->dy, at, half), y = deviation * OF_SET(scale) + OF_SET(shift);
-    return (y <= limits.gate) | (y > limits.ceiling) ? 0 : dy;
+    return ((y <= limits.gate) | (y > limits.ceiling)) ? 0 : dy;
 }
 
 MX_INLINE void TYPED(add_terms)(const mx_norm_job *j, int64_t at, int64_t set, TYPED(limits) limits, double *sum,

@@ -1,4 +1,5 @@
 #include "ops/core/like.h"
+#include "ops/cpu/microkernel.h"
 #include "ops/gpu/task.h"
 #include "ops/product/product.h"
 
@@ -112,12 +113,12 @@ static mx_gemm_args weight_as_operand(const mx_shape *weight, const void *data, 
                           .b = {data, .transposed = true, .dtype = dtype}};
 }
 
-/* Shapes are inferred without dtypes, so it has room for either. */
+/* Shapes are inferred without dtypes, so it has room for the padding that bfloat16 takes. */
 static mx_shape packed_shape(const mx_shape *weight) {
     if (!mx_shape_is_known(weight)) return MX_SHAPE(MX_UNKNOWN);
-    const mx_gemm_args wide = weight_as_operand(weight, NULL, MX_FLOAT32);
-    const mx_gemm_args narrow = weight_as_operand(weight, NULL, MX_BFLOAT16);
-    return MX_SHAPE(mx_max(mx_gemm_packed_size(&wide), mx_gemm_packed_size(&narrow)));
+    mx_gemm_args g = weight_as_operand(weight, NULL, MX_FLOAT32);
+    g.k = mx_round_up(g.k, MX_BFLOAT16_STEP);
+    return MX_SHAPE(mx_gemm_packed_size(&g));
 }
 
 static mx_status fused_shape(const mx_shapes *s) {

@@ -160,7 +160,7 @@ TEST(a_wide_deep_bfloat16_product_is_rounded_once) {
 
 /* Runs of adjacent offsets, each of which starts anywhere below `limit`. */
 static int32_t *draw_table(int64_t count, int64_t run, int64_t limit) {
-    int32_t *table = malloc(mx_max(count, 1) * sizeof *table);
+    int32_t *table = calloc(mx_max(count, 1), sizeof *table);
     for (int64_t i = 0; i < count; i++) table[i] = i % run ? table[i - 1] + 1 : (int32_t)between(0, limit - run);
     return table;
 }
