@@ -119,7 +119,7 @@ describe("#gpu kernels", function()
     for i, name, registers in report:gmatch("(%d+)%.cu: (%S+): Used (%d+) registers") do
       local program = programs[tonumber(i)]
       local kernel = program.file .. " " .. name:gsub("^map_%d+$", "map")
-      local is_bounded = program.text:find("__launch_bounds__%b() " .. name .. "%(")
+      local is_bounded = program.text:find("__launch_bounds__%b()%s+" .. name .. "%(")
       assert(is_bounded or tonumber(registers) <= MOST_REGISTERS, ("%s takes %d registers"):format(kernel, registers))
       compiled[kernel] = true
     end

@@ -51,10 +51,10 @@ static int l_checksum(lua_State *L) {
     return 1;
 }
 
-/* stamp(array): a string that stands for its storage as it is now, and so changes with every write. Another storage
- * may give the same one once this has been freed. */
-static int l_stamp(lua_State *L) {
-    const mx_ndarray *array = mxlua_check_operand(L, 1, "stamp");
+/* storage_stamp(array): a string that stands for its storage as it is now, and so changes with every write. Another
+ * storage may give the same one once this has been freed. */
+static int l_storage_stamp(lua_State *L) {
+    const mx_ndarray *array = mxlua_check_operand(L, 1, "storage_stamp");
     lua_pushfstring(L, "%p %I", (void *)array->storage, (lua_Integer)(array->storage ? mx_array_stamp(array) : 0));
     return 1;
 }
@@ -63,7 +63,7 @@ void mxlua_open_buffers(lua_State *L) {
     static const luaL_Reg functions[] = {{"from_bytes", l_from_bytes},
                                          {"to_bytes", l_to_bytes},
                                          {"checksum", l_checksum},
-                                         {"stamp", l_stamp},
+                                         {"storage_stamp", l_storage_stamp},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     mxlua_new_handle_type(L, BUFFER, (const luaL_Reg[]){{"__gc", collect_buffer}, {NULL, NULL}});

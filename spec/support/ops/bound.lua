@@ -6,7 +6,13 @@ local tensor = require("spec.support.ops.tensor")
 local bound = { STALE_GRADIENT = eager.STALE_GRADIENT }
 
 -- Operators that MXNet lacks, and that saving cannot lower.
-local NEVER_SAVED = { _contrib_cache_append = true }
+local NEVER_SAVED = {
+  _contrib_cache_append = true,
+  _contrib_dequantize_weight = true,
+  _contrib_quantize_weight = true,
+  _contrib_quantized_dense = true,
+  _contrib_quantized_lookup = true,
+}
 
 function bound.symbol(call)
   local arguments = tensor.map(call.inputs, function(_, position) return mx.sym.var("input" .. position) end)

@@ -55,7 +55,7 @@ function Cache:_begin(rows)
   local stamps, is_same = setmetatable({}, { __mode = "k" }), self._tokens[1] ~= nil
   for _, parameter in pairs(self._model:collect_params()) do
     local array = parameter:data()
-    stamps[array], stamps.count = core.stamp(array), (stamps.count or 0) + 1
+    stamps[array], stamps.count = core.storage_stamp(array), (stamps.count or 0) + 1
     is_same = is_same and self._stamps[array] == stamps[array]
   end
   if not (is_same and stamps.count == self._stamps.count) then self:__close() end

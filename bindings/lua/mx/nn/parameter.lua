@@ -91,7 +91,7 @@ function Parameter:_grad_stype_on(ctx) return ctx.device_type == "cpu" and self.
 ---@param array mx.NDArray
 function Parameter:_adopt(array)
   if self._data then trace.invalidate() end
-  if self._pretrained and core.stamp(array) ~= self._pretrained.stamp then self._pretrained = { stamp = false } end
+  if self._pretrained and core.storage_stamp(array) ~= self._pretrained.stamp then self._pretrained = { stamp = false } end
   if self._grad_req ~= "null" then
     local stype = self:_grad_stype_on(array.ctx)
     local zeros = self._grad_is_lazy and stype == "default" and core.mapped_zeros_like(array, true)
@@ -104,11 +104,11 @@ function Parameter:_adopt(array)
 end
 
 ---Notes that the values have just come from a model's own files. While they stay so, checkpoints need not hold them.
-function Parameter:_mark_pretrained() self._pretrained = { stamp = core.stamp(self._data) } end
+function Parameter:_mark_pretrained() self._pretrained = { stamp = core.storage_stamp(self._data) } end
 
 ---@return boolean is_unchanged Whether the values are still those that `_mark_pretrained` saw.
 function Parameter:_is_as_pretrained()
-  return self._pretrained ~= nil and self._pretrained.stamp == core.stamp(self._data)
+  return self._pretrained ~= nil and self._pretrained.stamp == core.storage_stamp(self._data)
 end
 
 ---Adopts the same values in another form, which loading the model and converting it again would give too.
