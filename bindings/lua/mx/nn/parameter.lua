@@ -91,7 +91,8 @@ function Parameter:_grad_stype_on(ctx) return ctx.device_type == "cpu" and self.
 ---@param array mx.NDArray
 function Parameter:_adopt(array)
   if self._data then trace.invalidate() end
-  if self._pretrained and core.storage_stamp(array) ~= self._pretrained.stamp then self._pretrained = { stamp = false } end
+  local pretrained = self._pretrained
+  if pretrained and core.storage_stamp(array) ~= pretrained.stamp then self._pretrained = { stamp = false } end
   if self._grad_req ~= "null" then
     local stype = self:_grad_stype_on(array.ctx)
     local zeros = self._grad_is_lazy and stype == "default" and core.mapped_zeros_like(array, true)
