@@ -103,7 +103,8 @@ describe("a text encoder", function()
       return (vectors[{ { 1 } }] * vectors[{ { 2 } }]):sum(1)
     end
     local before = likeness(ids, lengths):item()
-    mx.fit(model, { { ids, lengths } }, { objective = likeness, epochs = 5, learning_rate = 0.01, verbose = false })
+    mx.random.seed(1) -- For dropout.
+    mx.fit(model, { { ids, lengths } }, { objective = likeness, epochs = 20, learning_rate = 0.01, verbose = false })
     assert.is_true(likeness(ids, lengths):item() < before)
     model:save(scratch "saved")
     assert.close(model:embed(TEXTS), mx.models.load(scratch "saved"):embed(TEXTS))

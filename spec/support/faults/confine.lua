@@ -1,4 +1,4 @@
--- Keeps calls that are made at random inside the current folder, and away from other processes.
+-- Keeps calls that are made at random inside the current folder, and away from other processes and the network.
 local core = require "mx.core"
 
 local function refuse() error("not in this test", 0) end
@@ -10,7 +10,7 @@ end
 return function()
   debug.getregistry()["mx.path_guard"] = guard_path
   for name in pairs(core) do
-    if name:find "^cluster_" or name == "new_reducer" then core[name] = refuse end
+    if name:find "^cluster_" or name == "new_reducer" or name == "http_client" then core[name] = refuse end
   end
   local open = io.open
   -- luacheck: push ignore 122

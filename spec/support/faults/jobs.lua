@@ -102,7 +102,50 @@ function jobs.json()
   return value, mx.json.encode(value, { indent = 2 })
 end
 
-function jobs.words() return require "mx.core".split_words "It's 42 words,  or fewer" end
+local VOCABULARIES = {
+  BPE = '"vocab": {"a": 0, "b": 1, "ab": 2, "c": 3}, "merges": ["a b"]',
+  Unigram = '"vocab": [["?", 0], ["a", -1], ["ab", -1.5], ["b", -1]], "unk_id": 0',
+  WordPiece = '"vocab": {"[UNK]": 0, "a": 1, "##b": 2, "c": 3}, "unk_token": "[UNK]"',
+}
+
+local function tokenizer_of(kind)
+  local stages = '"normalizer": {"type": "NFKC"}, "pre_tokenizer": {"type": "Whitespace"}'
+  write("tokenizer.json", ('{%s, "model": {"type": "%s", %s}}'):format(stages, kind, VOCABULARIES[kind]))
+  return mx.text.Tokenizer "tokenizer.json"
+end
+
+for kind in pairs(VOCABULARIES) do
+  jobs["tokenizer_" .. kind] = function()
+    local tokenizer = tokenizer_of(kind)
+    return tokenizer:decode(tokenizer:encode "ab c a"), tokenizer:batch { "ab", "c a" }
+  end
+end
+
+function jobs.gguf()
+  nd.save("tiny.gguf", { weight = counting(2, 3) }, { metadata = { ["general.name"] = "tiny", sizes = { 2, 3 } } })
+  return (nd.load "tiny.gguf")
+end
+
+local function tiny_llama()
+  return mx.models.from_config {
+    model_type = "llama", vocab_size = 4, hidden_size = 32, intermediate_size = 32,
+    num_hidden_layers = 1, num_attention_heads = 2, num_key_value_heads = 1,
+  }
+end
+
+function jobs.generation()
+  local model = tiny_llama()
+  nn.quantize(model, "q8_0")
+  return model:generate({ 0, 1, 2, 1, 0 }, { max_tokens = 2, stop = {} })
+end
+
+function jobs.lora()
+  local model = tiny_llama()
+  nn.lora(model, "q_proj", { rank = 2 })
+  local function batch() return nd.array { { 0, 1 } }, nd.array { { 1, 2 } } end
+  mx.fit(model, batch, { steps_per_epoch = 1, verbose = false })
+  return nn.merge_lora(model)(nd.array { { 0, 1 } })
+end
 
 for _, format in ipairs { "jpg", "png" } do
   jobs[format] = function()

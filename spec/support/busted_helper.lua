@@ -1,5 +1,12 @@
--- Ends a run with one plain line of totals.
+-- Starts each file from one seed, and ends a run with one plain line of totals.
 local busted = require "busted"
+local random = require "mx".random
+
+busted.subscribe({ "file", "start" }, function()
+  random.seed(1)
+  math.randomseed(1)
+  return nil, true
+end)
 
 local passed, failed, skipped = 0, 0, 0
 
