@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import subprocess
 
-from harness import HERE, Race, Workload
+from harness import HERE, Race, Workload, has_bfloat16_instructions
 
 
 def lora(title: str, dtype: str) -> Workload:
     def enter(race: Race) -> None:
         subprocess.run([race.mxlua, str(HERE / "finetuning/prepare.lua"), race.name, race.folder], check=True)
         race.ours.append(race.lua("mxlua", "finetuning/ours.lua", dtype))
+        if dtype == "bfloat16" and not has_bfloat16_instructions():
+            print("  PyTorch is not timed: this processor has no bfloat16 instructions")
+            return
         race.peers.append(race.python("PyTorch with PEFT", "finetuning/with_peft.py", dtype))
         if not race.quick:
             race.peers.append(race.python("PyTorch with PEFT, compiled", "finetuning/with_peft.py", f"{dtype}+compile"))
