@@ -265,7 +265,7 @@ describe("mx.onnx.export_model", function()
   end)
 
   it("has a converter or a decomposition for every core operator of inference", function()
-    local converters = require "mx.onnx.converters"
+    local converters = require "mx.onnx.export.converters"
     for name in shell.read "spec/fixtures/core_operators.txt":gmatch "%S+" do
       local info = mx.ops.info(name)
       assert(converters[name] or info.decomposable or info.family == "optimizer", name)

@@ -2,7 +2,7 @@
 local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
 local autograd = require "mx.autograd"
-local convert = require "mx.onnx.convert"
+local convert = require "mx.onnx.export.convert"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local message = require "mx.onnx.message"
@@ -11,7 +11,7 @@ local model_file = require "mx.graph.model_file"
 local nd = require "mx.nd"
 local options = require "mx.internal.options"
 local tables = require "mx.internal.tables"
-local typing = require "mx.onnx.typing"
+local typing = require "mx.onnx.export.typing"
 
 ---@class mx.onnx
 local onnx = {}

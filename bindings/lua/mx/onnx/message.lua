@@ -1,5 +1,5 @@
 -- A converted graph as a table with the fields of ONNX's ModelProto.
-local Builder = require "mx.onnx.builder"
+local Builder = require "mx.onnx.export.builder"
 local core = require "mx.core"
 local tables = require "mx.internal.tables"
 

@@ -5,7 +5,7 @@
 
 local converters = {} ---@type table<string, mx.onnx.Converter>
 for family in ("attention detection elementwise index layers random reduce sequence shape windows"):gmatch "%a+" do
-  for name, converter in pairs(require("mx.onnx.operators." .. family)) do converters[name] = converter end
+  for name, converter in pairs(require("mx.onnx.export.operators." .. family)) do converters[name] = converter end
 end
 
 return converters

@@ -1,6 +1,6 @@
 -- The shapes and dtypes of a graph whose inputs have free lengths. Inference knows only numbers, so it runs on several
 -- samples of those lengths: a length that varies gets a name, and two that vary alike get the same one.
-local converters = require "mx.onnx.converters"
+local converters = require "mx.onnx.export.converters"
 local core = require "mx.core"
 local decisions = require "mx.internal.decisions"
 local errors = require "mx.internal.errors"

@@ -1,5 +1,5 @@
 -- Converters for dense layers, activations and normalizations.
-local elementwise = require "mx.onnx.operators.elementwise"
+local elementwise = require "mx.onnx.export.operators.elementwise"
 local nd = require "mx.nd"
 
 local converters = {} ---@type table<string, mx.onnx.Converter>

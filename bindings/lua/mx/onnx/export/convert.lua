@@ -1,6 +1,6 @@
 -- Turns a symbol into ONNX's nodes. What depends only on parameters is computed now, and the rest goes to converters.
-local Builder = require "mx.onnx.builder"
-local converters = require "mx.onnx.converters"
+local Builder = require "mx.onnx.export.builder"
+local converters = require "mx.onnx.export.converters"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local ops = require "mx.ops"
