@@ -10,7 +10,7 @@ local ORDER = {
   { "autograd", "include tape graph passes passes/optimize executor control custom trace formats api" },
   { "bindings/c", "base arrays calls graphs io hub text module core" },
   { "vm", "include embed predict repl cli" },
-  { "bindings/lua/mx", "internal nd compile autograd ops operator init json io image audio recordio utils" },
+  { "bindings/lua/mx", "internal nd np compile autograd ops operator init json io image audio recordio utils" },
   { "bindings/lua/mx", "lr_scheduler symbol name sym graph model nn loss metric optimizer kv trainer amp checkpoint" },
   { "bindings/lua/mx", "data progress hub text models onnx viz profiler flags cuda fit root" },
 }

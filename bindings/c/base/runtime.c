@@ -130,6 +130,25 @@ static int l_features(lua_State *L) {
     return 1;
 }
 
+/* parameters(fn): the names of a Lua function's parameters, and whether `...` follows. A host may have left out the
+ * debug library. */
+static int l_parameters(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TFUNCTION);
+    lua_settop(L, 1);
+    lua_newtable(L);
+    lua_Debug info;
+    lua_pushvalue(L, 1);
+    lua_getinfo(L, ">u", &info);
+    lua_pushvalue(L, 1);
+    for (int i = 1; i <= info.nparams; i++) {
+        lua_pushstring(L, lua_getlocal(L, NULL, i));
+        lua_rawseti(L, 2, i);
+    }
+    lua_pop(L, 1);
+    lua_pushboolean(L, info.isvararg);
+    return 2;
+}
+
 void mxlua_open_runtime(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"memory_stats", l_memory_stats},
@@ -146,6 +165,7 @@ void mxlua_open_runtime(lua_State *L) {
         {"time", l_time},
         {"terminal", l_terminal},
         {"features", l_features},
+        {"parameters", l_parameters},
         {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);

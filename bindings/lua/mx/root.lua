@@ -57,6 +57,7 @@ local modules = {
   models = "mx.models",
   name = "mx.name",
   nn = "mx.nn",
+  np = "mx.np",
   onnx = "mx.onnx",
   operator = "mx.operator",
   ops = "mx.ops",
