@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "autograd/control/body.h"
-#include "ops/core/draws.h"
 
 static mx_status refuse_bare(const mx_shapes *s) {
     return mx_fail(MX_ERR_UNSUPPORTED, "it needs subgraphs: call contrib.%s", s->op->name + 1);

@@ -1,5 +1,4 @@
 #include "autograd/executor/program.h"
-#include "ops/core/draws.h"
 
 /* What is known while a program is prepared. */
 typedef struct preparation {

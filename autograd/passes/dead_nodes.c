@@ -1,6 +1,5 @@
 #include "autograd/graph/rewrite.h"
 #include "autograd/passes/passes.h"
-#include "ops/core/draws.h"
 
 void mx_find_needed(const mx_graph *graph, mx_need need, bool *nodes, bool *values) {
     const bool shapes_count = need == MX_NEEDS_SHAPES_TOO;

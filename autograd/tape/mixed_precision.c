@@ -33,13 +33,10 @@ mx_dtype mx_casts_dtype(const mx_casts *c, int input, mx_dtype dtype) {
 }
 
 const void *mx_casts_attrs(const mx_casts *c, mx_attrs *room) {
-    for (const mx_attr *attr = c->op->schema; c->precision.narrows && attr && attr->name; attr++) {
-        if (attr->kind != MX_ATTR_DTYPE || strcmp(attr->name, "precision") != 0) continue;
-        memcpy(room, c->attrs, c->op->attrs_size);
-        memcpy(room->bytes + attr->offset, &c->precision.dtype, sizeof c->precision.dtype);
-        return room;
-    }
-    return c->attrs;
+    if (!c->precision.narrows || !c->op->set_precision) return c->attrs;
+    memcpy(room, c->attrs, c->op->attrs_size);
+    c->op->set_precision(room, c->precision.dtype);
+    return room;
 }
 
 static mx_status invoke_with_casts(const mx_invocation *call, bool record, const mx_casts *casts) {

@@ -1,6 +1,5 @@
 /* Running recorded calls again, for the values that a checkpoint has dropped. */
 #include "autograd/tape/node.h"
-#include "ops/core/draws.h"
 #include "ops/core/registry.h"
 #include "ops/elementwise/elementwise.h"
 

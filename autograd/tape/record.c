@@ -1,6 +1,5 @@
 /* Recording a call. Its gradient rule is written out first, to learn what must be saved. */
 #include "autograd/tape/node.h"
-#include "ops/core/draws.h"
 #include "ops/core/recipe.h"
 #include "ops/core/registry.h"
 

@@ -89,8 +89,7 @@ typedef struct mx_casts {
 void mx_casts_note(mx_casts *casts, int input, mx_dtype dtype);
 mx_dtype mx_casts_dtype(const mx_casts *casts, int input, mx_dtype dtype); /* Its own, if it is left as it is. */
 
-/* The call's attributes. An operator whose products are inside it, as RNN's are, may have one named `precision`; they
- * are then copied to `room`, with that set to the 16-bit dtype. */
+/* The call's attributes, or a copy in `room` that has been through the operator's `set_precision`. */
 const void *mx_casts_attrs(const mx_casts *casts, mx_attrs *room);
 
 /* mx_tape_invoke, with those casts. */

@@ -6,7 +6,6 @@
 #include "autograd/tape/tape.h"
 #include "autograd/trace/numbers.h"
 #include "ndarray/core/mapping.h"
-#include "ops/core/draws.h"
 
 int mx_journal_find(const mx_journal *j, const mx_storage *storage) {
     return storage ? mx_map_get(&j->buffer_numbers, storage) : MX_NO_BUFFER;

@@ -5,7 +5,6 @@
 #include "autograd/trace/journal.h"
 #include "autograd/trace/numbers.h"
 #include "autograd/trace/trace.h"
-#include "ops/core/draws.h"
 
 typedef struct player {
     mx_journal *journal;

@@ -65,14 +65,20 @@ mx_status mx_array_stand_in(const mx_shape *shape, mx_dtype dtype, mx_context ct
 static inline bool mx_array_is_stand_in(const mx_ndarray *a) { return a->storage && !a->storage->data; }
 mx_status mx_array_check_real(const mx_ndarray *array);
 
+/* Whether the array stands for each member of a batch in turn, under vmap. */
+static inline bool mx_array_is_batched(const mx_ndarray *a) { return a->storage && a->storage->vmap; }
+
 /* Whoever writes an array's elements calls both of these. The first accepts NULL. */
 mx_status mx_array_check_writable(const mx_ndarray *array);
 static inline void mx_array_touch(mx_ndarray *a) { a->storage->version++; }
 
 /* True when the caller's reference is the only way to these bytes. */
 static inline bool mx_array_is_private(const mx_ndarray *a) {
-    return a->references == 1 && a->storage && a->storage->references == 1 && !a->storage->release &&
-           !a->storage->is_frozen && a->storage->bytes == mx_array_bytes(a);
+    for (; a; a = a->storage->batch)
+        if (a->references != 1 || !a->storage || a->storage->references != 1 || a->storage->release ||
+            a->storage->is_frozen || a->storage->bytes != mx_array_bytes(a))
+            return false;
+    return true;
 }
 
 static inline bool mx_arrays_overlap(const mx_ndarray *a, const mx_ndarray *b) {

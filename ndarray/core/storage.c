@@ -2,14 +2,18 @@
 
 #include <string.h>
 
+#include "mx/ndarray.h"
 #include "ndarray/base/alloc.h"
 #include "ndarray/base/error.h"
 
 enum { SMALL_BYTES = 256 };
 
+_Thread_local uint64_t mx_storage_scope;
+
 static mx_storage *new_storage(size_t bytes, size_t small_bytes) {
     mx_storage *storage = mx_alloc(sizeof *storage + small_bytes);
-    if (storage) *storage = (mx_storage){.references = 1, .data = storage->small, .bytes = bytes};
+    if (storage)
+        *storage = (mx_storage){.references = 1, .data = storage->small, .bytes = bytes, .made_in = mx_storage_scope};
     return storage;
 }
 
@@ -62,6 +66,7 @@ mx_status mx_storage_borrow(void *data, size_t bytes, void (*release)(void *), v
 
 void mx_storage_release(mx_storage *storage) {
     if (!storage || !mx_drop_reference(&storage->references)) return;
+    if (storage->batch) mx_ndarray_release(storage->batch);
     if (storage->release)
         storage->release(storage->owner);
     else if (storage->block)

@@ -22,8 +22,15 @@ typedef struct mx_storage {
     mx_block *block;         /* Holds the data, unless it is in `small` or borrowed. */
     void (*release)(void *); /* Set when the data is borrowed: called with `owner` at the end. */
     void *owner;
+    /* Under vmap, a storage may stand for one member of a batch: see autograd/vmap/vmap.h. Its data is then unused. */
+    uint64_t vmap;             /* The id of that vmap, or 0. */
+    struct mx_ndarray *batch;  /* Owned: the elements of all the members, one after another. */
+    uint64_t made_in;          /* What mx_storage_scope was when this storage was made. */
     _Alignas(16) char small[]; /* Tiny host arrays skip the pool. */
 } mx_storage;
+
+/* The innermost vmap whose function the thread is running, or 0. Later scopes have larger numbers. */
+extern _Thread_local uint64_t mx_storage_scope;
 
 mx_status mx_storage_create(mx_context ctx, size_t bytes, mx_storage **out);
 

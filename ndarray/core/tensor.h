@@ -23,6 +23,11 @@ typedef struct mx_tensor {
 static inline int64_t mx_tensor_size(const mx_tensor *t) { return mx_shape_size(&t->shape); }
 static inline size_t mx_tensor_bytes(const mx_tensor *t) { return (size_t)mx_tensor_size(t) * mx_dtype_size(t->dtype); }
 
+/* The address of an element. NULL stays NULL. */
+static inline void *mx_offset(const void *data, mx_dtype dtype, int64_t elements) {
+    return data ? (char *)data + elements * (int64_t)mx_dtype_size(dtype) : NULL;
+}
+
 /* False when both layouts store the same bytes. */
 static inline bool mx_layout_matters(const mx_shape *shape) {
     return shape->rank == 4 && shape->dims[1] > 1 && shape->dims[2] * shape->dims[3] > 1;

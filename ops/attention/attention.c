@@ -168,6 +168,8 @@ static void attention_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) 
 static int attention_inputs(const void *attrs) { return MX_ATTENTION_PARTS + count_options(attrs); }
 static int self_attention_inputs(const void *attrs) { return 1 + count_options(attrs); }
 
+static bool has_dropout(const void *attrs) { return ((const mx_attention_attrs *)attrs)->dropout > 0; }
+
 #define ANY_ATTENTION(pass, arrays)                                                                                    \
     .family = "attention", MX_SCHEMA(mx_attention_attrs, attention_schema), .dtypes = MX_FLOATS,                       \
     .workspace = mx_attention_workspace, .cpu = mx_attention_cpu, .gpu = mx_attention_gpu,                             \
@@ -177,12 +179,12 @@ static int self_attention_inputs(const void *attrs) { return 1 + count_options(a
 /* The mask and the bias, which start at this position. */
 #define OPTIONS(position) (MX_AT(position) | MX_AT((position) + 1))
 
-#define ATTENDS(arrays)                                                                                      \
-    ANY_ATTENTION(MX_ATTENDS, arrays),                                                                       \
-        .flags = MX_OP_RANDOM, .extension = true, .outputs = {"output", "memo"}, .num_visible = mx_just_one, \
-        .optional_outputs = MX_AT(MEMO), .raw_inputs = OPTIONS(arrays), .raw_outputs = MX_AT(MEMO),          \
-        .infer_dtype = attention_dtype, .autocast = MX_AUTOCAST_NARROW, .decompose = mx_decompose_attention, \
-        .grad = attention_grad
+#define ATTENDS(arrays)                                                                                \
+    ANY_ATTENTION(MX_ATTENDS, arrays),                                                                 \
+        .flags = MX_OP_RANDOM, .draws = has_dropout, .extension = true, .outputs = {"output", "memo"}, \
+        .num_visible = mx_just_one, .optional_outputs = MX_AT(MEMO), .raw_inputs = OPTIONS(arrays),    \
+        .raw_outputs = MX_AT(MEMO), .infer_dtype = attention_dtype, .autocast = MX_AUTOCAST_NARROW,    \
+        .decompose = mx_decompose_attention, .grad = attention_grad
 
 MX_OP(attention) = {
     .name = "_contrib_attention",

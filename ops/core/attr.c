@@ -219,6 +219,7 @@ mx_attr_text mx_attr_format(const mx_attr *attr, const void *attrs) {
         break;
     case MX_ATTR_INTS:
     case MX_ATTR_REALS: append_tuple(&out, attr, field); break;
+    case MX_ATTR_TEXT: append(&out, field); break;
     }
     return out;
 }

@@ -7,7 +7,7 @@
 
 #include "mx/status.h"
 
-enum { MX_MAX_TUPLE = 16, MX_MAX_ATTRS = 32, MX_MAX_ATTRS_BYTES = 1024 };
+enum { MX_MAX_TUPLE = 16, MX_MAX_TEXT = 256, MX_MAX_ATTRS = 32, MX_MAX_ATTRS_BYTES = 1024 };
 
 /* Python's None, in an integer field or tuple item. */
 #define MX_NONE INT64_MIN
@@ -47,7 +47,8 @@ typedef enum mx_attr_kind {                  /* The field's type, and what None 
                             MX_ATTR_DTYPE,   /* mx_dtype; MX_DTYPE_UNKNOWN */
                             MX_ATTR_INTS,    /* mx_ints; no items, and MX_NONE for an item. A bare number is a tuple of
                                                 one. */
-                            MX_ATTR_REALS    /* mx_reals; no items */
+                            MX_ATTR_REALS,   /* mx_reals; no items */
+                            MX_ATTR_TEXT     /* char[MX_MAX_TEXT], padded with zeros */
 } mx_attr_kind;
 
 /* A bounded integer is also at most 2^31 - 1, as in MXNet, so that the product of two cannot overflow. */
@@ -62,7 +63,10 @@ typedef struct mx_attr {
     const char *doc;
     const char *const *choices;
     mx_attr_bound bound;
-    bool optional;  /* Takes None. Implied by a preset of "None". */
+    bool optional; /* Takes None. Implied by a preset of "None". */
+    /* It names axes of the operands, and nothing else ties the operator to positions of axes. vmap can then put an
+     * axis in front of them all: see batching.h. */
+    bool is_axis;
     bool extension; /* Ours, not MXNet's: graph files spell it __name__, which MXNet lets pass. */
 } mx_attr;
 

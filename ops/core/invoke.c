@@ -2,7 +2,6 @@
 
 #include "ndarray/base/watch.h"
 #include "ndarray/core/sparse.h"
-#include "ops/core/draws.h"
 #include "ops/core/dynamic.h"
 #include "ops/core/profile.h"
 #include "ops/core/registry.h"
@@ -35,6 +34,16 @@ mx_interceptor *mx_intercept(mx_interceptor *interceptor) {
     return previous;
 }
 
+static _Thread_local mx_batcher *thread_batcher;
+
+mx_batcher *mx_current_batcher(void) { return thread_batcher; }
+
+mx_batcher *mx_swap_batcher(mx_batcher *batcher) {
+    mx_batcher *previous = thread_batcher;
+    thread_batcher = batcher;
+    return previous;
+}
+
 mx_status mx_invoke_empty(const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_layout stype, mx_ndarray **out) {
     if (!thread_interceptor) return mx_array_new_as(shape, dtype, ctx, stype, out);
     return thread_interceptor->empty(thread_interceptor, &(mx_inferred){ctx, shape, &dtype, false, stype}, out);
@@ -55,7 +64,7 @@ static mx_status place(frame *f) {
     for (int i = 0; i < f->call->num_in + f->call->num_out; i++) {
         const mx_ndarray *array = array_of(f->call, i);
         if (!array) continue;
-        if (mx_array_is_stand_in(array) && !thread_interceptor) return mx_array_check_real(array);
+        if (mx_array_is_stand_in(array) && !thread_interceptor && !thread_batcher) return mx_array_check_real(array);
         if (last && !mx_context_equal(array->ctx, last->ctx) && !(f->call->op->flags & MX_OP_CROSSES_CONTEXTS))
             return mx_fail(MX_ERR_ARGUMENT, "expected arrays in one context, got %s and %s", MX_CONTEXT_TEXT(last->ctx),
                            MX_CONTEXT_TEXT(array->ctx));
@@ -234,12 +243,18 @@ static mx_status check_writable(const mx_invocation *call) {
     return MX_OK;
 }
 
+mx_status mx_op_infer(const mx_invocation *call, mx_shape *shapes, mx_dtype *dtypes, mx_context *ctx) {
+    frame f = {.call = call, .shapes = shapes, .dtypes = dtypes};
+    MX_TRY(mx_op_check_num_inputs(call->op, call->attrs, call->num_in));
+    MX_TRY(place(&f));
+    *ctx = f.ctx;
+    MX_TRY(infer(&f));
+    return check_writable(call);
+}
+
 static mx_status invoke_in(frame *f) {
     const mx_invocation *call = f->call;
-    MX_TRY(mx_op_check_num_inputs(call->op, call->attrs, call->num_in));
-    MX_TRY(place(f));
-    MX_TRY(infer(f));
-    MX_TRY(check_writable(call));
+    MX_TRY(mx_op_infer(call, f->shapes, f->dtypes, &f->ctx));
     for (int i = 0; i < call->num_out; i++) f->made[i] = NULL;
     const mx_status status = produce(f);
     for (int i = 0; i < call->num_out; i++) {
@@ -287,6 +302,7 @@ static mx_status invoke_any(const mx_invocation *call) {
 }
 
 mx_status mx_op_invoke(const mx_invocation *call) {
+    if (thread_batcher) return thread_batcher->invoke(thread_batcher, call);
     mx_interceptor *interceptor = thread_interceptor;
     bool is_taken = true;
     if (interceptor && interceptor->admit) MX_TRY(interceptor->admit(interceptor, call, &is_taken));

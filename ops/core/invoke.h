@@ -16,6 +16,7 @@ typedef struct mx_invocation {
     mx_context ctx;    /* Where to run, if no array says. */
     mx_mask spent;     /* Inputs that the caller will not read again, and whose bytes a new output may take over. */
     bool is_train;
+    struct mx_tape_node *node; /* If the call is being recorded, its record. Only a batcher reads it. */
 } mx_invocation;
 
 static inline mx_req mx_invocation_req(const mx_invocation *call, int output) {
@@ -51,6 +52,18 @@ typedef struct mx_interceptor {
 /* Sets the calling thread's interceptor, or with NULL removes it, and gives the previous one. */
 mx_interceptor *mx_intercept(mx_interceptor *interceptor);
 mx_interceptor *mx_current_interceptor(void);
+
+/* Takes calls before anything else does, and makes others in their place. It is how vmap works. */
+typedef struct mx_batcher {
+    mx_status (*invoke)(struct mx_batcher *self, const mx_invocation *call);
+} mx_batcher;
+
+/* Sets the calling thread's batcher, or with NULL removes it, and gives the previous one. */
+mx_batcher *mx_swap_batcher(mx_batcher *batcher);
+mx_batcher *mx_current_batcher(void);
+
+/* Checks a call and infers its outputs, without making it. The arrays have room for the inputs and then the outputs. */
+mx_status mx_op_infer(const mx_invocation *call, mx_shape *shapes, mx_dtype *dtypes, mx_context *ctx);
 
 /* An array with unspecified elements, for calls to write: a stand-in if they are being intercepted. */
 mx_status mx_invoke_empty(const mx_shape *shape, mx_dtype dtype, mx_context ctx, mx_layout stype, mx_ndarray **out);

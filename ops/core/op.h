@@ -14,6 +14,7 @@
 #include "ops/core/builder.h"
 #include "ops/core/infer.h"
 
+struct mx_batching;
 struct mx_ndarray;
 
 enum { MX_MAX_NAMES = 8, MX_ANY_COUNT = -1 };
@@ -122,8 +123,12 @@ struct mx_op {
     /* For a shape that depends on data: completes that of output 0 from the inputs' elements. No graph can hold it. */
     mx_status (*measure)(const void *attrs, struct mx_ndarray *const *in, mx_shape *shape);
 
+    bool (*draws)(const void *attrs); /* For MX_OP_RANDOM, if only some calls do. Read it through mx_op_draws. */
+
     bool makes_sparse; /* It can make a sparse result of dense inputs. Other dense calls need no storage inference. */
     mx_autocast autocast;
+    /* For an operator whose products are inside it, as RNN's are: has them take this 16-bit dtype. */
+    void (*set_precision)(void *attrs, mx_dtype dtype);
     mx_promotion promotion;
 
     /* The dtypes that the kernel handles; default MX_REALS. A tensor of another dtype is widened for it, 16-bit floats
@@ -168,6 +173,10 @@ struct mx_op {
      * for MXNet or ONNX. Default: none. */
     mx_decompose_rule *decompose;
 
+    /* The call for a whole batch of operands at once, under vmap: see batching.h. Default: what follows from
+     * `pointwise`, `independent_axes`, the attributes that are axes or `decompose`, and otherwise a loop. */
+    void (*batch)(mx_builder *b, const struct mx_batching *v, mx_value *out);
+
     mx_grad_rule *grad;  /* Default: none, and backward through the operator is an error. */
     const void *variant; /* For hooks that several operators share: which one this is. */
 
@@ -180,6 +189,11 @@ static inline bool mx_op_mutates(const mx_op *op, const void *attrs, int positio
 
 static inline bool mx_op_writes_input(const mx_op *op, const void *attrs, int position, bool is_train) {
     return (is_train || !(op->flags & MX_OP_MUTATES_IN_TRAINING)) && mx_op_mutates(op, attrs, position);
+}
+
+/* Whether a call takes a draw from the random stream. All that counts, saves or repeats draws must agree on that. */
+static inline bool mx_op_draws(const mx_op *op, const void *attrs) {
+    return (op->flags & MX_OP_RANDOM) && (!op->draws || op->draws(attrs));
 }
 
 /* Whether a call cannot be put off: its shape depends on data, or it may run the host's code. */

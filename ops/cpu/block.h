@@ -74,11 +74,6 @@ static inline int64_t mx_row_start(const int32_t *table, int64_t ld, int64_t row
     return table ? table[row] : row * ld;
 }
 
-/* The address of an element. NULL stays NULL. */
-static inline void *mx_offset(const void *data, mx_dtype dtype, int64_t elements) {
-    return data ? (char *)data + elements * (int64_t)mx_dtype_size(dtype) : NULL;
-}
-
 /* Where share `i` of `shares` starts, when `count` things are dealt out evenly. */
 static inline int64_t mx_share_start(int64_t count, int64_t shares, int64_t i) {
     return count / shares * i + mx_min(i, count % shares);

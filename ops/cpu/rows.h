@@ -11,7 +11,7 @@ typedef struct mx_rows {
 } mx_rows;
 
 static inline void *mx_element(const mx_tensor *tensor, int64_t offset) {
-    return tensor->data ? (char *)tensor->data + offset * mx_dtype_size(tensor->dtype) : NULL;
+    return mx_offset(tensor->data, tensor->dtype, offset);
 }
 
 static inline mx_rows mx_rows_in(const mx_tensor *tensor, int64_t offset, int64_t ld) {

@@ -115,6 +115,8 @@ static void rnn_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     for (int i = 0; i < g->num_in; i++) dx[i] = mx_b_output(first, i);
 }
 
+static void set_precision(void *attrs, mx_dtype dtype) { ((mx_rnn_attrs *)attrs)->precision = dtype; }
+
 MX_OP(rnn) = {
     .name = "RNN",
     .aliases = {"_npx_rnn"},
@@ -123,6 +125,7 @@ MX_OP(rnn) = {
            "matrices and then all the biases, each by layer, then direction, then input before recurrent.",
     .autocast = MX_AUTOCAST_FLOAT32,
     .flags = MX_OP_RANDOM,
+    .set_precision = set_precision,
     MX_SCHEMA(mx_rnn_attrs, rnn_schema),
     .inputs = {"data", "parameters", "state", "state_cell", "sequence_length"},
     .num_inputs = rnn_inputs,

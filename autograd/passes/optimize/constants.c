@@ -1,6 +1,5 @@
 /* FoldConstants: a node that depends on no variable's elements is cached, and so runs once. */
 #include "autograd/passes/optimize/pattern.h"
-#include "ops/core/draws.h"
 #include "ops/normalization/normalize.h"
 
 /* Anything larger is better made anew in shared memory than kept for good. */

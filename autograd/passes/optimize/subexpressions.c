@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "autograd/passes/optimize/pattern.h"
-#include "ops/core/draws.h"
 
 /* The old nodes seen so far, by the hash of what they have become. */
 typedef struct table {
