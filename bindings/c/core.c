@@ -30,6 +30,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_buffers(L);
     mxlua_open_files(L);
     mxlua_open_writers(L);
+    mxlua_open_binary(L);
     mxlua_open_csv(L);
     mxlua_open_numbers(L);
     mxlua_open_json(L);

@@ -1,6 +1,7 @@
 /* Making folders, what they hold, and where a path leads. */
 #include <dirent.h>
 #include <errno.h>
+#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -95,6 +96,14 @@ static int l_file_kind(lua_State *L) {
     return 2;
 }
 
+/* real_path(path): from the root, with no link in it; nothing if the path leads nowhere. */
+static int l_real_path(lua_State *L) {
+    char resolved[PATH_MAX];
+    if (!realpath(mxlua_check_path(L, 1, "load", MXLUA_READ), resolved)) return 0;
+    lua_pushstring(L, resolved);
+    return 1;
+}
+
 static bool make_one_folder(const char *path) {
     struct stat facts;
     if (mkdir(path, S_IRWXU | S_IRWXG | S_IRWXO) == 0) return true;
@@ -112,11 +121,9 @@ static int l_make_folder(lua_State *L) {
 }
 
 void mxlua_open_folders(lua_State *L) {
-    static const luaL_Reg functions[] = {{"list_folder", l_list_folder},
-                                         {"same_file", l_same_file},
-                                         {"file_kind", l_file_kind},
-                                         {"make_folder", l_make_folder},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"list_folder", l_list_folder}, {"same_file", l_same_file},
+                                         {"file_kind", l_file_kind},     {"real_path", l_real_path},
+                                         {"make_folder", l_make_folder}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     mxlua_new_handle_type(L, FOLDER, (const luaL_Reg[]){{"__gc", close_folder}, {NULL, NULL}});
 }

@@ -1,4 +1,5 @@
-/* Saves a Lua table as an ONNX model. The table mirrors ONNX's schema, whose descriptors say how to read each field. */
+/* Writes a Lua table as an ONNX model. The table mirrors ONNX's schema, whose descriptors say how to read each field.
+ */
 #include <protobuf-c/protobuf-c.h>
 #include <string.h>
 
@@ -9,7 +10,7 @@
 /* Generated at build time. */
 extern const ProtobufCMessageDescriptor onnx__model_proto__descriptor;
 
-/* The stack of l_save_onnx. The messages point into MODEL and into what KEPT lists. */
+/* The stack of l_stage_onnx. The messages point into MODEL and into what KEPT lists. */
 enum { PATH = 1, MODEL, KEPT };
 
 enum { MOST_SLOTS = 200 }; /* Each level of nesting takes one or two. */
@@ -90,27 +91,26 @@ static void append(ProtobufCBuffer *buffer, size_t size, const uint8_t *bytes) {
     if (size) mx_writer_bytes(((file_buffer *)buffer)->writer, bytes, size);
 }
 
-static void write_model(mx_writer *writer, const void *model) {
-    protobuf_c_message_pack_to_buffer(model, &(file_buffer){{append}, writer}.base);
-}
-
-/* save_onnx(path, model) */
-static int l_save_onnx(lua_State *L) {
+/* stage_onnx(path, model): a writer that holds it. */
+static int l_stage_onnx(lua_State *L) {
     const char *path = mxlua_check_path(L, PATH, "export_model", MXLUA_WRITE);
     mxlua_check(L, mx_check_extension(path, ".onnx .pb"));
     lua_settop(L, MODEL);
     lua_newtable(L);
+    mx_writer **writer = mxlua_new_writer(L);
     lua_pushvalue(L, MODEL);
     const ProtobufCMessage *model = read_message(L, &onnx__model_proto__descriptor);
     const size_t size = protobuf_c_message_get_packed_size(model);
     if (size > INT32_MAX)
-        mxlua_raise(L, "cannot save '%s': an ONNX file holds less than 2 GiB, and this model takes %I bytes", path,
+        mxlua_raise(L, "cannot save '%s': an ONNX file holds less than 2 GiB, and this graph takes %I bytes", path,
                     (lua_Integer)size);
-    mxlua_check(L, mx_write_file(path, write_model, model));
-    return 0;
+    mxlua_check(L, mx_writer_open(path, writer));
+    protobuf_c_message_pack_to_buffer(model, &(file_buffer){{append}, *writer}.base);
+    lua_pop(L, 1);
+    return 1;
 }
 
 void mxlua_open_onnx(lua_State *L) {
-    lua_pushcfunction(L, l_save_onnx);
-    lua_setfield(L, -2, "save_onnx");
+    lua_pushcfunction(L, l_stage_onnx);
+    lua_setfield(L, -2, "stage_onnx");
 }

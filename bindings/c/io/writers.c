@@ -108,6 +108,19 @@ static int l_write(lua_State *L) { return append(L, mx_writer_bytes); }
 
 static int l_write_record(lua_State *L) { return append(L, mx_records_write); }
 
+/* writer:write_array(array, alignment): pads the file to a multiple of that, and gives the offset of the elements. */
+static int l_write_array(lua_State *L) {
+    const lua_Integer alignment = luaL_checkinteger(L, 3);
+    luaL_argcheck(L, alignment > 0, 3, "expected a positive alignment");
+    const mx_ndarray *array = mxlua_check_array(L, 2, "save");
+    mx_writer **slot = check_open(L, 1);
+    mx_writer_pad(*slot, alignment);
+    lua_pushinteger(L, mx_writer_tell(*slot));
+    mx_writer_elements(*slot, array);
+    check_written(L, slot);
+    return 1;
+}
+
 static int l_remove(lua_State *L) {
     mx_writer_remove(*check_open(L, 1));
     return 0;
@@ -132,7 +145,8 @@ void mxlua_open_writers(lua_State *L) {
                                          {NULL, NULL}};
     static const luaL_Reg methods[] = {
         {"__gc", l_abandon}, {"abandon", l_abandon},           {"__close", l_discard}, {"close", l_discard},
-        {"write", l_write},  {"write_record", l_write_record}, {"remove", l_remove},   {NULL, NULL}};
+        {"write", l_write},  {"write_record", l_write_record}, {"remove", l_remove},   {"write_array", l_write_array},
+        {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
     mxlua_new_handle_type(L, WRITER, methods);
 }

@@ -1,4 +1,4 @@
--- mx.onnx: saves a network's inference as an ONNX model.
+-- mx.onnx: opens ONNX models as blocks, and saves a network's inference as one.
 local Block = require "mx.nn.block"
 local Parameter = require "mx.nn.parameter"
 local autograd = require "mx.autograd"
@@ -10,6 +10,7 @@ local model = require "mx.model"
 local model_file = require "mx.graph.model_file"
 local nd = require "mx.nd"
 local options = require "mx.internal.options"
+local save = require "mx.onnx.save"
 local tables = require "mx.internal.tables"
 local typing = require "mx.onnx.export.typing"
 
@@ -18,6 +19,11 @@ local onnx = {}
 
 ---A length of -1, or a name in its place, is left free in the model. An input's first -1 is named "batch".
 ---@alias mx.onnx.Shape (integer|string)[]
+
+---Opens a model as a block that trains, compiles and exports. If anything cannot be imported, one error lists it all.
+---@param path string
+---@return mx.onnx.Model net It takes its inputs in the graph's order or in one table by name, and gives each output.
+function onnx.load(path) return require "mx.onnx.load" (path) end
 
 ---@param params any
 ---@return table<string, mx.NDArray> arrays By plain name.
@@ -82,7 +88,8 @@ local function source_of_symbol(symbol, arrays, inputs)
 end
 
 ---Writes a model for opset 17. Loss heads become their predictions, and labels vanish. If anything cannot be
----exported, one error lists it all and no file is written. An .mxlua file brings its own parameters and shapes.
+---exported, one error lists it all and no file is written. An .mxlua file brings its own parameters and shapes,
+---and a block from `load` is written as the graph that it came from.
 ---@param net mx.Symbol|nn.Block|string Or the path of a symbol's file, or of an .mxlua file.
 ---@param params table|string|nil Arrays by name, maybe after "arg:" or "aux:"; a list of such tables; or their file.
 ---@param input_shapes table<string, mx.onnx.Shape>? A block's inputs are "data", or "data0", "data1" and so on.
@@ -96,20 +103,25 @@ function onnx.export_model(net, params, input_shapes, path, settings)
     net, own_params = model_file.load(net)
     params, input_shapes = params or own_params, input_shapes or model_file.shapes_of(model_file.inputs_of(net))
   end
-  local inputs = typing.read_inputs(input_shapes, settings.input_types)
+  local is_imported = Block:has_instance(net) and rawget(net --[[@as table]], "_proto") ~= nil
+  local inputs = typing.read_inputs(input_shapes or is_imported and {} or nil, settings.input_types)
   if type(path) ~= "string" then errors.raise("export_model: expected a path, got %s", errors.show(path)) end
   local _ <close> = autograd.pause()
   local arrays = read_params(params or {})
   local source
   if Block:has_instance(net) then
     if next(arrays) then errors.raise "export_model: a block brings its own parameters, so expected nil for them" end
+    if is_imported then
+      save.model(path, require "mx.onnx.export.imported" (net --[[@as mx.onnx.Model]], inputs))
+      return path
+    end
     source = source_of_block(net --[[@as nn.Block]], inputs)
   elseif core.symbols.is_symbol(net) then
     source = source_of_symbol(net --[[@as mx.Symbol]], arrays, inputs)
   else
     return errors.raise("export_model: expected a symbol, its file or a block, got %s", errors.show(net))
   end
-  core.save_onnx(path, message(convert(typing.infer(source, inputs), inputs)))
+  save.model(path, message(convert(typing.infer(source, inputs), inputs)))
   return path
 end
 

@@ -6,6 +6,7 @@ local trace = require "mx.internal.trace"
 local casts = {}
 
 local narrow ---@type string? The 16-bit dtype, while mixed precision is on.
+local suspensions = 0
 
 ---Converts between float32 and the 16-bit dtype. Any other value, or dtype, leaves `value` as it is.
 ---@param value any
@@ -36,7 +37,11 @@ end
 ---Keeps products in float32, as a saved graph is for any machine.
 ---@return table guard Closing it ends that.
 function casts.suspend_narrowing()
-  local guard = defer(function() core.set_mixed_precision(narrow, true) end)
+  local guard = defer(function()
+    suspensions = suspensions - 1
+    core.set_mixed_precision(narrow, suspensions == 0)
+  end)
+  suspensions = suspensions + 1
   core.set_mixed_precision(narrow, false)
   return guard
 end

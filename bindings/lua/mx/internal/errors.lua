@@ -24,6 +24,11 @@ end
 ---@return any ...
 function errors.try(fn, ...) return unless_out_of_memory(pcall(fn, ...)) end
 
+---A caught message without its file and line, to be raised again as part of another.
+---@param message any
+---@return string
+function errors.reason(message) return (tostring(message):gsub("^[^'\n]-:%d+: ", "")) end
+
 ---A value as a message shows it.
 ---@param value any
 ---@return string

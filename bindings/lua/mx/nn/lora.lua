@@ -146,7 +146,7 @@ function lora.untie(root, owner, key)
     if member == shared then holders[owners[depth]] = true end
   end)
   holders[owner] = nil
-  if not next(holders) then return shared end
+  if not next(holders) or owner._is_only_reader then return shared end
   local own = Parameter { shape = shared.value_shape, dtype = shared.value_dtype }
   own:set_data(shared:dequantized())
   own:reset_ctx(shared:list_ctx())
@@ -216,12 +216,18 @@ function lora.lora(...)
   return o.block
 end
 
-local function merge_layer(root, layer)
+---@param layer nn.Dense One that has an adapter.
+---@return mx.NDArray weight With which the layer would compute the same without it.
+function lora.merged_weight(layer)
   local down, up = layer.lora_A.weight:data(), layer.lora_B.weight:data()
   local change <close> = layer.transposed and nd.dot(down.T, up.T * layer.lora_B.scale)
       or nd.dot(up * layer.lora_B.scale, down)
+  return layer.weight:dequantized():astype(change.dtype) + change
+end
+
+local function merge_layer(root, layer)
+  local merged <close> = lora.merged_weight(layer)
   local weight = lora.untie(root, layer, "weight")
-  local merged <close> = weight:dequantized():astype(change.dtype) + change
   weight:dequantize()
   weight:set_data(merged)
   lora.detach(layer)

@@ -37,7 +37,7 @@ local function new_namer()
 end
 
 ---@param graph mx.onnx.Graph
----@return table<mx.onnx.Value|mx.onnx.Node, true> needed The nodes and values that the outputs depend on.
+---@return table<mx.onnx.Value|mx.onnx.ExportedNode, true> needed The nodes and values that the outputs depend on.
 local function find_needed(graph)
   local needed = {}
   for _, value in ipairs(graph.outputs) do needed[value] = true end

@@ -17,7 +17,7 @@ function files.reading(path, read, ...)
   if is_read then return result end
   local problem = tostring(result)
   if problem:find "^mx/" then error(result, 0) end -- A fault of ours, and not of the file.
-  problem = problem:gsub("^[^'\n]-:%d+: ", ""):gsub("^json%.decode: ", "")
+  problem = errors.reason(problem):gsub("^json%.decode: ", "")
   return errors.raise("cannot load '%s': %s", path, problem)
 end
 

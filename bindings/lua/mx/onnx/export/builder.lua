@@ -19,14 +19,14 @@ for event, kind in pairs { __add = "Add", __sub = "Sub", __mul = "Mul", __div = 
   Value[event] = function(a, b) return (getmetatable(a) == Value and a or b).builder:add(kind, a, b) end
 end
 
----@class mx.onnx.Node
+---@class mx.onnx.ExportedNode
 ---@field kind string
 ---@field inputs (mx.onnx.Value|false)[]
 ---@field outputs mx.onnx.Value[]
 ---@field attrs table<string, any>
 
 ---@class mx.onnx.Builder
----@field nodes mx.onnx.Node[]
+---@field nodes mx.onnx.ExportedNode[]
 ---@field name string Of the symbol's node that is being converted.
 ---@field shape mx.onnx.Shape Of its first output.
 ---@field dtype mx.Dtype Likewise.

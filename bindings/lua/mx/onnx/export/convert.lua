@@ -1,5 +1,6 @@
 -- Turns a symbol into ONNX's nodes. What depends only on parameters is computed now, and the rest goes to converters.
 local Builder = require "mx.onnx.export.builder"
+local Problems = require "mx.onnx.problems"
 local converters = require "mx.onnx.export.converters"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
@@ -13,7 +14,6 @@ local MAY_BE_FREE = tables.set [[
   _zeros.shape broadcast_axis.size broadcast_to.shape slice.end slice_axis.end
 ]]
 
-local MOST_NAMED = 3
 local SMALL = 4096 -- A constant of this many elements is saved even if it is made from fewer.
 
 local function parse_number(text) return spelling.read_number(text) or false end
@@ -97,25 +97,6 @@ local function convert_node(g, flat, number, node, inputs)
   return converters[node.op](g, attributes_of(node, info), table.unpack(inputs))
 end
 
----Problems, each with the names of the nodes that have it.
-local Problems = {}
-Problems.__index = Problems
-
-function Problems:add(text, name)
-  if not self[text] then self[#self + 1], self[text] = text, {} end
-  table.insert(self[text], errors.show(name))
-end
-
-function Problems:raise()
-  local lines = {}
-  for i, text in ipairs(self) do
-    local names = self[text]
-    local more = #names > MOST_NAMED and (" and %d more"):format(#names - MOST_NAMED) or ""
-    lines[i] = ("\n  %s (%s%s)"):format(text, table.concat(names, ", ", 1, math.min(#names, MOST_NAMED)), more)
-  end
-  errors.raise("export_model: the graph cannot be exported:%s", table.concat(lines))
-end
-
 local function count_readers(nodes, heads)
   local readers = {}
   for _, node in ipairs(nodes) do
@@ -126,7 +107,7 @@ local function count_readers(nodes, heads)
 end
 
 ---@class mx.onnx.Graph
----@field nodes mx.onnx.Node[]
+---@field nodes mx.onnx.ExportedNode[]
 ---@field inputs mx.onnx.Value[]
 ---@field outputs mx.onnx.Value[] Each is the result of a node, and is there once.
 
@@ -135,7 +116,7 @@ end
 ---@return mx.onnx.Graph
 return function(typed, inputs)
   local nodes, flat, arrays = typed.nodes, typed.flat, typed.arrays
-  local g, problems, values, by_name, heads = Builder.new(), setmetatable({}, Problems), {}, {}, {}
+  local g, problems, values, by_name, heads = Builder.new(), Problems.new(), {}, {}, {}
   local graph = { nodes = g.nodes, inputs = {}, outputs = {} }
   for i, head in ipairs(flat:heads()) do heads[i] = nodes[head.node].outputs[head.output] end
   local readers = count_readers(nodes, heads)
@@ -181,7 +162,7 @@ return function(typed, inputs)
       end
     end
   end
-  if problems[1] then problems:raise() end
+  if problems[1] then errors.raise("export_model: the graph cannot be exported:%s", problems:list()) end
 
   local is_taken = {}
   for _, value in ipairs(graph.inputs) do is_taken[value] = true end

@@ -1,0 +1,57 @@
+-- mx.onnx.load: reads a file, inlines its functions, rewrites the patterns that we have kernels for, imports each
+-- node, and makes a block of the result.
+local Graph = require "mx.onnx.load.graph"
+local Model = require "mx.onnx.load.block"
+local Problems = require "mx.onnx.problems"
+local autograd = require "mx.autograd"
+local errors = require "mx.internal.errors"
+local inline_functions = require "mx.onnx.load.functions"
+local known = require "mx.onnx.load.known"
+local parameters = require "mx.onnx.load.parameters"
+local patterns = require "mx.onnx.load.patterns"
+local ports = require "mx.onnx.load.ports"
+local program = require "mx.onnx.load.program"
+local reader = require "mx.onnx.load.reader"
+
+local function describe_all(protos, what, problems)
+  local described = {}
+  for i, proto in ipairs(protos) do
+    local port, unsupported = ports.describe(proto)
+    if unsupported then problems:add(("an %s is %s, which is not supported"):format(what, unsupported), port.name) end
+    described[i] = port
+  end
+  return described
+end
+
+local function import(path)
+  local _ <close> = autograd.pause()
+  local proto = reader.model(path)
+  inline_functions(proto)
+  local model = Graph.of_model(proto)
+  local main, problems = model.graphs[1], Problems.new()
+  if not main.outputs[1] then errors.raise "its graph has no output" end
+  model.problems = problems
+  for _, pattern in ipairs(patterns) do
+    for _, graph in ipairs(model.graphs) do pattern(graph) end
+    Graph.tidy(model)
+  end
+  local parts = { _proto = proto, metadata = {} }
+  parts.inputs = describe_all(main.input_ports, "input", problems)
+  parts.outputs = describe_all(main.output_ports, "output", problems)
+  parts._program = program.new(main)
+  if problems[1] then errors.raise("the graph cannot be imported:%s", problems:list()) end
+  local found, constants = parameters.divide(model)
+  parts._found, parts._constants = found, { __index = constants }
+  for _, entry in ipairs(proto.metadata_props) do parts.metadata[entry.key or ""] = entry.value end
+  return Model(parts)
+end
+
+---@param path string
+---@return mx.onnx.Model
+return function(path)
+  if type(path) ~= "string" then errors.raise("load: expected a path, got %s", errors.show(path)) end
+  local is_loaded, model = errors.try(known.at_once, import, path)
+  if is_loaded then return model end
+  if type(model) ~= "string" then error(model, 0) end
+  return errors.raise("cannot load '%s': %s", path, errors.reason(model))
+end
