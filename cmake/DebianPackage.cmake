@@ -22,10 +22,7 @@ execute_process(
 string(REPLACE "shlibs:Depends=" "" CPACK_DEBIAN_PACKAGE_DEPENDS ${linked})
 
 # That misses what is loaded on first use.
-foreach(libraries CPACK_MXLUA_LIBZIP CPACK_MXLUA_LIBEXIF CPACK_MXLUA_LIBSNDFILE CPACK_MXLUA_LIBSOXR
-                  CPACK_MXLUA_UTF8PROC CPACK_MXLUA_LIBCURL CPACK_MXLUA_LIBCRYPTO CPACK_MXLUA_OPENBLAS)
-  list(GET ${libraries} 0 library)
-  file(REAL_PATH ${library} library)
+foreach(library IN LISTS CPACK_MXLUA_LOADED_LIBRARIES)
   execute_process(COMMAND dpkg-query --search ${library} OUTPUT_VARIABLE owner COMMAND_ERROR_IS_FATAL ANY)
   string(REGEX MATCH "^[^:]+" owner ${owner})
   string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", ${owner}")

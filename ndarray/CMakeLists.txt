@@ -4,6 +4,9 @@ target_link_libraries(mx_ndarray PUBLIC PkgConfig::JPEG PkgConfig::PNG)
 target_include_directories(mx_ndarray SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR} ${LIBZIP_INCLUDE_DIRS})
 set_source_files_properties(image/orientation.c PROPERTIES COMPILE_DEFINITIONS MX_LIBEXIF="${LIBEXIF_SONAME}"
                                                            INCLUDE_DIRECTORIES "${LIBEXIF_INCLUDE_DIRS}")
+set_source_files_properties(image/font.c PROPERTIES
+  COMPILE_DEFINITIONS "MX_FONTCONFIG=\"${FONTCONFIG_SONAME}\";MX_FREETYPE=\"${FREETYPE_SONAME}\";MX_RAQM=\"${RAQM_SONAME}\""
+  INCLUDE_DIRECTORIES "${FONTCONFIG_INCLUDE_DIRS};${FREETYPE_INCLUDE_DIRS};${RAQM_INCLUDE_DIRS}")
 # A header and not a definition, so that changing the option rebuilds only the kernels that it affects.
 file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/layers/ndarray/mx_model.h CONTENT "#cmakedefine01 MXLUA_MODEL\n")
 set_source_files_properties(base/version.c PROPERTIES COMPILE_DEFINITIONS MX_VERSION="${PROJECT_VERSION}")

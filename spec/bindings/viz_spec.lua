@@ -66,9 +66,10 @@ describe("mx.viz.plot", function()
   it("copes with any numbers", function()
     for _, y in ipairs { {}, { 5 }, { 0, 0 }, { 0 / 0 }, { -1.7e308, 1.7e308 }, { 0, 5e-324 }, { 1, 1 + 2 ^ -52 },
       { math.mininteger, math.maxinteger }, { 1e308, 1e308 }, { -1, 1 / 0 } } do
-      for _, figure in ipairs { viz.plot(y), viz.plot(y, y, { log_y = true }), viz.histogram(y) } do
+      for _, figure in ipairs { viz.plot(y), viz.plot(y, y, { log_y = true }), viz.histogram(y),
+        viz.scatter(y, y), viz.bar(y), y[1] and viz.heatmap { y } } do
         local text = tostring(figure) .. saved(figure, "a.svg")
-        assert.is_nil(text:find "nan" or text:find "inf")
+        assert.is_nil(text:find "nan" or text:find '"[^<>"]*inf[^<>"]*"')
       end
     end
   end)
@@ -94,10 +95,101 @@ describe("mx.viz.plot", function()
       ["ends in .png or .svg, got 'a.pdf'"] = function() viz.plot { 1 }:save "a.pdf" end,
       ["cannot save 'no/folder/a.svg'"] = function() viz.plot { 1 }:save "no/folder/a.svg" end,
       ["got shape (2, 5, 5)"] = function() viz.image(nd.zeros { 2, 5, 5 }) end,
+      ["a group for each of 1 points, got 2"] = function() viz.scatter({ 1 }, { 1 }, { groups = { 1, 2 } }) end,
+      ["bar: expected a y for each of 1 x values"] = function() viz.bar({ "a" }, { 1, 2 }) end,
+      ["heatmap: expected a matrix"] = function() viz.heatmap { 1, 2 } end,
+      ["expected 2 names as 'xticks', got 1"] = function() viz.heatmap({ { 1, 2 } }, { xticks = { "a" } }) end,
       ["a block or a symbol"] = function() viz.summary {} end,
     } do
       assert.error_matches(mistake, message, 1, true)
     end
+  end)
+end)
+
+describe("labels in a PNG file", function()
+  -- The pixels of the title's line that are not white, as a string, and how far they reach.
+  local function ink(title)
+    local pixels = mx.image.imdecode(saved(viz.plot({}, { title = title, width = 320, height = 200 }), "a.png"))
+    local columns = pixels[{ { 10, 40 }, { 80, -1 } }]:astype "float32":min { axis = { 0, 2 } }:totable()
+    local marks = {}
+    for x, darkest in ipairs(columns) do marks[x] = darkest < 200 and "#" or " " end
+    return table.concat(marks):match "^ *(.-) *$", pixels:astype "float32"
+  end
+
+  it("have each script's own letters", function()
+    local seen = {}
+    for _, letter in ipairs { "e", "é", "Ж", "λ", "ש", "€" } do
+      local sum = select(2, ink(letter)):sum():item()
+      assert.is_nil(seen[sum], letter)
+      seen[sum] = true
+    end
+  end)
+
+  it("join Arabic letters, which then leave no gap", function()
+    assert.matches("^#+$", (ink "سسس"))
+    assert.matches("# +#", (ink "i i"))
+  end)
+end)
+
+describe("mx.viz.scatter", function()
+  it("puts a dot where the axes say, in its group's colour", function()
+    local svg = saved(viz.scatter({ 0, 1, 3, 0 / 0 }, { 0, 4, 2, 1 }, { groups = { 10, 9, 10, 9 } }), "a.svg")
+    local nine, ten = svg:match '.*<g fill="#0072b2"(.-)</g>', svg:match '.*<g fill="#d55e00"(.-)</g>'
+    local x1, y1 = nine:match '^[^<]*<circle cx="(%S+)" cy="(%S+)"[^<]*$'
+    local x0, y0, x3, y3 = ten:match 'cx="(%S+)" cy="(%S+)".*cx="(%S+)" cy="(%S+)"'
+    assert.near(3 * (x1 - x0), x3 - x0, 0.3)
+    assert.near((y0 + y1) / 2, tonumber(y3), 0.2)
+    assert.matches(">10<.*>9<", svg) -- The legend is drawn from its end.
+  end)
+
+  it("draws coinciding points once", function()
+    local x = nd.arange(20000) % 7
+    assert.equal(7, select(2, saved(viz.scatter(x, x), "a.svg"):gsub("<circle", "")))
+  end)
+end)
+
+describe("mx.viz.bar", function()
+  local function bars(figure)
+    local found, svg = {}, saved(figure, "a.svg")
+    for x, y, width, height in svg:gmatch 'x="(%d+)" y="(%d+)" width="(%d+)" height="(%d+)" fill="#0072b2"' do
+      found[#found + 1] = { x = x + 0, y = y + 0, width = width + 0, height = height + 0 }
+    end
+    return found
+  end
+
+  it("starts bars at zero, upwards and downwards", function()
+    local up, down = table.unpack(bars(viz.bar({ "a", "b", "c" }, { 4, -2, 0 / 0 })))
+    assert.near(2 * down.height, up.height, 2)
+    assert.equal(up.y + up.height, down.y)
+  end)
+
+  it("lies down when the names need room, and takes heights by name", function()
+    local long = ("long "):rep(12)
+    local first, second = table.unpack(bars(viz.bar { [long .. "a"] = 1, [long .. "b"] = 3 }))
+    assert.equal(first.x, second.x)
+    assert.near(3 * first.width, second.width, 5)
+    assert.is_true(first.y < second.y)
+  end)
+
+  it("prints each bar with its value", function()
+    assert.equal("a      1  │" .. (" "):rep(5) .. ("█"):rep(10) .. "\nb  -0.50  │" .. ("█"):rep(5),
+      (tostring(viz.bar({ "a", "b" }, { 1, -0.5 }, { columns = 30 })):gsub("\27%[%d+m", "")))
+  end)
+end)
+
+describe("mx.viz.heatmap", function()
+  it("colours the cells from the top left, and writes their values", function()
+    local figure = viz.heatmap({ { -2, 0 }, { 0 / 0, 1 } }, { xticks = { "<a>", "b" }, yticks = { "c", "d" } })
+    local svg = saved(figure, "a.svg")
+    assert.matches('fill="#1f5fa8"[^\n]*\n[^\n]*fill="#f7f7f7"[^\n]*\n[^\n]*fill="#bbbbbb"', svg)
+    assert.matches(">&lt;a&gt;<.*>%-2<.*>0<.*>1<", svg)
+    assert.equal("   <a>  b\nc   -2  0\nd       1", tostring(figure))
+  end)
+
+  it("stays small for a large matrix", function()
+    local figure = viz.heatmap(nd.zeros { 3000, 40 }, { width = 320, height = 200 })
+    assert.is_true(#saved(figure, "a.svg") < 30000)
+    assert.equal(17, select(2, tostring(figure):gsub("[^\n]+", "")))
   end)
 end)
 

@@ -1,8 +1,11 @@
-/* What mx.viz needs of C: PNG files, and the arithmetic in a graph. */
+/* What mx.viz needs of C: PNG files, fonts, and the arithmetic in a graph. */
 #include "autograd/trace/trace.h"
 #include "bindings/c/graphs/graphs.h"
 #include "bindings/c/io/io.h"
 #include "ndarray/image/codec.h"
+#include "ndarray/image/font.h"
+
+#define FONT "mx.Font"
 
 enum { MOST_PNG_BYTES = 1 << 30 }; /* libpng sizes its buffers in 32 bits. */
 
@@ -18,6 +21,31 @@ static int l_encode_png(lua_State *L) {
     mxlua_check(L, mx_ndarray_read(mxlua_check_array(L, 1, "save"), image.pixels, MX_UINT8, size));
     if (mx_png_encode(&image, file) != MX_OK) mxlua_raise_last_error(L, "save");
     mxlua_push_buffer(L, file);
+    return 1;
+}
+
+static int free_font(lua_State *L) {
+    mx_font_free(mxlua_take_to_free(L, FONT));
+    return 0;
+}
+
+/* open_font(size in pixels) */
+static int l_open_font(lua_State *L) {
+    const int size = (int)luaL_checkinteger(L, 1);
+    if (mx_font_open(size, mxlua_new_slot(L, FONT)) != MX_OK) mxlua_raise_last_error(L, "save");
+    return 1;
+}
+
+/* font:draw(characters as native uint32, greatest width): the ink on each pixel, as (height, width, 1). */
+static int l_draw(lua_State *L) {
+    size_t size;
+    const char *packed = luaL_checklstring(L, 2, &size);
+    const int most_width = (int)luaL_checkinteger(L, 3);
+    const uint32_t *characters = memcpy(mxlua_new_room(L, size, 1), packed, size);
+    mx_image *image = mxlua_new_image(L);
+    if (mx_font_draw(mxlua_check_handle(L, 1, FONT), characters, size / sizeof *characters, most_width, image) != MX_OK)
+        mxlua_raise_last_error(L, "save");
+    mxlua_push_image(L, image, "save");
     return 1;
 }
 
@@ -62,6 +90,9 @@ static int l_count_flops(lua_State *L) {
 }
 
 void mxlua_open_viz(lua_State *L) {
-    static const luaL_Reg functions[] = {{"encode_png", l_encode_png}, {"count_flops", l_count_flops}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"encode_png", l_encode_png}, {"open_font", l_open_font}, {"count_flops", l_count_flops}, {NULL, NULL}};
+    static const luaL_Reg methods[] = {{"__gc", free_font}, {"__close", free_font}, {"draw", l_draw}, {NULL, NULL}};
+    mxlua_new_handle_type(L, FONT, methods);
     mxlua_set_holding_functions(L, functions);
 }

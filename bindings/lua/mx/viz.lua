@@ -1,8 +1,11 @@
 -- Plots, images and summaries of networks. Each is a value that prints on a terminal, and has `show` and `save`.
+local Bars = require "mx.viz.bars"
+local Heatmap = require "mx.viz.heatmap"
 local Histogram = require "mx.viz.histogram"
 local Image = require "mx.viz.image"
 local Network = require "mx.viz.network"
 local Plot = require "mx.viz.plot"
+local Scatter = require "mx.viz.scatter"
 local Summary = require "mx.viz.summary"
 
 ---@class mx.viz
@@ -12,9 +15,29 @@ local viz = {}
 ---lines, or a table of lines by name. Values that are not finite leave gaps.
 ---@param x any By default 1, 2, 3...
 ---@param y? any
----@param options? mx.PlotOptions
+---@param options? mx.SeriesOptions
 ---@return mx.Figure
 function viz.plot(x, y, options) return Plot(x, y, options) end
+
+---A dot for each pair of values. Pairs that are not finite are left out.
+---@param x mx.NDArray|number[]
+---@param y any One series or several, as for `plot`.
+---@param options? mx.ScatterOptions
+---@return mx.Figure
+function viz.scatter(x, y, options) return Scatter(x, y, options) end
+
+---A bar for each name, or several side by side. It also takes just the heights, as a list or a table by name.
+---@param names any A list of texts or numbers.
+---@param heights? any One series or several, as for `plot`.
+---@param options? mx.BarOptions
+---@return mx.Figure
+function viz.bar(names, heights, options) return Bars(names, heights, options) end
+
+---A matrix as colours, with its scale. Values of both signs get a scale that is centred on 0.
+---@param matrix mx.NDArray|number[][]
+---@param options? mx.HeatmapOptions
+---@return mx.Figure
+function viz.heatmap(matrix, options) return Heatmap(matrix, options) end
 
 ---How many of the values fall in each of some equal bins. The figure has their `counts` and `edges`.
 ---@param values mx.NDArray|number[] Of any shape. Those that are not finite are left out.

@@ -35,6 +35,19 @@ function terminal.printable(text)
   end))
 end
 
+---@param text string Printable.
+---@param columns integer
+---@return string text It ends in "…" if it was wider than that.
+function terminal.shortened(text, columns)
+  local used, kept = 0, 0
+  for character, after in text:gmatch "(.[\128-\191]*)()" do
+    used = used + terminal.length(character)
+    if used > columns then return text:sub(1, kept) .. "…" end
+    if used < columns then kept = after - 1 end
+  end
+  return text
+end
+
 ---Lines up cells, two spaces apart.
 ---@param rows string[][]
 ---@param alignment? string An "r" for each column that is aligned right, as in "llr".

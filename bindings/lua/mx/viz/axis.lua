@@ -1,5 +1,6 @@
 -- An axis of a chart: its range, widened to round numbers, and its ticks.
 local Object = require "mx.internal.class"
+local terminal = require "mx.internal.terminal"
 
 ---@class mx.Axis: mx.Object
 ---@field low number
@@ -55,7 +56,7 @@ function Axis:share(value) return math.min(math.max((value - self.low) / (self.h
 ---@return integer characters
 function Axis:widest_label()
   local widest = 0
-  for _, tick in ipairs(self.ticks) do widest = math.max(widest, #tick.label) end
+  for _, tick in ipairs(self.ticks) do widest = math.max(widest, terminal.length(tick.label)) end
   return widest
 end
 

@@ -5,7 +5,7 @@ local terminal = require "mx.internal.terminal"
 ---@class mx.Cells: mx.Object, mx.Canvas
 ---@field [string] any
 ---@overload fun(columns: integer, rows: integer, uses_marks: boolean): mx.Cells
-local Cells = Object:extend "Cells"
+local Cells = Object:extend("Cells", { STEP = 0.25 })
 
 local STYLES, MARKS = { "blue", "red", "green", "magenta", "yellow", "cyan" }, { "*", "o", "+", "x", "#", "@" }
 local BRAILLE, DOTS, LOWEST_BLOCK = 0x2800, { 1, 8, 2, 16, 4, 32, 64, 128 }, 0x2581
@@ -34,6 +34,10 @@ function Cells:polyline(points, series)
   end
 end
 
+function Cells:dots(points, series)
+  for i = 1, #points, 2 do self:_dot(points[i], points[i + 1], series) end
+end
+
 ---The lowest row is the axis's zero, and a bar of any height shows in it.
 function Cells:bar(left, top, right, bottom)
   local eighths = math.max(math.floor(8 * (bottom - top + 0.5) + 0.5), 1)
@@ -59,9 +63,11 @@ function Cells:row(row)
 end
 
 ---@param series integer
----@return string text What stands for it in a legend.
-function Cells:sample(series)
-  return terminal.paint(pick(STYLES, series), (self.uses_marks and pick(MARKS, series) or "─"):rep(2))
+---@param character string Where series are not told apart by marks.
+---@param length integer
+---@return string text A line in the style of the series.
+function Cells:stroke(series, character, length)
+  return terminal.paint(pick(STYLES, series), (self.uses_marks and pick(MARKS, series) or character):rep(length))
 end
 
 return Cells

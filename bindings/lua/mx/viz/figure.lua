@@ -1,6 +1,7 @@
 -- What all figures share.
 local Object = require "mx.internal.class"
 local core = require "mx.core"
+local display = require "mx.internal.display"
 local errors = require "mx.internal.errors"
 local tables = require "mx.internal.tables"
 
@@ -10,11 +11,16 @@ local tables = require "mx.internal.tables"
 ---@field [string] any
 local Figure = Object:extend "Figure"
 
----Prints the figure.
+---Prints the figure, or in a notebook draws it.
 ---@return mx.Figure self
 function Figure:show()
-  print(tostring(self))
+  display.show(self)
   return self
+end
+
+function Figure:__display()
+  local render = self._formats[".svg"]
+  return { ["image/svg+xml"] = render and render(self) }
 end
 
 ---Writes the format that the extension names. If that fails, an old file is left whole.

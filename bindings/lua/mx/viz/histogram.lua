@@ -41,7 +41,7 @@ end
 
 function Histogram:_draw(canvas, across, up)
   for bin, count in ipairs(self.counts) do
-    if count > 0 then canvas:bar(across(self.edges[bin]), up(count), across(self.edges[bin + 1]), up(0)) end
+    if count > 0 then canvas:bar(across(self.edges[bin]), up(count), across(self.edges[bin + 1]), up(0), 1) end
   end
 end
 

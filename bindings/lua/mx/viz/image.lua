@@ -43,15 +43,13 @@ end
 local function to_bytes(batch, range)
   if batch.dtype == "uint8" and not range then return batch end
   local x = batch:astype "float64"
-  local function filled(is_kept, filler) return nd.where(is_kept, x, nd.zeros_like(x) + filler) end
-  local is_finite = (x - x):eq(0)
-  local low, high = filled(is_finite, math.huge):min():item(), filled(is_finite, -math.huge):max():item()
+  local low, high = values.array_extent(x)
   if range then
     low, high = range[1], range[2]
   elseif low >= 0 and high <= 1 or low == high then
     low, high = 0, 1
   end
-  local levels = (filled(x:eq(x), low) / 2 - low / 2) / (high / 2 - low / 2) * 255
+  local levels = (nd.where(x:eq(x), x, nd.zeros_like(x) + low) / 2 - low / 2) / (high / 2 - low / 2) * 255
   return (levels:clip(0, 255) + 0.5):floor():astype "uint8"
 end
 
@@ -80,23 +78,12 @@ function Image:init(pixels, options)
   self._pixels = grid(to_bytes(batch, self._options.range), self._options.per_row)
 end
 
----The nearest pixels, at another size.
-function Image:_resized(height, width)
-  local pixels = self._pixels
-  for axis, length in ipairs { height, width } do
-    local indices = {}
-    for i = 1, length do indices[i] = (2 * i - 1) * pixels.shape[axis] // (2 * length) end
-    pixels = pixels:take(nd.array(indices, { dtype = "int64" }), { axis = axis - 1 })
-  end
-  return pixels
-end
-
 function Image:_png(scale)
   local height, width = scale * self._pixels.shape[1], scale * self._pixels.shape[2]
   if height * width > MOST_PIXELS then
     errors.raise("save: expected at most %d pixels, got %d by %d", MOST_PIXELS, width, height)
   end
-  return core.encode_png(scale == 1 and self._pixels or self:_resized(height, width))
+  return core.encode_png(scale == 1 and self._pixels or values.resized(self._pixels, height, width))
 end
 
 Image._formats = {
@@ -105,7 +92,7 @@ Image._formats = {
     local height, width = table.unpack(image._pixels.shape)
     local scale = image._options.scale or math.max(SVG_SIZE // math.max(height, width), 1)
     local canvas = Svg(scale * width, scale * height)
-    canvas:bitmap(image:_png(scale)) -- Enlarged here, as some viewers would blur it.
+    canvas:bitmap(image:_png(scale), 0, 0, scale * width, scale * height) -- Enlarged here, as some viewers would blur it.
     return canvas:finish()
   end,
 }
@@ -131,7 +118,8 @@ end
 function Image:__tostring()
   local height, width = table.unpack(self._pixels.shape)
   local ratio = math.min((self._options.columns or math.min(terminal.width(), 100)) / math.max(width, height), 1)
-  local rows = self:_resized(math.ceil(height * ratio - 1e-9), math.ceil(width * ratio - 1e-9)):totable()
+  height, width = math.ceil(height * ratio - 1e-9), math.ceil(width * ratio - 1e-9)
+  local rows = values.resized(self._pixels, height, width):totable()
   local has_colour, lines = terminal.has_colour(), {}
   for y = 1, #rows, 2 do
     local cells = {}

@@ -1,8 +1,6 @@
 -- A canvas of pixels, which becomes a PNG file.
 local Picture = require "mx.viz.picture"
 local core = require "mx.core"
-local font = require "mx.viz.font"
-local nd = require "mx.nd"
 
 local floor, max, min = math.floor, math.max, math.min
 
@@ -10,15 +8,15 @@ local floor, max, min = math.floor, math.max, math.min
 ---@field width integer
 ---@field height integer
 ---@field rows integer[][] Of 0xRRGGBB.
+---@field font any
 ---@overload fun(width: integer, height: integer): mx.Raster
 local Raster = Picture:extend "Raster"
 
-local FONT_SCALE, LINE_RADIUS, DOT_RADIUS = 2, 1, 3
+local LINE_RADIUS = 1
 local ANCHORS = { start = 0, middle = 0.5, ["end"] = 1 }
-local CHANNEL_PLACES = { 1 << 16, 1 << 8, 1 }
 
 function Raster:init(width, height)
-  self.width, self.height, self.rows = width, height, {}
+  self.width, self.height, self.rows, self.font = width, height, {}, core.open_font(self.FONT_SIZE)
   for y = 1, height do self.rows[y] = {} end
   self:box(0, 0, width, height, 0xFFFFFF)
 end
@@ -30,17 +28,15 @@ function Raster:box(left, top, right, bottom, rgb)
   end
 end
 
-local function blend(under, over, share)
-  local mixed = 0
-  for shift = 0, 16, 8 do
-    mixed = mixed | floor((under >> shift & 255) * (1 - share) + (over >> shift & 255) * share + 0.5) << shift
-  end
-  return mixed
+function Raster:_blend(x, y, rgb, share)
+  local row = self.rows[y + 1]
+  if row and row[x + 1] then row[x + 1] = self.blend(row[x + 1], rgb, share) end
 end
 
----A pen is drawn along the line in short steps. Each pixel takes the most that it was covered, which smooths edges.
-function Raster:polyline(points, series)
-  local covered, width, radius = {}, self.width, #points == 2 and DOT_RADIUS or LINE_RADIUS
+---A round pen is drawn along the line in short steps. Each pixel takes the most that it was covered, which smooths
+---edges.
+function Raster:_stroke(points, rgb, radius, opacity)
+  local covered, width = {}, self.width
   local function press(at_x, at_y)
     for y = max(floor(at_y - radius), 0), min(floor(at_y + radius), self.height - 1) do
       for x = max(floor(at_x - radius), 0), min(floor(at_x + radius), width - 1) do
@@ -56,30 +52,37 @@ function Raster:polyline(points, series)
     local steps = math.ceil(1.5 * max(math.abs(dx), math.abs(dy)))
     for step = 1, steps do press(x + dx * step / steps, y + dy * step / steps) end
   end
-  for pixel, share in pairs(covered) do
-    local row, x = self.rows[pixel // width + 1], pixel % width + 1
-    row[x] = blend(row[x], self.colour(series), min(share, 1))
+  for pixel, share in pairs(covered) do self:_blend(pixel % width, pixel // width, rgb, opacity * min(share, 1)) end
+end
+
+function Raster:polyline(points, series) self:_stroke(points, self.colour(series), LINE_RADIUS, 1) end
+
+function Raster:dots(points, series)
+  for i = 1, #points, 2 do
+    self:_stroke({ points[i], points[i + 1] }, self.colour(series), self.DOT_RADIUS, self.DOT_OPACITY)
   end
 end
 
 ---As the SVG canvas's.
 function Raster:text(x, y, text, anchor, rgb, runs_up)
-  local along = -ANCHORS[anchor] * (utf8.len(text) * font.ADVANCE - 1)
-  for _, code in utf8.codes(text) do
-    font.each_dot(code, function(column, row)
-      local forward, down = FONT_SCALE * (along + column), FONT_SCALE * (row - font.HEIGHT / 2)
-      local left, top = x + (runs_up and down or forward), y + (runs_up and -forward - FONT_SCALE or down)
-      self:box(left, top, left + FONT_SCALE, top + FONT_SCALE, rgb)
-    end)
-    along = along + font.ADVANCE
+  if text == "" then return end
+  local characters = {}
+  for _, code in utf8.codes(text) do characters[#characters + 1] = string.pack("I4", code) end
+  local ink = self.font:draw(table.concat(characters), max(self.width, self.height))
+  local height, width = ink.shape[1], ink.shape[2]
+  local start, left, top = -floor(ANCHORS[anchor] * width), floor(x), floor(y)
+  for i, level in ipairs(ink:reshape { -1 }:totable()) do
+    local forward, down = start + (i - 1) % width, (i - 1) // width - height // 2
+    if level > 0 then
+      self:_blend(left + (runs_up and down or forward), top + (runs_up and -forward or down), rgb, level / 255)
+    end
   end
 end
 
 ---@return string png
 function Raster:finish()
-  local packed = nd.array(self.rows, { dtype = "int32" }):expand_dims(2)
-  local places = nd.array(CHANNEL_PLACES, { dtype = "int32" })
-  return core.encode_png((packed // places % 256):astype "uint8")
+  local _ <close> = self.font
+  return self.encode(self.rows)
 end
 
 return Raster

@@ -6,6 +6,7 @@ local Picture = require "mx.viz.picture"
 ---@overload fun(width: integer, height: integer): mx.Svg
 local Svg = Picture:extend "Svg"
 
+local MOST_BOXES = 1024
 local ESCAPES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;" }
 
 ---To a tenth, with a point in any locale.
@@ -16,24 +17,35 @@ function Svg:_add(format, ...) self.parts[#self.parts + 1] = format:format(...) 
 function Svg:init(width, height)
   self.parts = {}
   self:_add('<svg xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink" width="%d" height="%d" '
-    .. 'viewBox="0 0 %d %d" font-family="sans-serif" font-size="17">', width, height, width, height)
+    .. 'viewBox="0 0 %d %d" font-family="sans-serif" font-size="%d">', width, height, width, height, self.FONT_SIZE)
   self:box(0, 0, width, height, 0xFFFFFF)
 end
 
 function Svg:box(left, top, right, bottom, rgb)
   left, top, right, bottom = math.floor(left), math.floor(top), math.floor(right), math.floor(bottom)
-  self:_add('<rect x="%d" y="%d" width="%d" height="%d" fill="#%06x"/>', left, top, right - left, bottom - top, rgb)
+  self:_add('<rect x="%d" y="%d" width="%d" height="%d" fill="#%06x" shape-rendering="crispEdges"/>',
+    left, top, right - left, bottom - top, rgb)
 end
 
 function Svg:polyline(points, series)
   local pairs_of = {}
   for i = 1, #points, 2 do pairs_of[#pairs_of + 1] = decimal(points[i]) .. "," .. decimal(points[i + 1]) end
-  if #pairs_of == 1 then
-    return self:_add('<circle cx="%s" cy="%s" r="3" fill="#%06x"/>', decimal(points[1]), decimal(points[2]),
-      self.colour(series))
-  end
   self:_add('<polyline points="%s" fill="none" stroke="#%06x" stroke-width="2" stroke-linejoin="round"/>',
     table.concat(pairs_of, " "), self.colour(series))
+end
+
+function Svg:dots(points, series)
+  self:_add('<g fill="#%06x" fill-opacity="%s">', self.colour(series), decimal(self.DOT_OPACITY))
+  for i = 1, #points, 2 do
+    self:_add('<circle cx="%s" cy="%s" r="%d"/>', decimal(points[i]), decimal(points[i + 1]), self.DOT_RADIUS)
+  end
+  self:_add "</g>"
+end
+
+---A large one is a bitmap, which is far smaller than its boxes would be.
+function Svg:grid(left, top, right, bottom, colours)
+  if #colours * #colours[1] > MOST_BOXES then return self:bitmap(self.encode(colours), left, top, right, bottom) end
+  Picture.grid(self, left, top, right, bottom, colours)
 end
 
 ---@param x number
@@ -48,10 +60,12 @@ function Svg:text(x, y, text, anchor, rgb, runs_up)
     decimal(x), decimal(y), runs_up and " rotate(-90)" or "", anchor, rgb, (text:gsub("[&<>]", ESCAPES)))
 end
 
----@param png string Covers the canvas.
-function Svg:bitmap(png)
+---@param png string Is stretched over the box.
+function Svg:bitmap(png, left, top, right, bottom)
   local escaped = png:gsub("[^0-9A-Za-z]", function(byte) return ("%%%02X"):format(byte:byte()) end)
-  self:_add('<image width="100%%" height="100%%" xlink:href="data:image/png,%s"/>', escaped)
+  self:_add('<image x="%s" y="%s" width="%s" height="%s" preserveAspectRatio="none" image-rendering="pixelated" '
+    .. 'xlink:href="data:image/png,%s"/>', decimal(left), decimal(top), decimal(right - left), decimal(bottom - top),
+    escaped)
 end
 
 ---@return string
