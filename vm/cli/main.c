@@ -101,6 +101,26 @@ static int run_script(lua_State *L, const command *c) {
     return mxlua_run(L, count, 0);
 }
 
+/* Opens mx over a copy of the globals, so that a script's `table = ...` or `type = 3` cannot break it. `print` and
+ * whatever is defined later are still the script's. */
+static void push_mx(lua_State *L) {
+    lua_pushglobaltable(L);
+    const int globals = lua_gettop(L);
+    lua_newtable(L);
+    for (lua_pushnil(L); lua_next(L, globals);) lua_setfield(L, globals + 1, lua_tostring(L, -2));
+    lua_pushnil(L);
+    lua_setfield(L, -2, "print");
+    lua_newtable(L);
+    lua_pushvalue(L, globals);
+    lua_setfield(L, -2, "__index");
+    lua_setmetatable(L, -2);
+
+    lua_rawseti(L, LUA_REGISTRYINDEX, LUA_RIDX_GLOBALS);
+    luaL_requiref(L, "mx", luaopen_mx, false);
+    lua_insert(L, globals);
+    lua_rawseti(L, LUA_REGISTRYINDEX, LUA_RIDX_GLOBALS);
+}
+
 static void open_libraries(lua_State *L, const command *c) {
     if (c->ignores_environment) {
         lua_pushboolean(L, true);
@@ -108,10 +128,10 @@ static void open_libraries(lua_State *L, const command *c) {
     }
     luaL_openlibs(L);
     mxlua_follow_coroutines(L);
-    luaL_requiref(L, "mx", luaopen_mx, true);
+    push_mx(L);
     lua_pushcfunction(L, mxlua_repl_here);
     lua_setfield(L, -2, "repl");
-    lua_pop(L, 1);
+    lua_setglobal(L, "mx");
     mxlua_offer_deferral(L);
     /* Minor collections are cheap enough to run whenever large arrays may have become garbage. */
     lua_gc(L, LUA_GCGEN, 0, 0);
