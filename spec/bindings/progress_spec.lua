@@ -22,7 +22,9 @@ describe("mx.progress.Bar", function()
   end)
 
   it("redraws one line on a terminal", function()
-    assert.matches("^\r\27%[Kwork  %[====            %]  25%%[^\n]*\r\27%[Kwork  done[^\n]*\n$", run_bar(true))
+    assert.matches("^\rwork  %[====            %]  25%%[^\n]*\rwork  done[^\n]*\n$", run_bar(true))
+    local first, second, last = run_bar(true):match "^\r(.-)\r(.-)\r(.-)\n"
+    assert.same({ #first, #second:match ".*%S" }, { #second, #last }) -- Each covers the one before.
   end)
 end)
 

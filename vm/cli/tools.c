@@ -9,6 +9,10 @@ extern const mxlua_source mxlua_tool_sources[];
 
 int mxlua_run_tool(lua_State *L) {
     static const char launcher[] = "vm.tools.support.launch";
+    luaL_getsubtable(L, LUA_REGISTRYINDEX, LUA_LOADED_TABLE);
+    lua_pushcfunction(L, mxlua_call_kernel);
+    lua_setfield(L, -2, "vm.tools.support.kernel");
+    lua_pop(L, 1);
     lua_newtable(L);
     for (const mxlua_source *source = mxlua_tool_sources; source->module; source++) {
         lua_pushlstring(L, source->text, source->length);

@@ -42,18 +42,25 @@ local function describe_frames(frames)
   return lines
 end
 
+---A syntax error has no frames, but its message names the line.
+local function frame_named_in(message)
+  local name, line = message:match "^(input%[%d+%]):(%d+):"
+  return name and { source = "=" .. name, short_src = name, currentline = tonumber(line) }
+end
+
 ---@param captured any What `capture` returned, or a bare message if Lua could not call it.
-function failure.report(captured)
+---@return string message
+---@return string[] places The lines that show where it happened.
+---@return boolean is_obvious They would only repeat an entry of one line.
+function failure.describe(captured)
   if type(captured) ~= "table" then captured = { value = captured, frames = {} } end
-  local value, frames = captured.value, captured.frames
-  local message = type(value) == "string" and value or "error: " .. pretty.value(value)
-  -- A lone frame in a one-line entry would only repeat what was typed.
-  local is_obvious = #frames == 1 and #sources.lines(frames[1].source) == 1
-  local lines = is_obvious and {} or describe_frames(frames)
-  table.insert(lines, 1, paint("red", message))
-  if message:find "interrupted!$" then table.insert(lines, 1, "") end -- The terminal has echoed ^C.
-  io.stdout:flush()
-  io.stderr:write(table.concat(lines, "\n"), "\n")
+  local message = captured.value
+  if type(message) ~= "string" then
+    local is_shown, text = host.protect(type, pretty.value, message)
+    message = is_shown and "error: " .. text or "an error that cannot be shown"
+  end
+  local frames = captured.frames[1] and captured.frames or { frame_named_in(message) }
+  return message, describe_frames(frames), #frames == 1 and #sources.lines(frames[1].source) == 1
 end
 
 return failure

@@ -2,6 +2,7 @@
 local Object = require "mx.internal.class"
 local annotations = require "vm.repl.annotations"
 local core = require "mx.core"
+local display = require "mx.internal.display"
 local errors = require "mx.internal.errors"
 local inspect = require "vm.repl.inspect"
 local pretty = require "vm.repl.pretty"
@@ -27,8 +28,9 @@ Type Lua. Values are printed unless a semicolon follows, and _ is the last one.
   %load file       run a file, and keep its locals
   %history         list what has been typed
   %cd folder       change the working folder
-  !command         run a shell command
+  !command         run a shell command]]
 
+local KEYS = [[
   Tab              complete a name, an option or a path
   Up, Ctrl-R       recall an entry by its start, or by any part
   Ctrl-C           drop the line, or stop the running code
@@ -201,16 +203,25 @@ local function search(word)
   return matches
 end
 
-local function answer(scope, query, wants_source)
-  local tokens = syntax.tokens(query)
+local function page_of(value, name, wants_source) return wants_source and source_of(value) or describe(value, name) end
+
+---@param scope repl.Scope
+---@param name string Such as "nd.dot" or "x:sum".
+---@param wants_source? boolean
+---@return string? page Nil if the name has no value.
+function help.page(scope, name, wants_source)
+  local tokens = syntax.tokens(name)
   local value = inspect.resolve(scope, tokens, #tokens)
-  if value == nil then value = core.operators[query] end
-  local matches, rows = value == nil and search(query) or {}, {}
+  if value == nil then value = core.operators[name] end
+  return value ~= nil and page_of(value, name, wants_source) or nil
+end
+
+local function look_up(query, wants_source)
+  local matches, rows = search(query), {}
   for _, path in ipairs(tables.sorted_keys(matches)) do
-    if value == nil and path:match "[%w_]+$" == query then value = matches[path] end
+    if path:match "[%w_]+$" == query then return page_of(matches[path], query, wants_source) end
     rows[#rows + 1] = #rows < MOST_MATCHES and { path, (first_sentence(matches[path])) } or nil
   end
-  if value ~= nil then return wants_source and source_of(value) or describe(value, query) end
   if rows[1] then return section(("Names with '%s'"):format(query), rows) end
   local names = {}
   for _, path in pairs(inspect.library()) do names[#names + 1] = path:match "[%w_]+$" end
@@ -222,7 +233,8 @@ end
 ---@param query string A name such as "nd.dot" or "x:sum", or part of one.
 ---@param wants_source? boolean
 function help.ask(scope, query, wants_source)
-  io.stdout:write(query == "" and OVERVIEW or answer(scope, query, wants_source), "\n")
+  local overview = query == "" and page(OVERVIEW, display.notebook and "" or KEYS)
+  io.stdout:write(overview or help.page(scope, query, wants_source) or look_up(query, wants_source), "\n")
 end
 
 ---@param scope repl.Scope

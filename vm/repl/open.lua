@@ -12,4 +12,4 @@ function globals.require(name)
   return modules[name]
 end
 
-return globals.require "vm.repl.session"
+return globals.require

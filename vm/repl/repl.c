@@ -9,6 +9,7 @@
 
 #include "bindings/c/module.h"
 #include "vm/repl/interrupt.h"
+#include "vm/repl/jupyter/jupyter.h"
 #include "vm/repl/line.h"
 
 extern const mxlua_source mxlua_repl_sources[];
@@ -85,8 +86,8 @@ static void add_sources(lua_State *L, const mxlua_source *sources) {
     }
 }
 
-/* Pushes the function that open.lua returns, which is made once. */
-static void push_opener(lua_State *L) {
+/* Pushes the `require` that open.lua returns, which is made once. */
+static void push_require(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"read", l_read},       {"remember", l_remember},           {"use_history", l_use_history},
         {"protect", l_protect}, {"change_folder", l_change_folder}, {NULL, NULL},
@@ -94,6 +95,8 @@ static void push_opener(lua_State *L) {
     static const char name[] = "@vm/repl/open.lua";
     if (lua_rawgetp(L, LUA_REGISTRYINDEX, functions) != LUA_TNIL) return;
     luaL_newlib(L, functions);
+    mxlua_open_relay_process(L);
+    mxlua_open_zeromq(L);
     lua_newtable(L);
     add_sources(L, mxlua_sources);
     add_sources(L, mxlua_repl_sources);
@@ -110,19 +113,34 @@ static void push_opener(lua_State *L) {
 /* Unlike SIG_IGN, a handler is not passed on to the programs that the user starts. */
 static void ignore(int signal_number) {}
 
-static void open_prompt(lua_State *L, bool on_caller) {
-    push_opener(L);
-    lua_pushboolean(L, on_caller);
-    struct sigaction before; /* Between reading a line and running it, Ctrl-C has nothing to stop. */
+/* Calls a function of one of this folder's modules, with the value on top of the stack, and pushes its result. */
+static void call_module(lua_State *L, const char *module, const char *function) {
+    const int argument = lua_gettop(L);
+    push_require(L);
+    lua_pushstring(L, module);
+    lua_call(L, 1, 1);
+    lua_getfield(L, -1, function);
+    lua_pushvalue(L, argument);
+    struct sigaction before; /* Between reading an entry and running it, Ctrl-C has nothing to stop. */
     sigaction(SIGINT, &(struct sigaction){.sa_handler = ignore, .sa_flags = SA_RESTART}, &before);
-    const int status = lua_pcall(L, 1, 0, 0);
+    const int status = lua_pcall(L, 1, 1, 0);
     sigaction(SIGINT, &before, NULL);
     if (status != LUA_OK) lua_error(L);
 }
 
-void mxlua_repl(lua_State *L) { open_prompt(L, false); }
+void mxlua_repl(lua_State *L) {
+    lua_pushboolean(L, false);
+    call_module(L, "vm.repl.prompt", "open");
+}
 
 int mxlua_repl_here(lua_State *L) {
-    open_prompt(L, true);
+    lua_pushboolean(L, true);
+    call_module(L, "vm.repl.prompt", "open");
     return 0;
+}
+
+int mxlua_call_kernel(lua_State *L) {
+    lua_settop(L, 2);
+    call_module(L, "vm.repl.jupyter.kernel", luaL_checkstring(L, 1));
+    return 1;
 }

@@ -12,6 +12,9 @@ void mxlua_repl(lua_State *L);
 /* mx.repl(): the same, on the variables of the Lua function that calls it. */
 int mxlua_repl_here(lua_State *L);
 
+/* (name, argument): calls that function of jupyter/kernel.lua. */
+int mxlua_call_kernel(lua_State *L);
+
 /* Running chunks for a person at a terminal. */
 
 /* Like lua_pcall, but an error gains a traceback, and Ctrl-C raises one. A second Ctrl-C ends the process, for code

@@ -6,9 +6,10 @@ local sources = {}
 local entries, count = {}, 0
 
 ---@param text string
+---@param number? integer By default the next.
 ---@return string chunk_name Messages show it as "input[3]".
-function sources.add_entry(text)
-  count = count + 1
+function sources.add_entry(text, number)
+  count = number or count + 1
   local chunk_name = ("=input[%d]"):format(count)
   entries[chunk_name] = text
   return chunk_name

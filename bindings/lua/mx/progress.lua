@@ -1,12 +1,13 @@
--- Progress on standard output: a bar that is redrawn on a terminal, and a plain line now and then anywhere else.
+-- Progress on standard output: a bar that is redrawn on a terminal or in a notebook, and else a line now and then.
 local Object = require "mx.internal.class"
 local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
+local display = require "mx.internal.display"
+local terminal = require "mx.internal.terminal"
 
 local now = core.time
 
 local STDOUT, STDERR, BAR_WIDTH, LINE_WIDTH = 1, 2, 16, 79
-local CLEAR_LINE = "\r\27[K"
 
 ---@class mx.ProgressBar: mx.Object
 ---@field total integer
@@ -28,7 +29,8 @@ function Bar:init(...)
     { "done", arguments.size, 0 },
     { "stderr", arguments.boolean, false },
   }, ...)
-  self._redraws = core.terminal(self.stderr and STDERR or STDOUT) ~= nil and os.getenv "TERM" ~= "dumb"
+  local is_terminal = core.terminal(self.stderr and STDERR or STDOUT) ~= nil and os.getenv "TERM" ~= "dumb"
+  self._redraws, self._drawn = is_terminal or display.notebook ~= nil, 0
   self.interval = self.interval or self._redraws and 0.1 or 10
   self._done_before, self._started = self.done, now()
   self._reported, self._advanced = self._started, self._started
@@ -42,10 +44,17 @@ end
 
 local function write(self, ...) (self.stderr and io.stderr or io.stdout):write(...):flush() end
 
+---Writes over the last bar. Spaces wipe the rest of it, as notebooks know no code for that.
+local function redraw(self, line, ending)
+  local length = terminal.length(line)
+  write(self, "\r", line, (" "):rep(self._drawn - length), ending)
+  self._drawn = ending == "" and length or 0
+end
+
 local function show(self, text, ending)
   local line = self.label == "" and text or self.label .. "  " .. text
-  if self._redraws then line = CLEAR_LINE .. (ending == "" and line:sub(1, LINE_WIDTH) or line) end
-  write(self, line, ending)
+  if not self._redraws then return write(self, line, ending) end
+  redraw(self, ending == "" and line:sub(1, LINE_WIDTH) or line, ending)
 end
 
 local function speed(self, elapsed)
@@ -77,7 +86,7 @@ end
 
 ---Wipes a bar that an error leaves behind.
 function Bar:__close()
-  if self._redraws then write(self, CLEAR_LINE) end
+  if self._drawn > 0 then redraw(self, "", "\r") end
 end
 
 ---@class mx.progress
