@@ -19,6 +19,7 @@ const char *mx_attr_kind_name(mx_attr_kind kind) {
         [MX_ATTR_IGNORED] = "anything", [MX_ATTR_BOOL] = "a boolean",           [MX_ATTR_INT] = "an integer",
         [MX_ATTR_REAL] = "a number",    [MX_ATTR_NUMBER] = "a number",          [MX_ATTR_CHOICE] = "a word",
         [MX_ATTR_DTYPE] = "a dtype",    [MX_ATTR_INTS] = "a tuple of integers", [MX_ATTR_REALS] = "a tuple of numbers",
+        [MX_ATTR_TEXT] = "a string",
     };
     return names[kind];
 }
@@ -44,7 +45,7 @@ static mx_status refuse(const mx_attr *attr, const char *got) {
 
 static bool number_fits(const mx_attr *attr, mx_number number) {
     if (attr->kind == MX_ATTR_BOOL) return number.real == 0 || number.real == 1;
-    if (attr->kind == MX_ATTR_CHOICE || attr->kind == MX_ATTR_DTYPE) return false;
+    if (attr->kind == MX_ATTR_CHOICE || attr->kind == MX_ATTR_DTYPE || attr->kind == MX_ATTR_TEXT) return false;
     if (holds_integers(attr) && (!mx_number_is_whole(number) || number.integer == MX_NONE)) return false;
     if (attr->bound == MX_UNBOUNDED) return true;
     if (holds_integers(attr) && number.integer > INT32_MAX) return false;
@@ -164,6 +165,12 @@ mx_status mx_attr_set_text(const mx_attr *attr, void *attrs, const char *text) {
             mx_error_prepend("attribute '%s': ", attr->name);
             return MX_ERR_DTYPE;
         }
+        return MX_OK;
+    case MX_ATTR_TEXT:
+        if (strlen(text) >= MX_MAX_TEXT)
+            return mx_fail(MX_ERR_ARGUMENT, "attribute '%s' expects fewer than %d bytes, got %zu", attr->name,
+                           MX_MAX_TEXT, strlen(text));
+        memcpy(memset(field, 0, MX_MAX_TEXT), text, strlen(text) + 1);
         return MX_OK;
     default: return parse_value(text, &value) ? mx_attr_set(attr, attrs, &value) : refuse_text(attr, text);
     }

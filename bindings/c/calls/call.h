@@ -64,5 +64,6 @@ void mxlua_push_attrs(lua_State *L, const mx_def *def);
 void mxlua_open_arithmetic(lua_State *L);
 void mxlua_open_autograd(lua_State *L);
 void mxlua_open_dispatch(lua_State *L);
+void mxlua_open_einsum(lua_State *L);
 void mxlua_open_operators(lua_State *L);
 void mxlua_open_symbols(lua_State *L);

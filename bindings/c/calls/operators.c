@@ -55,6 +55,7 @@ static void push_attribute(lua_State *L, const mx_attr *attr) {
         [MX_ATTR_IGNORED] = "ignored", [MX_ATTR_BOOL] = "boolean",  [MX_ATTR_INT] = "integer",
         [MX_ATTR_REAL] = "number",     [MX_ATTR_NUMBER] = "number", [MX_ATTR_CHOICE] = "choice",
         [MX_ATTR_DTYPE] = "dtype",     [MX_ATTR_INTS] = "integers", [MX_ATTR_REALS] = "numbers",
+        [MX_ATTR_TEXT] = "string",
     };
     lua_newtable(L);
     mxlua_set_text(L, "name", attr->name);

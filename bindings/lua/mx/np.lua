@@ -3,10 +3,10 @@ local errors = require "mx.internal.errors"
 local publish = require "mx.np.publish"
 local tables = require "mx.internal.tables"
 
-local SUBJECTS = {}
+local SUBJECTS = { "products" }
 
 -- These load on first use.
-local ROOMS = {}
+local ROOMS = { "fft" }
 
 ---@class mx.np
 ---@field [string] any

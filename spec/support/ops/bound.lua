@@ -9,6 +9,7 @@ local bound = { STALE_GRADIENT = eager.STALE_GRADIENT }
 local NEVER_SAVED = {
   _contrib_cache_append = true,
   _contrib_dequantize_weight = true,
+  _contrib_dft = true,
   _contrib_quantize_weight = true,
   _contrib_quantized_dense = true,
   _contrib_quantized_lookup = true,
