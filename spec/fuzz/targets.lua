@@ -53,6 +53,24 @@ function targets.gguf(bytes, folder)
   for name, array in pairs(gguf.load(copy)) do assert(array.size == arrays[name].size) end
 end
 
+-- Only the file's own bytes are in the folder, so they also serve as its external data. A Loop may run for ever.
+function targets.onnx(bytes, folder)
+  local net, problem = read(mx.onnx.load, write(folder .. "/model.onnx", bytes))
+  assert(not (problem or ""):find "mx/onnx/load[%w/]*%.lua:%d+:", problem)
+  if not net or bytes:find "Loop" then return end
+  attempt(mx.onnx.export_model, net, nil, nil, folder .. "/copy.onnx")
+  local inputs = {}
+  for _, port in ipairs(net.inputs) do
+    local shape = {}
+    for axis = 1, math.min(#(port.shape or {}), 4) do
+      shape[axis] = math.max(math.tointeger(port.shape[axis]) or 2, 0) %
+          8
+    end
+    inputs[port.name] = nd.ones(shape, { dtype = port.dtype })
+  end
+  for _ = 1, 2 do pcall(net, inputs) end
+end
+
 function targets.shards(bytes, folder)
   nd.save(folder .. "/a", { x = nd.ones { 1 }, y = nd.ones { 2 } })
   nd.save(folder .. "/b", { nd.ones { 1 } })

@@ -228,6 +228,24 @@ describe("mxlua -m", function()
     end)
   end)
 
+  it("inspects, runs, times and converts an ONNX model", function()
+    lfs.mkdir(scratch "foreign")
+    output "convert colours foreign/model.onnx"
+    local report = json "inspect foreign"
+    assert.same({ 17, 9, { "batch", 3, 2, 2 }, { 1, 3 } },
+      { report.opset, report.parameters, report.inputs[1].takes, report.outputs[1].shape })
+    assert.equal(2000, json "run foreign/model.onnx red.png".top[1].score)
+    assert.equal(3, json "bench foreign/model.onnx --seconds 0 --shape 4,3,2,2".runs)
+    output "convert foreign/model.onnx imported.mxlua"
+    assert.same({ { 20, 20, 20 }, { 20, 20, 20 } },
+      mx.nn.SymbolBlock.imports(scratch "imported.mxlua")(nd.full({ 2, 3, 2, 2 }, 2)):totable())
+    output "convert foreign/model.onnx imported.npz"
+    assert.same({ 3, 3 }, nd.load(scratch "imported.npz").fc_weight.shape)
+    require "spec.support.onnx_model".write(scratch "odd.onnx",
+      { inputs = { "x" }, outputs = { "y" }, nodes = { { "Odd", { "x" }, { "y" } } } })
+    assert.same({ "Odd: this operator is not supported" }, json "inspect odd.onnx".unsupported)
+  end)
+
   it("bench counts runs and FLOPs", function()
     local report = json "bench colours --seconds 0 --shape 4,3,2,2 --threads 1"
     assert.same({ 3, 72, 1 }, { report.runs, report.flops, report.threads })

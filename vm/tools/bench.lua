@@ -60,7 +60,7 @@ local report = {
   threads = mx.num_threads(),
   runs = #times,
   seconds = { first = first, least = times[1], median = quantile(0.5), p90 = quantile(0.9), p99 = quantile(0.99) },
-  samples_per_second = (shapes[model.inputs[1]] or shapes[names[1]])[1] / quantile(0.5),
+  samples_per_second = ((shapes[model.inputs[1]] or shapes[names[1]] or {})[1] or 1) / quantile(0.5),
   flops = 0,
   peak_bytes = mx.memory.stats().peak,
   operators = mx.json.list(),

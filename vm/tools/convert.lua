@@ -26,6 +26,7 @@ local kind = target:find "%-symbol%.json$" and "-symbol.json" or words.extension
 local function open_model()
   local model = Model.open(source, flags)
   model:require_weights()
+  if kind ~= ".onnx" then model = model:as_graph(flags.shape) end
   if flags.layer == "" then return model end
   words.check_not_input(target, { model.graph_file }) -- The other layers would be lost.
   local is_used = tables.set(model.saved:list_inputs())
@@ -50,6 +51,10 @@ local write_model = {}
 
 ---Without --shape, as little is fixed as the model allows.
 write_model[".onnx"] = function(model)
+  if model.net then
+    return mx.onnx.export_model(model.net, nil, flags.shape ~= "" and model:require_shapes(flags.shape, true) or nil,
+      target)
+  end
   local shapes, is_guess = model:require_shapes(flags.shape, true)
   local function attempt(given) return mx.onnx.export_model(model.saved, model.arrays, given, target) end
   for _, wider in ipairs(wider_shapes(model, shapes, is_guess)) do
@@ -85,6 +90,7 @@ end
 
 local function load()
   if words.is_csv(source) then return (mx.io.read_csv(source)) end
+  if checkpoint.is_onnx(source) then return Model.open(source, flags).arrays end
   local path = source
   if checkpoint.kind_of(source) ~= "file" or flags.epoch ~= "" then
     local graph_file, weights_file = checkpoint.find(source, Model.epoch_of(flags))

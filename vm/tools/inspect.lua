@@ -14,7 +14,7 @@ local json, printable, grouped = mx.json, terminal.printable, terminal.grouped
 
 local flags = mx.flags.parse([[
 Lists the arrays in a .params, .safetensors, .gguf, .npy, .npz or PyTorch file, with their ranges and any NaNs.
-Given a model's .mxlua file, graph, prefix or folder, lists its layers, parameters, FLOPs, planned memory and
+Given a model's .mxlua or .onnx file, graph, prefix or folder, lists its layers, parameters, FLOPs, planned memory and
 unsupported operators.]], {
   operands = "FILE",
   { "shape", "", "of the input, as in 1,3,224,224 or 'ids=1,128 mask=1,128'", value = "SHAPE" },
@@ -144,15 +144,19 @@ local function print_model(report, summary)
   rows = { {} }
   local function add(key, text) rows[#rows + 1] = text and text ~= "" and { key, text } or nil end
   add("graph", report.graph)
-  add("version", report.format_version and ".mxlua " .. report.format_version
+  add("version", report.opset and ("ONNX opset %d, from %s"):format(report.opset, report.producer)
+    or report.format_version and ".mxlua " .. report.format_version
     or report.version and "MXNet " .. report.version or "none stated, as before MXNet 0.9")
   add("weights", report.weights or "none found")
   for _, kind in ipairs { "input", "output" } do
     for _, port in ipairs(report[kind .. "s"]) do
-      local note = kind == "input" and report.shapes_are_guessed and ", a guess: --shape sets it" or ""
+      local note = kind == "input" and port.shape and report.shapes_are_guessed and ", a guess: --shape sets it" or ""
       if port.dtype then note = (" %s%s"):format(port.dtype, note) end
-      if port.takes then note = ("%s; it takes (%s)"):format(note, table.concat(port.takes, ", ")) end
-      add(kind, port.name .. (port.shape and " " .. errors.shape(port.shape) .. note or ""))
+      if port.takes then
+        note = ("%s; it %s (%s)"):format(note, kind == "input" and "takes" or "is",
+          table.concat(port.takes, ", "))
+      end
+      add(kind, port.name .. (port.shape and " " .. errors.shape(port.shape) or "") .. note)
     end
   end
   add("parameters", report.parameters and grouped(report.parameters))
@@ -164,6 +168,7 @@ local function print_model(report, summary)
   add("NaN or infinity", terminal.paint("red", Model.list(report.not_finite or {})))
   add("unsupported", report.unsupported[1] and terminal.paint("red", table.concat(report.unsupported, ", ")) or "none")
   print_rows(rows)
+  if report.untraced then return print("\n" .. report.untraced) end
   if not summary and not report.unsupported[1] then print "\n--shape adds shapes, parameters, FLOPs and memory." end
 end
 
@@ -200,9 +205,59 @@ local function inspect_model(name, graph_file, weights_file)
   if flags.json then print(json.encode(report, { indent = 2 })) else print_model(report, summary) end
 end
 
+local function describe_ports(list)
+  local described = json.list()
+  for i, port in ipairs(list) do
+    local takes = port.shape and json.list()
+    for axis, length in ipairs(port.shape or {}) do takes[axis] = math.type(length) and length or printable(length) end
+    described[i] = { name = printable(port.name), dtype = port.dtype, takes = takes }
+  end
+  return described
+end
+
+---@param survey mx.onnx.Survey
+local function describe_onnx(path, survey)
+  local proto, report = survey.proto, { graph = printable(path), weights = printable(path), opset = 0 }
+  report.producer, report.layers, report.unsupported = printable(proto.producer_name or "?"), json.list(), json.list()
+  report.inputs, report.outputs = describe_ports(survey.inputs), describe_ports(survey.outputs)
+  for _, opset in ipairs(proto.opset_import) do
+    if (opset.domain or "") == "" or opset.domain == "ai.onnx" then report.opset = opset.version or 0 end
+  end
+  for i, node in ipairs(proto.graph.node) do
+    report.layers[i] = { name = printable(node.name or node.output[1] or ""), type = printable(node.op_type or "") }
+  end
+  for i, problem in ipairs(survey.problems) do report.unsupported[i] = printable(problem) end
+  return report
+end
+
+---Its nodes are listed as the file has them, unless there are shapes at which it can be traced.
+local function inspect_onnx(path)
+  local survey = require "mx.onnx.load".survey(path)
+  local report, summary = describe_onnx(path, survey), nil
+  if survey.net or flags.dot then
+    local model = require "vm.tools.support.onnx".open(path, flags, survey.net)
+    local shapes, is_guess = (flags.dot and model.require_shapes or model.input_shapes)(model, flags.shape)
+    if flags.dot then return print(mx.viz.plot_network(model:traced(shapes).symbol, { shape = shapes })) end
+    report.parameters, report.not_finite = 0, json.list()
+    for _, array in ipairs(describe_arrays(model.arrays)) do
+      report.parameters, report.not_finite[#report.not_finite + 1] = report.parameters + array.size,
+          flaws_of(array) ~= "" and array.name or nil
+    end
+    if shapes then model:check(shapes) end
+    local is_traced, graph = pcall(shapes and model.traced or error, model, shapes)
+    report.untraced = shapes and not is_traced and printable(errors.reason(graph)) or nil
+    if is_traced and #graph.inputs == #model.inputs then
+      summary, report.shapes_are_guessed =
+          measure(report, graph, shapes), is_guess
+    end
+  end
+  if flags.json then print(json.encode(report, { indent = 2 })) else print_model(report, summary) end
+end
+
 local name = flags[1]
 if checkpoint.kind_of(name) == "file" and not flags.dot and flags.shape == "" then return inspect_arrays(name) end
 local graph_file, weights_file = checkpoint.find(name, Model.epoch_of(flags))
+if graph_file and checkpoint.is_onnx(graph_file) then return inspect_onnx(graph_file) end
 if graph_file then return inspect_model(name, graph_file, weights_file) end
 if flags.dot then errors.raise("--dot needs a graph, and there is none beside '%s'", weights_file) end
 inspect_arrays(weights_file)

@@ -35,7 +35,7 @@ if flags.output ~= "" then words.check_array_format(flags.output) end
 
 local model = Model.open(flags[1], flags)
 model:require_weights()
-local output_names = model.symbol:list_outputs()
+local output_names = model.outputs
 if output_names[2] and words.extension(flags.output) == ".npy" then
   words.refuse("the model has %d outputs, and an .npy file holds one; write .npz", #output_names)
 end

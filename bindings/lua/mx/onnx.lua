@@ -23,7 +23,7 @@ local onnx = {}
 ---Opens a model as a block that trains, compiles and exports. If anything cannot be imported, one error lists it all.
 ---@param path string
 ---@return mx.onnx.Model net It takes its inputs in the graph's order or in one table by name, and gives each output.
-function onnx.load(path) return require "mx.onnx.load" (path) end
+function onnx.load(path) return require "mx.onnx.load".load(path) end
 
 ---@param params any
 ---@return table<string, mx.NDArray> arrays By plain name.

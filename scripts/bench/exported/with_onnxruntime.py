@@ -14,5 +14,5 @@ if __name__ == "__main__":
     folder, options = Path(sys.argv[3]), onnxruntime.SessionOptions()
     options.intra_op_num_threads = int(os.environ["OMP_NUM_THREADS"])
     session = onnxruntime.InferenceSession(folder / "model.onnx", options, providers=["CPUExecutionProvider"])
-    inputs = {"data": np.load(folder / "data.npy")}
+    inputs = dict(np.load(folder / "inputs.npz"))
     serve(lambda: session.run(None, inputs)[0], lambda output: float(abs(output).mean()))

@@ -21,7 +21,7 @@ if __name__ == "__main__":
         "INFERENCE_PRECISION_HINT": "bf16" if variant == "bfloat16" else "f32",
     }
     request = openvino.Core().compile_model(folder / "model.onnx", "CPU", settings).create_infer_request()
-    inputs = {"data": np.load(folder / "data.npy")}
+    inputs = dict(np.load(folder / "inputs.npz"))
     serve(
         lambda: request.infer(inputs, share_inputs=True, share_outputs=True)[0],
         lambda output: float(abs(output).mean()),

@@ -1,4 +1,5 @@
--- Finds a model's two files from its prefix, from either of them or from their folder. An .mxlua file is both.
+-- Finds a model's two files from its prefix, from either of them or from their folder. An .mxlua or
+-- .onnx file is both.
 local errors = require "mx.internal.errors"
 local mx = require "mx"
 local words = require "vm.tools.support.words"
@@ -8,13 +9,17 @@ local checkpoint = {}
 local IS_WEIGHTS = { [".params"] = true, [".safetensors"] = true, [".npz"] = true }
 
 ---@param path string
+---@return boolean
+function checkpoint.is_onnx(path) return words.extension(path) == ".onnx" end
+
+---@param path string
 ---@return "folder"|"model"|"graph"|"file"|nil kind A graph is any JSON object.
 function checkpoint.kind_of(path)
   local file <close> = io.open(path, "rb")
   if not file then return nil end
   local head, problem = file:read(64)
   if problem then return "folder" end
-  if (head or ""):find "^\x89MXLUA" or words.extension(path) == ".mxlua" then return "model" end
+  if (head or ""):find "^\x89MXLUA" or words.extension(path) == ".mxlua" or checkpoint.is_onnx(path) then return "model" end
   local is_json = (head or ""):gsub("^\xEF\xBB\xBF", ""):find '^%s*{%s*"' or words.extension(path) == ".json"
   return is_json and "graph" or "file"
 end
@@ -29,16 +34,17 @@ end
 
 ---@return string[] graphs Those that are named as MXNet names them, if any are.
 ---@return string[] weights
----@return string[] models The .mxlua files.
+---@return string[] models The .mxlua files, or else the .onnx files.
 local function survey(folder)
-  local symbols, others, weights, models = {}, {}, {}, {}
+  local symbols, others, weights, models, foreign = {}, {}, {}, {}, {}
   for _, name in ipairs(mx.io.list_folder(folder == "" and "." or folder)) do
     local extension = not name:find "^%." and words.extension(name)
     if extension == ".json" then table.insert(name:find "symbol%.json$" and symbols or others, name) end
     if IS_WEIGHTS[extension] then table.insert(weights, name) end
     if extension == ".mxlua" then table.insert(models, name) end
+    if extension == ".onnx" then table.insert(foreign, name) end
   end
-  return symbols[1] and symbols or others, weights, models
+  return symbols[1] and symbols or others, weights, (models[1] or weights[1]) and models or foreign
 end
 
 local function choose_graph(folder, prefix, graphs, may_be_any)
@@ -85,6 +91,8 @@ function checkpoint.find(name, epoch)
   end
   local graphs, all_weights, models = {}, {}, {}
   if checkpoint.kind_of(folder .. ".") then graphs, all_weights, models = survey(folder) end
+
+  if kind == "folder" and checkpoint.is_onnx(models[1] or "") then graphs = {} end -- Its JSON is a configuration.
 
   local prefix = kind == "file" and split_weights(base) or base
   local is_spoken_for = graphs[1] and choose_weights(folder, prefix_of_graph(graphs[1]), all_weights)

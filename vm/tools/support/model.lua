@@ -16,6 +16,7 @@ local words = require "vm.tools.support.words"
 ---@field arrays table<string, mx.NDArray> By plain name; none without a file of weights.
 ---@field inputs string[] The variables of `symbol` that are neither in that file nor named like weights.
 ---@field listed mx.ListedInput[] Those of them that the graph describes, as an .mxlua file's does.
+---@field outputs string[]
 ---@field missing string[] Those that are named like weights, and are not in it.
 local Model = {}
 Model.__index = Model
@@ -39,19 +40,16 @@ local function cut(symbol, layer)
   return internals:get(layer)
 end
 
----@param name string
----@param flags table With `epoch`, and maybe `layer`.
+---@param graph_file string
+---@param weights_file string?
+---@param saved mx.Symbol
+---@param arrays table<string, mx.NDArray>
 ---@return tools.Model
-function Model.open(name, flags)
-  local graph_file, weights_file = checkpoint.find(name, Model.epoch_of(flags))
-  if not graph_file then errors.raise("there is no graph, such as PREFIX-symbol.json, beside '%s'", weights_file) end
+function Model.new(graph_file, weights_file, saved, arrays)
   local self = setmetatable({ graph_file = graph_file, weights_file = weights_file, inputs = {}, missing = {} }, Model)
-  local saved, arrays = model_file.load(self.graph_file, graph_file == weights_file)
-  arrays = arrays or weights_file and mx.nd.load(weights_file) or {}
   self.saved, self.arrays = saved, weights.by_name(("'%s'"):format(weights_file), arrays)
-  if (flags.layer or "") ~= "" then self.saved = cut(self.saved, flags.layer) end
   self.symbol = mx.model.predictions(self.saved, self.arrays)
-  self.listed = model_file.inputs_of(self.symbol)
+  self.listed, self.outputs = model_file.inputs_of(self.symbol), self.symbol:list_outputs()
   for i, input in ipairs(self.listed) do self.inputs[i] = input.name end
   local is_listed, nodes, roles = tables.set(self.inputs), layers.of("open", self.symbol)
   for number, node in ipairs(nodes) do
@@ -64,6 +62,22 @@ function Model.open(name, flags)
   end
   return self
 end
+
+---@param name string
+---@param flags table With `epoch`, and maybe `layer`.
+---@return tools.Model model That of an ONNX file has no symbol; `as_graph` gives one that has.
+function Model.open(name, flags)
+  local graph_file, weights_file = checkpoint.find(name, Model.epoch_of(flags))
+  if not graph_file then errors.raise("there is no graph, such as PREFIX-symbol.json, beside '%s'", weights_file) end
+  if checkpoint.is_onnx(graph_file) then return require "vm.tools.support.onnx".open(graph_file, flags) end
+  local saved, arrays = model_file.load(graph_file, graph_file == weights_file)
+  if (flags.layer or "") ~= "" then saved = cut(saved, flags.layer) end
+  return Model.new(graph_file, weights_file, saved, arrays or weights_file and mx.nd.load(weights_file) or {})
+end
+
+---@param text string Of --shape, at which a model that is no graph is traced.
+---@return tools.Model
+function Model:as_graph(text) return self end -- luacheck: no unused args
 
 ---@param names string[]
 ---@return string
@@ -160,6 +174,20 @@ function Model:guess_shape()
   return shape
 end
 
+---@param names string[] Those that may be given a shape.
+function Model:_read_shapes(text, names, may_be_free)
+  local shapes, position, is_known = {}, 0, tables.set(names)
+  for item in text:gsub(",%s+", ","):gmatch "[^%s;]+" do
+    position = position + 1
+    local name = item:match "^(.*)=" or self.inputs[position]
+    if not is_known[name] then
+      words.refuse("--shape has %s, but the inputs are %s", errors.show(item), Model.list(self.inputs))
+    end
+    shapes[name] = words.lengths("--shape", item:match "[^=]*$", may_be_free)
+  end
+  return shapes
+end
+
 ---@param text string Of --shape: "1,3,224,224", or "ids=1,128 mask=1,128".
 ---@param may_be_free? boolean
 ---@return table<string, integer[]>? shapes Nil if there is no text and no guess.
@@ -171,16 +199,7 @@ function Model:input_shapes(text, may_be_free)
     local shape = #self.inputs == 1 and self:guess_shape()
     return shape and { [self.inputs[1]] = shape } or nil, true
   end
-  local shapes, position, is_known = {}, 0, tables.set(self.symbol:list_inputs())
-  for item in text:gsub(",%s+", ","):gmatch "[^%s;]+" do
-    position = position + 1
-    local name = item:match "^(.*)=" or self.inputs[position]
-    if not is_known[name] then
-      words.refuse("--shape has %s, but the inputs are %s", errors.show(item), Model.list(self.inputs))
-    end
-    shapes[name] = words.lengths("--shape", item:match "[^=]*$", may_be_free)
-  end
-  return shapes, false
+  return self:_read_shapes(text, self.symbol:list_inputs(), may_be_free), false
 end
 
 ---Like `input_shapes`, but there must be some, and a guess is announced.

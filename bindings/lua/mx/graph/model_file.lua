@@ -74,16 +74,35 @@ end
 
 local function tuple(lengths) return ("(%s)"):format(table.concat(lengths, ", ") .. (#lengths == 1 and "," or "")) end
 
+local function tag_inputs(flat, inputs)
+  local node_of = {}
+  for _, variable in ipairs(flat:variables()) do node_of[variable.name] = variable.node end
+  for position, input in ipairs(inputs) do
+    local node = node_of[input.name]
+    flat:tag(node, "__input__", position - 1)
+    if input.shape then flat:tag(node, "__shape__", tuple(input.shape)) end
+    if input.signature then flat:tag(node, "__signature__", tuple(input.signature)) end
+  end
+end
+
+---@param symbol mx.Symbol
+---@param inputs mx.ListedInput[]
+---@return mx.Symbol symbol The same, listing these.
+function model_file.with_inputs(symbol, inputs)
+  local flat <close> = core.symbols.flatten(symbol)
+  tag_inputs(flat, inputs)
+  return flat:symbol()
+end
+
 ---@param path string
 ---@param symbol mx.Symbol
 ---@param arrays table<string, mx.NDArray> By plain name.
 ---@param inputs? mx.ListedInput[] By default those that the symbol lists, and then other variables with no array.
 function model_file.save(path, symbol, arrays, inputs)
   local flat <close> = core.symbols.flatten(symbol)
-  local node_of, found = {}, model_file.inputs_of(symbol)
+  local found = model_file.inputs_of(symbol)
   local is_listed = tables.set(variables.pluck(found, "name"))
   for _, variable in ipairs(flat:variables()) do
-    node_of[variable.name] = variable.node
     -- In a graph that lists its inputs, a weight with no array is missing, and is no further input.
     local is_input = not (variable.is_aux or variables.is_label(variable))
         and not (next(is_listed) and variable.role == "parameter")
@@ -91,12 +110,7 @@ function model_file.save(path, symbol, arrays, inputs)
       table.insert(found, { name = variable.name })
     end
   end
-  for position, input in ipairs(inputs or found) do
-    local node = node_of[input.name]
-    flat:tag(node, "__input__", position - 1)
-    if input.shape then flat:tag(node, "__shape__", tuple(input.shape)) end
-    if input.signature then flat:tag(node, "__signature__", tuple(input.signature)) end
-  end
+  tag_inputs(flat, inputs or found)
   core.save_graph(path, flat, arrays)
 end
 

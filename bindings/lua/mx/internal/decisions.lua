@@ -4,6 +4,7 @@
 -- made on. Lengths differ from one trace to the next, and so does any number made from one, unless a step that rounds
 -- has flattened it. Such steps count as decisions too.
 local core = require "mx.core"
+local defer = require "mx.internal.defer"
 local tables = require "mx.internal.tables"
 
 local decisions = {}
@@ -79,11 +80,25 @@ end
 
 function NOTES.call(site, called, ...) CALLS[called](site, ...) end
 
+local recording ---@type table<any, mx.onnx.Site>?
+
+---Reports a decision that library code makes for a model, as the observer sees only a script's own Lua.
+---@param key any The same in every trace.
+---@param place string
+---@param operand number
+function decisions.note(key, place, operand)
+  if not recording then return end
+  recording[key] = recording[key] or { place = place, operands = {} }
+  count(recording[key].operands, operand)
+end
+
 ---@param fn function
 ---@param ... any
 ---@return table<lightuserdata, mx.onnx.Site> sites, any ... What `fn` returns.
 function decisions.record(fn, ...)
   local sites = {}
+  local _ <close> = defer(function() recording = nil end)
+  recording = sites
   return sites, core.observe_decisions(function(key, place, kind, first, ...)
     if kind == "call" and not CALLS[first] then return end
     sites[key] = sites[key] or { place = place, operands = {} }

@@ -24,10 +24,14 @@ end
 ---@return any ...
 function errors.try(fn, ...) return unless_out_of_memory(pcall(fn, ...)) end
 
----A caught message without its file and line, to be raised again as part of another.
+---A caught message without its file and line, to be raised again as part of another. A line of the library itself
+---stays, as it points to a fault of ours.
 ---@param message any
 ---@return string
-function errors.reason(message) return (tostring(message):gsub("^[^'\n]-:%d+: ", "")) end
+function errors.reason(message)
+  message = tostring(message)
+  return message:find "^mx/" and message or (message:gsub("^[^'\n]-:%d+: ", ""))
+end
 
 ---A value as a message shows it.
 ---@param value any

@@ -182,7 +182,12 @@ local function lower_for_mxnet(symbol, arguments)
   return flat:symbol()
 end
 
-local function save_as_mxlua(block, inputs, path)
+---The graph that an .mxlua file holds.
+---@param block nn.Block
+---@param inputs table As for `trace_inference`.
+---@return mx.Symbol symbol, table<string, mx.NDArray> arrays
+---@return mx.TracedInput[] inputs With their shapes and signatures.
+function export.trace_with_signatures(block, inputs)
   local shapes = {}
   for i, input in ipairs(arrays_among(inputs)) do shapes[i] = input.shape end
   local function tracer(given) return export.trace(block, inputs, { shapes = given, is_for_mxlua = true }) end
@@ -191,7 +196,7 @@ local function save_as_mxlua(block, inputs, path)
   for _, input in ipairs(listed) do
     input.shape, input.signature = shapes[input.argument], signatures[input.argument]
   end
-  model_file.save(path, symbol, arrays, listed)
+  return symbol, arrays, listed
 end
 
 ---@param block nn.Block
@@ -201,7 +206,10 @@ function export.save(block, path, epoch)
   local inputs = rawget(block, "_last_inputs")
       or errors.raise("export: call the block once first, so that the shapes of its inputs are known")
   local _ <close> = preserve_fields(block)
-  if model_file.is_named("export", path, epoch) then return save_as_mxlua(block, inputs, path) end
+  if model_file.is_named("export", path, epoch) then
+    return model_file.save(path,
+      export.trace_with_signatures(block, inputs))
+  end
   for name, parameter in pairs(block:collect_params()) do
     if parameter.format then
       errors.raise("export: MXNet cannot read '%s' as %s; export an .mxlua file, or call nn.dequantize first", name,

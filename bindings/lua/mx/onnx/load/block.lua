@@ -7,6 +7,7 @@ local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local known = require "mx.onnx.load.known"
 local ports = require "mx.onnx.load.ports"
+local trace = require "mx.internal.trace"
 
 ---@class mx.onnx.Model: nn.Block
 ---@field inputs mx.onnx.Port[]
@@ -56,8 +57,7 @@ end
 function Model:init(parts)
   self._is_name = {}
   for key, value in pairs(parts) do rawset(self, key, value) end -- They are not members.
-  rawset(self, "_input_names", {})
-  for i, port in ipairs(self.inputs) do self._input_names[i] = port.name end
+  rawset(self, "_input_names", ports.names_of(self.inputs))
   for _, found in ipairs(self._found) do add_parameter(self, found) end
   self:_start_replaying()
 end
@@ -89,6 +89,7 @@ end
 
 function Model:_walk(inputs)
   local frame = { values = setmetatable({}, self._constants), ctx = context_of(self, inputs) }
+  frame.lengths = trace.is_exporting() and require "mx.onnx.load.lengths".new() or nil
   for _, found in ipairs(self._found) do
     local array = found.parameter:data()
     frame.values[found.value] = (array.dtype == found.dtype or found.stored.layer) and array or array:astype(found.dtype)

@@ -1,5 +1,6 @@
 -- The importers of the operators that hold graphs. Each is run as `run(frame, inputs)`, and gives a list. Its control
 -- flow is Lua's, so the tape and a compiled call see only the nodes that ran.
+local axes = require "mx.np.axes"
 local errors = require "mx.internal.errors"
 local known = require "mx.onnx.load.known"
 local nd = require "mx.nd"
@@ -61,13 +62,15 @@ function control.Loop(node)
       for i, scan in ipairs(scans) do scan[#scan + 1] = results[1 + num_states + i] end
     end
     local outputs = table.move(state, 3, 2 + num_states, 1, {})
-    for i, scan in ipairs(scans) do outputs[num_states + i] = stack(frame, scan, 0,
-        graph.output_ports[1 + num_states + i]) end
+    for i, scan in ipairs(scans) do
+      outputs[num_states + i] = stack(frame, scan, 0,
+        graph.output_ports[1 + num_states + i])
+    end
     return outputs
   end
 end
 
-local function item(x, axis, i) return x:slice_axis { axis = axis, begin = i, ["end"] = i + 1 }:squeeze { axis = axis } end
+local function sample_of(x, i) return axes.drop(axes.slice(x, 0, i - 1, i), { 0 }) end
 
 local function reversed(list)
   local turned = {}
@@ -77,12 +80,12 @@ end
 
 ---Splits once, as the gradient of each slice of its own would be as large as the whole.
 local function unstack(x, axis)
-  if axis < -x.ndim or axis >= x.ndim then errors.raise("axis %d is out of range for shape %s", axis, x.shape) end
-  local length, items = x.shape[axis % x.ndim + 1], {}
+  axis = axes.resolve(axis, x.ndim)
+  local length, items = x.shape[axis + 1], {}
   local function halve(part, count)
-    if count == 1 then return table.insert(items, part:squeeze { axis = axis }) end
-    halve(part:slice_axis { axis = axis, begin = 0, ["end"] = count // 2 }, count // 2)
-    halve(part:slice_axis { axis = axis, begin = count // 2, ["end"] = count }, count - count // 2)
+    if count == 1 then return table.insert(items, axes.drop(part, { axis })) end
+    halve(axes.slice(part, axis, 0, count // 2), count // 2)
+    halve(axes.slice(part, axis, count // 2, count), count - count // 2)
   end
   if length > 0 then halve(x, length) end
   return items
@@ -101,13 +104,13 @@ local function scanner(node, num_inputs, directions_name)
   if num_scanned < 1 or num_states < 0 then node:refuse("it cannot scan %d of %d inputs", num_scanned, num_inputs) end
   local body, graph = subgraph(node, "body", num_inputs, math.max(num_states, #node.outputs))
   local num_scans = #graph.outputs - num_states
-  local axes, directions = list_of(node, "scan_input_axes", num_scanned), list_of(node, directions_name, num_scanned)
+  local in_axes, directions = list_of(node, "scan_input_axes", num_scanned), list_of(node, directions_name, num_scanned)
   local out_axes, out_directions = list_of(node, "scan_output_axes", num_scans),
       list_of(node, "scan_output_directions", num_scans)
   return function(frame, state, length)
     local sources, scans = {}, empty_lists(num_scans)
     for i = 1, num_scanned do
-      local items = unstack(state[num_states + i], axes[i])
+      local items = unstack(state[num_states + i], in_axes[i])
       if length then items = table.move(items, 1, math.min(length, #items), 1, {}) end
       sources[i] = directions[i] == 0 and items or reversed(items)
       if #items ~= #sources[1] then errors.raise("expected inputs of one length, got %d and %d", #sources[1], #items) end
@@ -133,14 +136,14 @@ local function scan_batches(node)
     local lengths, outputs, last = known.list(inputs[1]), empty_lists(#node.outputs), inputs[1 + num_inputs]
     for sample = 1, #last do
       local own = {}
-      for i = 1, num_inputs do own[i] = item(inputs[1 + i], 0, sample - 1) end
+      for i = 1, num_inputs do own[i] = sample_of(inputs[1 + i], sample) end
       local results = scan(frame, own, lengths and lengths[sample])
       for i, output in ipairs(outputs) do
         local y = known.on(results[i], frame.ctx)
         local missing = i > num_states and last.shape[2] - #y or 0
         local padding = missing > 0 and { missing, table.unpack(y.shape, 2) }
         output[sample] = padding and nd.concat({ y, nd.zeros(padding, { dtype = y.dtype, ctx = y.ctx }) }, { dim = 0 }) or
-        y
+            y
       end
     end
     for i, output in ipairs(outputs) do outputs[i] = nd.stack(output) end

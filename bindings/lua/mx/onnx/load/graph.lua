@@ -3,13 +3,12 @@
 local Node = require "mx.onnx.load.node"
 local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
+local restore_duplicates = require "mx.onnx.load.duplicates"
 local tables = require "mx.internal.tables"
 local tensors = require "mx.onnx.load.tensors"
-local types = require "mx.onnx.load.types"
 
 local MOST_NODES = 1 << 20
 local MOST_DEPTH = 32
-local MOST_DUPLICATED = 1 << 14 -- Elements.
 
 ---An initializer, or the value of a Constant.
 ---@class mx.onnx.Stored
@@ -83,23 +82,6 @@ local function tensor_of_constant(proto)
   if attribute.name == "value_string" or attribute.name == "value_strings" then return { dims = {}, data_type = 8 } end
   return attribute.name == "value" and attribute.t
       or errors.raise("expected one value in the Constant %s", errors.show(proto.output[1]))
-end
-
----PyTorch stores equal initializers once, as a new network's biases are, and gives each an Identity. They have to
----learn apart, so the file's own graph gets them back.
-local function restore_duplicates(proto)
-  local by_name, kept = {}, {}
-  for _, tensor in ipairs(proto.initializer) do by_name[tensor.name or ""] = tensor end
-  for _, node in ipairs(proto.node) do
-    local source = op_of(node) == "Identity" and node.output[1] and by_name[node.input[1]]
-    local array = source and types.dtype_of[source.data_type] and source.raw_data
-    if array and array.dtype:find "float" and array.size <= MOST_DUPLICATED then
-      table.insert(proto.initializer, tensors.of_array(array:copy(), node.output[1]))
-    else
-      kept[#kept + 1] = node
-    end
-  end
-  proto.node = kept
 end
 
 ---The names that one graph defines. An Identity's output is `{alias = its input}`.

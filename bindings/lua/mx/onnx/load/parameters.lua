@@ -73,9 +73,13 @@ end
 
 local function last_word(name) return name:lower():match "(%a+)%A*$" end
 
-local function looks_learned(stored)
+---Whether a tensor looks like a weight, whatever reads it.
+---@param stored mx.onnx.Stored
+---@return boolean
+function parameters.may_learn(stored)
   local word, array = last_word(stored.name:sub(-80)), stored.array
-  if array.size == 1 then return WEIGHT_WORDS[word] end
+  if not (stored.is_initializer and array and array.dtype:find "float" and array.size > 0) then return false end
+  if array.size == 1 or WEIGHT_WORDS[word] then return WEIGHT_WORDS[word] ~= nil end
   return not BUFFER_WORDS[word] and not (array:min():item() <= MASKED)
 end
 
@@ -122,17 +126,23 @@ function parameters.divide(model)
   for _, value in ipairs(model.stored_names) do
     local stored = model.stored[value]
     local array = model.consumers[value] and stored.array
-    local may_learn = array and stored.is_initializer and not stored.is_pinned and array.dtype:find "float" and
-    array.size > 0
+    local is_candidate = array and stored.is_initializer and not stored.is_pinned and array.dtype:find "float" and
+        array.size > 0
     local role, node = nil, nil
-    if may_learn then role, node = role_of(model, value) end
-    if may_learn and (stored.layer or stored.is_statistic or is_reached[value] and (role or looks_learned(stored))) then
+    if is_candidate then role, node = role_of(model, value) end
+    if is_candidate and (stored.layer or stored.is_statistic or is_reached[value] and (role or parameters.may_learn(stored))) then
       local module = role and parameters.is_generated(stored.name) and
-      (stored.layer and stored.layer._name or parameters.module_of(node.name))
+          (stored.layer and stored.layer._name or parameters.module_of(node.name))
       local name = module and module .. "." .. role or stored.name
       table.insert(found,
-        { value = value, name = name, stored = stored, dtype = array.dtype, parameter = make_parameter(stored,
-          is_taken[array]) })
+        {
+          value = value,
+          name = name,
+          stored = stored,
+          dtype = array.dtype,
+          parameter = make_parameter(stored,
+            is_taken[array]),
+        })
       is_taken[array], stored.tensor.raw_data = true, nil
     elseif array then
       constants[value] = known.mark(array)

@@ -3,4 +3,7 @@
 ---@type fun(graph: mx.onnx.ImportedGraph)[]
 return {
   (require "mx.onnx.load.patterns.dense"),
+  (require "mx.onnx.load.patterns.norms"),
+  (require "mx.onnx.load.patterns.activations"),
+  (require "mx.onnx.load.patterns.attention"),
 }

@@ -44,7 +44,10 @@ local NARROWER = {
   float32 = tables.set "float16 bfloat16",
 }
 
-local function fits(shape, declared)
+---@param shape integer[]
+---@param declared mx.onnx.Shape?
+---@return boolean
+function ports.fits(shape, declared)
   for axis, length in ipairs(declared or {}) do
     if math.type(length) and length >= 0 and length ~= shape[axis] then return false end
   end
@@ -53,7 +56,7 @@ end
 
 local function check_array(port, x)
   local dtype = core.is_array(x) and (port.dtype or x.dtype)
-  if not (dtype and (x.dtype == dtype or (NARROWER[dtype] or {})[x.dtype]) and fits(x.shape, port.shape)) then
+  if not (dtype and (x.dtype == dtype or (NARROWER[dtype] or {})[x.dtype]) and ports.fits(x.shape, port.shape)) then
     errors.raise("expected %s as the input %s, got %s", ports.show(port), errors.show(port.name), errors.show_array(x))
   end
   if x.stype ~= "default" then x = x:tostype "default" end
@@ -71,14 +74,16 @@ local function check(port, x)
   return items
 end
 
-local function names_of(list)
+---@param list mx.onnx.Port[]
+---@return string[]
+function ports.names_of(list)
   local names = {}
   for i, port in ipairs(list) do names[i] = port.name end
   return names
 end
 
 local function in_order(list, by_name)
-  local names, given = names_of(list), {}
+  local names, given = ports.names_of(list), {}
   local is_input = tables.set(names)
   for name in pairs(by_name) do
     if not is_input[name] then errors.raise("there is no input %s%s", errors.show(name), errors.hint(name, names)) end
@@ -93,7 +98,7 @@ end
 function ports.read_arguments(list, ...)
   local count, first = select("#", ...), ...
   if count > math.max(#list, 1) or #list == 0 and core.is_array(first) then
-    errors.raise("expected %d inputs (%s), got %d", #list, table.concat(names_of(list), ", "), count)
+    errors.raise("expected %d inputs (%s), got %d", #list, table.concat(ports.names_of(list), ", "), count)
   end
   local is_by_name = count == 1 and type(first) == "table" and not getmetatable(first) and type(next(first)) == "string"
   local inputs = is_by_name and in_order(list, first) or { ... }

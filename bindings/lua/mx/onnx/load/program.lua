@@ -10,7 +10,6 @@ local types = require "mx.onnx.load.types"
 
 local program = {}
 
-local FIRST_OPSET, LATEST_OPSET = 7, 29
 local CPU = core.cpu()
 
 ---One call of a model.
@@ -18,6 +17,7 @@ local CPU = core.cpu()
 ---@field values table<string, any> By name. Constants show through.
 ---@field ctx mx.Context
 ---@field node mx.onnx.Node? The one that is running.
+---@field lengths mx.onnx.Lengths? While the call is traced for export.
 
 ---@class mx.onnx.Step
 ---@field node mx.onnx.Node
@@ -65,6 +65,18 @@ local function known_results(step, keys, inputs, count)
   return step.results
 end
 
+---A known result is copied, as it may be an input itself, or be kept for other traces.
+local function keep_lengths_free(step, frame, inputs, results, is_known)
+  local own = {}
+  for i = 1, #step.node.outputs do
+    local x = results[i]
+    own[i] = is_known and known.has(x) and known.mark(known.at_once(x.copy, x)) or x
+  end
+  if is_known then known.at_once(frame.lengths.follow, frame.lengths, step, inputs, own) end
+  own[1] = frame.lengths:restate(step.node, inputs, own[1], frame.ctx) or own[1]
+  return own
+end
+
 ---@param step mx.onnx.Step
 ---@param frame mx.onnx.Frame
 local function run_step(step, frame)
@@ -77,6 +89,7 @@ local function run_step(step, frame)
   local results = keys and known_results(step, keys, inputs, count)
       or next(node.graphs) and step.run(frame, inputs)
       or { step.run(table.unpack(inputs, 1, count)) }
+  if frame.lengths then results = keep_lengths_free(step, frame, inputs, results, keys ~= nil) end
   for i, name in ipairs(node.outputs) do
     if name ~= "" then values[name] = results[i] end
   end
@@ -94,9 +107,6 @@ end
 
 ---@param node mx.onnx.Node
 local function import_node(node)
-  if node.domain == "" and node.opset and (node.opset < FIRST_OPSET or node.opset > LATEST_OPSET) then
-    node:refuse("expected an opset from %d to %d, got %d", FIRST_OPSET, LATEST_OPSET, node.opset)
-  end
   local run = find_importer(node)(node)
   for _, name in ipairs(tables.sorted_keys(node.attributes)) do
     if not node.is_read[name] then node:refuse("the attribute %s is not supported", errors.show(name)) end

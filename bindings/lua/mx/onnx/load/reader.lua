@@ -40,8 +40,21 @@ local function read_attributes(source, attributes, owner)
   end
 end
 
+---PyTorch's newer exporter notes a node's module beside it, where the older one puts that in its name.
+local function name_after_module(node)
+  for _, entry in ipairs(node.metadata_props) do
+    local module = entry.key == "pkg.torch.onnx.name_scopes" and
+    (entry.value or ""):sub(-1000):match "'([^']+)', '[^']*'%]$"
+    if module then node.name = ("/%s/%s"):format(module, node.name or "") end
+  end
+  node.metadata_props = nil
+end
+
 local function read_nodes(source, nodes)
-  for _, node in ipairs(nodes) do read_attributes(source, node.attribute, node.output[1]) end
+  for _, node in ipairs(nodes) do
+    name_after_module(node)
+    read_attributes(source, node.attribute, node.output[1])
+  end
 end
 
 function read_graph(source, graph)

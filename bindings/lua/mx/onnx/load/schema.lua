@@ -9,7 +9,7 @@ local MESSAGES = {
   Graph = [[1 node *Node  2 name string  5 initializer *Tensor  11 input *Port  12 output *Port
     15 sparse_initializer *Sparse]],
   Node = [[1 input *string  2 output *string  3 name string  4 op_type string  5 attribute *Attribute  7 domain string
-    8 overload string]],
+    8 overload string  9 metadata_props *Entry]],
   Attribute = [[1 name string  2 f float  3 i int  4 s string  5 t Tensor  6 g Graph  7 floats *float  8 ints *int
     9 strings *string  14 tp Type  20 type int  21 ref_attr_name string  22 sparse_tensor Sparse]],
   Tensor = [[1 dims *int  2 data_type int  3 segment Empty  4 float_data *range  5 int32_data *range

@@ -1,0 +1,89 @@
+-- LayerNorm and RMSNorm over the last axis: `d / sqrt(mean(d^2) + epsilon) * gamma + beta`, in which `d` is
+-- `x - mean(x)` for the first, and `x` for the second.
+local match = require "mx.onnx.load.patterns.match"
+local nd = require "mx.nd"
+local types = require "mx.onnx.load.types"
+
+---@return string? x, integer? axis If the value is the mean of `x` along one axis, which it keeps.
+local function mean_of(graph, name)
+  local mean = graph:producer(name, "ReduceMean")
+  if not mean or (mean:peek "keepdims" or 1) ~= 1 then return nil end
+  local given = graph:tensor(mean.inputs[2])
+  local axes = given and given.size == 1 and { given:item() } or not mean:has(2) and mean:peek "axes"
+  if type(axes) == "table" and #axes == 1 then return mean.inputs[1], axes[1] end
+end
+
+---@return string? x, integer? axis If the value is `x - mean(x)`.
+local function centred(graph, name)
+  local difference = graph:producer(name, "Sub")
+  local x, axis = mean_of(graph, difference and difference.inputs[2])
+  if x and x == difference.inputs[1] then return x, axis end
+end
+
+---@return mx.onnx.Node? node, string? numerator Of a division by the result of `root`, or a product with its inverse.
+local function division_by(root)
+  local graph, name = root.owner, root.outputs[1]
+  local quotient = match.after(root, "Div")
+  local inverse = match.after(root, "Reciprocal") or quotient and match.is(graph, quotient.inputs[1], 1) and quotient
+  local product = inverse and match.after(inverse, "Mul")
+  if quotient and quotient.inputs[2] ~= name then return nil end
+  if product then return product, match.other(product, inverse.outputs[1]) end
+  return quotient, quotient and quotient.inputs[1]
+end
+
+---@return mx.onnx.Node? node, string? vector If the only reader of a result is an `op` with a stored vector.
+local function with_vector(node, op)
+  local reader = match.after(node, op)
+  local name = match.other(reader, node.outputs[1])
+  local vector = node.owner:tensor(name)
+  if vector and vector.ndim == 1 then return reader, name end
+end
+
+local function kernel_of(norm)
+  return function(x, ...)
+    local units, dtype, vectors = x.shape[x.ndim], x.dtype == "float64" and "float64" or "float32", {}
+    if x.size == 0 or x.ndim == 0 or not x.dtype:find "float" or (norm.dtype or x.dtype) ~= x.dtype then return nil end
+    for _, axis in ipairs(norm.axes) do
+      if axis ~= -1 and axis ~= x.ndim - 1 then return nil end
+    end
+    for i = 1, norm.num_vectors do
+      vectors[i] = select(i, ...):astype(dtype, { copy = false })
+      if #vectors[i] ~= units then return nil end
+    end
+    local options, placement = { eps = norm.epsilon }, { dtype = dtype, ctx = x.ctx }
+    local gamma = vectors[1] or nd.ones({ units }, placement)
+    if not norm.is_centred then return nd.contrib.rms_norm(x, gamma, options) end
+    return nd.LayerNorm(x, gamma, vectors[2] or nd.zeros({ units }, placement), options)
+  end
+end
+
+local function fuse_norm(graph, root, epsilon, mean)
+  local square, axis = mean_of(graph, mean)
+  local squared = match.power(graph, square, 2)
+  local last, numerator = division_by(root)
+  if not (squared and last and numerator) then return end
+  local x, mean_axis = centred(graph, squared)
+  local same_x, same_axis = centred(graph, numerator) -- Some exporters subtract twice.
+  if numerator ~= squared and not (x and x == same_x and mean_axis == same_axis) then return end
+
+  local cast = match.after(last, "Cast") -- Back to the model's own dtype, which may be the same.
+  local dtype = cast and types.dtype_of[cast:peek "to"]
+  local scaled, gamma = with_vector(dtype == "float32" and cast or last, "Mul")
+  local shifted, beta
+  if x and scaled then shifted, beta = with_vector(scaled, "Add") end
+  local inputs = { x or squared, gamma, beta }
+  local norm = { epsilon = epsilon, axes = { axis, mean_axis }, is_centred = x, num_vectors = #inputs - 1 }
+  norm.dtype = scaled and cast and "float32"
+  match.fuse(shifted or scaled or last, x and "LayerNormalization" or "RMSNormalization", inputs, kernel_of(norm))
+end
+
+---@param graph mx.onnx.ImportedGraph
+return function(graph)
+  for _, node in ipairs(graph.nodes) do
+    local sum = node.op == "Sqrt" and graph:producer(node.inputs[1], "Add")
+    for _, name in ipairs(sum and sum.inputs or {}) do
+      local epsilon = match.number(graph, name)
+      if epsilon and epsilon > 0 and epsilon < math.huge then fuse_norm(graph, node, epsilon, match.other(sum, name)) end
+    end
+  end
+end
