@@ -65,6 +65,42 @@ static void decompose_swiglu(mx_builder *builder, const mx_decomposition *d, mx_
     out[0] = MUL(MUL(d->in[0], OF(sigmoid, d->in[0])), d->in[1]);
 }
 
+/* a / (a * a + b * b), which neither overflows nor is NaN at the origin. */
+static mx_value over_squared_radius(mx_builder *builder, mx_value a, mx_value b) {
+    const mx_value radius = PAIR(hypot, a, b);
+    return PAIR(div_or_zero, PAIR(div_or_zero, a, radius), radius);
+}
+
+/* exp(a) / (exp(a) + exp(b)). Equal infinities, whose difference is NaN, get half each. */
+static mx_value share_of_sum(mx_builder *builder, mx_value a, mx_value b) {
+    const mx_value gap = SUB(a, b);
+    return OF(sigmoid, CHAIN(PAIR(equal, gap, gap), gap));
+}
+
+static void decompose_logaddexp(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    const mx_value larger = PAIR(maximum, d->in[0], d->in[1]), gap = SUB(d->in[0], d->in[1]);
+    const mx_value sure_gap =
+        MX_APPLY(builder, where, NULL, PAIR(equal, gap, gap), gap, MX_APPLY(builder, zeros_like, NULL, gap));
+    out[0] = ADD(larger, OF(log1p, OF(exp, NEG(OF(abs, sure_gap)))));
+}
+
+static void decompose_floor_divide(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    out[0] = OF(round, DIV(SUB(d->in[0], PAIR(mod, d->in[0], d->in[1])), d->in[1]));
+}
+
+static void decompose_fmod(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    const mx_value a = d->in[0], b = d->in[1];
+    out[0] = MUL(OF(sign, a), PAIR(mod, OF(abs, a), OF(abs, b)));
+    /* The operator gives 0 for a divisor of 0, where floats want the NaN of 0 / 0. */
+    if (mx_dtype_is_float(d->dtypes[0])) out[0] = ADD(out[0], DIV(MX_APPLY(builder, zeros_like, NULL, b), b));
+}
+
+static mx_status infer_same_integer(const mx_types *t) {
+    MX_TRY(mx_infer_same_dtype(t));
+    if (!mx_dtype_is_float(t->in[0])) return MX_OK;
+    return mx_fail(MX_ERR_DTYPE, "expected integers or bools, got %s", mx_dtype_name(t->in[0]));
+}
+
 #define BINARY(id, numbers, element_cost, value, a_gradient, b_gradient)                                        \
     static void id##_derive(mx_builder *builder, mx_value dy, mx_value a, mx_value b, mx_value y, mx_value *da, \
                             mx_value *db) {                                                                     \

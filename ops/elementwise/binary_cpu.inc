@@ -21,6 +21,12 @@ static inline T TYPED(power)(T base, T exponent) {
 }
 #define POWER(a, b) TYPED(power)(a, b)
 
+static inline T TYPED(common_divisor)(T a, T b) {
+    for (T rest; b != 0; a = b, b = rest) rest = TYPED(truncated_modulo)(a, b);
+    return a < 0 ? -a : a;
+}
+#define COMMON_DIVISOR(a, b) TYPED(common_divisor)(a, b)
+
 #endif
 
 static inline T TYPED(modulo)(T a, T b) {
@@ -29,6 +35,7 @@ static inline T TYPED(modulo)(T a, T b) {
 }
 
 #define QUOTIENT(a, b) TYPED(quotient)(a, b)
+#define REMAINDER(a, b) TYPED(truncated_modulo)(a, b)
 #define MODULO(a, b) TYPED(modulo)(a, b)
 
 #define LOOP(name, value, a_at_i, b_at_i)                                                      \

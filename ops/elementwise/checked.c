@@ -35,8 +35,10 @@ typedef struct checked_attrs {
 } checked_attrs;
 
 static const mx_attr checked_schema[] = {
-    {MX_FIELD(checked_attrs, expect, CHOICE), MX_CHOICES("probabilities", "signs", "indices", "lengths"),
-     .doc = "Values from 0 to 1, from -1 to 1, or for the last two, whole numbers."},
+    {MX_FIELD(checked_attrs, expect, CHOICE),
+     MX_CHOICES("probabilities", "signs", "indices", "lengths", "mask", "counts", "quantiles", "found", "steps"),
+     .doc = "What the values are: labels from 0 to 1, or from -1 to 1; whole indices or lengths; only 0 and 1; whole "
+            "and not negative; from 0 to 1; positions, with NaN for none; or the steps between sorted edges."},
     {0},
 };
 
@@ -51,6 +53,11 @@ static const struct expectation {
     {{-1, 1, false}, "expected labels from -1 to 1"},
     {{-INFINITY, INFINITY, true}, "expected indices that are whole numbers"},
     {{-INFINITY, INFINITY, true}, "expected lengths that are whole numbers"},
+    {{0, 1, true}, "positions go to take: an array in brackets is a mask, of 0 and 1"},
+    {{0, INFINITY, true}, "expected integers of 0 or more"},
+    {{0, 1, false}, "expected quantiles from 0 to 1"},
+    {{0, INFINITY, true}, "expected a number in each slice"},
+    {{0, INFINITY, false}, "expected edges that only rise or only fall, by steps of 0 or more"},
 };
 
 static const struct expectation *expectation_of(const mx_call *call) {

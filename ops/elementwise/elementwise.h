@@ -57,7 +57,7 @@ typedef struct mx_clip_attrs {
     mx_number a_min, a_max;
 } mx_clip_attrs;
 
-extern const mx_op mx_op_clip, mx_op_where;
+extern const mx_op mx_op_clip, mx_op_where, mx_op_broadcast_where;
 
 /* The gamma function and its relatives, for densities and samplers to build on. */
 

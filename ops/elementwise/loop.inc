@@ -1,9 +1,12 @@
-/* Lets a table's reader skip, when T is an integer, the formulas that are only for reals. */
+/* Lets a table's reader skip the formulas that are not for T: those only for reals, or those only for integers. */
 #undef WHEN_ANY
 #undef WHEN_REAL
+#undef WHEN_INTEGER
 #define WHEN_ANY(...) __VA_ARGS__
 #if MX_T_IS_REAL
 #define WHEN_REAL(...) __VA_ARGS__
+#define WHEN_INTEGER(...)
 #else
 #define WHEN_REAL(...)
+#define WHEN_INTEGER(...) __VA_ARGS__
 #endif

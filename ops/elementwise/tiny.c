@@ -21,7 +21,7 @@ bool mx_is_tiny(const mx_invocation *call, mx_pointwise *pointwise) {
         !is_plain_on_host(b))
         return false;
     *pointwise = op->pointwise(op, call->attrs);
-    return pointwise->formula != NULL;
+    return pointwise->formula && pointwise->formula->loops[MX_BOTH_ADVANCE][mx_instance_for(a->dtype)];
 }
 
 mx_status mx_run_tiny(const mx_invocation *call, const mx_pointwise *pointwise) {

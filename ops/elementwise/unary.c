@@ -9,6 +9,13 @@ static void decompose_silu(mx_builder *builder, const mx_decomposition *d, mx_va
     out[0] = MUL(d->in[0], OF(sigmoid, d->in[0]));
 }
 
+/* A half that was rounded to an odd number goes back by one. Integers have no halves, and pass unchanged. */
+static void decompose_round_even(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    const mx_value away = OF(round, d->in[0]), twice_error = TIMES(SUB(away, d->in[0]), 2);
+    const mx_value even = SUB(away, MUL(twice_error, WITH(mod_scalar, away, 2)));
+    out[0] = MX_APPLY(builder, where, NULL, WITH(equal_scalar, OF(abs, twice_error), 1), even, away);
+}
+
 #define UNARY(id, numbers, element_cost, value, gradient, description, ...)                                          \
     static void id##_derive(mx_builder *builder, mx_value dy, mx_value x, mx_value unused, mx_value y, mx_value *dx, \
                             mx_value *none) {                                                                        \

@@ -1,6 +1,7 @@
 #include <string.h>
 
 #include "ops/core/like.h"
+#include "ops/elementwise/broadcast.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/gpu/map.h"
 
@@ -18,37 +19,35 @@ static mx_status where_shape(const mx_shapes *s) {
     return MX_OK;
 }
 
-enum { CHUNK = 1024 };
+/* The legacy vector of conditions gets trailing axes, so that all three inputs broadcast by NumPy's rule. */
+static mx_tensor condition_of(const mx_call *call) {
+    mx_tensor condition = call->in[0];
+    while (call->op == &mx_op_where && condition.shape.rank < call->out[0].shape.rank)
+        condition.shape.dims[condition.shape.rank++] = 1;
+    return condition;
+}
+
+typedef struct choice {
+    const mx_call *call;
+    mx_walk walk;
+} choice;
+
+enum { CHUNK = 512 };
 
 #define MX_TEMPLATE "ops/elementwise/where_cpu.inc"
 #include "ops/cpu/each_number.h"
 
-static void choose_rows(const void *context, int64_t begin, int64_t end) {
-    const mx_call *call = context;
-    const mx_tensor *condition = &call->in[0];
-    const size_t bytes = mx_tensor_bytes(&call->out[0]) / (size_t)mx_tensor_size(condition);
-    for (int64_t row = begin; row < end; row++) {
-        uint8_t holds;
-        mx_convert(&holds, MX_BOOL, (const char *)condition->data + row * mx_dtype_size(condition->dtype),
-                   condition->dtype, 1);
-        memmove((char *)call->out[0].data + row * bytes, (const char *)call->in[holds ? 1 : 2].data + row * bytes,
-                bytes);
-    }
-}
-
 static mx_status where_cpu(const mx_call *call) {
-    const int64_t size = mx_tensor_size(&call->out[0]), conditions = mx_tensor_size(&call->in[0]);
-    if (conditions == size)
-        mx_parallel_ranges(size, 2, 64, MX_PICK_NUMBER(choose_elements, call->out[0].dtype), call);
-    else
-        mx_parallel_ranges(conditions, size / conditions, 1, choose_rows, call);
+    const mx_tensor condition = condition_of(call), *out = &call->out[0];
+    choice c = {.call = call};
+    mx_walk_plan(&c.walk, out, (const mx_tensor *[]){&condition, &call->in[1], &call->in[2]}, 3);
+    mx_parallel_ranges(mx_tensor_size(out), 2, 64, MX_PICK_NUMBER(choose_range, out->dtype), &c);
     return MX_OK;
 }
 
 /* The condition is tested in its own dtype, which the others' might round to zero. */
 static mx_status where_gpu(const mx_call *call) {
-    mx_tensor in[] = {call->in[0], call->in[1], call->in[2]};
-    while (in[0].shape.rank < call->out[0].shape.rank) in[0].shape.dims[in[0].shape.rank++] = 1;
+    const mx_tensor in[] = {condition_of(call), call->in[1], call->in[2]};
     return mx_gpu_map(call, &(mx_map_args){"out[0] = OWN(0) != 0 ? in[1] : in[2]", call->out[0].dtype, 3, 1, in,
                                            call->out, MX_NO_NUMBERS});
 }
@@ -59,21 +58,35 @@ static void where_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[2] = MX_APPLY(builder, where, NULL, g->in[0], zeros, g->dy[0]);
 }
 
+#define CHOOSES                                                                                                       \
+    .inputs = {"condition", "x", "y"}, .in_place = MX_AT(1) | MX_AT(2), .dtypes = MX_NUMBERS, .raw_inputs = MX_AT(0), \
+    .layout_inputs = MX_EVERY, .layout_outputs = MX_EVERY, .cpu = where_cpu, .gpu_dtypes = MX_ALL_DTYPES,             \
+    .gpu = where_gpu
+
 MX_OP(where) = {
     .name = "where",
     .aliases = {"_sparse_where"},
     .family = "elementwise",
     .doc = "x where the condition is not 0, and y elsewhere. A vector of conditions chooses along the first axis.",
-    .inputs = {"condition", "x", "y"},
-    .in_place = MX_AT(1) | MX_AT(2),
+    CHOOSES,
     .infer_shape = where_shape,
-    .dtypes = MX_NUMBERS,
-    .raw_inputs = MX_AT(0),
     .independent_axes = mx_axes_of_first,
-    .layout_inputs = MX_EVERY,
-    .layout_outputs = MX_EVERY,
-    .cpu = where_cpu,
-    .gpu_dtypes = MX_ALL_DTYPES,
-    .gpu = where_gpu,
     .grad = where_grad,
+};
+
+static void broadcast_where_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    const mx_value zero = MX_APPLY(builder, scalar_like, &(mx_number){0}, g->dy[0]);
+    dx[1] = MX_APPLY(builder, broadcast_where, NULL, g->in[0], g->dy[0], zero);
+    dx[2] = MX_APPLY(builder, broadcast_where, NULL, g->in[0], zero, g->dy[0]);
+    for (int i = 1; i <= 2; i++) dx[i] = MX_APPLY(builder, sum_like, NULL, dx[i], g->in[i]);
+}
+
+MX_OP(broadcast_where) = {
+    .name = "_npi_where",
+    .family = "broadcast",
+    .doc = "x where the condition is not 0, and y elsewhere, with broadcasting.",
+    CHOOSES,
+    .infer_shape = mx_infer_broadcast,
+    .wants_channels_last = mx_broadcast_wants_channels_last,
+    .grad = broadcast_where_grad,
 };

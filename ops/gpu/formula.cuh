@@ -6,13 +6,21 @@ template <class X> __device__ X QUOTIENT(X a, X b) {
     return b == 0 ? 0 : b == -1 ? -a : a / b;
 }
 
-template <class X> __device__ X MODULO(X a, X b) {
-    X rest;
+template <class X> __device__ X REMAINDER(X a, X b) {
     if constexpr (mx_is_real<X>)
-        rest = b == 0 ? 0 : fmod(a, b);
+        return b == 0 ? 0 : fmod(a, b);
     else
-        rest = b == 0 || b == -1 ? 0 : a % b;
+        return b == 0 || b == -1 ? 0 : a % b;
+}
+
+template <class X> __device__ X MODULO(X a, X b) {
+    const X rest = REMAINDER(a, b);
     return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+template <class X> __device__ X COMMON_DIVISOR(X a, X b) {
+    for (X rest; b != 0; a = b, b = rest) rest = REMAINDER(a, b);
+    return a < 0 ? -a : a;
 }
 
 template <class X> __device__ X POWER(X base, X exponent) {

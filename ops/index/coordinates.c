@@ -1,6 +1,7 @@
 /* Reading and writing at coordinates, which run along the first axis of the indices. */
 #include "ops/core/axes.h"
 #include "ops/core/like.h"
+#include "ops/elementwise/elementwise.h"
 #include "ops/index/gather.h"
 
 static mx_status gathered_shape(const mx_shape *source, const mx_shape *indices, mx_shape *gathered) {
@@ -113,4 +114,60 @@ MX_OP(scatter_set_nd) = {
     MX_OVERWRITES(2),
     .grad = set_grad,
     .variant = &gather_nd_gather,
+};
+
+static mx_status add_shape(const mx_shapes *s) {
+    mx_shape gathered;
+    MX_TRY(mx_infer_same_shape_as_first(s));
+    MX_TRY(gathered_shape(&s->in[0], &s->in[1], &gathered));
+    if (mx_shape_size(&s->in[0]) == 0 && mx_shape_size(&gathered) > 0)
+        return mx_fail(MX_ERR_SHAPE, "cannot add into the empty array %s", MX_SHAPE_TEXT(&s->in[0]));
+    return mx_expect_input(s, 2, gathered);
+}
+
+/* The call of gather_nd's gradient that sums the values into zeros. `in` is room for its inputs. */
+static mx_call sums_of_values(const mx_call *call, mx_tensor in[3]) {
+    mx_call sums = *call;
+    for (int i = 0; i < 3; i++) in[i] = call->in[(i + 2) % 3];
+    sums.op = &mx_op_backward_gather_nd;
+    sums.in = in;
+    return sums;
+}
+
+static size_t add_workspace(const mx_call *call) {
+    mx_tensor in[3];
+    const mx_call sums = sums_of_values(call, in);
+    return mx_scatter_workspace(&sums);
+}
+
+static mx_status add_kernel(const mx_call *call) {
+    mx_tensor in[3], terms[] = {call->out[0], call->in[0]};
+    const mx_call sums = sums_of_values(call, in);
+    mx_call addition = *call;
+    addition.op = &mx_op_broadcast_add;
+    addition.in = terms;
+    addition.num_in = 2;
+    const bool is_on_gpu = call->ctx.type == MX_GPU;
+    MX_TRY(is_on_gpu ? mx_scatter_add_gpu(&sums) : mx_scatter_add_cpu(&sums));
+    return is_on_gpu ? mx_pointwise_gpu(&addition) : mx_pointwise_kernel(&addition);
+}
+
+static void add_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    dx[0] = g->dy[0];
+    dx[2] = MX_APPLY(builder, gather_nd, NULL, g->dy[0], g->in[1]);
+}
+
+MX_OP(index_add) = {
+    .name = "_contrib_index_add",
+    .family = "index",
+    .doc = "A copy of the data, with elements or slices added at coordinates like gather_nd's. Equal ones all count.",
+    .extension = true,
+    .inputs = {"data", "indices", "values"},
+    .infer_shape = add_shape,
+    .dtypes = MX_NUMBERS,
+    .index_inputs = MX_AT(1),
+    .workspace = add_workspace,
+    .cpu = add_kernel,
+    .gpu = add_kernel,
+    .grad = add_grad,
 };

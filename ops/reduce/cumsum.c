@@ -1,23 +1,17 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/reduce/reduce.h"
 
-typedef struct cumsum_attrs {
-    int64_t axis;
-    mx_dtype dtype;
-    bool promote;
-} cumsum_attrs;
-
 static const mx_attr cumsum_schema[] = {
-    {MX_FIELD(cumsum_attrs, axis, INT), .preset = "None",
+    {MX_FIELD(mx_cumsum_attrs, axis, INT), .preset = "None",
      .doc = "The axis to sum along; by default the flattened array."},
-    {MX_FIELD(cumsum_attrs, dtype, DTYPE), .preset = "None",
+    {MX_FIELD(mx_cumsum_attrs, dtype, DTYPE), .preset = "None",
      .doc = "The dtype that elements are cast to and summed in; by default the input's."},
-    {MX_PROMOTE_FIELD, .offset = offsetof(cumsum_attrs, promote)},
+    {MX_PROMOTE_FIELD, .offset = offsetof(mx_cumsum_attrs, promote)},
     {0},
 };
 
 static mx_status cumsum_shape(const mx_shapes *s) {
-    const cumsum_attrs *a = s->attrs;
+    const mx_cumsum_attrs *a = s->attrs;
     if (a->axis == MX_NONE) return mx_expect_output(s, 0, MX_SHAPE(mx_shape_size(&s->in[0])));
     MX_TRY(mx_infer_same_shape(s));
     int axis;
@@ -25,7 +19,7 @@ static mx_status cumsum_shape(const mx_shapes *s) {
 }
 
 static mx_status cumsum_dtype(const mx_types *t) {
-    const cumsum_attrs *a = t->attrs;
+    const mx_cumsum_attrs *a = t->attrs;
     if (a->dtype != MX_DTYPE_UNKNOWN) return mx_expect_output_dtype(t, 0, a->dtype);
     return mx_infer_promoted(t, a->promote || t->in[0] == MX_BOOL ? MX_INT64 : MX_DTYPE_UNKNOWN);
 }
@@ -42,10 +36,10 @@ typedef struct scan {
 #define MX_TEMPLATE "ops/reduce/cumsum_cpu.inc"
 #include "ops/cpu/each_number.h"
 
-extern const mx_op mx_op_cumsum, mx_op_backward_cumsum;
+extern const mx_op mx_op_backward_cumsum;
 
 static mx_status cumsum_cpu(const mx_call *call) {
-    const cumsum_attrs *a = call->attrs;
+    const mx_cumsum_attrs *a = call->attrs;
     const mx_tensor *out = &call->out[0];
     const mx_axis_split flat = {1, mx_tensor_size(out), 1};
     const scan s = {a->axis == MX_NONE ? flat : mx_shape_split(&out->shape, a->axis), out->data, out->dtype,
@@ -66,7 +60,7 @@ MX_OP(cumsum) = {
     .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "Running sums along an axis.",
     MX_PROMOTES,
-    MX_SCHEMA(cumsum_attrs, cumsum_schema),
+    MX_SCHEMA(mx_cumsum_attrs, cumsum_schema),
     .inputs = {"a"},
     .infer_shape = cumsum_shape,
     .infer_dtype = cumsum_dtype,
@@ -86,7 +80,7 @@ MX_OP(backward_cumsum) = {
     .family = "reduce",
     .doc = "Running sums from the far end, in the shape and dtype of another array.",
     .flags = MX_OP_INTERNAL,
-    MX_SCHEMA(cumsum_attrs, cumsum_schema),
+    MX_SCHEMA(mx_cumsum_attrs, cumsum_schema),
     .inputs = {"data", "like"},
     .shape_inputs = MX_AT(1),
     .infer_shape = mx_infer_shape_of_last,

@@ -12,7 +12,12 @@
     }
 
 const mx_attr mx_reduce_schema[] = {AXES_FIELDS, {MX_PROMOTE_FIELD, .offset = offsetof(mx_reduce_attrs, promote)}, {0}};
-static const mx_attr extreme_schema[] = {AXES_FIELDS, {0}};
+static const mx_attr extreme_schema[] = {
+    AXES_FIELDS,
+    {MX_FIELD(mx_reduce_attrs, share_ties, BOOL), .preset = "False", .extension = true,
+     .doc = "Elements that tie share the gradient. Otherwise each gets all of it, as in MXNet."},
+    {0},
+};
 
 mx_status mx_reduce_axes(const mx_reduce_attrs *attrs, int rank, mx_axes *axes) {
     const mx_axes all = (1U << rank) - 1;
@@ -100,9 +105,10 @@ static void nansum_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = CHAIN(IS_NUMBER(g->in[0]), KEPT(DY));
 }
 
-/* Every element that ties gets the whole gradient. */
 static void extreme_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = CHAIN(PAIR(equal, g->in[0], KEPT(g->out[0])), KEPT(g->dy[0]));
+    const mx_reduce_attrs *a = g->attrs, counting = {.axis = a->axis, .keepdims = true, .exclude = a->exclude};
+    const mx_value is_extreme = PAIR(equal, g->in[0], KEPT(g->out[0])), dy = KEPT(g->dy[0]);
+    dx[0] = CHAIN(is_extreme, a->share_ties ? DIV(dy, MX_APPLY(builder, sum, &counting, is_extreme)) : dy);
 }
 
 /* The product of all the other elements, never dividing by zero. A lone zero among the others enters as itself rather

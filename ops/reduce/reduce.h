@@ -5,7 +5,7 @@
 
 typedef struct mx_reduce_attrs {
     mx_ints axis; /* None or empty: every axis. */
-    bool keepdims, exclude, promote;
+    bool keepdims, exclude, promote, share_ties;
 } mx_reduce_attrs;
 
 /* The attributes that reduce one axis, or all the others, and leave length 1 there. */
@@ -27,6 +27,14 @@ mx_status mx_infer_total_dtype(const mx_types *t); /* For a sum with mx_reduce_a
 
 extern const mx_attr mx_reduce_schema[];
 extern const mx_op mx_op_sum, mx_op_mean, mx_op_prod, mx_op_max, mx_op_min;
+
+typedef struct mx_cumsum_attrs {
+    int64_t axis;
+    mx_dtype dtype;
+    bool promote;
+} mx_cumsum_attrs;
+
+extern const mx_op mx_op_cumsum;
 
 /* (reduced, like), with the attributes that reduced `like`. keep_dims is a view in which the lost axes are back with
  * length 1. The other two repeat it to the shape of `like`, and are the gradients of sum and mean. */

@@ -10,9 +10,13 @@ local NEVER_SAVED = {
   _contrib_cache_append = true,
   _contrib_dequantize_weight = true,
   _contrib_dft = true,
+  _contrib_index_add = true,
   _contrib_quantize_weight = true,
   _contrib_quantized_dense = true,
   _contrib_quantized_lookup = true,
+  _npi_bitwise_left_shift = true,
+  _npi_bitwise_right_shift = true,
+  _npi_gcd = true,
 }
 
 function bound.symbol(call)
