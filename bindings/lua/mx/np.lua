@@ -3,7 +3,10 @@ local errors = require "mx.internal.errors"
 local publish = require "mx.np.publish"
 local tables = require "mx.internal.tables"
 
-local SUBJECTS = { "products" }
+local SUBJECTS = {
+  "types", "creation", "logic", "elementwise", "shapes", "joining", "padding", "indexing", "reductions", "quantiles",
+  "statistics", "sorting", "series", "products",
+}
 
 -- These load on first use.
 local ROOMS = { "fft" }

@@ -65,10 +65,10 @@ function axes.flatten(x) return x.ndim == 1 and x or axes.reshape(x, { -1 }) end
 
 ---Reads the `axis` of a function that works on the flattened array if it is given none.
 ---@param x mx.NDArray
----@param axis integer?
+---@param axis integer|false|nil
 ---@return mx.NDArray, integer axis
 function axes.or_flat(x, axis)
-  if axis == nil then return axes.flatten(x), 0 end
+  if not axis then return axes.flatten(x), 0 end
   return x, axes.resolve(axis, x.ndim)
 end
 
@@ -119,6 +119,15 @@ function axes.drop(x, list)
   return operators[#list == x.ndim and "_np_squeeze" or "squeeze"](x, { axis = list })
 end
 
+---@param x mx.NDArray
+---@param axis integer From the front.
+---@return mx.NDArray[] slices Each without that axis.
+function axes.slices(x, axis)
+  local slices = {}
+  for i = 1, x.shape[axis + 1] do slices[i] = axes.drop(axes.slice(x, axis, i - 1, i), { axis }) end
+  return slices
+end
+
 ---Adds axes of length 1.
 ---@param x mx.NDArray
 ---@param before integer How many in front.
@@ -150,9 +159,20 @@ end
 ---@return mx.NDArray
 function axes.broadcast(x, shape)
   if x.shape == shape then return x end
+  local joined = axes.broadcast_shapes(x.shape, shape)
+  if table.concat(joined, " ") ~= table.concat(shape, " ") then
+    errors.raise("cannot broadcast %s to %s", x.shape, errors.shape(shape))
+  end
   x = axes.surround(x, #shape - x.ndim)
   if axes.size(shape) > 0 then return operators.broadcast_to(x, { shape = shape }) end
   return operators.broadcast_like(x, core.empty("broadcast", shape, x.dtype, x.ctx)) -- broadcast_to reads 0 as a code.
+end
+
+---@param x mx.NDArray
+---@param like mx.NDArray
+---@return mx.NDArray
+function axes.broadcast_like(x, like)
+  return x.shape == like.shape and x or operators.broadcast_like(axes.surround(x, like.ndim - x.ndim), like)
 end
 
 ---The positions along an axis, as int64, in a shape that broadcasts against the array.
@@ -160,8 +180,9 @@ end
 ---@param axis integer From the front.
 ---@return mx.NDArray
 function axes.positions(x, axis)
-  return axes.surround(operators._arange { start = x.shape[axis + 1], dtype = "int64", ctx = x.ctx }, 0,
-    x.ndim - 1 - axis)
+  local positions = x.dtype == "int64" and operators._contrib_arange_like(x, { axis = axis })
+      or operators._arange { start = x.shape[axis + 1], dtype = "int64", ctx = x.ctx }
+  return axes.surround(positions, 0, x.ndim - 1 - axis)
 end
 
 return axes

@@ -2,6 +2,7 @@
 --
 -- Promotion is NumPy 2's, with two changes. Where NumPy would bring in a float64 that no operand has, the result is
 -- float32. And int8 with uint8 is int32, as there is no int16.
+local axes = require "mx.np.axes"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local tables = require "mx.internal.tables"
@@ -70,7 +71,9 @@ function operands.array(x, dtype, ctx)
   if is_array(x) then
     ---@cast x mx.NDArray
     if x.stype ~= "default" then x = x:tostype "default" end
-    return dtype and dtype ~= x.dtype and operators.Cast(x, dtype) or x
+    if not dtype or dtype == x.dtype then return x end
+    -- MXNet's Cast passes a truncated gradient through integers, where the true one is zero.
+    return operators.Cast(FLOAT_BITS[x.dtype] and BITS[dtype] and x:detach() or x, dtype)
   end
   local own, inner = survey(x, 1)
   if inner then
@@ -93,11 +96,34 @@ function operands.result_type(...)
   local given, dtype, weak, first = table.pack(...), nil, nil, nil
   for i = 1, given.n do
     local own, array = survey(given[i], 1)
-    if type(given[i]) == "number" then weak = promote(weak, own) else dtype = promote(dtype, own) end
+    if type(given[i]) == "number" then weak = promote(weak, own) else dtype = promote(dtype, own or "float32") end
     first = first or array
   end
   if weak and (not dtype or dtype == "bool" or FLOAT_BITS[weak] and not FLOAT_BITS[dtype]) then dtype = weak end
   return dtype or "float32", first and first.ctx
+end
+
+---The same as `result_type`, but float64 where a narrower float would round an array or table of integers.
+---@param ... np.ArrayLike
+---@return mx.Dtype dtype
+---@return mx.Context? ctx
+function operands.exact_type(...)
+  local dtype, ctx = operands.result_type(...)
+  for i = 1, FLOAT_BITS[dtype] and select("#", ...) or 0 do
+    local x = select(i, ...)
+    if type(x) ~= "number" and (BITS[survey(x, 1)] or 0) > 8 then return "float64", ctx end
+  end
+  return dtype, ctx
+end
+
+---Two operands in one dtype, in which they compare as their values do. They carry no gradient.
+---@param a np.ArrayLike
+---@param b np.ArrayLike
+---@return mx.NDArray, mx.NDArray
+function operands.comparable(a, b)
+  local dtype, ctx = operands.exact_type(a, b)
+  if BITS[dtype] and (type(a) == "number" or type(b) == "number") then dtype = "int64" end
+  return operands.array(a, dtype, ctx):detach(), operands.array(b, dtype, ctx):detach()
 end
 
 ---@param dtype mx.Dtype
@@ -151,8 +177,50 @@ function operands.indices(x, ctx)
   local dtype = operands.result_type(x)
   if dtype == "bool" then errors.raise "expected positions, got booleans; a mask goes in brackets, or to np.compress" end
   if not FLOAT_BITS[dtype] then return operands.array(x, "int64", ctx) end
-  local floats = operands.array(x, not is_array(x) and "float64" or nil, ctx)
+  local floats = operands.array(x, not is_array(x) and "float64" or nil, ctx):detach()
   return operators.Cast(operators._contrib_checked(floats, "indices"), "int64")
+end
+
+---For a function that promises a new array, and may have had nothing to do.
+---@param result mx.NDArray
+---@param operand any
+---@return mx.NDArray
+function operands.unshared(result, operand) return rawequal(result, operand) and result:copy() or result end
+
+---@param x np.ArrayLike?
+---@return np.ArrayLike x Which can then go into a list.
+function operands.present(x) return x == nil and refuse(x) or x end
+
+---@param value any A list of operands, or an array of them along its first axis.
+---@return np.ArrayLike[] list A new one, not empty.
+function operands.list(value)
+  local list = {}
+  if is_array(value) and value.ndim > 0 then
+    list = axes.slices(operands.array(value), 0)
+  elseif type(value) == "table" then
+    for i = 1, #value do list[i] = operands.present(value[i]) end
+  end
+  if #list == 0 then errors.raise("expected a list of one or more arrays, got %s", errors.show_array(value)) end
+  return list
+end
+
+---A Lua number as operators take it beside an array of this dtype. An integer that the dtype cannot hold is an error.
+---@param value number|boolean
+---@param dtype mx.Dtype
+---@return number
+function operands.number(value, dtype)
+  if type(value) == "boolean" or dtype == "bool" then return (value and value ~= 0) and 1 or 0 end
+  if BITS[dtype] and math.type(value) == "integer" then core.check_number(value, dtype, "numbers", "array", "") end
+  return value
+end
+
+---@param value any A number, or an array that holds one.
+---@param name string
+---@return number
+function operands.scalar(value, name)
+  local number = is_array(value) and value.size == 1 and value:item() or value
+  if type(number) ~= "number" then errors.raise("'%s' expects a number, got %s", name, errors.show_array(value)) end
+  return number
 end
 
 ---@param value any A whole number, or an array that holds one.

@@ -38,7 +38,16 @@ local KINDS = {
 
 -- What the array API standard and PyTorch call the same parameters.
 local SYNONYMS = {
-  axes = "axis", axis = "axes", correction = "ddof", device = "ctx", dim = "axis", dims = "axis", keepdim = "keepdims",
+  axes = "axis",
+  axis = "axes",
+  correction = "ddof",
+  device = "ctx",
+  dim = "axis",
+  dims = "shape",
+  keepdim = "keepdims",
+  max = "a_max",
+  min = "a_min",
+  newshape = "shape",
 }
 
 ---@class np.Signature
@@ -120,7 +129,9 @@ local function call(plain, signature, ...)
   if named then place_named(signature, given, named) end
   for position, name in ipairs(signature) do
     local value, kind = given[position], KINDS[name]
-    if value ~= nil and kind then
+    if name == "axis" and (value == "None" or value == false) then
+      given[position] = false -- Where the default is an axis, this asks for none.
+    elseif value ~= nil and kind then
       if not kind.accepts(value) then errors.raise("'%s' expects %s, got %s", name, kind.name, errors.show(value)) end
       if kind.is_whole then given[position] = math.tointeger(value) or value end
     end
