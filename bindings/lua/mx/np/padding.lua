@@ -58,22 +58,15 @@ end
 
 ---A mode that repeats a statistic of the outermost elements, or of all.
 ---@param statistic function
-local function summarising(statistic)
+---@param averages? boolean Its result may be a fraction, which is rounded for integers.
+local function summarising(statistic, averages)
   return function(x, border)
     local count = border.setting and operands.integer(border.setting, "stat_length", 1) or math.maxinteger
     local sample = count < x.shape[border.axis + 1] and outermost(x, border, count) or x
-    local value = statistic(operands.array(sample, not operands.is_float(x.dtype) and "float64" or nil), border.axis)
-    if not operands.is_float(x.dtype) then value = operators._contrib_round_even(value) end
-    return spread(operators.expand_dims(operands.array(value, x.dtype), border.axis), border)
-  end
-end
-
----@param extreme function
-local function bounding(extreme)
-  return function(x, border)
-    local count = border.setting and operands.integer(border.setting, "stat_length", 1) or math.maxinteger
-    local sample = count < x.shape[border.axis + 1] and outermost(x, border, count) or x
-    return spread(extreme(sample, border.axis, true), border)
+    local rounds = averages and not operands.is_float(x.dtype)
+    local value = statistic(operands.array(sample, rounds and "float64" or nil), border.axis)
+    value = operands.array(rounds and operators._contrib_round_even(value) or value, x.dtype)
+    return spread(operators.expand_dims(value, border.axis), border)
   end
 end
 
@@ -83,10 +76,10 @@ local MODES = {
   wrap = copying(function(i, length) return i % length end),
   reflect = copying(function(i, length) return length - 1 - math.abs(i % math.max(2 * length - 2, 1) - length + 1) end),
   symmetric = copying(function(i, length) return math.min(i % (2 * length), (-1 - i) % (2 * length)) end),
-  maximum = bounding(reductions.max),
-  minimum = bounding(reductions.min),
-  mean = summarising(reductions.mean),
-  median = summarising(quantiles.median),
+  maximum = summarising(reductions.max),
+  minimum = summarising(reductions.min),
+  mean = summarising(reductions.mean, true),
+  median = summarising(quantiles.median, true),
 }
 
 function MODES.constant(x, border)

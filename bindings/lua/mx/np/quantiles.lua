@@ -44,7 +44,8 @@ local function read_quantiles(lines, q, method, skips_nan)
     places = operands.array(places, "int64")
     return type(last) == "number" and operators.take(lines, places, -1) or indexing.take_along_axis(lines, places, -1)
   end
-  local places, values = q * last, nil
+  local places = q * last
+  local values
   if ROUNDINGS[method] then
     values = at(ROUNDINGS[method](places))
   else
@@ -67,7 +68,8 @@ local function quantile(a, q, axis, method, keepdims, skips_nan)
   local x = operands.array(a)
   local list = axes.list(axis, x.ndim)
   local lines, dtype = as_lines(x, list), ROUNDINGS[method] and x.dtype or operands.result_type(x, 0.0)
-  local flat, values = operators._contrib_checked(axes.flatten(q:as_in_context(x.ctx)), "quantiles"), nil
+  local flat = operators._contrib_checked(axes.flatten(q:as_in_context(x.ctx)), "quantiles")
+  local values
   if lines.shape[lines.ndim] > 0 then
     values = operands.array(read_quantiles(operators.sort(lines), flat, method, skips_nan), dtype)
   else

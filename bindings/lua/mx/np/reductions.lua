@@ -26,14 +26,15 @@ local function reduce(operator, x, axis, keepdims, attributes)
   return not keepdims and #list == x.ndim and axes.drop(result, { 0 }) or result
 end
 
+local function flags_for(x, where) return axes.broadcast_like(operands.array(where, "bool", x.ctx), x) end
+
 ---@param x mx.NDArray
 ---@param where np.ArrayLike? Which elements count.
 ---@param filler number|boolean What the others become.
 ---@return mx.NDArray
 local function masked(x, where, filler)
   if where == nil then return x end
-  return logic.where(axes.broadcast_like(operands.array(where, "bool", x.ctx), x), x,
-    operands.array(filler, x.dtype, x.ctx))
+  return logic.where(flags_for(x, where), x, operands.array(filler, x.dtype, x.ctx))
 end
 
 ---@param x mx.NDArray
@@ -74,8 +75,9 @@ reductions.nanprod = total(operators.prod, 1, elementwise.multiply, true)
 ---@param axis? np.Axes By default all.
 ---@param keepdims? boolean
 ---@return mx.NDArray
-function reductions.count_nonzero(a, axis, keepdims) return reduce(operators.sum, operands.array(a, "bool"), axis,
-    keepdims) end
+function reductions.count_nonzero(a, axis, keepdims)
+  return reduce(operators.sum, operands.array(a, "bool"), axis, keepdims)
+end
 
 ---Whether any element is not 0. The result is an array, so test its `:item() == 1`.
 ---@param a np.ArrayLike
@@ -108,8 +110,8 @@ local function extreme(is_max)
     if initial ~= nil and x.size == 0 then
       return axes.broadcast_like(operands.array(initial, x.dtype, x.ctx), reduce(operators.sum, x, axis, keepdims))
     end
-    local result = reduce(operator, masked(x, where, types._bound(x.dtype, not is_max)), axis, keepdims,
-      { share_ties = true })
+    x = masked(x, where, types._bound(x.dtype, not is_max))
+    local result = reduce(operator, x, axis, keepdims, { share_ties = true })
     return initial ~= nil and combine(result, operands.array(initial, x.dtype, x.ctx)) or result
   end
 end
@@ -155,7 +157,8 @@ local function position_of(operator)
     local given = operands.array(a)
     local x, along = axes.or_flat(given, axis)
     local found = operator(x, { axis = along, keepdims = true, dtype = "int64" })
-    return keepdims and axes.surround(found, given.ndim - x.ndim) or axes.drop(found, { along })
+    if keepdims and given.ndim > 0 then return axes.surround(found, given.ndim - x.ndim) end
+    return axes.drop(found, { along })
   end
 end
 
@@ -190,7 +193,7 @@ local function averaged(x, axis, keepdims, where, ddof)
   if where == nil and ddof == 0 then return reduce(operators.mean, x, axis, keepdims) end
   local sum = reduce(operators.sum, masked(x, where, 0), axis, keepdims)
   if where == nil then return sum / math.max(axes.size(x.shape, (axes.list(axis, x.ndim))) - ddof, 0) end
-  local count = reductions.count_nonzero(axes.broadcast_like(operands.array(where, "bool", x.ctx), x), axis, keepdims)
+  local count = reductions.count_nonzero(flags_for(x, where), axis, keepdims)
   return sum / (operands.array(count, x.dtype) - ddof):maximum(0)
 end
 
@@ -243,7 +246,9 @@ local function spread(takes_root, skips_nan)
     if skips_nan and operands.is_float(a.dtype) and ddof then
       variance = logic.where(reductions.count_nonzero(where, axis, keepdims):gt(ddof), variance, types.nan)
     end
-    return operands.array(takes_root and operators.sqrt(variance) or variance, result)
+    if not takes_root then return operands.array(variance, result) end
+    local is_flat = variance:eq(0) -- The root's derivatives are infinite there, and are taken as 0.
+    return operands.array(operators.sqrt(variance + is_flat) * (1 - is_flat), result)
   end
 end
 

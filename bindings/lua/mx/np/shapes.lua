@@ -74,22 +74,17 @@ function shapes.expand_dims(a, axis)
   return a
 end
 
----@param a np.ArrayLike
----@param order np.Axes?
----@return mx.NDArray
-local function permuted(a, order)
-  a = operands.array(a)
-  if not order then return a.ndim > 1 and operators.transpose(a) or a end
-  local list = axes.list(order, a.ndim)
-  if #list ~= a.ndim then errors.raise("expected all %d axes of shape %s, got %d", a.ndim, a.shape, #list) end
-  return axes.transpose(a, list)
-end
-
 ---Reorders the axes.
 ---@param a np.ArrayLike
 ---@param axis? integer[] Also named `axes`. For each axis of the result, that of a. By default they are reversed.
 ---@return mx.NDArray
-function shapes.transpose(a, axis) return permuted(a, axis) end
+function shapes.transpose(a, axis)
+  a = operands.array(a)
+  if not axis then return a.ndim > 1 and operators.transpose(a) or a end
+  local order = axes.list(axis, a.ndim)
+  if #order ~= a.ndim then errors.raise("expected all %d axes of shape %s, got %d", a.ndim, a.shape, #order) end
+  return axes.transpose(a, order)
+end
 
 shapes.permute_dims = shapes.transpose
 
@@ -208,7 +203,7 @@ end
 ---@return mx.NDArray
 function shapes.roll(a, shift, axis)
   local given = operands.array(a)
-  if not axis then return operators.reshape_like(shapes.roll(axes.flatten(given):copy(), shift, 0), given) end
+  if not axis then return operators.reshape_like(shapes.roll(axes.flatten(given), shift, 0), given) end
   local rolled, shifts, list = given, operands.integers(shift, "shift"), operands.integers(axis, "axis")
   for i = 1, axes.broadcast_shapes({ #shifts }, { #list })[1] do
     local along = axes.resolve(list[i] or list[1], given.ndim)

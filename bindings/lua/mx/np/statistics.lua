@@ -59,7 +59,7 @@ end
 ---@return mx.NDArray matrix In a working dtype.
 ---@return mx.Dtype dtype For the result.
 local function covariance(m, y, rowvar, ddof, fweights, aweights, dtype)
-  local working, own = operands.float_types(operands.promote(dtype, (operands.result_type(m, y or false))) --[[@as mx.Dtype]])
+  local working, own = operands.float_types(dtype == "float64" and dtype or operands.result_type(m, y or false))
   local x = as_rows(m, working, rowvar)
   if y then x = joining.concatenate { x, as_rows(y, working, rowvar) } end
   local weights = aweights and laid_along(operands.array(aweights, working, x.ctx), x, 1)
@@ -106,8 +106,8 @@ end
 ---@param count integer
 ---@return mx.NDArray sums
 local function sums_at(places, weights, count)
-  return operators._contrib_index_add(creation.zeros(count, weights.dtype, weights.ctx), axes.surround(places, 1),
-    weights)
+  local zeros = creation.zeros(count, weights.dtype, weights.ctx)
+  return operators._contrib_index_add(zeros, axes.surround(places, 1), weights)
 end
 
 ---@param weights np.ArrayLike
@@ -157,15 +157,15 @@ end
 ---@return mx.NDArray[] results The counts, and the edges.
 function statistics.histogram(a, bins, range, density, weights)
   a, bins = operands.array(a):detach(), bins or 10
-  local edges, shown
+  local edges, shown -- Those that are counted against, and those that are returned.
   if shapes.ndim(bins) == 0 then
     edges = equal_edges(a, operands.integer(bins, "bins", 1), range)
     shown = operands.array(edges, (operands.result_type(a, 0.0)))
     if operands.is_float(a.dtype) then edges = shown end
   else
-    shown = operands.array(bins, not core.is_array(bins) and operands.is_float(operands.result_type(bins))
-      and operands.result_type(a, 0.0) or nil, a.ctx):detach()
-    edges = shown
+    edges = operands.array(bins, operands.exact_type(a, bins), a.ctx):detach()
+    local is_weak = not core.is_array(bins) and operands.is_float(operands.result_type(bins))
+    shown = creation.array(bins, is_weak and operands.result_type(a, bins) or nil, true, a.ctx):detach()
   end
   local dtype = operands.exact_type(a, edges)
   local x = operands.array(axes.flatten(a), dtype)
@@ -182,7 +182,7 @@ function statistics.histogram(a, bins, range, density, weights)
     wide = wide / (axes.slice(edges, 0, 1) - axes.slice(edges, 0, 0, -1)) / reductions.sum(wide)
     counts = operands.array(wide, (operands.result_type(a, shown, counts, 0.0)))
   end
-  return { counts, core.is_array(bins) and bins.ndim > 0 and shown:copy() or shown }
+  return { counts, shown }
 end
 
 ---The bin that each element falls into: i, where bins[i - 1] <= x < bins[i], counting from 0.
