@@ -1,5 +1,6 @@
 -- Starts each file from one seed, and ends a run with one plain line of totals.
 local busted = require "busted"
+require "spec.support.assertions"
 local random = require "mx".random
 
 busted.subscribe({ "file", "start" }, function()
