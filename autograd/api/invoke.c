@@ -79,3 +79,11 @@ mx_status mx_autograd_backward(mx_ndarray *head, mx_ndarray *head_grad, bool ret
     return mx_tape_backward(
         &(mx_backward){.num_heads = 1, .heads = &head, .head_grads = &head_grad, .retain_graph = retain_graph});
 }
+
+mx_status mx_count_outputs(const char *op, const char *const *attrs, int *count) {
+    mx_parsed_op p;
+    MX_TRY(mx_parse_op(op, attrs, &p));
+    *count = mx_op_num_visible(p.op, &p.attrs);
+    mx_op_release(p.op);
+    return MX_OK;
+}

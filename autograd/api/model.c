@@ -1,11 +1,11 @@
 #include "mx/model.h"
 
-#include <stdlib.h>
-
+#include "autograd/api/signature.h"
 #include "autograd/formats/json.h"
 #include "autograd/graph/inputs.h"
+#include "autograd/graph/map.h"
 #include "autograd/graph/symbol.h"
-#include "ndarray/core/array.h"
+#include "ndarray/io/list.h"
 
 static mx_status load(mx_graph_source from, mx_symbol **symbol, mx_array_list **params) {
     mx_graph *graph;
@@ -28,53 +28,49 @@ mx_status mx_model_load_memory(const void *bytes, size_t size, mx_symbol **symbo
     return load((mx_graph_source){.bytes = bytes, .size = size, .needs_weights = true}, symbol, params);
 }
 
-static long position_of(const void *input) {
-    return strtol(mx_def_tag(*(const mx_def *const *)input, MX_INPUT_TAG), NULL, 10);
-}
-
-static int compare_positions(const void *a, const void *b) {
-    return (position_of(a) > position_of(b)) - (position_of(a) < position_of(b));
-}
-
-static mx_status append_zeros(mx_array_list *list, const mx_def *input, mx_context ctx) {
-    mx_shape shape;
-    mx_dtype dtype;
-    MX_TRY(mx_def_shape_hint(input, &shape));
-    MX_TRY(mx_def_dtype_hint(input, &dtype));
-    if (!mx_shape_is_known(&shape)) return mx_fail(MX_ERR_SHAPE, "the file does not give its shape");
-    mx_ndarray *zeros;
-    MX_TRY(mx_array_zeros(&shape, dtype == MX_DTYPE_UNKNOWN ? MX_FLOAT32 : dtype, ctx, &zeros));
-    const mx_status status = mx_array_list_append(list, input->name, zeros);
-    mx_ndarray_release(zeros);
-    return status;
-}
-
-static mx_status append_inputs(mx_array_list *list, const mx_graph *graph, mx_context ctx) {
-    const mx_def **inputs = mx_alloc_zeroed((size_t)graph->num_variables, sizeof(mx_def *));
-    if (!inputs) return MX_ERR_MEMORY;
-    size_t count = 0;
-    for (int i = 0; i < graph->num_variables; i++) {
-        const mx_def *variable = graph->nodes[graph->variables[i]].def;
-        if (mx_def_tag(variable, MX_INPUT_TAG)) inputs[count++] = variable;
+/* Of two arrays with one name the later counts, as in binding. */
+static mx_status pick_weights(const mx_signature *signature, const mx_array_list *params, mx_map *given,
+                              mx_array_list *weights) {
+    for (size_t i = 0; i < mx_array_list_count(params); i++)
+        if (mx_array_list_name(params, i) && mx_array_list_array(params, i))
+            MX_TRY(mx_map_set(given, mx_without_prefix(mx_array_list_name(params, i)), (int)i));
+    for (const struct mx_listed_value *p = signature->listed; p->info.kind != MX_VALUE_OUTPUT; p++) {
+        const int position = mx_map_get(given, p->name);
+        if (position >= 0)
+            MX_TRY(mx_array_list_append(weights, p->name, mx_array_list_array(params, (size_t)position)));
+        else if (p->info.kind == MX_VALUE_PARAMETER || p->info.kind == MX_VALUE_STATISTIC)
+            return mx_fail(MX_ERR_ARGUMENT, "the given arrays lack '%.200s'", p->name);
     }
-    qsort(inputs, count, sizeof(mx_def *), compare_positions);
-    mx_status status = MX_OK;
-    for (size_t i = 0; status == MX_OK && i < count; i++)
-        if ((status = append_zeros(list, inputs[i], ctx)) != MX_OK) mx_def_blame(inputs[i]);
-    mx_free(inputs);
+    mx_array_list_sort(weights);
+    return MX_OK;
+}
+
+mx_status mx_model_save(const char *path, const mx_symbol *symbol, const mx_array_list *params) {
+    mx_signature *signature = NULL;
+    mx_array_list *weights = NULL;
+    mx_map given = {0};
+    mx_status status = mx_symbol_signature(symbol, NULL, 0, &signature);
+    if (status == MX_OK) status = mx_array_list_create(&weights);
+    if (status == MX_OK) status = pick_weights(signature, params, &given, weights);
+    if (status == MX_OK)
+        status = mx_graph_save_with_weights(signature->graph, weights, path);
+    else
+        mx_error_prepend("cannot save '%s': ", path);
+    mx_map_free(&given);
+    mx_array_list_free(weights);
+    mx_signature_free(signature);
     return status;
+}
+
+static bool is_listed_input(const mx_signature *signature, int index) {
+    return signature->listed[index].info.kind == MX_VALUE_INPUT &&
+           mx_def_tag(mx_signature_def(signature, index), MX_INPUT_TAG);
 }
 
 mx_status mx_model_inputs(const mx_symbol *symbol, mx_context ctx, mx_array_list **out) {
-    mx_graph *graph;
-    MX_TRY(mx_symbol_flatten(symbol, &graph));
-    mx_array_list *list = NULL;
-    mx_status status = mx_array_list_create(&list);
-    if (status == MX_OK) status = append_inputs(list, graph, ctx);
-    mx_graph_free(graph);
-    if (status == MX_OK)
-        *out = list;
-    else
-        mx_array_list_free(list);
+    mx_signature *signature;
+    MX_TRY(mx_symbol_signature(symbol, NULL, 0, &signature));
+    const mx_status status = mx_signature_make_zeros(signature, is_listed_input, ctx, out);
+    mx_signature_free(signature);
     return status;
 }

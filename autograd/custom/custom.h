@@ -42,6 +42,9 @@ typedef struct mx_parsed_op {
 /* `pairs` is as mx_invoke takes it. On success the caller releases parsed->op. */
 mx_status mx_parse_op(const char *name, const char *const *pairs, mx_parsed_op *parsed);
 
+/* Only the attributes, by the schema of the descriptor that `parsed` has. */
+mx_status mx_parse_attrs(const char *const *pairs, mx_parsed_op *parsed);
+
 /* Where a graph file's Custom nodes are looked for, before those of C. `create` leaves *out NULL for an unknown type.
  */
 typedef struct mx_custom_source {

@@ -4,7 +4,7 @@
 #include "autograd/custom/custom.h"
 #include "ops/core/registry.h"
 
-static mx_status parse_pairs(const char *const *pairs, mx_parsed_op *parsed) {
+mx_status mx_parse_attrs(const char *const *pairs, mx_parsed_op *parsed) {
     const mx_op *op = parsed->op;
     mx_op_default_attrs(op, &parsed->attrs);
     parsed->given = 0;
@@ -21,7 +21,7 @@ static mx_status parse_pairs(const char *const *pairs, mx_parsed_op *parsed) {
 static mx_status parse_custom(const char *type, const char *const *pairs, mx_parsed_op *parsed) {
     if (!mx_registered_op(type)) return mx_fail(MX_ERR_ARGUMENT, "no operator '%.80s' is registered", type);
     MX_TRY(mx_registered_op_create(mx_registered_op(type), pairs, &parsed->op));
-    return parse_pairs(NULL, parsed);
+    return mx_parse_attrs(NULL, parsed);
 }
 
 mx_status mx_parse_op(const char *name, const char *const *pairs, mx_parsed_op *parsed) {
@@ -29,7 +29,7 @@ mx_status mx_parse_op(const char *name, const char *const *pairs, mx_parsed_op *
     if (!type) MX_TRY(mx_op_find(name, &parsed->op));
     for (const char *const *pair = pairs; !type && parsed->op == &mx_op_custom && pair && pair[0] && pair[1]; pair += 2)
         if (strcmp(pair[0], "op_type") == 0) type = pair[1];
-    const mx_status status = type ? parse_custom(type, pairs, parsed) : parse_pairs(pairs, parsed);
+    const mx_status status = type ? parse_custom(type, pairs, parsed) : mx_parse_attrs(pairs, parsed);
     if (status != MX_OK) mx_error_prepend("%s: ", name);
     return status;
 }

@@ -146,6 +146,9 @@ void mx_exec_free(mx_exec *exec) {
     if (!exec) return;
     mx_array_list_free(exec->variables);
     mx_array_list_free(exec->labels);
+    mx_array_list_free(exec->params);
+    mx_free((void *)exec->trained_grads);
+    mx_symbol_free(exec->symbol);
     mx_array_list_free(exec->outputs);
     mx_array_list_free(exec->grads);
     mx_copies_free(&exec->copies);

@@ -133,7 +133,9 @@ mx_status mx_exec_backward_observed(mx_exec *exec, mx_ndarray *const *head_grads
     for (int i = 0; i < exec->num_outputs; i++) MX_TRY(take_head_gradient(exec, i, i < count ? head_grads[i] : NULL));
     if (repeats) MX_TRY(run_forward(exec, true, MX_NO_OBSERVER));
     exec->state = MX_BACKWARD_RAN;
-    return run_phase(exec, 1, false, observer);
+    const mx_status status = run_phase(exec, 1, false, observer);
+    exec->has_new_grads = status == MX_OK;
+    return status;
 }
 
 mx_status mx_exec_backward(mx_exec *exec, mx_ndarray *const *head_grads, int count) {

@@ -45,7 +45,14 @@ struct mx_exec {
     mx_copies copies;
     bool was_training;
     enum { MX_NOTHING_RAN, MX_FORWARD_RAN, MX_BACKWARD_RAN } state;
-    mx_array_list *variables, *labels, *outputs, *grads; /* Only mx_exec_bind makes these. */
+    bool has_new_grads; /* Backward has succeeded, and no trainer has used its gradients yet. */
+
+    /* Only mx_exec_bind sets the rest. */
+    mx_symbol *symbol;
+    mx_context ctx;
+    unsigned flags;
+    mx_array_list *variables, *labels, *params, *outputs, *grads;
+    mx_ndarray **trained_grads; /* For each variable as written: borrowed, and NULL unless a trainer updates it. */
 };
 
 /* `graph` is a symbol's or a file's, and is copied. Its variables' types say what is known of the arrays to be made.

@@ -9,7 +9,9 @@
 #include "mx/model.h"
 #include "mx/ndarray.h"
 #include "mx/runtime.h"
+#include "mx/signature.h"
 #include "mx/status.h"
 #include "mx/symbol.h"
+#include "mx/trainer.h"
 
 #endif

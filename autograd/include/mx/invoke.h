@@ -12,6 +12,9 @@
 MX_API mx_status mx_invoke(const char *op, mx_ndarray *const *inputs, int num_inputs, const char *const *attrs,
                            mx_ndarray **outputs, int num_outputs);
 
+/* How many outputs the operator has, with those attributes. */
+MX_API mx_status mx_count_outputs(const char *op, const char *const *attrs, int *count);
+
 /* Whether this thread's mx_invoke records, and runs in training mode. Both start false, and give the old setting. */
 MX_API bool mx_autograd_set_recording(bool is_recording);
 MX_API bool mx_autograd_set_training(bool is_training);

@@ -32,7 +32,7 @@ typedef struct mx_exec mx_exec;
 
 typedef enum mx_exec_flag {
     MX_EXEC_INPUT_GRADS = 1, /* Backward gives the gradients of the inputs, */
-    MX_EXEC_PARAM_GRADS = 2  /* and of all other arguments. */
+    MX_EXEC_PARAM_GRADS = 2  /* and of all other arguments, unless the graph marks them as fixed. */
 } mx_exec_flag;
 
 /* Binds the named arrays of two lists, either of which may be NULL. They are shared. One that is not in `ctx` is
@@ -46,9 +46,13 @@ MX_API mx_status mx_exec_bind(const mx_symbol *symbol, mx_context ctx, const mx_
                               const mx_array_list *params, unsigned flags, mx_exec **out);
 MX_API void mx_exec_free(mx_exec *exec); /* Accepts NULL. */
 
+/* Another executor, over the same parameters, for inputs of other shapes. The first stays as it is. */
+MX_API mx_status mx_exec_reshape(const mx_exec *exec, const mx_array_list *inputs, mx_exec **out);
+
 /* By name, in the graph's order. The executor owns the lists, and every run uses the same arrays. */
 MX_API const mx_array_list *mx_exec_variables(const mx_exec *exec);
 MX_API const mx_array_list *mx_exec_labels(const mx_exec *exec); /* Those of the variables that are labels. */
+MX_API const mx_array_list *mx_exec_params(const mx_exec *exec); /* Those that are weights and statistics. */
 MX_API const mx_array_list *mx_exec_outputs(const mx_exec *exec);
 MX_API const mx_array_list *mx_exec_grads(const mx_exec *exec);
 
