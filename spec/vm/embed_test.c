@@ -36,6 +36,63 @@ TEST(refuses_a_config_that_it_cannot_honour) {
     CHECK_EQUAL(sizeof(mxlua_config), 184); /* Hosts were compiled with this. */
 }
 
+static mx_status echo(void *vm) {
+    mx_ndarray *x;
+    MX_TRY(mx_ndarray_create(NULL, 0, MX_FLOAT32, HOST, &x));
+    const mxlua_value in[] = {{.kind = MXLUA_STRING, .text = "a\0b", .size = 3},
+                              {.kind = MXLUA_STRING, .text = "whole"},
+                              {.kind = MXLUA_INTEGER, .integer = INT64_MAX},
+                              {.kind = MXLUA_NUMBER, .number = 0.5},
+                              {.kind = MXLUA_BOOLEAN, .integer = 7},
+                              {.kind = MXLUA_ARRAY, .array = x}};
+    mxlua_value out[7];
+    const mx_status status = mxlua_call_values(vm, "echo", in, 6, out, 7);
+    if (status == MX_OK) {
+        CHECK(out[0].size == 3 && memcmp(out[0].text, "a\0b", 4) == 0 && strcmp(out[1].text, "whole") == 0);
+        CHECK(out[2].kind == MXLUA_INTEGER && out[2].integer == INT64_MAX && out[3].number == 0.5);
+        CHECK(out[4].kind == MXLUA_BOOLEAN && out[4].integer == 1 && mx_ndarray_rank(out[5].array) == 0);
+    }
+    for (int i = 0; i < 7; i++) CHECK((out[i].kind == MXLUA_NIL) == (i == 6 || status != MX_OK));
+    for (int i = 0; i < 7; i++) mxlua_value_release(&out[i]);
+    mx_ndarray_release(x);
+    if (status == MX_OK || status == MX_ERR_MEMORY) RUNS(vm, "collectgarbage()");
+    return status;
+}
+
+TEST(passes_numbers_and_strings) {
+    mxlua_vm *vm = open_vm((mxlua_config){0});
+    RUNS(vm, "function echo(...) return ... end function wrong() return 'kept', {} end");
+    CHECK_OK(echo(vm));
+    check_allocation_failures(echo, vm);
+    mxlua_value out[2];
+    CHECK_FAILS(mxlua_call_values(vm, "wrong", NULL, 0, out, 2), MX_ERR_ARGUMENT,
+                "result 2: expected an array, a string");
+    CHECK_EQUAL(out[0].kind, MXLUA_NIL);
+    CHECK_FAILS(mxlua_call_values(vm, "echo", &(mxlua_value){.kind = 99}, 1, NULL, 0), MX_ERR_SCRIPT, "mxlua_kind");
+    mxlua_close(vm);
+}
+
+static mx_status lift_limits(void *vm, mx_ndarray *const *inputs, int count, mx_ndarray **output) {
+    return mxlua_set_limits(vm, 0, 0);
+}
+
+TEST(changes_its_limits_between_calls) {
+    mxlua_vm *vm = open_vm((mxlua_config){0});
+    CHECK_OK(mxlua_register(vm, "lift", lift_limits, vm));
+    REFUSES(vm, "lift()", MX_ERR_SCRIPT, "only between calls");
+    CHECK_OK(mxlua_set_limits(vm, 5, 0));
+    REFUSES(vm, "while true do end", MX_ERR_TIMEOUT, "5 ms");
+    CHECK_OK(mxlua_set_limits(vm, 0, 4 << 20));
+    REFUSES(vm, "x = mx.nd.ones{1 << 21}", MX_ERR_MEMORY, "limit");
+    CHECK_OK(mxlua_set_limits(vm, 0, 0));
+    RUNS(vm, "x = mx.nd.ones{1 << 21}");
+    CHECK_OK(mxlua_set_limits(vm, 0, 4 << 20));
+    REFUSES(vm, "y = x + 1", MX_ERR_MEMORY, "limit");
+    CHECK_OK(mxlua_set_limits(vm, 0, 0));
+    RUNS(vm, "y = x + 1");
+    mxlua_close(vm);
+}
+
 static void count_release(void *count) { ++*(int *)count; }
 
 TEST(calls_a_function_on_the_hosts_memory) {

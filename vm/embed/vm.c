@@ -82,6 +82,15 @@ void mxlua_close(mxlua_vm *vm) {
     mx_free(vm);
 }
 
+mx_status mxlua_set_limits(mxlua_vm *vm, uint32_t time_limit_ms, size_t memory_limit) {
+    mxlua_visit visit;
+    MX_TRY(mxlua_enter(vm, &visit));
+    if (vm->depth > 1) return mxlua_leave(vm, &visit, mx_fail(MX_ERR_STATE, "a VM's limits change only between calls"));
+    vm->config.time_limit_ms = time_limit_ms;
+    vm->config.memory_limit = memory_limit;
+    return mxlua_leave(vm, &visit, MX_OK);
+}
+
 void mxlua_interrupt(mxlua_vm *vm) { vm->watch.is_interrupted = true; }
 
 size_t mxlua_memory_used(const mxlua_vm *vm) { return mx_account_used(vm->account); }

@@ -50,6 +50,24 @@ MX_API mx_status mxlua_run_file(mxlua_vm *vm, const char *path);
 MX_API mx_status mxlua_call(mxlua_vm *vm, const char *function, mx_ndarray *const *inputs, int num_inputs,
                             mx_ndarray **outputs, int num_outputs);
 
+typedef enum mxlua_kind { MXLUA_NIL, MXLUA_BOOLEAN, MXLUA_INTEGER, MXLUA_NUMBER, MXLUA_STRING, MXLUA_ARRAY } mxlua_kind;
+
+/* An argument or a result. Only the fields of its kind are read. A result that is a number has both `integer`, which
+ * is 0 unless it is whole, and `number`. */
+typedef struct mxlua_value {
+    mxlua_kind kind;
+    int64_t integer; /* Or a boolean. */
+    double number;
+    const char *text; /* A result's ends in a zero, which `size` does not count. */
+    size_t size;      /* 0 in an argument means up to its first zero. */
+    mx_ndarray *array;
+} mxlua_value;
+
+/* mxlua_call for values of any of those kinds. Release each result; a failure leaves them all nil. */
+MX_API mx_status mxlua_call_values(mxlua_vm *vm, const char *function, const mxlua_value *arguments, int num_arguments,
+                                   mxlua_value *results, int num_results);
+MX_API void mxlua_value_release(mxlua_value *result); /* Leaves it nil. */
+
 /* Set and get global variables. */
 MX_API mx_status mxlua_set_array(mxlua_vm *vm, const char *name, mx_ndarray *array);
 MX_API mx_status mxlua_get_array(mxlua_vm *vm, const char *name, mx_ndarray **out);
@@ -64,6 +82,10 @@ MX_API mx_status mxlua_register(mxlua_vm *vm, const char *name, mxlua_function *
 /* Makes the call in progress, if there is one, end with MX_ERR_INTERRUPTED. Safe in any thread or signal handler, until
  * the VM is closed. */
 MX_API void mxlua_interrupt(mxlua_vm *vm);
+
+/* Replaces the config's limits for the calls that follow; 0 means none. Not during a call. If the VM already holds more
+ * than the new limit, it can allocate nothing until its scripts let go of enough. */
+MX_API mx_status mxlua_set_limits(mxlua_vm *vm, uint32_t time_limit_ms, size_t memory_limit);
 
 /* The bytes that count against the memory limit now. */
 MX_API size_t mxlua_memory_used(const mxlua_vm *vm);

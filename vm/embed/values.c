@@ -1,7 +1,9 @@
-/* Arrays between host and VM: globals, calls of Lua functions, and the host's functions.
+/* Values between host and VM: globals, calls of Lua functions, and the host's functions.
  *
  * Each side gets a view of its own. A script that marks an array thus changes nothing that another thread can see, and
  * no tape outlives its VM. */
+#include <string.h>
+
 #include "autograd/trace/trace.h"
 #include "vm/embed/vm.h"
 
@@ -37,9 +39,54 @@ mx_status mxlua_toarray(lua_State *L, int index, mx_ndarray **out) {
 
 typedef struct request {
     const char *name;
-    mx_ndarray *const *inputs;
+    mx_ndarray *const *inputs; /* Either these, */
+    const mxlua_value *values; /* or these. */
     int num_inputs, num_outputs;
 } request;
+
+static void push_value(lua_State *L, const mxlua_value *value) {
+    const char *text = value->text ? value->text : "";
+    switch (value->kind) {
+    case MXLUA_NIL: lua_pushnil(L); break;
+    case MXLUA_BOOLEAN: lua_pushboolean(L, value->integer != 0); break;
+    case MXLUA_INTEGER: lua_pushinteger(L, value->integer); break;
+    case MXLUA_NUMBER: lua_pushnumber(L, value->number); break;
+    case MXLUA_STRING: lua_pushlstring(L, text, value->size && value->text ? value->size : strlen(text)); break;
+    case MXLUA_ARRAY: mxlua_pusharray(L, value->array); break;
+    default: luaL_error(L, "expected an mxlua_kind, got %d", (int)value->kind);
+    }
+}
+
+static mx_status to_value(lua_State *L, int index, mxlua_value *value) {
+    *value = (mxlua_value){0};
+    if (lua_isnil(L, index)) return MX_OK;
+    if (lua_isboolean(L, index)) {
+        *value = (mxlua_value){.kind = MXLUA_BOOLEAN, .integer = lua_toboolean(L, index)};
+    } else if (lua_type(L, index) == LUA_TNUMBER) {
+        *value = (mxlua_value){.kind = lua_isinteger(L, index) ? MXLUA_INTEGER : MXLUA_NUMBER,
+                               .integer = lua_tointeger(L, index),
+                               .number = lua_tonumber(L, index)};
+    } else if (lua_type(L, index) == LUA_TSTRING) {
+        size_t size;
+        const char *text = lua_tolstring(L, index, &size);
+        char *copy = mx_alloc(size + 1);
+        if (!copy) return MX_ERR_MEMORY;
+        *value = (mxlua_value){.kind = MXLUA_STRING, .text = memcpy(copy, text, size + 1), .size = size};
+    } else if (mxlua_array_slot(L, index)) {
+        MX_TRY(mxlua_toarray(L, index, &value->array));
+        value->kind = MXLUA_ARRAY;
+    } else {
+        return mx_fail(MX_ERR_ARGUMENT, "expected an array, a string, a number, a boolean or nil, got %s",
+                       luaL_typename(L, index));
+    }
+    return MX_OK;
+}
+
+void mxlua_value_release(mxlua_value *result) {
+    if (result->kind == MXLUA_STRING) mx_free((void *)result->text);
+    if (result->kind == MXLUA_ARRAY) mx_ndarray_release(result->array);
+    *result = (mxlua_value){0};
+}
 
 static int set_global(lua_State *L) {
     const request *r = lua_touserdata(L, 1);
@@ -57,22 +104,26 @@ static int call_global(lua_State *L) {
     const request *r = lua_touserdata(L, 1);
     if (lua_getglobal(L, r->name) == LUA_TNIL) return luaL_error(L, "there is no global function '%s'", r->name);
     luaL_checkstack(L, r->num_inputs + r->num_outputs + LUA_MINSTACK, "too many inputs");
-    for (int i = 0; i < r->num_inputs; i++) mxlua_pusharray(L, r->inputs[i]);
+    for (int i = 0; i < r->num_inputs; i++) r->values ? push_value(L, &r->values[i]) : mxlua_pusharray(L, r->inputs[i]);
     lua_call(L, r->num_inputs, r->num_outputs);
     return r->num_outputs;
 }
 
-/* Hands the results of `body` to the host. */
-static mx_status fetch(mxlua_vm *vm, lua_CFunction body, const request *r, mx_ndarray **outputs) {
+/* Hands the results of `body` to the host, as arrays or as values. */
+static mx_status fetch(mxlua_vm *vm, lua_CFunction body, const request *r, mx_ndarray **outputs, mxlua_value *results) {
+    if (r->num_inputs < 0 || r->num_inputs > INT16_MAX)
+        return mx_fail(MX_ERR_ARGUMENT, "expected at most %d inputs, got %d", INT16_MAX, r->num_inputs);
     mxlua_visit visit;
     MX_TRY(mxlua_enter(vm, &visit));
     mx_status status = mxlua_protect(vm, body, r, r->num_outputs);
     for (int i = 0; status == MX_OK && i < r->num_outputs; i++) {
-        status = mxlua_toarray(vm->L, visit.top + 1 + i, &outputs[i]);
+        const int index = visit.top + 1 + i;
+        status = results ? to_value(vm->L, index, &results[i]) : mxlua_toarray(vm->L, index, &outputs[i]);
         if (status == MX_OK) continue;
         if (body == call_global) mx_error_prepend("result %d: ", i + 1);
         mx_error_prepend("%.200s: ", r->name);
-        for (int taken = 0; taken < i; taken++) mx_ndarray_release(outputs[taken]);
+        for (int taken = 0; taken < i; taken++)
+            results ? mxlua_value_release(&results[taken]) : mx_ndarray_release(outputs[taken]);
     }
     return mxlua_leave(vm, &visit, status);
 }
@@ -82,16 +133,22 @@ mx_status mxlua_set_array(mxlua_vm *vm, const char *name, mx_ndarray *array) {
 }
 
 mx_status mxlua_get_array(mxlua_vm *vm, const char *name, mx_ndarray **out) {
-    return fetch(vm, get_global, &(request){.name = name, .num_outputs = 1}, out);
+    return fetch(vm, get_global, &(request){.name = name, .num_outputs = 1}, out, NULL);
 }
 
 mx_status mxlua_call(mxlua_vm *vm, const char *function, mx_ndarray *const *inputs, int num_inputs,
                      mx_ndarray **outputs, int num_outputs) {
     const mx_status status =
-        num_inputs < 0 || num_inputs > INT16_MAX
-            ? mx_fail(MX_ERR_ARGUMENT, "expected at most %d inputs, got %d", INT16_MAX, num_inputs)
-            : fetch(vm, call_global, &(request){function, inputs, num_inputs, num_outputs}, outputs);
+        fetch(vm, call_global, &(request){function, inputs, NULL, num_inputs, num_outputs}, outputs, NULL);
     for (int i = 0; status != MX_OK && i < num_outputs; i++) outputs[i] = NULL;
+    return status;
+}
+
+mx_status mxlua_call_values(mxlua_vm *vm, const char *function, const mxlua_value *arguments, int num_arguments,
+                            mxlua_value *results, int num_results) {
+    const mx_status status =
+        fetch(vm, call_global, &(request){function, NULL, arguments, num_arguments, num_results}, NULL, results);
+    for (int i = 0; status != MX_OK && i < num_results; i++) results[i] = (mxlua_value){0};
     return status;
 }
 
