@@ -23,6 +23,7 @@ endforeach()
 
 include(Products)
 include(Embedding)
+include(LuaJIT)
 include(Packages)
 
 if(MXLUA_C_TESTS)

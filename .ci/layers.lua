@@ -9,6 +9,7 @@ local ORDER = {
   { "ops", "optimizer linalg fourier quantized loss attention rnn vision image sparse cluster" },
   { "autograd", "include tape graph passes passes/optimize executor control custom trace formats api" },
   { "bindings/c", "base arrays calls graphs io hub text module core" },
+  { "bindings", "luajit" },
   { "vm", "include embed predict repl cli" },
   { "bindings/lua/mx", "internal nd np compile autograd ops operator init json io image audio recordio utils" },
   { "bindings/lua/mx", "lr_scheduler symbol name sym graph model nn loss metric optimizer kv trainer amp checkpoint" },

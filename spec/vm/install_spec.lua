@@ -1,4 +1,5 @@
 -- The installed package, as hosts' build systems and editors meet it.
+local mx = require "mx"
 local path = require "pl.path"
 local shell = require "spec.support.shell"
 
@@ -21,12 +22,41 @@ describe("the installed package", function()
 
   teardown(function() local _ <close> = scratch end)
 
-  it("builds the two hosts with CMake, and they work", function()
+  it("builds the hosts with CMake, and they work", function()
     output_of "cmake -S scripts/embed -B $P/hosts -DCMAKE_PREFIX_PATH=$P && cmake --build $P/hosts"
     assert.matches(" 0 numbers differ", output_of "$P/hosts/predictor scripts/embed/predictor.lua")
     -- Left alone, the pendulums fall to about 3 radians.
     local last = output_of "$P/hosts/simulation scripts/embed/controller.lua":match "(%S+) radians from upright\n$"
     assert.is_true(tonumber(last) < 0.15, last)
+  end)
+
+  it("has a host that searches, and learns from a pick", function()
+    local command = "$P/hosts/search scripts/embed/search.lua spec/fixtures/models/encoders/sentences"
+    local third, first = output_of(command, "a drink\n3\na drink\n"):match "3%. (.-)\nlearnt.*1%. (.-)\n"
+    assert.is_not_nil(first)
+    assert.equal(third, first)
+  end)
+
+  it("has a module for LuaJIT, whose training steps are mx.Trainer's", function()
+    if flags:find "sanitize" then return pending "luajit cannot load a library that is built with ASan" end
+    local nd, nn = mx.nd, mx.nn
+    local net = nn.Sequential { nn.Dense(4, { activation = "tanh" }), nn.Dense(2) }:initialize "xavier"
+    local x, names = nd.array { { 1, 2, 3 }, { 4, 5, 6 } },
+        "sgd nag adam adamw rmsprop adagrad adadelta adamax ftrl ftml signum"
+    net(x)
+    net:export(scratch "net.mxlua")
+    local printed = output_of(("LUA_PATH=$P/share/lua/5.1/?.lua luajit spec/support/luajit_jobs.lua %s %s")
+      :format(shell.quote(scratch.path), names)):gmatch "%S+"
+    for name in names:gmatch "%S+" do
+      local copy, loss = nn.SymbolBlock.imports(scratch "net.mxlua"), mx.loss.SoftmaxCrossEntropyLoss()
+      local trainer = mx.Trainer(copy:collect_params(), name, { wd = 0.01 })
+      for _, batch in ipairs { { x, { 1, 0 } }, { nd.array { { 0, 1, -1 } }, { 0 } }, { x, { 1, 0 } } } do
+        mx.autograd.record(function() return loss(copy(batch[1]), nd.array(batch[2])) end):backward()
+        trainer:step(#batch[1])
+      end
+      assert.near(copy(x)[2][1]:item(), tonumber(printed()), 1e-5, name)
+      assert.close(copy(x), nn.SymbolBlock.imports(scratch(name .. ".mxlua"))(x))
+    end
   end)
 
   local function run_host(compiler, packages, source)
@@ -39,7 +69,7 @@ describe("the installed package", function()
     for source in shell.read "docs/embedding.md":gmatch "```c\n(#include.-)```" do
       table.insert(outputs, run_host("cc -std=c99 -x c", source:match "<(%w+)%.h>", source))
     end
-    assert.are.same({ "14\n", "6 -8\n" }, outputs)
+    assert.are.same({ "14\n", "6 -8\n", "2.00 1.00\n" }, outputs)
   end)
 
   it("starts in a host whose own loops call vector functions, with libmvec loaded first", function()

@@ -1,0 +1,15 @@
+# The module for LuaJIT. Its FFI reads C's declarations, but not the preprocessor's lines.
+set(MX_DECLARATIONS "")
+foreach(name status ndarray runtime exchange io invoke symbol model signature trainer)
+  file(GLOB header ${PROJECT_SOURCE_DIR}/*/include/mx/${name}.h)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(READ ${header} text)
+  string(REGEX REPLACE "\n#[^\n]*|MX_API " "" text "${text}")
+  string(APPEND MX_DECLARATIONS "${text}")
+endforeach()
+
+set(folder ${CMAKE_INSTALL_DATADIR}/lua/5.1)
+file(RELATIVE_PATH MX_LIBRARY_FOLDER ${CMAKE_INSTALL_FULL_DATADIR}/lua/5.1 ${CMAKE_INSTALL_FULL_LIBDIR})
+set(MX_LIBRARY libmx.so.${PROJECT_VERSION_MAJOR})
+configure_file(${PROJECT_SOURCE_DIR}/bindings/luajit/mx.lua luajit/mx.lua @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/luajit/mx.lua DESTINATION ${folder})
