@@ -24,6 +24,7 @@ endif()
 # An inner loop that straddles one more line of the instruction cache runs up to a tenth slower. GCC enters some of
 # these loops by a jump, and takes others for cold.
 if(CMAKE_C_COMPILER_ID STREQUAL "GNU")
-  set_property(SOURCE cpu/microkernel_float32.c cpu/microkernel_bfloat16.c cpu/microkernel_int8.c APPEND PROPERTY
-    COMPILE_OPTIONS -falign-loops=64 -falign-jumps=64 --param=align-threshold=65536 --param=align-loop-iterations=1)
+  set_property(SOURCE cpu/microkernel_float32.c cpu/microkernel_bfloat16.c cpu/microkernel_int8.c
+    cpu/microkernel_affine.c APPEND PROPERTY COMPILE_OPTIONS
+    -falign-loops=64 -falign-jumps=64 --param=align-threshold=65536 --param=align-loop-iterations=1)
 endif()

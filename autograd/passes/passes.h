@@ -90,6 +90,7 @@ mx_status mx_fold_transposes(mx_graph **graph);
 mx_status mx_fold_batch_norm(mx_graph **graph);
 mx_status mx_shrink_pooled_gradients(mx_graph **graph);
 mx_status mx_fuse_batch_norm_relu(mx_graph **graph);
+mx_status mx_fuse_quantized(mx_graph **graph);
 mx_status mx_fuse_epilogues(mx_graph **graph);
 mx_status mx_pack_weights(mx_graph **graph);
 mx_status mx_fold_constants(mx_graph **graph);

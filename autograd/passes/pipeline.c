@@ -34,6 +34,7 @@ const mx_pass mx_optimizing_passes[] = {
     {"FoldBatchNorm", mx_fold_batch_norm},
     {"ShrinkPooledGradients", mx_shrink_pooled_gradients},
     {"FuseBatchNormReLU", mx_fuse_batch_norm_relu},
+    {"FuseQuantized", mx_fuse_quantized},
     {"FuseEpilogues", mx_fuse_epilogues},
     {"FoldConstants", mx_fold_constants},
     {"PackWeights", mx_pack_weights},

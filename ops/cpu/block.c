@@ -57,7 +57,7 @@ static void keep_columns(mx_block_args *p, int64_t first, int64_t count) {
         p->b = (const char *)p->b + first * column_bytes(p, p->depth);
     else
         p->b = mx_offset(p->b, p->b_dtype, p->b_form == MX_BLOCK_PLAIN ? first : first * p->ldb);
-    p->b_scales = mx_offset(p->b_scales, MX_FLOAT32, first);
+    p->first_column += first;
     p->c = mx_offset(p->c, p->c_dtype, first);
     p->epilogue.bias = mx_offset(p->epilogue.bias, p->c_dtype, first);
     p->epilogue.residual = mx_offset(p->epilogue.residual, p->c_dtype, first);
@@ -67,8 +67,8 @@ static void keep_terms_of_a(mx_block_args *p, int64_t first, int64_t count) {
     p->depth = count;
     if (p->a_columns)
         p->a_columns += first;
-    else if (p->a_dtype == MX_INT8)
-        p->a = mx_offset(p->a, MX_INT8, p->kernel->rows * column_bytes(p, first));
+    else if (kernel_of(p)->terms_of_a)
+        p->a = p->kernel->terms_of_a(p, first);
     else
         p->a = mx_offset(p->a, p->a_dtype, p->a_is_transposed ? first * p->lda : first);
 }
@@ -185,12 +185,7 @@ static mx_prefetch b_region(const mx_block_args *p, position at, int64_t depth) 
         return mx_prefetch_matrix(start, width, 1, 1, column_bytes(p, depth));
     }
     if (columns <= 0) return (mx_prefetch){0};
-    if (p->kernel->dtype ==
-        MX_INT8) { /* A panel's rows are adjacent, so each slice takes its share of the next panel. */
-        const int64_t bytes = columns * p->ldb, before = bytes * at.k / mx_max(p->depth, 1);
-        const char *start = b_at(p, (position){at.column + (at.k ? columns : 0), 0});
-        return mx_prefetch_matrix(start + before, 1, 1, 1, bytes * depth / mx_max(p->depth, 1));
-    }
+    if (p->kernel->b_ahead) return p->kernel->b_ahead(p, at.column, columns, at.k, depth);
     return p->b_form == MX_BLOCK_TRANSPOSED ? mx_prefetch_matrix(b_at(p, at), columns, depth, p->ldb, size)
                                             : mx_prefetch_matrix(b_at(p, at), depth, columns, p->ldb, size);
 }

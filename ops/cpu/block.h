@@ -40,9 +40,9 @@ typedef struct mx_block_args {
     float alpha, beta;
     mx_epilogue epilogue;
     mx_prefetch next; /* What the caller will touch next, which is fetched while the arithmetic goes on. */
-    /* For an int8 kernel, b is transposed and its ldb counts bytes. It has blocks, or else a scale for each column. */
-    const struct mx_quant_format *b_format;
-    const float *b_scales;
+    const struct mx_quant_format *b_format; /* For an int8 kernel. b is then transposed, and its ldb counts bytes. */
+    const struct mx_affine_block *affine;   /* For an affine kernel, in place of c and the epilogue. */
+    int64_t first_column;                   /* How many columns narrowing has left behind. */
 } mx_block_args;
 
 void mx_block_multiply(const mx_block_args *block);

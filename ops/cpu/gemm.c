@@ -68,7 +68,6 @@ mx_block_args mx_gemm_block(const mx_gemm_args *g, const mx_microkernel *kernel,
         .beta = (float)g->beta,
         .epilogue = g->epilogue,
         .b_format = g->b_format,
-        .b_scales = g->b_scales,
     };
 }
 

@@ -25,19 +25,16 @@ typedef struct mx_gemm_args {
     mx_epilogue epilogue;  /* Applied last. Only without batches. */
     bool b_is_packed;      /* b.data is what mx_gemm_pack made. Only without batches. */
     mx_dtype precision;    /* bfloat16 lets float32 operands be rounded to it, where that multiplies faster. */
-    /* For mx_gemm_int8. */
-    const struct mx_quant_format *b_format;
-    const float *a_scales, *b_scales;
+    const struct mx_quant_format *b_format; /* For mx_gemm_int8. */
 } mx_gemm_args;
 
 /* Uses as many threads as repay it, and one inside a parallel loop. Only OpenBLAS can fail: when it cannot be
  * loaded, or a size is past 32 bits. */
 mx_status mx_gemm(const mx_gemm_args *args);
 
-/* The same on the int8 kernels, with no batches. b is transposed, and a is not. Either
- *   - b is blocks in `b_format`, and a is floats, which are rounded to int8 with a scale for each 32; or
- *   - both are int8, with a scale for each row of a and each column of b. Sums of up to 2^24 are exact.
- * c is float32, or bfloat16 where there is a micro-kernel, and so is an a of floats. b's `ld` counts bytes. */
+/* The same on the int8 kernels, with no batches. b is transposed blocks in `b_format`, whose `ld` counts bytes. a is
+ * not transposed, and is rounded to int8 with a scale for each 32. a and c are float32, or bfloat16 where there is a
+ * micro-kernel. */
 size_t mx_gemm_int8_workspace(const mx_gemm_args *args);
 void mx_gemm_int8(const mx_gemm_args *args, char *workspace);
 

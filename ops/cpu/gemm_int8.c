@@ -15,10 +15,10 @@ static method method_for(const mx_gemm_args *g) {
     if (!kernel) return (method){NULL, mx_int8_plain, MX_INT8_SIGNED, mx_max(g->m, 1)};
 #ifdef __x86_64__
     const mx_quant_format *format = g->b_format;
-    if (format && g->m <= MX_FEW_ROWS) return (method){NULL, mx_int8_few_rows, MX_INT8_NARROW, mx_max(g->m, 1)};
-    if (format && format->bits < 8 && kernel == &mx_int8_avx2) kernel = &mx_int8_avx2_narrow;
+    if (g->m <= MX_FEW_ROWS) return (method){NULL, mx_int8_few_rows, MX_INT8_NARROW, mx_max(g->m, 1)};
+    if (format->bits < 8 && kernel == &mx_int8_avx2) kernel = &mx_int8_avx2_narrow;
     /* AMX pays for a whole tile of rows, and for storing it after every group. */
-    if (kernel == &mx_int8_amx && (g->m <= 2 * (int64_t)MX_TILE_ROWS || (format && format->group < MX_INT8_STEP)))
+    if (kernel == &mx_int8_amx && (g->m <= 2 * (int64_t)MX_TILE_ROWS || format->group < MX_INT8_STEP))
         kernel = &mx_int8_avx512_vnni;
 #endif
     return (method){kernel, NULL, kernel->variant, kernel->rows};
@@ -39,7 +39,7 @@ void mx_gemm_int8(const mx_gemm_args *args, char *workspace) {
     const method m = method_for(&g);
     const mx_quant_format *format = g.b_format;
     if (!g.a.ld) g.a.ld = g.k;
-    if (!g.b.ld) g.b.ld = format ? g.k / format->block_values * format->block_bytes : g.k;
+    if (!g.b.ld) g.b.ld = g.k / format->block_values * format->block_bytes;
     if (!g.ldc) g.ldc = g.n;
     mx_int8_pack_a(&g, m.form, m.tile_rows, workspace);
     g.a = (mx_gemm_operand){workspace, packed_row_bytes(&g, &m), .dtype = MX_INT8};
@@ -55,26 +55,16 @@ void mx_gemm_int8(const mx_gemm_args *args, char *workspace) {
 
 enum { PLAIN_ROWS = 64 }; /* That share the unpacking of a block. */
 
-/* Unpacks the weights of one column that start at k, and gives their number. Plain int8 is read a step at a time. */
-static int unpack(mx_quant_block *to, const mx_gemm_args *g, int64_t column, int64_t k) {
-    const mx_quant_format *format = g->b_format;
-    const uint8_t *row = (const uint8_t *)g->b.data + column * g->b.ld;
-    if (format) {
-        format->unpack(to, row + k / format->block_values * format->block_bytes);
-        return format->block_values;
-    }
-    memcpy(to->integers, row + k, (size_t)mx_min(MX_INT8_STEP, g->k - k)); /* a's padding cancels the rest. */
-    to->scales[0] = g->b_scales[column];
-    return MX_INT8_STEP;
-}
-
 static void sum_plainly(float *sums, const mx_gemm_args *g, int64_t column, int64_t first, int64_t rows) {
-    const int group = g->b_format ? g->b_format->group : MX_INT8_STEP;
+    const mx_quant_format *format = g->b_format;
+    const int group = format->group;
+    const uint8_t *block = (const uint8_t *)g->b.data + column * g->b.ld;
     const char *tile = g->a.data;
     mx_quant_block b = {0};
-    for (int64_t k = 0; k < g->k;) {
-        const int count = unpack(&b, g, column, k);
-        for (int at = 0; at < count; at += MX_INT8_STEP, tile += g->m * MX_INT8_STEP_BYTES(MX_INT8_SIGNED)) {
+    for (int64_t k = 0; k < g->k; k += format->block_values, block += format->block_bytes) {
+        format->unpack(&b, block);
+        for (int at = 0; at < format->block_values;
+             at += MX_INT8_STEP, tile += g->m * MX_INT8_STEP_BYTES(MX_INT8_SIGNED)) {
             const mx_int8_step *facts = (const mx_int8_step *)(tile + g->m * MX_INT8_STEP) + first;
             const float scales[] = {b.scales[at / group], b.scales[(at + MX_LEAST_GROUP) / group]};
             const float minimum = b.minimums[at / group];
@@ -89,7 +79,6 @@ static void sum_plainly(float *sums, const mx_gemm_args *g, int64_t column, int6
                 sums[r] += minimum * facts[r].total;
             }
         }
-        k += count;
     }
 }
 

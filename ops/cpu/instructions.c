@@ -66,16 +66,16 @@ void mx_model_tile_store(int tile, void *data, int64_t stride) {
     for (int r = 0; r < MX_AMX_ROWS; r++) memcpy((char *)data + r * stride, rows_of(tile)[r], MX_AMX_ROW_BYTES);
 }
 
-static int32_t add_product(int32_t sum, int32_t a, int32_t b, bool of_pairs) {
-    if (!of_pairs) return mx_model_dot_quad(sum, a, b, true);
+static int32_t add_product(int32_t sum, int32_t a, int32_t b, mx_dtype a_dtype) {
+    if (a_dtype != MX_BFLOAT16) return mx_model_dot_quad(sum, a, b, a_dtype == MX_INT8);
     return (int32_t)mx_float_bits(mx_model_dot_pair(mx_bits_float((uint32_t)sum), a, b));
 }
 
-void mx_model_tile_dot(int c, int a, int b, bool of_pairs) {
+void mx_model_tile_dot(int c, int a, int b, mx_dtype a_dtype) {
     tile_row *sums = rows_of(c), *left = rows_of(a), *right = rows_of(b);
     for (int r = 0; r < MX_AMX_ROWS; r++)
         for (int k = 0; k < configured_depth / 4; k++)
-            for (int j = 0; j < WORDS; j++) sums[r][j] = add_product(sums[r][j], left[r][k], right[k][j], of_pairs);
+            for (int j = 0; j < WORDS; j++) sums[r][j] = add_product(sums[r][j], left[r][k], right[k][j], a_dtype);
 }
 
 #endif

@@ -46,7 +46,8 @@ enum { MX_AMX_ROWS = 16, MX_AMX_ROW_BYTES = 64 };
  * mx_dot_quads (VPDPBUSD) adds to each sum the dot product of four unsigned bytes of a and four signed bytes of b.
  *
  * A product of tiles does the same for each row of a and each column of words of b. In MX_TILE_DOT_QUADS (TDPBSSD) both
- * are signed. Tiles are named by literal numbers, and can be used between mx_tiles_begin and mx_tiles_end. */
+ * are signed, and in MX_TILE_DOT_MIXED (TDPBUSD) only b is. Tiles are named by literal numbers, and can be used between
+ * mx_tiles_begin and mx_tiles_end. */
 #if MX_HAS_INSTRUCTIONS
 
 MX_BEGIN_TARGET(MX_TARGET_AVX512_BF16)
@@ -78,6 +79,7 @@ MX_END_TARGET
     __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" ::"r"(data), "r"((int64_t)(stride)) : "memory")
 #define MX_TILE_DOT_PAIRS(c, a, b) __asm__ volatile("tdpbf16ps %%tmm" #b ", %%tmm" #a ", %%tmm" #c ::)
 #define MX_TILE_DOT_QUADS(c, a, b) __asm__ volatile("tdpbssd %%tmm" #b ", %%tmm" #a ", %%tmm" #c ::)
+#define MX_TILE_DOT_MIXED(c, a, b) __asm__ volatile("tdpbusd %%tmm" #b ", %%tmm" #a ", %%tmm" #c ::)
 
 #else
 
@@ -109,14 +111,15 @@ MX_END_TARGET
 
 void mx_model_tile_load(int tile, const void *data, int64_t stride);
 void mx_model_tile_store(int tile, void *data, int64_t stride);
-void mx_model_tile_dot(int c, int a, int b, bool of_pairs);
+void mx_model_tile_dot(int c, int a, int b, mx_dtype a_dtype);
 
 #define MX_TILE_ZERO(tile) mx_model_tile_load(tile, (const char[MX_AMX_ROW_BYTES]){0}, 0)
 #define MX_TILE_LOAD(tile, data, stride) mx_model_tile_load(tile, data, stride)
 #define MX_TILE_STREAM(tile, data, stride) mx_model_tile_load(tile, data, stride)
 #define MX_TILE_STORE(tile, data, stride) mx_model_tile_store(tile, data, stride)
-#define MX_TILE_DOT_PAIRS(c, a, b) mx_model_tile_dot(c, a, b, true)
-#define MX_TILE_DOT_QUADS(c, a, b) mx_model_tile_dot(c, a, b, false)
+#define MX_TILE_DOT_PAIRS(c, a, b) mx_model_tile_dot(c, a, b, MX_BFLOAT16)
+#define MX_TILE_DOT_QUADS(c, a, b) mx_model_tile_dot(c, a, b, MX_INT8)
+#define MX_TILE_DOT_MIXED(c, a, b) mx_model_tile_dot(c, a, b, MX_UINT8)
 
 #endif
 

@@ -31,10 +31,9 @@ enum { MX_INT8_SCALES, MX_INT8_SECOND_SCALES, MX_INT8_MINIMUMS };
 #define MX_INT8_VALUE_BYTES(form) ((form) == MX_INT8_WORDS ? 2 * MX_INT8_STEP : MX_INT8_STEP)
 #define MX_INT8_STEP_BYTES(form) (MX_INT8_VALUE_BYTES(form) + (int)sizeof(mx_int8_step))
 
-/* NULL stands for plain int8. */
-static inline int mx_int8_zero(const mx_quant_format *format) { return format ? 1 << (format->bits - 1) : 128; }
+static inline int mx_int8_zero(const mx_quant_format *format) { return 1 << (format->bits - 1); }
 
-/* Packs all of a, which is rounded first unless it is int8. Rows past its end are zeros. */
+/* Rounds and packs all of a. Rows past its end are zeros. */
 void mx_int8_pack_a(const mx_gemm_args *g, mx_int8_form form, int64_t tile_rows, char *packed);
 
 /* The `pack_b` of the kernels. */

@@ -23,13 +23,6 @@ MX_INLINE float scale_for(int32_t largest, float *inverse) {
     return magnitude <= FLT_MAX ? magnitude / 127 : NAN;
 }
 
-/* The first `count` terms of a step of an int8 a, and then zeros. Gives their scale. */
-MX_INLINE float copy_step(int8_t *to, const mx_gemm_args *g, int64_t row, int64_t first) {
-    memset(to, 0, MX_INT8_STEP);
-    memcpy(to, (const int8_t *)g->a.data + row * g->a.ld + first, (size_t)mx_min(MX_INT8_STEP, g->k - first));
-    return g->a_scales[row];
-}
-
 static float round_step(int8_t *to, const float *values) {
     int32_t largest = 0;
     for (int i = 0; i < MX_INT8_STEP; i++) largest = (int32_t)mx_max(largest, mx_float_bits(values[i]) & INT32_MAX);
@@ -47,9 +40,7 @@ static void pack_plainly(const void *context, int64_t begin, int64_t end) {
         for (int64_t step = 0, k = 0; step < p->steps; step++, k += MX_INT8_STEP) {
             char *tile = p->packed + step * g->m * MX_INT8_STEP_BYTES(MX_INT8_SIGNED);
             int8_t *integers = (int8_t *)tile + row * MX_INT8_STEP;
-            const float scale = g->a.dtype == MX_INT8
-                                    ? copy_step(integers, g, row, k)
-                                    : round_step(integers, (const float *)g->a.data + row * g->a.ld + k);
+            const float scale = round_step(integers, (const float *)g->a.data + row * g->a.ld + k);
             int total = 0;
             for (int i = 0; i < MX_INT8_STEP; i++) total += integers[i];
             ((mx_int8_step *)(tile + g->m * MX_INT8_STEP))[row] = (mx_int8_step){scale, .total = scale * (float)total};
@@ -114,18 +105,12 @@ static void pack_rows(const void *context, int64_t begin, int64_t end) {
         const int64_t within = row % p.tile_rows;
         char *tile = p.packed + row / p.tile_rows * p.steps * tile_bytes;
         for (int64_t k = 0; k < g.k; k += MX_INT8_STEP, tile += tile_bytes) {
-            __m256i integers = {0}, copied;
+            __m256i integers = {0};
             float scale = 0;
-            if (row >= g.m) {
-                /* Padding. */
-            } else if (g.a.dtype == MX_INT8) {
-                scale = copy_step((int8_t *)&copied, &g, row, k);
-                integers = copied;
-            } else if (g.a.dtype == MX_BFLOAT16) {
+            if (row < g.m && g.a.dtype == MX_BFLOAT16)
                 scale = round_vectors(&integers, g.a.data, row * g.a.ld + k, true);
-            } else {
+            else if (row < g.m)
                 scale = round_vectors(&integers, g.a.data, row * g.a.ld + k, false);
-            }
             put_step(&p, tile, within, integers, scale);
         }
     }
@@ -137,13 +122,9 @@ MX_END_TARGET
 
 void mx_int8_pack_a(const mx_gemm_args *g, mx_int8_form form, int64_t tile_rows, char *packed) {
     const mx_quant_format *format = g->b_format;
-    const packing p = {g,
-                       form,
-                       tile_rows,
-                       mx_ceil_div(g->k, MX_INT8_STEP),
-                       mx_int8_zero(format),
-                       format && format->group < MX_INT8_STEP,
-                       packed};
+    const packing p = {
+        g,     form, tile_rows, mx_ceil_div(g->k, MX_INT8_STEP), mx_int8_zero(format), format->group < MX_INT8_STEP,
+        packed};
     mx_parallel_tasks(mx_round_up(g->m, tile_rows), g->k + 1, tile_rows,
                       mx_cpu_has(MX_CPU_AVX2) ? pack_rows : pack_plainly, &p);
 }

@@ -46,22 +46,6 @@ MX_INLINE void unpack_blocks(destination d, mx_quant format, strip rows, int64_t
     }
 }
 
-/* A short last step is read from a copy, so that nothing past a row is. */
-static void unpack_integers(destination d, strip rows, __m256 scales, int64_t first, int64_t depth) {
-    uint8_t tails[STRIP][MX_INT8_STEP] = {0};
-    for (int64_t step = 0, at = first; step < d.steps; step++, at += MX_INT8_STEP) {
-        const int64_t left = depth - step * MX_INT8_STEP;
-        if (left < MX_INT8_STEP) {
-            for (int i = 0; i < STRIP; i++) rows.rows[i] = memcpy(tails[i], rows.rows[i] + at, (size_t)left);
-            at = 0;
-        }
-        weights w = {.scales = {scales}};
-        transpose_words(w.quads, &rows, at);
-        transpose_words(w.quads + 4, &rows, at + 16);
-        put_step(place_of(&d, step), d.strips, d.form, &w, 0, d.zero);
-    }
-}
-
 static void pack_panel(const mx_block_args *p, int64_t first, int64_t depth, __m256i *packed) {
     const mx_int8_form form = p->kernel->variant;
     const int zero = form == MX_INT8_NARROW || form == MX_INT8_UNSIGNED ? mx_int8_zero(p->b_format) : 0;
@@ -69,15 +53,9 @@ static void pack_panel(const mx_block_args *p, int64_t first, int64_t depth, __m
     for (int64_t i = 0; i < strips; i++) {
         const destination d = {packed + i, strips, mx_ceil_div(depth, MX_INT8_STEP), form, zero};
         const strip rows = strip_at(p->b, p->ldb, i * STRIP, 1, p->columns);
-        if (p->b_format) {
 #define UNPACK(format) unpack_blocks(d, format, rows, first / MX_INT8_STEP)
-            FOR_FORMAT(p->b_format, UNPACK)
+        FOR_FORMAT(p->b_format, UNPACK)
 #undef UNPACK
-        } else {
-            float scales[STRIP];
-            for (int j = 0; j < STRIP; j++) scales[j] = p->b_scales[mx_min(i * STRIP + j, p->columns - 1)];
-            unpack_integers(d, rows, _mm256_loadu_ps(scales), first, depth);
-        }
     }
 }
 MX_END_TARGET

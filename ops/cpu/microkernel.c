@@ -2,17 +2,15 @@
 
 /* Fastest first. */
 static const mx_microkernel *const table[] = {
-    &mx_float32_avx512,
-    &mx_float32_avx2,
-    &mx_bfloat16_amx,
-    &mx_bfloat16_avx512,
+    &mx_float32_avx512,  &mx_float32_avx2,
+    &mx_bfloat16_amx,    &mx_bfloat16_avx512,
 #ifdef __x86_64__
-    &mx_int8_amx,
-    &mx_int8_avx512_vnni,
-    &mx_int8_avx_vnni,
-    &mx_int8_avx2,
+    &mx_int8_amx,        &mx_int8_avx512_vnni,
+    &mx_int8_avx_vnni,   &mx_int8_avx2,
+    &mx_affine_amx,      &mx_affine_avx512_vnni,
+    &mx_affine_avx_vnni, &mx_affine_avx2,
 #endif
-    NULL,
+    &mx_affine_plain,    NULL,
 };
 
 const mx_microkernel *mx_microkernel_for(mx_dtype dtype) {

@@ -13,8 +13,10 @@ enum { MX_PACKED_A_BYTES = 5 << 18, MX_PACKED_B_BYTES = 1 << 18 };
 
 typedef struct mx_microkernel {
     const char *name;
-    mx_dtype dtype; /* Of the operands as it multiplies them. Sums reach the driver in float32. */
-    int variant;    /* For hooks that several rows share. */
+    /* Of a as it is multiplied. int8 is for blocks (int8.h), and uint8 for the affine kernels (affine.h), whose sums
+     * are int32 in the place of float32. */
+    mx_dtype dtype;
+    int variant; /* For hooks that several rows share. */
     unsigned features;
     int pace; /* About how many times as fast as the float32 kernel it is. */
 
@@ -24,10 +26,16 @@ typedef struct mx_microkernel {
     int depth_step, step_bytes;
     int most_depth, most_rows; /* Of a slice, for the caches' sake. */
 
-    /* Packs the a of a slice, and points the slice at the copy. NULL for int8, whose a comes packed: see int8.h. */
+    /* Packs the a of a slice, and points the slice at the copy. NULL if a comes in the kernel's form. */
     void (*pack_a)(struct mx_block_args *slice, void *packed);
-    /* Packs `depth` terms, from `first` on, of the b of a block that is one panel wide. */
+    /* Packs `depth` terms, from `first` on, of the b of a block that is one panel wide. NULL if b comes packed. */
     void (*pack_b)(const struct mx_block_args *panel, int64_t first, int64_t depth, void *packed);
+
+    /* Optional, for operands that are not plain matrices: where the terms of a start, from `first` on; and what to
+     * prefetch for a piece of a b that is not packed. */
+    const void *(*terms_of_a)(const struct mx_block_args *p, int64_t first);
+    mx_prefetch (*b_ahead)(const struct mx_block_args *p, int64_t column, int64_t columns, int64_t first,
+                           int64_t depth);
 
     /* sums = a * b, for some rows of one slice of one panel, starting at a whole tile. `sums` has room for whole tiles,
      * and its rows are `ldb` apart, which is the panel's width in whole vectors. */
@@ -45,6 +53,7 @@ const mx_microkernel *mx_microkernel_for(mx_dtype dtype);
 
 extern const mx_microkernel mx_float32_avx2, mx_float32_avx512, mx_bfloat16_avx512, mx_bfloat16_amx;
 extern const mx_microkernel mx_int8_avx2, mx_int8_avx2_narrow, mx_int8_avx_vnni, mx_int8_avx512_vnni, mx_int8_amx;
+extern const mx_microkernel mx_affine_plain, mx_affine_avx2, mx_affine_avx_vnni, mx_affine_avx512_vnni, mx_affine_amx;
 
 /* Hooks that kernels share (pack.c and finish.c). They take operands of float32 or bfloat16. */
 void mx_pack_a_float32(struct mx_block_args *slice, void *packed);

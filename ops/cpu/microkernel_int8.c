@@ -13,10 +13,9 @@ enum { AVX2_ROWS = 4, VNNI_ROWS = MX_TILE_ROWS, AMX_SIDE = 2 * MX_AMX_ROWS };
 typedef int32_t word __attribute__((may_alias));
 
 /* When the integer sums are scaled into floats. */
-typedef enum scaling { ONCE, EVERY_STEP, WITH_MINIMUMS, TWICE_A_STEP } scaling;
+typedef enum scaling { EVERY_STEP, WITH_MINIMUMS, TWICE_A_STEP } scaling;
 
 static scaling scaling_of(const mx_quant_format *format) {
-    if (!format) return ONCE;
     return format->group < MX_INT8_STEP ? TWICE_A_STEP : format->has_minimums ? WITH_MINIMUMS : EVERY_STEP;
 }
 
@@ -151,14 +150,14 @@ MX_INLINE void sum_amx_tile(const mx_block_args *p, const char *a, int64_t rows,
     memset(sums, 0, (size_t)(rows * width) * sizeof *sums);
     for (int64_t i = 0; i <= steps; i++) {
         if (i < steps) {
-            if (how != ONCE || i == 0) clear_tiles();
+            clear_tiles();
             multiply_tiles(a + i * a_step, b + i * b_step, width);
             mx_prefetch_terms(&fetch, MX_INT8_STEP);
         }
-        if (i > 0 && (how != ONCE || i == steps))
+        if (i > 0)
             add_scaled(sums, dots[(i - 1) & 1], a + (i - 1) * a_step, b + (i - 1) * b_step, rows, width,
                        how == WITH_MINIMUMS);
-        if (i < steps && (how != ONCE || i == steps - 1)) store_tiles(dots[i & 1]);
+        if (i < steps) store_tiles(dots[i & 1]);
     }
 }
 
@@ -174,10 +173,20 @@ MX_END_TARGET
 
 static void begin_tiles(void) { mx_tiles_begin(MX_INT8_STEP); }
 
-/* A slice is at most 1024 deep, so that its integer sum is exact as a float. */
+static const void *terms_of_a(const mx_block_args *p, int64_t first) {
+    return mx_offset(p->a, MX_INT8, first / MX_INT8_STEP * p->kernel->rows * p->kernel->step_bytes);
+}
+
+/* A panel's rows are adjacent, so each slice takes its share of the next panel. */
+static mx_prefetch b_ahead(const mx_block_args *p, int64_t column, int64_t columns, int64_t first, int64_t depth) {
+    const int64_t bytes = columns * p->ldb, whole = mx_max(p->depth, 1);
+    const char *start = (const char *)p->b + (column + (first ? columns : 0)) * p->ldb;
+    return mx_prefetch_matrix(start + bytes * first / whole, 1, 1, 1, bytes * depth / whole);
+}
+
 #define INT8(form)                                                                                           \
     .dtype = MX_INT8, .variant = (form), .depth_step = MX_INT8_STEP, .step_bytes = MX_INT8_STEP_BYTES(form), \
-    .pack_b = mx_int8_pack_b, .finish = mx_finish_rows
+    .pack_b = mx_int8_pack_b, .terms_of_a = terms_of_a, .b_ahead = b_ahead, .finish = mx_finish_rows
 #define PANEL_OF_16(height) .rows = (height), .lanes = 8, .panel = 16, .most_rows = 288
 
 const mx_microkernel mx_int8_avx2 = {

@@ -13,18 +13,12 @@ MX_INLINE void TYPED(sum_tile)(const word *a, const word *b, float *sums, int64_
     const int64_t a_step = ROWS * (MX_INT8_STEP_BYTES(FORM) / 4), b_step = width * (MX_INT8_STEP_BYTES(FORM) / 4);
     ints dots[ROWS][VECTORS];
     EACH_SUM AT(sums + r * width + v * LANES) = (vec){0};
-    if (how == ONCE) EACH_ROW {
-            int32_t start = 0;
-            for (int64_t i = 0; FORM == MX_INT8_UNSIGNED && i < steps; i++)
-                start += ((const mx_int8_step *)(a + i * a_step + ROWS * WORDS))[r].starts[0];
-            EACH_VECTOR dots[r][v] = (ints){0} + start;
-        }
     for (; steps > 0; steps--, a += a_step, b += b_step) {
         const mx_int8_step *facts = (const mx_int8_step *)(a + ROWS * WORDS);
         const float *floats = (const float *)b + WORDS * width;
         mx_prefetch_terms(&fetch, MX_INT8_STEP);
         for (int group = 0; group < groups; group++) {
-            if (how != ONCE) EACH_SUM dots[r][v] = (ints){0} + (FORM == MX_INT8_WORDS ? 0 : facts[r].starts[group]);
+            EACH_SUM dots[r][v] = (ints){0} + (FORM == MX_INT8_WORDS ? 0 : facts[r].starts[group]);
             UNROLLED
             for (int64_t i = 0; i < words; i++) {
                 const int64_t w = group * words + i;
@@ -38,7 +32,6 @@ MX_INLINE void TYPED(sum_tile)(const word *a, const word *b, float *sums, int64_
                     KEEP(dots[r][v]);
                 }
             }
-            if (how == ONCE && steps > 1) break;
             __asm__("" : "+r"(sums)); /* Or the compiler keeps a second copy of the floats on the stack. */
             EACH_SUM {
                 const vec scale = AT(floats + (MX_INT8_SCALES + group) * width + v * LANES) * facts[r].scale;
@@ -64,12 +57,10 @@ MX_INLINE void TYPED(sum_tiles)(const mx_block_args *p, int64_t first, int64_t r
     }
 }
 
-/* Words are only for weights of 8 bits, and the narrow form is only for blocks. */
+/* Words are only for weights of 8 bits. */
 static void TYPED(sum)(const mx_block_args *p, int64_t first, int64_t rows, float *sums, mx_prefetcher *f) {
     const scaling how = scaling_of(p->b_format);
-    if (FORM != MX_INT8_NARROW && how == ONCE)
-        TYPED(sum_tiles)(p, first, rows, sums, f, ONCE);
-    else if (FORM != MX_INT8_WORDS && how == TWICE_A_STEP)
+    if (FORM != MX_INT8_WORDS && how == TWICE_A_STEP)
         TYPED(sum_tiles)(p, first, rows, sums, f, TWICE_A_STEP);
     else if (FORM != MX_INT8_WORDS && how == WITH_MINIMUMS)
         TYPED(sum_tiles)(p, first, rows, sums, f, WITH_MINIMUMS);

@@ -1,7 +1,7 @@
 -- The kernels' C tests again with each smaller set of instructions, or with every set where the build has their model.
 local shell = require "spec.support.shell"
 
-local TESTS = { "product_test", "conv_test", "int8_test" }
+local TESTS = { "product_test", "conv_test", "int8_test", "affine_test" }
 
 for _, set in ipairs { "baseline", "avx2", "avx_vnni", "avx512", "avx512_vnni", "avx512_bf16", "amx" } do
   local function run(...) return shell.run { "env", "MXLUA_SIMD=" .. set, ... } end

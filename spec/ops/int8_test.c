@@ -22,26 +22,15 @@ static mx_dtype draw_dtype(void) { return between(0, 1) && mx_blocks_suit(MX_BFL
 /* An operand in an allocation of its exact size, and the values that it stands for. */
 typedef struct matrix {
     void *data;
-    float *values, *scales;
+    float *values;
 } matrix;
 
 static matrix allocate(int64_t rows, int64_t length, int64_t bytes) {
-    return (matrix){malloc(mx_max(bytes, 1)), malloc(mx_max(rows * length, 1) * sizeof(float)),
-                    malloc(mx_max(rows, 1) * sizeof(float))};
+    return (matrix){malloc(mx_max(bytes, 1)), malloc(mx_max(rows * length, 1) * sizeof(float))};
 }
 
 static void drop(matrix *matrices, int count) {
-    for (int i = 0; i < count; i++) free(matrices[i].data), free(matrices[i].values), free(matrices[i].scales);
-}
-
-static matrix draw_integers(int64_t rows, int64_t length, int fill) {
-    const matrix x = allocate(rows, length, rows * length);
-    for (int64_t i = 0; i < rows; i++) x.scales[i] = ldexpf(1, (int)between(-9, -6));
-    for (int64_t i = 0; i < rows * length; i++) {
-        const int8_t value = ((int8_t *)x.data)[i] = (int8_t)(fill == RANDOM ? between(-128, 127) : fill);
-        x.values[i] = x.scales[i / length] * (float)value;
-    }
-    return x;
+    for (int i = 0; i < count; i++) free(matrices[i].data), free(matrices[i].values);
 }
 
 /* Rounding changes none of them, as each step reaches 127 times a power of 2. */
@@ -81,18 +70,17 @@ static void multiply(const mx_gemm_args *g) {
 
 enum { A, B, C, BIAS, MATRICES };
 
-/* With no format, the product is of plain int8, and must be exact. `k` is rounded up to whole blocks. */
+/* `k` is rounded up to whole blocks. */
 static void check_filled(const mx_quant_format *f, int64_t m, int64_t n, int64_t k, int a_fill, int b_fill) {
-    if (f) k = mx_round_up(k, f->block_values);
-    const mx_dtype a_dtype = f ? draw_dtype() : MX_INT8, dtype = f ? draw_dtype() : MX_FLOAT32;
-    matrix x[] = {f ? draw_floats(m, k, a_dtype, a_fill) : draw_integers(m, k, a_fill),
-                  f ? draw_blocks(f, n, k, b_fill) : draw_integers(n, k, b_fill), draw_floats(m, n, dtype, RANDOM),
+    k = mx_round_up(k, f->block_values);
+    const mx_dtype a_dtype = draw_dtype(), dtype = draw_dtype();
+    matrix x[] = {draw_floats(m, k, a_dtype, a_fill), draw_blocks(f, n, k, b_fill), draw_floats(m, n, dtype, RANDOM),
                   draw_floats(1, n, dtype, RANDOM)};
-    const bool has_bias = f && between(0, 1);
+    const bool has_bias = between(0, 1);
     memset(x[C].data, 0xFF, m * n * mx_dtype_size(dtype));
-    multiply(&(mx_gemm_args){dtype, m, n, k, .a = {x[A].data, .dtype = a_dtype}, .a_scales = x[A].scales,
-                             .b = {x[B].data, .transposed = true}, .b_format = f, .b_scales = f ? NULL : x[B].scales,
-                             .c = x[C].data, .alpha = 1, .epilogue.bias = has_bias ? x[BIAS].data : NULL});
+    multiply(&(mx_gemm_args){dtype, m, n, k, .a = {x[A].data, .dtype = a_dtype}, .b = {x[B].data, .transposed = true},
+                             .b_format = f, .c = x[C].data, .alpha = 1,
+                             .epilogue.bias = has_bias ? x[BIAS].data : NULL});
     mx_convert(x[C].values, MX_FLOAT32, x[C].data, dtype, m * n);
     for (int64_t i = 0; i < m * n; i++) {
         const float *a = x[A].values + i / n * k, *b = x[B].values + i % n * k;
@@ -100,9 +88,9 @@ static void check_filled(const mx_quant_format *f, int64_t m, int64_t n, int64_t
         MX_SIMD_REDUCE(+ : sum)
         for (int64_t t = 0; t < k; t++) sum += (double)a[t] * b[t];
         const double rounding = (dtype == MX_BFLOAT16 ? 0x1p-8 : 0x1p-20) * fabs(sum) + 0x1p-22 * (double)(k + 8);
-        CHECK_THAT(fabs(x[C].values[i] - sum) <= (f ? rounding : 0),
-                   "%s, %" PRId64 " x %" PRId64 " x %" PRId64 ": element %" PRId64 " is %.9g, not %.9g",
-                   f ? f->name : "int8", m, n, k, i, x[C].values[i], sum);
+        CHECK_THAT(fabs(x[C].values[i] - sum) <= rounding,
+                   "%s, %" PRId64 " x %" PRId64 " x %" PRId64 ": element %" PRId64 " is %.9g, not %.9g", f->name, m, n,
+                   k, i, x[C].values[i], sum);
     }
     drop(x, MATRICES);
 }
@@ -111,22 +99,8 @@ static void check(const mx_quant_format *f, int64_t m, int64_t n, int64_t k) {
     check_filled(f, m, n, k, RANDOM, RANDOM);
 }
 
-/* No tile is taller than 32 or wider than 64, and those of AMX are used from 13 rows on. */
-TEST(plain_products_are_exact_at_every_size_modulo_a_tile) {
-    for (int64_t size = 0; size <= 2 * STEP + 1; size++) {
-        check(NULL, size, between(1, 20), between(1, 40));
-        check(NULL, between(1, 16), size, between(1, 40));
-        check(NULL, between(1, 16), between(1, 20), size);
-    }
-    check(NULL, 14, 33, 2100);
-}
-
-TEST(plain_products_do_not_saturate) {
-    static const int ends[] = {-128, 127};
-    for (int i = 0; i < 4; i++) check_filled(NULL, 13, 9, 1024, ends[i / 2], ends[i % 2]);
-}
-
-/* The kernels scale in three ways, and AVX2 has another for 8 bits. */
+/* The kernels scale in three ways, and AVX2 has another for 8 bits. No tile is taller than 32 or wider than 64, and
+ * those of AMX are used from 13 rows on. */
 TEST(blocks_match_float64_at_every_size_modulo_a_tile) {
     static const mx_quant kinds[] = {MX_Q4_0, MX_Q8_0, MX_Q5_1, MX_Q6_K};
     for (int i = 0; i < MX_COUNT(kinds); i++) {

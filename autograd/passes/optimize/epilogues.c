@@ -22,7 +22,7 @@ static int layer_in_sum(const mx_facts *f, int n, int until) {
     return is_layer_for(f, terms[later], n, until) ? later : is_layer_for(f, terms[!later], n, until) ? !later : -1;
 }
 
-static mx_fused_activation activation_at(const mx_graph *g, int n) {
+mx_fused_activation mx_activation_at(const mx_graph *g, int n) {
     const mx_node *node = &g->nodes[n];
     if (node->traits.ctx.type != MX_CPU) return mx_applies(g, n, &mx_formula_relu) ? MX_FUSED_RELU : MX_FUSED_NONE;
     const mx_clip_attrs *range = node->attrs;
@@ -41,7 +41,7 @@ static bool must_round_result(const mx_graph *g, int layer) {
 
 static mx_status rule(mx_rewriter *r, int n, void *facts) {
     const mx_graph *g = r->from;
-    const mx_fused_activation activation = activation_at(g, n);
+    const mx_fused_activation activation = mx_activation_at(g, n);
     const mx_entry before = activation ? mx_graph_input(g, n, 0) : (mx_entry){n, 0};
     if (activation && mx_sole_reader(facts, before) != n) return mx_rewrite_keep(r, n);
     const int side = layer_in_sum(facts, before.node, n);

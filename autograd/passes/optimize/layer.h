@@ -29,3 +29,6 @@ static inline mx_layer mx_layer_at(const mx_graph *graph, int n) {
 static inline mx_fusion *mx_layer_fusion(mx_layer *layer) {
     return layer->fused == &mx_op_fused_convolution ? &layer->attrs.conv.fusion : &layer->attrs.dense.fusion;
 }
+
+/* What an epilogue could do in the place of an operator node, or MX_FUSED_NONE. */
+mx_fused_activation mx_activation_at(const mx_graph *graph, int n);

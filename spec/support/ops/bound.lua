@@ -8,9 +8,12 @@ local bound = { STALE_GRADIENT = eager.STALE_GRADIENT }
 -- Operators that MXNet lacks, and that saving cannot lower.
 local NEVER_SAVED = {
   _contrib_cache_append = true,
+  _contrib_dequantize_linear = true,
   _contrib_dequantize_weight = true,
   _contrib_dft = true,
   _contrib_index_add = true,
+  _contrib_dynamic_quantize = true,
+  _contrib_quantize_linear = true,
   _contrib_quantize_weight = true,
   _contrib_quantized_dense = true,
   _contrib_quantized_lookup = true,

@@ -6,9 +6,9 @@
 local FAMILIES = {
   [""] = [[
     activations attention convolution detection elementwise indexing losses normalization pooling products random
-    recurrent reductions resize sampling sequences shapes signal
+    quantized recurrent reductions resize sampling sequences shapes signal
   ]],
-  ["com.microsoft."] = "fused fused_attention",
+  ["com.microsoft."] = "fused fused_attention fused_quantized",
   ["ai.onnx.ml."] = "ml",
 }
 

@@ -63,6 +63,7 @@ local function is_worth_computing(node, info, inputs)
     saved = saved + (input.readers == 1 and input.array.size or 0)
   end
   if info.random or info.mutates[1] or node.free or size == math.huge then return false end
+  if node.op == "_contrib_dequantize_linear" then return false end -- A weight stays in 8 bits.
   return size <= math.max(saved, SMALL) or not converters[node.op] or node.op == "_rnn_param_concat"
 end
 

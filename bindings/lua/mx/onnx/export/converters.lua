@@ -4,7 +4,7 @@
 ---@alias mx.onnx.Converter fun(g: mx.onnx.Builder, attrs: table<string, any>, ...: mx.onnx.Value): ...
 
 local converters = {} ---@type table<string, mx.onnx.Converter>
-for family in ("attention detection elementwise index layers random reduce sequence shape windows"):gmatch "%a+" do
+for family in ("attention detection elementwise index layers quantized random reduce sequence shape windows"):gmatch "%a+" do
   for name, converter in pairs(require("mx.onnx.export.operators." .. family)) do converters[name] = converter end
 end
 

@@ -16,6 +16,7 @@ local types = require "mx.onnx.load.types"
 ---@field importer? mx.onnx.Importer In place of the one for `op`.
 ---@field reads_only_shapes? boolean Its results are known, whatever its inputs are.
 ---@field is_random? boolean
+---@field is_never_folded? boolean It runs even if its inputs are all known.
 ---@field is_read table<string, true> Of its attributes.
 ---@field is_fixed table<integer, true> Of its inputs, whether nothing is learned through one.
 ---@field takes_widened table<integer, true>

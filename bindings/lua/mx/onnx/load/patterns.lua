@@ -2,6 +2,7 @@
 -- kernel, forward and backward. Each pattern rewrites one graph, in this order.
 ---@type fun(graph: mx.onnx.ImportedGraph)[]
 return {
+  (require "mx.onnx.load.patterns.quantized"),
   (require "mx.onnx.load.patterns.dense"),
   (require "mx.onnx.load.patterns.norms"),
   (require "mx.onnx.load.patterns.activations"),
