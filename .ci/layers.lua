@@ -13,7 +13,7 @@ local ORDER = {
   { "vm", "include embed predict repl cli" },
   { "bindings/lua/mx", "internal nd np compile autograd ops operator init json io image audio recordio utils" },
   { "bindings/lua/mx", "lr_scheduler symbol name sym graph model nn loss metric optimizer kv trainer amp checkpoint" },
-  { "bindings/lua/mx", "data progress hub text models onnx viz profiler flags cuda fit root" },
+  { "bindings/lua/mx", "data progress hub text models onnx viz profiler flags cuda fit predict root" },
 }
 
 local ranks, count = {}, 0

@@ -108,7 +108,7 @@ function scenarios.fit()
     local net = network(1)
     local x, y = nd.random.normal { shape = { 2 * BATCH + 1, 2, 5, 5 } },
         nd.random.normal { shape = { 2 * BATCH + 1, 3 } }
-    local data, metrics = mx.data.ArrayDataset(x, y), { "rmse", "pearsonr" }
+    local data, metrics = mx.data.ArrayDataset(x, y), { "rmse", "pearsonr", "r2" }
     return mx.fit(net, data, {
       loss = mx.loss.L2Loss(),
       optimizer = "sgd",
@@ -131,8 +131,13 @@ local function fit_with_dropout(options)
   local data = mx.data.ArrayDataset(x, x:sum { axis = 1 }:gt(0))
   mx.random.seed(kv.rank)
   local net = nn.Sequential { nn.Dense(4), nn.BatchNorm(), nn.Dropout(0.5), nn.Dense(2) }
-  options.epochs, options.batch_size, options.validation, options.metrics = 2, 2, data, { "accuracy", "f1" }
-  options.kvstore, options.verbose = kv, false
+  options.epochs, options.batch_size, options.validation, options.average = 2, 2, data, 0.8
+  options.metrics, options.kvstore, options.verbose = { "accuracy", "f1", "auc", "recall" }, kv, false
+  function options.objective(inputs, labels)
+    local outputs = net(inputs)
+    return { loss = mx.loss.SoftmaxCELoss()(outputs, labels), size = outputs:square() }, outputs, labels
+  end
+
   local history = mx.fit(net, data, options)
   for _, row in ipairs(history) do row.seconds = nil end
   return mx.json.encode { { table.unpack(history) }, net(x):totable() }, history, net, data
@@ -146,6 +151,12 @@ function scenarios.resumed()
   assert(fit_with_dropout { checkpoint = in_folder "resumed" } == unbroken)
   local x, y = data:get_batch(nd.arange(#data, { dtype = "int64" }))
   assert(math.abs(mx.loss.SoftmaxCELoss()(net(x), y):mean():item() - history[2].val_loss) < 1e-5)
+  assert(math.abs(net(x):square():mean():item() - history[2].val_size) < 1e-5)
+  for _, name in ipairs { "auc", "recall" } do
+    local alone = mx.metric.create(name)
+    alone:update(y, net(x))
+    assert(math.abs(select(2, alone:get()) - history[2]["val_" .. name]) < 1e-9, name)
+  end
 end
 
 function scenarios.shuffled_alike()

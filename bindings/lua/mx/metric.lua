@@ -5,6 +5,7 @@ local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local nd = require "mx.nd"
 local predictions = require "mx.metric.predictions"
+local tallies = require "mx.metric.tallies"
 
 ---@class mx.metric
 local metric = { EvalMetric = EvalMetric }
@@ -147,6 +148,12 @@ local function f1(s) return s.xy == 0 and 0 or 2 * s.xy / (s.x + s.y) end
 metric.F1 = of_sums("F1", "f1", predictions.yes_or_no, f1)
 metric.MCC = of_sums("MCC", "mcc", predictions.yes_or_no, correlation(0))
 metric.PearsonCorrelation = of_sums("PearsonCorrelation", "pearsonr", centred, correlation(0 / 0))
+
+metric.AUC = registry:add(tallies.AUC, "roc_auc")
+metric.Precision = registry:add(tallies.Precision)
+metric.Recall = registry:add(tallies.Recall)
+metric.R2 = registry:add(tallies.R2)
+metric.ConfusionMatrix = registry:add(tallies.ConfusionMatrix, "confusion", "confusion_matrix")
 
 ---From `feval(label, pred)`, which returns an array of scores, the batch's mean, or a sum and a count.
 metric.CustomMetric = define("CustomMetric", {

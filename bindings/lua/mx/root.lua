@@ -75,12 +75,26 @@ local modules = {
   Trainer = "mx.trainer",
 }
 
----Trains a network: `mx.fit(net, loader, {epochs = 5, validation = other, metrics = "accuracy"})`. Other options are
----loss, optimizer, learning_rate, patience, log, plot and checkpoint, from which a run that was stopped goes on.
----@param ... any net, data, options
----@return mx.History
+---Trains a network: `mx.fit(net, loader, {epochs = 5, validation = other, metrics = "accuracy"})`.
+---The data is a loader, a data set, a list of batches or a function. A batch's last part is the labels.
+---@param ... any|mx.FitOptions net, data, options
+---@return mx.History history A row of figures for each epoch.
+---@overload fun(net: nn.Block, data: any, options?: mx.FitOptions): mx.History
 function mx.fit(...)
   return require "mx.fit" (...)
+end
+
+---@class mx.PredictOptions
+---@field batch_size? integer By default a loader's own, or 256.
+---@field labels? boolean False says that a sample's last part is an input too. A sample of one part has no label.
+
+---Runs a network on all the samples, in their own order even if a loader shuffles them, and without recording.
+---@param net nn.Block|function
+---@param data any An array, a data set, a loader or a list of batches.
+---@param options? mx.PredictOptions
+---@return mx.NDArray ... Each of the network's outputs, with a row for each sample, on the CPU.
+function mx.predict(net, data, options)
+  return require "mx.predict" (net, data, options)
 end
 
 ---Gives a function that does what `fn` does, faster. Its Lua runs on every call, and its kernels run together, as an

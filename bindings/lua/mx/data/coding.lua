@@ -7,6 +7,8 @@ local errors = require "mx.internal.errors"
 ---@field names? string[] Of the features, in a form that can be compared.
 ---@field width? integer Of the features.
 ---@field checksum? integer Of the samples, so that a checkpoint can tell other data of the same size.
+---@field encoder? integer The checksum of the TableEncoder that made it.
+---@field task? "classification"|"regression"
 ---@field advice? string For when the names or the width differ.
 
 local coding = {}
@@ -62,6 +64,9 @@ end
 function coding.check(who, first, second)
   local a, b = coding.of(first), coding.of(second)
   if not (a and b) then return end
+  if a.encoder and b.encoder and a.encoder ~= b.encoder then
+    errors.raise("%s come from different encoders; make both with the one that learnt from the training table", who)
+  end
   local difference, advice = compare_columns(a, b), b.advice
   if not difference then difference, advice = compare_levels(a, b) end
   if difference then errors.raise("%s disagree: %s; give the second %s", who, difference, advice) end

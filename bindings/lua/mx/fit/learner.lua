@@ -2,6 +2,7 @@
 -- that a step can be refused between the two.
 local Object = require "mx.internal.class"
 local Trainer = require "mx.trainer"
+local arguments = require "mx.internal.arguments"
 local autograd = require "mx.autograd"
 local calls = require "mx.loss.calls"
 local compile = require "mx.compile"
@@ -9,12 +10,14 @@ local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local objective = require "mx.fit.objective"
 local parameters = require "mx.nn.parameters"
+local tables = require "mx.internal.tables"
 local weights = require "mx.io.weights"
 
 ---What one batch gave.
 ---@class mx.fit.Outcome
 ---@field total number The sum of the terms whose mean is the loss.
 ---@field count integer How many there are.
+---@field terms? table<string, {total: number, count: integer}> Those that the objective names.
 ---@field preds any Only if there are metrics, like the next two.
 ---@field labels any
 ---@field loss? mx.Loss The one that was given `preds`.
@@ -80,7 +83,9 @@ function Learner:init(settings, given)
     local may_be_vector = not parameter.shape or #parameter.shape == 1
     if may_be_vector and not parameter._differentiable then table.insert(self.statistics, parameter) end
   end
-  self._objective = settings.objective or objective.supervised(settings.net, settings.loss, settings.metrics ~= false)
+  local weigh = settings.class_weight and require "mx.fit.class_weights" (settings) or nil
+  self._objective = settings.objective
+      or objective.supervised(settings.net, settings.loss, settings.metrics ~= false, weigh)
   self._keeps_preds, self._accumulates = settings.metrics and true, settings.accumulate > 1
 
   local function compiled(fn)
@@ -109,16 +114,45 @@ end
 
 local function sum_of(array) return array:astype "float64":sum() end
 
+---The mean of an objective's losses over the batch, which gradients pass through.
+local function mean_of(losses, made, first)
+  local terms, is_counted = terms_of(losses, made, first)
+  local sum = losses:astype(losses.dtype == "float64" and "float64" or "float32"):sum()
+  if not is_counted then return sum / math.max(losses.size, 1) end
+  return sum * terms / is_counted:detach():astype(sum.dtype):sum():maximum(1)
+end
+
+---An objective's named terms add up to its loss, unless one of them is named "loss".
+---@param named table<string, mx.NDArray>
+---@return mx.NDArray losses
+---@return table<string, mx.NDArray> means Of the others.
+local function add_terms(named, made, first)
+  local means, sum = {}, nil
+  for _, name in ipairs(tables.sorted_keys(named)) do
+    if name ~= "loss" then
+      local mean = mean_of(named[name], made, first):reshape { 1 }
+      means[name], sum = mean:detach(), sum and sum + mean or mean
+    end
+  end
+  return named.loss or sum, means
+end
+
 ---@param learns boolean Whether to take the gradients of the total.
 ---@return mx.NDArray total
 ---@return mx.NDArray|integer count
+---@return table<string, mx.NDArray>|false means Of named terms.
 ---@return any preds, any labels, mx.Loss? loss, mx.NDArray? reshaped As `calls.find` gives the last two.
 function Learner:_evaluate(learns, ...)
   local made = {} ---@type mx.loss.Call[]
   local _ <close> = calls.list_in(made)
   local _ <close> = learns and autograd.record() or autograd.pause()
   local losses, preds, labels = self._objective(...)
-  if not core.is_array(losses) then errors.raise("fit: expected an array of losses, got %s", errors.show(losses)) end
+  local means = false ---@type table|false
+  if arguments.arrays.accepts(losses) and next(losses) then
+    losses, means = add_terms(losses, made, (...))
+  elseif not core.is_array(losses) then
+    errors.raise("fit: expected an array of losses, or a table of such arrays by name, got %s", errors.show(losses))
+  end
   if self._keeps_preds and not preds then
     errors.raise "fit: for metrics, the objective must return the losses, predictions and labels"
   end
@@ -130,8 +164,8 @@ function Learner:_evaluate(learns, ...)
 
   local total = sum_of(losses:detach()) * terms
   local count = is_counted and sum_of(is_counted:detach()) or losses.size * terms
-  if not self._keeps_preds then return total, count end
-  return total, count, core.is_array(preds) and preds:detach() or preds, labels, calls.find(made, preds)
+  if not self._keeps_preds then return total, count, means end
+  return total, count, means, core.is_array(preds) and preds:detach() or preds, labels, calls.find(made, preds)
 end
 
 ---@return mx.fit.Outcome
@@ -139,10 +173,15 @@ function Learner:_run(fn, parts)
   for i = 1, self._ctx and parts.n or 0 do
     if core.is_array(parts[i]) then parts[i] = parts[i]:as_in_context(self._ctx) end
   end
-  local total, count, preds, labels, loss, reshaped = fn(table.unpack(parts, 1, parts.n))
+  local total, count, means, preds, labels, loss, reshaped = fn(table.unpack(parts, 1, parts.n))
   if reshaped and not weights.are_equal(reshaped, preds) then loss = nil end
   count = core.is_array(count) and math.tointeger(count:item()) or count
-  return { total = count > 0 and total:item() or 0, count = count, preds = preds, labels = labels, loss = loss }
+  local outcome = { count = count, preds = preds, labels = labels, loss = loss }
+  outcome.total, outcome.terms = count > 0 and total:item() or 0, means and {} or nil
+  for name, mean in pairs(means or {}) do
+    outcome.terms[name] = { total = count > 0 and mean:item() * count or 0, count = count }
+  end
+  return outcome
 end
 
 ---Adds a batch's gradients to those of the step.

@@ -1,5 +1,6 @@
 -- What mx.fit minimises unless it is given an objective: a loss of the network's outputs and of a batch's last part.
 local Dense = require("mx.nn.basic").Dense
+local coding = require "mx.data.coding"
 local errors = require "mx.internal.errors"
 local losses = require "mx.loss"
 
@@ -9,8 +10,10 @@ local objective = {}
 local function has_output_layer(net) return net.output_layer and net.hidden_states and not rawget(net, "forward") end
 
 ---@param net nn.Block
+---@param data any
 ---@return mx.Loss
-function objective.default_loss(net)
+function objective.default_loss(net, data)
+  if (coding.of(data) or {}).task == "regression" then return losses.L2Loss() end
   return losses.SoftmaxCrossEntropyLoss { ignore_label = has_output_layer(net) and -100 or nil }
 end
 
@@ -27,15 +30,17 @@ end
 ---@param net nn.Block
 ---@param loss any
 ---@param needs_outputs boolean For metrics.
+---@param weigh? fun(preds: mx.NDArray, labels: mx.NDArray): mx.NDArray Gives the samples' weights.
 ---@return function
-function objective.supervised(net, loss, needs_outputs)
-  local may_fuse = not needs_outputs and getmetatable(loss) == losses.SoftmaxCrossEntropyLoss
+function objective.supervised(net, loss, needs_outputs, weigh)
+  local may_fuse = not (needs_outputs or weigh) and getmetatable(loss) == losses.SoftmaxCrossEntropyLoss
   return function(...)
     local parts = table.pack(...)
     if parts.n < 2 then errors.raise "fit: expected batches of inputs and labels; for others, give an 'objective'" end
     local layer, labels = may_fuse and loss:_can_fuse() and fusable_layer(net), parts[parts.n]
     if layer then return loss:_fused(layer, net:hidden_states(table.unpack(parts, 1, parts.n - 1)), labels) end
     local preds = net(table.unpack(parts, 1, parts.n - 1))
+    if weigh then return loss(preds, labels, weigh(preds, labels)), preds, labels end
     return loss(preds, labels), preds, labels
   end
 end

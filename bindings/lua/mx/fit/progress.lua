@@ -21,6 +21,7 @@ function progress.new()
     skipped = 0, -- Steps of this epoch that the optimizer skipped.
     seconds = 0, -- Of this epoch, up to the last save.
     history = {},
+    terms = {}, -- The names that the objective has given its terms, in order.
     curve = { steps = {}, losses = {}, sum = 0, count = 0 },
     row = nil, -- This epoch's training figures, while it waits for validation.
     best = nil, -- The epoch, its value, the rule that chose it, and perhaps its weights.
@@ -54,6 +55,7 @@ function progress.pack(current)
     step = current.step,
     skipped = current.skipped,
     seconds = current.seconds,
+    terms = current.terms,
     rows = rows,
     extras = extras,
     curve = {
@@ -80,7 +82,7 @@ local function unpack_in_place(saved)
     end
     saved.curve.steps, saved.curve.losses = list_in(saved.curve.steps), list_in(saved.curve.losses)
   end
-  saved.skipped = saved.skipped or 0
+  saved.skipped, saved.terms = saved.skipped or 0, saved.terms or {}
 end
 
 local list_of, optional, size, table_of = arguments.list_of, arguments.optional, arguments.size, arguments.table_of
@@ -98,6 +100,9 @@ function progress.unpack(saved, figures, params)
   for _, name in ipairs(figures) do
     past[name], waiting[name] = optional(figure), name:find "^val_" and optional(figure) or figure
   end
+  for _, name in ipairs(list_of(arguments.string).accepts(saved.terms) and saved.terms or {}) do
+    for _, key in ipairs { name, "val_" .. name } do past[key], waiting[key] = optional(figure), optional(figure) end
+  end
   local weights = arguments.kind("the network's weights", function(arrays)
     return arguments.arrays.accepts(arrays) and not parameters.find_problem(params, arrays, { allow_missing = true })
   end)
@@ -106,6 +111,7 @@ function progress.unpack(saved, figures, params)
     skipped = size,
     seconds = figure,
     history = list_of(table_of(past)),
+    terms = list_of(arguments.string),
     curve = table_of { steps = list_of(size), losses = list_of(figure), sum = figure, count = size },
     row = optional(table_of(waiting)),
     best = optional(table_of { epoch = size, value = figure, weights = optional(weights) }),

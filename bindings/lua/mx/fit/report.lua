@@ -23,7 +23,8 @@ local lines_of = setmetatable({}, { __mode = "k" }) -- By history, so that each 
 function report.save_log(path, columns, history)
   local lines, cells = lines_of[history] or {}, {}
   for i, name in ipairs(columns) do cells[i] = quoted(name) end
-  lines_of[history], lines[1] = lines, table.concat(cells, ",")
+  if lines[1] ~= table.concat(cells, ",") then lines = { table.concat(cells, ",") } end
+  lines_of[history] = lines
   for epoch = #lines, #history do
     for i, name in ipairs(columns) do cells[i] = cell(history[epoch][name]) end
     lines[epoch + 1] = table.concat(cells, ",")
@@ -58,7 +59,7 @@ end
 ---@return string
 function report.line(names, row, skipped)
   local parts = {}
-  for i, name in ipairs(names) do parts[i] = ("%s %.4f"):format(name, row[name]) end
+  for _, name in ipairs(names) do parts[#parts + 1] = row[name] and ("%s %.4f"):format(name, row[name]) end
   parts[#parts + 1] = skipped > 0 and ("skipped steps %d"):format(skipped) or nil
   return table.concat(parts, "  ")
 end

@@ -1,10 +1,12 @@
 -- The loop of mx.fit. With several ranks, every decision to stop or to save is taken by all together.
+local Average = require "mx.fit.average"
 local Bar = require("mx.progress").Bar
 local Guard = require "mx.fit.guard"
 local Learner = require "mx.fit.learner"
 local Object = require "mx.internal.class"
 local Saver = require "mx.fit.saver"
 local Source = require "mx.fit.source"
+local Terms = require "mx.fit.terms"
 local checkpoint = require "mx.checkpoint"
 local coding = require "mx.data.coding"
 local core = require "mx.core"
@@ -14,11 +16,13 @@ local new_progress = require("mx.fit.progress").new
 local parameters = require "mx.nn.parameters"
 local pretrained = require "mx.checkpoint.pretrained"
 local report = require "mx.fit.report"
+local tables = require "mx.internal.tables"
 local trace = require "mx.internal.trace"
 local workers = require "mx.fit.workers"
 
 local SECONDS_BETWEEN_SAVES, POINTS_ON_CURVE = 300, 400
 local EXTENSIONS = { log = ".csv .txt .log .gz", plot = ".svg .png", checkpoint = ".params .safetensors .npz" }
+local COUNTERS = { "epoch", "step", "seconds", "learning_rate" }
 
 -- The files hold the whole history, so past each multiple of this they are written one epoch less often.
 local EPOCHS_BEFORE_THINNING = 1000
@@ -38,6 +42,7 @@ function Run:init(settings, given)
   self.loss, self.metrics = metric.Loss(), metric.CompositeEvalMetric()
   if settings.metrics then self.metrics:add(settings.metrics) end
   self.metrics:reset()
+  self.terms, self.average = Terms(), settings.average and Average(self.learner.params, settings.average)
   self:choose_figures()
   self.progress, self.guard = new_progress(), Guard(self.learner, settings.kvstore)
   self.saver = settings.checkpoint and Saver(self)
@@ -50,15 +55,45 @@ function Run:choose_figures()
     for _, each in ipairs { self.loss, table.unpack(self.metrics.metrics) } do
       local name = prefix .. each.name
       if rises[name] ~= nil then errors.raise("fit: two figures are named '%s'; give the metric a name", name) end
-      names[#names + 1], rises[name] = name, each.higher_is_better or false
+      rises[name] = each.higher_is_better or false
+      names[#names + 1] = each._is_figure and name or nil
     end
   end
   self.figures, self.monitor = names, settings.monitor or self.validation and "val_loss" or "loss"
-  if rises[self.monitor] == nil then
-    errors.raise("fit: cannot monitor '%s'%s", self.monitor, errors.hint(self.monitor, names))
-  end
+  if not settings.objective then self:check_monitor(names) end -- That may name terms.
   self.sign = (settings.mode == "max" or not settings.mode and rises[self.monitor]) and -1 or 1
   self.rule = (self.sign > 0 and "min " or "max ") .. self.monitor
+end
+
+---@param names string[]
+function Run:check_monitor(names)
+  if tables.set(names)[self.monitor] then return end
+  errors.raise("fit: cannot monitor '%s'%s", self.monitor, errors.hint(self.monitor, names))
+end
+
+---@return string[] names Of the figures, with the objective's terms after each loss.
+function Run:columns()
+  local names = {}
+  for _, figure in ipairs(self.figures) do
+    names[#names + 1] = figure
+    local prefix = figure == "loss" and "" or figure == "val_loss" and "val_"
+    for _, term in ipairs(prefix and self.progress.terms or {}) do names[#names + 1] = prefix .. term end
+  end
+  return names
+end
+
+---@param terms table<string, any>
+function Run:note_terms(terms)
+  local known = self.progress.terms
+  local is_known = tables.set(known)
+  for _, name in ipairs(tables.sorted_keys(terms)) do
+    if not is_known[name] then
+      local is_taken = tables.set(tables.join(COUNTERS, self.figures))[name] or name:find "^val_"
+      if is_taken then errors.raise("fit: the objective's term '%s' has the name of another figure", name) end
+      known[#known + 1] = name
+    end
+  end
+  table.sort(known)
 end
 
 function Run:say(format, ...)
@@ -143,6 +178,12 @@ end
 ---@param outcome mx.fit.Outcome
 function Run:measure(outcome)
   self.loss:_merge { sum_metric = outcome.total, num_inst = outcome.count }
+  if outcome.terms then
+    self:note_terms(outcome.terms)
+    self.terms:add(outcome.terms)
+  end
+  if not self.has_measured then self:check_monitor(self:columns()) end
+  self.has_measured = true
   if outcome.preds and outcome.count > 0 then self.metrics:update(outcome.labels, outcome.preds, outcome.loss) end
 end
 
@@ -154,6 +195,9 @@ function Run:collect(row, prefix)
     row[prefix .. each.name] = select(2, each:get())
     each:reset()
   end
+  local means = self.settings.objective and self.terms:take_means(kv) or {}
+  self:note_terms(means)
+  for name, mean in pairs(means) do row[prefix .. name] = mean end
   return row
 end
 
@@ -168,6 +212,7 @@ end
 function Run:count_step(loss)
   local settings, progress, curve = self.settings, self.progress, self.progress.curve
   progress.step = progress.step + 1
+  if self.average then self.average:update() end
   curve.sum, curve.count = curve.sum + loss, curve.count + 1
   local steps = math.min(self.data.length / settings.accumulate * settings.epochs, settings.max_steps or math.huge)
   if curve.count >= steps / POINTS_ON_CURVE then self:close_point() end
@@ -243,6 +288,7 @@ end
 function Run:validate(row)
   local source, is_whole = self.validation, false
   core.with_seed(0, function()
+    local _ <close> = self.average and self.average:lend()
     local _ <close> = source:open()
     local has_more = true -- Ranks may differ in their numbers of batches.
     while not (is_whole or self.is_signalled) do
@@ -257,7 +303,7 @@ end
 
 function Run:note_best(row)
   local best, value, settings = self.progress.best, row[self.monitor], self.settings
-  if value ~= value or best and self.sign * (best.value - value) <= settings.min_delta then return end
+  if not value or value ~= value or best and self.sign * (best.value - value) <= settings.min_delta then return end
   best = { epoch = row.epoch, value = value, rule = self.rule, weights = settings.keep_best and {} or nil }
   self:copy_into(best.weights)
   self.progress.best = best
@@ -269,7 +315,9 @@ function Run:copy_into(copies)
   if not copies then return end
   local params = self.learner.params
   for name, array in pairs(parameters.arrays(params)) do
-    if not (copies[name] or pretrained.can_be_left_out(params[name])) then copies[name] = array:copy() end
+    if not (copies[name] or pretrained.can_be_left_out(params[name])) then
+      copies[name] = self.average and self.average:of(name) or array:copy()
+    end
   end
   self.copied_at = trace.epoch() -- Unfreezing moves it on.
 end
@@ -277,8 +325,7 @@ end
 function Run:write_files()
   local settings, progress = self.settings, self.progress
   if settings.log and self.is_chief then
-    local columns = table.move(self.figures, 1, #self.figures, 5, { "epoch", "step", "seconds", "learning_rate" })
-    report.save_log(settings.log, columns, progress.history)
+    report.save_log(settings.log, tables.join(COUNTERS, self:columns()), progress.history)
   end
   if settings.plot and self.is_chief and progress.curve.steps[1] and progress.history[1] then
     report.save_plot(settings.plot, progress.curve, progress.history)
@@ -291,7 +338,7 @@ function Run:finish_epoch(row, bar)
   row.seconds, progress.seconds, progress.row = progress.seconds, 0, nil
   progress.history[row.epoch] = row
   self:note_best(row)
-  local line = report.line(self.figures, row, progress.skipped)
+  local line = report.line(self:columns(), row, progress.skipped)
   progress.skipped = 0
   if bar then bar:finish(line) else self:say("epoch %d/%d  %s", row.epoch, settings.epochs, line) end
   if settings.on_epoch and settings.on_epoch(row, self.learner.trainer) == true then self.is_halted = true end
@@ -331,6 +378,7 @@ function Run:epoch()
   else -- The next run validates from the start.
     self.loss:reset()
     self.metrics:reset()
+    self.terms = Terms()
   end
   local goes_on = is_whole and not self.is_signalled and not self:is_over()
   if not goes_on or self.is_late or number % (number // EPOCHS_BEFORE_THINNING + 1) == 0 then
@@ -361,6 +409,8 @@ function Run:carry_out()
   elseif settings.keep_best and best and best.weights then
     parameters.take(self.learner.params, best.weights)
     self:say("keeping the weights of epoch %d, with %s %.4f", best.epoch, self.monitor, best.value)
+  elseif self.average then
+    self.average:apply()
   end
   return history
 end

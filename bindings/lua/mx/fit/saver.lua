@@ -1,6 +1,7 @@
 -- The checkpoint of mx.fit. Between any two steps, all that decides what happens next is in what `save` lists.
 local Hyperparameters = require "mx.fit.hyperparameters"
 local Object = require "mx.internal.class"
+local Terms = require "mx.fit.terms"
 local architecture = require "mx.fit.architecture"
 local arguments = require "mx.internal.arguments"
 local checkpoint = require "mx.checkpoint"
@@ -9,6 +10,7 @@ local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local parameters = require "mx.nn.parameters"
 local progress = require "mx.fit.progress"
+local tables = require "mx.internal.tables"
 local workers = require "mx.fit.workers"
 
 ---@class mx.fit.Saver: mx.Object
@@ -36,6 +38,8 @@ local function describe_recipe(run)
     objective = settings.objective,
     lr_scheduler = run.learner.trainer.optimizer.lr_scheduler,
     accumulate = settings.accumulate,
+    average = settings.average,
+    class_weight = settings.class_weight and table.concat(tables.as_list(settings.class_weight), " "),
     batch_size = run.data.batch_size,
     steps_per_epoch = settings.steps_per_epoch,
     ["the data's checksum"] = (coding.of(settings.data) or {}).checksum,
@@ -70,6 +74,7 @@ function Saver:_own_state()
     data = run.data:state(),
     loss = run.loss:state(),
     metrics = run.metrics:state(),
+    terms = run.terms.sums,
     statistics = statistics,
   }
 end
@@ -89,6 +94,8 @@ function Saver:save()
     changes = self._hyperparameters:list_changes(),
     other_parameters = parameters.arrays(run.learner.others),
     other_ranks = { table.unpack(ranks, 2) },
+    terms = ranks[1].terms,
+    average = run.average and { steps = run.average.steps, arrays = run.average.arrays } or nil,
   }
   checkpoint.save(self._path, entries)
 end
@@ -102,7 +109,10 @@ local RUN = table_of {
   asked = arguments.by_name(arguments.any),
   changes = Hyperparameters.CHANGES,
   other_parameters = arguments.arrays,
+  terms = arguments.optional(Terms.SUMS),
+  average = arguments.optional(table_of { steps = arguments.size, arrays = arguments.arrays }),
   other_ranks = list_of(table_of {
+    terms = arguments.optional(Terms.SUMS),
     random = list_of(arguments.integer, 2),
     loss = arguments.by_name(arguments.figure),
     metrics = list_of(arguments.any),
@@ -136,6 +146,8 @@ function Saver:_check(data)
       .. 'resume = "force" to go on from it', path, difference)
   end
   local problem = parameters.find_problem(run.learner.others, data.run.other_parameters, { allow_missing = true })
+  local averages = data.run.average and data.run.average.arrays or {}
+  problem = problem or parameters.find_problem(run.learner.params, averages, { allow_missing = true }, true)
   if problem then errors.raise("fit: '%s' %s", path, problem) end
 end
 
@@ -152,9 +164,11 @@ function Saver:_restore_rank(data, own)
   if not measured or run.data.done == 0 then return end
   run.loss:load_state(measured.loss)
   run.metrics:load_state(measured.metrics)
+  run.terms:add((own or data.run).terms or {})
   for _, other in ipairs(#others + 1 ~= self._kv.num_workers and others or {}) do
     run.loss:_merge(other.loss)
     run.metrics:_merge(other.metrics)
+    run.terms:add(other.terms or {})
   end
 end
 
@@ -176,6 +190,7 @@ function Saver:resume()
   end)
   run.progress = data.fit
   parameters.take(run.learner.others, data.run.other_parameters)
+  if run.average and data.run.average then run.average:restore(data.run.average) end
   self:_restore_rank(data, own)
   -- Of the changes, version 1 has only the latest rate, and the first in its history.
   local rate = run.learner.trainer.optimizer.learning_rate

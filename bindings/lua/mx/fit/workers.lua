@@ -2,6 +2,7 @@
 local core = require "mx.core"
 local json = require "mx.json"
 local nd = require "mx.nd"
+local ranks = require "mx.nd.ranks"
 local tables = require "mx.internal.tables"
 local values = require "mx.checkpoint.values"
 
@@ -16,35 +17,25 @@ function workers.sum(kv, numbers)
 end
 
 ---@param kv mx.KVStore
----@param array mx.NDArray Of one shape on all ranks.
----@return mx.NDArray stacked With a row for each rank.
-local function stack(kv, array)
-  local rows = nd.zeros({ kv.num_workers, table.unpack(array.shape) }, { dtype = array.dtype })
-  rows[kv.rank + 1] = array:as_in_context(rows.ctx)
-  return kv:allreduce(rows)
-end
-
----@param kv mx.KVStore
 ---@param numbers number[]
 ---@return number[] maxima
 function workers.max(kv, numbers)
   if kv.num_workers == 1 then return numbers end
-  return stack(kv, nd.array(numbers, { dtype = "float64" })):max { axis = 0 }:totable() --[[@as number[] ]]
+  return ranks.stack(kv, nd.array(numbers, { dtype = "float64" })):max { axis = 0 }:totable() --[[@as number[] ]]
 end
 
 ---@param kv mx.KVStore
----@param value any Plain data, whose arrays have the same places and shapes on all ranks.
+---@param value any Plain data, whose arrays have the same places and dtypes on all ranks.
 ---@return any[] all That of each rank.
 function workers.gather(kv, value)
   if kv.num_workers == 1 then return { value } end
   local arrays, all = {}, {}
   local text = json.encode(values.encode(value, "rank", arrays))
-  text = text .. (" "):rep(math.tointeger(workers.max(kv, { #text })[1]) - #text)
-  local texts = stack(kv, core.from_bytes(text):astype "int32"):astype "uint8"
-  for _, place in ipairs(tables.sorted_keys(arrays)) do arrays[place] = stack(kv, arrays[place]) end
+  local texts = ranks.gather(kv, core.from_bytes(text):astype "int32")
+  for _, place in ipairs(tables.sorted_keys(arrays)) do arrays[place] = ranks.gather(kv, arrays[place]) end
   for i = 1, kv.num_workers do
     local own = {}
-    for place, stacked in pairs(arrays) do own[place] = stacked[i] end
+    for place, gathered in pairs(arrays) do own[place] = gathered[i] end
     all[i] = values.decode(json.decode(core.to_bytes(texts[i])), own)
   end
   return all

@@ -12,10 +12,12 @@ local tables = require "mx.internal.tables"
 ---@field sum_metric number
 ---@field num_inst integer
 ---@field higher_is_better? boolean
+---@field _is_figure boolean Whether its value is one number.
 ---@field score fun(self: mx.Metric, label: mx.NDArray, pred: mx.NDArray): mx.NDArray The values that are averaged.
 ---@field [string] any
 local EvalMetric = Object:extend "EvalMetric"
 EvalMetric._signature, EvalMetric._needs_labels = { { "name", arguments.string, "metric" } }, true
+EvalMetric._is_figure = true
 
 function EvalMetric:init(...)
   arguments.assign(self, self._signature, ...)
@@ -105,7 +107,8 @@ function EvalMetric:__tostring()
   local parts = {}
   for i, pair in ipairs(self:get_name_value()) do
     local name, value = pair[1], pair[2]
-    parts[i] = value == value and ("%s %.4f"):format(name, value) or name .. " nan" -- C may give NaN a sign.
+    local shown = core.is_array(value) and errors.shape(value.shape) or value == value and ("%.4f"):format(value)
+    parts[i] = ("%s %s"):format(name, shown or "nan") -- C may give NaN a sign.
   end
   return table.concat(parts, "  ")
 end

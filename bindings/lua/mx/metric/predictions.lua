@@ -178,6 +178,7 @@ end
 ---@return mx.NDArray labels
 ---@return mx.NDArray guesses The class that is predicted for each.
 ---@return mx.NDArray? counted
+---@return integer? classes How many there are, if the predictions show that.
 function predictions.guesses(metric, label, pred, outputs)
   check_arrays(metric, label, pred)
   if not outputs and label.size == pred.size and are_classes(pred) then
@@ -185,7 +186,34 @@ function predictions.guesses(metric, label, pred, outputs)
     return labels, pred:astype "float64", counted
   end
   local batch = predictions.classes(metric, label, pred, outputs, 1)
-  return batch.labels, best_classes(batch), batch.counted
+  return batch.labels, best_classes(batch), batch.counted, batch.scores.shape[2]
+end
+
+local ANY_SCORE = { kind = "binary", link = "logit" }
+
+---Scores by which to rank the samples. Without a loss, those that are not probabilities are taken for logits.
+---@param metric mx.Metric
+---@param label mx.NDArray
+---@param pred mx.NDArray
+---@param outputs? mx.loss.Outputs
+---@return mx.NDArray labels
+---@return mx.NDArray scores float64, with a row for each label, and a column for each class; or of two, for class 1.
+---@return mx.NDArray? counted
+function predictions.rankings(metric, label, pred, outputs)
+  check_arrays(metric, label, pred)
+  if not outputs and label.size == pred.size and (pred.ndim == 1 or pred.shape[pred.ndim] == 1) then
+    check_classes(metric, (without_ignored(metric, label:astype "float64")), 2)
+    outputs = ANY_SCORE
+  end
+  local batch = predictions.classes(metric, label, pred, outputs, -1)
+  local scores = batch.scores:astype "float64":transpose { 0, 2, 1 }:reshape { -1, batch.scores.shape[2] }
+  local are_probabilities = batch.link == "identity" and (outputs or sums_to_one(scores, 1))
+  if scores.shape[2] == 2 then
+    scores = are_probabilities and scores[{ {}, { 2, 2 } }] or scores[{ {}, { 2, 2 } }] - scores[{ {}, { 1, 1 } }]
+  elseif not are_probabilities then
+    scores = scores:log_softmax { axis = 1 }
+  end
+  return batch.labels:astype "float64", scores, batch.counted
 end
 
 ---`guesses`, of which there must be two kinds.

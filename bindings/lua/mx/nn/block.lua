@@ -118,10 +118,32 @@ function Block:hybridize(...)
   Block:_expect_self(self, "hybridize")
   local o = arguments.read("hybridize", HYBRIDIZE, ...)
   local settings = { static = o.static, mirror = o.mirror, passes = o.passes, max_plans = o.max_plans or nil }
-  local function forward(...) return self:forward(...) end
   self:apply(function(block) rawset(block, "_compiled", nil) end)
-  rawset(self, "_compiled", o.active and require("mx.compile").cached("hybridize", forward, settings) or nil)
+  if o.active then self:_compile(settings) end
   return self
+end
+
+---@param settings mx.CompileOptions
+function Block:_compile(settings)
+  local function forward(...) return self:forward(...) end
+  rawset(self, "_compiled", require("mx.compile").cached("hybridize", forward, settings))
+  rawset(self, "_compile_options", settings)
+end
+
+---A copy with parameters of its own. Those that the block shares within itself are shared within the copy. Hooks stay
+---behind, and gradients start at zero.
+---@return nn.Block
+function Block:clone()
+  Block:_expect_self(self, "clone")
+  return require "mx.nn.clone" (self)
+end
+
+Block._shared_with_clones = {} ---@type table<string, true> Fields that a clone takes as they are.
+
+---Called on a clone, to make what cannot be copied.
+---@param original nn.Block
+function Block:_finish_clone(original)
+  if rawget(original, "_compiled") then self:_compile(original._compile_options) end
 end
 
 ---Saves the inference of the latest call as NAME.mxlua. For any other name it saves NAME-symbol.json and

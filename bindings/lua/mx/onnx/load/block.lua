@@ -6,6 +6,7 @@ local compile = require "mx.compile"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local known = require "mx.onnx.load.known"
+local parameters = require "mx.onnx.load.parameters"
 local ports = require "mx.onnx.load.ports"
 local trace = require "mx.internal.trace"
 
@@ -68,6 +69,13 @@ function Model:_start_replaying()
   rawset(self, "_kinds", { is_planned = {}, is_seen = {}, planned = 0, seen = 0 })
 end
 
+Model._shared_with_clones = { _program = true, _constants = true, _replay = true }
+
+function Model:_finish_clone(original)
+  Block._finish_clone(self, original)
+  if self._replay then self:_start_replaying() end
+end
+
 local function context_of(self, inputs)
   for i = 1, inputs.n do
     local first = type(inputs[i]) == "table" and inputs[i][1] or inputs[i]
@@ -92,6 +100,7 @@ function Model:_walk(inputs)
   frame.lengths = trace.is_exporting() and require "mx.onnx.load.lengths".new() or nil
   for _, found in ipairs(self._found) do
     local array = found.parameter:data()
+    parameters.layer_of[array] = found.stored.layer
     frame.values[found.value] = (array.dtype == found.dtype or found.stored.layer) and array or array:astype(found.dtype)
   end
   local has_run, outputs = pcall(self._program, frame, inputs)

@@ -9,6 +9,9 @@ local types = require "mx.onnx.load.types"
 
 local parameters = {}
 
+---The layer of each weight that a call has read. A model and its clones run one program, which finds their layers here.
+parameters.layer_of = setmetatable({}, { __mode = "k" }) ---@type table<mx.NDArray, mx.onnx.Dense>
+
 local NORM = { [2] = "weight", [3] = "bias" }
 local RECURRENT = { [2] = "weight", [3] = "recurrent_weight", [4] = "bias" }
 

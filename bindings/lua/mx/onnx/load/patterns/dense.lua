@@ -79,9 +79,10 @@ end
 local function rewrite(node, stored, is_by_column)
   local last, bias = find_bias(node, stored, is_by_column)
   stored.layer = stored.layer or Layer(name_layer(node, stored, bias), stored, is_by_column)
-  local layer, needs_matrix = stored.layer, node.op == "Gemm"
+  local needs_matrix = node.op == "Gemm"
   local has_vector = bias and is_bias(node.owner, bias, stored, is_by_column)
-  local function run(x, _, addend)
+  local function run(x, weight, addend)
+    local layer = parameters.layer_of[weight]
     if needs_matrix and x.ndim ~= 2 then errors.raise("expected a matrix, got shape %s", x.shape) end
     if has_vector or not addend then return layer(x, addend) end
     return layer(x) + addend
