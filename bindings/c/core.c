@@ -33,6 +33,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_writers(L);
     mxlua_open_binary(L);
     mxlua_open_csv(L);
+    mxlua_open_columns(L);
     mxlua_open_numbers(L);
     mxlua_open_json(L);
     mxlua_open_cache(L);

@@ -1,17 +1,20 @@
 #include "ndarray/io/cell.h"
 
 #include <errno.h>
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "ndarray/base/error.h"
 #include "ndarray/base/number.h"
 #include "ndarray/core/scalar.h"
 
-enum { LONGEST_NUMBER = 400 }; /* The largest float64 has 309 digits. */
+enum { LONGEST_NUMBER = 400 /* The largest float64 has 309 digits. */, MOST_PLAIN_DIGITS = 19 };
 
 #define DIGITS "0123456789"
+#define PERCENT "e-2" /* So that 12.3% is the very number that 0.123 is. */
 #define SPACES " ", "\u00a0", "\u202f"
 
 /* If one of the texts, whose list ends in NULL, is at the cursor, moves past it. */
@@ -25,12 +28,23 @@ static bool skip_any(const char **cursor, const char *const *texts) {
 }
 #define SKIP(cursor, ...) skip_any(cursor, (const char *const[]){__VA_ARGS__, NULL})
 
+static void skip_spaces(const char **cursor) {
+    while (SKIP(cursor, SPACES)) {
+    }
+}
+
 static size_t copy_digits(const char **from, char **to) {
     const size_t count = strspn(*from, DIGITS);
     memcpy(*to, *from, count);
     *from += count;
     *to += count;
     return count;
+}
+
+/* As after the first comma of 12,34,567. */
+static bool starts_indian_groups(const char *text) {
+    while (strspn(text, DIGITS) == 2 && text[2] == ',') text += 3;
+    return strspn(text, DIGITS) == 3 && text[3] != ',';
 }
 
 /* Copies the whole part without the marks between its thousands, which are all alike. A mark that is out of place is
@@ -42,7 +56,8 @@ static size_t copy_whole_part(const char **from, char **to, char decimal, mx_cel
     const char mark = **from;
     bool has_padded_group = false;
     for (const char *group = *from; *group == mark; *from = group) {
-        if (!SKIP(&group, decimal == '.' ? "," : ".", "'", "\u2019", SPACES) || strspn(group, DIGITS) != 3) break;
+        if (!SKIP(&group, decimal == '.' ? "," : ".", "'", "\u2019", SPACES)) break;
+        if (strspn(group, DIGITS) != 3 && !(mark == ',' && count < 3 && starts_indian_groups(group))) break;
         has_padded_group |= *group == '0';
         copy_digits(&group, to);
         if (mark != ' ') continue;
@@ -56,7 +71,7 @@ static size_t copy_whole_part(const char **from, char **to, char decimal, mx_cel
 static const mx_cell not_a_number = {.kind = MX_CELL_TEXT, .real = NAN};
 
 static mx_cell read_word(const char *text, bool is_negative) {
-    if (is_negative && !*text) return not_a_number;
+    if ((is_negative && !*text) || strnlen(text, sizeof "infinity") == sizeof "infinity") return not_a_number;
     static const char *const absent[] = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"};
     for (size_t i = 0; i < sizeof absent / sizeof *absent; i++)
         if (strcasecmp(text, absent[i]) == 0) return (mx_cell){.kind = MX_CELL_MISSING, .real = NAN};
@@ -77,13 +92,40 @@ mx_cell mx_cell_parse(const char *text, const char **end) {
     return (mx_cell){.kind = is_integer ? MX_CELL_HUGE_INTEGER : MX_CELL_REAL, .real = mx_number_parse(text, end)};
 }
 
-mx_cell mx_cell_read(const char *text, char decimal) {
+/* The short cut for the commonest cells: up to 19 digits, with at most a minus sign and a decimal mark. The digits and
+ * the power of ten are exact in a wide enough float, so their quotient is rounded once. Rounding that again to a double
+ * can go wrong only from halfway between two, and strtod then decides. */
+static bool read_plain(const char *text, char decimal, mx_cell *cell) {
+    const bool is_negative = *text == '-';
+    uint64_t digits = 0, scale = 0;
+    int count = 0;
+    for (text += is_negative; *text; text++) {
+        if (*text == decimal && scale == 0) {
+            scale = 1;
+            continue;
+        }
+        if (*text < '0' || *text > '9' || ++count > MOST_PLAIN_DIGITS) return false;
+        digits = digits * 10 + (uint64_t)(*text - '0');
+        scale *= 10;
+    }
+    if (count == 0 || digits > (LDBL_MANT_DIG >= 64 ? INT64_MAX : (uint64_t)1 << 53)) return false;
+    if (scale == 0) {
+        *cell = mx_cell_of_integer(is_negative ? -(int64_t)digits : (int64_t)digits);
+        return true;
+    }
+    const long double quotient = (long double)digits / (long double)scale;
+    const double nearest = (double)quotient;
+    const long double opposite = 2 * quotient - nearest;
+    *cell = (mx_cell){.kind = MX_CELL_REAL, .real = is_negative ? -nearest : nearest};
+    return opposite == nearest || opposite != (double)opposite;
+}
+
+static mx_cell read_spelled(const char *text, char decimal) {
     if (strnlen(text, LONGEST_NUMBER) == LONGEST_NUMBER) return not_a_number;
-    char plain[LONGEST_NUMBER], *end = plain; /* The number as C spells it, which is never longer. */
+    char plain[LONGEST_NUMBER + sizeof PERCENT], *end = plain; /* The number as C spells it. */
     mx_cell grouping = {0};
 
-    while (SKIP(&text, SPACES)) {
-    }
+    skip_spaces(&text);
     const bool is_negative = !SKIP(&text, "+") && SKIP(&text, "-", "\u2212");
     if (is_negative) *end++ = '-';
     const char *const unsigned_part = text;
@@ -94,21 +136,78 @@ mx_cell mx_cell_read(const char *text, char decimal) {
         digits += copy_digits(&text, &end);
     }
     if (digits == 0) return read_word(unsigned_part, is_negative);
-    if (SKIP(&text, "e", "E")) {
+    const bool has_exponent = SKIP(&text, "e", "E");
+    if (has_exponent) {
         *end++ = 'e';
         if (*text == '+' || *text == '-') *end++ = *text++;
         if (copy_digits(&text, &end) == 0) return not_a_number;
     }
     *end = '\0';
-    while (SKIP(&text, SPACES)) {
-    }
+    skip_spaces(&text);
     const bool is_percentage = SKIP(&text, "%");
     if (*text) return not_a_number;
 
+    if (is_percentage && !has_exponent) memcpy(end, PERCENT, sizeof PERCENT);
     mx_cell cell = mx_cell_parse(plain, &text);
-    if (is_percentage) cell = (mx_cell){.kind = MX_CELL_REAL, .real = cell.real / 100};
+    if (is_percentage && has_exponent) cell.real /= 100;
     cell.spacing = grouping.spacing;
     return cell;
+}
+
+mx_cell mx_cell_read(const char *text, char decimal) {
+    mx_cell cell;
+    return read_plain(text, decimal, &cell) ? cell : read_spelled(text, decimal);
+}
+
+// clang-format off
+static const char *const currencies[] = {
+    "$", "£", "¥", "₹", "€", "₩", "₽", "₺", "₪", "₱", "₫", "₦", "₴", "฿", "￥",
+    "US$", "R$", "A$", "C$", "CA$", "NZ$", "HK$", "kr.", "kr", "zł", "Kč", "Rs.",
+    "S$", "USD", "EUR", "GBP", "CHF", "JPY", "CNY", "INR", "CAD", "AUD", "SEK", "NOK", "DKK", "PLN", "BRL",
+};
+// clang-format on
+
+/* If a currency is at the cursor, moves past it, and gives its place in the list from 1. */
+static int skip_currency(const char **cursor) {
+    for (int i = 0; i < MX_COUNT(currencies); i++)
+        if (**cursor == *currencies[i] && SKIP(cursor, currencies[i])) return i + 1;
+    return 0;
+}
+
+/* Copies an amount without its currency, and with a minus sign in place of an accountant's brackets. */
+static bool copy_amount(const char *from, char *to, int *currency) {
+    skip_spaces(&from);
+    bool is_bracketed = SKIP(&from, "(");
+    int signs = SKIP(&from, "-", "\u2212");
+    if (signs == 0) SKIP(&from, "+");
+    *currency = skip_currency(&from);
+    skip_spaces(&from);
+    is_bracketed = is_bracketed || SKIP(&from, "(");
+    signs += is_bracketed + SKIP(&from, "-", "\u2212");
+    if (*currency && signs == 1 && !is_bracketed && !from[strspn(from, " ")]) from = "0"; /* "$ -" */
+    if (signs > 1 || !*from || !strchr(DIGITS ".,", *from)) return false;
+    if (signs) *to++ = '-';
+    const char *const start = from, *end = from;
+    do {
+        const size_t length = strspn(from, DIGITS ".,'");
+        from += length;
+        if (length > 0) end = from;
+    } while (SKIP(&from, "\u2019", SPACES));
+    memcpy(to, start, (size_t)(end - start));
+    to[end - start] = '\0';
+    if (!*currency) *currency = skip_currency(&from);
+    skip_spaces(&from);
+    if (is_bracketed && !SKIP(&from, ")")) return false;
+    skip_spaces(&from);
+    return !*from && (*currency || is_bracketed);
+}
+
+mx_cell mx_cell_read_amount(const char *text, char decimal, int *currency) {
+    *currency = 0;
+    const mx_cell cell = mx_cell_read(text, decimal);
+    if (cell.kind != MX_CELL_TEXT || strnlen(text, LONGEST_NUMBER) == LONGEST_NUMBER) return cell;
+    char number[LONGEST_NUMBER + 1];
+    return copy_amount(text, number, currency) ? mx_cell_read(number, decimal) : not_a_number;
 }
 
 /* A whole number that is written as a real one, such as 20000001.0 or 1.5e10, is taken to be exact to its last digit

@@ -16,7 +16,7 @@ static struct { FUNCTIONS(X) } utf8proc;
 static mx_library library = {.file = MX_UTF8PROC, .symbols = (const mx_library_symbol[]){FUNCTIONS(X){0}}};
 #undef X
 
-static mx_status load(void) { return mx_library_load(&library, "tokenizers that normalize text"); }
+static mx_status load(void) { return mx_library_load(&library, "text beyond ASCII"); }
 
 static mx_status read_character(mx_text text, size_t *at, int32_t *code) {
     const ptrdiff_t size = utf8proc.iterate_((const uint8_t *)text.data + *at, (ptrdiff_t)(text.size - *at), code);
@@ -94,6 +94,29 @@ mx_status mx_unicode_lowercase(mx_text text, mx_buffer *out) {
         MX_TRY(read_character(text, &at, &code));
         MX_TRY(append_character(out, utf8proc.tolower_(code)));
         if (code == DOTTED_I) MX_TRY(append_character(out, DOT_ABOVE));
+    }
+    return MX_OK;
+}
+
+/* A cluster of characters, such as a letter and its accents or a joined emoji, is as wide as its widest. */
+mx_status mx_unicode_width(mx_text text, size_t *width) {
+    enum { AS_EMOJI = 0xFE0F };
+    MX_TRY(load());
+    size_t cluster = 0;
+    int32_t state = 0, last = 0, code;
+    *width = 0;
+    for (size_t at = 0; at < text.size; last = code) {
+        const ptrdiff_t size = utf8proc.iterate_((const uint8_t *)text.data + at, (ptrdiff_t)(text.size - at), &code);
+        if (size < 0) code = '?';
+        at += size < 0 ? 1 : (size_t)size;
+        const bool is_joined = !utf8proc.grapheme_break_stateful_(last, code, &state);
+        const utf8proc_property_t *property = utf8proc.get_property_(code);
+        const bool is_flag = is_joined && property->boundclass == UTF8PROC_BOUNDCLASS_REGIONAL_INDICATOR;
+        const size_t own = code == AS_EMOJI || is_flag ? 2 : property->charwidth;
+        if (!is_joined) cluster = 0;
+        if (own <= cluster) continue;
+        *width += own - cluster;
+        cluster = own;
     }
     return MX_OK;
 }

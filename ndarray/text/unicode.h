@@ -10,5 +10,8 @@ mx_status mx_unicode_normalize(mx_text text, bool is_compatible, bool is_compose
 /* Each character by itself, whatever the language and its neighbours. */
 mx_status mx_unicode_lowercase(mx_text text, mx_buffer *out);
 
+/* The columns that a text takes on a terminal. Any bytes are safe. */
+mx_status mx_unicode_width(mx_text text, size_t *width);
+
 /* Applies SentencePiece's compiled rules, the "precompiled charsmap". Any bytes are safe as `rules`. */
 mx_status mx_unicode_apply_rules(mx_text text, mx_text rules, mx_buffer *out);

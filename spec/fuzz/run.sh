@@ -7,7 +7,7 @@ mxlua=$1 fuzzer=$2 folder=$3 && shift 3
 targets=
 while [ $# -gt 0 ] && [ "${1#-}" = "$1" ]; do targets="$targets $1" && shift; done
 : "${targets:=params safetensors npy gguf torch onnx shards image audio json tokenizer chat_template idx libsvm csv
-  recordio attributes symbol mxlua checkpoint model encoder}"
+  table table_encoder recordio attributes symbol mxlua checkpoint model encoder}"
 
 MXLUA_FUZZ_SCRATCH=$(mktemp -d -p /dev/shm) # Most inputs pass through a file.
 trap 'rm -rf "$MXLUA_FUZZ_SCRATCH"' EXIT

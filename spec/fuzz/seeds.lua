@@ -165,6 +165,22 @@ function seeds.csv()
   add "\xff\xfea\0\t\0b\0\n\0001\0\t\0002\0"
 end
 
+function seeds.table()
+  seeds.csv()
+  add 'id,when,cost,"zip",ok\n007,31/1/24 2:05 PM,"($1,200.50)","123",TRUE\n8,"Jan 5th, 2024",$ -,"NA",\n'
+  add "a;b;c\n1.234,5 \u{20ac};2024-01-31T14:05:59.5+01:00;'=x\n-;2024\u{5e74}1\u{6708}5\u{65e5};N/A\n"
+  add '{"a": 9007199254740993, "b": "x\\u00e9\\n", "c": [1, {"d": null}]}\n{"b": "", "e": 1.5e3, "a": null}\n'
+  add '[{"when": "05-Jan-24", "share": "5%"}, {"when": "20240131", "share": true}]'
+end
+
+function seeds.table_encoder()
+  local t = require "spec.fuzz.table"
+  for _, label in ipairs { "size", "colour" } do
+    mx.data.TableEncoder(t, { label = label }):save(scratch)
+    add(take(scratch))
+  end
+end
+
 function seeds.recordio()
   local images = "spec/fixtures/images/"
   add(read(images .. "mxnet.idx") .. "\0" .. read(images .. "mxnet.rec"))

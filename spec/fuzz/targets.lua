@@ -145,6 +145,35 @@ function targets.csv(bytes, folder)
   use(read(mx.io.read_csv, write(folder .. "/csv", bytes), CSV_OPTIONS[#bytes % #CSV_OPTIONS + 1]))
 end
 
+local TABLE_OPTIONS = {
+  {}, { header = true, date_order = "dmy", first_year = 1950 }, { types = { "date" }, missing = { "1", "" } },
+  { types = { "integer", "boolean" }, decimal = "," }, { columns = { 2, 1 }, header = false, skip_empty = false },
+}
+
+local function cells_of(t)
+  local rows = {}
+  for i, row in t:rows() do rows[i] = row end
+  return mx.json.encode({ t.names, rows }, { allow_nan = true })
+end
+
+-- What can be read can be shown, and comes back the same from a file of our own. That ends a line in one way only.
+function targets.table(bytes, folder)
+  local t = read(mx.io.read_table, write(folder .. "/table", bytes), TABLE_OPTIONS[#bytes % #TABLE_OPTIONS + 1])
+  if not t or #t * #t.names > MOST_ELEMENTS_RUN then return end
+  assert(not tostring(t):find "[\0-\9\11-\31]" and tostring(t:describe()) and getmetatable(t).__display(t))
+  local encoder = attempt(mx.data.TableEncoder, t, { label = 1 })
+  if encoder then attempt(encoder.dataset, encoder, t) end
+  t:save(folder .. "/copy.csv")
+  local copy = mx.io.read_table(folder .. "/copy.csv", { header = true, skip_footer = 0 })
+  assert(cells_of(copy) == cells_of(t) or cells_of(t):find "\\r", cells_of(t) .. " came back as " .. cells_of(copy))
+end
+
+function targets.table_encoder(bytes, folder)
+  local encoder = read(mx.data.TableEncoder.load, write(folder .. "/encoder", bytes))
+  local dataset = encoder and tostring(encoder) and attempt(encoder.dataset, encoder, (require "spec.fuzz.table"))
+  if dataset and dataset.arrays[2] then attempt(encoder.decode, encoder, dataset.arrays[2]) end
+end
+
 -- The index, a zero byte, and the records.
 function targets.recordio(bytes, folder)
   local index, records = bytes:match "^([^\0]*)\0?(.*)"

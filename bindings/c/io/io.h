@@ -28,6 +28,7 @@ mx_writer **mxlua_new_writer(lua_State *L);
 /* For mx.core: see glue.h. */
 void mxlua_open_audio(lua_State *L);
 void mxlua_open_binary(lua_State *L);
+void mxlua_open_columns(lua_State *L);
 void mxlua_open_csv(lua_State *L);
 void mxlua_open_files(lua_State *L);
 void mxlua_open_folders(lua_State *L);

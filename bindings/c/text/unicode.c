@@ -24,6 +24,14 @@ static int l_lowercase(lua_State *L) {
     return push_result(L, mx_unicode_lowercase(text, result), result);
 }
 
+/* display_width(text) */
+static int l_display_width(lua_State *L) {
+    size_t width;
+    mxlua_check(L, mx_unicode_width(mxlua_check_bytes(L, 1), &width));
+    lua_pushinteger(L, (lua_Integer)width);
+    return 1;
+}
+
 /* apply_charsmap(text, charsmap) */
 static int l_apply_charsmap(lua_State *L) {
     const mx_text text = mxlua_check_bytes(L, 1), rules = mxlua_check_bytes(L, 2);
@@ -50,10 +58,9 @@ static int l_decode_base64(lua_State *L) {
 }
 
 void mxlua_open_unicode(lua_State *L) {
-    static const luaL_Reg functions[] = {{"normalize_unicode", l_normalize_unicode},
-                                         {"lowercase", l_lowercase},
-                                         {"apply_charsmap", l_apply_charsmap},
-                                         {"decode_base64", l_decode_base64},
-                                         {NULL, NULL}};
+    static const luaL_Reg functions[] = {
+        {"normalize_unicode", l_normalize_unicode}, {"lowercase", l_lowercase},
+        {"display_width", l_display_width},         {"apply_charsmap", l_apply_charsmap},
+        {"decode_base64", l_decode_base64},         {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -31,6 +31,7 @@ local data = {
   Sampler = samplers.Sampler,
   SequentialSampler = samplers.SequentialSampler,
   SimpleDataset = datasets.SimpleDataset,
+  TableEncoder = require "mx.data.table_encoder",
   TextDataset = text.TextDataset,
   TextExamples = require "mx.data.examples",
   TextLineDataset = text.TextLineDataset,

@@ -23,6 +23,21 @@ function readers.read_csv(path, options)
   return values, names, file.levels
 end
 
+---Reads named columns of numbers, dates and text from CSV, TSV or JSON Lines, plain or gzipped.
+---@param path string
+---@param options mx.io.TableOptions?
+---@return mx.Table
+function readers.read_table(path, options)
+  return require "mx.io.table"._of(require "mx.io.table.read".file(path, options))
+end
+
+---Makes a table: `Table {{"name", {"Ada", "Bo"}}, {"age", {36, 5}}}`, or with its columns by name, which are sorted.
+---@param columns table Each column is a list or a vector. A third item beside its name may give its type.
+---@return mx.Table
+function readers.Table(columns)
+  return require "mx.io.table" (columns)
+end
+
 ---Reads LibSVM's text format, plain or gzipped. Indices are taken to count from 0, and are never shifted.
 ---@param path string
 ---@param options mx.io.LibsvmOptions?

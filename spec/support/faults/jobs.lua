@@ -92,6 +92,12 @@ function jobs.csv()
   return mx.io.read_csv("table.csv", { categories = { "species" } })
 end
 
+function jobs.table()
+  write("mixed.csv", 'id,when,cost,city\n007,31/1/2024,"$1,200",Z\u{fc}rich\n8,,N/A,Cork\n')
+  write("mixed.jsonl", '{"id": 7, "city": "Z\\u00fcrich"}\n{"tags": [1]}\n')
+  return tostring(mx.io.read_table "mixed.csv"), mx.io.read_table "mixed.jsonl":column "city"
+end
+
 function jobs.libsvm()
   write("rows.libsvm", "+1 1:0.5 3:2\n-1 2:1\n")
   return mx.io.read_libsvm("rows.libsvm", { data_shape = 4 })

@@ -6,6 +6,7 @@ local errors = require "mx.internal.errors"
 local paths = require "mx.data.paths"
 local readers = require "mx.io"
 local tables = require "mx.internal.tables"
+local text = require "mx.io.text"
 
 local function check(self, filename, options)
   arguments.read(self.__name, { { "filename", arguments.string } }, filename)
@@ -47,7 +48,7 @@ local function coding_of(file, features, labels)
   local coding = { levels = {}, names = file.names and {}, width = #features, advice = "columns = first.names" }
   for place, position in ipairs(tables.join(features, labels)) do
     local name, texts = file.names and file.names[position], file.levels_at[position]
-    if name and place <= #features then coding.names[place] = CsvFile.folded(name) end
+    if name and place <= #features then coding.names[place] = text.fold(name) end
     local what = "column " .. errors.show(name or position)
     coding.levels[place] = texts and { what = what, texts = texts, advice = "levels = first.levels" }
   end

@@ -22,8 +22,11 @@ function terminal.paint(style, text, stream)
 end
 
 ---@param text string
----@return integer characters Colours take no room.
-function terminal.length(text) return #text:gsub("\27%[[%d;]*m", ""):gsub("[\128-\191]", "") end
+---@return integer columns Colours and accents take none, and ideographs two.
+function terminal.length(text)
+  text = text:gsub("\27%[[%d;]*m", "")
+  return text:find "[\128-\255]" and core.display_width(text) or #text
+end
 
 ---A user's text as one line of valid UTF-8, with no control characters for a terminal or a parser to act on.
 ---@param text string

@@ -41,6 +41,7 @@ end
 ---@field last integer
 ---@field is_numeric table<integer, boolean>
 ---@field is_asked_for fun(row: mx.io.CsvRow): boolean
+---@field expects_header boolean?
 
 ---@param rows mx.io.CsvRow[]
 ---@param request mx.io.CsvRequest
@@ -61,7 +62,7 @@ local function describe(rows, request)
   if not next(body.is_numeric) then
     for column = 1, body.last do body.is_numeric[column] = request.wants_numbers(column) end
   end
-  body.is_asked_for = request.is_asked_for
+  body.is_asked_for, body.expects_header = request.is_asked_for, request.expects_header
   return body
 end
 
@@ -144,7 +145,9 @@ local function judge(index, body)
   local all, numeric = census(row), census(row, body.is_numeric)
   if numeric.name == 0 then
     local is_all_text = all.name > 0 and all.number == 0 and numeric.filled == 0 and spans(row, body)
-    return is_all_text and not recurs(index, body) and "either" or "data"
+    if not is_all_text then return "data" end
+    if recurs(index, body) then return body.expects_header and all.value == 0 and "either" or "data" end
+    return body.expects_header and all.value == 0 and "names" or "either"
   end
   -- One odd value can be data, as in `pending,<0.1`. Several are names, as in `label,1x1,1x2`.
   local has_data = numeric.number > 0 or numeric.value == 1 and numeric.name == 1

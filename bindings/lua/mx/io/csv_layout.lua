@@ -16,6 +16,7 @@ local IS_FILLER, IS_TOTAL = tables.set { ("\r\n \t,;|"):byte(1, -1) }, tables.se
 ---@field width integer Counts empty cells too.
 ---@field starts_with_quote boolean
 ---@field follows_blank_line boolean
+---@field is_quoted table<integer, true>? By column, if the source `lists_quotes`.
 
 ---@class mx.io.CsvSource What the passes in C read.
 ---@field path string
@@ -30,6 +31,7 @@ local IS_FILLER, IS_TOTAL = tables.set { ("\r\n \t,;|"):byte(1, -1) }, tables.se
 
 ---@class mx.io.CsvRequest What the options say about the header.
 ---@field has_header boolean?
+---@field expects_header boolean? Whether a first row of words is a header even above other words.
 ---@field has_skipped boolean Whether they say how many lines to pass over.
 ---@field wants_numbers fun(column: integer): boolean
 ---@field is_asked_for fun(row: mx.io.CsvRow): boolean Whether it holds all the names that they mention, and some are.
@@ -175,6 +177,7 @@ end
 ---@param options mx.io.CsvOptions
 ---@param request mx.io.CsvRequest
 ---@return integer width
+---@return mx.io.CsvRow? header
 return function(source, options, request)
   local footer = math.min(options.skip_footer or 0, #source.text)
   if footer > 0 then source.text = source.text:sub(1, line_from_end(source.text, footer) - 1) end
@@ -198,5 +201,5 @@ return function(source, options, request)
   if header and options.header_rows then source.first_line = source.first_line + options.header_rows - 1 end
   source.extent = extent
   source.names = header and names_in(header)
-  return (header or rows[first]).width
+  return (header or rows[first]).width, header
 end

@@ -89,7 +89,7 @@ function fields.find(records, wanted, path)
   local exact, loose = {}, {}
   for _, name in ipairs(records.names) do
     if name == wanted then exact[#exact + 1] = name end
-    if CsvFile.folded(name) == CsvFile.folded(wanted) then loose[#loose + 1] = name end
+    if text.fold(name) == text.fold(wanted) then loose[#loose + 1] = name end
   end
   local found = exact[1] and exact or loose
   if found[2] then errors.raise("cannot load '%s': several fields are named '%s'", path, wanted) end

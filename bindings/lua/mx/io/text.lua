@@ -42,6 +42,15 @@ function text.trim(line)
   return first and line:match(".*%S", first) or ""
 end
 
+---A name or a category without the differences that do not count: case, spacing, and how accents are stored.
+---@param name string
+---@return string
+function text.fold(name)
+  name = text.trim(name):gsub("%s+", " ")
+  if not (name:find "[\128-\255]" and utf8.len(name)) then return name:lower() end
+  return core.normalize_unicode(core.lowercase(name), false, true)
+end
+
 ---@param path string
 ---@param number integer
 ---@param expected string

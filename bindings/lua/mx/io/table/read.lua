@@ -1,0 +1,217 @@
+-- mx.io.read_table: finds the table as read_csv does, surveys its cells, decides their types and fills the columns.
+local Column = require "mx.io.table.column"
+local arguments = require "mx.internal.arguments"
+local core = require "mx.core"
+local errors = require "mx.internal.errors"
+local find_layout = require "mx.io.csv_layout"
+local nd = require "mx.nd"
+local sources = require "mx.io.csv_source"
+local tables = require "mx.internal.tables"
+local typing = require "mx.io.table.typing"
+
+---@class mx.io.TableOptions: mx.io.LayoutOptions
+---@field types table<mx.io.CsvColumn, mx.ColumnType>? "integer", "number", "boolean", "date" or "text", by column.
+---@field missing string[]? More words for a missing value.
+---@field date_order "dmy"|"mdy"|"ymd"|nil How to read 01/02/03.
+---@field first_year integer? The earliest that a year of two digits can be.
+
+local read = { TYPE = arguments.one_of("integer", "number", "boolean", "date", "text") }
+
+local MOST_COLUMNS, CELLS_FOR_A_BYTE, FREE_CELLS = 1 << 17, 16, 1 << 24
+
+local function are_types(types)
+  for _, name in pairs(type(types) == "table" and types or { false }) do
+    if not read.TYPE.accepts(name) then return false end
+  end
+  return true
+end
+
+local WORD = arguments.kind("a word", function(x) return type(x) == "string" and x:find "^[^\0]*$" end)
+
+---@type mx.io.Expected
+local EXPECTED = {
+  types = { read.TYPE.name .. " by column", are_types },
+  missing = { "a list of texts", arguments.list_of(WORD).accepts },
+  date_order = { "'dmy', 'mdy' or 'ymd'", arguments.one_of("dmy", "mdy", "ymd").accepts },
+  first_year = { "a year", arguments.between(0, 9900).accepts },
+}
+
+local function is_json(source)
+  local name = source.path:lower():gsub("%.gz$", "")
+  if name:find "%.[ct]sv$" then return false end
+  return name:find "%.jsonl?$" or name:find "%.ndjson$" or source.text:find '^%s*{%s*"' or source.text:find "^%s*%[%s*{"
+end
+
+---@param source mx.io.CsvSource
+---@param given mx.io.TableOptions
+---@return mx.io.CsvRow? header
+local function open(source, given)
+  source.is_json = is_json(source) and true or nil
+  if source.is_json then
+    core.name_columns(source)
+    source.width = #source.names
+    if source.width > 0 then return nil end
+    errors.raise("cannot load '%s': expected a table, but it has no cells", source.path)
+  end
+  local mentioned = tables.join(given.columns or {}, tables.sorted_keys(given.types or {}, "string"))
+  local request = sources.request(given, mentioned, function() return false end)
+  request.expects_header, source.lists_quotes = true, true
+  local width, header = find_layout(source, given, request)
+  source.width = width
+  if given.skip_empty == nil and source.width > 1 then source.skip_empty = true end
+  return header
+end
+
+---@param source mx.io.CsvSource
+---@param given mx.io.TableOptions
+---@return mx.io.Findings[]
+local function survey(source, given)
+  if source.width > MOST_COLUMNS then
+    errors.raise("cannot load '%s': expected at most %d columns, got %d", source.path, MOST_COLUMNS, source.width)
+  end
+  source.gaps = table.concat(tables.join(typing.GAPS, given.missing or {}), "\0") .. "\0"
+  local rows, findings = core.survey_columns(source)
+  source.rows = rows
+  return findings
+end
+
+local function has_cells(found) return found.gap or found.word or found.number or found.date or found.boolean end
+
+---Every column gets a name of its own.
+---@param source mx.io.CsvSource
+---@return string[]
+local function names_of(source)
+  local names, is_taken, repeats = {}, {}, {}
+  local is_given = tables.set(source.names or {})
+  for position = 1, source.width do
+    local written = source.names and source.names[position] or ""
+    if not source.is_json then written = written:gsub("^'('*[=+@-])", "%1") end
+    local stem = written ~= "" and written or "column" .. position
+    local name = stem
+    while is_taken[name] or name ~= written and is_given[name] do
+      repeats[stem] = (repeats[stem] or 1) + 1
+      name = ("%s_%d"):format(stem, repeats[stem])
+    end
+    names[position], is_taken[name] = name, true
+  end
+  return names
+end
+
+---Quotes mark a column as text only in a file that does not put them everywhere. In CSV they must be on its name too,
+---and be needless; in JSON, dates and amounts have to be strings.
+---@param source mx.io.CsvSource
+---@param header mx.io.CsvRow?
+---@param plans mx.io.ColumnPlan[]
+local function mark_text(source, header, plans)
+  local is_selective, is_quoted = false, header and header.is_quoted or {}
+  for position, plan in ipairs(plans) do
+    is_selective = is_selective or source.is_json and plan.found.bare or header and not is_quoted[position]
+  end
+  for position, plan in ipairs(is_selective and plans or {}) do
+    local found = plan.found
+    plan.is_verbatim = is_quoted[position] and not found.bare and found.overquoted ~= nil
+    if source.is_json and found.number and not (found.bare or found.formatted) then plan.type = "text" end
+  end
+end
+
+---@param plan mx.io.ColumnPlan
+---@return mx.io.Column
+local function column_of(plan)
+  if plan.texts == "" and not plan.is_asked then -- Nothing shows what it holds.
+    return Column("number", nd.full({ #plan.values }, 0 / 0, { dtype = "float64" }))
+  end
+  return Column(plan.type --[[@as mx.ColumnType]], plan.values, plan.texts and { texts = plan.texts })
+end
+
+---Short rows of CSV are refused as they are met, and for that no room is needed.
+---@param source mx.io.CsvSource
+---@param count integer Of the columns that are read.
+local function check_size(source, count)
+  if not source.is_json and source.rows * source.required > #source.text + 1 then source.rows = 0 end
+  if source.rows * count > FREE_CELLS + CELLS_FOR_A_BYTE * #source.text then
+    errors.raise("cannot load '%s': %d rows of %d columns are too sparse for a table; see the option columns",
+      source.path, source.rows, count)
+  end
+end
+
+---@param source mx.io.CsvSource
+---@param given mx.io.TableOptions
+---@param header mx.io.CsvRow?
+---@return string[] names
+---@return mx.io.Column[] columns
+local function read_columns(source, given, header)
+  local findings, names, plans, chosen = survey(source, given), names_of(source), {}, {}
+  source.required = 0
+  for position, found in ipairs(findings) do
+    local place = ("column %d (%s)"):format(position, errors.show(names[position]))
+    plans[position] = { name = names[position], place = place, found = found }
+    if has_cells(found) or source.names and source.names[position] ~= "" then
+      chosen[#chosen + 1], source.required = position, position
+    end
+  end
+  mark_text(source, header, plans)
+  local find = sources.column_finder(source.path, source.width, names)
+  for column, type in pairs(given.types or {}) do
+    local plan = plans[find(column)]
+    plan.type, plan.is_asked = type, true
+  end
+  if given.columns then chosen = {} end
+  for i, column in ipairs(given.columns or {}) do chosen[i] = find(column) end
+  local is_chosen = tables.set(chosen)
+  for position, plan in ipairs(plans) do
+    if not is_chosen[position] then plan.type = "unused" end
+  end
+  typing.decide({ path = source.path, rows = source.rows, separator = source.separator, given = given }, plans)
+  check_size(source, #chosen)
+  core.fill_columns(source, plans)
+
+  local chosen_names, columns = {}, {}
+  for i, position in ipairs(chosen) do
+    chosen_names[i], columns[i] = names[position], column_of(plans[position])
+    columns[i].is_index = position == 1 and source.names and source.names[1] == "" and columns[i].type == "integer"
+  end
+  return chosen_names, columns
+end
+
+---@param path string
+---@param given mx.io.TableOptions?
+---@return string[] names
+---@return mx.io.Column[] columns
+function read.file(path, given)
+  given = sources.check("read_table", given, EXPECTED)
+  local source = sources.read(path, given)
+  return read_columns(source, given, open(source, given))
+end
+
+---Reads lines of one cell each.
+---@param lines string[]
+---@param type mx.ColumnType?
+---@return boolean is_read
+---@return any column Or else the message.
+function read.lines(lines, type)
+  local source = { path = "", text = table.concat(lines, "\n") .. "\n", separator = ",", width = 1, names = { "x" } }
+  local is_read, problem, columns = errors.try(read_columns, source, { types = { type } })
+  return is_read, is_read and columns[1] or problem
+end
+
+---@param text string
+---@return string
+function read.quoted(text) return '"' .. text:gsub('"', '""') .. '"' end
+
+---Reads the levels of a column of text as another type.
+---@param column mx.io.Column
+---@param type mx.ColumnType
+---@param who string
+---@return mx.io.Column
+function read.texts(column, type, who)
+  local levels, lines, line_of, rows = column:levels(), {}, {}, column:stored()
+  for row, code in ipairs(rows) do
+    if not line_of[code] then lines[#lines + 1], line_of[code] = read.quoted(levels[code] or ""), #lines end
+    rows[row] = line_of[code]
+  end
+  local is_read, result = read.lines(lines, type)
+  if not is_read then errors.raise("%s: %s", who, result:match "%('x'%): ([^;]*)" or result) end
+  return result:take(nd.array(rows, { dtype = "int64" }))
+end
+
+return read
