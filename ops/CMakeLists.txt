@@ -6,7 +6,8 @@ target_include_directories(mx_ops SYSTEM PRIVATE ${OPENBLAS_INCLUDE_DIRS})
 set_property(SOURCE attention/decode.c attention/rotary.c attention/tiles.c loss/linear_loss_kernel.c
   nn/softmax_lines.c normalization/lines.c
   cpu/microkernel_float32.c cpu/microkernel_int8.c cpu/conv_depthwise.c cpu/conv_sliding.c cpu/conv_winograd.c
-  cpu/gemm_rows.c fourier/fft.c product/strided.c elementwise/binary.c elementwise/unary.c rnn/sweep.c sparse/products.c
+  cpu/gemm_rows.c cpu/gemm_small.c fourier/fft.c product/strided.c
+  elementwise/binary.c elementwise/unary.c rnn/sweep.c sparse/products.c
   APPEND PROPERTY COMPILE_OPTIONS -ffp-contract=fast)
 
 # Clang then calls the vector functions of cpu/vector_math.c, which has libmvec's names.

@@ -1,8 +1,8 @@
 /* Which kernel multiplies, and how the work is shared among threads.
  *
- * OpenBLAS takes what no micro-kernel can. A product with a few rows goes to gemm_rows.c. Any other is cut into blocks
- * of rows and of column panels, a task each. The sum over k is never split between threads, so no thread's result has
- * to be added to another's. */
+ * OpenBLAS takes what no micro-kernel can. A product with a few rows goes to gemm_rows.c, and a batch of tiny
+ * ones to gemm_small.c. Any other is cut into blocks of rows and of column panels, a task each. The sum over k is never
+ * split between threads, so no thread's result has to be added to another's. */
 #include "ops/cpu/gemm.h"
 
 #include <math.h>
@@ -176,6 +176,10 @@ static mx_gemm_args completed(mx_gemm_args g) {
 mx_status mx_gemm(const mx_gemm_args *args) {
     if (args->m == 0 || args->n == 0) return MX_OK;
     const mx_gemm_args g = completed(*args);
+    if (mx_gemm_is_small(&g)) {
+        mx_gemm_small(&g);
+        return MX_OK;
+    }
     const mx_microkernel *kernel = kernel_for(&g);
     if (!kernel) {
         MX_TRY(mx_blas_gemm(&g, work_of(&g)));

@@ -18,3 +18,7 @@ void mx_gemm_by_blocks(const mx_gemm_args *g, const mx_microkernel *kernel);
 /* Whether a has so few rows that the time goes into reading b, which is then read once, along its rows. */
 bool mx_gemm_has_few_rows(const mx_gemm_args *g);
 void mx_gemm_few_rows(const mx_gemm_args *g);
+
+/* Whether it is a batch of matrices of a few thousand products each, which plain vector loops multiply. */
+bool mx_gemm_is_small(const mx_gemm_args *g);
+void mx_gemm_small(const mx_gemm_args *g);

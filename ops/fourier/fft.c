@@ -12,6 +12,7 @@ enum {
     LARGEST_RADIX = 7,
     MOST_LANES = 16,
     CACHED_VALUES = 1 << 14, /* Of all lanes together. */
+    MOVED_BLOCK = 32,
     ROOT_BLOCK = 64,
     WORK_PER_VALUE = 16
 };
@@ -102,11 +103,11 @@ static storage storage_of(const mx_dft_args *args, bool is_input) {
     return (storage){is_half ? t->n / 2 + 1 : t->n, width, width * args->inner};
 }
 
-static int64_t start_of(const mx_dft_args *args, storage s, int64_t signal) {
-    return signal / args->inner * s.length * s.step + signal % args->inner * s.width;
+static void find_starts(const mx_dft_args *args, bool is_input, int64_t first, int64_t count, int64_t *starts) {
+    const storage s = storage_of(args, is_input);
+    for (int64_t signal = first; signal < first + count; signal++)
+        *starts++ = signal / args->inner * s.length * s.step + signal % args->inner * s.width;
 }
-
-static bool is_own_mirror(const mx_dft *t, int64_t k) { return k == 0 || 2 * k == t->n; }
 
 #define MX_TEMPLATE "ops/fourier/fft_cpu.inc"
 #include "ops/cpu/each_real.h"

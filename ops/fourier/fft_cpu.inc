@@ -145,36 +145,43 @@ static void TYPED(fill_tables)(const plan *p) {
     memcpy(p->filter.im, buffers[0].im, (size_t)p->length * sizeof(T));
 }
 
-/* In a half, a value that is its own mirror image is real. */
-static void TYPED(load)(const plan *p, parts z, int64_t first, int64_t lanes) {
-    const mx_dft *t = &p->args->transform;
+/* In a half, a value that is its own mirror image is real, and the others may count twice. */
+static void TYPED(weigh_half)(const mx_dft *t, parts z, int64_t lanes) {
+    T *re = z.re, *im = z.im;
+    memset(im, 0, (size_t)lanes * sizeof(T));
+    if (t->n % 2 == 0) memset(im + t->n / 2 * lanes, 0, (size_t)lanes * sizeof(T));
+    for (int64_t at = lanes, end = t->doubled ? (t->n + 1) / 2 * lanes : 0; at < end; at++) {
+        re[at] *= 2;
+        im[at] *= 2;
+    }
+}
+
+/* This and `store` go through each signal a block at a time, as signals far apart may share a cache set. */
+static void TYPED(load)(const plan *p, parts z, const int64_t *starts, int64_t lanes) {
     const storage s = storage_of(p->args, true);
-    const T *in[MOST_LANES];
-    for (int lane = 0; lane < lanes; lane++)
-        in[lane] = (const T *)p->args->in->data + start_of(p->args, s, first + lane);
-    for (int64_t k = 0; k < s.length; k++) {
-        const bool is_half = t->form == MX_DFT_FROM_HALF, is_real = s.width == 1 || (is_half && is_own_mirror(t, k));
-        const T weight = is_half && t->doubled && !is_real ? 2 : 1;
-        for (int lane = 0; lane < lanes; lane++) {
-            const T *value = in[lane] + k * s.step;
-            TYPED(put)(z, k * lanes + lane, weight * value[0], is_real ? 0 : weight * value[1]);
+    for (int64_t block = 0; block < s.length; block += MOVED_BLOCK) {
+        for (int64_t lane = 0, end = mx_min(block + MOVED_BLOCK, s.length); lane < lanes; lane++) {
+            const T *in = (const T *)p->args->in->data + starts[lane];
+            for (int64_t k = block; k < end; k++)
+                TYPED(put)(z, k * lanes + lane, in[k * s.step], s.width == 2 ? in[k * s.step + 1] : 0);
         }
     }
     TYPED(clear)(z, s.length * lanes, p->length * lanes);
+    if (p->args->transform.form == MX_DFT_FROM_HALF) TYPED(weigh_half)(&p->args->transform, z, lanes);
 }
 
-static void TYPED(store)(const plan *p, parts z, int64_t first, int64_t lanes) {
-    const mx_dft *t = &p->args->transform;
+static void TYPED(store)(const plan *p, parts z, const int64_t *starts, int64_t lanes) {
     const storage s = storage_of(p->args, false);
-    T *out[MOST_LANES];
-    for (int lane = 0; lane < lanes; lane++) out[lane] = (T *)p->args->out->data + start_of(p->args, s, first + lane);
-    for (int64_t k = 0; k < s.length; k++) {
-        const bool is_half = t->form == MX_DFT_TO_HALF, is_real = is_half && is_own_mirror(t, k);
-        const T weight = (T)(is_half && t->doubled && !is_real ? 2 * t->scale : t->scale);
-        for (int lane = 0; lane < lanes; lane++) {
-            const Z value = TYPED(get)(z, k * lanes + lane);
-            out[lane][k * s.step] = weight * value.re;
-            if (s.width == 2) out[lane][k * s.step + 1] = is_real ? 0 : weight * value.im;
+    const T scale = (T)p->args->transform.scale;
+    if (p->args->transform.form == MX_DFT_TO_HALF) TYPED(weigh_half)(&p->args->transform, z, lanes);
+    for (int64_t block = 0; block < s.length; block += MOVED_BLOCK) {
+        for (int64_t lane = 0, end = mx_min(block + MOVED_BLOCK, s.length); lane < lanes; lane++) {
+            T *out = (T *)p->args->out->data + starts[lane];
+            for (int64_t k = block; k < end; k++) {
+                const Z value = TYPED(get)(z, k * lanes + lane);
+                out[k * s.step] = scale * value.re;
+                if (s.width == 2) out[k * s.step + 1] = scale * value.im;
+            }
         }
     }
 }
@@ -186,9 +193,12 @@ static void TYPED(run_tasks)(const void *context, int64_t begin, int64_t end) {
     carve_buffers(p, p->buffers + (size_t)mx_thread_index() * p->buffer_bytes, buffers);
     for (int64_t task = begin; task < end; task++) {
         const int64_t first = task * p->lanes, lanes = mx_min(p->lanes, p->signals - first);
-        TYPED(load)(p, t->inverse ? exchanged(buffers[0]) : buffers[0], first, lanes);
+        int64_t starts[MOST_LANES];
+        find_starts(p->args, true, first, lanes, starts);
+        TYPED(load)(p, t->inverse ? exchanged(buffers[0]) : buffers[0], starts, lanes);
         (p->length == t->n ? TYPED(stockham) : TYPED(bluestein))(p, buffers, lanes);
-        TYPED(store)(p, t->inverse ? exchanged(buffers[0]) : buffers[0], first, lanes);
+        find_starts(p->args, false, first, lanes, starts);
+        TYPED(store)(p, t->inverse ? exchanged(buffers[0]) : buffers[0], starts, lanes);
     }
 }
 

@@ -18,7 +18,7 @@
 
 /* Costs are in reads of one element by a matrix product. */
 enum { MATRIX_COST = 1024, COPY_COST = 4, PRODUCTS_PER_READ = 16, TILE_ROWS = 4, TILE_COLUMNS = 16 };
-enum { FEWEST_GEMM_PRODUCTS = 128 };
+enum { FEWEST_PRODUCTS = 64, FEWEST_WITH_A_VECTOR = 2048 }; /* For which mx_gemm is faster than plain loops. */
 
 /* An array, less its axes of length 1. Labels are distinct, and the largest stride is first. */
 typedef struct view {
@@ -138,7 +138,8 @@ static roles roles_of(mx_labels a, mx_labels b, mx_labels c) {
 
 static bool suits_gemm(const int64_t *lengths, roles is) {
     const int64_t results = size_of(lengths, is.rows | is.columns), depth = size_of(lengths, is.depth);
-    return results > 1 && depth > 1 && results >= FEWEST_GEMM_PRODUCTS / depth;
+    return results > 1 && depth > 1 &&
+           results >= (is.rows && is.columns ? FEWEST_PRODUCTS : FEWEST_WITH_A_VECTOR) / depth;
 }
 
 /* Adds a loop for each of the labels, in the order of one of the arrays, and merges those that run on. */
