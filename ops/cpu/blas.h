@@ -14,14 +14,22 @@ typedef mx_potrf mx_potri;
 typedef void mx_getrf(const int *m, const int *n, void *a, const int *lda, int *pivots, int *info);
 typedef void mx_getri(const int *n, void *a, const int *lda, const int *pivots, void *work, const int *lwork,
                       int *info);
+typedef void mx_getrs(const char *trans, const int *n, const int *count, const void *a, const int *lda,
+                      const int *pivots, void *b, const int *ldb, int *info, size_t);
 typedef void mx_geqrf(const int *m, const int *n, void *a, const int *lda, void *tau, void *work, const int *lwork,
                       int *info);
 typedef void mx_orgqr(const int *m, const int *n, const int *k, void *a, const int *lda, const void *tau, void *work,
                       const int *lwork, int *info);
 typedef void mx_syevd(const char *job, const char *uplo, const int *n, void *a, const int *lda, void *values,
                       void *work, const int *lwork, int *iwork, const int *liwork, int *info, size_t, size_t);
+typedef void mx_gesdd(const char *job, const int *m, const int *n, void *a, const int *lda, void *values, void *u,
+                      const int *ldu, void *vt, const int *ldvt, void *work, const int *lwork, int *iwork, int *info,
+                      size_t);
+typedef void mx_geev(const char *left_job, const char *right_job, const int *n, void *a, const int *lda, void *real,
+                     void *imaginary, void *left, const int *ldl, void *right, const int *ldr, void *work,
+                     const int *lwork, int *info, size_t, size_t);
 
-#define MX_LAPACK_ROUTINES(X) X(potrf) X(potri) X(getrf) X(getri) X(geqrf) X(orgqr) X(syevd)
+#define MX_LAPACK_ROUTINES(X) X(potrf) X(potri) X(getrf) X(getri) X(getrs) X(geqrf) X(orgqr) X(syevd) X(gesdd) X(geev)
 #define MX_BLAS_ROUTINES(X) X(sgemm) X(dgemm) X(strmm) X(dtrmm) X(strsm) X(dtrsm) X(ssyrk) X(dsyrk)
 
 typedef struct mx_openblas {

@@ -1,5 +1,6 @@
 #include "ops/elementwise/checked.h"
 
+#include <float.h>
 #include <math.h>
 
 #include "ops/elementwise/elementwise.h"
@@ -36,9 +37,11 @@ typedef struct checked_attrs {
 
 static const mx_attr checked_schema[] = {
     {MX_FIELD(checked_attrs, expect, CHOICE),
-     MX_CHOICES("probabilities", "signs", "indices", "lengths", "mask", "counts", "quantiles", "found", "steps"),
+     MX_CHOICES("probabilities", "signs", "indices", "lengths", "mask", "counts", "quantiles", "found", "steps",
+                "positives", "spans"),
      .doc = "What the values are: labels from 0 to 1, or from -1 to 1; whole indices or lengths; only 0 and 1; whole "
-            "and not negative; from 0 to 1; positions, with NaN for none; or the steps between sorted edges."},
+            "and not negative; from 0 to 1; positions, with NaN for none; the steps between sorted edges; above 0; or "
+            "the counts of whole numbers between two bounds."},
     {0},
 };
 
@@ -58,6 +61,8 @@ static const struct expectation {
     {{0, 1, false}, "expected quantiles from 0 to 1"},
     {{0, INFINITY, true}, "expected a number in each slice"},
     {{0, INFINITY, false}, "expected edges that only rise or only fall, by steps of 0 or more"},
+    {{DBL_MIN, INFINITY, false}, "expected parameters above 0"},
+    {{1, INFINITY, true}, "expected 1 or more integers from low up to high"},
 };
 
 static const struct expectation *expectation_of(const mx_call *call) {

@@ -34,6 +34,14 @@ mx_value mx_b_product(mx_builder *builder, mx_value a, bool transpose_a, mx_valu
     return MX_APPLY(builder, linalg_gemm2, &attrs, a, b);
 }
 
+mx_value mx_b_down(mx_builder *builder, mx_value vectors) {
+    return MX_APPLY(builder, expand_dims, &(mx_axis_attrs){-1}, vectors);
+}
+
+mx_value mx_b_across(mx_builder *builder, mx_value vectors) {
+    return MX_APPLY(builder, expand_dims, &(mx_axis_attrs){-2}, vectors);
+}
+
 mx_value mx_b_transposed(mx_builder *builder, mx_value a) {
     return MX_APPLY(builder, swap_axis, (&(mx_swap_attrs){-2, -1}), a);
 }

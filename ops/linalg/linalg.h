@@ -14,10 +14,12 @@ typedef struct mx_linalg_attrs {
     MX_FIELD(mx_linalg_attrs, lower, BOOL), .preset = "True", .doc = "The lower triangle, or else the upper."
 
 extern const mx_op mx_op_linalg_trmm, mx_op_linalg_trsm, mx_op_linalg_extractdiag, mx_op_linalg_makediag;
+extern const mx_op mx_op_linalg_inverse, mx_op_svd, mx_op_pinv_scalar_rcond;
 
 /* The part of a descriptor that the whole family shares. */
 #define MX_LINALG(id) \
     .name = "_linalg_" #id, .aliases = {"linalg_" #id}, .family = "linalg", .autocast = MX_AUTOCAST_FLOAT32
+#define MX_NUMPY_LINALG(id) .name = "_npi_" #id, .family = "linalg", .autocast = MX_AUTOCAST_FLOAT32
 
 /* Both fill in the last two axes of input 0 where they can. The second gives each output a number for each matrix. */
 mx_status mx_expect_square(const mx_shapes *s);
@@ -28,6 +30,12 @@ mx_status mx_infer_square_to_square(const mx_shapes *s);
 
 /* The words of gradient rules. */
 mx_value mx_b_product(mx_builder *builder, mx_value a, bool transpose_a, mx_value b, bool transpose_b, double alpha);
+#define DOT(a, b) mx_b_product(builder, a, false, b, false, 1)
+#define T_DOT(a, b) mx_b_product(builder, a, true, b, false, 1)
+#define DOT_T(a, b) mx_b_product(builder, a, false, b, true, 1)
+/* A vector for each matrix, as a column and as a row. */
+mx_value mx_b_down(mx_builder *builder, mx_value vectors);
+mx_value mx_b_across(mx_builder *builder, mx_value vectors);
 mx_value mx_b_transposed(mx_builder *builder, mx_value a);
 mx_value mx_b_plus_transposed(mx_builder *builder, mx_value a);
 /* Zeros the other triangle, and scales the diagonal. */

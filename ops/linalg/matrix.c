@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "ops/cpu/blas.h"
+#include "ops/shape/window.h"
 
 enum { PRODUCTS_PER_WORK = 8, CALL_COST = 64 };
 
@@ -12,6 +13,26 @@ static size_t bytes_of(const mx_matrix *a) { return (size_t)a->rows * (size_t)a-
 
 void mx_matrix_copy(const mx_matrix *to, const mx_matrix *from) {
     if (to->data != from->data && bytes_of(from)) memcpy(to->data, from->data, bytes_of(from));
+}
+
+void mx_matrix_transpose(const mx_matrix *to, const mx_matrix *from) {
+    const mx_window target = {to->data, to->dtype, 2, {from->columns, from->rows}, {from->rows, 1}};
+    mx_window_copy(&target, &(mx_window){from->data, from->dtype, 2, .strides = {1, from->columns}});
+}
+
+mx_matrix mx_matrix_take(mx_matrix_call *m, int rows, int columns) {
+    const mx_matrix taken = {m->reals, m->in[0].dtype, rows, columns};
+    m->reals = (char *)m->reals + bytes_of(&taken);
+    m->num_reals -= rows * columns;
+    return taken;
+}
+
+bool mx_matrix_spreads_nan(const mx_matrix_call *m) {
+    bool is_finite = true;
+    for (int i = 0; i < m->in[0].rows; i++)
+        for (int j = 0; j < m->in[0].columns; j++) is_finite &= isfinite(mx_matrix_get(&m->in[0], i, j)) != 0;
+    for (int i = 0; i < MX_COUNT(m->out) && m->out[i].data && !is_finite; i++) mx_matrix_fill(&m->out[i], NAN);
+    return !is_finite;
 }
 
 void mx_matrix_fill(const mx_matrix *a, double value) {
@@ -58,8 +79,17 @@ typedef struct job {
     failure *failures;
 } job;
 
-static int64_t scratch_for(struct mx_matrix_scratch terms, int64_t n) {
-    return (int64_t)fmin(terms.constant + (double)n * (terms.linear + (double)n * terms.square), 0x1p56);
+static double scratch_for(struct mx_matrix_scratch terms, double n) {
+    return terms.constant + n * (terms.linear + n * terms.square);
+}
+
+static mx_matrix_room room_for(const mx_call *call) {
+    const mx_matrix_routine *routine = call->op->variant;
+    const mx_shape *a = &call->in[0].shape, *last = &call->in[call->num_in - 1].shape;
+    const mx_matrix_sizes sizes = {(double)a->dims[a->rank - 2], (double)a->dims[a->rank - 1],
+                                   (double)mx_shape_span(last, a->rank - 2, last->rank)};
+    if (routine->room) return routine->room(&sizes);
+    return (mx_matrix_room){scratch_for(routine->reals, sizes.rows), scratch_for(routine->ints, sizes.rows)};
 }
 
 static size_t carve_share(const job *j, char *base, mx_matrix_call *m) {
@@ -70,13 +100,13 @@ static size_t carve_share(const job *j, char *base, mx_matrix_call *m) {
 }
 
 static job plan(const mx_call *call, mx_carver *carver) {
-    const mx_matrix_routine *routine = call->op->variant;
+    const mx_matrix_room room = room_for(call);
     const mx_shape *a = &call->in[0].shape;
     job j = {.call = call,
              .batch_axes = a->rank - 2,
              .count = mx_shape_span(a, 0, a->rank - 2),
-             .num_reals = scratch_for(routine->reals, a->dims[a->rank - 2]),
-             .num_ints = scratch_for(routine->ints, a->dims[a->rank - 2])};
+             .num_reals = (int64_t)fmin(room.reals, 0x1p56),
+             .num_ints = (int64_t)fmin(room.ints, 0x1p56)};
     j.share_bytes = carve_share(&j, NULL, &(mx_matrix_call){0});
     j.failures = mx_carve(carver, mx_num_threads(), sizeof *j.failures);
     j.shares = mx_carve(carver, mx_min(j.count, mx_num_threads()), j.share_bytes);
@@ -118,7 +148,7 @@ static void run_range(const void *context, int64_t begin, int64_t end) {
 static mx_status check_limits(const job *j) {
     int64_t largest = mx_max(j->num_reals, j->num_ints);
     for (const mx_tensor *t = j->call->in; t < j->call->in + j->call->num_in; t++)
-        largest = mx_max(largest, mx_max(t->shape.dims[j->batch_axes], t->shape.dims[j->batch_axes + 1]));
+        for (int axis = j->batch_axes; axis < t->shape.rank; axis++) largest = mx_max(largest, t->shape.dims[axis]);
     if (largest <= INT_MAX) return MX_OK;
     return mx_fail(MX_ERR_UNSUPPORTED, "the matrices need a count of %" PRId64 ", past LAPACK's limit of %d", largest,
                    INT_MAX);

@@ -12,12 +12,21 @@ typedef struct mx_matrix {
 
 typedef struct mx_matrix_call {
     const void *attrs;
-    mx_matrix in[2], out[2];
-    void *reals;   /* Scratch, of the matrices' dtype. */
-    int num_reals; /* What LAPACK calls lwork. */
+    mx_matrix in[2], out[4]; /* Those that the operator lacks are zeroed. */
+    void *reals;             /* Scratch, of the matrices' dtype. */
+    int num_reals;           /* What LAPACK calls lwork. */
     int *ints;
     int num_ints;
 } mx_matrix_call;
+
+/* Of the matrices of input 0; and the elements that the last input has for each. As doubles, no count overflows. */
+typedef struct mx_matrix_sizes {
+    double rows, columns, last;
+} mx_matrix_sizes;
+
+typedef struct mx_matrix_room {
+    double reals, ints;
+} mx_matrix_room;
 
 /* An operator's variant. Its scratch is counted from the n rows of input 0: constant + linear * n + square * n * n. */
 typedef struct mx_matrix_routine {
@@ -26,6 +35,7 @@ typedef struct mx_matrix_routine {
     struct mx_matrix_scratch {
         int constant, linear, square;
     } reals, ints;
+    mx_matrix_room (*room)(const mx_matrix_sizes *a); /* In their place, where n is not enough to go by. */
 } mx_matrix_routine;
 
 size_t mx_matrix_workspace(const mx_call *call);
@@ -50,7 +60,14 @@ static inline void mx_matrix_set(const mx_matrix *a, int64_t row, int64_t column
 }
 
 void mx_matrix_copy(const mx_matrix *to, const mx_matrix *from); /* They may be one matrix. */
+void mx_matrix_transpose(const mx_matrix *to, const mx_matrix *from);
 void mx_matrix_fill(const mx_matrix *a, double value);
+
+/* Makes a matrix of the front of the scratch, and leaves the rest in `m`. */
+mx_matrix mx_matrix_take(mx_matrix_call *m, int rows, int columns);
+
+/* If input 0 is not finite, fills the outputs with NaN and gives true. LAPACK would print, or might never return. */
+bool mx_matrix_spreads_nan(const mx_matrix_call *m);
 
 /* These take square matrices. The first zeros the other triangle, and the second copies this one over it. */
 void mx_matrix_keep_triangle(const mx_matrix *a, bool lower);

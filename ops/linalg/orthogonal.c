@@ -1,9 +1,7 @@
-/* Factorisations with an orthogonal factor: LQ, and the eigenvectors of a symmetric matrix. */
-#include "ops/core/axes.h"
+/* Factorisations with an orthogonal factor: LQ, and the rest of a complete QR. */
 #include "ops/linalg/lapack.h"
 #include "ops/linalg/linalg.h"
 #include "ops/linalg/matrix.h"
-#include "ops/shape/reshape.h"
 
 static mx_status gelqf_shape(const mx_shapes *s) {
     MX_TRY(mx_infer_same_shape_as_first(s));
@@ -50,54 +48,42 @@ MX_OP(linalg_gelqf) = {
     .grad = gelqf_grad,
 };
 
-static mx_status syevd_shape(const mx_shapes *s) {
-    MX_TRY(mx_infer_square_to_square(s));
-    if (!mx_shape_has_rank(&s->in[0])) return MX_OK;
-    return mx_expect_output(s, 1, mx_shape_without(&s->in[0], s->in[0].rank - 1));
+static mx_status complement_shape(const mx_shapes *s) {
+    MX_TRY(mx_expect_rank_from(s, 0, 2));
+    mx_shape y = s->in[0];
+    if (!mx_shape_is_known(&y)) return MX_OK;
+    y.dims[y.rank - 1] = y.dims[y.rank - 2] - y.dims[y.rank - 1];
+    if (y.dims[y.rank - 1] >= 0) return mx_expect_output(s, 0, y);
+    return mx_fail(MX_ERR_SHAPE, "expected no more columns than rows, got %s", MX_SHAPE_TEXT(&s->in[0]));
 }
 
-static void make_largest_positive(const mx_matrix *u, int row) {
-    double largest = 0;
-    for (int j = 0; j < u->columns; j++)
-        if (fabs(mx_matrix_get(u, row, j)) > fabs(largest)) largest = mx_matrix_get(u, row, j);
-    for (int j = 0; j < u->columns && largest < 0; j++) mx_matrix_set(u, row, j, -mx_matrix_get(u, row, j));
-}
-
-static const char *find_eigenvectors(const mx_matrix_call *m) {
-    const mx_matrix *u = &m->out[0], *values = &m->out[1];
-    if (!mx_matrix_triangle_is_finite(&m->in[0], true)) { /* LAPACK would print. */
-        mx_matrix_fill(u, NAN);
-        mx_matrix_fill(values, NAN);
-        return NULL;
-    }
+/* The last columns of Q in the complete QR factorisation. */
+static const char *find_complement(const mx_matrix_call *given) {
+    mx_matrix_call m = *given;
+    const int rows = m.in[0].rows, columns = m.in[0].columns;
+    const mx_matrix q = mx_matrix_take(&m, columns, rows), rest = mx_matrix_take(&m, rows - columns, rows);
+    const mx_matrix factors = mx_matrix_take(&m, 1, rows);
     int info;
-    mx_matrix_copy(u, &m->in[0]);
-    MX_LAPACK(syevd, u)
-    ("V", mx_lapack_triangle(true), &u->rows, u->data, &u->rows, values->data, m->reals, &m->num_reals, m->ints,
-     &m->num_ints, &info, 1, 1);
-    for (int i = 0; i < u->rows; i++) make_largest_positive(u, i);
-    return info ? "has eigenvalues that did not converge" : NULL;
+    mx_matrix_transpose(&q, &m.in[0]);
+    mx_matrix_fill(&rest, 0);
+    if (columns) MX_LAPACK(geqrf, &q)(&rows, &columns, q.data, &rows, factors.data, m.reals, &m.num_reals, &info);
+    MX_LAPACK(orgqr, &q)(&rows, &rows, &columns, q.data, &rows, factors.data, m.reals, &m.num_reals, &info);
+    mx_matrix_transpose(&m.out[0], &rest);
+    return NULL;
 }
 
-/* U' * M * U. With X = dU * U', M is (X - X') / 2 over the gaps between eigenvalues, and has dL on its diagonal. Equal
- * eigenvalues give 0 there, which is right for whatever does not depend on the choice of their vectors. */
-static void syevd_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    const mx_value u = g->out[0], x = mx_b_product(builder, g->dy[0], false, u, true, 0.5);
-    const mx_value down = MX_APPLY(builder, expand_dims, &(mx_axis_attrs){-1}, g->out[1]);
-    const mx_value across = MX_APPLY(builder, expand_dims, &(mx_axis_attrs){-2}, g->out[1]);
-    const mx_value turning = PAIR(div_or_zero, SUB(x, mx_b_transposed(builder, x)), SUB(down, across));
-    const mx_value middle = ADD(turning, OF(linalg_makediag, g->dy[1]));
-    dx[0] = mx_b_product(builder, u, true, mx_b_product(builder, middle, false, u, false, 1), false, 1);
+/* -Y * dY' * pinv(A)'. The columns of Y turn no more than they must to stay orthogonal to A. */
+static void complement_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    const mx_value coefficients = DOT(OF(pinv_scalar_rcond, g->in[0]), g->dy[0]);
+    dx[0] = mx_b_product(builder, g->out[0], false, coefficients, true, -1);
 }
 
-MX_OP(linalg_syevd) = {
-    .name = "_linalg_syevd",
-    .family = "linalg",
-    .autocast = MX_AUTOCAST_FLOAT32,
-    .doc = "The eigenvectors of a symmetric matrix, as rows, and its eigenvalues, rising. The gradient is symmetric.",
-    .outputs = {"output0", "output1"},
-    .in_place = MX_AT(0),
-    .infer_shape = syevd_shape,
-    MX_OF_EACH_MATRIX(.run = find_eigenvectors, .reals = {1, 6 + MX_LAPACK_BLOCK, 2}, .ints = {3, 5, 0}),
-    .grad = syevd_grad,
+MX_OP(linalg_complement) = {
+    MX_LINALG(complement),
+    .doc = "Orthonormal columns that span what the independent columns of A do not. The gradient is right for whatever "
+           "depends only on that span.",
+    .extension = true,
+    .infer_shape = complement_shape,
+    MX_OF_EACH_MATRIX(.run = find_complement, .reals = {0, 1 + MX_LAPACK_BLOCK, 1}),
+    .grad = complement_grad,
 };

@@ -7,8 +7,6 @@
 #include "ops/random/sampler.h"
 #include "ops/random/variate.h"
 
-enum { VARIATE_COST = 64 };
-
 /* Each of `count` distributions gives `draws` consecutive elements. `b` is NULL if they have one parameter. */
 typedef struct job {
     const mx_call *call;
@@ -40,7 +38,7 @@ static mx_status draw_all(const job *j) {
         if (j->count > 1) mx_error_append(" at position %" PRId64, i);
         return MX_ERR_ARGUMENT;
     }
-    mx_parallel_ranges(j->count * j->draws, VARIATE_COST, 1, draw_range, j);
+    mx_parallel_ranges(j->count * j->draws, MX_VARIATE_COST, 1, draw_range, j);
     return MX_OK;
 }
 
@@ -84,16 +82,12 @@ static mx_status from_arrays_dtype(const mx_types *t) {
 
 #define DRAWS(id, kernel) .dtypes = MX_DTYPE_BIT(MX_FLOAT64), .cpu = (kernel), .variant = &mx_distribution_##id
 
-#define FROM_ARRAYS(id, what, ...)                                                                        \
-    MX_OP(sample_##id) = {.name = "_sample_" #id,                                                         \
-                          .aliases = {"sample_" #id},                                                     \
-                          .doc = what ", for each element of the parameters, which get a zero gradient.", \
-                          MX_SAMPLER(from_arrays_schema),                                                 \
-                          .inputs = {__VA_ARGS__},                                                        \
-                          .infer_shape = from_arrays_shape,                                               \
-                          .infer_dtype = from_arrays_dtype,                                               \
-                          DRAWS(id, from_arrays_cpu),                                                     \
-                          .grad = mx_zero_grad}
+#define OF_ARRAYS(id, what, ...)                                                                                    \
+    .name = "_sample_" #id, .aliases = {"sample_" #id},                                                             \
+    .doc = what ", for each element of the parameters, which get a zero gradient.", MX_SAMPLER(from_arrays_schema), \
+    .inputs = {__VA_ARGS__}, .infer_shape = from_arrays_shape, .infer_dtype = from_arrays_dtype,                    \
+    DRAWS(id, from_arrays_cpu), .grad = mx_zero_grad
+#define FROM_ARRAYS(id, ...) MX_OP(sample_##id) = {OF_ARRAYS(id, __VA_ARGS__)}
 
 #define FROM_ATTRIBUTES(id, what, ...)                                                           \
     static const mx_attr id##_schema[] = {                                                       \
@@ -139,3 +133,4 @@ FROM_ARRAYS(gamma, GAMMA, "alpha", "beta");
 FROM_ARRAYS(poisson, POISSON, "lam");
 FROM_ARRAYS(negative_binomial, BINOMIAL, "k", "p");
 FROM_ARRAYS(generalized_negative_binomial, GENERALIZED, "mu", "alpha");
+MX_OP(sample_binomial) = {OF_ARRAYS(binomial, "Counts of successes in n trials", "n", "p"), .extension = true};

@@ -9,7 +9,7 @@ local SUBJECTS = {
 }
 
 -- These load on first use.
-local ROOMS = { "fft" }
+local ROOMS = { "fft", "linalg", "random" }
 
 ---@class mx.np
 ---@field [string] any

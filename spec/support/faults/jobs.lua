@@ -57,6 +57,14 @@ function jobs.autograd()
   return x.grad, outputs
 end
 
+function jobs.algebra()
+  local np, x = mx.np, counting(3, 2)
+  x:attach_grad()
+  local chain = autograd.record(function() return np.einsum("ij,kj,k", x, x, np.linalg.svd(x)[1][1]) end)
+  chain:backward()
+  return chain, x.grad, np.fft.rfft(x, 11), np.random.choice(2, 2, false, { 0.5, 0.5 })
+end
+
 function jobs.sparse()
   local x, w = csr(), counting(4, 2)
   w:attach_grad { stype = "row_sparse" }

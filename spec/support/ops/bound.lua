@@ -20,6 +20,9 @@ local NEVER_SAVED = {
   _npi_bitwise_left_shift = true,
   _npi_bitwise_right_shift = true,
   _npi_gcd = true,
+  _linalg_complement = true,
+  _linalg_eig = true,
+  _sample_binomial = true,
 }
 
 function bound.symbol(call)

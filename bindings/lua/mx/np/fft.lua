@@ -17,7 +17,6 @@ local fft = {}
 ---@param real boolean? By default an array is complex if it has the shape for it.
 ---@return boolean
 local function is_complex(x, real)
-  if real ~= nil and type(real) ~= "boolean" then errors.raise("'real' expects a boolean, got %s", errors.show(real)) end
   local has_pairs = x.ndim >= 2 and x.shape[x.ndim] == 2
   if real == false and not has_pairs then
     errors.raise("expected complex values, which are a last axis of 2, got shape %s", errors.shape(x.shape))
@@ -84,7 +83,7 @@ local function complex_transform(inverse, a, s, axes, norm, real)
   local x = as_complex(a, real)
   local list, lengths = read_axes(x.ndim - 1, s, axes)
   for i = #list, 1, -1 do x = transform(x, "complex", inverse, lengths[i], list[i], norm) end
-  return x
+  return operands.unshared(x, a)
 end
 
 ---The transform of complex or real values. An array with two or more axes, of which the last has length 2, is complex.
@@ -267,7 +266,7 @@ local function shift(inverse, a, axes, real)
     local cut = (length + (inverse and 0 or 1)) // 2
     if length > 1 then x = operators.Concat(np_axes.slice(x, axis, cut), np_axes.slice(x, axis, 0, cut), { dim = axis }) end
   end
-  return x
+  return operands.unshared(x, a)
 end
 
 ---Moves frequency 0 to the middle.

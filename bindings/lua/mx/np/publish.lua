@@ -20,6 +20,7 @@ local KINDS = {
   axis = AXES,
   axis1 = integer,
   axis2 = integer,
+  compute_uv = boolean,
   copy = boolean,
   ctx = arguments.kind("a context", function(x) return type(x) == "userdata" and not core.is_array(x) end),
   ddof = arguments.number,
@@ -29,11 +30,16 @@ local KINDS = {
   dtype = arguments.one_of(table.unpack(spelling.DTYPES)),
   endpoint = boolean,
   equal_nan = boolean,
+  full_matrices = boolean,
+  hermitian = boolean,
   include_initial = boolean,
   inplace = boolean,
   keepdims = boolean,
   offset = integer,
+  real = boolean,
+  replace = boolean,
   stable = boolean,
+  upper = boolean,
 }
 
 -- What the array API standard and PyTorch call the same parameters.

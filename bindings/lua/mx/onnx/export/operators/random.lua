@@ -1,9 +1,9 @@
 -- Converters for operators that draw. The distributions are ours, and the numbers are the runtime's own.
 local converters = {} ---@type table<string, mx.onnx.Converter>
 
-local function draw(g, kind, shape)
-  return g:add(kind, g:full(0, shape, g.dtype == "float32" and "float32" or "float64"))
-end
+local function drawn_dtype(g) return g.dtype == "float32" and "float32" or "float64" end
+
+local function draw(g, kind, shape) return g:add(kind, g:full(0, shape, drawn_dtype(g))) end
 
 local function uniform(g, shape) return draw(g, "RandomUniformLike", shape) end
 
@@ -12,6 +12,24 @@ function converters._random_uniform(g, a) return uniform(g, g.shape) * (a.high -
 function converters._random_normal(g, a) return draw(g, "RandomNormalLike", g.shape) * a.scale + a.loc end
 
 converters._random_uniform_like, converters._random_normal_like = converters._random_uniform, converters._random_normal
+
+---The parameters of a sampler of NumPy mode, each of which is an attribute or else the next input.
+local function parameters(g, first, second, x, y)
+  return first or g:cast(x, drawn_dtype(g)), second or g:cast(first and x or y, drawn_dtype(g))
+end
+
+function converters._npi_uniform(g, a, ...)
+  local low, high = parameters(g, a.low, a.high, ...)
+  return uniform(g, g.shape) * (high - low) + low
+end
+
+function converters._npi_normal(g, a, ...)
+  local loc, scale = parameters(g, a.loc, a.scale, ...)
+  if not a.scale then scale = g:assert(scale, g:Not(g:Less(scale, 0))) end
+  return draw(g, "RandomNormalLike", g.shape) * scale + loc
+end
+
+converters._npi_uniform_n, converters._npi_normal_n = converters._npi_uniform, converters._npi_normal
 
 function converters._random_randint(g, a) return g:Floor(converters._random_uniform(g, a)) end
 
