@@ -46,9 +46,15 @@ static void TYPED(forward)(const void *context, int64_t begin, int64_t end) {
     for (int64_t number = begin; number < end; number++) {
         const tile t = find_tile(&j->softmax, number);
         TYPED(find_peaks)(t, in, scale, peaks);
-        if (j->losses || j->softmax.is_log) {
+        if (j->losses) {
             FOLD(t, sums, 0, MX_PLUS, MX_EXP((in[e] - peaks[c]) * scale))
             for (int64_t c = 0; c < t.count; c++) factors[c] = log((T)sums[c]);
+        } else if (j->softmax.is_log) {
+            /* The peak's own 1 is kept out of the sum, or a probability near 1 would have a logarithm of 0. */
+            double ties[TILE];
+            FOLD(t, ties, 0, MX_PLUS, (T)(in[e] == peaks[c]))
+            FOLD(t, sums, 0, MX_PLUS, MX_EXP((in[e] - peaks[c]) * scale) * (T)(in[e] != peaks[c]))
+            for (int64_t c = 0; c < t.count; c++) factors[c] = log1p((T)(sums[c] + (ties[c] - 1)));
         } else {
             if (weights) { /* A loss's gradient may round the least probabilities to 0. */
                 EACH(t, out[e] = MX_EXP((in[e] - peaks[c]) * scale))
