@@ -49,7 +49,8 @@ end
 
 function importers.SwiGLU(node)
   local alpha = node:float("alpha", 1)
-  return alpha == 1 and nd.contrib.swiglu or widened(function(gate, x) return functions.Swish.apply(gate, alpha) * x end)
+  if alpha == 1 then return nd.contrib.swiglu end
+  return widened(function(gate, x) return functions.Swish.apply(gate, alpha) * x end)
 end
 
 ---Before opset 13, these work on all the axes from `axis` onwards as one.

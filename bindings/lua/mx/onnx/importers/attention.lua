@@ -15,7 +15,7 @@ end
 
 ---A mask that is shorter than the keys hides the rest.
 local function bias_of(mask, q, keys)
-  local bias = mask.dtype == "bool" and heads.bias_from(mask, q) or common.is_float(mask) and mask or mask:astype(q.dtype)
+  local bias = mask.dtype == "bool" and heads.bias_from(mask, q) or common.cast(mask, q.dtype)
   local before, after = common.repeated(bias.ndim, 0), common.repeated(bias.ndim, 0)
   after[bias.ndim] = math.max(keys - bias.shape[bias.ndim], 0)
   return common.pad(bias, before, after, -math.huge)
@@ -49,7 +49,8 @@ function importers.Attention(node)
 end
 
 function importers.RotaryEmbedding(node)
-  local count, units, is_interleaved = node:int("num_heads", 0), node:int("rotary_embedding_dim", 0), node:flag "interleaved"
+  local count, units = node:int("num_heads", 0), node:int("rotary_embedding_dim", 0)
+  local is_interleaved = node:flag "interleaved"
   common.settings(node, 2, 3)
   return function(x, cos, sin, positions)
     local is_split = x.ndim == 4
@@ -86,7 +87,8 @@ function importers.LinearAttention(node)
   if node:has(5) ~= (rule:find "gated" ~= nil) or node:has(6) ~= (rule:find "delta" ~= nil) then
     node:refuse "expected 'decay' for the gated rules alone, and 'beta' for the delta rules alone"
   end
-  if k_heads < 1 or q_heads % k_heads ~= 0 or v_heads < 0 or v_heads > 0 and (q_heads ~= k_heads or v_heads % k_heads ~= 0) then
+  local groups_values = v_heads > 0 and q_heads == k_heads
+  if k_heads < 1 or (groups_values and v_heads or q_heads) % k_heads ~= 0 or v_heads ~= 0 and not groups_values then
     node:refuse("cannot group %d query, %d key and %d value heads", q_heads, k_heads, v_heads)
   end
   v_heads = v_heads > 0 and v_heads or k_heads
@@ -98,7 +100,9 @@ function importers.LinearAttention(node)
     local first = past and common.cast(past, "float32") or common.full({ batch, table.unpack(shape) }, 0, q)
     local outputs, last, states =
         recur(q, k, v, first, vectors(decay, v_heads), beta and vectors(beta, beta.shape[3]), wants_states)
-    local function in_time(list, ...) return list[1] and nd.stack(list, { axis = 1 }) or common.full({ batch, 0, ... }, 0, q) end
+    local function in_time(list, ...)
+      return list[1] and nd.stack(list, { axis = 1 }) or common.full({ batch, 0, ... }, 0, q)
+    end
     local y = in_time(outputs, q.shape[3] * v.shape[4]) * (scale ~= 0 and scale or k.shape[4] ^ -0.5)
     local history = wants_states and common.cast(in_time(states, table.unpack(shape)), dtype) or nil
     return common.cast(y, query.dtype), common.cast(last, dtype), history

@@ -50,6 +50,7 @@ end
 ---@return fun(input: mx.NDArray?): integer[]?
 function common.moved_ints(node, name, opset, default)
   if node.opset >= opset then return known.list end
+  if node:has(2) then node:refuse("expected '%s' as an attribute before opset %d, got a second input", name, opset) end
   local list = node:ints(name, default) or nil
   return function() return list end
 end
@@ -135,7 +136,9 @@ end
 ---@param like mx.NDArray Gives the context.
 ---@param dtype? string int64 by default.
 ---@return mx.NDArray steps 0, 1 and so on.
-function common.steps(count, like, dtype) return nd.arange(0, count, 1, { dtype = dtype or "int64", ctx = like.ctx }) end
+function common.steps(count, like, dtype)
+  return nd.arange(0, count, 1, { dtype = dtype or "int64", ctx = like.ctx })
+end
 
 ---@param name string
 ---@param x mx.NDArray
@@ -167,7 +170,9 @@ end
 function common.crop(x, before, after)
   for i, length in ipairs(x.shape) do
     local first, stop = math.max(-before[i], 0), length + math.min(after[i], 0)
-    if first > stop then errors.raise("cannot remove %d of the %d along axis %d", first + length - stop, length, i - 1) end
+    if first > stop then
+      errors.raise("cannot remove %d of the %d along axis %d", first + length - stop, length, i - 1)
+    end
     x = common.slice(x, i - 1, first, stop)
   end
   return x
@@ -180,6 +185,11 @@ end
 ---@param value number|mx.NDArray
 ---@return mx.NDArray
 function common.pad(x, before, after, value)
+  before, after = tables.join(before), tables.join(after)
+  for i, length in ipairs(x.shape) do -- What is removed beyond the far end comes out of the border there.
+    if before[i] < -length and after[i] > 0 then before[i], after[i] = -length, after[i] + before[i] + length end
+    if after[i] < -length and before[i] > 0 then before[i], after[i] = before[i] + after[i] + length, -length end
+  end
   x = common.crop(x, before, after)
   local widths = {}
   for i = 1, x.ndim do widths[2 * i - 1], widths[2 * i] = math.max(before[i], 0), math.max(after[i], 0) end

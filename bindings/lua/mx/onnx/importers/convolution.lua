@@ -9,7 +9,9 @@ local importers = {} ---@type table<string, mx.onnx.Importer>
 local lengths = common.lengths
 
 local function options_for(w, pad, filters, groups)
-  return { kernel = w.kernel, stride = w.strides, dilate = w.dilations, pad = pad, num_filter = filters, num_group = groups }
+  local options = { kernel = w.kernel, stride = w.strides, dilate = w.dilations, pad = pad }
+  options.num_filter, options.num_group = filters, groups
+  return options
 end
 
 ---Calls an operator whose last input is an optional bias.
@@ -52,8 +54,7 @@ function importers.ConvTranspose(node)
     local options = options_for(w, is_direct and w.before or nil, weight.shape[2] * groups, groups)
     options.adj = is_direct and adj or nil
     if is_direct then return apply(nd.Deconvolution, { x, weight }, bias, options) end
-    local none = common.repeated(count, 0)
-    local y = window.pad(window.pad(apply(nd.Deconvolution, { x, weight }, nil, options), none, after, 0), before, none, 0)
+    local y = window.pad(apply(nd.Deconvolution, { x, weight }, nil, options), before, after, 0)
     return bias and y + common.along(bias, 1, y.ndim) or y
   end
 end

@@ -28,10 +28,14 @@ function importers.NonMaxSuppression(node)
     end
     most = math.min(known.number(most) or 0, count)
     if most <= 0 or scores.size == 0 then return nd.zeros({ 0, 3 }, { dtype = "int64", ctx = boxes.ctx }) end
-    local function columns(x, width) return axes.broadcast(common.cast(x, "float32"), { batch, classes, count, width }) end
-    local rows = nd.concat(columns(nd.expand_dims(common.steps(count, boxes), 1), 1), columns(nd.expand_dims(scores, 3), 1),
+    local function columns(x, width)
+      return axes.broadcast(common.cast(x, "float32"), { batch, classes, count, width })
+    end
+    local numbers = columns(nd.expand_dims(common.steps(count, boxes), 1), 1)
+    local rows = nd.concat(numbers, columns(nd.expand_dims(scores, 3), 1),
       columns(nd.expand_dims(corners_of(boxes, is_centred), 1), 4), { dim = 3 })
-    local options = { overlap_thresh = known.number(overlap) or 0, valid_thresh = known.number(least_score) or -math.huge }
+    overlap, least_score = known.number(overlap) or 0, known.number(least_score) or -math.huge
+    local options = { overlap_thresh = overlap, valid_thresh = least_score }
     local kept = nd.slice(nd.contrib.box_nms(rows, options), { 0, 0, 0, 0 }, { batch, classes, most, 1 })
     local places = np.nonzero(kept:ge(0))
     return nd.stack({ places[1], places[2], nd.gather_nd(kept, nd.stack(places)):astype "int64" }, { axis = 1 })

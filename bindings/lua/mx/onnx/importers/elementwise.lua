@@ -60,7 +60,9 @@ end
 
 function importers.Mod(node) return node:choice("fmod", 0, { [0] = np.remainder, [1] = np.fmod }) end
 
-function importers.BitShift(node) return node:choice("direction", nil, { LEFT = np.left_shift, RIGHT = np.right_shift }) end
+function importers.BitShift(node)
+  return node:choice("direction", nil, { LEFT = np.left_shift, RIGHT = np.right_shift })
+end
 
 local function fold(combine)
   return function(result, ...)
@@ -91,7 +93,9 @@ function importers.Clip(node)
     return function(x) return clip(x, low, high) end
   end
   common.settings(node, 2, 3)
-  local function bound(value, x) return value and (common.is_float(x) and common.literal(value) or common.reshape(value)) end
+  local function bound(value, x)
+    return value and (common.is_float(x) and common.literal(value) or common.reshape(value))
+  end
   return function(x, low, high) return clip(x, bound(low, x), bound(high, x)) end
 end
 

@@ -105,7 +105,8 @@ function forest.compile(node, trees, aggregate)
     local places = axes.broadcast(stored.roots:as_in_context(x.ctx), shape)
     local rows = axes.broadcast(common.along(common.steps(shape[1], x), 0, 2), shape)
     for _ = 1, depth do
-      local values, thresholds = nd.gather_nd(wide, nd.stack { rows, look_up("features", places) }), look_up("thresholds", places)
+      local values = nd.gather_nd(wide, nd.stack { rows, look_up("features", places) })
+      local thresholds = look_up("thresholds", places)
       local outcomes = values:ge(thresholds) + values:gt(thresholds) + values:ne(values) * 3
       places = look_up("successors", places * 4 + outcomes:astype "int64")
     end

@@ -13,7 +13,7 @@ local np = require "mx.np"
 return {
   Affine = { alpha = 1, beta = 0, apply = function(x, alpha, beta) return x * alpha + beta end },
   Elu = { alpha = 1, apply = function(x, alpha) return nd.LeakyReLU(x, { act_type = "elu", slope = alpha }) end },
-  HardSigmoid = { alpha = 0.2, beta = 0.5, apply = function(x, alpha, beta) return nd.hard_sigmoid(x, alpha, beta) end },
+  HardSigmoid = { alpha = 0.2, beta = 0.5, apply = function(x, ...) return nd.hard_sigmoid(x, ...) end },
   LeakyRelu = { alpha = 0.01, apply = function(x, alpha) return nd.LeakyReLU(x, { slope = alpha }) end },
   Relu = { apply = function(x) return nd.relu(x) end },
   ScaledTanh = { alpha = 1, beta = 1, apply = function(x, alpha, beta) return nd.tanh(x * beta) * alpha end },

@@ -42,7 +42,8 @@ local function activation_of(node, alpha, beta)
 end
 
 function importers.FusedConv(node)
-  local convolve, activate = convolution.Conv(node), activation_of(node, table.unpack(node:floats("activation_params", {})))
+  local convolve = convolution.Conv(node)
+  local activate = activation_of(node, table.unpack(node:floats("activation_params", {})))
   return function(x, weight, bias, residual) return activate(plus(convolve(x, weight, bias), residual)) end
 end
 
@@ -105,14 +106,15 @@ function importers.EmbedLayerNormalization(node)
     common.check_rank("input_ids", ids, 2)
     local sum = common.take(words, ids) + common.take(places, positions or common.steps(ids.shape[2], ids))
     if segments then sum = sum + common.take(kinds, segments) end
-    local counts = wants_counts and nd.sum(mask and mask:eq(1) or nd.zeros_like(ids), { axis = 1 }):astype "int32" or nil
+    local counts = wants_counts and nd.sum(mask and mask:eq(1) or ids * 0, { axis = 1 }):astype "int32" or nil
     return normalize(sum, gamma, beta), counts, sum
   end
 end
 
 function importers.GroupNorm(node)
   local options = { num_groups = node:int "groups", eps = node:float("epsilon", 1e-5) }
-  local is_gated, is_channels_last = node:choice("activation", nil, { [0] = 0, 1 }) == 1, node:flag("channels_last", true)
+  local is_gated = node:choice("activation", nil, { [0] = false, [1] = true })
+  local is_channels_last = node:flag("channels_last", true)
   return function(x, gamma, beta)
     local axis = is_channels_last and x.ndim - 1 or 1
     local y = axes.move(common.group_norm(axes.move(x, axis, 1), gamma, beta, options), 1, axis)

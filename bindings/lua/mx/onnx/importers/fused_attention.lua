@@ -46,7 +46,8 @@ local function attention_of(node)
   return count, function(q, k, v, offset, mask, bias)
     local masking = mask and heads.bias_from(seen_keys(mask, q.shape[1], k.shape[2]), q, hidden)
     bias = bias and masking and bias + masking or bias or masking
-    return heads.attend(q, k, v, { heads = count, kv_heads = count, scale = scale, bias = bias, offset = offset, right = right })
+    local how = { heads = count, kv_heads = count, scale = scale, bias = bias, offset = offset, right = right }
+    return heads.attend(q, k, v, how)
   end
 end
 
@@ -105,7 +106,8 @@ function importers.RotaryEmbedding(node)
   limit(node, 4, 1)
   expect(node, "is_packed_batching", 0)
   if node:float("scale", 1) ~= 1 then node:refuse "a 'scale' is not supported" end
-  local stated, units, is_interleaved = node:int("num_heads", 0), node:int("rotary_embedding_dim", 0), node:flag "interleaved"
+  local stated, units = node:int("num_heads", 0), node:int("rotary_embedding_dim", 0)
+  local is_interleaved = node:flag "interleaved"
   common.settings(node, 3, 4)
   return function(x, positions, cos, sin)
     common.check_rank("cos_cache", cos, 2)
@@ -123,9 +125,11 @@ end
 ---tokens are new, then they are padded prompts.
 function importers.GroupQueryAttention(node)
   limit(node, 11, 3)
-  for name, value in pairs { causal = 1, qk_output = 0, sliding_window_cache = 0, k_quant_type = "NONE", v_quant_type = "NONE" } do
+  local usual = { causal = 1, qk_output = 0, sliding_window_cache = 0, k_quant_type = "NONE", v_quant_type = "NONE" }
+  for name, value in pairs(usual) do
     expect(node, name, value)
   end
+  node:ignore "qk_norm_epsilon" -- It goes with inputs that are refused.
   if node:int("smooth_softmax", 0) > 0 then node:refuse "'smooth_softmax' is not supported" end
   local q_heads, kv_heads, window = node:int "num_heads", node:int "kv_num_heads", node:int("local_window_size", -1)
   local scale, softcap = scale_of(node), node:float("softcap", 0)
@@ -143,16 +147,19 @@ function importers.GroupQueryAttention(node)
     local offsets = steps == length and nd.zeros_like(counts) or counts - steps
     local places = nd.expand_dims(offsets, 1) + common.steps(steps, q)
     if rotates then
+      if positions and steps == length then positions = axes.flatten(positions)[1] end -- Prompts all count from this.
       positions = positions and positions_of(positions, steps) or places
       cos, sin = common.take(cos, positions), common.take(sin, positions)
       q, k = heads.rotate(q, q_heads, cos, sin, is_interleaved), heads.rotate(k, kv_heads, cos, sin, is_interleaved)
     end
     local function appended(past, x)
       past = past and heads.join(past) or common.slice(x, 1, 0, 0)
-      return common.write_steps(common.pad(past, { 0, 0, 0 }, { 0, math.max(length - past.shape[2], 0), 0 }, 0), x, places)
+      local room = math.max(length - past.shape[2], 0)
+      return common.write_steps(common.pad(past, { 0, 0, 0 }, { 0, room, 0 }, 0), x, places)
     end
     k, v = appended(past_key, k), appended(past_value, v)
-    local how = { heads = q_heads, kv_heads = kv_heads, scale = scale, softcap = softcap, offset = offsets, counts = counts }
+    local how = { heads = q_heads, kv_heads = kv_heads, scale = scale, softcap = softcap }
+    how.offset, how.counts, how.is_padded = offsets, counts, true
     how.left, how.right, how.bias = window > 0 and window - 1 or nil, 0, bias and common.slice(bias, 3, 0, length)
     local y = heads.attend(q, common.slice(k, 1, 0, length), common.slice(v, 1, 0, length), how)
     return y, heads.split(k, kv_heads), heads.split(v, kv_heads)

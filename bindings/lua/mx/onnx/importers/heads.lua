@@ -49,6 +49,7 @@ function heads.after(past, x) return past and nd.concat(heads.join(past), x, { d
 ---@field left integer? How many keys a query sees before its own position; all by default.
 ---@field right integer? And after it: 0 is causal.
 ---@field counts mx.NDArray? The number of keys in each sample.
+---@field is_padded boolean? Promises that `offset` puts the last query at the last key, or is 0 for a padded prompt.
 ---@field stage integer? Asks for the scores too: 0 as scaled, 1 capped, 2 with the bias, 3 as probabilities.
 
 ---@param is_seen mx.NDArray
@@ -76,7 +77,9 @@ end
 
 ---Attention with its scores stored, for those who want them capped or returned.
 local function attend_plainly(q, k, v, how)
-  local function each_head(x) return nd["repeat"](heads.split(common.widen(x), how.kv_heads), how.heads // how.kv_heads, 1) end
+  local function each_head(x)
+    return nd["repeat"](heads.split(common.widen(x), how.kv_heads), how.heads // how.kv_heads, 1)
+  end
   local bias, queries = whole_bias(q, k, how), heads.split(common.widen(q), how.heads)
   local scores = nd.batch_dot(queries, each_head(k), { transpose_b = true }) * (how.scale or queries.shape[4] ^ -0.5)
   local capped = (how.softcap or 0) > 0 and nd.tanh(scores / how.softcap) * how.softcap or scores
@@ -101,8 +104,8 @@ function heads.attend(q, k, v, how)
   end
   if how.stage or (how.softcap or 0) > 0 then return attend_plainly(q, k, v, how) end
   local options = { heads = how.heads, kv_heads = how.kv_heads, scale = how.scale }
-  if how.right == 0 and not how.counts and how.offset == k.shape[2] - q.shape[2] then
-    options.causal, options.bias = true, how.bias
+  if how.right == 0 and (how.is_padded or not how.counts and how.offset == k.shape[2] - q.shape[2]) then
+    options.causal, options.bias, options.valid_length = true, how.bias, how.counts
     options.window = how.left and how.left < k.shape[2] and how.left + 1 or nil
   else
     options.bias = whole_bias(q, k, how)
@@ -126,7 +129,8 @@ function heads.rotate(x, count, cos, sin, is_interleaved)
   local real, imaginary = table.unpack(nd.split(both, 2, side, true))
   local turned = nd.stack({ real * cos - imaginary * sin, real * sin + imaginary * cos }, { axis = side })
   turned = common.reshape(turned, leading, { 2 * half })
-  return heads.merge(2 * half == width and turned or nd.concat(turned, common.slice(x, 3, 2 * half, width), { dim = 3 }))
+  if 2 * half < width then turned = nd.concat(turned, common.slice(x, 3, 2 * half, width), { dim = 3 }) end
+  return heads.merge(turned)
 end
 
 return heads

@@ -56,12 +56,14 @@ function importers.GatherND(node)
       end
       coordinates[axis + 1] = nd.expand_dims(grid(shape, axis, x), 0)
     end
-    table.insert(coordinates, axes.move(indices, indices.ndim - 1, 0))
+    table.insert(coordinates, axes.move(common.cast(indices, "int64"), indices.ndim - 1, 0))
     return nd.gather_nd(x, #coordinates == 1 and coordinates[1] or nd.concat(coordinates, { dim = 0 }))
   end
 end
 
-local function assign(x, coordinates, updates) return nd._scatter_set_nd(x, updates, coordinates, { shape = x.shape }) end
+local function assign(x, coordinates, updates)
+  return nd._scatter_set_nd(x, updates, coordinates, { shape = x.shape })
+end
 
 local function accumulate(x, coordinates, updates) return nd.contrib.index_add(x, coordinates, updates) end
 

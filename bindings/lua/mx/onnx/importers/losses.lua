@@ -7,7 +7,8 @@ local np = require "mx.np"
 local importers = {} ---@type table<string, mx.onnx.Importer>
 
 function importers.NegativeLogLikelihoodLoss(node)
-  local ignored, reduction = node:int("ignore_index", false), node:choice("reduction", "mean", common.words "mean none sum")
+  local ignored = node:int("ignore_index", false)
+  local reduction = node:choice("reduction", "mean", common.words "mean none sum")
   common.settings(node, 3)
   return common.widened(function(log_probabilities, labels, class_weights)
     local counts = ignored and labels:ne(ignored) or nd.ones_like(labels)

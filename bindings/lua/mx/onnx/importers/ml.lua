@@ -47,9 +47,12 @@ end
 function importers.Imputer(node)
   local floats, integers = node:floats("imputed_value_floats", false), node:ints("imputed_value_int64s", false)
   local missing_float, missing_integer = node:float("replaced_value_float", 0), node:int("replaced_value_int64", 0)
-  if not floats == not integers then node:refuse "expected either floats or integers to impute" end
-  local values, missing = vector(floats or integers, floats and "float32" or "int64"), floats and missing_float or missing_integer
-  return function(x) return np.where(missing ~= missing and np.isnan(x) or x:eq(missing), cast(values(x), x.dtype), x) end
+  if (floats == false) == (integers == false) then node:refuse "expected either floats or integers to impute" end
+  local values = vector(floats or integers, floats and "float32" or "int64")
+  local missing = floats and missing_float or missing_integer
+  return function(x)
+    return np.where(missing ~= missing and np.isnan(x) or x:eq(missing), cast(values(x), x.dtype), x)
+  end
 end
 
 importers.ArrayFeatureExtractor = common.plain(function(x, indices)
@@ -80,7 +83,8 @@ local function linear(node, rows)
   end
   local weights, biases = vector(coefficients), vector(intercepts)
   return rows, function(x)
-    return nd.FullyConnected(cast(samples(x), "float32"), weights(x):reshape { rows, -1 }, biases(x), { num_hidden = rows })
+    local weight = weights(x):reshape { rows, -1 }
+    return nd.FullyConnected(cast(samples(x), "float32"), weight, biases(x), { num_hidden = rows })
   end
 end
 
@@ -91,7 +95,9 @@ function importers.LinearRegressor(node)
   return select(2, linear(node, targets))
 end
 
-local function best_label(labels, scores) return nd.take(labels(scores), nd.argmax(scores, { axis = 1, dtype = "int64" })) end
+local function best_label(labels, scores)
+  return nd.take(labels(scores), nd.argmax(scores, { axis = 1, dtype = "int64" }))
+end
 
 function importers.LinearClassifier(node)
   local classes, transform = node:ints "classlabels_ints", node:choice("post_transform", "NONE", TRANSFORMS)
@@ -141,18 +147,20 @@ end
 function importers.TreeEnsembleRegressor(node)
   local aggregate = node:choice("aggregate_function", "SUM", common.words "AVERAGE SUM")
   local score = forest.compile(node, read_named_trees(node, "target", node:int "n_targets"), aggregate)
-  local base, transform = base_values(node), node:choice("post_transform", "NONE", { NONE = TRANSFORMS.NONE, PROBIT = probit })
+  local base = base_values(node)
+  local transform = node:choice("post_transform", "NONE", { NONE = TRANSFORMS.NONE, PROBIT = probit })
   return function(x) return cast(transform(score(samples(x)) + base(x)), "float32") end
 end
 
----Trees for two classes often vote only on the second. Their total is then its probability if no vote is negative, and
----otherwise a margin.
+---Trees for two classes vote only on the second, as runtimes disagree on anything else. The total is its probability if
+---no vote is negative, and otherwise a margin.
 function importers.TreeEnsembleClassifier(node)
   local classes, transform = node:ints "classlabels_int64s", node:choice("post_transform", "NONE", TRANSFORMS)
   local trees, labels = read_named_trees(node, "class", #classes), vector(classes, "int64")
   local is_binary, is_probability = #classes == 2, transform == TRANSFORMS.NONE
   for i, candidate in ipairs(trees.candidates) do
-    is_binary, is_probability = is_binary and candidate == trees.candidates[1], is_probability and (trees.votes[i] or 0) >= 0
+    if is_binary and candidate ~= trees.candidates[1] then node:refuse "expected votes on just one of two classes" end
+    is_probability = is_probability and (trees.votes[i] or 0) >= 0
   end
   local base, bases = base_values(node)
   if is_binary then

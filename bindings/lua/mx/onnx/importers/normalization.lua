@@ -1,4 +1,5 @@
 -- Importers of normalisations. Statistics are always taken in float32 or wider, whatever `stash_type` asks for.
+local autograd = require "mx.autograd"
 local axes = require "mx.np.axes"
 local common = require "mx.onnx.importers.common"
 local errors = require "mx.internal.errors"
@@ -27,13 +28,17 @@ function importers.BatchNormalization(node)
   local function normalize(x, gamma, beta, mean, variance)
     if not is_training then
       local options = { eps = epsilon, fix_gamma = false, use_global_stats = true }
+      if autograd.is_recording() then mean, variance = mean:detach(), variance:detach() end
       return nd.BatchNorm(x, beside(x, gamma), beside(x, beta), beside(x, mean), beside(x, variance), options)
     end
     local wide, list = widen(x), common.range(1, x.ndim)
     list[1] = 0
     local batch_mean, batch_variance = moments(wide, list)
-    local y = (wide - batch_mean) * nd.rsqrt(batch_variance + epsilon) * along(gamma, 1, x.ndim) + along(beta, 1, x.ndim)
-    local function updated(old, new) return cast(old * momentum + axes.reshape(new, old.shape) * (1 - momentum), old.dtype) end
+    local y = (wide - batch_mean) * nd.rsqrt(batch_variance + epsilon)
+    y = y * along(gamma, 1, x.ndim) + along(beta, 1, x.ndim)
+    local function updated(old, new)
+      return cast(old * momentum + axes.reshape(new, old.shape) * (1 - momentum), old.dtype)
+    end
     return cast(y, x.dtype), updated(mean, batch_mean), updated(variance, batch_variance)
   end
   return function(x, ...)
@@ -90,7 +95,9 @@ end
 function importers.LayerNormalization(node)
   local given, epsilon, stash = node:int("axis", -1), node:float("epsilon", 1e-5), node:dtype("stash_type", "float32")
   local wants_statistics = node:wants(2) or node:wants(3)
-  local function kernel(x, gamma, beta) return nd.LayerNorm(x, gamma, beta or nd.zeros_like(gamma), { eps = epsilon }) end
+  local function kernel(x, gamma, beta)
+    return nd.LayerNorm(x, gamma, beta or nd.zeros_like(gamma), { eps = epsilon })
+  end
   return function(x, gamma, beta)
     local axis = axes.resolve(given, x.ndim)
     local y = normalize_trailing(kernel, x, axis, gamma, beta)

@@ -114,6 +114,9 @@ end
 
 function importers.AveragePool(node)
   local window_of, counts_padding = read_window(node), node:flag "count_include_pad"
+  if counts_padding and node:flag "ceil_mode" and math.max(1, table.unpack(node:ints("dilations", {}))) > 1 then
+    node:refuse "with dilations, ceil_mode and count_include_pad, ONNX's tests and ONNX Runtime disagree on the divisor"
+  end
   local average = common.widened(function(x, w) return pool(x, w, "sum") / divisors(x, w, counts_padding) end)
   return function(x)
     local w = window_of(x)

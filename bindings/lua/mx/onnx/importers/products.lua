@@ -16,14 +16,9 @@ function importers.Gemm(node)
     return common.is_float(x) and x * factor or common.widen(x) * factor
   end
   return function(a, b, c)
-    common.check_rank("A", a, 2)
     common.check_rank("B", b, 2)
-    local y
-    if common.is_float(a) then
-      y = nd.dot(a, b, { transpose_a = transposes_a, transpose_b = transposes_b })
-    else
-      y = np.matmul(transposes_a and nd.transpose(a) or a, transposes_b and nd.transpose(b) or b)
-    end
+    local left = transposes_a and a.ndim > 1 and nd.swapaxes(a, a.ndim - 2, a.ndim - 1) or a
+    local y = np.matmul(left, transposes_b and nd.transpose(b) or b)
     y = scaled(y, alpha)
     if c and beta ~= 0 then y = y + scaled(c, beta) end
     return common.is_float(a) and y or common.cast(y, a.dtype)

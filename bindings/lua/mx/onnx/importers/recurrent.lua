@@ -22,11 +22,15 @@ local importers = {} ---@type table<string, mx.onnx.Importer>
 ---@field modes table<string, string> The mode of `nd.RNN` for each list of activations that it has.
 ---@field step fun(s: mx.onnx.Sweep, how: table, input: mx.NDArray, h: mx.NDArray, c: mx.NDArray?): ...
 
-local function dense(x, weight, bias) return nd.FullyConnected(x, weight, bias, { num_hidden = #weight, flatten = false }) end
+local function dense(x, weight, bias)
+  return nd.FullyConnected(x, weight, bias, { num_hidden = #weight, flatten = false })
+end
 
 local function split(x, count) return table.unpack(nd.split(x, count, 1)) end
 
-local function rnn_step(s, how, input, h) return s.activations[1](how.clip(input + dense(h, s.recurrent, s.bias[2]))) end
+local function rnn_step(s, how, input, h)
+  return s.activations[1](how.clip(input + dense(h, s.recurrent, s.bias[2])))
+end
 
 local function gru_step(s, how, input, h)
   local f, g = table.unpack(s.activations)
@@ -68,7 +72,9 @@ local CELLS = {
 ---@return string? mode Of `nd.RNN`, if one has these.
 local function read_activations(node, cell, directions)
   local names, count = node:strings("activations", false), #cell.activations
-  if names and #names < directions * count then node:refuse("expected %d activations, got %d", directions * count, #names) end
+  if names and #names < directions * count then
+    node:refuse("expected %d activations, got %d", directions * count, #names)
+  end
   local alphas = { table.unpack(node:floats("activation_alpha", {})) }
   local betas = { table.unpack(node:floats("activation_beta", {})) }
   local lists, keys = {}, {}

@@ -61,7 +61,8 @@ end
 
 for name, operator in pairs { ArgMax = nd.argmax, ArgMin = nd.argmin } do
   importers[name] = function(node)
-    local given, keeps_axes, takes_last = node:int("axis", 0), node:flag("keepdims", true), node:flag "select_last_index"
+    local given, keeps_axes = node:int("axis", 0), node:flag("keepdims", true)
+    local takes_last = node:flag "select_last_index"
     return function(x)
       local axis = axes.resolve(given, x.ndim)
       local y = operator(takes_last and nd.reverse(x, axis) or x, { axis = axis, keepdims = true, dtype = "int64" })
@@ -79,7 +80,8 @@ function importers.TopK(node)
     local axis, k = axes.resolve(given, x.ndim), preset or known.number(count)
     if k < 0 or k > x.shape[axis + 1] then errors.raise("expected a 'k' from 0 to %d, got %d", x.shape[axis + 1], k) end
     if k > 0 and x.size > 0 then
-      return table.unpack(nd.topk(x, { axis = axis, k = k, ret_typ = "both", is_ascend = is_ascending, dtype = "int64" }))
+      local options = { axis = axis, k = k, ret_typ = "both", is_ascend = is_ascending, dtype = "int64" }
+      return table.unpack(nd.topk(x, options))
     end
     local none = common.slice(x, axis, 0, k)
     return none, cast(none, "int64")

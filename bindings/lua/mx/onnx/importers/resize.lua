@@ -29,7 +29,9 @@ local function half_pixel(i, s) return (i + 0.5) / s.scale - 0.5 end
 ---@type table<string, fun(i: mx.NDArray, s: mx.onnx.Stretch): mx.NDArray>
 local TRANSFORMS = {
   half_pixel = half_pixel,
-  half_pixel_symmetric = function(i, s) return half_pixel(i, s) + s.from / 2 * (1 - s.to / single(s.scale * s.from)) end,
+  half_pixel_symmetric = function(i, s)
+    return half_pixel(i, s) + s.from / 2 * (1 - s.to / single(s.scale * s.from))
+  end,
   pytorch_half_pixel = function(i, s) return s.to > 1 and half_pixel(i, s) or i end,
   align_corners = function(i, s) return i * (s.from - 1) / math.max(s.to - 1, 1) end,
   asymmetric = function(i, s) return i / s.scale end,
@@ -69,6 +71,7 @@ local function interpolate(x, s, centres, how)
 end
 
 local function resize_axis(x, s, how)
+  if s.to == 0 then return common.slice(x, s.axis, 0, 0) end
   local is_nearest = how.mode == "nearest"
   local centres = TRANSFORMS[how.transform](common.steps(s.to, x, is_nearest and "float32" or "float64"), s)
   if is_nearest then
@@ -108,7 +111,9 @@ local function resize(x, stretches, how)
   if y then return y end
   y = how.mode == "nearest" and x or common.widen(x)
   for _, s in ipairs(stretches) do y = resize_axis(y, s, how) end
-  if y.dtype ~= x.dtype and not common.is_float(x) then y = nd.clip(np.rint(y), table.unpack(common.RANGES[x.dtype])) end
+  if y.dtype ~= x.dtype and not common.is_float(x) then
+    y = nd.clip(np.rint(y), table.unpack(common.RANGES[x.dtype]))
+  end
   return common.cast(y, x.dtype)
 end
 

@@ -108,7 +108,9 @@ function importers.RoiAlign(node)
     sample_ratio = node:int("sampling_ratio", 0),
     aligned = transform == "half_pixel",
   }
-  return common.widened(function(x, boxes, images) return nd.contrib.ROIAlign(x, regions_of(x, images, boxes), options) end)
+  return common.widened(function(x, boxes, images)
+    return nd.contrib.ROIAlign(x, regions_of(x, images, boxes), options)
+  end)
 end
 
 function importers.MaxRoiPool(node)

@@ -12,10 +12,11 @@ local plain = common.plain
 
 ---The place in a Lua list that a position names. It may count from the end, and is at most `last`.
 local function place_of(sequence, position, last)
-  if position < -#sequence or position > last then
-    errors.raise("expected a position from %d to %d, got %d", -#sequence, last, position)
+  local count = #sequence
+  if position < -count or position > last then
+    errors.raise("expected a position from %d to %d, got %d", -count, last, position)
   end
-  return position < 0 and #sequence + position + 1 or position + 1
+  return position < 0 and count + position + 1 or position + 1
 end
 
 function importers.SequenceEmpty(node)
@@ -71,6 +72,8 @@ function importers.Optional(node)
 end
 
 importers.OptionalHasElement = plain(function(value) return known.array(value ~= nil and 1 or 0, "bool") end)
-importers.OptionalGetElement = plain(function(value) return value or errors.raise "expected an optional that is not empty" end)
+importers.OptionalGetElement = plain(function(value)
+  return value or errors.raise "expected an optional that is not empty"
+end)
 
 return importers

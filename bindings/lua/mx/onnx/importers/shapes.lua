@@ -19,7 +19,8 @@ function importers.Shape(node)
   node.reads_only_shapes = true
   return function(x)
     local rank = x.ndim
-    return known.array(lengths(x, within(from_front(first, rank), 0, rank), within(from_front(stop, rank), 0, rank)), "int64")
+    local function bound(axis) return within(from_front(axis, rank), 0, rank) end
+    return known.array(lengths(x, bound(first), bound(stop)), "int64")
   end
 end
 
@@ -112,7 +113,9 @@ function importers.Transpose(node)
   end
 end
 
-importers.Expand = plain(function(x, shape) return axes.broadcast(x, axes.broadcast_shapes(x.shape, shape_from(shape))) end)
+importers.Expand = plain(function(x, shape)
+  return axes.broadcast(x, axes.broadcast_shapes(x.shape, shape_from(shape)))
+end)
 
 importers.Tile = plain(function(x, repeats)
   local counts = shape_from(repeats)

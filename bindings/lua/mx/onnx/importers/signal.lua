@@ -17,10 +17,13 @@ local transform = common.widened(function(x, axis, length, is_inverse, is_onesid
   end
   local options, is_real = { n = length, axis = axis }, parts == 1
   if is_onesided and is_real == is_inverse then
-    errors.raise("expected %s input for a one-sided transform, got shape %s", is_inverse and "complex" or "real", x.shape)
+    local wanted = is_inverse and "complex" or "real"
+    errors.raise("expected %s input for a one-sided transform, got shape %s", wanted, x.shape)
   end
   if is_real then x = axes.drop(x, { last }) end
-  if is_onesided then return is_inverse and nd.expand_dims(np.fft.irfft(x, options), last) or np.fft.rfft(x, options) end
+  if is_onesided then
+    return is_inverse and nd.expand_dims(np.fft.irfft(x, options), last) or np.fft.rfft(x, options)
+  end
   options.real = is_real
   return (is_inverse and np.fft.ifft or np.fft.fft)(x, options)
 end)
@@ -29,7 +32,10 @@ function importers.DFT(node)
   local preset = node.opset < 20 and node:int("axis", 1) or -2
   local is_inverse, is_onesided = node:flag "inverse", node:flag "onesided"
   return function(x, length, axis)
-    return transform(x, axes.resolve(known.number(axis) or preset, x.ndim), known.number(length), is_inverse, is_onesided)
+    axis = axes.resolve(known.number(axis) or preset, x.ndim)
+    -- In float32, the rounding errors of large bins would swamp the small ones.
+    local y = transform(common.cast(x, "float64"), axis, known.number(length), is_inverse, is_onesided)
+    return common.cast(y, x.dtype)
   end
 end
 

@@ -1,5 +1,5 @@
--- The geometry that convolutions and poolings share: kernel, strides, dilations and padding over the spatial axes, which
--- follow those of the batch and the channels.
+-- The geometry that convolutions and poolings share: kernel, strides, dilations and padding over the spatial axes,
+-- which follow those of the batch and the channels.
 local common = require "mx.onnx.importers.common"
 local errors = require "mx.internal.errors"
 local tables = require "mx.internal.tables"
@@ -59,7 +59,9 @@ function window.read(node)
     w.extents, w.before, w.after = {}, {}, {}
     for i = 1, count do
       w.extents[i], w.before[i], w.after[i] = (kernel[i] - 1) * w.dilations[i] + 1, ends[i], ends[count + i]
-      if auto_pad:find "SAME" then window.share_padding(w, i, w.extents[i] - 1 - (x.shape[i + 2] - 1) % w.strides[i]) end
+      if auto_pad:find "SAME" then
+        window.share_padding(w, i, w.extents[i] - 1 - (x.shape[i + 2] - 1) % w.strides[i])
+      end
     end
     return w
   end

@@ -7,4 +7,5 @@ return {
   (require "mx.onnx.load.patterns.norms"),
   (require "mx.onnx.load.patterns.activations"),
   (require "mx.onnx.load.patterns.attention"),
+  (require "mx.onnx.load.patterns.softmax"),
 }

@@ -95,6 +95,19 @@ local function pass_on_scores(found, node, at)
   return true
 end
 
+---Whether a node is `where(max(bias) == -infinity, 0, weights)`, as in ONNX's own definition of Attention.
+local function zeroes_blind_queries(found, node, weights)
+  local graph, only_bias = found.graph, #found.biases == 1 and not found.biases[1].fill and found.biases[1]
+  local function number(name)
+    local cast = graph:producer(name, "CastLike")
+    return match.number(graph, cast and cast.inputs[1] or name)
+  end
+  local test = only_bias and node.op == "Where" and node.inputs[3] == weights and graph:producer(node.inputs[1], "Equal")
+  if not test or number(test.inputs[2]) ~= -math.huge or number(node.inputs[2]) ~= 0 then return false end
+  local bias, axis = match.reduced(graph, test.inputs[1], "ReduceMax")
+  return axis == -1 and bias == found.inputs[only_bias.operand]
+end
+
 ---@return mx.onnx.Node? product The one that takes the weights.
 local function follow_weights(found, softmax)
   local graph, node = found.graph, softmax
@@ -108,6 +121,9 @@ local function follow_weights(found, softmax)
   for _ = 1, MOST_STEPS do
     local cast = match.after(node, "Cast")
     if cast then node, found.dtypes[#found.dtypes + 1] = cast, types.show(cast:peek "to") end
+  end
+  for _, guard in ipairs(graph:consumers(node.outputs[1])) do
+    if zeroes_blind_queries(found, guard, node.outputs[1]) then found.zeroes_nan, node = true, guard end
   end
   local product = match.after(node, "MatMul")
   return product and product.inputs[1] == node.outputs[1] and product or nil
@@ -199,11 +215,13 @@ end
 local function fuse(graph, softmax, is_known)
   local found = { graph = graph, is_known = is_known, inputs = { "", "", "" }, orders = {}, scales = {}, biases = {}, dtypes = {} }
   found.axis = softmax:peek "axis" or (softmax.opset or 0) >= 13 and -1 or 1
-  local path, last = path_to_product(graph, softmax.inputs[1], MOST_STEPS), follow_weights(found, softmax)
-  if not (path and last and #path[1].node.inputs == 2 and #last.inputs == 2) then return end
+  local path = path_to_product(graph, softmax.inputs[1], MOST_STEPS)
+  if not (path and #path[1].node.inputs == 2) then return end
   for i = 2, #path do
     if not pass_on_scores(found, path[i].node, path[i].at) then return end
   end
+  local last = follow_weights(found, softmax)
+  if not (last and #last.inputs == 2) then return end
   follow_operand(found, path[1].node.inputs[1], "query", 1)
   follow_operand(found, path[1].node.inputs[2], "key", 2)
   follow_operand(found, last.inputs[2], "value", 3)

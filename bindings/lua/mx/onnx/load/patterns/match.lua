@@ -72,6 +72,28 @@ function match.power(graph, name, exponent)
   end
 end
 
+---@param graph mx.onnx.ImportedGraph
+---@param name string?
+---@param op string A reduction.
+---@return string? x, integer? axis If the value is that of `x` along one axis, which it keeps.
+function match.reduced(graph, name, op)
+  local node = graph:producer(name, op)
+  if not node or (node:peek "keepdims" or 1) ~= 1 then return nil end
+  local given = graph:tensor(node.inputs[2])
+  local axes = given and given.size == 1 and { given:item() } or not node:has(2) and node:peek "axes"
+  if type(axes) == "table" and #axes == 1 then return node.inputs[1], axes[1] end
+end
+
+---@param graph mx.onnx.ImportedGraph
+---@param name string?
+---@param op string A reduction.
+---@return string? x, integer? axis If the value is `x - op(x)`.
+function match.centred(graph, name, op)
+  local difference = graph:producer(name, "Sub")
+  local x, axis = match.reduced(graph, difference and difference.inputs[2], op)
+  if x and x == difference.inputs[1] then return x, axis end
+end
+
 ---@param node mx.onnx.Node?
 ---@param op string
 ---@return mx.onnx.Node? next The only reader of its result, if that is an `op`.

@@ -4,22 +4,6 @@ local match = require "mx.onnx.load.patterns.match"
 local nd = require "mx.nd"
 local types = require "mx.onnx.load.types"
 
----@return string? x, integer? axis If the value is the mean of `x` along one axis, which it keeps.
-local function mean_of(graph, name)
-  local mean = graph:producer(name, "ReduceMean")
-  if not mean or (mean:peek "keepdims" or 1) ~= 1 then return nil end
-  local given = graph:tensor(mean.inputs[2])
-  local axes = given and given.size == 1 and { given:item() } or not mean:has(2) and mean:peek "axes"
-  if type(axes) == "table" and #axes == 1 then return mean.inputs[1], axes[1] end
-end
-
----@return string? x, integer? axis If the value is `x - mean(x)`.
-local function centred(graph, name)
-  local difference = graph:producer(name, "Sub")
-  local x, axis = mean_of(graph, difference and difference.inputs[2])
-  if x and x == difference.inputs[1] then return x, axis end
-end
-
 ---@return mx.onnx.Node? node, string? numerator Of a division by the result of `root`, or a product with its inverse.
 local function division_by(root)
   local graph, name = root.owner, root.outputs[1]
@@ -58,12 +42,12 @@ local function kernel_of(norm)
 end
 
 local function fuse_norm(graph, root, epsilon, mean)
-  local square, axis = mean_of(graph, mean)
+  local square, axis = match.reduced(graph, mean, "ReduceMean")
   local squared = match.power(graph, square, 2)
   local last, numerator = division_by(root)
   if not (squared and last and numerator) then return end
-  local x, mean_axis = centred(graph, squared)
-  local same_x, same_axis = centred(graph, numerator) -- Some exporters subtract twice.
+  local x, mean_axis = match.centred(graph, squared, "ReduceMean")
+  local same_x, same_axis = match.centred(graph, numerator, "ReduceMean") -- Some exporters subtract twice.
   if numerator ~= squared and not (x and x == same_x and mean_axis == same_axis) then return end
 
   local cast = match.after(last, "Cast") -- Back to the model's own dtype, which may be the same.
