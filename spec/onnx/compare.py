@@ -113,8 +113,8 @@ def main() -> None:
                 print(file=exporter.stdin)
     if unconverted:
         print("without a converter:", *sorted(unconverted))
-    print("; ".join(f"{count} {verdict}" for verdict, count in counts.most_common()) or "no case has that name")
-    sys.exit(1 if exporter.returncode or counts["failed"] or not counts else 0)
+    print("; ".join(f"{count} {verdict}" for verdict, count in counts.most_common()) or "no export has that name")
+    sys.exit(1 if exporter.returncode or counts["failed"] or not (counts or options.filter) else 0)
 
 
 if __name__ == "__main__":
