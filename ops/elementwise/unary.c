@@ -16,6 +16,12 @@ static void decompose_round_even(mx_builder *builder, const mx_decomposition *d,
     out[0] = MX_APPLY(builder, where, NULL, WITH(equal_scalar, OF(abs, twice_error), 1), even, away);
 }
 
+static void decompose_hard_swish(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
+    const mx_clip_attrs range = {mx_number_of_real(0), mx_number_of_real(1)};
+    const mx_value line = PLUS(TIMES(d->in[0], 1.0 / 6), 0.5);
+    out[0] = MUL(d->in[0], mx_b_apply(builder, &mx_op_clip, &range, &line, 1));
+}
+
 #define UNARY(id, numbers, element_cost, value, gradient, description, ...)                                          \
     static void id##_derive(mx_builder *builder, mx_value dy, mx_value x, mx_value unused, mx_value y, mx_value *dx, \
                             mx_value *none) {                                                                        \

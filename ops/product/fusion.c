@@ -5,9 +5,13 @@
 #include "ops/elementwise/elementwise.h"
 
 const mx_formula *const mx_fused_formulas[MX_FUSED_ACTIVATIONS] = {
-    [MX_FUSED_RELU] = &mx_formula_relu,           [MX_FUSED_GELU] = &mx_formula_gelu,
-    [MX_FUSED_GELU_TANH] = &mx_formula_gelu_tanh, [MX_FUSED_SILU] = &mx_formula_silu,
-    [MX_FUSED_SIGMOID] = &mx_formula_sigmoid,     [MX_FUSED_TANH] = &mx_formula_tanh,
+    [MX_FUSED_RELU] = &mx_formula_relu,
+    [MX_FUSED_GELU] = &mx_formula_gelu,
+    [MX_FUSED_GELU_TANH] = &mx_formula_gelu_tanh,
+    [MX_FUSED_SILU] = &mx_formula_silu,
+    [MX_FUSED_SIGMOID] = &mx_formula_sigmoid,
+    [MX_FUSED_TANH] = &mx_formula_tanh,
+    [MX_FUSED_HARD_SWISH] = &mx_formula_hard_swish,
 };
 
 mx_status mx_fusion_infer_shape(const mx_shapes *s, const mx_fusion *fusion, const mx_op *plain, mx_shape *weight) {

@@ -16,6 +16,7 @@ typedef enum mx_fused_activation {
     MX_FUSED_SILU,
     MX_FUSED_SIGMOID,
     MX_FUSED_TANH,
+    MX_FUSED_HARD_SWISH,
     MX_FUSED_ACTIVATIONS
 } mx_fused_activation;
 
@@ -33,14 +34,14 @@ typedef struct mx_fusion {
 
 #define MX_FUSION_FLAG(type, field, text) \
     { .name = #field, .offset = offsetof(type, fusion.field), .kind = MX_ATTR_BOOL, .preset = "False", .doc = text }
-#define MX_FUSION_ATTRS(type)                                                                 \
-    MX_FUSION_FLAG(type, has_residual, "Adds the last input."),                               \
-        {.name = "activation",                                                                \
-         .offset = offsetof(type, fusion.activation),                                         \
-         .kind = MX_ATTR_CHOICE,                                                              \
-         MX_CHOICES("none", "relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh"), \
-         .preset = "none",                                                                    \
-         .doc = "Is applied last."},                                                          \
+#define MX_FUSION_ATTRS(type)                                                                               \
+    MX_FUSION_FLAG(type, has_residual, "Adds the last input."),                                             \
+        {.name = "activation",                                                                              \
+         .offset = offsetof(type, fusion.activation),                                                       \
+         .kind = MX_ATTR_CHOICE,                                                                            \
+         MX_CHOICES("none", "relu", "relu6", "gelu", "gelu_tanh", "silu", "sigmoid", "tanh", "hard_swish"), \
+         .preset = "none",                                                                                  \
+         .doc = "Is applied last."},                                                                        \
         MX_FUSION_FLAG(type, is_packed, "The weight is in the kernel's own form.")
 
 /* Infers as `plain` does, and the residual, but not a packed weight. Gives the shape of the weight before packing. */

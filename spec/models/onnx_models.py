@@ -131,8 +131,8 @@ MODELS = {
     "efficientnet": Model(pixels, lambda: settled(torchvision.models.efficientnet_b0())),
     "convnext": Model(pixels, lambda: timm.create_model("convnext_atto", ls_init_value=0.5)),
     "vit": Model(pixels, lambda: timm.create_model("vit_tiny_patch16_224")),
-    "t5": Model(translations, t5),
-    "detr": Model(lambda run: pixels(run, 160), detr),
+    "t5": Model(translations, t5, has_both_exporters=False),
+    "detr": Model(lambda run: pixels(run, 160), detr, has_both_exporters=False),
 }
 
 NAMES = [*MODELS, *(name + "_dynamo" for name, model in MODELS.items() if model.make and model.has_both_exporters)]

@@ -41,8 +41,9 @@ typedef struct family {
 } family;
 
 static void check_every_fusion(const family *f, mx_shape data, mx_shape weight) {
-    static const mx_op *const activations[MX_FUSED_ACTIVATIONS] = {
-        NULL, &mx_op_relu, &mx_op_clip, &mx_op_gelu, &mx_op_gelu_tanh, &mx_op_silu, &mx_op_sigmoid, &mx_op_tanh};
+    static const mx_op *const activations[MX_FUSED_ACTIVATIONS] = {NULL,           &mx_op_relu,      &mx_op_clip,
+                                                                   &mx_op_gelu,    &mx_op_gelu_tanh, &mx_op_silu,
+                                                                   &mx_op_sigmoid, &mx_op_tanh,      &mx_op_hard_swish};
     static const mx_clip_attrs six = {{0, 0}, {6, 6}};
     for (int choice = 0; choice < 8 * MX_FUSED_ACTIVATIONS; choice++) {
         *f->no_bias = choice & 1;

@@ -34,7 +34,7 @@ function importers.Shrink(node)
 end
 
 importers.PRelu = plain(function(x, slope) return nd.relu(x) + x:minimum(0) * slope end)
-importers.HardSwish = plain(function(x) return x * nd.hard_sigmoid(x, 1 / 6, 0.5) end)
+importers.HardSwish = plain(function(x) return nd.contrib.hard_swish(x) end)
 importers.Mish = plain(widened(function(x) return x * nd.tanh(functions.Softplus.apply(x)) end))
 
 function importers.Gelu(node)

@@ -1,6 +1,8 @@
--- GELU in both its forms, and SiLU.
+-- GELU in both its forms, SiLU and hard swish.
 local match = require "mx.onnx.load.patterns.match"
 local nd = require "mx.nd"
+
+local ONE_SIXTH = ("f"):unpack(("f"):pack(1 / 6))
 
 local function fuse(last, op, x, activation)
   match.fuse(last, op, { x },
@@ -34,6 +36,11 @@ local function fuse_gelu(gate, x, options)
   if last then fuse(last, "Gelu", x, function(array) return nd.LeakyReLU(array, options) end) end
 end
 
+local function fuse_swish(gate, op, activation)
+  local x, product = gate.inputs[1], match.after(gate, "Mul")
+  if x and match.other(product, gate.outputs[1]) == x then fuse(product, op, x, activation) end
+end
+
 ---@param graph mx.onnx.ImportedGraph
 return function(graph)
   for _, node in ipairs(graph.nodes) do
@@ -42,8 +49,10 @@ return function(graph)
       fuse_gelu(node, match.scaled(graph, input, math.sqrt(0.5)), { act_type = "gelu" })
     elseif node.op == "Tanh" then
       fuse_gelu(node, under_tanh(graph, input), { act_type = "gelu", approximate = true })
-    elseif node.op == "Sigmoid" and input and match.other(match.after(node, "Mul"), node.outputs[1]) == input then
-      fuse(match.after(node, "Mul"), "Swish", input, nd.contrib.silu)
+    elseif node.op == "Sigmoid" then
+      fuse_swish(node, "Swish", nd.contrib.silu)
+    elseif node.op == "HardSigmoid" and node:peek "alpha" == ONE_SIXTH and (node:peek "beta" or 0.5) == 0.5 then
+      fuse_swish(node, "HardSwish", nd.contrib.hard_swish)
     end
   end
 end
