@@ -1,10 +1,13 @@
 -- Brackets on arrays. They count from 1, and are turned here into the operators' 0-based, end-exclusive slices.
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
+local masks = require "mx.nd.masks"
 
 local operators = core.operators
 
 local index = {}
+
+local NO_EXTRAS = {}
 
 ---@class mx.Selection
 ---@field begin integer[]
@@ -19,7 +22,7 @@ local index = {}
 local function check_whole(value)
   local whole = type(value) == "number" and math.tointeger(value)
   if not whole then
-    local got = core.is_array(value) and "an array (take, pick and gather_nd index by arrays)" or tostring(value)
+    local got = core.is_array(value) and "an array (one can be a mask; positions go to take)" or tostring(value)
     errors.raise("index: expected a whole number, or a range such as {2, -1}, got %s", got)
   end
   return whole --[[@as integer]]
@@ -148,12 +151,59 @@ local function get_sparse(array, key, chosen)
   return with_shape(operators.slice(rows, begin, stop, step), chosen.shape)
 end
 
+---Takes a mask and any np.newaxis out of a key. The mask's axes are left whole.
+---@param key any
+---@return table? plain Nil if the key has neither.
+---@return { mask?: mx.NDArray, axis?: integer, [integer]: integer } extras Where the mask and each new axis are, among
+---the axes that `plain` leaves.
+local function split_key(key)
+  local parts, has_extras = core.is_array(key) and { key } or type(key) == "table" and key, false
+  for i = 1, parts and #parts or 0 do has_extras = has_extras or parts[i] == "newaxis" or core.is_array(parts[i]) end
+  if not has_extras then return nil, NO_EXTRAS end
+  check_list(parts --[[@as table]])
+  local plain, extras, axis = {}, {}, 0
+  for _, part in ipairs(parts --[[@as table]]) do
+    if part == "newaxis" then
+      extras[#extras + 1] = axis
+    elseif core.is_array(part) and not extras.mask then
+      extras.mask, extras.axis, axis = part, axis, axis + part.ndim
+      for _ = 1, part.ndim do plain[#plain + 1] = {} end
+    else
+      plain[#plain + 1], axis = part, axis + (type(part) == "table" and 1 or 0)
+    end
+  end
+  if extras.mask and extras[1] then errors.raise "index: a mask and np.newaxis need brackets of their own" end
+  return plain, extras
+end
+
+---@param array mx.NDArray
+---@param plain table
+---@return mx.NDArray part Dense, and with no axis left if numbers have indexed them all.
+---@return boolean is_whole It is the array itself.
+local function part_for_extras(array, plain)
+  local numbers, is_whole = 0, true
+  for _, part in ipairs(plain) do
+    numbers = numbers + (type(part) == "number" and 1 or 0)
+    is_whole = is_whole and type(part) == "table" and not next(part)
+  end
+  local part = is_whole and array or index.get(array, plain)
+  part = part.stype == "default" and part or core.as_selection(part:tostype "default")
+  return numbers == array.ndim and numbers > 0 and operators._np_squeeze(part) or part, rawequal(part, array)
+end
+
 ---Consecutive elements come as a view, unless a gradient must flow back through them; others come as a read-only
 ---copy, so that a write is never lost.
 ---@param array mx.NDArray
----@param key integer|table
+---@param key integer|table|mx.NDArray
 ---@return mx.NDArray
 function index.get(array, key)
+  local plain, extras = split_key(key)
+  if plain then
+    local part = part_for_extras(array, plain)
+    if extras.mask then return core.as_selection(masks.get(part, extras.mask, extras.axis)) end
+    for i = #extras, 1, -1 do part = operators.expand_dims(part, extras[i]) end
+    return part
+  end
   local chosen = select_from(array.shape, key)
   if array.stype ~= "default" then
     return core.as_selection(get_sparse(array, key, chosen))
@@ -174,18 +224,32 @@ local function rule_for(array)
   return dtype, rounding, "assignment", "; make the array with a dtype that can, or convert the number first"
 end
 
----@param value mx.NDArray|table
+---A value as a dense array in the dtype and context of the one that it goes into.
+---@param value any
 ---@param array mx.NDArray
----@param chosen mx.Selection
 ---@return mx.NDArray
-local function fit(value, array, chosen)
-  if type(value) == "table" then
+local function convert(value, array)
+  if type(value) == "number" or type(value) == "boolean" then
+    core.check_number(value, rule_for(array))
+    -- A plan can take the number of `_full` as an input.
+    return operators._full { shape = { 1 }, value = value, dtype = array.dtype, ctx = array.ctx }
+  elseif type(value) == "table" then
     value = core.from_table(value, rule_for(array))
   elseif not core.is_array(value) then
     errors.raise("assignment: expected a number, a table or an array, got %s", type(value))
   elseif is_being_recorded(value) then
     errors.raise "assignment: cannot store a marked or recorded array while recording, as its gradient would be lost"
   end
+  value = value.stype == "default" and value or value:tostype "default"
+  return value:as_in_context(array.ctx):astype(array.dtype, { copy = false })
+end
+
+---@param value any
+---@param array mx.NDArray
+---@param chosen mx.Selection
+---@return mx.NDArray
+local function fit(value, array, chosen)
+  value = convert(value, array)
   local shape, target = value.shape, chosen.shape
   for back = 0, #shape - 1 do
     local length = shape[#shape - back]
@@ -193,9 +257,7 @@ local function fit(value, array, chosen)
       errors.raise("assignment: cannot broadcast shape %s to (%s)", shape, table.concat(target, ", "))
     end
   end
-  value = value.stype == "default" and value or value:tostype "default"
   local fitted = core.view(value, 0, table.move(shape, math.max(1, #shape - #target + 1), #shape, 1, {}))
-  fitted = fitted:as_in_context(array.ctx):astype(array.dtype, { copy = false })
   local like = core.empty("assignment", target, array.dtype, array.ctx)
   return core.view(fitted.size == like.size and fitted or operators.broadcast_like(fitted, like), 0, chosen.kept)
 end
@@ -205,14 +267,28 @@ local function can_copy(value, array)
 end
 
 ---@param array mx.NDArray
----@param key integer|table
+---@param plain table
+---@param extras table As `split_key` gives them.
+---@param value any
+local function set_masked(array, plain, extras, value)
+  if not extras.mask then errors.raise "assignment: np.newaxis is only for reading" end
+  local part, is_whole = part_for_extras(array, plain)
+  part = is_whole and part or part:copy()
+  masks.set(part, extras.mask, extras.axis, convert(value, array))
+  if not is_whole then index.set(array, plain, part) end
+end
+
+---@param array mx.NDArray
+---@param key integer|table|mx.NDArray
 ---@param value number|boolean|table|mx.NDArray Broadcast to the selection, and converted to the array's dtype.
 function index.set(array, key, value)
   if type(key) == "string" then
     errors.raise("an array's field '%s' cannot be set", key)
   elseif is_being_recorded(array) then
-    errors.raise "assignment: cannot write into a marked or recorded array while recording"
+    errors.raise "assignment: cannot write into a marked or recorded array while recording; np.where makes a new one"
   end
+  local plain, extras = split_key(key)
+  if plain then return set_masked(array, plain, extras, value) end
   array = array.ndim == 0 and type(key) == "table" and #key == 0 and core.view(array, 0, { 1 }) or array
   local chosen = select_from(array.shape, key)
   local fills_sparse = array.stype ~= "default" and chosen.first and array.shape == chosen.kept
@@ -221,12 +297,10 @@ function index.set(array, key, value)
   elseif fills_sparse and can_copy(value, array) then
     operators._copyto(value, { out = array })
   elseif type(value) == "number" or type(value) == "boolean" then
-    core.check_number(value, rule_for(array))
     if type(value) == "number" and core.is_deferring() and array.dtype:find "float" and array.stype == "default" then
-      -- A plan can take the number of `_full` as an input.
-      local number = operators._full { shape = { 1 }, value = value, dtype = array.dtype, ctx = array.ctx }
-      return index.set(array, key --[[@as integer|table]], number)
+      return index.set(array, key, convert(value, array))
     end
+    core.check_number(value, rule_for(array))
     local settings = { scalar = value, begin = chosen.begin, ["end"] = chosen.stop, step = chosen.step, out = array }
     operators._slice_assign_scalar(array, settings)
   else
