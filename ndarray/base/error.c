@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -44,21 +45,27 @@ void mx_error_append(const char *format, ...) {
     va_end(arguments);
 }
 
-/* Levenshtein distance without regard to letter case. `b` has at most LONGEST_NAME characters. */
+static bool same_letter(char a, char b) { return tolower((unsigned char)a) == tolower((unsigned char)b); }
+
+/* Edit distance without regard to letter case, in which swapping two neighbours is one edit. `b` has at most
+ * LONGEST_NAME characters. */
 static int edit_distance(const char *a, const char *b) {
-    int row[LONGEST_NAME + 1];
+    int rows[3][LONGEST_NAME + 1] = {0}, i = 0;
     const int length = (int)strlen(b);
-    for (int j = 0; j <= length; j++) row[j] = j;
-    for (int i = 0; a[i]; i++) {
-        int diagonal = row[0]++;
+    for (int j = 0; j <= length; j++) rows[0][j] = j;
+    for (; a[i]; i++) {
+        const int *older = rows[(i + 2) % 3], *last = rows[i % 3];
+        int *row = rows[(i + 1) % 3];
+        row[0] = i + 1;
         for (int j = 1; j <= length; j++) {
-            const int replace = diagonal + (tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1]));
-            const int insert = 1 + (row[j] < row[j - 1] ? row[j] : row[j - 1]);
-            diagonal = row[j];
+            const bool swaps = i > 0 && j > 1 && same_letter(a[i], b[j - 2]) && same_letter(a[i - 1], b[j - 1]);
+            const int replace =
+                swaps && older[j - 2] < last[j - 1] ? older[j - 2] + 1 : last[j - 1] + !same_letter(a[i], b[j - 1]);
+            const int insert = 1 + (last[j] < row[j - 1] ? last[j] : row[j - 1]);
             row[j] = replace < insert ? replace : insert;
         }
     }
-    return row[length];
+    return rows[i % 3][length];
 }
 
 void mx_suggestion_offer(mx_suggestion *suggestion, const char *candidate) {

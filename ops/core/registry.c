@@ -108,6 +108,12 @@ void mx_op_default_attrs(const mx_op *op, void *attrs) {
         if (attr->preset) (void)mx_attr_set_text(attr, attrs, attr->preset); /* A C test parses every preset. */
 }
 
+/* MXNet, NumPy and PyTorch disagree on these, also among their own functions. */
+static bool means_axis(const char *name) {
+    return strcmp(name, "axis") == 0 || strcmp(name, "axes") == 0 || strcmp(name, "dim") == 0 ||
+           strcmp(name, "dims") == 0;
+}
+
 mx_status mx_op_find_attr(const mx_op *op, const char *name, const mx_attr **attr) {
     for (const mx_attr *known = op->schema; known && known->name; known++) {
         if (!same_name(known->name, name)) continue;
@@ -117,6 +123,8 @@ mx_status mx_op_find_attr(const mx_op *op, const char *name, const mx_attr **att
     mx_suggestion suggestion = {.wrong = name};
     for (const mx_attr *known = op->schema; known && known->name; known++)
         mx_suggestion_offer(&suggestion, known->name);
+    for (const mx_attr *known = op->schema; means_axis(name) && known && known->name; known++)
+        if (means_axis(known->name)) suggestion.nearest = known->name;
     mx_error_set("unknown attribute '%.80s'", name);
     mx_suggestion_append(&suggestion);
     for (const mx_attr *known = op->schema; !suggestion.nearest && known && known->name; known++)

@@ -5,7 +5,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/gpu/map.h"
 
-static mx_status where_shape(const mx_shapes *s) {
+static mx_status infer_unbroadcast(const mx_shapes *s) {
     MX_TRY(mx_expect_input(s, 2, s->in[1]));
     MX_TRY(mx_expect_output(s, 0, s->in[2]));
     if (mx_shape_has_rank(&s->out[0]) && s->in[0].rank == 1 && s->out[0].rank > 1) {
@@ -17,6 +17,12 @@ static mx_status where_shape(const mx_shapes *s) {
     }
     s->in[1] = s->in[2] = s->out[0];
     return MX_OK;
+}
+
+static mx_status where_shape(const mx_shapes *s) {
+    const mx_status status = infer_unbroadcast(s);
+    if (status != MX_OK) mx_error_append("; np.where broadcasts");
+    return status;
 }
 
 /* The legacy vector of conditions gets trailing axes, so that all three inputs broadcast by NumPy's rule. */

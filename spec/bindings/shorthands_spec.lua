@@ -44,7 +44,7 @@ describe("MXNet's functions over operators", function()
     local y = nd.zeros { 2, 3, 4 }
     assert.same({ 3, 4, 2 }, nd.moveaxis(y, 0, -1).shape)
     assert.same({ 4, 3, 2 }, nd.moveaxis(y, { 0, 1 }, { -1, -2 }).shape)
-    assert.fails_with(function() nd.moveaxis(y, 3, 0) end, "moveaxis", "(2, 3, 4)")
+    assert.fails_with(function() nd.moveaxis(y, 3, 0) end, "moveaxis", "axis 3", "3 dimensions")
     assert.fails_with(function() nd.moveaxis(y, { 0, -3 }, { 1, 2 }) end, "distinct")
     assert.fails_with(function() nd.moveaxis(y, { 0, 1 }, 2) end, "a destination for each")
   end)

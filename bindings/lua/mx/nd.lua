@@ -114,7 +114,10 @@ end
 ---@param data mx.NDArray
 ---@param ... any source, destination: each an axis, or a list of as many
 ---@return mx.NDArray
-function nd.moveaxis(data, ...) return require "mx.nd.moveaxis" (data, ...) end
+function nd.moveaxis(data, ...)
+  local moved = require "mx.np".moveaxis(data, ...)
+  return rawequal(moved, data) and moved:copy() or moved
+end
 
 ---Writes .safetensors, .gguf, .npy or .npz by the extension, and otherwise .params. The extension of another format,
 ---such as .csv, is an error. A failure leaves the old file whole.

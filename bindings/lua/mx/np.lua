@@ -22,7 +22,8 @@ for _, subject in ipairs(SUBJECTS) do publish.into(np, "np", require("mx.np." ..
 ---@param name any
 local function refuse(space, title, name)
   local known = tables.join(tables.sorted_keys(space), space == np and ROOMS or {})
-  errors.raise("there is no %s.%s%s", title, tostring(name), errors.suggestion(name, known))
+  name = tostring(name)
+  errors.raise("there is no %s.%s%s", title, name, require "mx.internal.foreign".hint(title, name, known))
 end
 
 ---@param name string

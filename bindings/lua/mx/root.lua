@@ -3,6 +3,7 @@ local core = require "mx.core"
 local defer = require "mx.internal.defer"
 local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
+local tables = require "mx.internal.tables"
 
 ---@class mx
 ---@field cpu fun(id?: integer): mx.Context The host's memory, as a place for arrays.
@@ -118,10 +119,32 @@ function mx.scope(fn, ...)
   return fn(...)
 end
 
+-- In these, and in `mx`, a misspelt or foreign name is an error that gives the right one.
+local EXPLAINED = tables.set "mx.autograd mx.data mx.init mx.loss mx.lr_scheduler mx.metric mx.nn mx.optimizer"
+
+---@param title string
+---@param name any
+---@param known string[]
+local function explain(title, name, known) require "mx.internal.foreign".refuse_if_meant(title, name, known) end
+
+---@param path string
+---@return table module
+local function open(path)
+  local module = require(path)
+  if not EXPLAINED[path] then return module end
+  return setmetatable(module, {
+    __index = function(_, name) explain(path:sub(#"mx." + 1), name, tables.sorted_keys(module, "string")) end,
+  })
+end
+
 return setmetatable(mx, {
   __index = function(self, name)
     if modules[name] then
-      self[name] = require(modules[name])
+      self[name] = open(modules[name])
+    else
+      local known = tables.sorted_keys(modules)
+      for key in next, self do known[#known + 1] = key end
+      explain("mx", name, known)
     end
     return rawget(self, name)
   end,

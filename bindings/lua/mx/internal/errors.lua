@@ -63,12 +63,13 @@ function errors.show_array(value)
   return core.is_array(value) and value.dtype .. " " .. errors.shape(value.shape) or errors.show(value)
 end
 
----Gives "; did you mean 'x'?" for the nearest of the known names, or "".
+---Gives "; did you mean 'x'?" for the known name that another library calls so, or else for the nearest; or "".
 ---@param name any
 ---@param known string[]
 ---@return string
 function errors.suggestion(name, known)
-  local nearest = core.suggest(tostring(name), known)
+  name = tostring(name)
+  local nearest = require "mx.internal.foreign".rename(name, known) or core.suggest(name, known)
   return nearest and ("; did you mean '%s'?"):format(nearest) or ""
 end
 

@@ -19,7 +19,17 @@ local TESTS = {
   isfinite = function(data) return core.operators.abs(data):lt(math.huge) end,
 }
 
----Finds custom operators. A misspelt name is an error with a suggestion, instead of "attempt to call a nil value".
+---What mx.np has under a name that mx.nd lacks, in the namespace that matches. It takes no symbols.
+---@param title string
+---@param name any
+---@return any
+local function from_numpy(title, name)
+  if title == "nd" then return name == "fft" and require "mx.np".fft or rawget(require "mx.np", name) end
+  if title == "nd.linalg" or title == "nd.random" then return rawget(require "mx.np"[title:sub(4)], name) end
+end
+
+---Finds custom operators, and then NumPy's functions. Any other name is an error with a suggestion, instead of "attempt
+---to call a nil value".
 ---@param space table
 ---@param title string
 ---@return table space
@@ -27,8 +37,9 @@ local function guard(space, title)
   return setmetatable(space, {
     __index = function(_, name)
       local custom = not title:find "%." and require("mx.ops.custom").operator(name, title == "sym")
-      if custom then return custom end
-      local hint = errors.suggestion(name, tables.sorted_keys(space))
+      local found = custom or from_numpy(title, name)
+      if found then return found end
+      local hint = require "mx.internal.foreign".hint(title, tostring(name), tables.sorted_keys(space))
       errors.raise("there is no %s.%s%s", title, tostring(name), hint)
     end,
   })

@@ -29,7 +29,7 @@ local metatable, operators = core.array_metatable, core.operators
 ---@field T mx.NDArray A read-only copy, with the axes reversed.
 ---@field grad mx.NDArray? The gradient, if the array is marked.
 ---@field [string] function Every operator.
----@field [integer|table] any
+---@field [integer|table|mx.NDArray] any
 ---@operator add(mx.NDArray|number): mx.NDArray
 ---@operator sub(mx.NDArray|number): mx.NDArray
 ---@operator mul(mx.NDArray|number): mx.NDArray
@@ -38,6 +38,10 @@ local metatable, operators = core.array_metatable, core.operators
 ---@operator mod(mx.NDArray|number): mx.NDArray
 ---@operator pow(mx.NDArray|number): mx.NDArray
 ---@operator unm: mx.NDArray
+---@operator band(mx.NDArray|integer): mx.NDArray
+---@operator bor(mx.NDArray|integer): mx.NDArray
+---@operator bxor(mx.NDArray|integer): mx.NDArray
+---@operator bnot: mx.NDArray
 ---@operator len: integer
 local NDArray = operand.equip(metatable)
 
@@ -152,6 +156,11 @@ local PARTS = {
   csr = { data = true, indices = true, indptr = true },
 }
 
+-- The functions of mx.np that are methods in NumPy, or mean the same as PyTorch's.
+local NUMPY_METHODS = tables.set [[acos acosh all allclose amax amin any argpartition argwhere asin asinh atan atan2
+  atanh compress conj count_nonzero cumprod diagonal diff isclose isfinite isinf isnan logaddexp logsumexp matmul median
+  moveaxis nan_to_num nanmean nonzero outer ptp quantile ravel roll searchsorted std trace tril triu unique var]]
+
 ---What is neither a method nor one of the fields that C reads.
 local function find_other(array, key)
   if key == "T" then
@@ -164,16 +173,35 @@ local function find_other(array, key)
     return core.as_selection(core.sparse_part(array, key))
   end
   local custom = require("mx.ops.custom").operator(key)
-  if custom then return custom end
-  local names = tables.sorted_keys(NDArray)
-  table.move({ "shape", "dtype", "ctx", "stype", "size", "ndim", "grad" }, 1, 7, #names + 1, names)
-  errors.raise("an array has no field or method '%s'%s", key, errors.suggestion(key, names))
+  if custom or NUMPY_METHODS[key] then return custom or require "mx.np"[key] end
+  local fields = { "shape", "dtype", "ctx", "stype", "size", "ndim", "grad", "T" }
+  local names = tables.join(tables.sorted_keys(NDArray), fields, tables.sorted_keys(NUMPY_METHODS))
+  errors.raise("an array has no field or method '%s'%s", key, require "mx.internal.foreign".hint("array", key, names))
 end
 
 metatable.__index = core.array_indexer(NDArray, find_other, (ipairs {}))
 
 function metatable.__newindex(array, key, value)
   require("mx.nd.index").set(array, key, value)
+end
+
+-- The comparison methods give masks in floats too, for which these are logic.
+for event, name in pairs { __band = "and", __bor = "or", __bxor = "xor" } do
+  metatable[event] = function(a, b)
+    local np = require "mx.np"
+    return np[(np.result_type(a, b):find "float" and "logical_" or "bitwise_") .. name](a, b)
+  end
+end
+
+function metatable.__shl(a, b) return require "mx.np".left_shift(a, b) end
+
+function metatable.__shr(a, b) return require "mx.np".right_shift(a, b) end
+
+function metatable.__bnot(array)
+  if array.dtype:find "int" then
+    errors.raise("~: %s may be a mask or bits; call np.logical_not for the first, or np.invert", array.dtype)
+  end
+  return require "mx.np".logical_not(array)
 end
 
 function metatable.__tostring(array)

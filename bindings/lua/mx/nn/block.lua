@@ -336,4 +336,13 @@ function Block:__tostring()
   return table.concat(lines, "\n")
 end
 
+-- PyTorch's names would otherwise get only "attempt to call a nil value".
+for theirs, ours in pairs {
+  parameters = "collect_params", named_parameters = "collect_params", state_dict = "save_parameters",
+  load_state_dict = "load_parameters",
+} do
+  ---PyTorch's name, which is an error that gives ours.
+  Block[theirs] = function() errors.raise("a block has no method '%s'; did you mean '%s'?", theirs, ours) end
+end
+
 return Block
