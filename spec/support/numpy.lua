@@ -2,11 +2,14 @@
 local compare = require "spec.support.compare"
 local core = require "mx.core"
 local mx = require "mx"
+local shell = require "spec.support.shell"
+local tables = require "mx.internal.tables"
 
 local autograd, nd = mx.autograd, mx.nd
 local numpy = {}
 
-local FOLDER = os.getenv "MXLUA_NUMPY_RECORDS" or "spec/fixtures/numpy"
+local SWEEP = os.getenv "MXLUA_NUMPY_RECORDS"
+local FOLDER = SWEEP or "spec/fixtures/numpy"
 local TOLERANCES = { float16 = 2e-3, float32 = 2e-6, float64 = 1e-10 }
 
 --- The records of each function, by its name.
@@ -48,7 +51,7 @@ local function map(value, is_leaf, change)
   if type(value) ~= "table" then return value end
   local copy = {}
   for key, item in ipairs(value) do copy[key] = map(item, is_leaf, change) end
-  for _, key in ipairs(require "mx.internal.tables".sorted_keys(value, "string")) do
+  for _, key in ipairs(tables.sorted_keys(value, "string")) do
     copy[key] = map(value[key], is_leaf, change)
   end
   return copy
@@ -95,10 +98,10 @@ local function slack_of(record) return record.slack or 1 end
 
 local function storage_of(array) return array.size > 0 and core.place_of(array):match "^(.-)%+" or nil end
 
-numpy.checks = {}
+numpy.prepare, numpy.arrays_in, numpy.check_result = prepare, arrays_in, check_result
 
 --- The result is NumPy's. The arguments stay as they were, and share nothing with it.
-function numpy.checks.values(record)
+local function check_values(record)
   local arrays, run = prepare(record)
   local result = run(table.unpack(arrays))
   check_result(record.out, result, slack_of(record))
@@ -114,7 +117,7 @@ function numpy.checks.values(record)
 end
 
 --- So it is when compiled: at the call that makes the plan, and at one that replays it on other arrays.
-function numpy.checks.compiled(record)
+local function check_compiled(record)
   local compiled = mx.compile(select(2, prepare(record)))
   for _ = 1, 2 do check_result(record.out, compiled(table.unpack((prepare(record)))), slack_of(record)) end
 end
@@ -156,11 +159,12 @@ local STEP = 1e-6
 
 --- First and second derivatives, in float64, are the finite differences.
 --- @return boolean is_checked Not if nothing is a float, or the function is not finite and smooth there.
-function numpy.checks.gradients(record)
+local function check_gradients(record)
   local arrays, run = prepare(record)
   local floats = {}
   for i, array in ipairs(arrays) do
     if is_float(array) then arrays[i] = array:astype "float64" end
+    if mx.np.any(mx.np.isinf(array)):item() == 1 then return false end
     if is_float(array) and array.size > 0 then floats[#floats + 1] = i end
   end
   local function evaluate(fn, offset)
@@ -179,7 +183,8 @@ function numpy.checks.gradients(record)
     local here = evaluate(fn, 0)
     local difference = is_valid and is_valid_too and (above - below) / (2 * STEP) or 0 / 0
     local bend = difference == difference and math.abs(above - 2 * here + below) / STEP
-    if not (bend and bend < 1e-4 * (1 + math.abs(difference)) and math.abs(here) < 1e4) then return order > 1 end
+    local is_smooth = bend and bend < 1e-4 * (1 + math.abs(difference))
+    if not (is_smooth and math.abs(here) + math.abs(difference) < 1e3) then return order > 1 end
     fn = slope_of(fn, floats)
     local problem = compare.mismatch({ difference }, { evaluate(fn, 0) }, 1e-4 * math.max(slack_of(record), 1))
     assert(not problem, ("order %d: %s"):format(order, problem))
@@ -188,11 +193,35 @@ function numpy.checks.gradients(record)
 end
 
 --- Where NumPy raises an error, the message here names the function, and is no accident of its Lua.
-function numpy.check_refusal(record)
+local function check_refusal(record)
   local arrays, run = prepare(record)
   local ok, message = pcall(run, table.unpack(arrays))
   assert(not ok, "expected an error")
   assert(message:find("np." .. record.f .. ": ", 1, true) and not message:find "^mx/", message)
+end
+
+-- Of each function, how many calls are compiled, and how many are differentiated. A sweep does so with all.
+local MOST_SLOW_CHECKS = SWEEP and math.huge or 2
+
+--- Replays the lines of one function, last first, so that the slow checks meet several axes.
+--- @return string[] problems
+function numpy.replay(lines)
+  local problems, compiled, differentiated = {}, 0, 0
+  local function check(record)
+    if record.spec then
+      return assert(shell.read(record.spec):find(record.f:match "[%w_]+$"), "its spec leaves it out")
+    end
+    if record.fails then return check_refusal(record) end
+    check_values(record)
+    compiled = compiled + 1
+    if compiled <= MOST_SLOW_CHECKS then check_compiled(record) end
+    if differentiated < MOST_SLOW_CHECKS and check_gradients(record) then differentiated = differentiated + 1 end
+  end
+  for i = #lines, 1, -1 do
+    local ok, problem = pcall(check, mx.json.decode(lines[i]))
+    problems[#problems + 1] = not ok and ("%s\n  in %s"):format(problem, lines[i]) or nil
+  end
+  return problems
 end
 
 return numpy

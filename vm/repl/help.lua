@@ -6,6 +6,7 @@ local display = require "mx.internal.display"
 local errors = require "mx.internal.errors"
 local inspect = require "vm.repl.inspect"
 local pretty = require "vm.repl.pretty"
+local publish = require "mx.np.publish"
 local sources = require "vm.repl.sources"
 local syntax = require "vm.repl.syntax"
 local tables = require "mx.internal.tables"
@@ -110,7 +111,8 @@ local function stock_name(fn)
 end
 
 local function function_page(fn, name)
-  local doc, parameters = inspect.doc(fn), pretty.parameters(fn)
+  local plain = publish.plain[fn]
+  local doc, parameters = inspect.doc(fn), pretty.parameters(plain or fn)
   if not doc then
     local stock = stock_name(fn)
     local manual = stock and "Part of Lua: https://www.lua.org/manual/5.4/manual.html#pdf-" .. stock
@@ -121,8 +123,9 @@ local function function_page(fn, name)
   local form = (doc.signature or ""):match "^fun(%b().*)"
   local listed = (declared or table.concat(parameters, ", ")):gsub("^self,? ?", "")
   local title = form and paint("bold", name) .. form:gsub("^%(self: [%w.]+,? ?", "(") or heading(name, listed)
+  local options = plain and {} or inspect.options(fn) -- Those of mx.np are its parameters.
   return page(title, wrap(doc.prose, 0), item_section("Parameters", doc.params),
-    item_section("Options", inspect.options(fn)), item_section("Returns", doc.returns), place_of(fn))
+    item_section("Options", options), item_section("Returns", doc.returns), place_of(plain or fn))
 end
 
 local function first_sentence(value)
@@ -185,7 +188,7 @@ local function describe(value, name)
 end
 
 local function source_of(value)
-  local fn = inspect.is_class(value) and value.init or value
+  local fn = inspect.is_class(value) and value.init or publish.plain[value] or value
   local info = type(fn) == "function" and debug.getinfo(fn, "S")
   local lines = info and sources.lines(info.source) or {}
   if not (info and lines[info.linedefined]) then return nil end

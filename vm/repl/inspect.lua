@@ -4,6 +4,7 @@ local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local mx = require "mx"
+local publish = require "mx.np.publish"
 local sources = require "vm.repl.sources"
 local statistics = require "mx.internal.statistics"
 local tables = require "mx.internal.tables"
@@ -32,7 +33,8 @@ end
 function inspect.members(value)
   local members, class_name = {}, inspect.class_name(value)
   local holder = METHODS[class_name] and require(METHODS[class_name]) or value
-  if rawequal(value, mx) then pairs(mx) end -- Brings in the modules that load on first use.
+  -- Brings in the modules that load on first use.
+  if rawequal(value, mx) or rawequal(value, package.loaded["mx.np"] or mx) then pairs(value) end
   for _ = 1, MOST_ANCESTORS do
     for key, member in next, type(holder) == "table" and holder or {} do
       if type(key) == "string" and members[key] == nil then members[key] = member end
@@ -115,9 +117,27 @@ function inspect.operator(value)
   end
 end
 
+---A function of mx.np may have several names, and be made by another. It is then described at one of its names, and its
+---parameters where it is made.
+---@param plain function
+---@return repl.Doc?
+local function published_doc(plain)
+  local info = debug.getinfo(plain, "S")
+  local own = annotations.above(sources.lines(info.source), info.linedefined)
+  for _, name in ipairs(own.prose == "" and publish.names[plain] or {}) do
+    for _, doc in ipairs(annotations.named(name)) do
+      if doc.chunk_name == info.source and doc.prose ~= "" then
+        return own.params[1] and setmetatable({ prose = doc.prose }, { __index = own }) or doc
+      end
+    end
+  end
+  return own
+end
+
 ---@param value function|table A function or a class.
 ---@return repl.Doc?
 function inspect.doc(value)
+  if publish.plain[value] then return published_doc(publish.plain[value]) end
   local name = (inspect.library()[value] or ""):match "[%w_]*$"
   local fn = type(value) == "table" and inspect.members(value).init or value
   local info = debug.getinfo(fn --[[@as function]], "S")
@@ -218,8 +238,12 @@ function inspect.options(value)
   local operator = inspect.operator(value)
   if operator then return operator_options(operator) end
   if type(value) ~= "function" and not inspect.is_class(value) then return {} end
-  local signature = checked_arguments(value)
+  local plain = publish.plain[value]
+  local signature = not plain and checked_arguments(value) or nil
   local list = signature and {} or annotated_options(inspect.doc(value))
+  for _, name in ipairs(plain and not list[1] and core.parameters(plain) or {}) do
+    list[#list + 1] = { name = name, type = "", doc = "" }
+  end
   for i, argument in ipairs(signature or {}) do
     local default, kind = argument[3], argument[2]
     local is_none = default == false and kind ~= arguments.boolean

@@ -47,6 +47,14 @@ function jobs.arrays()
   return tostring(x.T), parts, x[2]:totable(), x:item(1, 2), nd.random.normal { shape = { 2 } }, x:astype "int8":gt(9)
 end
 
+function jobs.numpy()
+  local np, x = mx.np, counting(2, 3)
+  x[x:gt(0.5)] = { 7, 8 }
+  x:attach_grad()
+  autograd.record(function() return np.cumprod(np.where(x:gt(0), x, 1), 1) end):backward()
+  return x.grad, x[x:lt(1)], np.searchsorted({ 0, 1 }, x), np.index_add(x, { 1, 1 }, 2), np.gcd(12, { 8 })
+end
+
 function jobs.autograd()
   local x = counting(3)
   x:attach_grad()

@@ -177,13 +177,6 @@ function creation.geomspace(start, stop, num, endpoint, dtype, ctx)
   return operands.array(start < 0 and -sizes or sizes, dtype or "float32")
 end
 
----How far above the main diagonal each element of a matrix lies.
----@return mx.NDArray
-local function diagonal_numbers(N, M, ctx)
-  local rows, columns = operands.integer(N, "N", 0), operands.integer(M or N, "M", 0)
-  return creation.arange(0, columns, 1, nil, ctx) - axes.surround(creation.arange(0, rows, 1, nil, ctx), 0, 1)
-end
-
 ---A matrix with ones on a diagonal, and zeros elsewhere.
 ---@param N integer
 ---@param M? integer The number of columns; N by default.
@@ -211,7 +204,11 @@ function creation.identity(n, dtype, ctx) return creation.eye(n, nil, 0, dtype, 
 ---@param ctx? mx.Context
 ---@return mx.NDArray
 function creation.tri(N, M, k, dtype, ctx)
-  return operands.array(diagonal_numbers(N, M, ctx):le(operands.integer(k or 0, "k")), dtype or "float32")
+  N, M = operands.integer(N, "N", 0), operands.integer(M or N, "M", 0)
+  k = math.max(-N, math.min(operands.integer(k or 0, "k"), M))
+  local narrow = N + M < 1 << 31 and "int32" or "int64" -- The comparison's result has this dtype too.
+  local last_columns = axes.surround(creation.arange(k, N + k, 1, narrow, ctx), 0, 1)
+  return operands.array(creation.arange(0, M, 1, narrow, ctx):le(last_columns), dtype or "float32")
 end
 
 ---The coordinates of a grid, from those along each axis. With `indexing = "xy"`, the default, the first two axes are

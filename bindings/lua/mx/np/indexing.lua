@@ -92,8 +92,9 @@ end
 ---@return mx.NDArray
 function indexing.index_add(a, indices, values, axis)
   a, values = operands.promoted(a, values)
-  local is_list, rows = type(indices) == "table" and core.is_array(indices[1]), {}
-  for i, row in ipairs(is_list and indices or { operands.present(indices) }) do rows[i] = operands.indices(row, a.ctx) end
+  local is_list = type(indices) == "table" and core.is_array(indices[1])
+  local rows = is_list and operands.list(indices) or { operands.present(indices) }
+  for i, row in ipairs(rows) do rows[i] = operands.indices(row, a.ctx) end
   rows, axis = shapes.broadcast_arrays(table.unpack(rows)), axes.resolve(axis or 0, a.ndim)
   if axis + #rows > a.ndim then
     errors.raise("expected at most %d arrays of positions for shape %s, got %d", a.ndim - axis, a.shape, #rows)

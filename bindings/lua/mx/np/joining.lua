@@ -14,8 +14,11 @@ local joining = {}
 ---@param prepare? fun(array: mx.NDArray): mx.NDArray
 ---@return mx.NDArray[] parts In one dtype.
 local function parts_of(arrays, dtype, prepare)
-  local parts = operands.list(arrays)
-  local common, ctx = operands.result_type(table.unpack(parts))
+  local parts, common, ctx = operands.list(arrays), nil, nil
+  for _, part in ipairs(parts) do -- Each by itself, as a Lua number must fit into the result.
+    local own, place = operands.result_type(part)
+    common, ctx = operands.promote(common, own), ctx or place
+  end
   for i, part in ipairs(parts) do
     parts[i] = operands.array(part, dtype or common, ctx)
     if prepare then parts[i] = prepare(parts[i]) end
@@ -90,7 +93,7 @@ end
 ---@param last integer The highest that is allowed.
 ---@return integer[] positions From the front.
 local function read_positions(obj, length, last)
-  local positions = operands.integers(axes.flatten(operands.indices(obj)), "obj")
+  local positions = operands.integers(core.is_array(obj) and operands.indices(obj) or obj, "obj")
   for i, position in ipairs(positions) do
     if position < -length or position > last then
       errors.raise("index %d is out of range for an axis of length %d", position, length)

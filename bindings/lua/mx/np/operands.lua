@@ -83,8 +83,14 @@ function operands.array(x, dtype, ctx)
   end
   -- As in NumPy, a dtype that is asked for truncates a float, and refuses an integer that it cannot hold.
   local is_checked = not dtype or own == "int64" and BITS[dtype] and dtype ~= "bool"
-  local advice = dtype and "" or "; ask for float64"
-  local array = core.from_table(x, dtype or own, is_checked and "numbers" or "cast", "array", advice)
+  local rounding, advice = is_checked and "numbers" or "cast", dtype and "" or "; ask for float64"
+  dtype = dtype or own or "float32"
+  if type(x) ~= "table" then -- An operator makes it, so that a graph holds no constant for it, and a GPU copies none.
+    core.check_number(x, dtype, rounding, "array", advice)
+    local value = operands.number(x --[[@as number]], dtype)
+    return axes.drop(operators._full { shape = { 1 }, value = value, dtype = dtype, ctx = ctx }, { 0 })
+  end
+  local array = core.from_table(x, dtype, rounding, "array", advice)
   return ctx and array:as_in_context(ctx) or array
 end
 
@@ -175,7 +181,7 @@ end
 ---@return mx.NDArray
 function operands.indices(x, ctx)
   local dtype = operands.result_type(x)
-  if dtype == "bool" then errors.raise "expected positions, got booleans; a mask goes in brackets, or to np.compress" end
+  if dtype == "bool" then errors.raise "expected positions, got booleans; a mask goes in brackets" end
   if not FLOAT_BITS[dtype] then return operands.array(x, "int64", ctx) end
   local floats = operands.array(x, not is_array(x) and "float64" or nil, ctx):detach()
   return operators.Cast(operators._contrib_checked(floats, "indices"), "int64")

@@ -11,6 +11,9 @@ local publish = {}
 ---@type table<function, function> The plain function behind each published one, for the prompt's help.
 publish.plain = {}
 
+---@type table<function, string[]> The names that each plain function is published under.
+publish.names = {}
+
 local boolean, integer = arguments.boolean, arguments.integer
 local AXES = arguments.either(integer, arguments.list_of(integer))
 AXES.is_whole = true
@@ -51,6 +54,7 @@ local SYNONYMS = {
   dim = "axis",
   dims = "shape",
   keepdim = "keepdims",
+  data = "a",
   max = "a_max",
   min = "a_min",
   newshape = "shape",
@@ -159,14 +163,19 @@ local function conclude(title, ok, ...)
   error(failure, 0)
 end
 
----@param title string
+---@param space string
+---@param name string
 ---@param plain function
 ---@return function
-local function wrap(title, plain)
-  local names, is_variadic = core.parameters(plain)
-  if is_variadic then return function(...) return conclude(title, pcall(plain, ...)) end end
+local function wrap(space, name, plain)
+  local title, names, is_variadic = space .. "." .. name, core.parameters(plain)
   local signature = new_signature(names)
-  return function(...) return conclude(title, pcall(call, plain, signature, ...)) end
+  local function published(...)
+    if is_variadic then return conclude(title, pcall(plain, ...)) end
+    return conclude(title, pcall(call, plain, signature, ...))
+  end
+  publish.plain[published], publish.names[plain] = plain, tables.join(publish.names[plain] or {}, { name })
+  return published
 end
 
 ---Gives a namespace the members of a subject, but for those whose names start with an underscore.
@@ -175,12 +184,8 @@ end
 ---@param subject table<string, any>
 ---@return table space
 function publish.into(space, title, subject)
-  for _, name in ipairs(tables.sorted_keys(subject)) do
-    local member = subject[name]
-    if not name:find "^_" then
-      space[name] = type(member) == "function" and wrap(title .. "." .. name, member) or member
-      if type(member) == "function" then publish.plain[space[name]] = member end
-    end
+  for name, member in pairs(subject) do
+    if not name:find "^_" then space[name] = type(member) == "function" and wrap(title, name, member) or member end
   end
   return space
 end

@@ -1,4 +1,4 @@
--- Medians, quantiles and percentiles. Each slice is sorted, which puts NaN last, and then read at a fractional position.
+-- Medians and quantiles. Each slice is sorted, which puts NaN last, and then read at a fractional position.
 local axes = require "mx.np.axes"
 local core = require "mx.core"
 local indexing = require "mx.np.indexing"
@@ -9,8 +9,6 @@ local tables = require "mx.internal.tables"
 local types = require "mx.np.types"
 
 local operators = core.operators
-
----@alias np.QuantileMethod "linear"|"lower"|"higher"|"nearest"|"midpoint"
 
 local quantiles = {}
 
@@ -32,7 +30,7 @@ end
 
 ---@param lines mx.NDArray Sorted, and not empty.
 ---@param q mx.NDArray A vector of float64.
----@param method np.QuantileMethod
+---@param method string
 ---@param skips_nan boolean
 ---@return mx.NDArray values With an element for each of q along the last axis.
 local function read_quantiles(lines, q, method, skips_nan)
@@ -85,15 +83,19 @@ end
 
 ---@param whole number What q is for the largest element.
 ---@param skips_nan boolean
----@return fun(a: np.ArrayLike, q: np.ArrayLike, axis?: np.Axes, method?: np.QuantileMethod, keepdims?: boolean): mx.NDArray
 local function on_scale(whole, skips_nan)
+  ---@param a np.ArrayLike
+  ---@param q np.ArrayLike Its axes come first in the result.
+  ---@param axis? np.Axes By default all.
+  ---@param method? "linear"|"lower"|"higher"|"nearest"|"midpoint" Between two elements.
+  ---@param keepdims? boolean
+  ---@return mx.NDArray
   return function(a, q, axis, method, keepdims)
     return quantile(a, operands.array(q, "float64") / whole, axis, method, keepdims, skips_nan)
   end
 end
 
----The values below which shares `q` of the elements lie, over some axes, by default all. The axes of q come first.
----Between two elements, the `method` is "linear" by default, or "lower", "higher", "nearest" or "midpoint".
+---The values below which shares `q` of the elements lie, over some axes.
 quantiles.quantile = on_scale(1, false)
 ---The same as `quantile`, with `q` from 0 to 100.
 quantiles.percentile = on_scale(100, false)

@@ -45,14 +45,18 @@ local function without_nan(x, where)
   return where == nil and x:eq(x) or logic.logical_and(x:eq(x), where)
 end
 
----@alias np.Total fun(a: np.ArrayLike, axis?: np.Axes, dtype?: mx.Dtype, keepdims?: boolean, initial?: number, where?: np.ArrayLike): mx.NDArray
-
 ---@param operator function
 ---@param identity integer
 ---@param combine np.Binary
 ---@param skips_nan? boolean
----@return np.Total
 local function total(operator, identity, combine, skips_nan)
+  ---@param a np.ArrayLike
+  ---@param axis? np.Axes By default all.
+  ---@param dtype? mx.Dtype
+  ---@param keepdims? boolean
+  ---@param initial? number One more element.
+  ---@param where? np.ArrayLike Which elements count.
+  ---@return mx.NDArray
   return function(a, axis, dtype, keepdims, initial, where)
     local x = operands.array(a)
     x = operands.array(masked(x, skips_nan and without_nan(x, where) or where, identity), dtype)
@@ -61,9 +65,9 @@ local function total(operator, identity, combine, skips_nan)
   end
 end
 
----The sum over some axes, by default all. It starts from `initial`, and takes the elements that `where` marks.
+---The sum over some axes.
 reductions.sum = total(operators.sum, 0, elementwise.add)
----The product over some axes, by default all. It starts from `initial`, and takes the elements that `where` marks.
+---The product over some axes.
 reductions.prod = total(operators.prod, 1, elementwise.multiply)
 ---The same as `sum`, leaving out NaN.
 reductions.nansum = total(operators.sum, 0, elementwise.add, true)
@@ -99,12 +103,15 @@ function reductions.all(a, axis, keepdims, where)
   return logic.logical_not(reductions.any(logic.logical_not(a), axis, keepdims, where))
 end
 
----@alias np.Extreme fun(a: np.ArrayLike, axis?: np.Axes, keepdims?: boolean, initial?: number, where?: np.ArrayLike): mx.NDArray
-
 ---@param is_max boolean
----@return np.Extreme
 local function extreme(is_max)
   local operator, combine = operators[is_max and "max" or "min"], elementwise[is_max and "maximum" or "minimum"]
+  ---@param a np.ArrayLike
+  ---@param axis? np.Axes By default all.
+  ---@param keepdims? boolean
+  ---@param initial? number One more element, without which an empty axis is an error.
+  ---@param where? np.ArrayLike Which elements count.
+  ---@return mx.NDArray
   return function(a, axis, keepdims, initial, where)
     local x = operands.array(a)
     if initial ~= nil and x.size == 0 then
@@ -116,13 +123,13 @@ local function extreme(is_max)
   end
 end
 
----The largest element over some axes, by default all, or NaN if there is one. Elements that tie share the gradient.
+---The largest element over some axes, or NaN if there is one. Elements that tie share the gradient.
 reductions.max = extreme(true)
----The smallest element over some axes, by default all, or NaN if there is one. Elements that tie share the gradient.
+---The smallest element over some axes, or NaN if there is one. Elements that tie share the gradient.
 reductions.min = extreme(false)
 reductions.amax, reductions.amin = reductions.max, reductions.min
 
----@param plain np.Extreme
+---@param plain function
 ---@return fun(a: np.ArrayLike, axis?: np.Axes, keepdims?: boolean): mx.NDArray
 local function extreme_of_numbers(plain)
   return function(a, axis, keepdims)
@@ -230,12 +237,16 @@ function reductions.nanmean(a, axis, dtype, keepdims, where)
   return reductions.mean(a, axis, dtype, keepdims, without_nan(a, where))
 end
 
----@alias np.Spread fun(a: np.ArrayLike, axis?: np.Axes, dtype?: mx.Dtype, ddof?: number, keepdims?: boolean, where?: np.ArrayLike): mx.NDArray
-
 ---@param takes_root boolean
 ---@param skips_nan? boolean
----@return np.Spread
 local function spread(takes_root, skips_nan)
+  ---@param a np.ArrayLike
+  ---@param axis? np.Axes By default all.
+  ---@param dtype? mx.Dtype
+  ---@param ddof? number 0 by default. Also named `correction`.
+  ---@param keepdims? boolean
+  ---@param where? np.ArrayLike Which elements count.
+  ---@return mx.NDArray
   return function(a, axis, dtype, ddof, keepdims, where)
     a = operands.array(a)
     local x, result = widened_for(a, dtype)
@@ -252,7 +263,7 @@ local function spread(takes_root, skips_nan)
   end
 end
 
----The variance over some axes, by default all: the squared deviations, divided by their number less `ddof`.
+---The variance over some axes: the squared deviations, divided by their number less `ddof`.
 reductions.var = spread(false)
 ---The standard deviation: the square root of `var`. With `ddof = 1` it is that of a sample, which is PyTorch's default.
 reductions.std = spread(true)

@@ -184,6 +184,7 @@ end
 ---@param flips boolean Whether it is a convolution.
 ---@return mx.NDArray
 local function slide(a, v, mode, flips)
+  mode = operands.choice(mode, "mode", "full", "same", "valid")
   a, v = operands.promoted(a, v)
   a, v = shapes.atleast_1d(a), shapes.atleast_1d(v)
   if a.ndim > 1 or v.ndim > 1 or a.size == 0 or v.size == 0 then
@@ -203,14 +204,14 @@ end
 ---@param v np.ArrayLike
 ---@param mode? "full"|"same"|"valid" Every overlap, by default; as many as the longer has elements; or only whole ones.
 ---@return mx.NDArray
-function series.convolve(a, v, mode) return slide(a, v, operands.choice(mode, "mode", "full", "same", "valid"), true) end
+function series.convolve(a, v, mode) return slide(a, v, mode or "full", true) end
 
 ---The cross-correlation of two vectors.
 ---@param a np.ArrayLike
 ---@param v np.ArrayLike
 ---@param mode? "valid"|"same"|"full" As for `convolve`, but "valid" by default.
 ---@return mx.NDArray
-function series.correlate(a, v, mode) return slide(a, v, operands.choice(mode, "mode", "valid", "same", "full"), false) end
+function series.correlate(a, v, mode) return slide(a, v, mode or "valid", false) end
 
 ---The values of a polynomial.
 ---@param p np.ArrayLike Its coefficients, from the highest power down.

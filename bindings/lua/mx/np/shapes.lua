@@ -11,20 +11,20 @@ local shapes = {}
 ---The lengths of the axes.
 ---@param a np.ArrayLike
 ---@return integer[]
-function shapes.shape(a) return operands.array(a).shape end
+function shapes.shape(a) return (core.is_array(a) and a or operands.array(a)).shape end
 
 ---The number of axes.
 ---@param a np.ArrayLike
 ---@return integer
-function shapes.ndim(a) return operands.array(a).ndim end
+function shapes.ndim(a) return type(a) == "number" and 0 or #shapes.shape(a) end
 
 ---The number of elements, in all or along some axes.
 ---@param a np.ArrayLike
 ---@param axis? np.Axes
 ---@return integer
 function shapes.size(a, axis)
-  a = operands.array(a)
-  return axes.size(a.shape, (axes.list(axis, a.ndim)))
+  local shape = shapes.shape(a)
+  return axes.size(shape, (axes.list(axis, #shape)))
 end
 
 ---The same elements in another shape, as a view.
@@ -111,7 +111,8 @@ function shapes.matrix_transpose(x) return shapes.swapaxes(x, -2, -1) end
 ---@param destination np.Axes
 ---@return mx.NDArray
 function shapes.moveaxis(a, source, destination)
-  return axes.move(operands.array(a), operands.integers(source, "source"), operands.integers(destination, "destination"))
+  source, destination = operands.integers(source, "source"), operands.integers(destination, "destination")
+  return axes.move(operands.array(a), source, destination)
 end
 
 ---Repeats axes of length 1, and adds leading ones, to reach a shape.
@@ -219,7 +220,9 @@ end
 ---@param A np.ArrayLike
 ---@param reps integer|integer[] How many along each of the last axes.
 ---@return mx.NDArray
-function shapes.tile(A, reps) return operators.tile(operands.array(A), { reps = operands.integers(reps, "reps", 0) }) end
+function shapes.tile(A, reps)
+  return operators.tile(operands.array(A), { reps = operands.integers(reps, "reps", 0) })
+end
 
 ---Repeats each element. `repeat` is a keyword, so this is np.repeat_ or np["repeat"]. With an array of counts, the
 ---result's shape depends on their values.

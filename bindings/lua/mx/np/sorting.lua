@@ -16,8 +16,13 @@ local sorting = {}
 
 ---@param operator function
 ---@param dtype? mx.Dtype Of the positions, if it gives those.
----@return fun(a: np.ArrayLike, axis?: integer|"None", kind?: string, stable?: boolean, descending?: boolean): mx.NDArray
-local function sorter(operator, dtype)
+local function ordering(operator, dtype)
+  ---@param a np.ArrayLike
+  ---@param axis? integer|"None" -1 by default. "None" flattens the array.
+  ---@param kind? string Has no effect.
+  ---@param stable? boolean Has no effect, as every sort is stable.
+  ---@param descending? boolean
+  ---@return mx.NDArray
   return function(a, axis, kind, stable, descending) -- luacheck: no unused args
     operands.choice(kind, "kind", "stable", "quicksort", "mergesort", "heapsort")
     a, axis = axes.or_flat(operands.array(a), axis == nil and -1 or axis)
@@ -25,10 +30,10 @@ local function sorter(operator, dtype)
   end
 end
 
----A copy that is sorted along an axis, by default the last. An axis of "None" flattens the array.
-sorting.sort = sorter(operators.sort)
----The positions that would sort an axis, by default the last. An axis of "None" flattens the array.
-sorting.argsort = sorter(operators.argsort, "int64")
+---A copy that is sorted along an axis.
+sorting.sort = ordering(operators.sort)
+---The positions that would sort an axis.
+sorting.argsort = ordering(operators.argsort, "int64")
 
 ---@param sort function
 ---@return fun(a: np.ArrayLike, kth: integer|integer[], axis?: integer|"None"): mx.NDArray
@@ -72,7 +77,7 @@ end
 ---@param side? "left"|"right" Before their equals, which is the default, or after.
 ---@param sorter? np.ArrayLike The positions that sort a, if it is not sorted.
 ---@return mx.NDArray
-function sorting.searchsorted(a, v, side, sorter) -- luacheck: no redefined
+function sorting.searchsorted(a, v, side, sorter)
   a, v = operands.comparable(a, v)
   if sorter then a = indexing.take(a, sorter, 0) end
   return operators._contrib_searchsorted(a, v, operands.choice(side, "side", "left", "right"))
@@ -104,13 +109,14 @@ function sorting.unique(ar, return_index, return_inverse, return_counts, axis, e
   local count = x.shape[along + 1]
   local rows = axes.reshape(axes.move(x:detach(), along, 0), { count, x.size // math.max(count, 1) })
   local order = rows.size > 0 and sorting.lexsort(shapes.flip(operators.transpose(rows), 0)) or
-  axes.flatten(axes.positions(rows, 0))
+      axes.flatten(axes.positions(rows, 0))
   local is_start = starts_of_runs(operators.take(rows, order), equal_nan ~= false and x.ndim == 1)
   local starts = indexing.flatnonzero(is_start)
   local firsts = operators.take(order, starts)
   local results = { operators.take(x, firsts, along), return_index and firsts or nil }
   if return_inverse then
-    local inverse = operators.scatter_nd(reductions.cumsum(is_start) - 1, axes.surround(order, 1), { shape = { count } })
+    local runs = reductions.cumsum(is_start) - 1
+    local inverse = operators.scatter_nd(runs, axes.surround(order, 1), { shape = { count } })
     results[#results + 1] = axis and inverse or axes.reshape(inverse, ar.shape)
   end
   if return_counts then results[#results + 1] = axes.slice(joining.append(starts, count), 0, 1) - starts end

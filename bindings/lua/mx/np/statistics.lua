@@ -115,7 +115,9 @@ end
 ---@return mx.NDArray weights A vector.
 local function read_weights(weights, like)
   weights = operands.array(weights, nil, like.ctx)
-  if weights.shape ~= like.shape then errors.raise("expected weights of shape %s, got %s", like.shape, weights.shape) end
+  if weights.shape ~= like.shape then
+    errors.raise("expected weights of shape %s, got %s", like.shape, weights.shape)
+  end
   return axes.flatten(weights)
 end
 
