@@ -6,7 +6,7 @@
 local ORDER = {
   { "ndarray", "include base core gpu gpu/cuda cluster cluster/mpi io image text" },
   { "ops", "core cpu gpu elementwise reduce shape init index order random product nn convolution normalization" },
-  { "ops", "optimizer linalg fourier quantized loss attention rnn vision image sparse cluster" },
+  { "ops", "optimizer linalg fourier quantized loss attention rnn vision image sparse cluster numpy" },
   { "autograd", "include tape graph passes passes/optimize executor control custom trace formats api" },
   { "bindings/c", "base arrays calls graphs io hub text module core" },
   { "bindings", "luajit" },

@@ -27,6 +27,7 @@ accepted and have no effect are left out, as are the `_sparse_` and `_np` aliase
 |---|---|
 | `input!` | The operator writes to this input. In a symbol it is an auxiliary state |
 | † | No gradient: backward through it is an error |
+| § | A composite: it has no kernel, and runs as the operators that it is made of |
 | ‡ | Not in the CPU build of MXNet 1.9.1 |
 ]]
 
@@ -35,6 +36,8 @@ local GAPS = {
   { "Quantisation", "quantize", "calibrate", "intgemm" },
   { "Graph sampling for DGL", "_dgl_", "edge_id" },
   { "MXNet's own machinery", "^_sg_", "^_Cached", "^_Fused", "^_N%a+$", "^_CustomFunction" },
+  { "NumPy mode, with a shape that depends on the data", "npi_unique", "nonzero", "bincount" },
+  { "NumPy mode, others", "^_np" },
   { "Others", "" },
 }
 
@@ -77,34 +80,29 @@ end
 local function print_operator(info, is_in_mxnet)
   local has_inputs = #info.inputs > 0 or info.variadic
   local names = { code(info.name) ..
-  (has_inputs and not info.differentiable and "†" or "") .. (is_in_mxnet and "" or "‡") }
+  (has_inputs and not info.differentiable and "†" or "") .. (is_in_mxnet and "" or "‡") ..
+  (info.composite and "§" or "") }
   for _, alias in ipairs(info.aliases) do
     if not (is_numpy(alias) or alias:find "^_sparse_") then names[#names + 1] = code(alias) end
   end
   row(table.concat(names, ", "), arguments_of(info), (info.doc:gsub("[|*<]", "\\%0")))
 end
 
-local registered, families, numpy = {}, {}, {}
+local registered, families = {}, {}
 for _, name in ipairs(mx.ops.list()) do
   local info = mx.ops.info(name)
   registered[name] = info
-  if is_numpy(name) then
-    numpy[#numpy + 1] = name
-  elseif info.name == name then
+  if info.name == name then
     families[info.family] = families[info.family] or {}
     table.insert(families[info.family], name)
   end
 end
 
-local in_mxnet, missing, missing_numpy = {}, {}, 0
+local in_mxnet, missing = {}, {}
 for line in io.lines "spec/fixtures/mxnet_operators.txt" do
   local name = line:match "%S+"
   for spelling in line:gmatch "%S+" do in_mxnet[spelling] = true end
-  if not registered[name] and is_numpy(name) then
-    missing_numpy = missing_numpy + 1
-  elseif not registered[name] then
-    missing[#missing + 1] = name
-  end
+  if not registered[name] then missing[#missing + 1] = name end
 end
 
 local family_names, links = {}, {}
@@ -130,5 +128,3 @@ for _, gap in ipairs(GAPS) do
   if #names > 0 then row(gap[1], listed(names)) end
   missing = rest
 end
-paragraph(("Also missing are %d operators of MXNet's NumPy mode, whose names start with `_np`. These are present: %s.")
-  :format(missing_numpy, listed(numpy)))

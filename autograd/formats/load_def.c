@@ -37,7 +37,7 @@ static mx_status add_shape_tag(const mx_loader *l, draft *d, const char *text) {
 }
 
 static const mx_attr *find_attr(const mx_op *op, const char *key) {
-    if (strcmp(key, "type") == 0 && strcmp(op->name, "SoftmaxActivation") == 0) key = "mode";
+    key = mx_attr_meant(op, key);
     for (const mx_attr *attr = op->schema; attr && attr->name; attr++) {
         const size_t length = strlen(attr->name);
         const bool is_extension = attr->extension && mx_is_hidden_key(key) && strlen(key) == length + 4 &&
@@ -58,6 +58,11 @@ static int input_of_key(const mx_op *op, const char *key, const char **tag_key) 
     return -1;
 }
 
+/* In NumPy's operators an empty tuple of axes is none of them, whereas we would take it for None, which is all. */
+static bool means_no_axes(const mx_op *op, const char *key, const char *value) {
+    return !strncmp(op->name, "_np", 3) && !strcmp(key, "axis") && (!strcmp(value, "()") || !strcmp(value, "[]"));
+}
+
 static mx_status read_attr(const mx_loader *l, draft *d, int num_in, const char *key, const char *value,
                            bool is_users) {
     const mx_op *op = d->def.op;
@@ -71,6 +76,9 @@ static mx_status read_attr(const mx_loader *l, draft *d, int num_in, const char 
     if (attr) {
         const bool is_arg = strcmp(op->name, "argmax") == 0 || strcmp(op->name, "argmin") == 0;
         if (is_arg && l->version < HAS_NEGATIVE_ARG_AXIS && !strcmp(key, "axis") && !strcmp(value, "-1")) return MX_OK;
+        if (attr->kind == MX_ATTR_DTYPE && attr->preset && strcmp(value, "None") == 0) return MX_OK;
+        if (means_no_axes(op, key, value))
+            return mx_fail(MX_ERR_UNSUPPORTED, "an empty tuple of axes is not supported");
         d->def.given |= MX_AT(attr - op->schema);
         return mx_attr_set_text(attr, &d->attrs, value);
     }
@@ -78,6 +86,7 @@ static mx_status read_attr(const mx_loader *l, draft *d, int num_in, const char 
     const int position = input_of_key(op, key, &tag_key);
     if (position >= 0 && position < num_in && !l->graph->nodes[l->inputs[position].node].op)
         return mx_graph_amend(l->graph, l->inputs[position].node, NULL, &(mx_tag){tag_key, value}, 1);
+    if (position < 0 && !is_users && !mx_is_hidden_key(key) && mx_attr_says_nothing(op, key, value)) return MX_OK;
     if (position >= 0 || is_users || !op->schema || mx_is_hidden_key(key)) return add_tag(d, key, value);
     return mx_op_find_attr(op, key, &attr);
 }

@@ -172,6 +172,8 @@ static mx_status read_node(mx_loader *l, const json_t *node, int n) {
     for (int i = 0; i < num_in; i++) MX_TRY(read_entry(l, json_array_get(inputs, (size_t)i), n, &l->inputs[i]));
 
     if (mx_count_subgraphs(l->file_nodes[n].op)) MX_TRY(create_control(l, node, num_in, &l->file_nodes[n].op));
+    l->file_nodes[n].op = mx_operator_meant(l, node, l->file_nodes[n].op);
+    if (num_in) MX_TRY(mx_promote_first_input(l, node));
     mx_def *def;
     MX_TRY(mx_load_def(l, node, l->file_nodes[n].op, &num_in, &def));
     l->file_nodes[n].number = l->graph->num_nodes;

@@ -37,3 +37,13 @@ extern const char *const mx_attr_dictionaries[3];
 
 /* Defines a node whose inputs are the first `*num_in` of l->inputs. Those that an old file leaves out are added. */
 mx_status mx_load_def(mx_loader *l, const json_t *node, const mx_op *op, int *num_in, mx_def **out);
+
+/* In dialects.c. */
+const mx_op *mx_operator_meant(const mx_loader *l, const json_t *node, const mx_op *op);
+const char *mx_attr_meant(const mx_op *op, const char *key);
+
+/* Of an attribute that the operator lacks: whether it is unset, or only tunes a back end. */
+bool mx_attr_says_nothing(const mx_op *op, const char *key, const char *value);
+
+/* Where the file's release would make floats of a node's integers, adds a node that does. */
+mx_status mx_promote_first_input(mx_loader *l, const json_t *node);

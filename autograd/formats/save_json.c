@@ -78,6 +78,8 @@ static void set_operator_attrs(saver *s, json_t *attrs, const mx_node *node) {
             set(s, attrs, attr->name, json_string(node->def->name));
         else if (mx_attr_is_extension_flag(attr))
             set_flag(s, attrs, attr, node->attrs);
+        else if (!strcmp(node->op->name, "_npi_flip") && !((const mx_ints *)node->attrs)->count) /* It requires it. */
+            set(s, attrs, attr->name, json_string("None"));
         else if (!mx_def_attr_text(node->def, attr, &text))
             continue;
         else if (attr->extension)

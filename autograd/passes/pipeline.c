@@ -1,12 +1,25 @@
 /* The order of the passes, for executors, plans and mx.graph alike. */
 #include "autograd/passes/gradient.h"
 #include "autograd/passes/passes.h"
+#include "ops/core/composite.h"
 
 static mx_status infer_and_place(mx_graph *graph, const mx_completion *c) {
     MX_TRY(mx_infer_shapes(graph));
     MX_TRY(mx_require_shapes(graph));
     MX_TRY(mx_infer_types(graph, true));
     return mx_assign_contexts(graph, c->ctx, c->groups, c->num_groups);
+}
+
+static bool is_composite(const mx_op *op, const void *context) { return mx_op_is_composite(op); }
+
+static mx_status expand_composites(mx_graph **graph, const mx_completion *c) {
+    bool has_any = false;
+    for (int n = 0; n < (*graph)->num_nodes; n++)
+        has_any |= (*graph)->nodes[n].op && mx_op_is_composite((*graph)->nodes[n].op);
+    if (!has_any) return MX_OK;
+    MX_TRY(mx_require_types(*graph));
+    MX_TRY(mx_decompose(graph, is_composite, NULL));
+    return infer_and_place(*graph, c);
 }
 
 mx_status mx_complete(mx_graph **graph, const mx_completion *c) {
@@ -16,6 +29,7 @@ mx_status mx_complete(mx_graph **graph, const mx_completion *c) {
     for (mx_node *node = (*graph)->nodes; node < (*graph)->nodes + (*graph)->num_nodes; node++)
         if (mx_def_tag_is_true(node->def, MX_PREDICT_TAG)) node->traits.mode = MX_NEVER_TRAINS;
     MX_TRY(infer_and_place(*graph, c));
+    MX_TRY(expand_composites(graph, c));
     if (c->mixes_precision) MX_TRY(mx_mix_precision(graph, c->narrow));
     if (has_backward) {
         MX_TRY(mx_add_backward(graph, c->reqs, &(mx_gradient_options){.mirrors = c->mirrors}));

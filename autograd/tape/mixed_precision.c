@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "ops/core/composite.h"
 #include "ops/elementwise/elementwise.h"
 
 /* Masks, lengths and indices need not match the others, and would be rounded. Widening cannot hurt them. */
@@ -61,8 +62,19 @@ static mx_status invoke_with_casts(const mx_invocation *call, bool record, const
     return status;
 }
 
+typedef struct mixing {
+    bool record;
+    mx_mixed_precision precision;
+} mixing;
+
+static mx_status invoke_part(const mx_invocation *part, void *context) {
+    const mixing *m = context;
+    return mx_tape_invoke_mixed(part, m->record, m->precision);
+}
+
 mx_status mx_tape_invoke_mixed(const mx_invocation *call, bool record, mx_mixed_precision precision) {
     if (precision.dtype == MX_DTYPE_UNKNOWN || !call->num_in) return mx_tape_invoke(call, record);
+    if (mx_invocation_expands(call)) return mx_invoke_parts(call, invoke_part, &(mixing){record, precision});
     /* A sparse product reads too little of its weights to pay for a copy. */
     precision.narrows &= !mx_array_is_sparse(call->in[0]);
     mx_casts casts = {precision, call->op, call->attrs,

@@ -1,5 +1,6 @@
 /* Recording a call. Its gradient rule is written out first, to learn what must be saved. */
 #include "autograd/tape/node.h"
+#include "ops/core/composite.h"
 #include "ops/core/recipe.h"
 #include "ops/core/registry.h"
 
@@ -125,7 +126,10 @@ static mx_status invoke_unrecorded(const mx_invocation *call) {
     return MX_OK;
 }
 
+static mx_status invoke_part(const mx_invocation *part, void *record) { return mx_tape_invoke(part, *(bool *)record); }
+
 mx_status mx_tape_invoke(const mx_invocation *call, bool record) {
+    if (mx_invocation_expands(call)) return mx_invoke_parts(call, invoke_part, &record);
     bool has_history = false, is_tracked = false;
     for (int i = 0; record && i < call->num_in; i++) {
         has_history |= mx_tape_holds(call->in[i]);

@@ -127,7 +127,7 @@ mx_trace *mx_trace_current(void) {
 mx_status mx_trace_create(mx_trace **out) {
     mx_trace *trace = mx_alloc(sizeof *trace);
     if (!trace) return MX_ERR_MEMORY;
-    *trace = (mx_trace){.interceptor = {.take = take, .empty = empty},
+    *trace = (mx_trace){.interceptor = {.take = take, .empty = empty, .keeps_composites = true},
                         .is_detached.by_address = true,
                         .buffer_numbers.by_address = true};
     const mx_status status = mx_graph_create(&trace->graph);

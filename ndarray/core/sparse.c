@@ -2,6 +2,7 @@
 #include "ndarray/core/sparse.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "ndarray/base/alloc.h"
@@ -180,11 +181,44 @@ static mx_status check_line(const mx_lines *lines, int64_t line, const char *wha
     return MX_OK;
 }
 
+typedef struct element {
+    int64_t column;
+    uint64_t bits;
+} element;
+
+static int compare_columns(const void *a, const void *b) {
+    const int64_t first = ((const element *)a)->column, second = ((const element *)b)->column;
+    return (first > second) - (first < second);
+}
+
+static mx_status sort_row(const mx_sparse *parts, int64_t begin, int64_t count) {
+    const size_t size = mx_dtype_size(parts->values->dtype);
+    int64_t *columns = (int64_t *)mx_part_data(parts->indices) + begin, ordered = 1;
+    char *values = (char *)mx_part_data(parts->values) + begin * size;
+    while (ordered < count && columns[ordered - 1] < columns[ordered]) ordered++;
+    if (ordered >= count) return MX_OK;
+    element *row = mx_alloc_zeroed((size_t)count, sizeof *row);
+    if (!row) return MX_ERR_MEMORY;
+    for (int64_t i = 0; i < count; i++) {
+        row[i].column = columns[i];
+        memcpy(&row[i].bits, values + i * size, size);
+    }
+    qsort(row, (size_t)count, sizeof *row, compare_columns);
+    for (int64_t i = 0; i < count; i++) {
+        columns[i] = row[i].column;
+        memcpy(values + i * size, &row[i].bits, size);
+    }
+    mx_free(row);
+    return MX_OK;
+}
+
+/* Also puts the columns of each row in order. */
 static mx_status check_positions(const mx_tensor *sparse) {
     const mx_lines lines = mx_lines_of(sparse);
     MX_TRY(check_starts(&lines));
     if (sparse->layout == MX_ROW_SPARSE) return check_line(&lines, 0, "row");
     for (int64_t line = 0; line < lines.count; line++) {
+        MX_TRY(sort_row(sparse->data, lines.starts[line], lines.starts[line + 1] - lines.starts[line]));
         if (check_line(&lines, line, "column") == MX_OK) continue;
         mx_error_append(" (in row %" PRId64 ", counting from 0)", line);
         return MX_ERR_ARGUMENT;

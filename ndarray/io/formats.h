@@ -54,8 +54,3 @@ typedef struct mx_npy_header {
 } mx_npy_header;
 
 mx_status mx_npy_header_of(const mx_ndarray *array, mx_npy_header *header);
-
-/* MXNet's own sums and products of csr matrices have their columns in any order, and unused room at the end. */
-
-/* Mends both in the parts that a file gave. Whatever else is wrong is left for mx_sparse_from_parts to name. */
-mx_status mx_tidy_csr(const mx_sparse *parts);

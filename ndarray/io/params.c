@@ -93,6 +93,16 @@ static mx_status read_parts(mx_reader *reader, mx_layout stype, const mx_shape *
     return MX_OK;
 }
 
+/* MXNet's own sums and products of csr matrices have unused room at the end. Whatever else is wrong with the parts is
+ * left for mx_sparse_from_parts to name. */
+static void drop_unused_room(const mx_sparse *parts) {
+    const int64_t rows = mx_ndarray_size(parts->starts) - 1;
+    if (parts->starts->dtype != MX_INT64 || rows < 0) return;
+    const int64_t used = ((const int64_t *)mx_part_data(parts->starts))[rows];
+    if (used >= 0 && used <= mx_min(mx_ndarray_size(parts->indices), mx_ndarray_size(parts->values)))
+        parts->values->shape = parts->indices->shape = MX_SHAPE(used);
+}
+
 static mx_status assemble(mx_layout stype, const mx_shape *shape, mx_sparse parts, int64_t *unlisted_rows,
                           mx_ndarray **out) {
     if (parts.starts && !mx_ndarray_size(parts.starts) && !mx_ndarray_size(parts.indices)) {
@@ -102,7 +112,7 @@ static mx_status assemble(mx_layout stype, const mx_shape *shape, mx_sparse part
         return mx_fail(MX_ERR_FORMAT, "csr matrices without an indptr have at most %d rows in all, got %" PRId64,
                        MOST_UNLISTED_ROWS, *unlisted_rows);
     }
-    if (parts.starts) MX_TRY(mx_tidy_csr(&parts));
+    if (parts.starts) drop_unused_room(&parts);
     const mx_status status = mx_sparse_from_parts(stype, shape, &parts, MX_HOST, out);
     return status == MX_OK || status == MX_ERR_MEMORY ? status : MX_ERR_FORMAT;
 }

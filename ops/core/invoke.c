@@ -2,6 +2,7 @@
 
 #include "ndarray/base/watch.h"
 #include "ndarray/core/sparse.h"
+#include "ops/core/composite.h"
 #include "ops/core/dynamic.h"
 #include "ops/core/profile.h"
 #include "ops/core/registry.h"
@@ -301,7 +302,10 @@ static mx_status invoke_any(const mx_invocation *call) {
     return call->num_in + call->num_out <= USUAL_OPERANDS ? invoke_usual(call) : invoke_wide(call);
 }
 
+static mx_status invoke_part(const mx_invocation *part, void *context) { return mx_op_invoke(part); }
+
 mx_status mx_op_invoke(const mx_invocation *call) {
+    if (mx_invocation_expands(call)) return mx_invoke_parts(call, invoke_part, NULL);
     if (thread_batcher) return thread_batcher->invoke(thread_batcher, call);
     mx_interceptor *interceptor = thread_interceptor;
     bool is_taken = true;

@@ -47,6 +47,7 @@ typedef struct mx_interceptor {
     /* The rest are NULL unless it runs the kernels in the end. A call that it does not take runs at once. */
     mx_status (*admit)(struct mx_interceptor *self, const mx_invocation *call, bool *takes);
     mx_status (*settle)(struct mx_interceptor *self, const mx_ndarray *array, bool will_write);
+    bool keeps_composites; /* It makes a graph, so it takes them whole: see composite.h. */
 } mx_interceptor;
 
 /* Sets the calling thread's interceptor, or with NULL removes it, and gives the previous one. */

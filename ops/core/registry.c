@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "ops/core/composite.h"
 #include "ops/core/dynamic.h"
 
 /* The linker gathers the entries that MX_OP makes, and marks their two ends. */
@@ -141,7 +142,7 @@ mx_status mx_op_check_required(const mx_op *op, mx_mask given) {
 }
 
 mx_status mx_op_infer_shape(const mx_shapes *s) {
-    if (!s->op->infer_shape) return mx_infer_same_shape(s);
+    if (!s->op->infer_shape) return mx_op_is_composite(s->op) ? mx_infer_composite_shape(s) : mx_infer_same_shape(s);
     MX_TRY(s->op->infer_shape(s));
     for (int i = 0; i < s->num_in; i++) MX_TRY(mx_shape_check_size(&s->in[i]));
     for (int i = 0; i < s->num_out; i++) MX_TRY(mx_shape_check_size(&s->out[i]));

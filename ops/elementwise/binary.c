@@ -152,34 +152,3 @@ MX_OP(grad_add) = {
     .pointwise = mx_formula_of_variant,
     .grad = mx_pointwise_grad,
 };
-
-/* NumPy's division would turn integers into floats, so it cannot be an alias. It takes only floats. */
-#define TRUE_DIVISION \
-    .family = "broadcast", APPLIES(div), .infer_dtype = mx_infer_same_float, .autocast = MX_AUTOCAST_WIDEST
-#define TRUE_DIVISION_WITH_SCALAR \
-    TRUE_DIVISION, .inputs = {"data"}, MX_SCHEMA(mx_scalar_attrs, scalar_schema), .grad = mx_pointwise_grad
-
-MX_OP(np_divide) = {
-    .name = "_npi_true_divide",
-    .doc = "a / b for floats, with broadcasting.",
-    .inputs = {"lhs", "rhs"},
-    TRUE_DIVISION,
-    .infer_shape = mx_infer_broadcast,
-    .wants_channels_last = mx_broadcast_wants_channels_last,
-    .pointwise = mx_formula_of_variant,
-    .grad = broadcast_grad,
-};
-
-MX_OP(np_divide_scalar) = {
-    .name = "_npi_true_divide_scalar",
-    .doc = "x / scalar for floats.",
-    TRUE_DIVISION_WITH_SCALAR,
-    .pointwise = with_scalar_b,
-};
-
-MX_OP(np_scalar_divide) = {
-    .name = "_npi_rtrue_divide_scalar",
-    .doc = "scalar / x for floats.",
-    TRUE_DIVISION_WITH_SCALAR,
-    .pointwise = with_scalar_a,
-};

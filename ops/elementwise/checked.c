@@ -38,10 +38,10 @@ typedef struct checked_attrs {
 static const mx_attr checked_schema[] = {
     {MX_FIELD(checked_attrs, expect, CHOICE),
      MX_CHOICES("probabilities", "signs", "indices", "lengths", "mask", "counts", "quantiles", "found", "steps",
-                "positives", "spans"),
+                "positives", "spans", "true"),
      .doc = "What the values are: labels from 0 to 1, or from -1 to 1; whole indices or lengths; only 0 and 1; whole "
-            "and not negative; from 0 to 1; positions, with NaN for none; the steps between sorted edges; above 0; or "
-            "the counts of whole numbers between two bounds."},
+            "and not negative; from 0 to 1; positions, with NaN for none; the steps between sorted edges; above 0; "
+            "the counts of whole numbers between two bounds; or all 1."},
     {0},
 };
 
@@ -63,6 +63,7 @@ static const struct expectation {
     {{0, INFINITY, false}, "expected edges that only rise or only fall, by steps of 0 or more"},
     {{DBL_MIN, INFINITY, false}, "expected parameters above 0"},
     {{1, INFINITY, true}, "expected 1 or more integers from low up to high"},
+    {{1, 1, true}, "a constraint of the graph does not hold: expected 1 for true"},
 };
 
 static const struct expectation *expectation_of(const mx_call *call) {

@@ -7,7 +7,7 @@ static void copy_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) { dx[
 
 MX_OP(copy) = {
     .name = "_copy",
-    .aliases = {"identity"},
+    .aliases = {"identity", "_np_copy", "_npi_copy"},
     .doc = "A copy.",
     .inputs = {"data"},
     COPIES,

@@ -60,6 +60,8 @@ static double polygamma_of(double x, const void *attrs) {
     return (n % 2 ? -1 : 1) * polygamma_of_positive(n, 1 - x) - cotangent_derivative(n, x);
 }
 
+static double digamma_of(double x, const void *attrs) { return polygamma_of(x, &(polygamma_attrs){0}); }
+
 static void special_range(const void *context, int64_t begin, int64_t end) {
     const mx_call *call = context;
     const special *function = call->op->variant;
@@ -107,6 +109,19 @@ MX_OP(gammaln) = {
     .autocast = MX_AUTOCAST_FLOAT32,
     SPECIAL(log_gamma_of),
     .grad = gammaln_grad,
+};
+
+static void digamma_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
+    dx[0] = CHAIN(g->dy[0], MX_APPLY(builder, polygamma, &(polygamma_attrs){1}, g->in[0]));
+}
+
+MX_OP(digamma) = {
+    .name = "digamma",
+    .doc = "The derivative of gammaln.",
+    .extension = true,
+    .autocast = MX_AUTOCAST_FLOAT32,
+    SPECIAL(digamma_of),
+    .grad = digamma_grad,
 };
 
 static const mx_attr polygamma_schema[] = {

@@ -50,6 +50,21 @@ MX_OP(ones) = {
     .variant = &(const double){1},
 };
 
+/* In NumPy mode an empty shape is that of a scalar. */
+static mx_status numpy_shape(const mx_shapes *s) {
+    mx_shape shape;
+    MX_TRY(mx_shape_from_ints(s->attrs, &shape));
+    return mx_expect_output(s, 0, shape);
+}
+
+#define NUMPY_CONSTANT(value)                                                                               \
+    .family = "init", MX_SCHEMA(mx_constant_attrs, constant_schema), .infer_shape = numpy_shape,            \
+    .infer_dtype = constant_dtype, .dtypes = MX_ALL_DTYPES, .cpu = fill, .gpu = fill, .grad = mx_zero_grad, \
+    .variant = (&(const double){value})
+
+MX_OP(np_zeros) = {.name = "_npi_zeros", .doc = "An array of zeros, which may have no axes.", NUMPY_CONSTANT(0)};
+MX_OP(np_ones) = {.name = "_npi_ones", .doc = "An array of ones, which may have no axes.", NUMPY_CONSTANT(1)};
+
 static const mx_attr full_schema[] = {
     {SHAPE_FIELD},
     {MX_IGNORED(ctx)},

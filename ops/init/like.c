@@ -16,7 +16,7 @@ static mx_status fill(const mx_call *call) {
 
 MX_OP(zeros_like) = {
     .name = "zeros_like",
-    .aliases = {"_sparse_zeros_like"},
+    .aliases = {"_sparse_zeros_like", "_np_zeros_like"},
     .doc = "Zeros in the shape and dtype of the input.",
     CONSTANT,
     .variant = &(const double){0},
@@ -24,6 +24,7 @@ MX_OP(zeros_like) = {
 
 MX_OP(ones_like) = {
     .name = "ones_like",
+    .aliases = {"_np_ones_like"},
     .doc = "Ones in the shape and dtype of the input.",
     CONSTANT,
     .variant = &(const double){1},

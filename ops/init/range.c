@@ -117,6 +117,7 @@ static mx_status arange_kernel(const mx_call *call) {
 
 MX_OP(arange) = {
     .name = "_arange",
+    .aliases = {"_npi_arange"},
     .doc = "Evenly spaced values, up to but not including the end.",
     MX_SCHEMA(range_attrs, arange_schema),
     .infer_shape = arange_shape,

@@ -21,7 +21,8 @@ static int row_axes(const mx_dense_attrs *a, const mx_shape *data) { return a->f
 static mx_status dense_shape(const mx_shapes *s) {
     const mx_dense_attrs *a = s->attrs;
     mx_shape *data = &s->in[0];
-    if (!a->no_bias && s->num_in > 2) MX_TRY(mx_expect_input(s, 2, MX_SHAPE(a->num_hidden)));
+    if (!a->no_bias && s->num_in > 2) /* A sparse bias is a column, since sparse arrays have two axes in MXNet. */
+        MX_TRY(mx_expect_input(s, 2, s->in[2].rank == 2 ? MX_SHAPE(a->num_hidden, 1) : MX_SHAPE(a->num_hidden)));
     if (!mx_shape_has_rank(data)) return MX_OK;
     if (data->rank == 0) return mx_fail(MX_ERR_SHAPE, "expected 'data' of at least 1 dimension, got ()");
     const int rows = row_axes(a, data);
@@ -63,7 +64,7 @@ static double dense_flops(const mx_call *call) {
 
 static void dense_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     mx_dense_attrs linear = *(const mx_dense_attrs *)g->attrs;
-    if (!linear.no_bias) dx[2] = MX_APPLY(builder, sum_like, NULL, g->dy[0], g->in[2]);
+    if (!linear.no_bias) dx[2] = MX_APPLY(builder, sum_like, &(bool){true}, g->dy[0], g->in[2]);
     linear.no_bias = true;
     mx_bilinear_grad_with(builder, g, &linear, dx);
 }

@@ -168,7 +168,7 @@ static void multinomial_grad(mx_builder *builder, const mx_grad *g, mx_value *dx
 
 MX_OP(sample_multinomial) = {
     .name = "_sample_multinomial",
-    .aliases = {"sample_multinomial"},
+    .aliases = {"sample_multinomial", "_sample_categorical"},
     .family = "random",
     .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "Draws positions along the last axis, each as often as its share of the row's sum.",

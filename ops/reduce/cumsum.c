@@ -55,7 +55,7 @@ static void cumsum_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 
 MX_OP(cumsum) = {
     .name = "cumsum",
-    .aliases = {"_np_cumsum"},
+    .aliases = {"_np_cumsum", "_npi_cumsum"},
     .family = "reduce",
     .autocast = MX_AUTOCAST_FLOAT32,
     .doc = "Running sums along an axis.",

@@ -37,6 +37,7 @@ static mx_status numpy_shape(const mx_shapes *s) {
 static mx_status numpy_dtype(const mx_types *t) {
     const mx_dtype dtype = ((const numpy_attrs *)t->attrs)->dtype;
     if (dtype != MX_DTYPE_UNKNOWN) return mx_expect_output_dtype(t, 0, dtype);
+    if (t->op != &mx_op_np_mean && t->in[0] == MX_BOOL) return mx_expect_output_dtype(t, 0, MX_INT64);
     return t->op == &mx_op_np_mean ? mx_infer_promoted(t, MX_FLOAT32) : mx_infer_total_dtype(t);
 }
 
@@ -59,6 +60,7 @@ static void numpy_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 
 MX_OP(np_sum) = {
     .name = "_np_sum",
+    .aliases = {"_npi_sum"},
     .doc = "The sum over some axes, as in NumPy.",
     REDUCES,
     .variant = &mx_op_backward_sum,

@@ -1,10 +1,24 @@
 #include "ops/core/like.h"
 
+#include "ops/core/registry.h"
 #include "ops/elementwise/broadcast.h"
 #include "ops/reduce/engine.h"
 
+static const mx_attr sum_like_schema[] = {
+    {.name = "as_vector",
+     .kind = MX_ATTR_BOOL,
+     .preset = "False",
+     .doc = "`like` was broadcast as a vector, whatever its shape."},
+    {0},
+};
+
+/* The shape in which `like` was broadcast. */
+static mx_shape as_broadcast(const void *attrs, const mx_shape *like) {
+    return attrs && *(const bool *)attrs ? MX_SHAPE(mx_shape_size(like)) : *like;
+}
+
 static mx_status sum_like_kernel(const mx_call *call) {
-    const mx_shape *from = &call->in[0].shape, *to = &call->out[0].shape;
+    const mx_shape like = as_broadcast(call->attrs, &call->out[0].shape), *from = &call->in[0].shape, *to = &like;
     const int added = from->rank - to->rank;
     mx_reduction sum = {.fold = MX_FOLD_SUM};
     for (int axis = 0; axis < from->rank; axis++)
@@ -13,7 +27,10 @@ static mx_status sum_like_kernel(const mx_call *call) {
 }
 
 static void sum_like_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = MX_APPLY(builder, expand_like, NULL, g->dy[0], g->in[0]);
+    mx_value dy = g->dy[0];
+    if (g->attrs && *(const bool *)g->attrs)
+        dy = mx_b_apply(builder, mx_op_lookup("_np_reshape"), &(mx_ints){1, {-1}}, &dy, 1);
+    dx[0] = MX_APPLY(builder, expand_like, NULL, dy, g->in[0]);
 }
 
 MX_OP(sum_like) = {
@@ -21,6 +38,7 @@ MX_OP(sum_like) = {
     .family = "reduce",
     .doc = "Sums the axes along which another array was broadcast.",
     .flags = MX_OP_INTERNAL | MX_OP_VIEW,
+    MX_SCHEMA(bool, sum_like_schema),
     .inputs = {"data", "like"},
     .shape_inputs = MX_AT(1),
     .infer_shape = mx_infer_shape_of_last,

@@ -52,11 +52,19 @@ static const mx_attr reshape_schema[] = {
     {0},
 };
 
-enum { COPY_ONE = 0, INFER = -1, COPY_REST = -2, MERGE_TWO = -3, SPLIT_ONE = -4 };
+enum { INFER = -1 };
+
+/* The codes that a new shape may hold. NumPy mode has others, since 0 is a length there. */
+typedef struct codebook {
+    int64_t copy_one, copy_rest, merge_two, split_one, drop_one;
+} codebook;
+
+static const codebook legacy_codes = {0, -2, -3, -4, MX_NONE}, numpy_codes = {-2, -4, -5, -6, -3};
 
 /* Reshape's walk over the input's axes. Axes that a code carries over are struck from `rest` and left out of
  * `stated`, so that -1 is decided even when one of them is unknown or empty. */
 typedef struct decoder {
+    const codebook *book;
     mx_shape rest, stated, result;
     int cursor, inferred;
 } decoder;
@@ -78,10 +86,11 @@ static mx_status consume(decoder *d, int64_t code, int64_t *dim) {
 static mx_status split_axis(decoder *d, const int64_t *lengths, int64_t available) {
     int64_t dim;
     if (available < 2 || lengths[0] < INFER || lengths[1] < INFER || (lengths[0] == INFER && lengths[1] == INFER))
-        return mx_fail(MX_ERR_ARGUMENT, "expected two lengths after -4 in 'shape', at most one of them -1");
+        return mx_fail(MX_ERR_ARGUMENT, "expected two lengths after %" PRId64 " in 'shape', at most one of them -1",
+                       d->book->split_one);
     mx_shape halves = MX_SHAPE(lengths[0], lengths[1]);
     MX_TRY(mx_shape_check_size(&halves));
-    MX_TRY(consume(d, SPLIT_ONE, &dim));
+    MX_TRY(consume(d, d->book->split_one, &dim));
     if (!solve_for_size(&halves, dim))
         return mx_fail(MX_ERR_SHAPE, "cannot split an axis of %" PRId64 " into %s", dim, MX_SHAPE_TEXT(&halves));
     MX_TRY(emit(d, halves.dims[0], true));
@@ -89,26 +98,24 @@ static mx_status split_axis(decoder *d, const int64_t *lengths, int64_t availabl
 }
 
 static mx_status decode_one(decoder *d, int64_t code) {
-    int64_t dim, second;
-    switch (code) {
-    case COPY_ONE: MX_TRY(consume(d, code, &dim)); return emit(d, dim, true);
-    case COPY_REST:
-        while (d->cursor < d->rest.rank) {
-            MX_TRY(consume(d, code, &dim));
-            MX_TRY(emit(d, dim, true));
-        }
+    int64_t dim, second = 1;
+    const codebook *book = d->book;
+    if (code == book->copy_rest) {
+        while (d->cursor < d->rest.rank) MX_TRY(decode_one(d, book->copy_one));
         return MX_OK;
-    case MERGE_TWO:
-        MX_TRY(consume(d, code, &dim));
-        MX_TRY(consume(d, code, &second));
-        return emit(d, mx_shape_size(&MX_SHAPE(dim, second)), true);
-    case INFER:
-        if (d->inferred >= 0) return mx_fail(MX_ERR_ARGUMENT, "expected at most one -1 in 'shape'");
-        d->inferred = d->result.rank;
-        break;
-    default:
-        if (code < 0) return mx_fail(MX_ERR_ARGUMENT, "expected entries of -4 or more in 'shape', got %" PRId64, code);
     }
+    if (code == book->copy_one || code == book->merge_two || code == book->drop_one) {
+        MX_TRY(consume(d, code, &dim));
+        if (code == book->merge_two) MX_TRY(consume(d, code, &second));
+        if (code != book->drop_one) return emit(d, mx_shape_size(&MX_SHAPE(dim, second)), true);
+        if (dim == 1 || dim == MX_UNKNOWN) return MX_OK;
+        return mx_fail(MX_ERR_SHAPE, "expected an axis of length 1 for %" PRId64 " to drop, got %" PRId64, code, dim);
+    }
+    if (code < INFER)
+        return mx_fail(MX_ERR_ARGUMENT, "expected entries of %" PRId64 " or more in 'shape', got %" PRId64,
+                       book->split_one, code);
+    if (code == INFER && d->inferred >= 0) return mx_fail(MX_ERR_ARGUMENT, "expected at most one -1 in 'shape'");
+    if (code == INFER) d->inferred = d->result.rank;
     d->cursor++;
     return emit(d, code, false);
 }
@@ -121,15 +128,15 @@ static void reverse_items(int64_t *items, int64_t count) {
     }
 }
 
-static mx_status decode(mx_ints codes, bool reverse, const mx_shape *from, mx_shape *to) {
-    decoder d = {.rest = *from, .inferred = -1};
+static mx_status decode(const codebook *book, mx_ints codes, bool reverse, const mx_shape *from, mx_shape *to) {
+    decoder d = {book, .rest = *from, .inferred = -1};
     if (reverse) {
         reverse_items(codes.at, codes.count);
         reverse_items(d.rest.dims, d.rest.rank);
     }
-    for (int i = 0; i < codes.count; i += codes.at[i] == SPLIT_ONE ? 3 : 1)
-        MX_TRY(codes.at[i] == SPLIT_ONE ? split_axis(&d, codes.at + i + 1, codes.count - i - 1)
-                                        : decode_one(&d, codes.at[i]));
+    for (int i = 0; i < codes.count; i += codes.at[i] == book->split_one ? 3 : 1)
+        MX_TRY(codes.at[i] == book->split_one ? split_axis(&d, codes.at + i + 1, codes.count - i - 1)
+                                              : decode_one(&d, codes.at[i]));
     MX_TRY(mx_shape_check_size(&d.result));
     if (d.inferred >= 0 && solve_for_size(&d.stated, mx_shape_size(&d.rest)))
         d.result.dims[d.inferred] = d.stated.dims[d.inferred];
@@ -138,10 +145,17 @@ static mx_status decode(mx_ints codes, bool reverse, const mx_shape *from, mx_sh
     return MX_OK;
 }
 
-static bool reads_input_axes(const mx_ints *codes) {
+static bool reads_input_axes(const codebook *book, const mx_ints *codes) {
     for (int i = 0; i < codes->count; i++)
-        if (codes->at[i] == COPY_ONE || codes->at[i] < INFER) return true;
+        if (codes->at[i] == book->copy_one || codes->at[i] < INFER) return true;
     return false;
+}
+
+static mx_status infer_by_codes(const mx_shapes *s, const codebook *book, mx_ints codes, bool reverse) {
+    if (!mx_shape_has_rank(&s->in[0]) && reads_input_axes(book, &codes)) return MX_OK;
+    mx_shape target;
+    MX_TRY(decode(book, codes, reverse, &s->in[0], &target));
+    return expect_same_size(s, target);
 }
 
 static mx_status reshape_shape(const mx_shapes *s) {
@@ -149,11 +163,8 @@ static mx_status reshape_shape(const mx_shapes *s) {
     const bool is_legacy = a->shape.count == 0;
     mx_ints codes = is_legacy ? a->target_shape : a->shape;
     for (int i = 0; is_legacy && i < codes.count; i++)
-        codes.at[i] = i == 0 && a->keep_highest ? COPY_ONE : codes.at[i] == 0 ? INFER : codes.at[i];
-    if (!mx_shape_has_rank(&s->in[0]) && reads_input_axes(&codes)) return MX_OK;
-    mx_shape target;
-    MX_TRY(decode(codes, a->reverse && !is_legacy, &s->in[0], &target));
-    return expect_same_size(s, target);
+        codes.at[i] = i == 0 && a->keep_highest ? legacy_codes.copy_one : codes.at[i] == 0 ? INFER : codes.at[i];
+    return infer_by_codes(s, &legacy_codes, codes, a->reverse && !is_legacy);
 }
 
 MX_OP(reshape) = {
@@ -180,11 +191,36 @@ static mx_status numpy_shape(const mx_shapes *s) {
 
 MX_OP(np_reshape) = {
     .name = "_np_reshape",
-    .aliases = {"_npi_reshape"},
     .doc = "The same elements in another shape, in which 0 is an empty axis.",
     MX_SCHEMA(mx_ints, numpy_schema),
     .inputs = {"a"},
     .infer_shape = numpy_shape,
+    MX_RESHAPES,
+};
+
+static const mx_attr coded_schema[] = {
+    {.name = "newshape",
+     .offset = offsetof(mx_reshape_attrs, shape),
+     .kind = MX_ATTR_INTS,
+     .doc = "The new shape, read beside the input's axes: -1 takes what is left, -2 copies an axis, -3 drops one of "
+            "length 1, -4 copies all the rest, -5 merges two, and -6 splits one into the next two entries."},
+    {MX_FIELD(mx_reshape_attrs, reverse, BOOL), .preset = "False", .doc = "Reads both shapes from the right."},
+    {MX_IGNORED(order)},
+    {0},
+};
+
+static mx_status coded_shape(const mx_shapes *s) {
+    const mx_reshape_attrs *a = s->attrs;
+    return infer_by_codes(s, &numpy_codes, a->shape, a->reverse);
+}
+
+MX_OP(npx_reshape) = {
+    .name = "_npx_reshape",
+    .aliases = {"_npi_reshape"},
+    .doc = "Reshape with the codes of NumPy mode, in which 0 is an empty axis.",
+    MX_SCHEMA(mx_reshape_attrs, coded_schema),
+    .inputs = {"a"},
+    .infer_shape = coded_shape,
     MX_RESHAPES,
 };
 

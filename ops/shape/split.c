@@ -26,7 +26,7 @@ static const mx_attr v2_schema[] = {
      .kind = MX_ATTR_INT,
      .preset = "0",
      .bound = MX_NON_NEGATIVE,
-     .doc = "If positive, the number of equal parts, and `indices` is not read."},
+     .doc = "If positive, the number of parts, as equal as can be, and `indices` is not read."},
     {0},
 };
 
@@ -35,12 +35,13 @@ static int64_t parts_asked(const mx_split_attrs *a) { return a->num_outputs ? a-
 /* Inference refuses a number that had to be clamped. */
 static int split_count(const void *attrs) { return (int)mx_max(1, mx_min(parts_asked(attrs), MAX_PARTS)); }
 
-static mx_status part_length(const mx_split_attrs *a, int64_t whole, int part, int64_t *length) {
+/* Of sections that cannot be equal, the first are longer by one. */
+static mx_status part_length(const mx_op *op, const mx_split_attrs *a, int64_t whole, int part, int64_t *length) {
     *length = MX_UNKNOWN;
     if (whole == MX_UNKNOWN) return MX_OK;
     if (a->num_outputs) {
-        *length = whole / a->num_outputs;
-        if (whole % a->num_outputs == 0) return MX_OK;
+        *length = whole / a->num_outputs + (part < whole % a->num_outputs);
+        if (whole % a->num_outputs == 0 || op->schema == v2_schema) return MX_OK;
         return mx_fail(MX_ERR_SHAPE, "cannot cut an axis of %" PRId64 " into %" PRId64 " equal parts", whole,
                        a->num_outputs);
     }
@@ -68,7 +69,7 @@ static mx_status split_shape(const mx_shapes *s) {
     MX_TRY(mx_axis_resolve(a->axis, s->in[0].rank, &axis));
     for (int i = 0; i < s->num_out; i++) {
         mx_shape part = s->in[0];
-        MX_TRY(part_length(a, s->in[0].dims[axis], i, &part.dims[axis]));
+        MX_TRY(part_length(s->op, a, s->in[0].dims[axis], i, &part.dims[axis]));
         if (a->squeeze_axis && part.dims[axis] != 1 && part.dims[axis] != MX_UNKNOWN)
             return mx_fail(MX_ERR_SHAPE, "'squeeze_axis' needs parts of length 1, got %" PRId64, part.dims[axis]);
         MX_TRY(mx_expect_output(s, i, a->squeeze_axis && part.rank > 1 ? mx_shape_without(&part, axis) : part));

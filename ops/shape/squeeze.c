@@ -65,6 +65,7 @@ MX_OP(squeeze) = {
 
 MX_OP(np_squeeze) = {
     .name = "_np_squeeze",
+    .aliases = {"_npi_squeeze"},
     .doc = "Drops axes of length 1, even the last.",
     MX_SCHEMA(mx_ints, squeeze_schema),
     .inputs = {"a"},

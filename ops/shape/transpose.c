@@ -66,7 +66,7 @@ static void transpose_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) 
 
 MX_OP(transpose) = {
     .name = "transpose",
-    .aliases = {"_np_transpose"},
+    .aliases = {"_np_transpose", "_npi_transpose"},
     .doc = "Reorders the axes.",
     MX_SCHEMA(mx_ints, transpose_schema),
     .inputs = {"data"},

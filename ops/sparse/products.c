@@ -180,8 +180,10 @@ static mx_status product_kernel(const mx_call *call, mx_spares *spares) {
                             : mx_apply_dense(call->op, call->attrs, dense, call->num_in, call->in));
         if (out->layout != MX_PLAIN) MX_TRY(mx_sparse_assign(out, &dense));
     }
-    if (call->op == &mx_op_fully_connected && call->num_in > 2)
-        mx_formula_apply(&mx_formula_add, out, out, &call->in[2]);
+    if (call->op != &mx_op_fully_connected || call->num_in < 3) return MX_OK;
+    mx_tensor bias = call->in[2];
+    bias.shape.rank = 1; /* It may be a column. */
+    mx_formula_apply(&mx_formula_add, out, out, &bias);
     return MX_OK;
 }
 

@@ -143,6 +143,7 @@ static void deformable_grad(mx_builder *builder, const mx_grad *g, mx_value *dx)
 
 MX_OP(deformable_convolution) = {
     .name = "_contrib_DeformableConvolution",
+    .aliases = {"_npx_deformable_convolution"},
     .doc = "A 2-D convolution that moves each point of each window. `offset` has the output's height and width, and "
            "channels (y, x) for each point of each deformable group.",
     .inputs = {"data", "offset", "weight", "bias"},
@@ -151,6 +152,7 @@ MX_OP(deformable_convolution) = {
 
 MX_OP(modulated_deformable_convolution) = {
     .name = "_contrib_ModulatedDeformableConvolution",
+    .aliases = {"_npx_modulated_deformable_convolution"},
     .doc = "A deformable convolution that also scales each point, by its channel of `mask`.",
     .inputs = {"data", "offset", "mask", "weight", "bias"},
     DEFORMS(modulated),

@@ -4,3 +4,4 @@
 require "spec.onnx.models"
 require "spec.onnx.operators"
 require "spec.onnx.edges"
+require "spec.onnx.numpy"

@@ -93,7 +93,8 @@ describe("the #registry", function()
       end
     end
     for _, name in ipairs(mx.ops.list()) do
-      if mx.ops.info(name).name == name and not tested[name] then untested[#untested + 1] = name end
+      local info = mx.ops.info(name) -- numpy_graphs_spec.lua has the cases of composites.
+      if info.name == name and not (tested[name] or info.composite) then untested[#untested + 1] = name end
     end
     assert.equal("", table.concat(untested, " "))
   end)

@@ -41,6 +41,11 @@ describe("a csr matrix", function()
     end
   end)
 
+  it("takes the columns of a row in any order", function()
+    local x = csr_matrix({ { 1, 2, 3 }, { 2, 0, 1 }, { 0, 2, 3 } }, { 2, 3 })
+    assert.same({ { 0, 2, 1 }, { { 2, 0, 1 }, { 0, 3, 0 } } }, { x.indices:totable(), x:totable() })
+  end)
+
   it("is refused if its parts disagree", function()
     for message, parts in pairs {
       ["column index 3 is out of range: expected 0 to 2 (in row 1"] = { { 1, 2 }, { 0, 3 }, { 0, 1, 2 } },
@@ -88,6 +93,11 @@ describe("a row_sparse array", function()
     assert.same({ 0, 5, 6 }, row_sparse_array({ { 5, 6 }, { 1, 2 } }, { 3 }):totable())
     assert.same({ 0, 2, 3 }, { table.unpack(row_sparse_array { 4, 2, 3 }.data.shape) })
     assert.equal(0, row_sparse_array({ {}, {} }, { 4, 2 }).indices.size)
+  end)
+
+  it("takes the columns of a row in any order", function()
+    local x = csr_matrix({ { 1, 2, 3 }, { 2, 0, 1 }, { 0, 2, 3 } }, { 2, 3 })
+    assert.same({ { 0, 2, 1 }, { { 2, 0, 1 }, { 0, 3, 0 } } }, { x.indices:totable(), x:totable() })
   end)
 
   it("is refused if its parts disagree", function()

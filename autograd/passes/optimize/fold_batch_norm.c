@@ -34,6 +34,7 @@ static bool has_fixed_parameters(const mx_facts *f, int n) {
     for (int i = 1; i < f->graph->nodes[n].num_in; i++) {
         const mx_entry parameter = parameter_of(f->graph, n, i);
         if (!mx_is_steady_variable(f, parameter) || !is_foldable(f->graph, parameter)) return false;
+        if (i >= BIAS && mx_graph_type(f->graph, parameter)->shape.rank != 1) return false;
     }
     return true;
 }

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "bindings/c/calls/call.h"
+#include "ops/core/composite.h"
 #include "ops/core/registry.h"
 
 enum {
@@ -90,8 +91,9 @@ static int l_op_info(lua_State *L) {
     set_names(L, "inputs", op->inputs, MX_MAX_NAMES);
     set_names(L, "outputs", op->outputs[0] ? op->outputs : (const char *const[]){"output", NULL}, MX_MAX_NAMES);
     set_flag(L, "variadic", mx_op_num_inputs(op, &defaults) == MX_ANY_COUNT);
-    set_flag(L, "differentiable", op->grad != NULL);
+    set_flag(L, "differentiable", op->grad || mx_op_is_composite(op));
     set_flag(L, "random", op->flags & MX_OP_RANDOM);
+    set_flag(L, "composite", mx_op_is_composite(op));
     set_flag(L, "decomposable", op->decompose != NULL);
     set_flag(L, "batch_norm", op->flags & MX_OP_BATCH_NORM);
     set_flag(L, "loss_head", op->flags & MX_OP_LOSS_HEAD);

@@ -121,7 +121,11 @@ function onnx.export_model(net, params, input_shapes, path, settings)
   else
     return errors.raise("export_model: expected a symbol, its file or a block, got %s", errors.show(net))
   end
-  save.model(path, message(convert(typing.infer(source, inputs), inputs)))
+  local graph = convert(typing.infer(source, inputs), inputs)
+  if Block:has_instance(net) then -- In the order of its arguments: data0, data1, ..., data10.
+    table.sort(graph.inputs, function(a, b) return #a.name < #b.name or #a.name == #b.name and a.name < b.name end)
+  end
+  save.model(path, message(graph))
   return path
 end
 

@@ -24,6 +24,7 @@ local tables = require "mx.internal.tables"
 ---@field mutates integer[] The positions of the inputs that it changes.
 ---@field differentiable boolean
 ---@field random boolean
+---@field composite boolean? It has no kernel: a call runs as the operators that it is made of.
 ---@field decomposable boolean? It can be written in simpler operators. Custom operators lack these last fields.
 ---@field shape_inputs integer[]? The positions of the inputs that only lend their shapes.
 ---@field batch_norm boolean? It is a kind of BatchNorm, whose parameters stay in float32.

@@ -17,6 +17,7 @@ local NEVER_SAVED = {
   _contrib_quantize_weight = true,
   _contrib_quantized_dense = true,
   _contrib_quantized_lookup = true,
+  digamma = true,
   _npi_bitwise_left_shift = true,
   _npi_bitwise_right_shift = true,
   _npi_gcd = true,

@@ -1,5 +1,6 @@
 -- The functions that MXNet's Python writes over its operators. They take arrays and symbols alike.
 local core = require "mx.core"
+local errors = require "mx.internal.errors"
 
 local arithmetic, operators = core.arithmetic, core.operators
 
@@ -49,6 +50,11 @@ function shorthands.split_v2(data, ...)
     { "squeeze_axis", arguments.boolean, false },
   }, ...)
   local cuts = given.indices_or_sections
+  local shape = core.is_array(data) and data.shape or {}
+  local length = shape[given.axis < 0 and #shape + given.axis + 1 or given.axis + 1]
+  if length and type(cuts) ~= "table" and length % cuts ~= 0 then
+    errors.raise("split_v2: cannot cut an axis of %d into %d equal parts", length, cuts)
+  end
   return operators._split_v2(data, {
     indices = type(cuts) == "table" and { 0, table.unpack(cuts) } or {},
     sections = type(cuts) == "table" and 0 or cuts,

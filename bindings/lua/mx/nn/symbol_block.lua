@@ -138,7 +138,7 @@ function SymbolBlock:init(outputs, inputs, params, takes_over)
   local flat <close> = graph.flat:copy()
   flat:check_names(who)
   flat:infer_shapes(who, true)
-  flat:infer_types(who, false, true)
+  flat:infer_types(who, true) -- The inputs may come in any dtype.
 
   local all, names, order = flat:variables(), input_names(inputs), {}
   for i, name in ipairs(names) do

@@ -9,7 +9,7 @@ local IR_VERSION, OPSET = 8, 17
 local FLOAT, INT, STRING, INTS, STRINGS = 1, 2, 3, 7, 8
 
 -- These are floats even when they are whole.
-local IS_REAL = { alpha = true, beta = true, bias = true, epsilon = true }
+local IS_REAL = { alpha = true, beta = true, bias = true, epsilon = true, spatial_scale = true }
 
 local function attribute(name, value)
   if type(value) == "string" then return { name = name, type = STRING, s = value } end

@@ -10,8 +10,9 @@ local tables = require "mx.internal.tables"
 
 -- These attributes may follow a free length, as their converters then go by the result's shape instead.
 local MAY_BE_FREE = tables.set [[
-  Reshape.shape _arange.start _arange.stop _full.shape _ones.shape _random_normal.shape _random_uniform.shape
-  _zeros.shape broadcast_axis.size broadcast_to.shape slice.end slice_axis.end
+  Reshape.shape _arange.start _arange.stop _full.shape _np_reshape.newshape _npi_ones.shape _npi_zeros.shape
+  _npx_reshape.newshape _ones.shape _random_normal.shape _random_uniform.shape _scatter_set_nd.shape _zeros.shape
+  broadcast_axis.size broadcast_to.shape scatter_nd.shape slice.end slice_axis.end
 ]]
 
 local SMALL = 4096 -- A constant of this many elements is saved even if it is made from fewer.

@@ -3,7 +3,9 @@
 ---Is given a node's attributes and inputs, and returns its outputs, which are then cast to their dtypes.
 ---@alias mx.onnx.Converter fun(g: mx.onnx.Builder, attrs: table<string, any>, ...: mx.onnx.Value): ...
 
-local FAMILIES = "attention detection elementwise index layers products quantized random reduce sequence shape windows"
+local FAMILIES = [[
+  attention bits detection elementwise index layers products quantized random reduce sequence shape windows
+]]
 
 local converters = {} ---@type table<string, mx.onnx.Converter>
 for family in FAMILIES:gmatch "%a+" do

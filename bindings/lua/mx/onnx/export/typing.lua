@@ -78,8 +78,10 @@ local function infer(symbol, arrays, shapes, dtypes)
     flat:infer_types(WHO, false, true)
   end
   infer_all() -- First on the nodes that the user wrote, for errors to name those.
-  facts.decompose(WHO, flat, function(op) return not converters[op.name] end)
-  infer_all()
+  for _, is_composite in ipairs { true, false } do -- A composite's parts may have decompositions of their own.
+    facts.decompose(WHO, flat, function(op) return op.composite == is_composite and not converters[op.name] end)
+    infer_all()
+  end
   return { flat = flat, nodes = flat:nodes(), arrays = arrays }
 end
 

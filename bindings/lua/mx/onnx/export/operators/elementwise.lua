@@ -178,10 +178,23 @@ for _, row in ipairs(BINARY) do
   end
 end
 
-function converters._npi_true_divide(g, _, x, y) return g:cast(x, g.dtype) / g:cast(y, g.dtype) end
+---The sign bit, which a zero has too.
+local function is_negative(g, x) return g:Or(g:Less(x, 0), g:Less(1 / x, 0)) end
 
-converters._npi_true_divide_scalar = converters._div_scalar
-converters._npi_rtrue_divide_scalar = converters._rdiv_scalar
+function converters._npi_copysign(g, _, x, y)
+  local size = g:Abs(g:real(x))
+  return size * g:Where(is_negative(g, g:real(y)), g:literal(-1, size.dtype), 1)
+end
+
+---The angle within the first quadrant, and then reflected. Equal sides may both be infinite, or both 0.
+function converters._npi_arctan2(g, _, y, x)
+  y, x = g:real(y), g:real(x)
+  local rise, run = g:Abs(y), g:Abs(x)
+  local angle = g:Atan(g:Where(g:Equal(rise, run), g:Sign(rise), rise / run))
+  return converters._npi_copysign(g, nil, g:Where(is_negative(g, x), math.pi - angle, angle), y)
+end
+
+function converters._contrib_round_even(g, _, x) return is_integer(x) and x or g:Round(x) end
 
 -- The casts are among these, since every result is cast to its dtype.
 for name in ([[BlockGrad Cast IdentityAttachKLSparseReg MakeLoss _CrossDeviceCopy _contrib_gradientmultiplier _copy
@@ -189,13 +202,26 @@ for name in ([[BlockGrad Cast IdentityAttachKLSparseReg MakeLoss _CrossDeviceCop
   converters[name] = function(_, _, x) return x end
 end
 
-local BOUNDS = { probabilities = { -1e-5, 1 + 1e-5 }, signs = { -1, 1 } } -- As in ops/elementwise/checked.c.
+-- The least and the most, and whether values must be whole, as in ops/elementwise/checked.c.
+local BOUNDS = {
+  counts = { 0, math.huge, true },
+  found = { 0, math.huge, true },
+  indices = { -math.huge, math.huge, true },
+  lengths = { -math.huge, math.huge, true },
+  mask = { 0, 1, true },
+  positives = { 0x1p-149, math.huge },
+  probabilities = { -1e-5, 1 + 1e-5 },
+  quantiles = { 0, 1 },
+  signs = { -1, 1 },
+  spans = { 1, math.huge, true },
+  steps = { 0, math.huge },
+  ["true"] = { 1, 1, true },
+}
 
 function converters._contrib_checked(g, a, x)
-  local real, bounds = g:real(x), BOUNDS[a.expect]
-  local is_valid = bounds and g:Not(g:Or(g:Less(real, bounds[1]), g:Greater(real, bounds[2])))
-      or g:Equal(g:Floor(real), real)
-  return g:assert(g:number(x), is_valid)
+  local real, least, most, is_whole = g:real(x), table.unpack(BOUNDS[a.expect])
+  local is_valid = g:Not(g:Or(g:Less(real, least), g:Greater(real, most)))
+  return g:assert(g:number(x), is_whole and g:And(is_valid, g:Equal(g:Floor(real), real)) or is_valid)
 end
 
 function converters.amp_multicast(_, _, ...) return ... end
@@ -221,6 +247,10 @@ function converters.where(g, _, condition, x, y)
   condition, y = condition.unexpanded or condition, y.unexpanded or y
   local chosen = g:column(g:cast(condition, "bool"), #condition.shape == 1 and #x.shape - 1 or 0)
   return g:Where(chosen, g:number(x), g:number(y))
+end
+
+function converters._npi_where(g, _, condition, x, y)
+  return g:Where(g:cast(condition, "bool"), g:number(x), g:number(y))
 end
 
 return converters

@@ -31,9 +31,47 @@ function converters.batch_take(g, _, x, indices)
   return g:reshape(pick(g, x, indices, #x.shape - 1, "clip"), g.shape)
 end
 
-function converters.gather_nd(g, _, x, indices)
-  local last = #indices.shape - 1
-  return g:reshape(g:GatherND(x, g:move_axis(g:cast(indices, "int64"), last + 1, 0, last)), g.shape)
+---Ours run along the first axis, and ONNX's along the last.
+local function coordinates(g, indices) return g:move_axis(g:cast(indices, "int64"), #indices.shape, 0, #indices.shape - 1) end
+
+function converters.gather_nd(g, _, x, indices) return g:reshape(g:GatherND(x, coordinates(g, indices)), g.shape) end
+
+function converters._contrib_index_add(g, _, x, indices, values)
+  return g:ScatterND(x.dtype == "float16" and g:real(x) or g:number(x), coordinates(g, indices),
+    x.dtype == "float16" and g:real(values) or g:number(values), { reduction = "add" })
+end
+
+function converters._scatter_set_nd(g, _, x, values, indices) return g:ScatterND(x, coordinates(g, indices), values) end
+
+function converters.scatter_nd(g, _, values, indices)
+  return g:ScatterND(g:full(0, g.shape), coordinates(g, indices), values)
+end
+
+function converters._contrib_index_array(g, a, x)
+  local planes = {}
+  for i = 1, a.axes[1] and #a.axes or #x.shape do
+    local axis = g:axis(x, a.axes[i] or i - 1)
+    planes[i] = g:column(g:Expand(g:range(x.shape[axis + 1], #x.shape - 1 - axis), x.shape), 1)
+  end
+  return g:concat(planes, -1)
+end
+
+---A binary search for all the values at once. NaN comes after every number.
+function converters._contrib_searchsorted(g, a, sorted, values)
+  local length, found = g:fixed(sorted.shape[1]), g:full(0, g.shape)
+  local function precedes(x, y)
+    if not x.dtype:find "float" then return g:Less(g:number(x), g:number(y)) end
+    return g:Or(g:Less(x, y), g:And(g:IsNaN(y), g:Not(g:IsNaN(x))))
+  end
+  local step = 1
+  while step * 2 <= length do step = step * 2 end
+  while length > 0 and step > 0 do
+    local further = g:Min(found + step, length)
+    local passed = g:Gather(sorted, further - 1)
+    local goes_on = a.side == "left" and precedes(passed, values) or g:Not(precedes(values, passed))
+    found, step = g:Where(goes_on, further, found), step // 2
+  end
+  return found
 end
 
 function converters.one_hot(g, a, indices)

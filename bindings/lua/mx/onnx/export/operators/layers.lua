@@ -5,6 +5,7 @@ local nd = require "mx.nd"
 local converters = {} ---@type table<string, mx.onnx.Converter>
 
 function converters.FullyConnected(g, a, x, weight, bias)
+  bias = bias and g:reshape(bias, { a.num_hidden }) -- It may be a column.
   if a.flatten or #x.shape == 2 then
     return g:Gemm(#x.shape == 2 and x or g:Flatten(x), weight, bias or false, { transB = 1 })
   end

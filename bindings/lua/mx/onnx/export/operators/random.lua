@@ -56,4 +56,86 @@ function converters.Dropout(g, a, x)
   return g:Where(g:Less(uniform(g, shape), 1 - a.p), x / (1 - a.p), 0)
 end
 
+---A loop of rejection sampling becomes a fixed number of trials at once, along a new last axis. There are so many that
+---the chance that all fail is below 1e-14.
+local function trials(g, kind, like, count)
+  return g:add(kind, g:full(0, g:concat({ g:Shape(like), g:ints { count } }, 0), "float64"))
+end
+
+local function first_accepted(g, candidates, is_accepted)
+  local first = g:ArgMax(g:cast(is_accepted, "int32"), { axis = -1 })
+  return g:Squeeze(g:GatherElements(candidates, first, { axis = -1 }), { -1 })
+end
+
+---Of scale 1, by Marsaglia and Tsang's method. A shape below 1 is raised by 1, and its draw is scaled down.
+local function gamma(g, shape)
+  local is_small = g:Less(shape, 1)
+  local d = g:column(g:Where(is_small, shape + 1, shape) - 1 / 3, 1)
+  local z, u = trials(g, "RandomNormalLike", shape, 12), trials(g, "RandomUniformLike", shape, 12)
+  local root = z / g:Sqrt(d * 9) + 1
+  local v = root * root * root
+  local drawn = first_accepted(g, d * v, g:Less(g:Log(u), z * z / 2 + d - d * v + d * g:Log(v)))
+  return g:Where(is_small, drawn * g:Pow(g:RandomUniformLike(shape), 1 / shape), drawn)
+end
+
+---Stirling's series, at k + 5 so that it is accurate down to 0.
+local function log_factorial(g, k)
+  local n = k + 5
+  local series = (n - 0.5) * g:Log(n) - n + math.log(2 * math.pi) / 2 + (1 / 12 - 1 / (n * n * 360)) / n
+  return series - g:Log((k + 1) * (k + 2) * (k + 3) * (k + 4))
+end
+
+---Below a rate of 10, counts the arrivals in a unit of time. From there on, uses Hörmann's transformed rejection.
+local function poisson(g, rate)
+  local waits = g:CumSum(g:Neg(g:Log(trials(g, "RandomUniformLike", rate, 48))), g:literal(-1, "int64"))
+  local arrivals = g:ReduceSum(g:cast(g:Less(waits, g:column(rate, 1)), "float64"), { -1 }, { keepdims = false })
+  local mean = g:column(g:Max(rate, 10), 1)
+  local b = g:Sqrt(mean) * 2.53 + 0.931
+  local a = b * 0.02483 - 0.059
+  local u, v = trials(g, "RandomUniformLike", rate, 24) - 0.5, trials(g, "RandomUniformLike", rate, 24)
+  local margin = 0.5 - g:Abs(u)
+  local k = g:Floor((a * 2 / margin + b) * u + mean + 0.43)
+  local height = v * (1.1328 / (b - 3.4) + 1.1239) / (a / (margin * margin) + b)
+  local is_under = g:LessOrEqual(g:Log(height), k * g:Log(mean) - mean - log_factorial(g, k))
+  return g:Where(g:Less(rate, 10), arrivals, first_accepted(g, k, g:And(g:GreaterOrEqual(k, 0), is_under)))
+end
+
+local function finite(g, x) return g:Less(g:Abs(x), math.huge) end
+local function positive(g, x) return g:assert(x, g:And(g:Greater(x, 0), finite(g, x))) end
+local function non_negative(g, x) return g:assert(x, g:And(g:GreaterOrEqual(x, 0), finite(g, x))) end
+
+-- Each takes its parameters in float64 and in the shape of the result. Then come their names as attributes.
+local DISTRIBUTIONS = {
+  uniform = { function(g, low, high) return g:RandomUniformLike(low) * non_negative(g, high - low) + low end },
+  normal = { function(g, mean, deviation) return g:RandomNormalLike(mean) * non_negative(g, deviation) + mean end },
+  exponential = { function(g, rate) return g:Neg(g:Log(1 - g:RandomUniformLike(rate))) / positive(g, rate) end, "lam" },
+  gamma = { function(g, shape, scale) return gamma(g, positive(g, shape)) * positive(g, scale) end, "alpha", "beta" },
+  poisson = { function(g, rate) return poisson(g, non_negative(g, rate)) end, "lam" },
+  negative_binomial = {
+    function(g, k, p) return poisson(g, gamma(g, positive(g, k)) * non_negative(g, 1 - p) / positive(g, p)) end,
+    "k", "p",
+  },
+  generalized_negative_binomial = {
+    function(g, mean, alpha)
+      local is_poisson = g:Equal(non_negative(g, alpha), 0)
+      local factor = g:Where(is_poisson, 1, gamma(g, 1 / g:Where(is_poisson, 1, alpha)) * alpha)
+      return poisson(g, factor * non_negative(g, mean))
+    end,
+    "mu", "alpha",
+  },
+}
+
+for name, row in pairs(DISTRIBUTIONS) do
+  converters["_sample_" .. name] = function(g, a, ...)
+    local parameters = { ... }
+    for i, x in ipairs(parameters) do parameters[i] = g:Expand(g:column(g:cast(x, "float64"), #a.shape), g.shape) end
+    return row[1](g, table.unpack(parameters))
+  end
+  for _, suffix in ipairs(row[2] and { "", "_like" } or {}) do
+    converters["_random_" .. name .. suffix] = function(g, a)
+      return row[1](g, g:full(a[row[2]], g.shape, "float64"), row[3] and g:full(a[row[3]], g.shape, "float64"))
+    end
+  end
+end
+
 return converters

@@ -164,4 +164,15 @@ function converters.cumsum(g, a, x)
   return g:CumSum(operand, g:literal(a.axis or 0, "int64"))
 end
 
+---Hillis and Steele's scan: each round multiplies by the products that end twice as far back.
+function converters._contrib_cumprod(g, a, x)
+  local axis, products = g:axis(x, a.axis), g:number(x)
+  local length, reach = g:fixed(x.shape[axis + 1]), 1
+  local function part(first, after) return g:Slice(products, { first }, { after }, { axis }) end
+  while reach < length do
+    products, reach = g:concat({ part(0, reach), part(reach, length) * part(0, length - reach) }, axis), reach * 2
+  end
+  return products
+end
+
 return converters

@@ -1,7 +1,7 @@
 -- Converters for operators that move elements or make them from a shape. Inference has resolved every reshape code.
 local converters = {} ---@type table<string, mx.onnx.Converter>
 
-for name in ("Reshape _np_reshape _np_squeeze expand_dims reshape_like squeeze"):gmatch "%S+" do
+for name in ("Reshape _np_reshape _np_squeeze _npx_reshape expand_dims reshape_like squeeze"):gmatch "%S+" do
   converters[name] = function(g, _, x) return g:reshape(x, g.shape) end
 end
 
@@ -17,8 +17,8 @@ end
 
 converters.broadcast_to, converters.broadcast_axis, converters.broadcast_like = broadcast, broadcast, broadcast
 
-for name, number in pairs { _zeros = 0, _zeros_without_dtype = 0, zeros_like = 0, _ones = 1, ones_like = 1 } do
-  converters[name] = function(g) return g:full(number, g.shape) end
+for name in ("_npi_ones _npi_zeros _ones _zeros _zeros_without_dtype ones_like zeros_like"):gmatch "%S+" do
+  converters[name] = function(g) return g:full(name:find "ones" and 1 or 0, g.shape) end
 end
 
 function converters._full(g, a) return g:full(a.value, g.shape) end
@@ -82,8 +82,11 @@ function converters.SliceChannel(g, a, x)
 end
 
 function converters._split_v2(g, a, x)
-  if a.sections > 0 then return converters.SliceChannel(g, a, x) end
   local parts = {}
+  if a.sections > 0 then
+    for i, output in ipairs(g.outputs) do parts[i] = a.squeeze_axis and 1 or output.shape[g:axis(x, a.axis) + 1] end
+    return squeezed(g, a, { g:Split(x, parts, { axis = a.axis, outputs = a.sections }) })
+  end
   for i, start in ipairs(a.indices) do
     parts[i] = g:Slice(x, { start }, { a.indices[i + 1] or math.maxinteger }, { a.axis })
   end
@@ -156,6 +159,23 @@ function converters.Pad(g, a, x)
   local pads, rank = {}, #x.shape
   for axis = 1, rank do pads[axis], pads[rank + axis] = a.pad_width[2 * axis - 1], a.pad_width[2 * axis] end
   return g:Pad(x, pads, a.mode == "constant" and a.constant_value, { mode = a.mode })
+end
+
+---A diagonal is every so many elements of a flattened matrix.
+function converters.diag(g, a, x)
+  local rank, above, below = #x.shape, math.max(a.k, 0), math.max(-a.k, 0)
+  local function places(length, width) return (g:range(length) + below) * (g:length(width) + 1) + (above - below) end
+  if rank == 1 then
+    local zeros = g:Reshape(g:full(0, g.shape), { -1 })
+    return g:reshape(g:ScatterElements(zeros, places(x.shape[1], g.shape[2]), x), g.shape)
+  end
+  local rows, columns, order, shape = g:axis(x, a.axis1), g:axis(x, a.axis2), {}, {}
+  for axis = 0, rank - 1 do
+    if axis ~= rows and axis ~= columns then order[#order + 1], shape[#shape + 1] = axis, 0 end
+  end
+  order[rank - 1], order[rank], shape[rank - 1] = rows, columns, -1
+  local flat = g:Reshape(g:Transpose(x, { perm = order }), shape)
+  return g:Gather(flat, places(g.shape[#g.shape], x.shape[columns + 1]), { axis = -1 })
 end
 
 function converters.depth_to_space(g, a, x) return g:DepthToSpace(x, { blocksize = a.block_size }) end
