@@ -84,8 +84,13 @@ static void decompose_logaddexp(mx_builder *builder, const mx_decomposition *d, 
     out[0] = ADD(larger, OF(log1p, OF(exp, NEG(OF(abs, sure_gap)))));
 }
 
+/* The truncated quotient, less one where the signs differ and something remains. a - mod(a, b) could overflow. */
 static void decompose_floor_divide(mx_builder *builder, const mx_decomposition *d, mx_value *out) {
-    out[0] = OF(round, DIV(SUB(d->in[0], PAIR(mod, d->in[0], d->in[1])), d->in[1]));
+    const mx_value a = d->in[0], b = d->in[1], modulus = PAIR(mod, a, b);
+    const mx_value signs_differ = PAIR(not_equal, WITH(lesser_scalar, a, 0), WITH(lesser_scalar, b, 0));
+    const mx_value is_lower = MUL(WITH(not_equal_scalar, modulus, 0), signs_differ);
+    const mx_value rest = MX_APPLY(builder, where, NULL, is_lower, SUB(modulus, b), modulus);
+    out[0] = SUB(OF(round, DIV(SUB(a, rest), b)), is_lower);
 }
 
 static void decompose_fmod(mx_builder *builder, const mx_decomposition *d, mx_value *out) {

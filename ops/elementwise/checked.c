@@ -7,6 +7,9 @@
 
 extern const char mx_cu_elementwise_checked[];
 
+/* Unlike floor, this needs no call at the baseline. NaN is not whole. */
+static bool is_whole(double x) { return fabs(x) < 0x1p52 ? x == (double)(int64_t)x : x == x; }
+
 bool mx_find_out_of_bounds(const mx_tensor *values, mx_bounds bounds, double *found) {
     enum { CHUNK = 512 };
     for (int64_t first = 0, size = mx_tensor_size(values); first < size; first += CHUNK) {
@@ -16,7 +19,7 @@ bool mx_find_out_of_bounds(const mx_tensor *values, mx_bounds bounds, double *fo
                    count);
         for (int64_t i = 0; i < count; i++) {
             const double x = chunk[i];
-            if (!(x < bounds.least || x > bounds.most || (bounds.is_whole && x != floor(x)))) continue;
+            if (!(x < bounds.least || x > bounds.most || (bounds.is_whole && !is_whole(x)))) continue;
             *found = x;
             return true;
         }

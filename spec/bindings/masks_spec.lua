@@ -29,7 +29,7 @@ describe("a mask in brackets", function()
     assert.same({ 10, 30 }, x[positions]:totable())
     assert.same({ 20, 10, 20 }, np.take(x, positions):totable())
     for _, key in ipairs { np.array { 2, 0, 1 }, np.array { 0, 1 }, nd.array { 0.5, 1, 0 }, nd.array { 0 / 0, 1, 0 },
-      np.array { -1, 0, 1 }, np.array(2), nd.ones { 3, 1 }, { { positions } } } do
+      np.array { -1, 0, 1 }, np.argmin(x), nd.ones { 3, 1 }, { { positions } } } do
       assert.fails_with(function() return x[key] end, "take")
       assert.fails_with(function() x[key] = 0 end, "take")
     end

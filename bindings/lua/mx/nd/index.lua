@@ -298,7 +298,7 @@ function index.set(array, key, value)
     operators._copyto(value, { out = array })
   elseif type(value) == "number" or type(value) == "boolean" then
     if type(value) == "number" and core.is_deferring() and array.dtype:find "float" and array.stype == "default" then
-      return index.set(array, key, convert(value, array))
+      return index.set(array, key --[[@as integer|table]], convert(value, array))
     end
     core.check_number(value, rule_for(array))
     local settings = { scalar = value, begin = chosen.begin, ["end"] = chosen.stop, step = chosen.step, out = array }

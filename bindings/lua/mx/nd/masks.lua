@@ -14,6 +14,9 @@ local masks = {}
 ---@return fun(...: integer): integer[] shape_with The array's shape, with other lengths in place of the mask's.
 local function read(array, mask, axis)
   local shape = array.shape
+  if mask.ndim == 0 and array.ndim > 0 and mask.dtype ~= "bool" then -- As in x[np.argmax(x)], it fits any shape.
+    errors.raise("index: an array in brackets is a mask, got one %s number; positions go to take", mask.dtype)
+  end
   for i, length in ipairs(mask.shape) do
     if length ~= shape[axis + i] then
       errors.raise("index: an array in brackets is a mask, and one of shape %s does not fit shape %s from dimension %d;"

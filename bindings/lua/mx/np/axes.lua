@@ -7,6 +7,8 @@ local errors = require "mx.internal.errors"
 
 local operators = core.operators
 
+---@alias np.AxisOrNone integer|"None"|false Users write "None", which reaches the plain functions as false.
+
 local axes = {}
 
 ---@param axis any
@@ -65,7 +67,7 @@ function axes.flatten(x) return x.ndim == 1 and x or axes.reshape(x, { -1 }) end
 
 ---Reads the `axis` of a function that works on the flattened array if it is given none.
 ---@param x mx.NDArray
----@param axis integer|false|nil
+---@param axis np.AxisOrNone?
 ---@return mx.NDArray, integer axis
 function axes.or_flat(x, axis)
   if not axis then return axes.flatten(x), 0 end

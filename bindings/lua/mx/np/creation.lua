@@ -45,7 +45,7 @@ function creation.full(shape, fill_value, dtype, ctx)
   if type(fill_value) ~= "number" and type(fill_value) ~= "boolean" then
     return operands.unshared(axes.broadcast(creation.asarray(fill_value, dtype, false, ctx), shape), fill_value)
   end
-  return nd.full(shape, operands.number(fill_value, dtype), { dtype = dtype, ctx = ctx })
+  return nd.full(shape, operands.number(fill_value --[[@as number]], dtype), { dtype = dtype, ctx = ctx })
 end
 
 ---An array of zeros.

@@ -145,6 +145,8 @@ end
 ---@return np.Binary
 local function binary(compute, rule)
   return function(x1, x2)
+    local shared = core.is_array(x1) and core.is_array(x2) and x1.dtype == x2.dtype and x1.dtype
+    if operands.is_float(shared) then return compute(operands.array(x1), operands.array(x2)) end -- The usual case.
     local dtype, ctx = operands.result_type(x1, x2, rule.floats and 0.0 or false)
     if dtype == "bool" and rule.bools == false then errors.raise "expected numbers, got bools" end
     dtype = dtype == "bool" and rule.bools or dtype
@@ -235,7 +237,7 @@ elementwise.nextafter = binary(function(x1, x2)
   local gap = (power / (1 + is_too_high)):maximum(limits.tiny) * limits.eps
   local moved = from + direction * gap
   moved = where(logic.isinf(from), -direction * limits.max, operators._npi_copysign(moved, where(from, from, to)))
-  return where(direction, moved, where(from:eq(from), to, from))
+  return operands.array(where(direction, moved, where(from:eq(from), to, from)), x1.dtype)
 end, { floats = true })
 
 ---Limits each element to a range. Either bound may be left out.
@@ -270,7 +272,7 @@ function elementwise.nan_to_num(x, copy, nan, posinf, neginf)
     result = where(given:eq(math.huge), posinf or max, where(given:eq(-math.huge), neginf or -max, given))
     result = where(given:eq(given), result, nan or 0)
   end
-  return copy == false and core.is_array(x) and result:copyto(x) or operands.unshared(result, x)
+  return copy == false and core.is_array(x) and result:copyto(x --[[@as mx.NDArray]]) or operands.unshared(result, x)
 end
 
 -- The names of the array API standard, and NumPy's older ones.

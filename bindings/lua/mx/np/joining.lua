@@ -33,11 +33,11 @@ local function join(parts, axis) return operators.Concat(parts, { dim = axes.res
 
 ---Joins arrays along an axis that they have.
 ---@param arrays np.ArrayLike[]
----@param axis? integer|"None" 0 by default. "None" flattens them first.
+---@param axis? integer|"None"|false 0 by default. "None" flattens them first.
 ---@param dtype? mx.Dtype
 ---@return mx.NDArray
 function joining.concatenate(arrays, axis, dtype)
-  return join(parts_of(arrays, dtype, axis == false and axes.flatten or nil), axis or 0)
+  return join(parts_of(arrays, dtype, axis == false and axes.flatten or nil), axis --[[@as integer]] or 0)
 end
 
 joining.concat = joining.concatenate

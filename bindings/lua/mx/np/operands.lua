@@ -20,7 +20,7 @@ local MOST_AXES = 8
 local BITS = { bool = 1, int8 = 8, uint8 = 8, int32 = 32, int64 = 64 }
 local FLOAT_BITS = { float16 = 16, bfloat16 = 16, float32 = 32, float64 = 64 }
 
----@param dtype mx.Dtype
+---@param dtype any
 ---@return boolean
 function operands.is_float(dtype) return FLOAT_BITS[dtype] ~= nil end
 
@@ -63,7 +63,7 @@ local function survey(x, depth)
 end
 
 ---An operand as a dense array. One that needs no change is returned itself.
----@param x np.ArrayLike A table may hold arrays, which are stacked.
+---@param x np.ArrayLike? A table may hold arrays, which are stacked. Nil is an error.
 ---@param dtype? mx.Dtype
 ---@param ctx? mx.Context For what is not an array yet.
 ---@return mx.NDArray
@@ -195,10 +195,10 @@ function operands.unshared(result, operand) return rawequal(result, operand) and
 
 ---@param x np.ArrayLike?
 ---@return np.ArrayLike x Which can then go into a list.
-function operands.present(x) return x == nil and refuse(x) or x end
+function operands.present(x) return x == nil and refuse(x) or x --[[@as np.ArrayLike]] end
 
 ---@param value any A list of operands, or an array of them along its first axis.
----@return np.ArrayLike[] list A new one, not empty.
+---@return any[] list A new one, not empty.
 function operands.list(value)
   local list = {}
   if is_array(value) and value.ndim > 0 then
@@ -271,7 +271,7 @@ end
 ---Reads the arguments of a function that takes any number of operands, and then perhaps a table of options.
 ---@param known string[]
 ---@param ... any
----@return any[] list With its length in `n`.
+---@return { [integer]: any, n: integer } list
 ---@return table<string, any> options
 function operands.split_options(known, ...)
   local given = table.pack(...)

@@ -34,7 +34,8 @@ end
 ---@param skips_nan boolean
 ---@return mx.NDArray values With an element for each of q along the last axis.
 local function read_quantiles(lines, q, method, skips_nan)
-  local is_float, last = operands.is_float(lines.dtype), lines.shape[lines.ndim] - 1
+  local is_float = operands.is_float(lines.dtype)
+  local last = lines.shape[lines.ndim] - 1 ---@type integer|mx.NDArray
   if skips_nan and is_float then
     last = operands.array((reductions.count_nonzero(lines:eq(lines), -1, true) - 1):maximum(0), "float64")
   end

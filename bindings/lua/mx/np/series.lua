@@ -77,7 +77,7 @@ local function derivative(f, axis, spacing, order)
   end
   if type(steps) ~= "number" then steps = operands.array(steps, f.dtype, f.ctx) end
   local function part(begin, stop) return slice(f, axis, begin, stop) end
-  local function step(begin, stop) return is_even and steps or slice(steps, 0, begin, stop) end
+  local function step(begin, stop) return is_even and steps or slice(steps --[[@as mx.NDArray]], 0, begin, stop) end
   local first, last = (part(1, 2) - part(0, 1)) / step(0, 1), (part(-1) - part(-2, -1)) / step(-1)
   if length == 2 then return joining.concatenate({ first, last }, axis) end
   if order == 2 then

@@ -92,7 +92,7 @@ local function starts_of_runs(rows, equal_nan)
   local earlier, later = axes.slice(rows, 0, 0, -1), axes.slice(rows, 0, 1)
   local differs = logic.not_equal(earlier, later)
   if equal_nan then differs = logic.logical_and(differs, earlier:eq(earlier)) end
-  return joining.concatenate { { true }, reductions.any(differs, 1) }
+  return joining.append(true, reductions.any(differs, 1))
 end
 
 ---The distinct elements, in order. Their number depends on the values. With any `return_` option, the result is a list.
@@ -152,7 +152,7 @@ function sorting.unique_all(x) return sorting.unique(x, true, true, true, nil, f
 function sorting.isin(element, test_elements, assume_unique, invert) -- luacheck: no unused args
   local x, members = operands.comparable(element, test_elements)
   if members.size == 0 then return creation.full_like(x, invert == true, "bool") end
-  members = sorting.sort(members, false)
+  members = sorting.sort(axes.flatten(members))
   local nearest = operators.take(members, operators._contrib_searchsorted(members, x), 0, "clip")
   return logic[invert and "not_equal" or "equal"](nearest, x)
 end

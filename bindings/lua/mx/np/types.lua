@@ -52,7 +52,7 @@ end
 function types.result_type(...)
   local given = table.pack(...)
   for i = 1, given.n do
-    if type(given[i]) == "string" then given[i] = operands.array({}, read_dtype(given[i], spelling.DTYPES)) end
+    if type(given[i]) == "string" then given[i] = operands.array(false, read_dtype(given[i], spelling.DTYPES)) end
   end
   return (operands.result_type(table.unpack(given, 1, math.max(given.n, 1))))
 end
