@@ -79,23 +79,21 @@ static const char *find_columns(const mx_matrix_call *given) {
     return failure;
 }
 
-/* U' * M * U, for eigenvectors in the rows of U. With X = dU * U', M is (X - X') / 2 over the gaps between eigenvalues,
- * and has dL on its diagonal. Equal eigenvalues give 0 there, which is right for whatever does not depend on the choice
- * of their vectors. */
-static mx_value symmetric_grad(mx_builder *builder, mx_value u, mx_value du, mx_value values, mx_value d_values) {
-    const mx_value x = mx_b_product(builder, du, false, u, true, 0.5);
-    const mx_value gaps = SUB(mx_b_down(builder, values), mx_b_across(builder, values));
-    const mx_value turning = PAIR(div_or_zero, SUB(x, mx_b_transposed(builder, x)), gaps);
-    return T_DOT(u, DOT(ADD(turning, OF(linalg_makediag, d_values)), u));
+/* The gradient among the eigenvectors. With X = U' dU for those in columns, it is half of X - X' over the gaps between
+ * eigenvalues, and has dL on its diagonal. Equal eigenvalues give 0 there. */
+static mx_value eigenbasis_grad(mx_builder *builder, mx_value x, mx_value values, mx_value d_values) {
+    const mx_value turning = PAIR(div_or_zero, TIMES(SUB(x, mx_b_transposed(builder, x)), 0.5), mx_b_gaps(builder, values));
+    return ADD(turning, OF(linalg_makediag, d_values));
 }
 
 static void syevd_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = symmetric_grad(builder, g->out[0], g->dy[0], g->out[1], g->dy[1]);
+    const mx_value u = g->out[0];
+    dx[0] = T_DOT(u, DOT(eigenbasis_grad(builder, DOT_T(u, g->dy[0]), g->out[1], g->dy[1]), u));
 }
 
 static void eigh_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    dx[0] = symmetric_grad(builder, mx_b_transposed(builder, g->out[1]), mx_b_transposed(builder, g->dy[1]), g->out[0],
-                           g->dy[0]);
+    const mx_value u = g->out[1], x = T_DOT(u, g->dy[1]), undecided = CHAIN(x, mx_b_ties(builder, mx_b_gaps(builder, g->out[0]), g->out[0]));
+    dx[0] = DOT_T(DOT(u, ADD(eigenbasis_grad(builder, x, g->out[0], g->dy[0]), undecided)), u);
 }
 
 static void eigvalsh_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
@@ -193,10 +191,10 @@ static void eig_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     if (!mx_b_is_zero(builder, g->dy[2]) || !mx_b_is_zero(builder, g->dy[3])) {
         const complex_value x =
             adjoint_times(builder, v, without_gauge(builder, v, (complex_value){g->dy[2], g->dy[3]}));
-        const complex_value gap = {SUB(mx_b_across(builder, g->out[0]), mx_b_down(builder, g->out[0])),
-                                   SUB(mx_b_across(builder, g->out[1]), mx_b_down(builder, g->out[1]))};
+        const complex_value gap = {mx_b_gaps(builder, g->out[0]), mx_b_gaps(builder, g->out[1])};
         const mx_value size = ADD(SQUARE(gap.re), SQUARE(gap.im));
         middle.re = ADD(middle.re, PAIR(div_or_zero, SUB(MUL(x.re, gap.re), MUL(x.im, gap.im)), size));
+        middle.re = ADD(middle.re, CHAIN(x.re, mx_b_ties(builder, size, g->out[0])));
         middle.im = ADD(middle.im, PAIR(div_or_zero, ADD(MUL(x.re, gap.im), MUL(x.im, gap.re)), size));
     }
     const complex_value left = adjoint_times(builder, inverse_of_vectors(builder, v), middle);

@@ -42,6 +42,14 @@ mx_value mx_b_across(mx_builder *builder, mx_value vectors) {
     return MX_APPLY(builder, expand_dims, &(mx_axis_attrs){-2}, vectors);
 }
 
+mx_value mx_b_gaps(mx_builder *builder, mx_value values) {
+    return SUB(mx_b_across(builder, values), mx_b_down(builder, values));
+}
+
+mx_value mx_b_ties(mx_builder *builder, mx_value gaps, mx_value values) {
+    return OF(sqrt, SUB(OF(linalg_makediag, OF(ones_like, values)), OF(logical_not, gaps)));
+}
+
 mx_value mx_b_transposed(mx_builder *builder, mx_value a) {
     return MX_APPLY(builder, swap_axis, (&(mx_swap_attrs){-2, -1}), a);
 }

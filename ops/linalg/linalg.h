@@ -36,6 +36,11 @@ mx_value mx_b_product(mx_builder *builder, mx_value a, bool transpose_a, mx_valu
 /* A vector for each matrix, as a column and as a row. */
 mx_value mx_b_down(mx_builder *builder, mx_value vectors);
 mx_value mx_b_across(mx_builder *builder, mx_value vectors);
+/* The square whose element (i, j) is values[j] - values[i]. */
+mx_value mx_b_gaps(mx_builder *builder, mx_value values);
+/* Given the gaps between each two values: NaN where one is 0 off the diagonal, and otherwise 0. A gradient through the
+ * vectors of equal values is a limit that the vectors' own gradient does not decide, so it is made NaN. */
+mx_value mx_b_ties(mx_builder *builder, mx_value gaps, mx_value values);
 mx_value mx_b_transposed(mx_builder *builder, mx_value a);
 mx_value mx_b_plus_transposed(mx_builder *builder, mx_value a);
 /* Zeros the other triangle, and scales the diagonal. */

@@ -75,7 +75,7 @@ static mx_value values_grad(mx_builder *builder, mx_value u, mx_value ds) {
 
 /* With J = U' dU - dU' U and K = V' dV - dV' V, the gradient within the spans of U and V is U * M * V'. M has dS on
  * its diagonal, and elsewhere is half of (J + K) / (s[j] - s[i]) + (J - K) / (s[j] + s[i]). What lies outside those
- * spans is divided by s. Dividing by 0 gives 0, as for equal eigenvalues. */
+ * spans is divided by s. */
 static void svd_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const mx_value u = g->out[0], vt = g->out[2], du = g->dy[0], dvt = g->dy[2];
     if (mx_b_is_zero(builder, du) && mx_b_is_zero(builder, dvt)) {
@@ -83,11 +83,13 @@ static void svd_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
         return;
     }
     const mx_value down = mx_b_down(builder, g->out[1]), across = mx_b_across(builder, g->out[1]);
+    const mx_value gaps = mx_b_gaps(builder, g->out[1]);
     const mx_value in_u = T_DOT(u, du), in_vt = DOT_T(dvt, vt);
     const mx_value j = SUB(in_u, mx_b_transposed(builder, in_u)), k = SUB(mx_b_transposed(builder, in_vt), in_vt);
     const mx_value turning =
-        ADD(PAIR(div_or_zero, ADD(j, k), SUB(across, down)), PAIR(div_or_zero, SUB(j, k), ADD(across, down)));
-    const mx_value middle = ADD(TIMES(turning, 0.5), OF(linalg_makediag, g->dy[1]));
+        ADD(PAIR(div_or_zero, ADD(j, k), gaps), PAIR(div_or_zero, SUB(j, k), ADD(across, down)));
+    const mx_value ties = mx_b_ties(builder, gaps, g->out[1]), undecided = ADD(CHAIN(in_u, ties), CHAIN(in_vt, ties));
+    const mx_value middle = ADD(ADD(TIMES(turning, 0.5), undecided), OF(linalg_makediag, g->dy[1]));
     const mx_value beyond_u = PAIR(div_or_zero, SUB(du, DOT(u, in_u)), across);
     const mx_value beyond_vt = PAIR(div_or_zero, SUB(dvt, DOT(in_vt, vt)), down);
     dx[0] = ADD(DOT(ADD(DOT(u, middle), beyond_u), vt), DOT(u, beyond_vt));

@@ -57,7 +57,10 @@ static mx_status label_tensordot(mx_contraction *c, const mx_shape *shapes, cons
             add_label(term, (1 + side) * MX_MAX_RANK + axis);
             if (!mx_mask_has(is_summed, axis)) add_label(&c->result, term->labels[axis]);
         }
-        for (int i = 0; i < a->count; i++) term->labels[(summed[side]->at[i] + term->rank) % term->rank] = (uint8_t)i;
+        for (int i = 0; i < a->count; i++) {
+            const int64_t axis = summed[side]->at[i];
+            term->labels[axis < 0 ? axis + term->rank : axis] = (uint8_t)i;
+        }
     }
     return MX_OK;
 }
@@ -130,7 +133,7 @@ static const mx_tensor *describe_call(mx_contraction *c, const mx_call *call) {
     for (int i = 0; i < call->num_in; i++) shapes[i] = call->in[i].shape;
     (void)describe_forward(c, call->op, call->attrs, shapes, call->num_in);
     if (call->op != &mx_op_backward_product) return call->in;
-    const int64_t own = ((const backward_attrs *)call->attrs)->operand, last = c->num_factors - 1;
+    const int64_t own = ((const backward_attrs *)call->attrs)->operand, last = call->num_in - 2;
     const mx_term wanted = c->factors[own];
     memmove(&c->factors[own], &c->factors[own + 1], (size_t)(last - own) * sizeof wanted);
     c->factors[last] = c->result;

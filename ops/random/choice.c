@@ -208,10 +208,11 @@ static void count_range(const void *context, int64_t begin, int64_t end) {
         int64_t *counts = (int64_t *)call->out[0].data + row * (last + 1);
         counts[last] = ((const multinomial_attrs *)call->attrs)->n;
         double left = 1;
-        for (int64_t i = 0; i < last; left -= chances[i++]) {
+        for (int64_t i = 0; i < last; i++) {
             counts[i] =
                 (int64_t)mx_draw_binomial(&source, (double)counts[last], chances[i] < left ? chances[i] / left : 1);
             counts[last] -= counts[i];
+            left -= chances[i];
         }
     }
 }

@@ -81,7 +81,8 @@ static double binomial_by_inversion(mx_source *s, double trials, double p) {
  * it settles all on one side of it. With i near the mean, few successes or few failures are left after a few rounds. */
 double mx_draw_binomial(mx_source *s, double trials, double p) {
     enum { SMALL_MEAN = 32 };
-    for (double count = 0, sign = 1;;) {
+    double count = 0, sign = 1;
+    for (;;) {
         if (p > 0.5) { /* Counts the failures instead. */
             count += sign * trials;
             sign = -sign;

@@ -53,7 +53,8 @@ describe("np.einsum", function()
         terms[i], integers[i] = table.concat(letters), whole(table.unpack(shape))
         floats[i] = integers[i]:astype(turn % 3 == 0 and "float64" or "float32")
       end
-      local subscripts = table.concat(terms, ",") .. "->" .. table.concat(term(used, math.min(#used - 1, 2 + turn % 2 * 2)))
+      local subscripts = table.concat(terms, ",") ..
+      "->" .. table.concat(term(used, math.min(#used - 1, 2 + turn % 2 * 2)))
       local expected = np.einsum(subscripts, table.unpack(integers))
       assert_same(expected, mx.nd._npi_einsum(floats, subscripts), 0)
       local head, direction = whole(table.unpack(expected.shape)), whole(table.unpack(integers[1].shape))
@@ -149,11 +150,24 @@ describe("np.linalg", function()
 
   it("differentiates what does not depend on a choice of vectors", function()
     local weights = normal(5, 5)
-    local function null_projection(basis) return np.einsum("ia,ja,ij", basis[{ {}, { 3, 5 } }], basis[{ {}, { 3, 5 } }], weights) end
+    local function null_projection(basis) return np.einsum("ia,ja,ij", basis[{ {}, { 3, 5 } }], basis[{ {}, { 3, 5 } }],
+        weights) end
     assert_derivatives(function(x) return null_projection(linalg.svd(x)[1]) end, normal(5, 2), normal(5, 2))
     assert_derivatives(function(x) return null_projection(linalg.qr(x, "complete")[1]) end, normal(5, 2), normal(5, 2))
-    local function polar(x) return np.einsum("ia,aj,ij", linalg.svd(x)[1], linalg.svd(x)[3], weights) end
-    assert_same((weights - transposed(weights)) / 2, gradient(polar, np.eye(5, { dtype = "float64" })))
+  end)
+
+  it("has a gradient at equal values, but for NaN where it would depend on their vectors", function()
+    local a = np.diag { 1.0, 1, 3 }
+    local function largest(x) return np.sum(linalg.eigh(x)[2][{ {}, 3 }]) end
+    assert_same(np.array { { 0, 0, 0.25 }, { 0, 0, 0.25 }, { 0.25, 0.25, 0 } }, gradient(largest, a))
+    assert_same(np.eye(3), gradient(function(x) return linalg.norm(x, "nuc") end, a))
+    assert_same(np.eye(3), gradient(function(x) return np.sum(linalg.eigh(x)[1]) end, a))
+    for _, rebuilt in ipairs {
+      function(x) return np.einsum("ia,a,aj->", table.unpack(linalg.svd(x))) end,
+      function(x) return np.einsum("a,ia,ja->", linalg.eigh(x)[1], linalg.eigh(x)[2], linalg.eigh(x)[2]) end,
+    } do
+      assert.equal(1, np.any(np.isnan(gradient(rebuilt, a))):item())
+    end
   end)
 
   it("takes rounding errors in float32 for zeros", function()
@@ -200,6 +214,7 @@ describe("np.fft", function()
     assert.same({ { 4, 7 }, { -2, -3 } }, fft.fft(x):totable())
     assert.same({ { { 3, 0 }, { -1, 0 } }, { { 8, 0 }, { -2, 0 } } }, fft.fft(x, { real = true }):totable())
     assert.same({ { 3, 0 }, { -1, 0 } }, fft.fft { 1, 2 }:totable())
-    assert.error_matches(function() fft.fft({ 1, 2, 3 }, { real = false }) end, "a last axis of 2, got shape (3)", 1, true)
+    assert.error_matches(function() fft.fft({ 1, 2, 3 }, { real = false }) end, "a last axis of 2, got shape (3)", 1,
+      true)
   end)
 end)

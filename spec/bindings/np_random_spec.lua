@@ -133,7 +133,8 @@ describe("np.random", function()
 
   it("broadcasts parameters, and takes lengths as arguments", function()
     assert.same({ { 1, 2, 3 }, { 1, 2, 3 } }, random.normal({ 1, 2, 3 }, { { 0 }, { 0 } }):totable())
-    assert.same({ { 0, 9 }, { 0, 9 } }, random.integers({ 0, 9 }, { 0, 9 }, { size = { 2, 2 }, endpoint = true }):totable())
+    assert.same({ { 0, 9 }, { 0, 9 } },
+      random.integers({ 0, 9 }, { 0, 9 }, { size = { 2, 2 }, endpoint = true }):totable())
     assert.same({ 0, 1 }, random.bernoulli { 0, 1 }:totable())
     assert_share(0.2, random.bernoulli(0.2, COUNT))
     assert.equal("(2, 3) (4) () (0, 2)", ("%s %s %s %s"):format(random.rand(2, 3).shape,
@@ -191,7 +192,8 @@ describe("np.random", function()
   it("has a gradient for a covariance whose eigenvalues are equal", function()
     local cov = np.eye(2)
     cov:attach_grad()
-    autograd.record(function() return np.mean(np.prod(random.multivariate_normal({ 0, 0 }, cov, COUNT), 1)) end):backward()
+    autograd.record(function() return np.mean(np.prod(random.multivariate_normal({ 0, 0 }, cov, COUNT), 1)) end)
+        :backward()
     assert.near(1, 2 * cov.grad:totable()[1][2], 0.1)
   end)
 

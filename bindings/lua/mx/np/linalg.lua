@@ -40,8 +40,10 @@ end
 ---@param shape integer[]
 ---@param ... integer
 ---@return integer[] # The shape of the stack, and then these lengths.
-local function stack_shape(shape, ...) return table.move({ ... }, 1, select("#", ...), #shape - 1,
-    { table.unpack(shape, 1, #shape - 2) }) end
+local function stack_shape(shape, ...)
+  return table.move({ ... }, 1, select("#", ...), #shape - 1,
+    { table.unpack(shape, 1, #shape - 2) })
+end
 
 ---A float array to factorise. Large integers and 16-bit floats are widened.
 ---@param a np.ArrayLike
@@ -304,8 +306,10 @@ end
 ---@return mx.NDArray
 function linalg.cond(x, p)
   local wide, narrowed = widened(x)
-  if math.min(sides(wide)) == 0 then errors.raise("expected a matrix with elements, got shape %s",
-      errors.shape(wide.shape)) end
+  if math.min(sides(wide)) == 0 then
+    errors.raise("expected a matrix with elements, got shape %s",
+      errors.shape(wide.shape))
+  end
   local ratio, is_singular
   if p == nil or p == 2 or p == -2 then
     local s = operators._linalg_svdvals(wide)
@@ -364,8 +368,10 @@ function linalg.multi_dot(arrays)
       end
     end
   end
-  local function product(i, j) return i == j and chain[i] or
-    matmul(product(i, splits[i][j]), product(splits[i][j] + 1, j)) end
+  local function product(i, j)
+    return i == j and chain[i] or
+        matmul(product(i, splits[i][j]), product(splits[i][j] + 1, j))
+  end
   return product(1, count)
 end
 

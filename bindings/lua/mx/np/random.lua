@@ -255,8 +255,10 @@ end
 ---@param name string
 ---@return fun(scale?: np.ArrayLike, size?: np.Shape, dtype?: mx.Dtype, ctx?: mx.Context): mx.NDArray
 local function with_scale(name)
-  return function(scale, size, dtype, ctx) return sample(name, draws_of(size, dtype, ctx, scale or 1), "scale",
-      scale or 1) end
+  return function(scale, size, dtype, ctx)
+    return sample(name, draws_of(size, dtype, ctx, scale or 1), "scale",
+      scale or 1)
+  end
 end
 
 ---@param name string
@@ -322,7 +324,7 @@ function random.standard_gamma(shape, size, dtype, ctx) return random.gamma(shap
 local function log_gammas(shape, draws)
   local a, wide = positive(shape, draws), in_float64(draws)
   return operators.log(sample("_npi_gamma", wide, "shape", a + 1, "scale", 1)) -
-  sample("_npi_exponential", wide, "scale", 1) / a
+      sample("_npi_exponential", wide, "scale", 1) / a
 end
 
 ---Numbers drawn from a beta distribution.
