@@ -66,7 +66,8 @@ void mx_matrix_fill(const mx_matrix *a, double value);
 /* Makes a matrix of the front of the scratch, and leaves the rest in `m`. */
 mx_matrix mx_matrix_take(mx_matrix_call *m, int rows, int columns);
 
-/* If input 0 is not finite, fills the outputs with NaN and gives true. LAPACK would print, or might never return. */
+/* If input 0 is not finite, fills the outputs with NaN and gives true. LAPACK might print, drop a NaN or never return.
+ */
 bool mx_matrix_spreads_nan(const mx_matrix_call *m);
 
 /* These take square matrices. The first zeros the other triangle, and the second copies this one over it. */

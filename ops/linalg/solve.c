@@ -43,6 +43,7 @@ static mx_matrix_room solve_room(const mx_matrix_sizes *a) {
 /* LAPACK factorises the transpose of A, and so is asked to solve with the transpose of that. */
 static const char *solve(const mx_matrix_call *given) {
     mx_matrix_call m = *given;
+    if (mx_matrix_spreads_nan(&m)) return NULL;
     const int n = m.in[0].rows, count = (int)((int64_t)m.in[1].rows * m.in[1].columns / n);
     const mx_matrix lu = mx_matrix_take(&m, n, n), columns = mx_matrix_take(&m, count, n);
     int info;

@@ -54,7 +54,7 @@ describe("np.einsum", function()
         floats[i] = integers[i]:astype(turn % 3 == 0 and "float64" or "float32")
       end
       local subscripts = table.concat(terms, ",") ..
-      "->" .. table.concat(term(used, math.min(#used - 1, 2 + turn % 2 * 2)))
+          "->" .. table.concat(term(used, math.min(#used - 1, 2 + turn % 2 * 2)))
       local expected = np.einsum(subscripts, table.unpack(integers))
       assert_same(expected, mx.nd._npi_einsum(floats, subscripts), 0)
       local head, direction = whole(table.unpack(expected.shape)), whole(table.unpack(integers[1].shape))
@@ -125,7 +125,9 @@ describe("np.linalg", function()
   it("gives NaN for a matrix that is not finite, and leaves the rest of the stack alone", function()
     for _, bad in ipairs { 0 / 0, math.huge } do
       local a = np.array { { { 1, 0 }, { bad, 1 } }, { { 2, 1 }, { 1, 3 } } }
-      for _, fn in ipairs { linalg.svd, linalg.svdvals, linalg.pinv, linalg.eigh, linalg.eigvalsh, linalg.eig } do
+      assert.has_error(function() linalg.matrix_rank(a) end)
+      local function solve(x) return linalg.solve(x, { 1, 2 }) end
+      for _, fn in ipairs { solve, linalg.svd, linalg.svdvals, linalg.pinv, linalg.eigh, linalg.eigvalsh, linalg.eig } do
         local result = fn(a)
         for _, x in ipairs(core.is_array(result) and { result } or result) do
           assert.same({ 1, 1 }, { np.all(np.isnan(x[1])):item(), np.all(np.isfinite(x[2])):item() })
@@ -150,8 +152,10 @@ describe("np.linalg", function()
 
   it("differentiates what does not depend on a choice of vectors", function()
     local weights = normal(5, 5)
-    local function null_projection(basis) return np.einsum("ia,ja,ij", basis[{ {}, { 3, 5 } }], basis[{ {}, { 3, 5 } }],
-        weights) end
+    local function null_projection(basis)
+      return np.einsum("ia,ja,ij", basis[{ {}, { 3, 5 } }], basis[{ {}, { 3, 5 } }],
+        weights)
+    end
     assert_derivatives(function(x) return null_projection(linalg.svd(x)[1]) end, normal(5, 2), normal(5, 2))
     assert_derivatives(function(x) return null_projection(linalg.qr(x, "complete")[1]) end, normal(5, 2), normal(5, 2))
   end)

@@ -210,6 +210,18 @@ describe("np.random", function()
     assert.equal(8, np.unique(runs[2]).size)
   end)
 
+  it("has generators that neither disturb nor follow the common stream", function()
+    local expected = { random.randn(2), random.randn(2) }
+    for _, settings in ipairs { {}, { static = true } } do
+      local rng = random.default_rng(3)
+      local next_pair = mx.compile(function() return rng:standard_normal(2) end, settings)
+      random.seed(3)
+      for _, pair in ipairs(expected) do
+        assert.same({ pair:totable(), pair:totable() }, { next_pair():totable(), random.randn(2):totable() })
+      end
+    end
+  end)
+
   it("refuses parameters that have no distribution", function()
     for _, example in ipairs {
       { "of 0 or more", random.normal, 0, -1 },
@@ -219,6 +231,8 @@ describe("np.random", function()
       { "above 0, got 0", random.beta, 1, 0 },
       { "low below high", random.randint, 3, 3 },
       { "from low up to high", random.randint, { 0, 3 }, 3 },
+      { "int8", random.randint, { 0 }, 129, 1, "int8" },
+      { "a finite range", random.uniform, 0, math.huge },
       { "p in [0, 1]", random.binomial, 3, 1.5 },
       { "sum to 1", random.choice, 2, 1, true, { 0.5, 0.6 } },
       { "2 or more chances above 0, got 1", random.choice, 2, 2, false, { 0, 1 } },

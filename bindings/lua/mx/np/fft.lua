@@ -53,6 +53,10 @@ end
 ---@param norm np.FftNorm?
 ---@return mx.NDArray
 local function transform(x, form, inverse, n, axis, norm)
+  if form ~= "to_half" and axis == x.ndim - 1 then
+    errors.raise("axis %d is out of range; a last axis of 2 holds complex values and is not counted, unless real = true",
+      axis)
+  end
   axis = np_axes.resolve(axis or -1, x.ndim - (form == "to_half" and 0 or 1))
   local length, from_half = x.shape[axis + 1], form == "from_half"
   n = operands.integer(n or from_half and 2 * (length - 1) or length, "n", 1)

@@ -269,7 +269,8 @@ function linalg.matrix_rank(A, tol, hermitian, rtol)
   local wide, _, dtype = widened(x)
   if hermitian then wide = mirrored(wide) end
   local rounding = rounding_of(x, wide.dtype == "float64" and "float64" or dtype)
-  return count_above(operators._linalg_svdvals(wide), tol or rtol or rounding, not tol)
+  local s = operators._linalg_svdvals(wide:detach())
+  return count_above(s + operators._contrib_checked(s * 0, "found"), tol or rtol or rounding, not tol) -- Refuses NaN.
 end
 
 ---The least-squares solution of `a x = b`; of several, the shortest.

@@ -4,11 +4,13 @@
 -- differentiable in them.
 local axes = require "mx.np.axes"
 local core = require "mx.core"
+local defer = require "mx.internal.defer"
 local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local operands = require "mx.np.operands"
 local products = require "mx.np.products"
 local tables = require "mx.internal.tables"
+local trace = require "mx.internal.trace"
 local types = require "mx.np.types"
 
 local operators = core.operators
@@ -107,6 +109,22 @@ end
 ---@param seed integer
 function random.seed(seed) nd.random.seed(seed) end
 
+---A generator with a stream of its own, and the functions of np.random as methods: `rng:normal(0, 1, { 3 })`.
+---@param seed? integer By default it is drawn.
+---@return table<string, function> rng
+function random.default_rng(seed)
+  local position, rng = { seed and operands.integer(seed, "seed") or core.draw_seed(), 0 }, {}
+  for name, draw in pairs(require "mx.np".random) do
+    rng[name] = function(...)
+      if (trace.call() or {}).hooks then core.flush() end -- A static plan would draw from the common stream.
+      local common = { core.random_position(table.unpack(position)) }
+      local _ <close> = defer(function() position = { core.random_position(table.unpack(common)) } end)
+      return draw(select(rawequal(..., rng) and 2 or 1, ...))
+    end
+  end
+  return rng
+end
+
 ---Numbers drawn evenly from [low, high).
 ---@param low? np.ArrayLike By default 0.
 ---@param high? np.ArrayLike By default 1.
@@ -117,8 +135,9 @@ function random.seed(seed) nd.random.seed(seed) end
 function random.uniform(low, high, size, dtype, ctx)
   low, high = low or 0, high or 1
   local draws = draws_of(size, dtype, ctx, low, high)
-  if type(low) == "number" and type(high) == "number" then return sample_fast("_random_uniform", draws, low, high) end
-  return sample("_npi_uniform", draws, "low", low, "high", high)
+  if type(low) ~= "number" or type(high) ~= "number" then return sample("_npi_uniform", draws, "low", low, "high", high) end
+  if math.abs(high - low) == math.huge then errors.raise("expected a finite range, got %s to %s", low, high) end
+  return sample_fast("_random_uniform", draws, low, high)
 end
 
 ---Numbers drawn from a normal distribution.
@@ -183,6 +202,10 @@ function random.integers(low, high, size, dtype, endpoint, ctx)
   end
   local least = operands.indices(low, draws.ctx)
   local span = operators._contrib_checked(operands.indices(high, draws.ctx) - least + extra, "spans")
+  if draws.dtype ~= "int64" and span.size > 0 then
+    operands.number(least:min():item(), draws.dtype)
+    operands.number((least + span):max():item() - 1, draws.dtype)
+  end
   local bits = sample_fast("_random_randint", { shape = draws.shape, dtype = "int64", ctx = draws.ctx }, 0,
     math.maxinteger)
   return operands.array(least + bits % span, draws.dtype)
