@@ -12,9 +12,15 @@ local function normal(...) return nd.random.normal { shape = { ... } } end
 
 local function names_of(net, req)
   local names = {}
-  for name, parameter in pairs(net:collect_params()) do names[#names + 1] = parameter.grad_req == req and name or nil end
+  for name, parameter in pairs(net:collect_params()) do
+    if parameter.grad_req == req then table.insert(names, name) end
+  end
   table.sort(names)
   return names
+end
+
+local function product(name, weight, node)
+  return model.load { inputs = { "x" }, outputs = { "y" }, initializers = { [name] = weight }, nodes = { node } }
 end
 
 local function kernels_of(fn, ...)
@@ -92,7 +98,9 @@ describe("a block from mx.onnx.load", function()
 
   it("follows lengths and weights from call to call, and does no arithmetic on shapes twice", function()
     local net = encoder()
-    for _, input in ipairs { x, normal(1, 3, 4), x, x, normal(1, 3, 4) } do assert.close(expected(input), net(input)) end
+    for _, input in ipairs { x, normal(1, 3, 4), x, x, normal(1, 3, 4) } do
+      assert.close(expected(input), net(input))
+    end
     weight = weight * 2
     net:collect_params()["query.weight"]:set_data(weight.T)
     assert.close(expected(x), net(x))
@@ -113,8 +121,10 @@ describe("a block from mx.onnx.load", function()
       nodes = {
         { "Identity", { "gamma" }, { "beta" } }, { "Div", { "x", "pixel_std" }, { "a" } },
         { "Conv", { "a", "onnx::Conv_3" }, { "b" }, name = "/stem/stem.0/Conv" },
-        { "BatchNormalization", { "b", "gamma", "beta", "mean", "var" }, { "c" } }, { "Add", { "c", "causal" }, { "d" } },
-        { "Add", { "d", "epsilon" }, { "e" } }, { "PRelu", { "e", "slope" }, { "f" } }, { "Resize", { "f", "", "scales" }, { "y" } },
+        { "BatchNormalization", { "b", "gamma", "beta", "mean", "var" }, { "c" } },
+        { "Add", { "c", "causal" }, { "d" } },
+        { "Add", { "d", "epsilon" }, { "e" } }, { "PRelu", { "e", "slope" }, { "f" } },
+        { "Resize", { "f", "", "scales" }, { "y" } },
       },
     }
     assert.same({ "beta", "gamma", "slope", "stem.0.weight" }, names_of(net, "write"))
@@ -133,6 +143,14 @@ describe("a block from mx.onnx.load", function()
       assert.close(table_of.grad, net:collect_params().positions:grad(), 1e-4)
       net:hybridize()
     end
+  end)
+
+  it("transposes and packs a weight of (inputs, outputs) once", function()
+    local net = product("W", weight, { "MatMul", { "x", "W" }, { "y" } })
+    for _ = 1, 2 do assert.close(nd.dot(x, weight), net(x)) end
+    assert.is_nil(kernels_of(net, x).transpose)
+    net:collect_params().W:set_data(weight * 2)
+    assert.close(nd.dot(x, weight * 2), net(x))
   end)
 
   it("trains with mx.fit, and leaves what is frozen", function()
@@ -158,12 +176,12 @@ describe("a block from mx.onnx.load", function()
     assert.close(expected(x), net(x))
     assert.close(expected(x), net:cast "float16" (x), 5e-3)
     weight = normal(32, 3)
-    net = model.load { inputs = { "x" }, outputs = { "y" }, initializers = { ["fc.weight"] = weight.T }, nodes = { { "Gemm", { "x", "fc.weight" }, { "y" }, transB = 1 } } }
+    net = product("fc.weight", weight.T, { "Gemm", { "x", "fc.weight" }, { "y" }, transB = 1 })
     assert.close(weight, nn.quantize(net, "q8_0")(nd.eye(32)), 3e-2)
   end)
 
   it("takes LoRA under PyTorch's names or the file's, and exports it merged", function()
-    local plain = model.load { inputs = { "x" }, outputs = { "y" }, initializers = { W = weight }, nodes = { { "MatMul", { "x", "W" }, { "y" } } } }
+    local plain = product("W", weight, { "MatMul", { "x", "W" }, { "y" } })
     for layer, net in pairs { query = encoder(), ["W.dense"] = plain } do
       local before = net(x)
       nn.lora(net, layer, 2)
@@ -215,12 +233,27 @@ describe("a block from mx.onnx.load", function()
       "the node 'test'")
   end)
 
+  it("fixes a length in a trace if a slice would cut a longer input", function()
+    local net = model.load {
+      inputs = { "x" },
+      outputs = { "y" },
+      initializers = { zero = ints { 0 }, most = ints { 512 } },
+      nodes = { { "Slice", { "x", "zero", "most" }, { "y" } } },
+    }
+    net(x)
+    net:export(scratch "a.mxlua")
+    assert.fails_with(function() nn.SymbolBlock.imports(scratch "a.mxlua")(normal(600, 5, 4)) end, "length 2 on axis 0")
+  end)
+
   describe("runs", function()
     local step = { -- Multiplies its state by an outer value, and also gives it as it was.
       inputs = { "i", "go", "state" },
       outputs = { "more", "next", { "old", "float32", { 2 } } },
       initializers = { last = ints(2) },
-      nodes = { { "Mul", { "state", "w" }, { "next" } }, { "Less", { "i", "last" }, { "more" } }, { "Identity", { "state" }, { "old" } } },
+      nodes = {
+        { "Mul", { "state", "w" }, { "next" } }, { "Less", { "i", "last" }, { "more" } },
+        { "Identity", { "state" }, { "old" } },
+      },
     }
 
     local function loop(count, condition)
@@ -264,7 +297,8 @@ describe("a block from mx.onnx.load", function()
         return model.load { opset = opset, inputs = inputs, outputs = node[3], nodes = { node } }
       end
       local rows, zeros = nd.array { { 1, 2, 3 }, { 10, 20, 30 } }, nd.zeros { 2 }
-      local settings = { scan_input_axes = { -1 }, scan_input_directions = { 1 }, scan_output_axes = { 1 }, scan_output_directions = { 1 } }
+      local settings = { scan_input_axes = { -1 }, scan_input_directions = { 1 } }
+      settings.scan_output_axes, settings.scan_output_directions = { 1 }, { 1 }
       local sum, sums = scan(17, { "s0", "x" }, settings)(zeros, rows)
       assert.same({ { 6, 60 }, { { 6, 5, 3 }, { 60, 50, 30 } } }, { sum:totable(), sums:totable() })
       sum, sums = scan(8, { "lengths", "s0", "x" }, {})(ints { 2, 3 }, zeros, rows)
@@ -280,7 +314,7 @@ describe("a block from mx.onnx.load", function()
           outputs = { "b" },
           nodes =
               node,
-          defaults = { slope = 0.5 }
+          defaults = { slope = 0.5 },
         }
       end
       local net = model.load {
@@ -288,9 +322,14 @@ describe("a block from mx.onnx.load", function()
         outputs = { "p", "q", "r" },
         functions = {
           leaky(nil, { { "Neg", { "a" }, { "x" } }, { "LeakyRelu", { "x" }, { "b" }, alpha = { ref = "slope" } } }),
-          leaky("twice", { { "local.f", { "a" }, { "x" }, slope = { ref = "slope" } }, { "Add", { "x", "x" }, { "b" } } }),
+          leaky("twice", {
+            { "local.f", { "a" }, { "x" }, slope = { ref = "slope" } }, { "Add", { "x", "x" }, { "b" } },
+          }),
         },
-        nodes = { { "local.f", { "x" }, { "p" } }, { "local.f", { "x" }, { "q" }, slope = 0.25 }, { "local.f", { "x" }, { "r" }, overload = "twice", slope = 2.0 } },
+        nodes = {
+          { "local.f", { "x" }, { "p" } }, { "local.f", { "x" }, { "q" }, slope = 0.25 },
+          { "local.f", { "x" }, { "r" }, overload = "twice", slope = 2.0 },
+        },
       }
       for _, block in ipairs { net, mx.onnx.load(mx.onnx.export_model(net, nil, nil, scratch "a.onnx")) } do
         assert.same({ -2, -1, -16 }, nd.stack { block(nd.array(4)) }:totable())

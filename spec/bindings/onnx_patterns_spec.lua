@@ -103,8 +103,8 @@ describe("mx.onnx.load fuses", function()
 
     local function attends(text, mask, kv_heads)
       local graph = parse(text, { "q", "k", "v", "mask" })
-      return check("attention", graph, normal(2, 3, 2, 4), normal(2, 5, kv_heads or 2, 4), normal(2, 5, kv_heads or 2, 6),
-        mask or normal(5))
+      local k, v = normal(2, 5, kv_heads or 2, 4), normal(2, 5, kv_heads or 2, 6)
+      return check("attention", graph, normal(2, 3, 2, 4), k, v, mask or normal(5))
     end
 
     local function hiding(value)
@@ -117,7 +117,8 @@ describe("mx.onnx.load fuses", function()
       assert.is_true(attends(ADDED .. END))
       assert.is_true(attends(ADDED .. "y = MatMul w c", normal(2, 2, 3, 5)))
       assert.is_true(attends(HEADS .. "e = Mul a 0.7; f = Mul 0.7 b; s = MatMul e f; w = Softmax s axis:3; " .. END))
-      assert.is_true(attends(HEADS .. "p = MatMul a b; s = Where mask p -1e38; w = Softmax s; " .. END, hiding(1):eq(0)))
+      local filled = HEADS .. "p = MatMul a b; s = Where mask p -1e38; w = Softmax s; "
+      assert.is_true(attends(filled .. END, hiding(1):eq(0)))
       local flat = parse("t = Transpose k perm:{0,2,1}; p = MatMul q t; s = Add p m; w = Softmax s; y = MatMul w k",
         { "q", "k", "m" })
       assert.is_true(check("attention", flat, normal(2, 3, 4), normal(2, 5, 4), normal(2, 1, 5)))

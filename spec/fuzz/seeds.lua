@@ -76,17 +76,24 @@ function seeds.torch() add_fixtures "files/*.pt" end
 function seeds.onnx()
   local model, nn = require "spec.support.onnx_model", mx.nn
   local fields, x = model.fields, { "x", "float32", { "n", 2 } }
-  local body = { inputs = { "s", "i" }, outputs = { "t", "i" }, nodes = { { "local.f", { "s", "w" }, { "t" }, a = 0.5 } } }
+  local call = { "local.f", { "s", "w" }, { "t" }, a = 0.5 }
+  local body = { inputs = { "s", "i" }, outputs = { "t", "i" }, nodes = { call } }
   local nodes = { { "Add", { "p", "q" }, { "u" } }, { "LeakyRelu", { "u" }, { "r" }, alpha = { ref = "a" } } }
   add(model.encode {
     inputs = { x },
     outputs = { "y", "z", "c", "e" },
-    initializers = { v = fields(1, 2, 2, 10, 5, { 1, 2 }), e = fields(1, 2, 2, 2, 13, fields(1, "location", 2, "model.onnx"), 14, 1) },
+    initializers = {
+      v = fields(1, 2, 2, 10, 5, { 1, 2 }),
+      e = fields(1, 2, 2, 2, 13, fields(1, "location", 2, "model.onnx"), 14, 1),
+    },
     sparse = fields(1, model.tensor(nd.ones { 1 }, "w"), 2, model.tensor(nd.ones({ 1 }, { dtype = "int64" })), 3, 2),
-    nodes = { { "Scan", { "w", "x" }, { "y", "z" }, body = body, num_scan_inputs = 1 }, { "Cast", { "v" }, { "c" }, to = 1 } },
+    nodes = {
+      { "Scan", { "w", "x" }, { "y", "z" }, body = body, num_scan_inputs = 1 }, { "Cast", { "v" }, { "c" }, to = 1 },
+    },
     functions = { { name = "f", inputs = { "p", "q" }, outputs = { "r" }, nodes = nodes } },
   })
-  for _, net in ipairs { nn.MultiHeadAttention(4, 2), nn.Sequential { nn.Conv1D(2, 1), nn.LayerNorm(), nn.GELU(), nn.Dense(2) } } do
+  local layers = nn.Sequential { nn.Conv1D(2, 1), nn.LayerNorm(), nn.GELU(), nn.Dense(2) }
+  for _, net in ipairs { nn.MultiHeadAttention(4, 2), layers } do
     net:initialize()(nd.ones { 1, 3, 4 })
     add(take(mx.onnx.export_model(net, nil, { data = { -1, 3, 4 } }, scratch .. ".onnx")))
   end

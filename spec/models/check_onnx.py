@@ -45,24 +45,29 @@ def tensors(arrays: dict[str, np.ndarray]) -> dict[str, Tensor]:
     return {name: torch.from_numpy(array) for name, array in arrays.items()}
 
 
-def report_error(checker: Checker, what: str, pairs: list[tuple[Tensor, Tensor]], limit: float = 1e-4) -> None:
+def distance(pairs: list[tuple[Tensor, Tensor]]) -> float:
     """Relative to the largest expected value."""
-    errors = [((a - b).abs().max() / a.abs().max()).item() if a.shape == b.shape else np.inf for a, b in pairs]
-    checker.report(what, f"{np.max(errors):.1e} of the largest value", bool(np.max(errors) <= limit))
+    return np.max([((a - b).abs().max() / a.abs().max()).item() if a.shape == b.shape else np.inf for a, b in pairs])
+
+
+def report_error(checker: Checker, what: str, pairs: list[tuple[Tensor, Tensor]], limit: float = 1e-4) -> None:
+    checker.report(what, f"{distance(pairs):.1e} of the largest value, within {limit:.1e}", distance(pairs) <= limit)
+
+
+def recorded(path: Path, run: int, side: str) -> dict[str, Tensor]:
+    with np.load(path.with_suffix(".npz")) as saved:
+        return tensors({key.split(":", 2)[2]: saved[key] for key in saved if key.startswith(f"{run}:{side}:")})
 
 
 def check_outputs(checker: Checker, path: Path) -> None:
-    pairs = []
-    with np.load(path.with_suffix(".npz")) as saved:
-        for run in range(2):
-            inputs, outputs = (
-                tensors({key.split(":", 2)[2]: saved[key] for key in saved if key.startswith(f"{run}:{side}:")})
-                for side in ("in", "out")
-            )
-            ours = checker.arrays(RUN, inputs, path)
-            pairs += [(x, ours[mode + name]) for name, x in outputs.items() for mode in ("eager", "planned")]
-    # A sum that rounds the other way moves a quantized activation by a whole step.
-    report_error(checker, "outputs", pairs, 5e-2 if "quantized" in path.stem else 1e-4)
+    """A quantized model is held to its own noise, which is its distance from the plain one."""
+    plain, pairs, noise = onnx_models.prepare(path.stem.removesuffix("_quantized"), path.parent), [], []
+    for run in range(2):
+        ours = checker.arrays(RUN, recorded(path, run, "in"), path)
+        for name, expected in recorded(path, run, "out").items():
+            pairs += [(expected, ours[mode + name]) for mode in ("eager", "planned")]
+            noise.append((expected, recorded(plain, run, "out")[name]))
+    report_error(checker, "outputs", pairs, max(distance(noise), 1e-4))
 
 
 def folded(net: torch.nn.Module) -> torch.nn.Module:
@@ -70,7 +75,7 @@ def folded(net: torch.nn.Module) -> torch.nn.Module:
     for module in list(net.modules()):
         if isinstance(module, torch.nn.Sequential) and len(module) > 1 and isinstance(module[1], torch.nn.BatchNorm2d):
             module[0], module[1] = torch.nn.utils.fuse_conv_bn_eval(module[0], module[1]), torch.nn.Identity()
-    return net
+    return net.requires_grad_()
 
 
 def check_training(checker: Checker, path: Path, net: torch.nn.Module, rate: float) -> None:

@@ -40,7 +40,9 @@ def sentences(run: int) -> Inputs:
 
 
 def phonemes(run: int) -> Inputs:
-    ids = np.random.default_rng(run).integers(3, 60, (1, 21 + 20 * run))
+    """A greeting, once or twice, with the marks for the start and end, and a gap after each phoneme."""
+    spoken = [1, *[20, 59, 24, 120, 27, 100, 3, 35, 120, 62, 122, 24, 17, 10, 3] * (1 + run)]
+    ids = np.array([[number for phoneme in spoken for number in (phoneme, 0)] + [2]])
     return {"input": ids, "input_lengths": np.array([ids.size]), "scales": np.array([0, 1, 0], np.float32)}
 
 

@@ -52,7 +52,7 @@ end
 function model.bytes(array)
   local format = "<" .. FORMATS[array.dtype]
   return array.size == 0 and "" or
-  table.concat(map(array:reshape { -1 }:totable(), function(x) return format:pack(x) end))
+      table.concat(map(array:reshape { -1 }:totable(), function(x) return format:pack(x) end))
 end
 
 -- A string is the rest of a TensorProto, already encoded.
@@ -102,8 +102,9 @@ end
 -- A function is `{name, inputs, outputs, nodes, defaults, overload}`, in the domain "local".
 function model.encode(given)
   local opsets = { fields(2, given.opset or 17), fields(1, "com.microsoft", 2, 1), fields(1, "local", 2, 1) }
-  for _, domain in ipairs(sorted_names(given.domains)) do table.insert(opsets,
-      fields(1, domain, 2, given.domains[domain])) end
+  for _, domain in ipairs(sorted_names(given.domains)) do
+    table.insert(opsets, fields(1, domain, 2, given.domains[domain]))
+  end
   local functions = map(given.functions, function(f)
     return fields(1, f.name, 4, f.inputs, 5, f.outputs, 7, map(f.nodes, node), 9, opsets, 10, "local", 11,
       attributes(f.defaults), 13, f.overload)

@@ -52,8 +52,8 @@ local write_model = {}
 ---Without --shape, as little is fixed as the model allows.
 write_model[".onnx"] = function(model)
   if model.net then
-    return mx.onnx.export_model(model.net, nil, flags.shape ~= "" and model:require_shapes(flags.shape, true) or nil,
-      target)
+    local given = flags.shape ~= "" and model:require_shapes(flags.shape, true) or nil
+    return mx.onnx.export_model(model.net, nil, given, target)
   end
   local shapes, is_guess = model:require_shapes(flags.shape, true)
   local function attempt(given) return mx.onnx.export_model(model.saved, model.arrays, given, target) end

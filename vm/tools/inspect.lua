@@ -230,27 +230,34 @@ local function describe_onnx(path, survey)
   return report
 end
 
----Its nodes are listed as the file has them, unless there are shapes at which it can be traced.
-local function inspect_onnx(path)
-  local survey = require "mx.onnx.load".survey(path)
-  local report, summary = describe_onnx(path, survey), nil
-  if survey.net or flags.dot then
-    local model = require "vm.tools.support.onnx".open(path, flags, survey.net)
-    local shapes, is_guess = (flags.dot and model.require_shapes or model.input_shapes)(model, flags.shape)
-    if flags.dot then return print(mx.viz.plot_network(model:traced(shapes).symbol, { shape = shapes })) end
-    report.parameters, report.not_finite = 0, json.list()
-    for _, array in ipairs(describe_arrays(model.arrays)) do
-      report.parameters, report.not_finite[#report.not_finite + 1] = report.parameters + array.size,
-          flaws_of(array) ~= "" and array.name or nil
-    end
-    if shapes then model:check(shapes) end
-    local is_traced, graph = pcall(shapes and model.traced or error, model, shapes)
-    report.untraced = shapes and not is_traced and printable(errors.reason(graph)) or nil
-    if is_traced and #graph.inputs == #model.inputs then
-      summary, report.shapes_are_guessed =
-          measure(report, graph, shapes), is_guess
-    end
+---@param model tools.OnnxModel
+---@return mx.Summary? summary If there are shapes at which it can be traced.
+local function measure_onnx(report, model)
+  report.parameters, report.not_finite = 0, json.list()
+  for _, array in ipairs(describe_arrays(model.arrays)) do
+    report.parameters = report.parameters + array.size
+    if flaws_of(array) ~= "" then table.insert(report.not_finite, array.name) end
   end
+  local shapes, is_guess = model:input_shapes(flags.shape)
+  if not shapes then return nil end
+  model:check(shapes)
+  local is_traced, graph = pcall(model.traced, model, shapes)
+  report.untraced = not is_traced and printable(errors.reason(graph)) or nil
+  if not is_traced or #graph.inputs < #model.inputs then return nil end
+  report.shapes_are_guessed = is_guess
+  return measure(report, graph, shapes)
+end
+
+local function inspect_onnx(path)
+  local Onnx = require "vm.tools.support.onnx"
+  if flags.dot then
+    local model = Onnx.open(path, flags)
+    local shapes = model:require_shapes(flags.shape)
+    return print(mx.viz.plot_network(model:traced(shapes).symbol, { shape = shapes }))
+  end
+  local survey = require "mx.onnx.load".survey(path)
+  local report = describe_onnx(path, survey)
+  local summary = survey.net and measure_onnx(report, Onnx.open(path, flags, survey.net))
   if flags.json then print(json.encode(report, { indent = 2 })) else print_model(report, summary) end
 end
 

@@ -1,8 +1,9 @@
 /* PackWeights: in a graph that does not train, weights are put in their kernel's own form once, and again only when
- * they change. That includes the 16-bit copies which mixed precision makes of them. */
+ * they change. That includes the 16-bit copies which mixed precision makes of them, and their transposes. */
 #include "autograd/passes/optimize/layer.h"
 #include "autograd/passes/optimize/pattern.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/shape/reshape.h"
 
 static bool is_fixed(const mx_facts *f, mx_entry weight) {
     return (f->graph->nodes[weight.node].traits.is_cached || mx_is_steady_variable(f, weight)) &&
@@ -15,12 +16,33 @@ static bool is_inferring_layer(const mx_facts *f, int n) {
            !f->has_backward && mx_shape_size(&f->graph->values[node->first_value].shape) > 0;
 }
 
-/* A weight or a bias. */
-static bool casts_a_parameter(const mx_facts *f, int n) {
-    const mx_graph *g = f->graph;
-    if (g->nodes[n].op != &mx_op_cast || !is_fixed(f, mx_graph_input(g, n, 0))) return false;
-    const int layer = mx_sole_reader(f, (mx_entry){n, 0});
-    return layer != MX_NO_NODE && is_inferring_layer(f, layer) && mx_graph_input(g, layer, 0).node != n;
+enum { MOST_CONVERSIONS = 2 }; /* A transpose and a cast. */
+
+static bool converts(const mx_graph *g, int n) {
+    return g->nodes[n].op == &mx_op_cast || g->nodes[n].op == &mx_op_transpose;
+}
+
+static bool feeds_only_layers(const mx_facts *f, int n, int steps) { // NOLINT(misc-no-recursion)
+    const struct mx_value_facts *value = mx_facts_of(f, (mx_entry){n, 0});
+    bool does = !value->is_head && mx_is_never_written(f, (mx_entry){n, 0});
+    for (int i = 0; does && i < value->num_readers; i++) {
+        const int reader = f->readers[value->first_reader + i];
+        does = converts(f->graph, reader)
+                   ? steps > 1 && feeds_only_layers(f, reader, steps - 1)
+                   : is_inferring_layer(f, reader) && mx_graph_input(f->graph, reader, 0).node != n;
+    }
+    return does;
+}
+
+/* A weight or a bias. Each conversion on the way from it gets the same answer. */
+static bool converts_a_parameter(const mx_facts *f, int n) {
+    int first = n;
+    for (int steps = 0; steps < MOST_CONVERSIONS && converts(f->graph, first); steps++) {
+        const mx_entry source = mx_graph_input(f->graph, first, 0);
+        if (is_fixed(f, source)) return feeds_only_layers(f, first, MOST_CONVERSIONS);
+        first = source.node;
+    }
+    return false;
 }
 
 static bool can_pack(const mx_facts *f, int n) {
@@ -34,12 +56,13 @@ static bool can_pack(const mx_facts *f, int n) {
     const int64_t weights = mx_shape_size(&mx_graph_type(f->graph, weight)->shape);
     if (is_dense && mx_gemm_streams_weights(mx_shape_size(result) / result->dims[result->rank - 1], weights))
         return false;
-    return (is_fixed(f, weight) || casts_a_parameter(f, weight.node)) && (dtype == MX_FLOAT32 || dtype == MX_BFLOAT16);
+    return (is_fixed(f, weight) || converts_a_parameter(f, weight.node)) &&
+           (dtype == MX_FLOAT32 || dtype == MX_BFLOAT16);
 }
 
 static mx_status rule(mx_rewriter *r, int n, void *facts) {
     const mx_node *node = &r->from->nodes[n];
-    r->to->traits.is_cached |= casts_a_parameter(facts, n);
+    r->to->traits.is_cached |= converts_a_parameter(facts, n);
     if (!can_pack(facts, n)) return mx_rewrite_keep(r, n);
 
     mx_layer layer = mx_layer_at(r->from, n);

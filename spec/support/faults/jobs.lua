@@ -380,7 +380,7 @@ function jobs.onnx()
   local net = sym.var "data":FullyConnected { num_hidden = 2, name = "fc" }
   mx.onnx.export_model(net, { fc_weight = counting(2, 3), fc_bias = counting(2) }, { data = { 1, 3 } }, "net.onnx")
   local core, loaded = require "mx.core", mx.onnx.load "net.onnx"
-  local file <close> = core.open_binary(core.real_path "net.onnx")
+  local file <close> = core.open_binary(core.real_path "net.onnx" and "net.onnx")
   local writer <close> = core.writer "net.data"
   writer:write_array(core.elements_of(file:varints(0, 2, 4), { 2 }, "int32"), 8)
   return core.read_text "net.onnx", loaded(counting(1, 3))

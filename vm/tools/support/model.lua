@@ -69,6 +69,7 @@ end
 function Model.open(name, flags)
   local graph_file, weights_file = checkpoint.find(name, Model.epoch_of(flags))
   if not graph_file then errors.raise("there is no graph, such as PREFIX-symbol.json, beside '%s'", weights_file) end
+  ---@cast graph_file -nil
   if checkpoint.is_onnx(graph_file) then return require "vm.tools.support.onnx".open(graph_file, flags) end
   local saved, arrays = model_file.load(graph_file, graph_file == weights_file)
   if (flags.layer or "") ~= "" then saved = cut(saved, flags.layer) end

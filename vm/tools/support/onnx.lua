@@ -20,16 +20,10 @@ local USUAL_SIDE = 224
 ---@param net? mx.onnx.Model If it has been loaded.
 ---@return tools.OnnxModel
 function Onnx.open(path, flags, net)
-  if (flags.layer or "") ~= "" then words.refuse "--layer does not apply to an ONNX model; convert it to .mxlua first" end
+  if (flags.layer or "") ~= "" then words.refuse "--layer needs a graph; convert the model to .mxlua first" end
   net = net or mx.onnx.load(path)
   local self = { graph_file = path, weights_file = path, net = net, missing = {}, listed = {}, arrays = {} }
   self.inputs, self.outputs = ports.names_of(net.inputs), ports.names_of(net.outputs)
-  for _, port in ipairs(tables.join(net.inputs, net.outputs)) do
-    if port.is_sequence then
-      errors.raise("'%s' has a sequence as %s, which only Lua can pass", path,
-        errors.show(port.name))
-    end
-  end
   for name, parameter in pairs(net:collect_params()) do self.arrays[name] = parameter:data() end
   return setmetatable(self, Onnx)
 end
@@ -51,8 +45,7 @@ end
 local function complete(port, lengths)
   local shape = {}
   for axis, length in ipairs(port.shape or { -1, -1 }) do
-    local is_fixed = math.type(length) and length >= 0
-    shape[axis] = is_fixed and length or lengths[length] or axis == 1 and 1 or nil
+    shape[axis] = ports.fixed(length) or lengths[length] or axis == 1 and 1 or nil
     if not shape[axis] then return nil end
   end
   return shape
@@ -62,7 +55,7 @@ function Onnx:guess_image(name)
   for _, port in ipairs(self.net.inputs) do
     if port.name == name and #(port.shape or {}) == 4 then
       local shape = { 1, 3, USUAL_SIDE, USUAL_SIDE }
-      for axis, length in ipairs(port.shape) do shape[axis] = math.type(length) and length > 0 and length or shape[axis] end
+      for axis, length in ipairs(port.shape) do shape[axis] = ports.fixed(length) or shape[axis] end
       return (shape[2] == 1 or shape[2] == 3) and shape or nil
     end
   end
@@ -90,8 +83,15 @@ function Onnx:check(shapes)
   if not outputs then errors.raise("%s", problem) end
 end
 
+local function refuse_sequences(self)
+  for _, port in ipairs(tables.join(self.net.inputs, self.net.outputs)) do
+    if port.is_sequence then errors.raise("%s is a sequence, which only Lua can pass", errors.show(port.name)) end
+  end
+end
+
 ---@return table executor With what the tools use of one.
 function Onnx:bind(shapes, ctx)
+  refuse_sequences(self)
   self:check(shapes)
   local net, inputs = self.net:reset_ctx(ctx), {} --[[@as table]]
   for _, port in ipairs(self.net.inputs) do
@@ -104,9 +104,12 @@ end
 ---@param finds_free_lengths? boolean By tracing it several more times.
 ---@return tools.Model
 function Onnx:traced(shapes, finds_free_lengths)
+  refuse_sequences(self)
   self:check(shapes)
   local examples = { n = #self.inputs }
-  for i, port in ipairs(self.net.inputs) do examples[i] = { shape = shapes[port.name], dtype = port.dtype or "float32" } end
+  for i, port in ipairs(self.net.inputs) do
+    examples[i] = { shape = shapes[port.name], dtype = port.dtype or "float32" }
+  end
   local trace = finds_free_lengths and export.trace_with_signatures or export.trace
   local is_traced, symbol, arrays, listed = errors.try(trace, self.net, examples, { is_for_mxlua = true })
   if not is_traced then errors.raise("'%s' cannot become a graph: %s", self.graph_file, errors.reason(symbol)) end

@@ -182,6 +182,29 @@ local function lower_for_mxnet(symbol, arguments)
   return flat:symbol()
 end
 
+---A length of 1 broadcasts, and so may trace unlike any other. This makes it 2 where a block declares it free.
+---@return integer[][]? shapes Nil if there is no such length.
+local function without_ones(block, shapes)
+  local wider, has_changed = {}, false
+  for i, shape in ipairs(shapes) do
+    local declared = (block._input_shapes or {})[i] or {}
+    wider[i] = { table.unpack(shape) }
+    for axis, length in ipairs(shape) do
+      if length == 1 and (declared[axis] or 1) ~= 1 then wider[i][axis], has_changed = 2, true end
+    end
+  end
+  return has_changed and wider or nil
+end
+
+local function takes(signatures, shapes)
+  for i, signature in ipairs(signatures) do
+    for axis, length in ipairs(signature) do
+      if length >= 0 and length ~= shapes[i][axis] then return false end
+    end
+  end
+  return true
+end
+
 ---The graph that an .mxlua file holds.
 ---@param block nn.Block
 ---@param inputs table As for `trace_inference`.
@@ -191,8 +214,13 @@ function export.trace_with_signatures(block, inputs)
   local shapes = {}
   for i, input in ipairs(arrays_among(inputs)) do shapes[i] = input.shape end
   local function tracer(given) return export.trace(block, inputs, { shapes = given, is_for_mxlua = true }) end
-  local symbol, arrays, listed = tracer(shapes)
-  local signatures = find_signatures(tracer, shapes, symbol, arrays)
+  local function trace_at(given)
+    local symbol, arrays, listed = tracer(given)
+    return find_signatures(tracer, given, symbol, arrays), symbol, arrays, listed
+  end
+  local wider, is_traced, signatures, symbol, arrays, listed = without_ones(block, shapes), false, nil, nil, nil, nil
+  if wider then is_traced, signatures, symbol, arrays, listed = errors.try(trace_at, wider) end
+  if not (is_traced and takes(signatures, shapes)) then signatures, symbol, arrays, listed = trace_at(shapes) end
   for _, input in ipairs(listed) do
     input.shape, input.signature = shapes[input.argument], signatures[input.argument]
   end

@@ -2,7 +2,6 @@
 -- node, and makes a block of the result.
 local Graph = require "mx.onnx.load.graph"
 local Model = require "mx.onnx.load.block"
-local Problems = require "mx.onnx.problems"
 local autograd = require "mx.autograd"
 local errors = require "mx.internal.errors"
 local inline_functions = require "mx.onnx.load.functions"
@@ -30,8 +29,8 @@ local function check_opset(model)
     for _, node in ipairs(graph.nodes) do
       local opset = node.domain == "" and (node.opset or 0)
       if opset and (opset < FIRST_OPSET or opset > LATEST_OPSET) then
-        model.problems:add(("expected an opset from %d to %d, got %d"):format(FIRST_OPSET, LATEST_OPSET, opset),
-          node.name)
+        local problem = ("expected an opset from %d to %d, got %d"):format(FIRST_OPSET, LATEST_OPSET, opset)
+        model.problems:add(problem, node.name)
       end
     end
   end
@@ -42,9 +41,8 @@ local function import(path)
   local proto = reader.model(path)
   inline_functions(proto)
   local model = Graph.of_model(proto)
-  local main, problems = model.graphs[1], Problems.new()
+  local main, problems = model.graphs[1], model.problems
   if not main.outputs[1] then errors.raise "its graph has no output" end
-  model.problems = problems
   check_opset(model)
   for _, pattern in ipairs(patterns) do
     for _, graph in ipairs(model.graphs) do pattern(graph) end

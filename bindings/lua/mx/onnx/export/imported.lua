@@ -17,7 +17,9 @@ end
 
 local function copy_message(message, found_by_tensor)
   local copy = {}
-  for key, value in next, message do copy[key] = type(value) == "table" and copy_message(value, found_by_tensor) or value end
+  for key, value in next, message do
+    copy[key] = type(value) == "table" and copy_message(value, found_by_tensor) or value
+  end
   if found_by_tensor[message] then copy.raw_data = values_of(found_by_tensor[message]) end
   if copy.data_type and not copy.raw_data then
     errors.raise("export_model: the unused tensor %s has a type that is not supported", errors.show(copy.name))

@@ -21,9 +21,11 @@ local trace = require "mx.internal.trace"
 ---@overload fun(parts: table): mx.onnx.Model
 local Model = Block:extend "OnnxModel"
 
+local AS_IT_IS = { copy = false }
 local MOST_PLANS = 32
 local MOST_REMEMBERED = 1024 -- Kinds of input that have come only once.
 
+---A name that is neither taken nor that of a method or of a private field.
 local function free_name(self, name)
   local wanted, count = name, 1
   while self[name] ~= nil or name:find "^_" and not name:find "%." or self._is_name[name] do
@@ -59,6 +61,8 @@ function Model:init(parts)
   self._is_name = {}
   for key, value in pairs(parts) do rawset(self, key, value) end -- They are not members.
   rawset(self, "_input_names", ports.names_of(self.inputs))
+  rawset(self, "_input_shapes", {})
+  for i, port in ipairs(self.inputs) do self._input_shapes[i] = port.shape end
   for _, found in ipairs(self._found) do add_parameter(self, found) end
   self:_start_replaying()
 end
@@ -101,7 +105,7 @@ function Model:_walk(inputs)
   for _, found in ipairs(self._found) do
     local array = found.parameter:data()
     parameters.layer_of[array] = found.stored.layer
-    frame.values[found.value] = (array.dtype == found.dtype or found.stored.layer) and array or array:astype(found.dtype)
+    frame.values[found.value] = found.stored.layer and array or array:astype(found.dtype, AS_IT_IS)
   end
   local has_run, outputs = pcall(self._program, frame, inputs)
   if not has_run then
@@ -141,7 +145,8 @@ end
 ---@param ... any
 ---@return nn.Block self
 function Model:hybridize(...)
-  if select("#", ...) == 0 or ... == true then Block.hybridize(self, { static = true }) else Block.hybridize(self, ...) end
+  if select("#", ...) == 0 or ... == true then return self:hybridize { static = true } end
+  Block.hybridize(self, ...)
   rawset(self, "_replay", false)
   return self
 end

@@ -22,8 +22,8 @@ local function subgraph(node, name, num_inputs, num_outputs)
 end
 
 function control.If(node)
-  local if_true, if_false = subgraph(node, "then_branch", 0, #node.outputs),
-      subgraph(node, "else_branch", 0, #node.outputs)
+  local if_true = subgraph(node, "then_branch", 0, #node.outputs)
+  local if_false = subgraph(node, "else_branch", 0, #node.outputs)
   if not node:has(1) then node:refuse "it has no condition" end
   return function(frame, inputs) return (known.number(inputs[1]) ~= 0 and if_true or if_false)(frame, {}) end
 end
@@ -34,7 +34,7 @@ local function stack(frame, items, axis, port)
   if items[1] then return nd.stack(items, { axis = axis }) end
   local declared, shape = ports.describe(port), {}
   if not declared.dtype then errors.raise("it made no turn, and the type of %s is unknown", errors.show(port.name)) end
-  for i, length in ipairs(declared.shape or {}) do shape[i] = math.type(length) and math.max(length, 0) or 0 end
+  for i, length in ipairs(declared.shape or {}) do shape[i] = ports.fixed(length) or 0 end
   table.insert(shape, declared.shape and axis % (#shape + 1) + 1 or 1, 0)
   return nd.zeros(shape, { dtype = declared.dtype, ctx = frame.ctx })
 end
@@ -63,8 +63,7 @@ function control.Loop(node)
     end
     local outputs = table.move(state, 3, 2 + num_states, 1, {})
     for i, scan in ipairs(scans) do
-      outputs[num_states + i] = stack(frame, scan, 0,
-        graph.output_ports[1 + num_states + i])
+      outputs[num_states + i] = stack(frame, scan, 0, graph.output_ports[1 + num_states + i])
     end
     return outputs
   end
@@ -105,15 +104,17 @@ local function scanner(node, num_inputs, directions_name)
   local body, graph = subgraph(node, "body", num_inputs, math.max(num_states, #node.outputs))
   local num_scans = #graph.outputs - num_states
   local in_axes, directions = list_of(node, "scan_input_axes", num_scanned), list_of(node, directions_name, num_scanned)
-  local out_axes, out_directions = list_of(node, "scan_output_axes", num_scans),
-      list_of(node, "scan_output_directions", num_scans)
+  local out_axes = list_of(node, "scan_output_axes", num_scans)
+  local out_directions = list_of(node, "scan_output_directions", num_scans)
   return function(frame, state, length)
     local sources, scans = {}, empty_lists(num_scans)
     for i = 1, num_scanned do
       local items = unstack(state[num_states + i], in_axes[i])
       if length then items = table.move(items, 1, math.min(length, #items), 1, {}) end
       sources[i] = directions[i] == 0 and items or reversed(items)
-      if #items ~= #sources[1] then errors.raise("expected inputs of one length, got %d and %d", #sources[1], #items) end
+      if #items ~= #sources[1] then
+        errors.raise("expected inputs of one length, got %d and %d", #sources[1], #items)
+      end
     end
     for turn = 1, #sources[1] do
       for i, source in ipairs(sources) do state[num_states + i] = source[turn] end
@@ -128,6 +129,12 @@ local function scanner(node, num_inputs, directions_name)
   end
 end
 
+local function padded(y, length)
+  if #y == length then return y end
+  local zeros = nd.zeros({ length - #y, table.unpack(y.shape, 2) }, { dtype = y.dtype, ctx = y.ctx })
+  return nd.concat({ y, zeros }, { dim = 0 })
+end
+
 ---Opset 8 scans each sample of a batch by itself, as far as its length, and pads the results with zeros.
 local function scan_batches(node)
   local num_inputs = #node.inputs - 1
@@ -140,10 +147,7 @@ local function scan_batches(node)
       local results = scan(frame, own, lengths and lengths[sample])
       for i, output in ipairs(outputs) do
         local y = known.on(results[i], frame.ctx)
-        local missing = i > num_states and last.shape[2] - #y or 0
-        local padding = missing > 0 and { missing, table.unpack(y.shape, 2) }
-        output[sample] = padding and nd.concat({ y, nd.zeros(padding, { dtype = y.dtype, ctx = y.ctx }) }, { dim = 0 }) or
-            y
+        output[sample] = i > num_states and padded(y, last.shape[2]) or y
       end
     end
     for i, output in ipairs(outputs) do outputs[i] = nd.stack(output) end

@@ -5,15 +5,16 @@ local tensors = require "mx.onnx.load.tensors"
 
 local MOST_ELEMENTS = 1 << 14 -- A larger one is shared on purpose.
 
-local function add_copy(graph, source, name) table.insert(graph.initializer,
-    tensors.of_array(source.raw_data:copy(), name)) end
+local function add_copy(graph, source, name)
+  table.insert(graph.initializer, tensors.of_array(source.raw_data:copy(), name))
+end
 
 ---The older exporter gives each an Identity.
 local function replace_identities(graph, sources)
   local kept = {}
   for _, node in ipairs(graph.node) do
-    local source = node.op_type == "Identity" and (node.domain or "") == "" and node.output[1] and sources
-    [node.input[1]]
+    local is_identity = node.op_type == "Identity" and (node.domain or "") == "" and node.output[1]
+    local source = is_identity and sources[node.input[1]]
     if source then add_copy(graph, source, node.output[1]) else kept[#kept + 1] = node end
   end
   graph.node = kept
@@ -45,8 +46,8 @@ return function(graph)
   local sources = {}
   for _, tensor in ipairs(graph.initializer) do
     local array = tensor.raw_data
-    sources[tensor.name or ""] = array and array.dtype:find "float" and array.size > 0 and array.size <= MOST_ELEMENTS and
-    tensor or nil
+    local is_small = array and array.dtype:find "float" and array.size > 0 and array.size <= MOST_ELEMENTS
+    sources[tensor.name or ""] = is_small and tensor or nil
   end
   replace_identities(graph, sources)
   separate_modules(graph, sources)

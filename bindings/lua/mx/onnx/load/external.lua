@@ -25,7 +25,7 @@ local function is_blob_of_same_model(self, path, folder)
   return root and is_under(folder, root .. "/snapshots") and path:match "^(.*)/[^/]+$" == root .. "/blobs"
 end
 
----@return string path With no link in it.
+---@return string path With no link in it, by which a file is known whatever it is called.
 local function resolve(self, location)
   local shown = errors.show(location)
   if location:find "^/" or location:find "\0" or ("/" .. location .. "/"):find "[/\\]%.%.[/\\]" then
@@ -59,7 +59,7 @@ function External:locate(list, bytes)
   if length ~= bytes then errors.raise("expected %d bytes of external data, got a length of %d", bytes, length) end
   if not self.latest or self.latest.path ~= path then
     self:__close()
-    local file, size = core.open_binary(path)
+    local file, size = core.open_binary(self.folder .. entries.location)
     self.latest = { path = path, file = file, size = size }
   end
   local size, shown = self.latest.size, errors.show(entries.location)

@@ -12,6 +12,10 @@ local MOST_MADE = 1 << 22 -- Nodes, names and attributes that inlining may make.
 ---@field opsets table<string, integer>
 ---@field depth integer
 
+local function new_call(prefix, depth)
+  return { prefix = prefix, names = {}, attributes = {}, opsets = {}, depth = depth }
+end
+
 local function key_of(domain, name, overload) return ("%s\0%s\0%s"):format(domain or "", name or "", overload or "") end
 
 local function copy(message)
@@ -25,6 +29,8 @@ local function map(list, fn, ...)
   for _, item in ipairs(list) do mapped[#mapped + 1] = fn(item, ...) end
   return mapped
 end
+
+local function identity(from, to) return { op_type = "Identity", input = { from }, output = { to }, attribute = {} } end
 
 local function rename(name, call) return name == "" and name or call.names[name] or call.prefix .. name end
 
@@ -76,12 +82,13 @@ return function(model)
   local function inline_call(node, definition, depth, nodes)
     calls = calls + 1
     local own_name = ((node.name or "") ~= "" and node.name or node.op_type):sub(-100)
-    local call = { prefix = ("%s#%d/"):format(own_name, calls), names = {}, attributes = {}, opsets = {}, depth = depth }
+    local call = new_call(("%s#%d/"):format(own_name, calls), depth)
     spend(#definition.input + #definition.output + #definition.attribute_proto + #definition.opset_import)
     for _, opset in ipairs(definition.opset_import) do
       local domain = opset.domain or ""
       call.opsets[domain] = opset.version
-      if not versions[domain] then versions[domain], model.opset_import[#model.opset_import + 1] = opset.version, opset end
+      if not versions[domain] then table.insert(model.opset_import, opset) end
+      versions[domain] = versions[domain] or opset.version or 0
     end
     for _, list in ipairs { definition.attribute_proto, node.attribute } do
       for _, attribute in ipairs(list) do call.attributes[attribute.name or ""] = attribute end
@@ -91,7 +98,7 @@ return function(model)
     for i, name in ipairs(definition.output) do
       local wanted = node.output[i] ~= "" and node.output[i] or nil
       if wanted and call.names[name] then
-        table.insert(copies, { op_type = "Identity", input = { call.names[name] }, output = { wanted }, attribute = {} })
+        copies[#copies + 1] = identity(call.names[name], wanted)
       elseif wanted then
         call.names[name] = wanted
       end
@@ -115,5 +122,5 @@ return function(model)
     return nodes
   end
 
-  model.graph = inline_graph(model.graph, { prefix = "", names = {}, attributes = {}, opsets = {}, depth = 0 })
+  model.graph = inline_graph(model.graph, new_call("", 0))
 end

@@ -1,6 +1,7 @@
 -- A model's graphs in the form that patterns rewrite. A value's name is unique across all of them, and Constant and
 -- Identity nodes are gone.
 local Node = require "mx.onnx.load.node"
+local Problems = require "mx.onnx.problems"
 local errors = require "mx.internal.errors"
 local nd = require "mx.nd"
 local restore_duplicates = require "mx.onnx.load.duplicates"
@@ -30,6 +31,7 @@ local MOST_DEPTH = 32
 ---@field producers table<string, mx.onnx.Node>
 ---@field consumers table<string, mx.onnx.Node[]>
 ---@field num_nodes integer
+---@field problems mx.onnx.Problems
 
 ---@class mx.onnx.ImportedGraph
 ---@field model mx.onnx.ImportedModel
@@ -42,7 +44,7 @@ local MOST_DEPTH = 32
 local Graph = {}
 Graph.__index = Graph
 
-local OUTPUT = Node.new { op = "", name = "", inputs = {}, outputs = {} } -- Stands among consumers for a graph's output.
+local OUTPUT = Node.new { op = "", name = "", inputs = {}, outputs = {} } -- The consumer of every output.
 local NONE = {}
 
 local function unique(model, wanted)
@@ -57,7 +59,8 @@ end
 
 local function store(model, name, tensor, is_initializer)
   local own = unique(model, name)
-  model.stored[own] = { name = name, tensor = tensor, array = tensors.array_of(tensor), is_initializer = is_initializer }
+  local array = tensors.array_of(tensor)
+  model.stored[own] = { name = name, tensor = tensor, array = array, is_initializer = is_initializer }
   table.insert(model.stored_names, own)
   return own
 end
@@ -124,7 +127,9 @@ local function add_node(graph, proto, scope)
   local node = Node.new { op = op, domain = domain, owner = graph, proto = proto, inputs = {}, outputs = {} }
   node.name = (proto.name or "") ~= "" and proto.name or proto.output[1] or ""
   node.opset = proto.opset or model.opsets[domain]
-  for i, name in ipairs(proto.output) do node.outputs[i] = name == "" and name or scope.define(name, unique(model, name)) end
+  for i, name in ipairs(proto.output) do
+    node.outputs[i] = name == "" and name or scope.define(name, unique(model, name))
+  end
   for _, attribute in ipairs(proto.attribute) do node.attributes[attribute.name or ""] = attribute end
   table.insert(graph.nodes, node)
 end
@@ -166,37 +171,42 @@ function Graph.reads_of(node)
   return names
 end
 
----Drops the nodes that no output needs. The others keep their order, unless one comes before what it reads.
-local function arrange(graph)
-  local producers, is_needed, waiting = {}, {}, {}
-  for _, node in ipairs(graph.nodes) do
-    for _, name in ipairs(node.outputs) do producers[name] = name ~= "" and node or nil end
-  end
-  local is_seen = tables.set(graph.inputs)
+---Also notes the graph's captures.
+---@return table<mx.onnx.Node, string[]> reads Of each node that an output needs.
+local function find_needed(graph, producers)
+  local reads, is_seen, waiting = {}, tables.set(graph.inputs), tables.join(graph.outputs)
   graph.captures = {}
-  table.move(graph.outputs, 1, #graph.outputs, 1, waiting)
   while waiting[1] do
     local name = table.remove(waiting)
     local node = producers[name]
-    if node and not is_needed[node] then
-      is_needed[node] = Graph.reads_of(node)
-      table.move(is_needed[node], 1, #is_needed[node], #waiting + 1, waiting)
+    if node and not reads[node] then
+      reads[node] = Graph.reads_of(node)
+      table.move(reads[node], 1, #reads[node], #waiting + 1, waiting)
     elseif not (node or is_seen[name] or name == "") then
       is_seen[name], graph.captures[#graph.captures + 1] = true, name
     end
   end
+  return reads
+end
 
-  local sorted, next_read = {}, {} -- A node is on the stack while its next read is a number.
+---Drops the nodes that no output needs. The others keep their order, unless one comes before what it reads.
+local function arrange(graph)
+  local producers, sorted = {}, {}
+  for _, node in ipairs(graph.nodes) do
+    for _, name in ipairs(node.outputs) do producers[name] = name ~= "" and node or nil end
+  end
+  local reads, position = find_needed(graph, producers), {} -- A number while a node is on the stack, and then false.
   for _, root in ipairs(graph.nodes) do
-    local stack = { is_needed[root] and next_read[root] == nil and root or nil }
+    local stack = {}
+    if reads[root] and position[root] == nil then stack[1] = root end
     while stack[1] do
       local node = stack[#stack]
-      next_read[node] = (next_read[node] or 0) + 1
-      local name = is_needed[node][next_read[node]]
+      position[node] = (position[node] or 0) + 1
+      local name = reads[node][position[node]]
       local source = producers[name]
-      if source and next_read[source] then errors.raise("the value %s depends on itself", errors.show(name)) end
-      if source and next_read[source] == nil then stack[#stack + 1] = source end
-      if not name then sorted[#sorted + 1], next_read[node], stack[#stack] = node, false, nil end
+      if source and position[source] then errors.raise("the value %s depends on itself", errors.show(name)) end
+      if source and position[source] == nil then stack[#stack + 1] = source end
+      if not name then sorted[#sorted + 1], position[node], stack[#stack] = node, false, nil end
     end
   end
   graph.nodes = sorted
@@ -235,7 +245,8 @@ end
 ---@param proto table A ModelProto with no functions.
 ---@return mx.onnx.ImportedModel
 function Graph.of_model(proto)
-  local model = { opsets = {}, stored = {}, stored_names = {}, taken = { [""] = 1 }, graphs = {}, num_nodes = 0 }
+  local model = { opsets = {}, stored = {}, stored_names = {}, taken = { [""] = 1 }, graphs = {} }
+  model.num_nodes, model.problems = 0, Problems.new()
   for _, opset in ipairs(proto.opset_import) do model.opsets[select(2, op_of(opset))] = opset.version end
   build(model, proto.graph, nil, 1)
   Graph.tidy(model)

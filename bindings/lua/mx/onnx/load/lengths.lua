@@ -36,6 +36,9 @@ local MOVED = {
 
 local IS_SMOOTH = tables.set "Add ConstantOfShape Expand Mul Neg Range Sub Transpose"
 local INT64 = 7
+local ENDLESS = (1 << 31) - 1 -- Exporters end a slice here, or later, to mean that it has no end.
+
+local function note_decision(node, operand) decisions.note(node, ("the node '%s'"):format(node.name), operand) end
 
 local function tag_shape(self, node, x, result)
   local tags, first = {}, node:peek "start" or 0
@@ -78,8 +81,7 @@ function Lengths:follow(step, inputs, results)
   elseif not (IS_SMOOTH[node.op] or node.reads_only_shapes) then
     for i = 1, #node.inputs do
       if self.tags[inputs[i]] ~= nil then
-        decisions.note(node, ("the node '%s'"):format(node.name),
-          core.checksum(inputs[i]))
+        note_decision(node, core.checksum(inputs[i]))
       end
     end
   end
@@ -101,8 +103,9 @@ local FREELY = {}
 function FREELY.Reshape(self, y, x, shape)
   if y.ndim == 0 or y.size == 0 or known.has(x) then return nil end
   local given, sources, codes, kept = known.list(shape), sources_of(self, shape), { table.unpack(y.shape) }, 0
-  while kept < y.ndim and codes[kept + 1] == x.shape[kept + 1] and (kept == 0 or sources[kept + 1] or given[kept + 1] <= 0) do
-    codes[kept + 1], kept = 0, kept + 1
+  for axis = 1, y.ndim do
+    if codes[axis] ~= x.shape[axis] or not (axis == 1 or sources[axis] or given[axis] <= 0) then break end
+    codes[axis], kept = 0, axis
   end
   local inferred = kept + 1
   for axis = y.ndim, kept + 1, -1 do inferred = (given[axis] == -1 or sources[axis]) and axis or inferred end
@@ -130,10 +133,19 @@ end
 ---A table of positions, cut to the length of a sequence.
 function FREELY.Slice(self, y, x, starts, ends, axes, steps)
   local source = ends and ends.size == 1 and sources_of(self, ends)[1]
-  if not (source and axes and x.ndim > 1 and known.number(starts) == 0 and (known.number(steps) or 1) == 1) then return nil end
+  if not (source and axes and x.ndim > 1) then return nil end
+  if known.number(starts) ~= 0 or (known.number(steps) or 1) ~= 1 then return nil end
   local axis = known.number(axes) % x.ndim
   if axis ~= source.axis or y.shape[axis + 1] ~= known.number(ends) then return nil end
   return nd.slice_like(x, source.array, { axes = { axis } })
+end
+
+---A slice such as `x[:, :512]` stops at the end of a short input, and so cuts nothing in the traces.
+local function note_clamping(node, inputs, result)
+  local axes = known.list(inputs[4]) or node:peek "axes" or {}
+  for i, stop in ipairs(known.list(inputs[3]) or node:peek "ends") do
+    if stop > 0 and stop < ENDLESS then note_decision(node, result.shape[(axes[i] or i - 1) % result.ndim + 1]) end
+  end
 end
 
 ---@param node mx.onnx.Node
@@ -142,6 +154,7 @@ end
 ---@param ctx mx.Context
 ---@return mx.NDArray? result The same values from operators that name no length, if there are such.
 function Lengths:restate(node, inputs, result, ctx)
+  if node.op == "Slice" and self.tags[inputs[3] or false] == nil then note_clamping(node, inputs, result) end
   local freely = not node.importer and FREELY[node.op]
   return freely and freely(self, result, known.on(inputs[1], ctx), table.unpack(inputs, 2, #node.inputs)) or nil
 end

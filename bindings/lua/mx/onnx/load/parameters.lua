@@ -88,7 +88,9 @@ end
 
 ---@param name string
 ---@return boolean is_generated Whether an exporter made it up, as PyTorch's do for a weight that they have transformed.
-function parameters.is_generated(name) return (name:find "^onnx::" or name:find "^val_%d+$" or name:find "^%d+$") ~= nil end
+function parameters.is_generated(name)
+  return (name:find "^onnx::" or name:find "^val_%d+$" or name:find "^%d+$") ~= nil
+end
 
 ---PyTorch names a node after its module: "/features/features.0/conv/Conv" is in "features.0.conv".
 ---@param node_name string
@@ -109,7 +111,6 @@ end
 ---@field dtype mx.Dtype In the file.
 ---@field parameter nn.Parameter
 
----@param stored mx.onnx.Stored
 local function make_parameter(stored, is_shared)
   local array, layer = stored.array, stored.layer
   array = layer and layer._is_turned and array:transpose() or is_shared and array:copy() or array:detach()
@@ -118,6 +119,18 @@ local function make_parameter(stored, is_shared)
   parameter:_adopt(array)
   parameter:_mark_pretrained()
   return parameter
+end
+
+---@return string? name What it should be called, if the value is to be a parameter.
+local function name_as_parameter(model, value, is_reached)
+  local stored = model.stored[value]
+  local array, layer = stored.array, stored.layer
+  if stored.is_pinned or not (stored.is_initializer and array.dtype:find "float" and array.size > 0) then return end
+  local role, node = role_of(model, value)
+  if not (layer or stored.is_statistic or is_reached and (role or parameters.may_learn(stored))) then return nil end
+  if not (node and parameters.is_generated(stored.name)) then return stored.name end
+  local module = layer and layer._name or parameters.module_of(node.name)
+  return module and module .. "." .. role or stored.name
 end
 
 ---Call it once the nodes are imported. The tensors of parameters give up their arrays.
@@ -129,23 +142,10 @@ function parameters.divide(model)
   for _, value in ipairs(model.stored_names) do
     local stored = model.stored[value]
     local array = model.consumers[value] and stored.array
-    local is_candidate = array and stored.is_initializer and not stored.is_pinned and array.dtype:find "float" and
-        array.size > 0
-    local role, node = nil, nil
-    if is_candidate then role, node = role_of(model, value) end
-    if is_candidate and (stored.layer or stored.is_statistic or is_reached[value] and (role or parameters.may_learn(stored))) then
-      local module = role and parameters.is_generated(stored.name) and
-          (stored.layer and stored.layer._name or parameters.module_of(node.name))
-      local name = module and module .. "." .. role or stored.name
-      table.insert(found,
-        {
-          value = value,
-          name = name,
-          stored = stored,
-          dtype = array.dtype,
-          parameter = make_parameter(stored,
-            is_taken[array]),
-        })
+    local name = array and name_as_parameter(model, value, is_reached[value])
+    if array and name then
+      local parameter = make_parameter(stored, is_taken[array])
+      table.insert(found, { value = value, name = name, stored = stored, dtype = array.dtype, parameter = parameter })
       is_taken[array], stored.tensor.raw_data = true, nil
     elseif array then
       constants[value] = known.mark(array)

@@ -44,12 +44,16 @@ local NARROWER = {
   float32 = tables.set "float16 bfloat16",
 }
 
+---@param length integer|string As it is declared.
+---@return integer? length Nil if it is free.
+function ports.fixed(length) return type(length) == "number" and length >= 0 and length or nil end
+
 ---@param shape integer[]
 ---@param declared mx.onnx.Shape?
 ---@return boolean
 function ports.fits(shape, declared)
   for axis, length in ipairs(declared or {}) do
-    if math.type(length) and length >= 0 and length ~= shape[axis] then return false end
+    if (ports.fixed(length) or shape[axis]) ~= shape[axis] then return false end
   end
   return not declared or #declared == #shape
 end
@@ -101,7 +105,7 @@ function ports.read_arguments(list, ...)
     errors.raise("expected %d inputs (%s), got %d", #list, table.concat(ports.names_of(list), ", "), count)
   end
   local is_by_name = count == 1 and type(first) == "table" and not getmetatable(first) and type(next(first)) == "string"
-  local inputs = is_by_name and in_order(list, first) or { ... }
+  local inputs = is_by_name and in_order(list, first) or { ... } ---@type table
   for i, port in ipairs(list) do inputs[i] = check(port, inputs[i]) end
   inputs.n = #list
   return inputs

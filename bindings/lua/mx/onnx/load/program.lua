@@ -141,7 +141,8 @@ function program.new(graph)
     if not is_imported then
       problems:add(("%s: %s"):format(node.op, type(run) == "table" and run.reason or errors.reason(run)), node.name)
     end
-    steps[i] = { node = node, run = run, is_pure = not (node.is_random or node.is_never_folded or next(node.graphs)), last_reads = {} }
+    local is_pure = not (node.is_random or node.is_never_folded or next(node.graphs))
+    steps[i] = { node = node, run = run, is_pure = is_pure, last_reads = {} }
   end
   for _, name in ipairs(output_names) do
     local number = graph.model.stored[name] and graph.model.stored[name].tensor.data_type

@@ -43,8 +43,8 @@ end
 ---PyTorch's newer exporter notes a node's module beside it, where the older one puts that in its name.
 local function name_after_module(node)
   for _, entry in ipairs(node.metadata_props) do
-    local module = entry.key == "pkg.torch.onnx.name_scopes" and
-    (entry.value or ""):sub(-1000):match "'([^']+)', '[^']*'%]$"
+    local scopes = entry.key == "pkg.torch.onnx.name_scopes" and entry.value or ""
+    local module = scopes:sub(-1000):match "'([^']+)', '[^']*'%]$"
     if module then node.name = ("/%s/%s"):format(module, node.name or "") end
   end
   node.metadata_props = nil
@@ -96,7 +96,8 @@ end
 ---@param path string
 ---@return mx.NDArray? array Nil if we lack its type.
 function reader.tensor(path)
-  return with_message(path, "Tensor", function(source, stored) return tensors.array_of(tensors.read(source, stored)) end)
+  local function finish(source, stored) return tensors.array_of(tensors.read(source, stored)) end
+  return with_message(path, "Tensor", finish)
 end
 
 return reader

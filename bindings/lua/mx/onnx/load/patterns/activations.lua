@@ -5,22 +5,23 @@ local nd = require "mx.nd"
 local ONE_SIXTH = ("f"):unpack(("f"):pack(1 / 6))
 
 local function fuse(last, op, x, activation)
-  match.fuse(last, op, { x },
-    function(array) return array.ndim > 0 and array.dtype:find "float" and activation(array) or nil end)
+  local function kernel(array) return array.ndim > 0 and array.dtype:find "float" and activation(array) or nil end
+  match.fuse(last, op, { x }, kernel)
 end
 
 ---Finds `x * (1 + gate) / 2`, with the factors in any order.
 ---@return mx.onnx.Node? last
 local function end_of_gelu(gate, x)
   local graph, sum = gate.owner, match.after(gate, "Add")
-  if match.beside(sum, 1) ~= gate.outputs[1] then return nil end
   local first = match.after(sum, "Mul")
+  if not (sum and first) or match.beside(sum, 1) ~= gate.outputs[1] then return nil end
   local factor, second = match.other(first, sum.outputs[1]), match.after(first, "Mul") or match.after(first, "Div")
-  if factor and match.scaled(graph, factor, 0.5) == x then return first end
+  if match.scaled(graph, factor, 0.5) == x then return first end
   if not second then return nil end
   if factor == x then return match.scaled(graph, second.outputs[1], 0.5) == first.outputs[1] and second or nil end
-  return second.op == "Mul" and match.is(graph, factor, 0.5) and match.other(second, first.outputs[1]) == x and second or
-      nil
+  if second.op == "Mul" and match.is(graph, factor, 0.5) and match.other(second, first.outputs[1]) == x then
+    return second
+  end
 end
 
 ---@return string? x If the value is `sqrt(2 / pi) * (x + 0.044715 * x^3)`.

@@ -97,12 +97,13 @@ end
 
 ---Whether a node is `where(max(bias) == -infinity, 0, weights)`, as in ONNX's own definition of Attention.
 local function zeroes_blind_queries(found, node, weights)
-  local graph, only_bias = found.graph, #found.biases == 1 and not found.biases[1].fill and found.biases[1]
+  local graph, only_bias = found.graph, found.biases[1]
+  if #found.biases ~= 1 or only_bias.fill then return false end
   local function number(name)
     local cast = graph:producer(name, "CastLike")
     return match.number(graph, cast and cast.inputs[1] or name)
   end
-  local test = only_bias and node.op == "Where" and node.inputs[3] == weights and graph:producer(node.inputs[1], "Equal")
+  local test = node.op == "Where" and node.inputs[3] == weights and graph:producer(node.inputs[1], "Equal")
   if not test or number(test.inputs[2]) ~= -math.huge or number(node.inputs[2]) ~= 0 then return false end
   local bias, axis = match.reduced(graph, test.inputs[1], "ReduceMax")
   return axis == -1 and bias == found.inputs[only_bias.operand]
@@ -201,19 +202,20 @@ local function attend(found, arrays)
   local scale, bias = total_scale(found, arrays, rank), total_bias(found, arrays, scores, dtype)
   if not scale or bias == nil then return nil end
 
-  local y = nd.contrib.attention(merge_heads(q), merge_heads(k), merge_heads(v),
-    { heads = heads, scale = scale, bias = bias or nil })
+  local options = { heads = heads, scale = scale, bias = bias or nil }
+  local y = nd.contrib.attention(merge_heads(q), merge_heads(k), merge_heads(v), options)
   if rank == 4 then y = nd.reshape(y, { shape = { 0, 0, heads, -1 } }) end
   if bias and not found.zeroes_nan then -- A query that sees no key gets NaN from Softmax, and here from -infinity * 0.
     local nan_or_zero = nd.stop_gradient(bias):max { axis = 3, keepdims = true } * 0
-    y = y +
-        (rank == 4 and nd.transpose(nan_or_zero, to_kernel.query) or nan_or_zero:squeeze { axis = 1 }):astype(y.dtype)
+    nan_or_zero = rank == 4 and nd.transpose(nan_or_zero, to_kernel.query) or nan_or_zero:squeeze { axis = 1 }
+    y = y + nan_or_zero:astype(y.dtype, { copy = false })
   end
   return transposed(y, { to_kernel.query }, orders.output or rank == 4 and { 0, 1, 2, 3 } or { 0, 1, 2 })
 end
 
 local function fuse(graph, softmax, is_known)
-  local found = { graph = graph, is_known = is_known, inputs = { "", "", "" }, orders = {}, scales = {}, biases = {}, dtypes = {} }
+  local found = { graph = graph, is_known = is_known, inputs = { "", "", "" } }
+  found.orders, found.scales, found.biases, found.dtypes = {}, {}, {}, {}
   found.axis = softmax:peek "axis" or (softmax.opset or 0) >= 13 and -1 or 1
   local path = path_to_product(graph, softmax.inputs[1], MOST_STEPS)
   if not (path and #path[1].node.inputs == 2) then return end
@@ -227,8 +229,8 @@ local function fuse(graph, softmax, is_known)
   follow_operand(found, last.inputs[2], "value", 3)
   local transpose = match.after(last, "Transpose")
   found.orders.output = transpose and type(transpose:peek "perm") == "table" and transpose:peek "perm" or nil
-  match.fuse(found.orders.output and transpose or last, "Attention", found.inputs,
-    function(...) return attend(found, { ... }) end)
+  local function kernel(...) return attend(found, { ... }) end
+  match.fuse(found.orders.output and transpose or last, "Attention", found.inputs, kernel)
   found.graph, found.is_known = nil, nil
 end
 

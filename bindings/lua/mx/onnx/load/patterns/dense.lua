@@ -4,6 +4,7 @@ local Dense = require("mx.nn.basic").Dense
 local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
+local match = require "mx.onnx.load.patterns.match"
 local nd = require "mx.nd"
 local parameters = require "mx.onnx.load.parameters"
 local quantized = require "mx.nn.quantized"
@@ -37,15 +38,16 @@ function Layer:forward(x, bias)
   end
   if self.transposed then weight = weight:transpose() end -- A plan does this once.
   local attributes = { num_hidden = self.units, flatten = false, no_bias = not bias }
-  return self:_adapt(x,
-    bias and nd.FullyConnected(x, weight, bias, attributes) or nd.FullyConnected(x, weight, attributes))
+  if bias then return self:_adapt(x, nd.FullyConnected(x, weight, bias, attributes)) end
+  return self:_adapt(x, nd.FullyConnected(x, weight, attributes))
 end
 
 local GEMM_DEFAULTS = { alpha = 1, beta = 1, transA = 0 }
 
 ---@return boolean? is_by_column Nil unless the node only multiplies its first input by the weight.
 local function orientation(node, weight)
-  if node.importer or node.inputs[2] ~= weight or node.inputs[1] == weight or node.inputs[3] == weight then return nil end
+  local data, second, third = table.unpack(node.inputs, 1, 3)
+  if node.importer or second ~= weight or data == weight or third == weight then return nil end
   if node.op == "MatMul" and #node.inputs == 2 and not next(node.attributes) then return true end
   if node.op ~= "Gemm" then return nil end
   for name in pairs(node.attributes) do
@@ -59,14 +61,13 @@ local function is_bias(graph, name, stored, is_by_column)
   return bias and bias.ndim == 1 and bias.dtype == weight.dtype and #bias == weight.shape[is_by_column and 2 or 1]
 end
 
----@return mx.onnx.ImportedNode last, string? bias
+---@return mx.onnx.Node last, string? bias
 local function find_bias(node, stored, is_by_column)
   local graph, product = node.owner, node.outputs[1]
   if node:has(3) then return node, node.inputs[3] end
   local add = graph:sole_consumer(product, "Add")
-  local other = add and #add.inputs == 2 and not next(add.attributes) and add.inputs
-  [add.inputs[1] == product and 2 or 1]
-  if other and is_bias(graph, other, stored, is_by_column) then return add, other end
+  local other = add and not next(add.attributes) and match.other(add, product)
+  if add and other and is_bias(graph, other, stored, is_by_column) then return add, other end
   return node, nil
 end
 

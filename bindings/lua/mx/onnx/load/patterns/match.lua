@@ -40,7 +40,8 @@ end
 ---@param number number
 ---@return string? other Its other input, if one is that number.
 function match.beside(node, number)
-  for _, name in ipairs(node and node.inputs or {}) do
+  if not node then return nil end
+  for _, name in ipairs(node.inputs) do
     if match.is(node.owner, name, number) then return match.other(node, name) end
   end
 end
@@ -91,7 +92,7 @@ end
 function match.centred(graph, name, op)
   local difference = graph:producer(name, "Sub")
   local x, axis = match.reduced(graph, difference and difference.inputs[2], op)
-  if x and x == difference.inputs[1] then return x, axis end
+  if difference and x and x == difference.inputs[1] then return x, axis end
 end
 
 ---@param node mx.onnx.Node?

@@ -11,7 +11,7 @@ local function division_by(root)
   local inverse = match.after(root, "Reciprocal") or quotient and match.is(graph, quotient.inputs[1], 1) and quotient
   local product = inverse and match.after(inverse, "Mul")
   if quotient and quotient.inputs[2] ~= name then return nil end
-  if product then return product, match.other(product, inverse.outputs[1]) end
+  if inverse and product then return product, match.other(product, inverse.outputs[1]) end
   return quotient, quotient and quotient.inputs[1]
 end
 
@@ -64,10 +64,11 @@ end
 ---@param graph mx.onnx.ImportedGraph
 return function(graph)
   for _, node in ipairs(graph.nodes) do
-    local sum = node.op == "Sqrt" and graph:producer(node.inputs[1], "Add")
+    local sum = node.op == "Sqrt" and graph:producer(node.inputs[1], "Add") or nil
     for _, name in ipairs(sum and sum.inputs or {}) do
       local epsilon = match.number(graph, name)
-      if epsilon and epsilon > 0 and epsilon < math.huge then fuse_norm(graph, node, epsilon, match.other(sum, name)) end
+      local is_usable = epsilon and epsilon > 0 and epsilon < math.huge
+      if is_usable then fuse_norm(graph, node, epsilon, match.other(sum, name)) end
     end
   end
 end
