@@ -126,6 +126,8 @@ describe("mx.np", function()
   it("has the gradients that finite differences cannot see", function()
     assert.close({ 0.5, 0, 0.5 }, gradient(np.max, { 3, 1, 3 }))
     assert.close({ 1, 2 + 2 * 3, 0 }, gradient(np.cumprod, { 2, 0, 3 }))
+    local function binned(weights) return np.histogram({ 0, 9, 1 }, { 0, 1, 2 }, { weights = weights })[1] ^ 2 end
+    assert.close({ 2, 0, 6 }, gradient(binned, { 1, 2, 3 }))
     assert.close({ 0, 0 }, gradient(np.std, { 2, 2 }))
     assert.close({ -0.5, 0, 0.5 }, gradient(np.nanstd, { 1, np.nan, 3 }))
     assert.close({ 0, 1 }, gradient(np.logsumexp, { -np.inf, 1000 }))

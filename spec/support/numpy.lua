@@ -98,7 +98,6 @@ local function slack_of(record) return record.slack or 1 end
 
 local function storage_of(array) return array.size > 0 and core.place_of(array):match "^(.-)%+" or nil end
 
-numpy.prepare, numpy.arrays_in, numpy.check_result = prepare, arrays_in, check_result
 
 --- The result is NumPy's. The arguments stay as they were, and share nothing with it.
 local function check_values(record)
