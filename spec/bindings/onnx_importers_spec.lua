@@ -146,6 +146,23 @@ describe("ONNX's importers", function()
     assert.close({ 0.25 }, (first - 3):square():mean(), 0.03)
   end)
 
+  it("draw with no input, in the shape and range that a node states", function()
+    local node = { "RandomUniform", {}, { "y" }, shape = { 50, 2 }, low = 2.0, high = 3.0 }
+    local y = model.load { inputs = {}, outputs = { "y" }, nodes = { node } } ()
+    assert.close(nd.full({ 50, 2 }, 2), y:floor())
+  end)
+
+  it("can be traced into a file, constants of no axes included", function()
+    local path = os.tmpname()
+    local net, x = load("ThresholdedRelu", 17), nd.array { 0.5, 2 }
+    net(x)
+    net:export(path .. ".mxlua")
+    local y = mx.nn.SymbolBlock.imports(path .. ".mxlua")(x)
+    os.remove(path)
+    os.remove(path .. ".mxlua")
+    assert.close({ 0, 2 }, y)
+  end)
+
   local function random(...) return nd.random.uniform(-1, 1, { shape = { ... }, dtype = "float64" }) end
 
   -- Those that are made of many operators: an operator, the shape of its input, the other inputs, and attributes.

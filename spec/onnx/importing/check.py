@@ -15,6 +15,7 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +51,9 @@ class Replayer:
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self.process = subprocess.Popen([mxlua, "spec/onnx/importing/replay.lua"], cwd=ROOT, text=True, **pipes)
         (folder / "test_data_set_0").mkdir()
+
+    def close(self) -> None:
+        self.process.communicate()
 
     def write(self, name: str, content: bytes) -> None:
         (self.folder / name).unlink(missing_ok=True)  # The last one may still be mapped.
@@ -154,8 +158,7 @@ def main() -> None:
 
     tests = [case for case in node_tests() if options.filter in case.name]
     drawn = (Case(*fields) for fields in sweep.draw(options.filter, 6 if options.quick else 60))
-    with tempfile.TemporaryDirectory() as folder:
-        replayer = Replayer(options.mxlua, Path(folder))
+    with tempfile.TemporaryDirectory() as folder, closing(Replayer(options.mxlua, Path(folder))) as replayer:
         verdicts = [(case.name, *replayer.judge(case)) for case in tests]
         is_well = report("node tests", verdicts, options.verbose)
         if not options.quick:

@@ -47,12 +47,12 @@ end
 ---@param name string
 ---@param opset integer
 ---@param default? false Makes the attribute optional.
----@return fun(input: mx.NDArray?): integer[]?
+---@return fun(input: mx.NDArray?): integer[] read Gives nil for an optional list that is left out.
 function common.moved_ints(node, name, opset, default)
   if node.opset >= opset then return known.list end
   if node:has(2) then node:refuse("expected '%s' as an attribute before opset %d, got a second input", name, opset) end
   local list = node:ints(name, default) or nil
-  return function() return list end
+  return function() return list --[[@as any]] end
 end
 
 ---@param x mx.NDArray
@@ -85,7 +85,10 @@ function common.literal(x) return x and x.size == 1 and known.has(x) and known.n
 ---@param value number
 ---@param like mx.NDArray Gives the dtype and the context.
 ---@return mx.NDArray
-function common.full(shape, value, like) return nd.full(shape, value, { dtype = like.dtype, ctx = like.ctx }) end
+function common.full(shape, value, like)
+  local lengths = #shape == 0 and { 1 } or shape -- In a saved graph, `_full` takes an empty shape for an unknown one.
+  return axes.reshape(nd.full(lengths, value, { dtype = like.dtype, ctx = like.ctx }), shape)
+end
 
 ---@param x mx.NDArray
 ---@param first integer From 0.

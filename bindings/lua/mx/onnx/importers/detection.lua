@@ -20,13 +20,13 @@ end
 function importers.NonMaxSuppression(node)
   local is_centred = node:choice("center_point_box", 0, { [0] = 0, [1] = 1 }) == 1
   common.settings(node, 4, 5)
-  return function(boxes, scores, most, overlap, least_score)
+  return function(boxes, scores, limit, overlap, least_score)
     common.check_rank("scores", scores, 3)
     local batch, classes, count = table.unpack(scores.shape)
     if boxes.shape ~= { batch, count, 4 } or count > MOST_BOXES then
       errors.raise("expected boxes of shape (%d, %d, 4), and at most 2^24, got %s", batch, count, boxes.shape)
     end
-    most = math.min(known.number(most) or 0, count)
+    local most = math.min(known.number(limit) or 0, count)
     if most <= 0 or scores.size == 0 then return nd.zeros({ 0, 3 }, { dtype = "int64", ctx = boxes.ctx }) end
     local function columns(x, width)
       return axes.broadcast(common.cast(x, "float32"), { batch, classes, count, width })
@@ -34,8 +34,8 @@ function importers.NonMaxSuppression(node)
     local numbers = columns(nd.expand_dims(common.steps(count, boxes), 1), 1)
     local rows = nd.concat(numbers, columns(nd.expand_dims(scores, 3), 1),
       columns(nd.expand_dims(corners_of(boxes, is_centred), 1), 4), { dim = 3 })
-    overlap, least_score = known.number(overlap) or 0, known.number(least_score) or -math.huge
-    local options = { overlap_thresh = overlap, valid_thresh = least_score }
+    local options = { overlap_thresh = known.number(overlap) or 0 }
+    options.valid_thresh = known.number(least_score) or -math.huge
     local kept = nd.slice(nd.contrib.box_nms(rows, options), { 0, 0, 0, 0 }, { batch, classes, most, 1 })
     local places = np.nonzero(kept:ge(0))
     return nd.stack({ places[1], places[2], nd.gather_nd(kept, nd.stack(places)):astype "int64" }, { axis = 1 })

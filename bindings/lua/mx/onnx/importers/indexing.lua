@@ -144,8 +144,8 @@ function importers.OneHot(node)
   local given, counts_from_end = node:int("axis", -1), node.opset >= 11
   common.settings(node, 1, 2, 3)
   return function(indices, depth, values)
-    local axis, count = axes.resolve(given, indices.ndim + 1), math.modf(known.number(depth))
-    count, indices = math.tointeger(count), nd.expand_dims(common.cast(indices, "int64"), axis)
+    local axis, count = axes.resolve(given, indices.ndim + 1), math.floor(known.number(depth))
+    indices = nd.expand_dims(common.cast(indices, "int64"), axis)
     if counts_from_end then indices = indices + indices:lt(0) * count end
     return np.where(indices:eq(common.along(steps(count, indices), axis, indices.ndim)), values[2], values[1])
   end

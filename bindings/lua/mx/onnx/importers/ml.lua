@@ -171,9 +171,9 @@ function importers.TreeEnsembleClassifier(node)
   end
   local score = forest.compile(node, trees, "SUM")
   return function(x)
-    local scores = score(samples(x)) + base(x)
+    local scores = cast(score(samples(x)) + base(x), "float32") -- Five votes of 0.1 then tie with the other five.
     if is_binary then scores = nd.concat(is_probability and 1 - scores or -scores, scores, { dim = 1 }) end
-    return best_label(labels, scores), cast(transform(scores), "float32")
+    return best_label(labels, scores), transform(scores)
   end
 end
 

@@ -46,7 +46,7 @@ end
 ---For each position in the kernel, in row-major order, the elements that the windows have there.
 local function taps(x, w, fill)
   local padded, views = window.pad(x, w.before, w.reach, fill), {}
-  for tap = 0, axes.size(w.kernel) - 1 do
+  for tap = 0, x.size > 0 and axes.size(w.kernel) - 1 or 0 do
     local begins, ends, rest = { 0, 0 }, lengths(x, 0, 2), tap
     for i = #w.kernel, 1, -1 do
       begins[i + 2], rest = rest % w.kernel[i] * w.dilations[i], rest // w.kernel[i]

@@ -28,7 +28,7 @@ for name, distribution in pairs {
   end
   importers["Random" .. name] = function(node)
     local sample, shape, dtype = sampler(node), node:ints "shape", node:dtype("dtype", "float32")
-    return function() return sample(shape, dtype) end
+    return function(ctx) return sample(shape, dtype, ctx) end
   end
   importers["Random" .. name .. "Like"] = function(node)
     local sample, dtype = sampler(node), node:dtype("dtype", false)
@@ -58,8 +58,8 @@ function importers.Dropout(node)
   node:ignore("ratio", "seed")
   common.settings(node, 2)
   node.is_random = node:has(3)
-  return function(x, ratio, is_training)
-    ratio = (known.number(is_training) or 0) ~= 0 and (known.number(ratio) or 0.5) or 0
+  return function(x, stated, is_training)
+    local ratio = (known.number(is_training) or 0) ~= 0 and (known.number(stated) or 0.5) or 0
     if not (ratio >= 0 and ratio < 1) then errors.raise("expected a 'ratio' from 0 to below 1, got %s", ratio) end
     if not wants_mask then return ratio == 0 and x or nd.Dropout(x, { p = ratio, mode = "always" }) end
     local mask = ratio == 0 and nd.ones_like(x) or uniform(x):ge(ratio):astype(x.dtype)

@@ -31,8 +31,8 @@ end)
 function importers.DFT(node)
   local preset = node.opset < 20 and node:int("axis", 1) or -2
   local is_inverse, is_onesided = node:flag "inverse", node:flag "onesided"
-  return function(x, length, axis)
-    axis = axes.resolve(known.number(axis) or preset, x.ndim)
+  return function(x, length, given)
+    local axis = axes.resolve(known.number(given) or preset, x.ndim)
     -- In float32, the rounding errors of large bins would swamp the small ones.
     local y = transform(common.cast(x, "float64"), axis, known.number(length), is_inverse, is_onesided)
     return common.cast(y, x.dtype)
@@ -42,11 +42,11 @@ end
 function importers.STFT(node)
   local is_onesided = node:flag("onesided", true)
   common.settings(node, 3)
-  return function(signal, step, window, length)
+  return function(signal, frame_step, window, frame_length)
     if signal.ndim == 2 then signal = nd.expand_dims(signal, 2) end -- As PyTorch exports it.
     common.check_rank("signal", signal, 3)
     local total = signal.shape[2]
-    step, length = known.number(step), known.number(length) or window and window.size or total
+    local step, length = known.number(frame_step), known.number(frame_length) or window and window.size or total
     if step < 1 or length < 1 or length > total or window and window.size ~= length then
       errors.raise("cannot cut %d samples into windows of %d every %d", total, window and window.size or length, step)
     end

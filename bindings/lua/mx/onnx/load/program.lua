@@ -88,6 +88,7 @@ local function run_step(step, frame)
   for i = 1, (keys or frame.ctx == CPU) and 0 or count do inputs[i] = known.on(inputs[i], frame.ctx) end
   local results = keys and known_results(step, keys, inputs, count)
       or next(node.graphs) and step.run(frame, inputs)
+      or count == 0 and { step.run(frame.ctx) } -- A random node has no input to take its context from.
       or { step.run(table.unpack(inputs, 1, count)) }
   if frame.lengths then results = keep_lengths_free(step, frame, inputs, results, keys ~= nil) end
   for i, name in ipairs(node.outputs) do
