@@ -34,8 +34,9 @@ static void find_terms(const mx_affine_conv *c, const mx_affine_packed *w, float
 
 /* What a tensor can hold, in multiples of its scale. */
 static void set_limits(float range[2], mx_affine form) {
-    range[0] = mx_is_byte(form.dtype) ? (float)(-mx_affine_flip(form.dtype) - form.zero_point) : -INFINITY;
-    range[1] = mx_is_byte(form.dtype) ? range[0] + 255 : INFINITY;
+    const float least = form.dtype == MX_INT32 ? -0x1p31F : -(float)mx_affine_flip(form.dtype);
+    range[0] = form.dtype == MX_FLOAT32 ? -INFINITY : least - (float)form.zero_point;
+    range[1] = form.dtype == MX_FLOAT32 ? INFINITY : range[0] + (form.dtype == MX_INT32 ? 0x1p32F : 255);
 }
 
 static mx_affine_stage stage_making(mx_affine y) {
@@ -50,7 +51,7 @@ static mx_affine_stage first_stage(const mx_affine_conv *c, const mx_affine_pack
     const mx_epilogue *e = &c->conv.epilogue;
     mx_affine_stage stage = stage_making(y);
     stage.steps |= MX_STEP_SCALES | (w->kernel ? MX_STEP_INTEGERS : 0) | (*w->has_zero_points ? MX_STEP_ROW_SUMS : 0);
-    if (mx_is_byte(c->rounded.dtype)) {
+    if (c->rounded.dtype != MX_FLOAT32) {
         stage.steps |= MX_STEP_ROUNDS;
         stage.gain = c->rounded.scale / y.scale;
         set_limits(stage.rounded, c->rounded);
@@ -82,7 +83,7 @@ void mx_affine_run(const mx_affine_conv *c, char *workspace) {
     const mx_affine early = c->conv.epilogue.activation ? MX_AFFINE_FLOATS : c->y;
     mx_carver carver = {.base = workspace};
     const filter_terms terms = carve_terms(&c->conv, &carver);
-    find_terms(c, &w, mx_is_byte(c->rounded.dtype) ? c->rounded.scale : early.scale, terms);
+    find_terms(c, &w, c->rounded.dtype != MX_FLOAT32 ? c->rounded.scale : early.scale, terms);
     const mx_affine_epilogue e = {
         c, terms.offsets, w.zero_points, terms.gains, terms.biases, first_stage(c, &w, early), stage_making(c->y)};
     (w.kernel ? mx_affine_multiply : mx_affine_depthwise)(&c->conv, &w, &e, &carver);

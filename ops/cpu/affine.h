@@ -9,7 +9,7 @@ enum { MX_AFFINE_MOST_DEPTH = INT32_MAX / (255 * 255) };
 
 /* How a tensor's elements stand for reals. */
 typedef struct mx_affine {
-    mx_dtype dtype; /* uint8 or int8; or float32, which stands for itself. */
+    mx_dtype dtype; /* uint8 or int8; or float32, which stands for itself. Only rounding takes int32 too. */
     float scale;
     int32_t zero_point;
 } mx_affine;

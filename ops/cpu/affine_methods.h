@@ -16,13 +16,15 @@ enum { MX_QUAD = 4, MX_AFFINE_LANES = 16, MX_AFFINE_SLACK = MX_AFFINE_LANES * MX
 typedef enum mx_affine_form {
     MX_AFFINE_COLUMNS, /* As (columns, terms). */
     MX_AFFINE_QUADS,   /* As (quads, columns, 4). */
-    MX_AFFINE_BOUNDED, /* The same, with outliers taken out: see affine_pack.c. */
+    MX_AFFINE_BOUNDED, /* The same, with outliers taken out: see affine_outliers.c. */
 } mx_affine_form;
 
+/* A panel has a list of extra quads for each of its vectors. */
+enum { MX_OUTLIER_LISTS = 2, MX_OUTLIER_BYTES = 32 };
+
 typedef struct mx_affine_outliers {
-    int64_t first; /* In the lists of mx_affine_packed. */
-    int32_t count; /* Of quads. */
-    int32_t span;  /* How many quads may be summed in int16. */
+    int64_t starts[MX_OUTLIER_LISTS + 1]; /* In the arrays of mx_affine_packed. */
+    int span;                             /* How many quads may be summed in int16. */
 } mx_affine_outliers;
 
 /* Where the parts of packed weights lie. */
@@ -36,10 +38,13 @@ typedef struct mx_affine_packed {
     char *values;
     mx_affine_outliers *outliers; /* For each panel. */
     int32_t *outlier_terms;
-    int8_t *outlier_values; /* MX_AFFINE_SLACK for each. */
+    int8_t *outlier_values;
 } mx_affine_packed;
 
 mx_affine_packed mx_affine_packed_of(const mx_conv *conv, mx_carver *carver);
+
+/* Takes the outliers out of one panel, and lists them from `first` on. */
+mx_affine_outliers mx_split_outliers(const mx_affine_packed *w, int8_t *weights, int64_t width, int64_t first);
 
 /* The steps from a sum to a result. */
 enum {

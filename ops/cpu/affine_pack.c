@@ -1,17 +1,9 @@
-/* Packs the weights of an affine convolution, with their terms going tap by tap.
- *
- * AVX2's VPMADDUBSW sums two products in int16, and saturates. Whatever the data, it cannot if the positive weights
- * among them total at most 128, and the negative ones at least -128. If that holds over a span of 2 or 4 quads, their
- * results can even be added in int16, and widened once. Most trained weights are small enough, so a panel is split, as
- * in FBGEMM's outlier-aware quantization, into one that keeps the bound and a few extra quads that hold what was cut
- * off. Each panel takes the span that needs the fewest multiplications. A span of 1 can always be split. */
+/* Packs the weights of an affine convolution, with their terms going tap by tap. */
 #include <string.h>
 
 #include "ops/cpu/affine_methods.h"
 
 enum {
-    BOUND = 128,
-    LONGEST_SPAN = 4,
     EXACT_FLOAT_TAPS = (1 << 24) / (255 * 255),
     LEAST_AMX_DEPTH = 48 /* Below this, a tile would be mostly padding. */
 };
@@ -54,10 +46,10 @@ mx_affine_packed mx_affine_packed_of(const mx_conv *conv, mx_carver *carver) {
     p.values = mx_carve(carver, p.groups, (size_t)p.group_bytes);
     if (p.kernel->variant != MX_AFFINE_BOUNDED) return p;
     /* Every quad may have outliers. Pages that none reaches are never touched. */
-    const int64_t most = p.groups * p.panels * mx_ceil_div(p.depth, MX_QUAD);
+    const int64_t most = MX_OUTLIER_LISTS * p.groups * p.panels * mx_ceil_div(p.depth, MX_QUAD);
     p.outliers = mx_carve(carver, p.groups * p.panels, sizeof(mx_affine_outliers));
     p.outlier_terms = mx_carve(carver, most, sizeof(int32_t));
-    p.outlier_values = mx_carve(carver, most, MX_AFFINE_SLACK);
+    p.outlier_values = mx_carve(carver, most, MX_OUTLIER_BYTES);
     return p;
 }
 
@@ -111,67 +103,6 @@ static void list_terms(const mx_conv *conv, const mx_affine_weights *w, const mx
     *p->has_zero_points |= zero != 0;
 }
 
-/* What a span of quads has summed so far, in each of a quad's int16 lanes. */
-typedef struct totals {
-    int16_t above[MX_AFFINE_SLACK / 2], below[MX_AFFINE_SLACK / 2];
-} totals;
-
-/* Gives what must be cut from a quad of `bytes` to keep the bound, and whether that is anything. */
-static bool cut_quad(totals *restrict t, const int8_t *restrict quad, int8_t *restrict cut, int64_t bytes) {
-    int16_t any = 0;
-    MX_SIMD_REDUCE(| : any)
-    for (int64_t lane = 0; lane < bytes / 2; lane++) {
-        for (int64_t i = 2 * lane; i < 2 * lane + 2; i++) {
-            const int16_t most = (int16_t)(BOUND - t->above[lane]), least = (int16_t)(-BOUND - t->below[lane]);
-            const int16_t value = (int16_t)quad[i], capped = (int16_t)(value > most ? most : value);
-            const int16_t kept = (int16_t)(capped < least ? least : capped);
-            t->above[lane] = (int16_t)(t->above[lane] + (kept > 0 ? kept : 0));
-            t->below[lane] = (int16_t)(t->below[lane] + (kept < 0 ? kept : 0));
-            cut[i] = (int8_t)(value - kept);
-            any = (int16_t)(any | cut[i]);
-        }
-    }
-    return any;
-}
-
-/* Quads past the last whole span are widened one by one. */
-static bool starts_span(int64_t quad, int64_t quads, int span) {
-    return quad % span == 0 || quad >= quads / span * span;
-}
-
-/* In multiplications of one vector. Very large if what is cut off would break the bound itself. */
-static int64_t cost_of(const int8_t *panel, int64_t quads, int64_t bytes, int span) {
-    int8_t cut[MX_AFFINE_SLACK], rest[MX_AFFINE_SLACK];
-    int64_t cost = quads;
-    totals t;
-    for (int64_t q = 0; q < quads; q++) {
-        if (starts_span(q, quads, span)) t = (totals){0}, cost++;
-        if (!cut_quad(&t, panel + q * bytes, cut, bytes)) continue;
-        if (cut_quad(&(totals){0}, cut, rest, bytes)) return INT64_MAX;
-        cost += 2;
-    }
-    return cost;
-}
-
-static mx_affine_outliers split(const mx_affine_packed *p, int8_t *panel, int64_t width, int64_t first) {
-    const int64_t quads = mx_ceil_div(p->depth, MX_QUAD), bytes = width * MX_QUAD;
-    mx_affine_outliers found = {first, 0, 1};
-    for (int64_t best = cost_of(panel, quads, bytes, 1); found.span < LONGEST_SPAN; found.span *= 2) {
-        const int64_t cost = cost_of(panel, quads, bytes, 2 * found.span);
-        if (cost >= best) break;
-        best = cost;
-    }
-    totals t;
-    for (int64_t q = 0; q < quads; q++) {
-        int8_t *quad = panel + q * bytes, *cut = p->outlier_values + (first + found.count) * MX_AFFINE_SLACK;
-        if (starts_span(q, quads, found.span)) t = (totals){0};
-        if (!cut_quad(&t, quad, cut, bytes)) continue;
-        for (int64_t i = 0; i < bytes; i++) quad[i] = (int8_t)(quad[i] - cut[i]);
-        p->outlier_terms[first + found.count++] = (int32_t)(q * MX_QUAD);
-    }
-    return found;
-}
-
 static void put_column(const mx_affine_packed *p, const int8_t *terms, int8_t *panel, int64_t width, int64_t column) {
     const int64_t whole = p->depth / MX_QUAD * MX_QUAD;
     if (p->kernel->variant == MX_AFFINE_COLUMNS) {
@@ -190,17 +121,17 @@ void mx_affine_pack(const mx_conv *conv, const mx_affine_weights *w, char *packe
         return;
     }
     int8_t *panel = (int8_t *)p.values, *terms = (int8_t *)workspace;
-    for (int64_t i = 0, listed = 0; i < p.groups * p.panels; i++) {
+    for (int64_t i = 0; i < p.groups * p.panels; i++) {
         const int64_t first = i % p.panels * p.kernel->panel, columns = mx_min(p.kernel->panel, p.filters - first);
         const int64_t width = mx_round_up(columns, p.kernel->lanes);
         for (int64_t j = 0; j < columns; j++) {
             list_terms(conv, w, &p, i / p.panels * p.filters + first + j, terms);
             put_column(&p, terms, panel, width, j);
         }
-        if (p.outliers) {
-            p.outliers[i] = split(&p, panel, width, listed);
-            listed += p.outliers[i].count;
-        }
+#ifdef __x86_64__
+        if (p.outliers)
+            p.outliers[i] = mx_split_outliers(&p, panel, width, i ? p.outliers[i - 1].starts[MX_OUTLIER_LISTS] : 0);
+#endif
         panel += width * mx_round_up(p.depth, p.kernel->depth_step);
     }
 }

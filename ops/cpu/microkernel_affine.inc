@@ -53,9 +53,14 @@ MX_INLINE void TYPED(sum_tile)(const mx_block_args *p, const uint8_t *a, int64_t
     }
 #ifdef PAIRS
     const mx_affine_packed *w = p->affine->w;
-    for (int64_t i = outliers.first; i < outliers.first + outliers.count; i++)
-        EACH_PRODUCT(dots, a + w->outlier_terms[i], w->outlier_values + i * MX_AFFINE_SLACK + column * MX_QUAD,
-                     DOT(dots[r][v], terms, weights));
+    EACH_VECTOR for (int64_t i = outliers.starts[v]; i < outliers.starts[v + 1]; i++) {
+        const ints weights = ((const ints *)w->outlier_values)[i];
+        at = a + w->outlier_terms[i];
+        EACH_ROW {
+            dots[r][v] = DOT(dots[r][v], (ints){0} + *(const word *)(at + r * lda), weights);
+            KEEP(dots[r][v]);
+        }
+    }
 #endif
     EACH_ROW EACH_VECTOR SUM_AT(r, v) = dots[r][v];
 }

@@ -9,6 +9,8 @@ enum { TILE = 256, RANGE_SHARES = 16 };
 
 mx_affine mx_affine_of(const mx_tensor *scale, const mx_tensor *zero_point) {
     const uint8_t flip = mx_affine_flip(zero_point->dtype);
+    if (zero_point->dtype == MX_INT32)
+        return (mx_affine){MX_INT32, *(const float *)scale->data, *(const int32_t *)zero_point->data};
     return (mx_affine){zero_point->dtype, *(const float *)scale->data,
                        (*(const uint8_t *)zero_point->data ^ flip) - flip};
 }

@@ -1,18 +1,14 @@
 -- That each pass does its work, seen through the profiler. random_graphs_spec.lua checks that results stay the same.
 require "spec.support.assertions"
+local kernels = require "spec.support.kernels"
 local mx = require "mx"
 local autograd, nd, nn = mx.autograd, mx.nd, mx.nn
 
 -- How often each operator runs in the second call.
 local function calls(fn, passes, ...)
-  local compiled, counts = mx.compile(fn, { passes = passes }), {}
+  local compiled = mx.compile(fn, { passes = passes })
   compiled(...)
-  mx.profiler.reset()
-  mx.profiler.start()
-  compiled(...)
-  mx.profiler.stop()
-  for _, row in ipairs(mx.profiler.stats()) do counts[row.name] = row.calls end
-  return counts
+  return (kernels(compiled, ...))
 end
 
 local function step_of(net)

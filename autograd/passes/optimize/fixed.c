@@ -11,8 +11,7 @@ static mx_fixed judge(const mx_facts *f, const mx_fixed *fixed, int n) {
         return found;
     }
     found.is_fixed &= node->traits.mode == MX_NEVER_TRAINS && !mx_op_draws(node->op, node->attrs) &&
-                      !mx_op_needs_values(node->op) && node->num_in <= MX_MAX_NAMES && node->num_out <= MX_MAX_NAMES &&
-                      mx_is_never_written(f, first);
+                      !mx_op_needs_values(node->op) && node->num_in <= MX_MAX_NAMES && mx_is_never_written(f, first);
     for (int i = 0; i < node->num_in; i++) {
         const mx_fixed *input = &fixed[mx_graph_input(g, n, i).node];
         found.is_fixed &= input->is_fixed && input->height < MX_MOST_HEIGHT;
@@ -35,11 +34,11 @@ mx_status mx_emit_cached(mx_rewriter *r, mx_fixed *fixed, mx_entry old, mx_entry
     if (!own->is_fixed || !node->op || node->traits.is_cached) return MX_OK;
     if (own->cached.node == MX_NO_NODE) {
         mx_entry inputs[MX_MAX_NAMES];
-        mx_attrs room;
         for (int i = 0; i < node->num_in; i++)
             MX_TRY(mx_emit_cached(r, fixed, mx_graph_input(r->from, old.node, i), &inputs[i]));
-        MX_TRY(mx_emit(r, old.node, "cached", node->op, mx_node_attrs_with_shape(r->from, old.node, &room), inputs,
-                       node->num_in, &own->cached));
+        MX_TRY(mx_graph_add(r->to, node->def, inputs, node->num_in, &own->cached));
+        for (int i = 0; i < node->num_out; i++)
+            *mx_graph_type(r->to, (mx_entry){own->cached.node, i}) = *mx_graph_type(r->from, (mx_entry){old.node, i});
         r->to->nodes[own->cached.node].traits.is_cached = true;
     }
     *made = (mx_entry){own->cached.node, old.output};

@@ -18,7 +18,7 @@
 #include "ops/shape/concat.h"
 #include "ops/shape/reshape.h"
 
-extern const mx_op mx_op_hard_sigmoid;
+extern const mx_op mx_op_gather_nd, mx_op_hard_sigmoid;
 
 enum { DATA, SCALE, ZERO_POINT, WEIGHT = 1, BIAS };
 
@@ -48,6 +48,19 @@ static const note *note_of(const pass *p, mx_entry old) { return old.output ? &N
 
 static bool is_fixed_scalar(const pass *p, mx_entry old) {
     return p->fixed[old.node].is_fixed && p->fixed[old.node].is_scalar && size_of(p, old) == 1;
+}
+
+/* A node that takes part may be computed later than it stands, so nothing that it touches is ever written. */
+static bool takes_part(const mx_facts *f, int n) {
+    const mx_node *node = &f->graph->nodes[n];
+    for (int i = 0; i < node->num_in; i++) {
+        const mx_entry operand = mx_graph_input(f->graph, n, i);
+        if (!mx_is_never_written(f, operand) || mx_shape_size(&mx_graph_type(f->graph, operand)->shape) == 0)
+            return false;
+    }
+    return node->traits.mode == MX_NEVER_TRAINS && node->traits.ctx.type == MX_CPU && !f->has_backward &&
+           node->num_in > 0 && mx_is_never_written(f, (mx_entry){n, 0}) &&
+           mx_shape_size(&f->graph->values[node->first_value].shape) > 0;
 }
 
 /* Whether a node quantizes or dequantizes between float32 and bytes, as `op` does. */
@@ -174,21 +187,40 @@ static mx_status visit_layer(const pass *p, int n, const mx_layer *plain) {
     return mx_rewrite_keep(p->r, n);
 }
 
-static bool is_open(const layer *l) { return !l->attrs.activation && !has(l, MX_INT8_RESIDUAL); }
+static bool is_open(const layer *l) {
+    return !l->attrs.activation && !has(l, MX_INT8_ROUNDED_SCALE) && !has(l, MX_INT8_RESIDUAL);
+}
+
+/* Whether a dequantizing node reads one that quantizes in the same form. */
+static bool undoes_quantizing(const pass *p, int n) {
+    const int source = input(p, n, DATA).node;
+    return p->f->graph->nodes[source].op == &mx_op_quantize_linear &&
+           same(input(p, source, SCALE), input(p, n, SCALE)) &&
+           same(input(p, source, ZERO_POINT), input(p, n, ZERO_POINT));
+}
 
 /* Also through a quantizing and a dequantizing of one form, which the layer then does as its rounding. */
 static bool find_summand(const pass *p, mx_entry term, int sum, layer *l) {
     if (find_layer(p->r, p->f, term, sum, l)) return is_open(l);
     if (note_of(p, term)->dequantizer != term.node || mx_sole_reader(p->f, term) != sum) return false;
     const mx_entry bytes = input(p, term.node, DATA);
-    if (p->f->graph->nodes[bytes.node].op != &mx_op_quantize_linear) return false;
-    for (int i = SCALE; i <= ZERO_POINT; i++)
-        if (!same(input(p, bytes.node, i), input(p, term.node, i))) return false;
-    if (!find_layer(p->r, p->f, bytes, term.node, l) || !is_open(l)) return false;
+    if (!undoes_quantizing(p, term.node) || !find_layer(p->r, p->f, bytes, term.node, l) || !is_open(l)) return false;
     l->attrs.inputs &= ~(MX_AT(MX_INT8_OUT_SCALE) | MX_AT(MX_INT8_OUT_ZERO));
     give(l, MX_INT8_ROUNDED_SCALE, l->inputs[MX_INT8_OUT_SCALE]);
     give(l, MX_INT8_ROUNDED_ZERO, l->inputs[MX_INT8_OUT_ZERO]);
     return true;
+}
+
+/* MXNet's layers round their results to int32, which are dequantized at once. */
+static mx_status absorb_rounding(const pass *p, int n) {
+    const int rounder = input(p, n, DATA).node;
+    layer l;
+    if (!undoes_quantizing(p, n) || mx_sole_reader(p->f, input(p, n, DATA)) != n ||
+        size_of(p, input(p, n, SCALE)) != 1 || size_of(p, input(p, n, ZERO_POINT)) != 1 || !takes_part(p->f, rounder) ||
+        !find_layer(p->r, p->f, input(p, rounder, DATA), rounder, &l) || !is_open(&l))
+        return MX_OK;
+    MX_TRY(give_form(p, &l, MX_INT8_ROUNDED_SCALE, n));
+    return replace_by_layer(p->r, n, &l);
 }
 
 static bool can_be_bias(const pass *p, const layer *l, mx_entry term, const mx_shape *sum) {
@@ -349,7 +381,7 @@ static int moved_input(const pass *p, int n) {
     if (node->op == &mx_op_pooling) return can_pool_bytes(p, n) ? 0 : -1;
     if (node->op == &mx_op_embedding) return 1;
     const bool is_view = (node->op->flags & MX_OP_VIEW) && node->num_in == 1 && node->op != &mx_op_cast;
-    return is_view || node->op == &mx_op_transpose || node->op == &mx_op_take ? 0 : -1;
+    return is_view || node->op == &mx_op_transpose || node->op == &mx_op_take || node->op == &mx_op_gather_nd ? 0 : -1;
 }
 
 static mx_status move_bytes(const pass *p, int n, int position) {
@@ -372,19 +404,6 @@ static mx_status move_bytes(const pass *p, int n, int position) {
 
 /* The sweeps. */
 
-/* A node that takes part may be computed later than it stands, so nothing that it touches is ever written. */
-static bool takes_part(const mx_facts *f, int n) {
-    const mx_node *node = &f->graph->nodes[n];
-    for (int i = 0; i < node->num_in; i++) {
-        const mx_entry operand = mx_graph_input(f->graph, n, i);
-        if (!mx_is_never_written(f, operand) || mx_shape_size(&mx_graph_type(f->graph, operand)->shape) == 0)
-            return false;
-    }
-    return node->traits.mode == MX_NEVER_TRAINS && node->traits.ctx.type == MX_CPU && !f->has_backward &&
-           node->num_in > 0 && mx_is_never_written(f, (mx_entry){n, 0}) &&
-           mx_shape_size(&f->graph->values[node->first_value].shape) > 0;
-}
-
 static mx_status visit(mx_rewriter *r, int n, void *facts) {
     pass *p = ((mx_facts *)facts)->state;
     const mx_graph *g = r->from;
@@ -396,6 +415,8 @@ static mx_status visit(mx_rewriter *r, int n, void *facts) {
     note_function(p, n);
     if (converts_whole(p, n, &mx_op_dequantize_linear)) note_bytes(p, n, n, r->operands[DATA]);
     if (converts_whole(p, n, &mx_op_quantize_linear)) return visit_quantizer(p, n);
+    if (g->nodes[n].op == &mx_op_dequantize_linear && type_of(p, input(p, n, DATA))->dtype == MX_INT32)
+        return absorb_rounding(p, n);
     if (mx_applies(g, n, &mx_formula_add)) return absorb_sum(p, n);
 
     layer l;

@@ -52,6 +52,7 @@ local function import(path)
   parts.inputs = describe_all(main.input_ports, "input", problems)
   parts.outputs = describe_all(main.output_ports, "output", problems)
   parts._program = program.new(main)
+  for _, node in ipairs(main.nodes) do parts._is_quantized = parts._is_quantized or node.is_never_folded end
   local survey = { proto = proto, inputs = parts.inputs, outputs = parts.outputs, problems = problems }
   if problems[1] then return survey end
   local found, constants = parameters.divide(model)

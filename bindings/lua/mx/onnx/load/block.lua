@@ -17,6 +17,7 @@ local trace = require "mx.internal.trace"
 ---@field _proto table The file, without its parameters' values.
 ---@field _found mx.onnx.FoundParameter[]
 ---@field _program mx.onnx.Program
+---@field _is_quantized boolean?
 ---@field _replay function|false The walk as a static function.
 ---@overload fun(parts: table): mx.onnx.Model
 local Model = Block:extend "OnnxModel"
@@ -137,7 +138,9 @@ end
 function Model:forward(...)
   local inputs = ports.read_arguments(self.inputs, ...)
   local may_replay = self._replay and not (core.is_intercepted() or autograd.is_recording())
-  if may_replay and has_earned_plan(self._kinds, inputs) then return self._replay(table.unpack(inputs, 1, inputs.n)) end
+  -- Only a plan runs on the int8 kernels, and it may round a value the other way, so a quantized model always has one.
+  may_replay = may_replay and (self._is_quantized or has_earned_plan(self._kinds, inputs))
+  if may_replay then return self._replay(table.unpack(inputs, 1, inputs.n)) end
   return self:_walk(inputs)
 end
 
