@@ -6,14 +6,14 @@
 local ORDER = {
   { "ndarray", "include base core gpu gpu/cuda cluster cluster/mpi io image text" },
   { "ops", "core cpu gpu elementwise reduce shape init index order random product nn convolution normalization" },
-  { "ops", "optimizer linalg fourier quantized loss attention rnn vision image sparse cluster numpy" },
+  { "ops", "optimizer linalg fourier quantized loss attention rnn vision image sparse cluster numpy mkldnn" },
   { "autograd", "include tape graph passes passes/optimize executor control custom trace formats api" },
   { "bindings/c", "base arrays calls graphs io hub text module core" },
   { "bindings", "luajit" },
   { "vm", "include embed predict repl cli" },
   { "bindings/lua/mx", "internal nd np compile autograd ops operator init json io image audio recordio utils" },
   { "bindings/lua/mx", "lr_scheduler symbol name sym graph model nn loss metric optimizer kv trainer amp checkpoint" },
-  { "bindings/lua/mx", "data progress hub text models onnx viz profiler flags cuda fit predict root" },
+  { "bindings/lua/mx", "data progress hub text models int8 onnx viz profiler flags cuda fit predict root" },
 }
 
 local ranks, count = {}, 0

@@ -70,7 +70,7 @@ static mx_status find_operators(mx_loader *l, mx_map *seen) {
         const char *name = text_at(node, "op");
         if (!name || !text_at(node, "name") || !json_is_array(json_object_get(node, "inputs")))
             return mx_fail(MX_ERR_FORMAT, "expected node %d to have an \"op\", a \"name\" and \"inputs\"", n);
-        if (strcmp(name, "null") == 0) continue;
+        if (strcmp(name, "null") == 0 || mx_is_fused_node(node)) continue;
         const char *custom = strcmp(name, "Custom") == 0 ? custom_type(node) : NULL;
         const mx_op **op = &l->file_nodes[n].op;
         mx_map *names = &seen[custom != NULL];
@@ -171,6 +171,11 @@ static mx_status read_node(mx_loader *l, const json_t *node, int n) {
         return MX_ERR_MEMORY;
     for (int i = 0; i < num_in; i++) MX_TRY(read_entry(l, json_array_get(inputs, (size_t)i), n, &l->inputs[i]));
 
+    if (mx_is_fused_node(node)) {
+        MX_TRY(mx_load_fused(l, node, num_in));
+        l->file_nodes[n].number = l->graph->num_nodes - 1;
+        return MX_OK;
+    }
     if (mx_count_subgraphs(l->file_nodes[n].op)) MX_TRY(create_control(l, node, num_in, &l->file_nodes[n].op));
     l->file_nodes[n].op = mx_operator_meant(l, node, l->file_nodes[n].op);
     if (num_in) MX_TRY(mx_promote_first_input(l, node));

@@ -47,3 +47,7 @@ bool mx_attr_says_nothing(const mx_op *op, const char *key, const char *value);
 
 /* Where the file's release would make floats of a node's integers, adds a node that does. */
 mx_status mx_promote_first_input(mx_loader *l, const json_t *node);
+
+/* In load_fused.c. A fused node becomes several, from the first `num_in` of l->inputs. The last has its outputs. */
+bool mx_is_fused_node(const json_t *node);
+mx_status mx_load_fused(mx_loader *l, const json_t *node, int num_in);

@@ -50,7 +50,7 @@ MX_OP(take) = {
     .whole_inputs = MX_AT(0),
 };
 
-static const mx_attr embedding_schema[] = {
+const mx_attr mx_embedding_schema[] = {
     {MX_FIELD(mx_embedding_attrs, input_dim, INT), .bound = MX_POSITIVE, .doc = "The number of rows in the table."},
     {MX_FIELD(mx_embedding_attrs, output_dim, INT), .bound = MX_POSITIVE, .doc = "The length of a row."},
     {MX_FIELD(mx_embedding_attrs, dtype, DTYPE), .preset = "float32",
@@ -83,7 +83,7 @@ static mx_status locate_entries(const void *attrs, const mx_shape *source, const
     return locate_slices(&take, source, indices, rows);
 }
 
-MX_GATHER_PAIR(embedding, "_backward_Embedding", 1, locate_entries, MX_SCHEMA(mx_embedding_attrs, embedding_schema),
+MX_GATHER_PAIR(embedding, "_backward_Embedding", 1, locate_entries, MX_SCHEMA(mx_embedding_attrs, mx_embedding_schema),
                .makes_sparse = true);
 
 MX_OP(embedding) = {
@@ -91,7 +91,7 @@ MX_OP(embedding) = {
     .aliases = {"_sparse_Embedding", "_npx_embedding"},
     .family = "index",
     .doc = "Looks each index up in a table of vectors. Indices out of range are clipped.",
-    MX_SCHEMA(mx_embedding_attrs, embedding_schema),
+    MX_SCHEMA(mx_embedding_attrs, mx_embedding_schema),
     .inputs = {"data", "weight"},
     .infer_shape = embedding_shape,
     .infer_dtype = embedding_dtype,
@@ -110,7 +110,7 @@ MX_OP(sparse_embedding) = {
     .name = "_contrib_SparseEmbedding",
     .family = "sparse",
     .doc = "Embedding, with a row_sparse gradient whatever sparse_grad says.",
-    MX_SCHEMA(mx_embedding_attrs, embedding_schema),
+    MX_SCHEMA(mx_embedding_attrs, mx_embedding_schema),
     .inputs = {"data", "weight"},
     .infer_shape = embedding_shape,
     .infer_dtype = embedding_dtype,

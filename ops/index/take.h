@@ -16,6 +16,7 @@ typedef struct mx_embedding_attrs {
     bool sparse_grad, strict;
 } mx_embedding_attrs;
 
+extern const mx_attr mx_embedding_schema[];
 extern const mx_op mx_op_take, mx_op_embedding, mx_op_sparse_embedding;
 
 /* Whether it is an embedding whose gradient is row_sparse. `op` may be NULL. */

@@ -29,7 +29,7 @@
                                                .doc = "The padding on both sides of each axis; by default 0." \
     }
 
-static const mx_attr pooling_schema[] = {
+const mx_attr mx_pooling_schema[] = {
     KERNEL,
     POOL_TYPE("avg", "max", "sum", "lp"),
     GLOBAL_POOL,
@@ -230,7 +230,7 @@ static void pooling_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 MX_OP(pooling) = {
     .name = "Pooling",
     .doc = "Reduces each window of one, two or three axes to its maximum, average, sum or p-norm.",
-    MX_SCHEMA(mx_pooling_attrs, pooling_schema),
+    MX_SCHEMA(mx_pooling_attrs, mx_pooling_schema),
     POOLS,
 };
 
@@ -242,7 +242,7 @@ MX_OP(pooling_v1) = {
 };
 
 /* The three operators below are linear, and each is the transpose of another. */
-#define PART_OF_GRADIENT WINDOWED, .flags = MX_OP_INTERNAL, MX_SCHEMA(mx_pooling_attrs, pooling_schema)
+#define PART_OF_GRADIENT WINDOWED, .flags = MX_OP_INTERNAL, MX_SCHEMA(mx_pooling_attrs, mx_pooling_schema)
 
 static mx_status backward_sum_kernel(const mx_call *call) {
     const mx_pool pool = geometry_of(call->attrs, &call->out[0]);

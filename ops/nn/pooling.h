@@ -20,6 +20,8 @@ typedef struct mx_pooling_attrs {
     bool global_pool, count_include_pad;
 } mx_pooling_attrs;
 
+extern const mx_attr mx_pooling_schema[];
+
 /* Max pooling has a hidden second output, the choices described below, and its gradient is
  * _backward_max_pooling(dy, choices, data). That of the others is _backward_sum_pooling(dy, data). */
 extern const mx_op mx_op_pooling, mx_op_backward_max_pooling, mx_op_backward_sum_pooling;

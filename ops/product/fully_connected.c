@@ -11,7 +11,7 @@
      .doc = "Takes all axes after the first as the features, instead of the last alone."}
 // clang-format on
 
-static const mx_attr dense_schema[] = {DENSE_ATTRS, {0}};
+const mx_attr mx_dense_schema[] = {DENSE_ATTRS, {0}};
 
 static int dense_inputs(const void *attrs) { return ((const mx_dense_attrs *)attrs)->no_bias ? 2 : 3; }
 
@@ -72,8 +72,8 @@ static void dense_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 static const mx_bilinear dense = {
     {&mx_op_fully_connected, &mx_op_backward_fully_connected_data, &mx_op_backward_fully_connected_weight}};
 
-#define DENSE                                                                                          \
-    .family = "nn", MX_SCHEMA(mx_dense_attrs, dense_schema), .cpu = dense_kernel, .gpu = dense_kernel, \
+#define DENSE                                                                                             \
+    .family = "nn", MX_SCHEMA(mx_dense_attrs, mx_dense_schema), .cpu = dense_kernel, .gpu = dense_kernel, \
     .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = mx_gemm_keeps_bfloat16, .flops = dense_flops, .variant = &dense
 
 MX_OP(fully_connected) = {

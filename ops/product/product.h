@@ -28,6 +28,8 @@ typedef struct mx_dense_attrs {
     bool no_bias, flatten;
 } mx_dense_attrs;
 
+extern const mx_attr mx_dense_schema[];
+
 /* With mx_dense_attrs. The gradients take (dy, data, weight). */
 extern const mx_op mx_op_fully_connected, mx_op_backward_fully_connected_data, mx_op_backward_fully_connected_weight;
 
