@@ -5,20 +5,30 @@ local checkpoint = require "vm.tools.support.checkpoint"
 local errors = require "mx.internal.errors"
 local model_file = require "mx.graph.model_file"
 local mx = require "mx"
+local samples = require "vm.tools.support.samples"
 local tables = require "mx.internal.tables"
 local unread = require "mx.io.unread"
 local words = require "vm.tools.support.words"
 
+local MAX_ERROR = { "max_error", require "mx.int8".MAX_ERROR,
+  "keep layers in float32 until the outputs' relative error is within this", min = 0 }
+local OF_SAMPLES = { samples.SIZE, samples.BGR, samples.SCALE, samples.MEAN, samples.STD }
+
 local flags = mx.flags.parse([[
 Writes OUT in the format that its extension names. For .params, .safetensors, .gguf, .npy and .npz, IN is a file of
 arrays, a CSV file or a model. For .mxlua, .onnx and PREFIX-symbol.json, which comes with PREFIX-0000.params, it is a
-model: its prefix, a file of it or its folder.]], {
+model: its prefix, a file of it or its folder. --quantize int8 runs the model on each file in --samples, read as `run` reads
+it, and reports the error that it has caused. A model with several inputs takes .npz files that name them.]], {
   operands = "IN OUT",
   Model.EPOCH,
   { "array", "", "arrays: keep only the one of this name", value = "NAME" },
   { "dtype", "", "arrays: cast those that hold floats", value = "DTYPE" },
   { "shape", "", "models: of the input, as in 1,3,224,224; for ONNX, -1 is a free length", value = "SHAPE" },
   { "layer", "", "models: " .. Model.LAYER[3], value = "NAME" },
+  { "quantize", "", "models: int8", value = "FORMAT" },
+  { "samples", "", "a folder of images, .npy, .npz or CSV files like those that the model will see", value = "FOLDER" },
+  MAX_ERROR,
+  table.unpack(OF_SAMPLES),
 })
 local source, target = flags[1], flags[2]
 local kind = target:find "%-symbol%.json$" and "-symbol.json" or words.extension(target)
@@ -26,7 +36,7 @@ local kind = target:find "%-symbol%.json$" and "-symbol.json" or words.extension
 local function open_model()
   local model = Model.open(source, flags)
   model:require_weights()
-  if kind ~= ".onnx" then model = model:as_graph(flags.shape) end
+  if kind ~= ".onnx" and flags.quantize == "" then model = model:as_graph(flags.shape) end
   if flags.layer == "" then return model end
   words.check_not_input(target, { model.graph_file }) -- The other layers would be lost.
   local is_used = tables.set(model.saved:list_inputs())
@@ -56,7 +66,8 @@ write_model[".onnx"] = function(model)
     return mx.onnx.export_model(model.net, nil, given, target)
   end
   local shapes, is_guess = model:require_shapes(flags.shape, true)
-  local function attempt(given) return mx.onnx.export_model(model.saved, model.arrays, given, target) end
+  local function attempt(given) return mx.onnx.export_model(model.saved, model.arrays, given, target,
+      { output_names = model.outputs }) end
   for _, wider in ipairs(wider_shapes(model, shapes, is_guess)) do
     if pcall(attempt, wider) then
       local texts = {}
@@ -86,6 +97,27 @@ end
 local is_pair = kind == "-symbol.json"
 for _, name in ipairs(write_model[kind] and { "array", "dtype", is_pair and "shape" or nil } or { "shape", "layer" }) do
   if flags[name] ~= "" then words.refuse("--%s does not apply to %s", name, errors.show(target)) end
+end
+
+if flags.quantize == "" then
+  for _, flag in ipairs { { "samples", "" }, MAX_ERROR, table.unpack(OF_SAMPLES) } do
+    if flags[flag[1]] ~= flag[2] then words.refuse("--%s applies only with --quantize int8", (flag[1]:gsub("_", "-"))) end
+  end
+elseif flags.quantize ~= "int8" then
+  words.refuse("--quantize expects int8, got %s", errors.show(flags.quantize))
+elseif kind ~= ".mxlua" and kind ~= ".onnx" then
+  words.refuse("--quantize writes an .mxlua or .onnx file, got %s", errors.show(target))
+elseif flags.samples == "" then
+  words.refuse "--quantize int8 needs --samples, a folder of inputs like those that the model will see"
+end
+
+local function quantize()
+  local model = open_model()
+  words.check_not_input(target, { model.graph_file }) -- The float32 weights would be lost.
+  mx.io.check_writable(target)
+  local quantized, report = require "vm.tools.support.calibration" (model, flags)
+  write_model[kind](quantized)
+  print(report)
 end
 
 local function load()
@@ -135,4 +167,10 @@ local function convert_arrays()
   mx.nd.save(target, arrays, metadata)
 end
 
-if write_model[kind] then write_model[kind](open_model()) else convert_arrays() end
+if flags.quantize ~= "" then
+  quantize()
+elseif write_model[kind] then
+  write_model[kind](open_model())
+else
+  convert_arrays()
+end

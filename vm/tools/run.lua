@@ -15,12 +15,12 @@ Runs a model on each INPUT, and prints the top classes or saves the outputs. MOD
 An INPUT is a JPEG or PNG image, a file of one array, or a CSV file with a sample in each row. Its values, which for an
 image run from 0 to 255, become (value * scale - mean) / std. NAME=FILE gives a model its other inputs, unchanged.]], {
   operands = "MODEL INPUT...",
-  { "size", "", "scale and crop images to this side, or to WIDTHxHEIGHT", value = "SIZE" },
-  { "bgr", false, "put blue first, as OpenCV does" },
+  samples.SIZE,
+  samples.BGR,
   { "shape", "", "reshape arrays and rows, as in -1,1,28,28", value = "SHAPE" },
-  { "scale", "1", "a number such as 1/255, or one for each channel", value = "N" },
-  { "mean", "0", "a number, one for each channel, or a file with a mean image", value = "N" },
-  { "std", "1", "a number, or one for each channel", value = "N" },
+  samples.SCALE,
+  samples.MEAN,
+  samples.STD,
   { "labels", "", "a file with the name of a class on each line", value = "FILE" },
   { "top", 5, "how many classes to print; 0 prints the outputs whole", min = 0 },
   { "softmax", false, "turn the first output from scores into probabilities" },

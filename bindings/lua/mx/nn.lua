@@ -106,6 +106,15 @@ local nn = {
   merge_lora = lora.merge,
 }
 
+---Gives a copy of a block whose convolutions and dense layers run in int8, and a report of the error that this causes.
+---Layers stay in float32 as far as `max_error` needs, which is 0.1 of the outputs' standard deviation by default.
+---@param block nn.Block
+---@param samples (mx.NDArray|mx.NDArray[])[] Batches like those that it will see: each an input, or a list of them.
+---@param options? { max_error: number? }
+---@return nn.SymbolBlock quantized
+---@return mx.int8.Report report
+function nn.quantize_int8(block, samples, options) return require "mx.int8.block" (block, samples, options) end
+
 -- Gluon's second names, for blocks that can be compiled. Here all can.
 nn.HybridBlock, nn.HybridLambda, nn.HybridSequential = nn.Block, nn.Lambda, nn.Sequential
 nn.HybridConcurrent, nn.HybridRecurrentCell = nn.Concurrent, nn.RecurrentCell

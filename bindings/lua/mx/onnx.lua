@@ -94,10 +94,11 @@ end
 ---@param params table|string|nil Arrays by name, maybe after "arg:" or "aux:"; a list of such tables; or their file.
 ---@param input_shapes table<string, mx.onnx.Shape>? A block's inputs are "data", or "data0", "data1" and so on.
 ---@param path string
----@param settings? { input_types: table<string, mx.Dtype>? } An input's dtype is otherwise inferred, or float32.
+---@param settings? { input_types: table<string, mx.Dtype>?, output_names: string[]? } An input's dtype is otherwise
+---inferred, or float32, and an output is named after its node.
 ---@return string path
 function onnx.export_model(net, params, input_shapes, path, settings)
-  settings = options.check("export_model", settings, { "input_types" })
+  settings = options.check("export_model", settings, { "input_types", "output_names" })
   if type(net) == "string" then
     local own_params
     net, own_params = model_file.load(net)
@@ -125,6 +126,7 @@ function onnx.export_model(net, params, input_shapes, path, settings)
   if Block:has_instance(net) then -- In the order of its arguments: data0, data1, ..., data10.
     table.sort(graph.inputs, function(a, b) return #a.name < #b.name or #a.name == #b.name and a.name < b.name end)
   end
+  for i, output in ipairs(graph.outputs) do output.name = (settings.output_names or {})[i] or output.name end
   save.model(path, message(graph))
   return path
 end

@@ -1,7 +1,11 @@
-"""prepare.py MODEL FOLDER: saves the published MiniLM, or PyTorch's export of one of torchvision's, with an input."""
+"""prepare.py MODEL FOLDER [int8]: saves the published MiniLM, or PyTorch's export of one of torchvision's.
+
+An input is saved beside it. In int8, MiniLM is the published quantized file, and the others are ONNX Runtime's QDQ form.
+"""
 
 from __future__ import annotations
 
+import logging
 import shutil
 import sys
 import warnings
@@ -10,10 +14,10 @@ from pathlib import Path
 import numpy as np
 
 
-def save_minilm(path: Path) -> dict[str, np.ndarray]:
+def save_minilm(name: str, path: Path) -> dict[str, np.ndarray]:
     from huggingface_hub import hf_hub_download
 
-    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)
+    shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{name}.onnx"), path)
     ids = np.random.default_rng(1).integers(1000, 20000, (1, 128))
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
 
@@ -34,8 +38,26 @@ def save_classifier(name: str, path: Path) -> dict[str, np.ndarray]:
     return {"data": data.numpy()}
 
 
+def quantize(path: Path, inputs: dict[str, np.ndarray]) -> None:
+    """With unsigned data, and a scale for each channel of the weights."""
+    from onnxruntime import quantization
+
+    class Samples(quantization.CalibrationDataReader):
+        left = iter([inputs])
+
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(self.left, None)
+
+    logging.disable(logging.WARNING)
+    quantization.quantize_static(path, path, Samples(), per_channel=True, activation_type=quantization.QuantType.QUInt8)
+
+
 if __name__ == "__main__":
-    model, target = sys.argv[1], Path(sys.argv[2], "model.onnx")
-    np.savez(
-        target.with_name("inputs.npz"), **save_minilm(target) if model == "minilm" else save_classifier(model, target)
-    )
+    model, target, in_int8 = sys.argv[1], Path(sys.argv[2], "model.onnx"), sys.argv[3:] == ["int8"]
+    if model == "minilm":
+        arrays = save_minilm("model_quantized" if in_int8 else "model", target)
+    else:
+        arrays = save_classifier(model, target)
+        if in_int8:
+            quantize(target, arrays)
+    np.savez(target.with_name("inputs.npz"), **arrays)

@@ -1,4 +1,4 @@
--- Turns the files that `run` is given into batches that fit a model.
+-- Turns the files that `run` and `convert --samples` are given into batches that fit a model.
 local checkpoint = require "vm.tools.support.checkpoint"
 local errors = require "mx.internal.errors"
 local mx = require "mx"
@@ -6,7 +6,13 @@ local words = require "vm.tools.support.words"
 
 local nd = mx.nd
 
-local samples = {}
+local samples = {
+  SIZE = { "size", "", "scale and crop images to this side, or to WIDTHxHEIGHT", value = "SIZE" },
+  BGR = { "bgr", false, "put blue first, as OpenCV does" },
+  SCALE = { "scale", "1", "a number such as 1/255, or one for each channel", value = "N" },
+  MEAN = { "mean", "0", "a number, one for each channel, or a file with a mean image", value = "N" },
+  STD = { "std", "1", "a number, or one for each channel", value = "N" },
+}
 
 local IS_IMAGE = { [".jpg"] = true, [".jpeg"] = true, [".png"] = true }
 local BILINEAR, BY_AREA = 1, 3

@@ -188,4 +188,4 @@ function ImageListDataset:_label(row)
   return stop - start == 1 and self._labels:item(stop) or core.view(self._labels, start, { stop - start }):totable()
 end
 
-return { ImageFolderDataset = ImageFolderDataset, ImageListDataset = ImageListDataset }
+return { ImageFolderDataset = ImageFolderDataset, ImageListDataset = ImageListDataset, list_visible = list_visible }
