@@ -82,7 +82,8 @@ static const char *find_columns(const mx_matrix_call *given) {
 /* The gradient among the eigenvectors. With X = U' dU for those in columns, it is half of X - X' over the gaps between
  * eigenvalues, and has dL on its diagonal. Equal eigenvalues give 0 there. */
 static mx_value eigenbasis_grad(mx_builder *builder, mx_value x, mx_value values, mx_value d_values) {
-    const mx_value turning = PAIR(div_or_zero, TIMES(SUB(x, mx_b_transposed(builder, x)), 0.5), mx_b_gaps(builder, values));
+    const mx_value turning =
+        PAIR(div_or_zero, TIMES(SUB(x, mx_b_transposed(builder, x)), 0.5), mx_b_gaps(builder, values));
     return ADD(turning, OF(linalg_makediag, d_values));
 }
 
@@ -92,7 +93,8 @@ static void syevd_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 }
 
 static void eigh_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
-    const mx_value u = g->out[1], x = T_DOT(u, g->dy[1]), undecided = CHAIN(x, mx_b_ties(builder, mx_b_gaps(builder, g->out[0]), g->out[0]));
+    const mx_value u = g->out[1], x = T_DOT(u, g->dy[1]),
+                   undecided = CHAIN(x, mx_b_ties(builder, mx_b_gaps(builder, g->out[0]), g->out[0]));
     dx[0] = DOT_T(DOT(u, ADD(eigenbasis_grad(builder, x, g->out[0], g->dy[0]), undecided)), u);
 }
 

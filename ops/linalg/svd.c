@@ -86,8 +86,7 @@ static void svd_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const mx_value gaps = mx_b_gaps(builder, g->out[1]);
     const mx_value in_u = T_DOT(u, du), in_vt = DOT_T(dvt, vt);
     const mx_value j = SUB(in_u, mx_b_transposed(builder, in_u)), k = SUB(mx_b_transposed(builder, in_vt), in_vt);
-    const mx_value turning =
-        ADD(PAIR(div_or_zero, ADD(j, k), gaps), PAIR(div_or_zero, SUB(j, k), ADD(across, down)));
+    const mx_value turning = ADD(PAIR(div_or_zero, ADD(j, k), gaps), PAIR(div_or_zero, SUB(j, k), ADD(across, down)));
     const mx_value ties = mx_b_ties(builder, gaps, g->out[1]), undecided = ADD(CHAIN(in_u, ties), CHAIN(in_vt, ties));
     const mx_value middle = ADD(ADD(TIMES(turning, 0.5), undecided), OF(linalg_makediag, g->dy[1]));
     const mx_value beyond_u = PAIR(div_or_zero, SUB(du, DOT(u, in_u)), across);
