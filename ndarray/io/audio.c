@@ -35,6 +35,8 @@ enum {
     BLOCK_SAMPLES = 1 << 14, /* Of all channels together; libsndfile takes up to 1,024 channels. */
     MOST_RATIO = 256,        /* Between two rates. It bounds what a small file can grow to. */
     ID3_HEADER_BYTES = 10,
+    RIFF_HEADER_BYTES = 12,
+    CHUNK_HEADER_BYTES = 8,
     LEAST_WAV_HEADER_BYTES = 44,
     MOST_WAV_HEADER_BYTES = 1 << 13,
     RF64_LENGTH_OFFSET = 28,         /* In the chunk that comes first, which has the lengths in 64 bits. */
@@ -87,10 +89,25 @@ static int64_t claimed_bytes(const mx_audio *audio, int descriptor) {
     return data.datalen < UNKNOWN_WAV_LENGTH ? (int64_t)data.datalen : -1;
 }
 
+/* Where the samples of a WAV file start, after any chunks of tags. If they are not found, the least that can be. */
+static int64_t samples_offset(int descriptor) {
+    unsigned char chunk[CHUNK_HEADER_BYTES];
+    const bool is_big_endian = pread(descriptor, chunk, 4, 0) == 4 && memcmp(chunk, "RIFX", 4) == 0;
+    for (int64_t at = RIFF_HEADER_BYTES; pread(descriptor, chunk, sizeof chunk, at) == sizeof chunk;) {
+        at += CHUNK_HEADER_BYTES;
+        if (memcmp(chunk, "data", 4) == 0) return at;
+        int64_t length = 0;
+        for (int i = 0; i < 4; i++) length = length << 8 | chunk[is_big_endian ? 4 + i : 7 - i];
+        at += length + length % 2;
+    }
+    return LEAST_WAV_HEADER_BYTES;
+}
+
 /* libsndfile would read as much of a WAV file as there is, and as its header admits to. */
-static mx_status check_wav_length(const mx_audio *audio, int64_t claimed, int64_t size) {
+static mx_status check_wav_length(const mx_audio *audio, int descriptor, int64_t size) {
+    const int64_t claimed = claimed_bytes(audio, descriptor);
     const bool is_unfinished = audio->info.frames == 0 && size > MOST_WAV_HEADER_BYTES;
-    if (claimed < 0 || (claimed <= size - LEAST_WAV_HEADER_BYTES && !is_unfinished)) return MX_OK;
+    if (claimed < 0 || (claimed <= size - samples_offset(descriptor) && !is_unfinished)) return MX_OK;
     const mx_status status = damaged("");
     mx_error_append("its header says %" PRId64 " bytes of samples, but the file has %" PRId64 " bytes", claimed, size);
     return status;
@@ -108,7 +125,7 @@ static mx_status open_decoder(mx_audio *audio) {
     audio->descriptor = -1; /* libsndfile owns it, and has closed it on failure. */
     const mx_status status = audio->file ? MX_OK : damaged(lib.sf_strerror(NULL));
     pthread_mutex_unlock(&lock);
-    return status == MX_OK ? check_wav_length(audio, claimed_bytes(audio, descriptor), size) : status;
+    return status == MX_OK ? check_wav_length(audio, descriptor, size) : status;
 }
 
 static mx_status open_resampler(mx_audio *audio) {

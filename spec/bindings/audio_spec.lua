@@ -66,6 +66,8 @@ describe("mx.audio", function()
 
   it("refuses a damaged file by name, and keeps none open", function()
     local whole, flac = wav(tone(440, 16000, 5000)), shell.read(FLAC)
+    local tagged = whole:sub(1, 36) .. ("<c4s4x"):pack("JUNK", "odd") .. whole:sub(37)
+    assert.equal(5000, #read(tagged))
     local function open_files() return #require "pl.dir".getfiles "/proc/self/fd" end
     local before = open_files()
     for bytes, reason in pairs {
@@ -73,6 +75,8 @@ describe("mx.audio", function()
       ["ID3\3" .. ("\0"):rep(40)] = "expected a WAV or FLAC file, got an MP3 file",
       [whole:sub(1, 30)] = "cut short or damaged",
       [whole:sub(1, -3)] = "says 10000 bytes of samples, but the file has 10042",
+      [tagged:sub(1, -3)] = "says 10000 bytes of samples",
+      [as_rf64(whole):sub(1, -3)] = "says 10000 bytes of samples",
       [as_rf64(whole):sub(1, 5000)] = "says 10000 bytes of samples, but the file has 5000",
       [wav(tone(440, 16000, 5000), { claimed = 0 })] = "says 0 bytes of samples",
       [wav({ 0, 0 / 0 }, { is_float = true })] = "NaN",
