@@ -214,6 +214,7 @@ describe("streaming", function()
 
   it("gives whole characters, and ends before the end token", function()
     assert.same({ "a||||😀|b", "stop" }, { stream(join(spelled "a😀b", { 0, 5 }), {}) })
+    assert.same({ "a||\u{FFFD}", "stop" }, { stream(join({ table.unpack(spelled "a😀", 1, 3) }, { 0 }), {}) })
   end)
 
   it("never shows a stop text, though it spans tokens or starts inside one", function()

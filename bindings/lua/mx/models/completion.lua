@@ -1,5 +1,5 @@
 -- What is generated after one prompt: its tokens, their text, and where it ends. A token is held back while it may be
--- the start of a stop text, so that `on_token` sees exactly what is returned.
+-- the start of a stop text or ends within a character, so that `on_token` sees exactly what is returned.
 local Object = require "mx.internal.class"
 
 ---@class mx.models.Ending
@@ -67,6 +67,7 @@ function Completion:_release()
     length = length - #pieces[i]
     if self.reason or not self._stop.texts[1] or length >= 0 and pieces[i] ~= "" then last = i end
   end
+  if not self.reason and self._stream and self._stream:_is_cut() then last = math.min(last, #pieces - 1) end
   for i = self._sent + 1, last do
     self._sent = i
     if self._send(pieces[i], self.ids[i]) == false then

@@ -40,9 +40,12 @@ function TokenStream:push(id)
   return added
 end
 
+---@return boolean is_cut Whether the tokens so far end in the middle of a character.
+function TokenStream:_is_cut() return self._held ~= "" end
+
 ---@return string text U+FFFD if the tokens ended in the middle of a character, and otherwise "".
 function TokenStream:finish()
-  local is_cut = self._held ~= ""
+  local is_cut = self:_is_cut()
   self._held = ""
   return is_cut and "\u{FFFD}" or ""
 end
