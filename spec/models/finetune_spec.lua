@@ -131,6 +131,9 @@ describe("mxlua -m finetune", function()
       assert.are.same({ "xyz", "uv" }, (model:generate({ "ab", "cd" }, { max_tokens = 5 })))
     end
     assert.matches("has finished this run", finetune(table.unpack(words)).out)
+    local shorter = { table.unpack(words) }
+    shorter[5] = "--epochs=39"
+    assert.matches("of 39 steps, but its checkpoint has taken 40.*%-%-no%-resume", finetune(table.unpack(shorter)).err)
     shell.write(data, "prompt,completion\nab,xyz\ncd,uw\n")
     assert.matches("the data's checksum.*%-%-no%-resume", finetune(table.unpack(words)).err)
   end)

@@ -146,6 +146,10 @@ local is_trained, problem = errors.try(mx.fit, model, train, {
   resume = flags.resume,
   on_step = function() has_stepped = true end,
 })
+local steps_done = is_trained and is_resumed and not has_stepped and mx.checkpoint.load(checkpoint).fit.step
+if steps_done and steps_done > steps then
+  is_trained, problem = false, ("this run is of %d steps, but its checkpoint has taken %d"):format(steps, steps_done)
+end
 if not is_trained then
   local advice = "\n'%s' is from an earlier run. To start anew, give another --output, or --no-resume to replace it."
   local is_refused = is_resumed and not has_stepped and type(problem) == "string"
