@@ -5,13 +5,12 @@
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "ndarray/base/error.h"
 #include "ndarray/base/number.h"
 #include "ndarray/core/scalar.h"
 
-enum { LONGEST_NUMBER = 400 /* The largest float64 has 309 digits. */, MOST_PLAIN_DIGITS = 19 };
+enum { LONGEST_NUMBER = 400 /* The largest float64 has 309 digits. */, MOST_PLAIN_DIGITS = 18 };
 
 #define DIGITS "0123456789"
 #define PERCENT "e-2" /* So that 12.3% is the very number that 0.123 is. */
@@ -70,15 +69,21 @@ static size_t copy_whole_part(const char **from, char **to, char decimal, mx_cel
 
 static const mx_cell not_a_number = {.kind = MX_CELL_TEXT, .real = NAN};
 
+static bool is_word(const char *text, const char *word) {
+    for (; *word; text++, word++)
+        if (*text != *word && !(*text >= 'A' && *text <= 'Z' && (*text | 0x20) == *word)) return false;
+    return !*text;
+}
+
 static mx_cell read_word(const char *text, bool is_negative) {
-    if ((is_negative && !*text) || strnlen(text, sizeof "infinity") == sizeof "infinity") return not_a_number;
-    static const char *const absent[] = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"};
+    if (is_negative && !*text) return not_a_number;
+    if (!is_negative && is_word(text, "true")) return mx_cell_of_integer(1);
+    if (!is_negative && is_word(text, "false")) return mx_cell_of_integer(0);
+    static const char absent[][5] = {"", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"};
     for (size_t i = 0; i < sizeof absent / sizeof *absent; i++)
-        if (strcasecmp(text, absent[i]) == 0) return (mx_cell){.kind = MX_CELL_MISSING, .real = NAN};
-    if (strcasecmp(text, "inf") == 0 || strcasecmp(text, "infinity") == 0)
+        if (is_word(text, absent[i])) return (mx_cell){.kind = MX_CELL_MISSING, .real = NAN};
+    if (is_word(text, "inf") || is_word(text, "infinity"))
         return (mx_cell){.kind = MX_CELL_REAL, .real = is_negative ? -INFINITY : INFINITY};
-    if (!is_negative && strcasecmp(text, "true") == 0) return mx_cell_of_integer(1);
-    if (!is_negative && strcasecmp(text, "false") == 0) return mx_cell_of_integer(0);
     return not_a_number;
 }
 
@@ -92,35 +97,7 @@ mx_cell mx_cell_parse(const char *text, const char **end) {
     return (mx_cell){.kind = is_integer ? MX_CELL_HUGE_INTEGER : MX_CELL_REAL, .real = mx_number_parse(text, end)};
 }
 
-/* The short cut for the commonest cells: up to 19 digits, with at most a minus sign and a decimal mark. The digits and
- * the power of ten are exact in a wide enough float, so their quotient is rounded once. Rounding that again to a double
- * can go wrong only from halfway between two, and strtod then decides. */
-static bool read_plain(const char *text, char decimal, mx_cell *cell) {
-    const bool is_negative = *text == '-';
-    uint64_t digits = 0, scale = 0;
-    int count = 0;
-    for (text += is_negative; *text; text++) {
-        if (*text == decimal && scale == 0) {
-            scale = 1;
-            continue;
-        }
-        if (*text < '0' || *text > '9' || ++count > MOST_PLAIN_DIGITS) return false;
-        digits = digits * 10 + (uint64_t)(*text - '0');
-        scale *= 10;
-    }
-    if (count == 0 || digits > (LDBL_MANT_DIG >= 64 ? INT64_MAX : (uint64_t)1 << 53)) return false;
-    if (scale == 0) {
-        *cell = mx_cell_of_integer(is_negative ? -(int64_t)digits : (int64_t)digits);
-        return true;
-    }
-    const long double quotient = (long double)digits / (long double)scale;
-    const double nearest = (double)quotient;
-    const long double opposite = 2 * quotient - nearest;
-    *cell = (mx_cell){.kind = MX_CELL_REAL, .real = is_negative ? -nearest : nearest};
-    return opposite == nearest || opposite != (double)opposite;
-}
-
-static mx_cell read_spelled(const char *text, char decimal) {
+__attribute__((noinline)) static mx_cell read_spelled(const char *text, char decimal) {
     if (strnlen(text, LONGEST_NUMBER) == LONGEST_NUMBER) return not_a_number;
     char plain[LONGEST_NUMBER + sizeof PERCENT], *end = plain; /* The number as C spells it. */
     mx_cell grouping = {0};
@@ -154,9 +131,36 @@ static mx_cell read_spelled(const char *text, char decimal) {
     return cell;
 }
 
+static const double powers_of_ten[MOST_PLAIN_DIGITS] = {1e0, 1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,
+                                                        1e9, 1e10, 1e11, 1e12, 1e13, 1e14, 1e15, 1e16, 1e17};
+
+/* The nearest double to a quotient, or NaN if that is in doubt. Both numbers are exact in a wide enough float, so the
+ * division rounds once. Rounding that again to a double can go wrong only from halfway between two. */
+static double divide(int64_t digits, double scale) {
+    if (digits <= (int64_t)1 << DBL_MANT_DIG) return (double)digits / scale;
+    if (LDBL_MANT_DIG < 64) return NAN;
+    const long double quotient = (long double)digits / (long double)scale;
+    const double nearest = (double)quotient;
+    const long double opposite = 2 * quotient - nearest;
+    return opposite == nearest || opposite != (double)opposite ? nearest : NAN;
+}
+
+static const char *add_digits(const char *at, uint64_t *value) {
+    for (; *at >= '0' && *at <= '9'; at++) *value = *value * 10 + (uint64_t)(*at - '0');
+    return at;
+}
+
+/* The commonest cells, of digits with at most a minus sign and a decimal mark, need no strtod. */
 mx_cell mx_cell_read(const char *text, char decimal) {
-    mx_cell cell;
-    return read_plain(text, decimal, &cell) ? cell : read_spelled(text, decimal);
+    if ((*text | 0x20) >= 'a' && (*text | 0x20) <= 'z') return read_word(text, false);
+    const int sign = *text == '-' ? -1 : 1;
+    uint64_t digits = 0;
+    const char *const start = text + (sign < 0), *const mark = add_digits(start, &digits);
+    const char *const end = *mark == decimal ? add_digits(mark + 1, &digits) : mark;
+    if (*end || mark == start || end - start > MOST_PLAIN_DIGITS + (end > mark)) return read_spelled(text, decimal);
+    if (end == mark) return mx_cell_of_integer(sign * (int64_t)digits);
+    const double real = sign * divide((int64_t)digits, powers_of_ten[end - mark - 1]);
+    return isnan(real) ? read_spelled(text, decimal) : (mx_cell){.kind = MX_CELL_REAL, .real = real};
 }
 
 // clang-format off

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define EACH_BYTE UINT64_C(0x0101010101010101)
 #define ADVICE "; if quotes are plain text here, give quote = false"
 
 static bool is_blank(const mx_csv *csv, char c) { return c == ' ' || (c == '\t' && csv->separator != '\t'); }
@@ -19,7 +20,7 @@ static void skip_blanks(mx_csv *csv) {
 
 /* CR CR LF is one ending: Python's csv module writes it to a file that is open as text on Windows. */
 static void skip_line_ending(mx_csv *csv) {
-    if (strncmp(csv->next, "\r\r\n", 3) == 0) csv->next++;
+    if (*csv->next == '\r' && strncmp(csv->next, "\r\r\n", 3) == 0) csv->next++;
     csv->next += *csv->next == '\r';
     csv->next += *csv->next == '\n';
     csv->line++;
@@ -55,7 +56,37 @@ static mx_status read_quoted(mx_csv *csv) {
     }
 }
 
-mx_status mx_csv_read_cell(mx_csv *csv) {
+/* The high bit of the first byte of a word that is below `limit`, and perhaps those of later ones. */
+static uint64_t bytes_below(uint64_t word, uint8_t limit) {
+    return (word - limit * EACH_BYTE) & ~word & 0x80 * EACH_BYTE;
+}
+
+/* The short cut for a cell with no quotes and no blanks around it, which looks at eight bytes at a time. */
+static bool read_bare(mx_csv *csv) {
+    const char *const start = csv->next, separator = csv->separator;
+    const ptrdiff_t room = csv->end - start < MX_CSV_LONGEST_CELL ? csv->end - start : MX_CSV_LONGEST_CELL;
+    if (*start == '"' || *start == ' ' || separator == ' ') return false;
+    uint64_t word, stops = 0;
+    ptrdiff_t length = 0;
+    while (!stops) {
+        if (length + (ptrdiff_t)sizeof word > room) return false;
+        memcpy(&word, start + length, sizeof word);
+        memcpy(csv->cell + length, &word, sizeof word);
+        stops = bytes_below(word ^ (uint8_t)separator * EACH_BYTE, 1) | bytes_below(word, '\r' + 1);
+        length += stops ? __builtin_ctzll(stops) / 8 : (int)sizeof word;
+    }
+    const char stop = start[length];
+    if ((stop != separator && !ends_line(stop)) || (length > 0 && start[length - 1] == ' ')) return false;
+    csv->cell[length] = '\0';
+    csv->length = (size_t)length;
+    csv->is_quoted = false;
+    csv->ends_row = stop != separator;
+    csv->next += length + !csv->ends_row;
+    if (csv->ends_row) skip_line_ending(csv);
+    return true;
+}
+
+__attribute__((noinline)) static mx_status read_any(mx_csv *csv) {
     const int64_t first_line = csv->line;
     const char *const first = csv->next;
     skip_blanks(csv);
@@ -82,3 +113,5 @@ mx_status mx_csv_read_cell(mx_csv *csv) {
         csv->next++;
     return MX_OK;
 }
+
+mx_status mx_csv_read_cell(mx_csv *csv) { return read_bare(csv) ? MX_OK : read_any(csv); }

@@ -12,6 +12,7 @@ enum { MX_CSV_LONGEST_CELL = 1 << 20 };
 
 typedef struct mx_csv {
     const char *next;  /* The unread text, which a zero byte ends. */
+    const char *end;   /* Where that byte is. */
     int64_t line;      /* That of `next`. */
     char separator;    /* A space stands for any run of spaces and tabs. */
     bool has_quotes;   /* If not, a quote is a character like any other. */

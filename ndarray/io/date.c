@@ -13,7 +13,13 @@ static char small_letter(char c) { return (c | 0x20) >= 'a' && (c | 0x20) <= 'z'
 
 /* Each of these moves the cursor only if it finds what it looks for. */
 
-static bool skip(const char **at, const char *text) {
+static bool take(const char **at, char c) {
+    const bool is_next = **at == c;
+    *at += is_next;
+    return is_next;
+}
+
+static inline bool skip(const char **at, const char *text) {
     const bool is_next = **at == *text && strncmp(*at, text, strlen(text)) == 0;
     if (is_next) *at += strlen(text);
     return is_next;
@@ -21,7 +27,7 @@ static bool skip(const char **at, const char *text) {
 
 static bool skip_spaces(const char **at) {
     const char *const start = *at;
-    while (skip(at, " ") || skip(at, "\u00a0") || skip(at, "\u202f")) {
+    while (take(at, ' ') || skip(at, "\u00a0") || skip(at, "\u202f")) {
     }
     return *at > start;
 }
@@ -67,7 +73,7 @@ static bool is_day(int year, int month, int day) {
 /* Where each order has the year, the month and the day. */
 static const int places[MX_NUM_DATE_ORDERS][3] = {[MX_DMY] = {2, 1, 0}, [MX_MDY] = {2, 0, 1}, [MX_YMD] = {0, 1, 2}};
 
-static void try_order(mx_date *date, mx_date_order order) {
+static inline void try_order(mx_date *date, mx_date_order order) {
     const int *place = places[order];
     if (is_day(date->parts[place[0]], date->parts[place[1]], date->parts[place[2]])) date->orders |= 1U << order;
 }
@@ -109,14 +115,14 @@ static bool read_month_between(const char **at, int first, int first_digits, mx_
 /* What follows the first number of 31/1/2024. 1.2.10 is a version and 3-1-10 a score, so with those marks a short year
  * needs the other parts padded. */
 static bool read_numbers(const char **at, int first, int first_digits, mx_date *date) {
-    const char mark[] = {*(*at)++, '\0'};
+    const char mark = *(*at)++;
     int second, last;
-    const int second_digits = read_number(at, &second), last_digits = skip(at, mark) ? read_number(at, &last) : 0;
+    const int second_digits = read_number(at, &second), last_digits = take(at, mark) ? read_number(at, &last) : 0;
     if (second_digits > 2 || last_digits == 0) return false;
     if (first_digits == 4) return last_digits <= 2 && settle(date, first, 4, second, last);
     const bool is_padded = first_digits == 2 && second_digits == 2;
-    if (first_digits > 2 || (last_digits != 4 && !(last_digits == 2 && (is_padded || *mark == '/')))) return false;
-    *date = (mx_date){{first, second, last}, .has_short_year = last_digits == 2, .has_dashes = *mark == '-'};
+    if (first_digits > 2 || (last_digits != 4 && !(last_digits == 2 && (is_padded || mark == '/')))) return false;
+    *date = (mx_date){{first, second, last}, .has_short_year = last_digits == 2, .has_dashes = mark == '-'};
     try_order(date, MX_DMY);
     try_order(date, MX_MDY);
     if (date->has_short_year && is_padded) try_order(date, MX_YMD);
@@ -131,15 +137,16 @@ static bool read_ideographs(const char **at, int year, mx_date *date) {
 }
 
 static bool read_calendar_day(const char **at, bool may_be_compact, mx_date *date) {
-    if (READ_WORD(at, "monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"))
-        skip_punctuation(at);
-    const int month = read_month(at);
+    static const char *const days[] = {"monday", "tuesday",  "wednesday", "thursday",
+                                       "friday", "saturday", "sunday",    NULL};
+    if (!is_digit(**at) && read_word(at, days)) skip_punctuation(at);
+    const int month = is_digit(**at) ? 0 : read_month(at);
     if (month) return read_day_and_year(at, month, date);
     int first;
     const int digits = read_number(at, &first);
     if (digits == 8 && may_be_compact) return settle(date, first / 10000, 4, first / 100 % 100, first % 100);
-    if (digits == 0 || digits == 3 || digits > 4 || !**at) return false;
-    if (strchr("-/.", **at) && is_digit((*at)[1])) return read_numbers(at, first, digits, date);
+    if (digits == 0 || digits == 3 || digits > 4) return false;
+    if ((**at == '-' || **at == '/' || **at == '.') && is_digit((*at)[1])) return read_numbers(at, first, digits, date);
     if (digits == 4 && skip(at, "\u5e74")) return read_ideographs(at, first, date);
     return read_month_between(at, first, digits, date);
 }
@@ -147,14 +154,14 @@ static bool read_calendar_day(const char **at, bool may_be_compact, mx_date *dat
 /* Takes the zone's offset off the time. */
 static bool read_zone(const char **at, double *time) {
     READ_WORD(at, "z", "utc", "gmt");
-    const int sign = skip(at, "+") ? 1 : skip(at, "-") ? -1 : 0;
+    const int sign = take(at, '+') ? 1 : take(at, '-') ? -1 : 0;
     if (!sign) return true;
     int hours, minutes = 0;
     const int digits = read_number(at, &hours);
     if (digits == 4) {
         minutes = hours % 100;
         hours /= 100;
-    } else if (digits != 2 || (skip(at, ":") && read_number(at, &minutes) != 2)) {
+    } else if (digits != 2 || (take(at, ':') && read_number(at, &minutes) != 2)) {
         return false;
     }
     *time -= sign * (hours * HOUR + minutes * MINUTE);
@@ -163,9 +170,9 @@ static bool read_zone(const char **at, double *time) {
 
 static bool read_time(const char **at, double *time) {
     int hours, minutes, seconds = 0, fraction = 0, decimals = 0;
-    if (!read_number(at, &hours) || !skip(at, ":") || read_number(at, &minutes) != 2) return false;
-    if (skip(at, ":") && read_number(at, &seconds) != 2) return false;
-    if ((skip(at, ".") || skip(at, ",")) && (decimals = read_number(at, &fraction)) == 0) return false;
+    if (!read_number(at, &hours) || !take(at, ':') || read_number(at, &minutes) != 2) return false;
+    if (take(at, ':') && read_number(at, &seconds) != 2) return false;
+    if ((take(at, '.') || take(at, ',')) && (decimals = read_number(at, &fraction)) == 0) return false;
     skip_spaces(at);
     const int half = READ_WORD(at, "am", "pm");
     if (hours > (half ? 12 : 23) || minutes > 59 || seconds > 60) return false;
@@ -176,9 +183,10 @@ static bool read_time(const char **at, double *time) {
 }
 
 bool mx_date_read(const char *text, bool may_be_compact, mx_date *date) {
-    skip_spaces(&text);
+    if (!is_digit(*text)) skip_spaces(&text);
     if (!read_calendar_day(&text, may_be_compact, date) || !date->orders) return false;
-    const bool has_mark = skip(&text, "T") || skip(&text, "t") || skip(&text, ",");
+    if (!*text) return true;
+    const bool has_mark = take(&text, 'T') || take(&text, 't') || take(&text, ',');
     if (!skip_spaces(&text) && !has_mark) return !*text;
     if ((*text || has_mark) && !read_time(&text, &date->time)) return false;
     skip_spaces(&text);

@@ -120,7 +120,7 @@ describe("mx.io.read_table", function()
     } do
       assert.are.same({ cell, DAY + seconds }, { cell, read(file_of { cell }):column "x":item() })
     end
-    gives({ "20240229" }, "date", { "2024-02-29" }, { types = { x = "date" } })
+    gives({ "20240229", "45351" }, "date", { "2024-02-29", "2024-02-29" }, { types = { x = "date" } })
     gives({ "1.2.10", "2.0.11" }, "text", { "1.2.10", "2.0.11" })
   end)
 
@@ -161,6 +161,12 @@ describe("mx.io.read_table", function()
     gives({ "Jaws", "1984", "Alien" }, "text", { "Jaws", "1984", "Alien" })
   end)
 
+  it("reads a column of more texts than it looks up", function()
+    local t = read(file_of(repeated("n%d", 20000, "n1", "N/A", "n20000")))
+    assert.are.same({ "n20000", "n1", "", "n20000" }, { table.unpack(t:column "x", 20000) })
+    assert.equal(20000, t:select "x":describe():row(1).distinct)
+  end)
+
   it("takes for a gap in text only what is no name or answer", function()
     gives({ "None", "Nan", "-", "N/A", "NA", "NULL", "" }, "text", { "None", "Nan", "-", false, false, false, false })
     gives({ "US", "NA" }, "text", { "US", "NA" })
@@ -170,6 +176,9 @@ describe("mx.io.read_table", function()
 
   it("finds a header above words, and gives each column a name of its own", function()
     assert.are.same({ { colour = "red", size = "S" } }, rows_of(read "Stock\n\ncolour,size\nred,S\n"))
+    assert.are.same({ "colour", "size", "note" }, read "colour,size,note\nred,S,torn\nblue,M,\ngreen,L,\n".names)
+    assert.are.same({ "a", "b", "c", "d" }, read "By,Ada\na,b,c,d\ne,f,g,h\n".names)
+    refuses("Stock, by size\n\ncolour,size\nred,S\n", nil, "line 1 may be the header or a title", "or else 2")
     refuses("red,S\nblue,M\nred,L\n", nil, "line 1", "header = true or false")
     assert.are.same({ "column1", "column2" }, read "2024-01-31,5\n2024-02-01,6\n".names)
     assert.are.same({ "column1", "a", "a_3", "a_2" }, read ",a,a,a_2\n0,1,2,3\n".names)
@@ -187,7 +196,7 @@ describe("mx.io.read_table", function()
   end)
 
   it("keeps JSON's own types, and names the line of what is no JSON", function()
-    local t = read '{"zip": "12345", "n": 1, "tags": ["a", {"b": "]"}] }\n{"zip": "54321", "late": 2.0}'
+    local t = read '{"zip": "12345", "n": 1, "tags": ["a", {"b": "]"}] }\n{"zip": "54321", "late": "2.0"}'
     assert.are.same({ { zip = "12345", n = 1, tags = '["a", {"b": "]"}]' }, { zip = "54321", late = 2 } }, rows_of(t))
     for _, line in ipairs { '{"a":1', '{"a":x}', '{"a":1,}', "[1]", '{"a":"\\u0000"}', '{"a":1,"a":2}', '{"a":[1' } do
       refuses('{"a": 1}\n' .. line, nil, "line 2")

@@ -32,6 +32,7 @@ describe("a table", function()
     t:column "pay"[1] = 0
     assert.are.same({ name = "Ada", Age = 36, pay = 1234.5, since = "2024-01-31", ok = true }, t:row(1))
     assert.are.same({ 1 }, Table { ["Gr\u{f6}\u{df}e"] = { 1 } }:column "GRO\u{308}\u{df}E":totable())
+    assert.are.same({ 1 }, Table { ["Start\u{a0}Day"] = { 1 } }:column "start_day":totable())
     assert.fails_with(function() t:column "agee" end, "did you mean 'Age'")
     assert.fails_with(function() return t.pay end, 'column "pay"')
     assert.fails_with(function() t.column "pay" end, "colon")
@@ -107,6 +108,7 @@ describe("a table", function()
       Table { ["=name"] = texts, n = { 1, 2, 3, 4, 5, 6, 7, 8, 9, NAN } },
       Table { { "zip", { "12345", "54321" } }, { "flag", { "true", "NA" } }, { "x", { 0.1 + 0.2, -math.huge } } },
       Table { zip = { "12345", "" } },
+      Table { n = nd.arange(5000, { dtype = "int32" }) },
       Table { words = { "1 2", "3 4 x" } },
       Table { { "at", { 0.25, 86400 }, "date" }, { "id", { math.maxinteger, 1 } }, { "x", { 1.234, 2.0 } } },
     } do

@@ -164,7 +164,8 @@ function targets.table(bytes, folder)
   local encoder = attempt(mx.data.TableEncoder, t, { label = 1 })
   if encoder then attempt(encoder.dataset, encoder, t) end
   t:save(folder .. "/copy.csv")
-  local copy = mx.io.read_table(folder .. "/copy.csv", { header = true, skip_footer = 0 })
+  local copy = attempt(mx.io.read_table, folder .. "/copy.csv", { header = true }) -- It may ask, but never misreads.
+      or mx.io.read_table(folder .. "/copy.csv", { header = true, separator = ",", skip_rows = 0, skip_footer = 0 })
   assert(cells_of(copy) == cells_of(t) or cells_of(t):find "\\r", cells_of(t) .. " came back as " .. cells_of(copy))
 end
 

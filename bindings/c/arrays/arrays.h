@@ -39,6 +39,9 @@ mx_buffer *mxlua_new_buffer(lua_State *L);
 /* Pushes such bytes as a string, and frees them. */
 void mxlua_push_buffer(lua_State *L, mx_buffer *bytes);
 
+/* Borrows such bytes, or those of a string. */
+const char *mxlua_to_bytes(lua_State *L, int index, size_t *size);
+
 /* Pushes a new real array with unspecified elements. */
 mx_ndarray *mxlua_push_empty(lua_State *L, const mx_shape *shape, mx_dtype dtype, mx_context ctx, const char *who);
 

@@ -24,6 +24,30 @@ void mxlua_push_buffer(lua_State *L, mx_buffer *bytes) {
     mx_buffer_free(bytes);
 }
 
+const char *mxlua_to_bytes(lua_State *L, int index, size_t *size) {
+    const mx_buffer *bytes = luaL_testudata(L, index, BUFFER);
+    if (!bytes) return luaL_checklstring(L, index, size);
+    *size = bytes->size;
+    return bytes->data ? (const char *)bytes->data : "";
+}
+
+static int l_buffer_length(lua_State *L) {
+    size_t size;
+    mxlua_to_bytes(L, 1, &size);
+    lua_pushinteger(L, (lua_Integer)size);
+    return 1;
+}
+
+/* buffer:sub(first, last): as for a string, with positions that are not negative. */
+static int l_buffer_sub(lua_State *L) {
+    size_t size;
+    const char *bytes = mxlua_to_bytes(L, 1, &size);
+    const size_t start = (size_t)luaL_checkinteger(L, 2) - 1, last = (size_t)luaL_checkinteger(L, 3);
+    const size_t end = last < size ? last : size;
+    lua_pushlstring(L, bytes + (start < end ? start : 0), start < end ? end - start : 0);
+    return 1;
+}
+
 /* from_bytes(string): a uint8 vector. */
 static int l_from_bytes(lua_State *L) {
     size_t size;
@@ -66,5 +90,10 @@ void mxlua_open_buffers(lua_State *L) {
                                          {"storage_stamp", l_storage_stamp},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
-    mxlua_new_handle_type(L, BUFFER, (const luaL_Reg[]){{"__gc", collect_buffer}, {NULL, NULL}});
+    static const luaL_Reg methods[] = {{"__gc", collect_buffer},
+                                       {"__close", collect_buffer},
+                                       {"__len", l_buffer_length},
+                                       {"sub", l_buffer_sub},
+                                       {NULL, NULL}};
+    mxlua_new_handle_type(L, BUFFER, methods);
 }

@@ -2,6 +2,7 @@
  * decides how each is to be read, or asks; and the second pass fills the columns. */
 #include "bindings/c/io/scan.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 #include <strings.h>
@@ -10,15 +11,13 @@
 #include "ndarray/io/date.h"
 #include "ndarray/io/dictionary.h"
 
-#define DIGITS "0123456789"
-
 /* What both passes share. */
 typedef struct pass {
     mxlua_scan scan;
     bool is_json;
     const char *gaps, *gaps_end; /* The words for a missing value, in any case, each followed by a zero byte. */
-    bool starts_gap[256];
-    lua_Integer required; /* Cells in a row. */
+    uint32_t gap_lengths[256];   /* By first byte, a bit for the length of each, modulo 32. */
+    lua_Integer required;        /* Cells in a row. */
 } pass;
 
 static void prepare(pass *p) {
@@ -31,31 +30,29 @@ static void prepare(pass *p) {
     size_t size;
     p->gaps = mxlua_text_field(L, "gaps", &size);
     p->gaps_end = p->gaps + size;
+    p->gap_lengths[' '] = UINT32_MAX; /* Blanks may lead to any. */
     for (const char *gap = p->gaps; gap < p->gaps_end; gap += strlen(gap) + 1)
-        p->starts_gap[(uint8_t)*gap | 0x20] = true;
+        p->gap_lengths[(uint8_t)*gap | 0x20] |= 1U << strlen(gap) % 32;
 }
 
 static void run(pass *p) { (p->is_json ? mxlua_scan_json : mxlua_scan_csv)(&p->scan); }
 
-static bool is_gap(const pass *p, const char *text) {
-    while (*text == ' ') text++;
-    if (!*text) return true;
-    if (!p->starts_gap[(uint8_t)*text | 0x20]) return false;
-    for (const char *gap = p->gaps; gap < p->gaps_end;) {
-        const size_t length = strlen(gap);
-        const bool may_match = (*gap | 0x20) == (*text | 0x20) && strncasecmp(text, gap, length) == 0;
-        if (may_match && !text[length + strspn(text + length, " ")]) return true;
-        gap += length + 1;
-    }
+static bool matches_gap(const pass *p, const char *text) {
+    size_t length = p->scan.csv.length;
+    while (length > 0 && text[length - 1] == ' ') length--;
+    for (; length > 0 && *text == ' '; length--) text++;
+    if (length == 0) return true;
+    if (!(p->gap_lengths[(uint8_t)*text | 0x20] >> length % 32 & 1)) return false;
+    for (const char *gap = p->gaps; gap < p->gaps_end; gap += strlen(gap) + 1)
+        if (strncasecmp(text, gap, length) == 0 && !gap[length]) return true;
     return false;
 }
 
-static bool is_digit(char c) { return c >= '0' && c <= '9'; }
-
-static bool has_digit(const char *text) {
-    while (*text && !is_digit(*text)) text++;
-    return *text;
+static inline bool is_gap(const pass *p, const char *text) {
+    return p->gap_lengths[(uint8_t)*text | 0x20] && matches_gap(p, text);
 }
+
+static bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 /* The survey. A cell is one of the first five, and may have any of the other traits. */
 
@@ -65,7 +62,6 @@ static bool has_digit(const char *text) {
     X(bare)                             /* Neither a gap nor quoted. */ \
     X(overquoted)                       /* Quoted, although no writer would need to. */ \
     X(code)                             /* Two capitals, beside which NA is no gap. */ \
-    X(formatted)                        /* A number with more than a sign, digits and a point. */ \
     X(digits)                           /* Digits alone, perhaps after a plus sign. */ \
     X(padded)                           /* Such digits, whose leading zero or plus sign a number would lose. */ \
     X(other_length)                     /* Such digits, but not as many as the first. */ \
@@ -90,11 +86,15 @@ static const char *const trait_names[] = {TRAITS(X)};
 #undef X
 
 #define TRAIT(name, condition) ((uint64_t)(bool)(condition) << TRAIT_##name)
+#define HAS_SEEN(findings, name) ((findings)->seen & TRAIT(name, true))
 
 enum { FEW_WORDS = 4, FIRST_OPEN_YEAR = 30, LAST_OPEN_YEAR = 68, PHONE_DIGITS = 9 };
+enum { LETTERS_IN_AMOUNT = 3 /* USD */, LETTERS_IN_CONSTANT = 8 /* infinity */ };
 
 typedef struct findings {
     lua_Integer counts[NUM_TRAITS];
+    lua_Integer run; /* Cells in a row that have had the `last` traits, and are yet to be counted. */
+    uint64_t last, seen;
     uint64_t words[FEW_WORDS]; /* Checksums of the first different ones. */
     int num_words, currency;
     size_t length; /* Of the first cell of digits. */
@@ -102,6 +102,7 @@ typedef struct findings {
 
 typedef struct survey {
     pass pass;
+    uint64_t classes[256];
     findings *columns;
     int results; /* Their place on the stack. */
 } survey;
@@ -130,72 +131,89 @@ static uint64_t date_traits(const mx_date *date) {
            TRAIT(first_open, is_first_open) | TRAIT(last_open, is_short && is_open_year(parts[2]));
 }
 
-/* What a number's characters show. */
+/* How many characters of each class a cell has. */
 typedef struct spelling {
-    const char *last_mark; /* A point or a comma. */
-    size_t digits, others; /* A sign in front and a point are neither. */
-    bool is_percentage;
+    unsigned digits, letters, points;
+    unsigned others; /* Than digits, a sign in front and one point. */
 } spelling;
 
-static spelling spelling_of(const char *text) {
-    spelling s = {0};
-    for (const char *at = text + (*text == '-' || *text == '+'); *at; at++) {
-        if (is_digit(*at)) {
-            s.digits++;
-            continue;
-        }
-        if (*at == '.' || *at == ',') s.last_mark = at;
-        s.others += *at != '.';
-        s.is_percentage |= *at == '%';
-    }
+/* A class has 16 bits of the sum, so that all are counted at once, in a loop with no branches. */
+enum { DIGIT = 0, LETTER = 16, POINT = 32, LONGEST_VALUE = 1000 };
+
+static void list_classes(uint64_t *classes) {
+    for (int c = '0'; c <= '9'; c++) classes[c] = 1ULL << DIGIT;
+    for (int c = 'A'; c <= 'Z'; c++) classes[c] = classes[c | 0x20] = 1ULL << LETTER;
+    classes['.'] = 1ULL << POINT;
+}
+
+static spelling spelling_of(const uint64_t *classes, const char *text, size_t length) {
+    uint64_t sum = 0;
+    for (const char *at = text; *at; at++) sum += classes[(uint8_t)*at];
+    spelling s = {(uint16_t)(sum >> DIGIT), (uint16_t)(sum >> LETTER), (uint16_t)(sum >> POINT), 0};
+    s.others = (unsigned)length - s.digits - (*text == '-' || *text == '+') - (s.points > 0);
     return s;
 }
 
 static uint64_t digit_traits(findings *f, const char *text, spelling s) {
-    if (s.others || s.last_mark || *text == '-') return 0;
+    if (s.others || s.points || *text == '-') return 0;
     if (!f->length) f->length = s.digits;
     const bool is_padded = (*text == '0' && s.digits > 1) || (*text == '+' && s.digits >= PHONE_DIGITS);
     return TRAIT(digits, true) | TRAIT(padded, is_padded) | TRAIT(other_length, s.digits != f->length);
 }
 
+static bool starts_with_group(const char *text) {
+    return is_digit(text[0]) && is_digit(text[1]) && is_digit(text[2]) && !is_digit(text[3]);
+}
+
 /* 0 if it is no number. Only a last mark before three digits can be either a decimal mark or one of thousands. */
-static uint64_t number_traits(findings *f, const char *text, bool is_literal) {
+static uint64_t number_traits(findings *f, const char *text, spelling s, bool is_literal) {
     int currency;
-    const spelling s = spelling_of(text);
+    const char *const point = strrchr(text, '.'), *const comma = strrchr(text, ',');
+    const char *const mark = !point || (comma && comma > point) ? comma : point;
     const mx_cell with_point = mx_cell_read_amount(text, '.', &currency);
     const bool has_point = mx_cell_is_number(with_point);
-    const bool may_differ = s.last_mark && !is_literal && (!has_point || strspn(s.last_mark + 1, DIGITS) == 3);
+    const bool may_differ = mark && !is_literal && (!has_point || starts_with_group(mark + 1));
     const mx_cell with_comma = may_differ ? mx_cell_read_amount(text, ',', &currency) : with_point;
     const bool is_pointed = has_point && currency && currency <= MX_LAST_POINT_CURRENCY;
     const bool has_comma = may_differ && mx_cell_is_number(with_comma) && !is_pointed;
     if (!has_point && !has_comma) return 0;
 
+    const bool is_percentage = s.others && strchr(text, '%');
     const mx_cell cell = has_point ? with_point : with_comma;
     const bool is_either = has_point && has_comma;
     if (!f->currency) f->currency = currency;
-    return TRAIT(number, true) | digit_traits(f, text, s) | TRAIT(formatted, s.others) |
-           TRAIT(huge, cell.kind == MX_CELL_HUGE_INTEGER) |
+    return TRAIT(number, true) | digit_traits(f, text, s) | TRAIT(huge, cell.kind == MX_CELL_HUGE_INTEGER) |
            TRAIT(wide, cell.kind == MX_CELL_INTEGER && (cell.integer > (1LL << 53) || cell.integer < -(1LL << 53))) |
-           TRAIT(point, s.last_mark && !has_comma) | TRAIT(comma, !has_point) |
-           TRAIT(either_point, is_either && *s.last_mark == '.') |
-           TRAIT(either_comma, is_either && *s.last_mark == ',') |
+           TRAIT(point, mark && !has_comma) | TRAIT(comma, !has_point) |
+           TRAIT(either_point, is_either && *mark == '.') | TRAIT(either_comma, is_either && *mark == ',') |
            TRAIT(point_fraction, with_point.kind == MX_CELL_REAL) |
            TRAIT(comma_fraction, with_comma.kind == MX_CELL_REAL) | TRAIT(spaced, cell.spacing == MX_CELL_SPACED) |
-           TRAIT(maybe_a_list, cell.spacing == MX_CELL_MAYBE_A_LIST) | TRAIT(percentage, s.is_percentage) |
-           TRAIT(above_one, !s.is_percentage && fabs(cell.real) > 1) | TRAIT(currency, currency) |
+           TRAIT(maybe_a_list, cell.spacing == MX_CELL_MAYBE_A_LIST) | TRAIT(percentage, is_percentage) |
+           TRAIT(above_one, !is_percentage && fabs(cell.real) > 1) | TRAIT(currency, currency) |
            TRAIT(other_currency, currency && currency != f->currency);
 }
 
-static uint64_t kind_traits(const pass *p, findings *f, const char *text) {
+/* Whether digits and a point show all their traits without being read. Some count only the first time. */
+static bool is_plain(const findings *f, const char *text, spelling s) {
+    if (s.others || !s.digits || !(HAS_SEEN(f, above_one) || (text[0] == '0' && text[1] == '.'))) return false;
+    return s.points ? HAS_SEEN(f, point) && HAS_SEEN(f, point_fraction) : s.digits <= DBL_DIG;
+}
+
+/* Most cells show by their characters alone what they cannot be, which saves trying. */
+static uint64_t kind_traits(const survey *self, findings *f, const char *text) {
+    const pass *p = &self->pass;
+    if (p->scan.csv.length > LONGEST_VALUE) return word_traits(f, text);
+    const spelling s = spelling_of(self->classes, text, p->scan.csv.length);
+    if (is_plain(f, text, s)) return TRAIT(number, true) | TRAIT(point, s.points) | digit_traits(f, text, s);
     mx_date date;
-    if (has_digit(text)) {
-        if (mx_date_read(text, false, &date)) return date_traits(&date);
-    } else if (!strchr("tTfFiI+-$ ", *text) && (uint8_t)*text < 0x80) { /* As in true, false, -inf and "$ -". */
-        return word_traits(f, text);
-    } else if (mx_cell_read(text, '.').kind == MX_CELL_INTEGER) {
-        return TRAIT(boolean, true);
+    if (s.digits && s.others && mx_date_read(text, false, &date)) return date_traits(&date);
+    if (s.letters > (s.digits ? LETTERS_IN_AMOUNT : LETTERS_IN_CONSTANT)) return word_traits(f, text);
+    if (!s.digits && s.letters) {
+        const mx_cell cell = mx_cell_read(text, '.');
+        if (cell.kind != MX_CELL_REAL)
+            return cell.kind == MX_CELL_INTEGER ? TRAIT(boolean, true) : word_traits(f, text);
     }
-    const uint64_t traits = number_traits(f, text, p->is_json && !p->scan.csv.is_quoted);
+    const uint64_t traits = number_traits(f, text, s, p->is_json && !p->scan.csv.is_quoted);
     return traits ? traits : word_traits(f, text);
 }
 
@@ -211,21 +229,28 @@ static void note_first(const survey *self, int trait, const char *text) {
     lua_pop(L, 1);
 }
 
+static void end_run(findings *f) {
+    for (uint64_t traits = f->last; traits; traits &= traits - 1) f->counts[__builtin_ctzll(traits)] += f->run;
+    f->run = 0;
+}
+
 static void survey_cell(mxlua_scan *s, const char *text) {
     survey *self = (survey *)s;
-    mxlua_check_column(s, text);
+    if (s->column >= s->width) mxlua_refuse_column(s, text);
     findings *f = &self->columns[s->column];
     const bool is_quoted = s->csv.is_quoted;
     uint64_t traits =
-        is_gap(&self->pass, text) ? TRAIT(gap, true) : kind_traits(&self->pass, f, text) | TRAIT(bare, !is_quoted);
-    traits |= TRAIT(overquoted, is_quoted && !f->counts[TRAIT_overquoted] && !strpbrk(text, " \t\n\",;|"));
-    for (; traits; traits &= traits - 1) {
-        const int trait = __builtin_ctzll(traits);
-        if (f->counts[trait]++ == 0) note_first(self, trait, text);
-    }
+        is_gap(&self->pass, text) ? TRAIT(gap, true) : kind_traits(self, f, text) | TRAIT(bare, !is_quoted);
+    traits |= TRAIT(overquoted, is_quoted && !HAS_SEEN(f, overquoted) && !strpbrk(text, " \t\n\",;|"));
+    for (uint64_t news = traits & ~f->seen; news; news &= news - 1) note_first(self, __builtin_ctzll(news), text);
+    f->seen |= traits;
+    if (traits != f->last) end_run(f);
+    f->last = traits;
+    f->run++;
 }
 
-static void add_counts(lua_State *L, const findings *f) {
+static void add_counts(lua_State *L, findings *f) {
+    end_run(f);
     for (int trait = 0; trait < NUM_TRAITS; trait++) {
         if (f->counts[trait] == 0) continue;
         lua_getfield(L, -1, trait_names[trait]);
@@ -241,6 +266,7 @@ static void add_counts(lua_State *L, const findings *f) {
 static int l_survey(lua_State *L) {
     survey self = {.pass.scan = {L, .visit_cell = survey_cell}};
     prepare(&self.pass);
+    list_classes(self.classes);
     const lua_Integer width = self.pass.scan.width;
     self.columns = mxlua_new_room(L, (size_t)width, sizeof *self.columns);
     lua_newtable(L);
@@ -273,8 +299,7 @@ typedef struct column {
     mx_date_order order;
     int first_year;
     bool is_verbatim; /* Whether only bare cells are gaps. */
-    size_t gap_bytes; /* The dictionary starts with the texts that are gaps. */
-    int32_t gap_codes;
+    size_t gap_bytes; /* Of the dictionary's reserved texts, which are the gaps. */
     mx_dictionary dictionary;
 } column;
 
@@ -305,18 +330,27 @@ static const char *without_guard(const char *text) {
 static void fill_text(const fill *self, column *c, const char *text) {
     const mxlua_scan *s = &self->pass.scan;
     if (c->is_verbatim && !s->csv.is_quoted) return;
+    const char *own = self->pass.is_json ? text : without_guard(text);
     int32_t code;
-    mxlua_check(s->L, mx_dictionary_code(&c->dictionary, self->pass.is_json ? text : without_guard(text), &code));
-    ((int32_t *)c->values)[s->row] = code < c->gap_codes ? 0 : code - c->gap_codes + 1;
+    mxlua_check(s->L, mx_dictionary_code(&c->dictionary, own, s->csv.length - (size_t)(own - text), &code));
+    const int32_t gaps = (int32_t)c->dictionary.reserved;
+    ((int32_t *)c->values)[s->row] = code < gaps ? 0 : code - gaps + 1;
 }
 
 #define STRAY "; the option `missing` lists words for a missing value, and `types` can make the column text"
+
+/* A spreadsheet counts days from 1900. Only serial numbers of five digits are taken, as a smaller one may be a year. */
+enum { FIRST_SERIAL = 10000, SERIAL_OF_1970 = 25569, DAY = 86400 };
 
 static mx_cell read_date(const mxlua_scan *s, const column *c, const char *text) {
     static const char *const expected[] = {"a date with the day first", "a date with the month first",
                                            "a date with the year first"};
     mx_date date;
-    if (!mx_date_read(text, true, &date)) mxlua_refuse_cell(s, text, "a date", STRAY);
+    if (!mx_date_read(text, true, &date)) {
+        const double serial = mx_cell_read(text, strchr(text, ',') ? ',' : '.').real;
+        if (!(serial >= FIRST_SERIAL && serial < 10 * FIRST_SERIAL)) mxlua_refuse_cell(s, text, "a date", STRAY);
+        return (mx_cell){.kind = MX_CELL_REAL, .real = round((serial - SERIAL_OF_1970) * DAY)};
+    }
     const double seconds = mx_date_seconds(&date, c->order, c->first_year);
     if (isnan(seconds)) mxlua_refuse_cell(s, text, expected[c->order], "; see the option date_order");
     return (mx_cell){.kind = MX_CELL_REAL, .real = seconds};
@@ -326,7 +360,8 @@ static mx_cell read_number(const fill *self, const column *c, const char *text) 
     const mxlua_scan *s = &self->pass.scan;
     int currency;
     const char decimal = self->pass.is_json && !s->csv.is_quoted ? '.' : c->decimal;
-    const mx_cell cell = mx_cell_read_amount(text, decimal, &currency);
+    mx_cell cell = mx_cell_read(text, decimal);
+    if (!mx_cell_is_number(cell)) cell = mx_cell_read_amount(text, decimal, &currency);
     if (!mx_cell_is_number(cell)) {
         if (mx_cell_is_number(mx_cell_read_amount(text, decimal == '.' ? ',' : '.', &currency)))
             mxlua_refuse_cell(s, text, decimal == '.' ? "a decimal point" : "a decimal comma",
@@ -334,9 +369,10 @@ static mx_cell read_number(const fill *self, const column *c, const char *text) 
         mxlua_refuse_cell(s, text, c->type == BOOLEAN ? "true or false" : "a number", STRAY);
     }
     if (c->type == BOOLEAN && cell.real != 0 && cell.real != 1) mxlua_refuse_cell(s, text, "true or false", STRAY);
-    if (c->type == INTEGER && !mx_cell_store(cell, MX_INT64, true, &(int64_t){0}))
+    if (c->type == INTEGER && cell.kind != MX_CELL_INTEGER && !mx_cell_store(cell, MX_INT64, true, &(int64_t){0}))
         mxlua_refuse_cell(s, text, "a whole number that int64 holds", STRAY);
-    if (isinf(cell.real) && has_digit(text)) mxlua_refuse_cell(s, text, "a number that float64 holds", STRAY);
+    if (cell.kind != MX_CELL_INTEGER && isinf(cell.real) && strpbrk(text, "0123456789"))
+        mxlua_refuse_cell(s, text, "a number that float64 holds", STRAY);
     return cell;
 }
 
@@ -377,8 +413,8 @@ static void open_column(lua_State *L, column *c, lua_Integer rows) {
 
     const int gaps = lua_getfield(L, plan, "gaps") == LUA_TTABLE ? lua_gettop(L) : 0;
     for (lua_Integer i = 1; gaps && lua_rawgeti(L, gaps, i) == LUA_TSTRING; i++, lua_pop(L, 1))
-        mxlua_check(L, mx_dictionary_code(&c->dictionary, lua_tostring(L, -1), &(int32_t){0}));
-    c->gap_codes = (int32_t)c->dictionary.count;
+        mxlua_check(L, mx_dictionary_code(&c->dictionary, lua_tostring(L, -1), lua_rawlen(L, -1), &(int32_t){0}));
+    c->dictionary.reserved = c->dictionary.count;
     c->gap_bytes = c->dictionary.texts.size;
     if (c->type == UNUSED) return;
 

@@ -111,7 +111,7 @@ static void survey_number(survey *self, const char *text) {
 
 static void survey_cell(mxlua_scan *s, const char *text) {
     survey *self = (survey *)s;
-    mxlua_check_column(s, text);
+    if (s->column >= s->width) mxlua_refuse_column(s, text);
     if (self->findings[s->column] == EMPTY) self->findings[s->column] = FILLED;
     if (self->table.uses[s->column] == NUMBERS) survey_number(self, text);
     if (self->table.uses[s->column] != CATEGORIES) return;

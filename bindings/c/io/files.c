@@ -226,13 +226,18 @@ static mx_status read_utf8(mx_reader *reader, void *result) {
     return mx_read_text(reader, file->encoding, file->bytes);
 }
 
-static int push_contents(lua_State *L, mx_parser *read) {
+/* Pushes them as a buffer. */
+static mx_buffer *hold_contents(lua_State *L, mx_parser *read) {
     const char *path = mxlua_check_path(L, 1, "load", MXLUA_READ), *encoding = luaL_optstring(L, 2, NULL);
     contents file = {mxlua_new_buffer(L), encoding};
     const mx_status status = mx_parse_file(path, MX_MAY_BE_GZIPPED, read, &file);
     if (status != MX_OK) mx_buffer_free(file.bytes); /* The collector does not know how large it is. */
     mxlua_check(L, status);
-    mxlua_push_buffer(L, file.bytes);
+    return file.bytes;
+}
+
+static int push_contents(lua_State *L, mx_parser *read) {
+    mxlua_push_buffer(L, hold_contents(L, read));
     return 1;
 }
 
@@ -241,6 +246,12 @@ static int l_read_text(lua_State *L) { return push_contents(L, read_bytes); }
 
 /* read_utf8(path, encoding or nil): the same, decoded as mx_read_text does. */
 static int l_read_utf8(lua_State *L) { return push_contents(L, read_utf8); }
+
+/* hold_utf8(path, encoding or nil): the same as a buffer, which saves a copy, and which the caller closes. */
+static int l_hold_utf8(lua_State *L) {
+    hold_contents(L, read_utf8);
+    return 1;
+}
 
 /* read_idx(path) */
 static int l_read_idx(lua_State *L) {
@@ -261,6 +272,7 @@ void mxlua_open_files(lua_State *L) {
                                          {"save_graph", l_save_graph},
                                          {"read_text", l_read_text},
                                          {"read_utf8", l_read_utf8},
+                                         {"hold_utf8", l_hold_utf8},
                                          {"read_idx", l_read_idx},
                                          {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);

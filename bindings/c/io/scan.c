@@ -24,7 +24,7 @@ mxlua_choice mxlua_choice_field(lua_State *L, const char *key) {
 
 const char *mxlua_text_field(lua_State *L, const char *key, size_t *length) {
     lua_getfield(L, 1, key);
-    return luaL_checklstring(L, -1, length);
+    return mxlua_to_bytes(L, -1, length ? length : &(size_t){0});
 }
 
 _Noreturn void mxlua_refuse_row(const mxlua_scan *s, const char *reason) {
@@ -42,8 +42,8 @@ _Noreturn void mxlua_refuse_cell(const mxlua_scan *s, const char *text, const ch
                 name, expected, lua_pushlstring(L, text, length), text[length] ? "..." : "", advice);
 }
 
-void mxlua_check_column(const mxlua_scan *s, const char *text) {
-    if (s->column >= s->width) mxlua_refuse_cell(s, text, lua_pushfstring(s->L, "only %I columns", s->width), "");
+_Noreturn void mxlua_refuse_column(const mxlua_scan *s, const char *text) {
+    mxlua_refuse_cell(s, text, lua_pushfstring(s->L, "only %I columns", s->width), "");
 }
 
 void mxlua_check_row(const mxlua_scan *s, lua_Integer required) {
@@ -101,6 +101,7 @@ void mxlua_scan_open(mxlua_scan *s) {
     s->csv = (mx_csv){.next = mxlua_text_field(L, "text", &length),
                       .line = 1,
                       .has_quotes = mxlua_choice_field(L, "quote") != MXLUA_NO};
+    s->csv.end = s->csv.next + length;
     s->csv.keeps_blanks = mxlua_choice_field(L, "keeps_blanks") == MXLUA_YES;
     s->csv.separator = *mxlua_text_field(L, "separator", NULL);
     s->csv.cell = lua_newuserdatauv(L, (length < MX_CSV_LONGEST_CELL ? length : MX_CSV_LONGEST_CELL) + 1, 0);

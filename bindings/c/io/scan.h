@@ -38,7 +38,7 @@ const char *mxlua_text_field(lua_State *L, const char *key, size_t *length);
 
 _Noreturn void mxlua_refuse_row(const mxlua_scan *s, const char *reason);
 _Noreturn void mxlua_refuse_cell(const mxlua_scan *s, const char *text, const char *expected, const char *advice);
+_Noreturn void mxlua_refuse_column(const mxlua_scan *s, const char *text); /* One beyond the table's width. */
 
-/* These refuse a cell beyond the table's width, and a row that has ended with too few. */
-void mxlua_check_column(const mxlua_scan *s, const char *text);
+/* Refuses a row that has ended with too few cells. */
 void mxlua_check_row(const mxlua_scan *s, lua_Integer required);

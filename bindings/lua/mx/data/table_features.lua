@@ -89,8 +89,8 @@ end
 function features.levels(column)
   local distinct, counts, gaps = column:tally()
   if column.type ~= "text" then return distinct, counts, gaps end
-  local levels, level_of, rank = {}, {}, {}
-  for i, spelling in ipairs(distinct) do
+  local levels, level_of = {}, {}
+  for _, spelling in ipairs(distinct) do
     local key = text.fold(spelling)
     local level = level_of[key]
     if key == "" then
@@ -98,11 +98,10 @@ function features.levels(column)
     elseif level then
       counts[level] = counts[level] + counts[spelling]
     else
-      levels[#levels + 1], level_of[key], rank[spelling] = spelling, spelling, i
+      levels[#levels + 1], level_of[key] = spelling, spelling
     end
   end
-  table.sort(levels, function(a, b) return counts[a] > counts[b] or counts[a] == counts[b] and rank[a] < rank[b] end)
-  return levels, counts, gaps
+  return Column.commonest_first(levels, counts), counts, gaps
 end
 
 ---Finds each cell among some levels. A file in which all of them look like numbers, say, has typed them so, and then
@@ -164,7 +163,7 @@ function features.learn(name, column, max_levels, who)
   end
   for _, cycle in ipairs(coding.type == "date" and { "year", "week", "day" } or {}) do
     coding.cycles = coding.cycles or {}
-    local can_vary = span >= PERIODS[cycle] and (cycle ~= "day" or dates.have_times(column:stored()))
+    local can_vary = span >= PERIODS[cycle] and (cycle ~= "day" or column:has_time())
     coding.cycles[#coding.cycles + 1] = can_vary and cycle or nil
   end
   coding.name, coding.flags_gaps = name, gaps > 0 and gaps < #column

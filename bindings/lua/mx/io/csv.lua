@@ -59,7 +59,7 @@ function CsvFile:init(path, given, others)
   local request = sources.request(given, tables.join(chosen, categories), function(column)
     return (not given.columns or is_chosen[column]) and not is_category[column]
   end)
-  local source = sources.read(path, given)
+  local source = sources.new(path, core.read_utf8(path, given.encoding), given)
   source.dtype, source.missing = given.dtype, given.missing
   local width = find_layout(source, given, request)
   self._source, self.names, self.find = source, source.names, sources.column_finder(path, width, source.names)

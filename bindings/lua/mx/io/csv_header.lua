@@ -135,7 +135,7 @@ end
 
 ---@param index integer
 ---@param body mx.io.CsvBody
----@return "names"|"data"|"either"
+---@return "names"|"data"|"either"|"words" verdict The last says that only the custom of a header speaks for names.
 local function judge(index, body)
   local row, below = body.rows[index], body.rows[index + 1]
   if body.is_asked_for(row) then return "names" end
@@ -147,7 +147,7 @@ local function judge(index, body)
     local is_all_text = all.name > 0 and all.number == 0 and numeric.filled == 0 and spans(row, body)
     if not is_all_text then return "data" end
     if recurs(index, body) then return body.expects_header and all.value == 0 and "either" or "data" end
-    return body.expects_header and all.value == 0 and "names" or "either"
+    return body.expects_header and all.value == 0 and "words" or "either"
   end
   -- One odd value can be data, as in `pending,<0.1`. Several are names, as in `label,1x1,1x2`.
   local has_data = numeric.number > 0 or numeric.value == 1 and numeric.name == 1
@@ -176,11 +176,12 @@ local function is_long_title(top, full, body, has_header)
   local rows = body.rows
   if body.is_asked_for(rows[top]) or body.is_asked_for(rows[full]) then return not body.is_asked_for(rows[top]) end
   local verdict, counts = judge(full, body), census(rows[top])
-  if spans(rows[top], body) and counts.filled <= body.last then
+  if spans(rows[top], body) and counts.filled <= math.max(body.last, census(rows[full]).filled) then
     local is_note = counts.number > 0 and not (has_header or may_be_data(rows[top], body))
     return verdict == "names" and counts.name > 0 and (rows[full].follows_blank_line or is_note)
   elseif verdict ~= "names" then -- Among texts, only its length tells a title from a header with unnamed columns.
-    return verdict == "either" and has_header and counts.filled * 2 <= census(rows[full]).filled
+    local may_be_names = verdict == "words" or verdict == "either" and has_header
+    return may_be_names and counts.filled * 2 <= census(rows[full]).filled
   end
   if has_header or counts.name > 0 and rows[full].line > rows[full - 1].next_line then return true end
   for i = top, full - 1 do
@@ -215,6 +216,21 @@ local function refuse(path, row, body)
     row.line, shown, errors.show(row[shown]))
 end
 
+local TITLE_OR_HEADER =
+"cannot load '%s': line %d may be the header or a title; give skip_rows = %d if the header, or else %d"
+
+---A row of words may be a title, if a gap and then another row of words follow.
+---@param path string
+---@param top integer
+---@param body mx.io.CsvBody
+local function check_not_title(path, top, body)
+  local rows, below = body.rows, top + 1
+  local function adjoins(i) return rows[i].line == rows[i - 1].next_line end
+  while rows[below] and adjoins(below) and not spans(rows[below], body) do below = below + 1 end
+  if not rows[below] or adjoins(below) or judge(below, body) ~= "words" then return end
+  errors.raise(TITLE_OR_HEADER, path, rows[top].line, rows[top].line - 1, rows[below].line - 1)
+end
+
 ---Below a padded title such as `a,,`, a header that looks like data may be data, and the title its header.
 ---@param path string
 ---@param top integer
@@ -225,8 +241,7 @@ local function settle_title(path, top, body, has_skipped)
   local above, row = body.rows[top - 1], body.rows[top]
   if not above or above.next_line < row.line or above.width < body.last then return top end
   if has_skipped and top == 2 then return 1 end
-  local form = "cannot load '%s': line %d may be the header or a title; give skip_rows = %d if the header, or else %d"
-  return errors.raise(form, path, above.line, above.line - 1, row.line - 1)
+  return errors.raise(TITLE_OR_HEADER, path, above.line, above.line - 1, row.line - 1)
 end
 
 ---@param path string
@@ -241,9 +256,10 @@ return function(path, rows, request, comment)
   local top = find_top(body, has_header)
   local verdict = judge(top, body)
   if has_header ~= false then
+    if verdict == "words" and not (has_header or request.has_skipped) then check_not_title(path, top, body) end
     if verdict ~= "names" and comment and comment.width == rows[top].width then return comment, 1, body.last end
     if has_header and verdict == "data" then top = settle_title(path, top, body, request.has_skipped) end
-    if has_header or verdict == "names" then return rows[top], top, body.last end
+    if has_header or verdict == "names" or verdict == "words" then return rows[top], top, body.last end
     if verdict == "either" then refuse(path, rows[top], body) end
   end
   local first = 1

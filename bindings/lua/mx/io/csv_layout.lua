@@ -7,7 +7,6 @@ local trim = require("mx.io.text").trim
 
 local SAMPLED_ROWS = 64
 local SEPARATORS = { "\t", ";", "|", "," } -- On a tie the rarer wins, since it is seldom there by chance.
-local CR, LF = ("\r\n"):byte(1, 2)
 local IS_FILLER, IS_TOTAL = tables.set { ("\r\n \t,;|"):byte(1, -1) }, tables.set { "total", "totals", "grand total" }
 
 ---@class mx.io.CsvRow: { [integer]: string? }
@@ -20,7 +19,7 @@ local IS_FILLER, IS_TOTAL = tables.set { ("\r\n \t,;|"):byte(1, -1) }, tables.se
 
 ---@class mx.io.CsvSource What the passes in C read.
 ---@field path string
----@field text string
+---@field text string Or a buffer, which has a length and `sub` too.
 ---@field first_line integer
 ---@field separator string
 ---@field quote boolean?
@@ -147,8 +146,8 @@ end
 local function line_from_end(text, count)
   local at = #text
   for _ = 1, count do
-    while at > 0 and IS_FILLER[text:byte(at)] do at = at - 1 end
-    while at > 0 and text:byte(at) ~= LF and text:byte(at) ~= CR do at = at - 1 end
+    while at > 0 and IS_FILLER[text:sub(at, at):byte()] do at = at - 1 end
+    while at > 0 and not text:sub(at, at):find "[\r\n]" do at = at - 1 end
   end
   return at + 1
 end
@@ -182,7 +181,7 @@ return function(source, options, request)
   local footer = math.min(options.skip_footer or 0, #source.text)
   if footer > 0 then source.text = source.text:sub(1, line_from_end(source.text, footer) - 1) end
   if not options.skip_footer then check_no_totals(source) end
-  local declared = source.text:match '^"?sep=([^"\r\n])"?[\r\n]' -- Excel's way to say.
+  local declared = source.text:sub(1, 16):match '^"?sep=([^"\r\n])"?[\r\n]' -- Excel's way to say.
   source.first_line = math.max(source.first_line, declared and 2 or 1)
   local given = options.separator or declared
   source.separator = given or find_separator(source, options.decimal)

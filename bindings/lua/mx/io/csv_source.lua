@@ -1,5 +1,4 @@
 -- What read_csv and read_table share: the options that say where the table is, and the choice of its columns.
-local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local options = require "mx.internal.options"
 local tables = require "mx.internal.tables"
@@ -63,10 +62,11 @@ function sources.check(who, given, own)
 end
 
 ---@param path string
+---@param contents string
 ---@param given mx.io.LayoutOptions
 ---@return mx.io.CsvSource source Whose layout is yet to be found.
-function sources.read(path, given)
-  local source = { path = path, text = core.read_utf8(path, given.encoding), first_line = (given.skip_rows or 0) + 1 }
+function sources.new(path, contents, given)
+  local source = { path = path, text = contents, first_line = (given.skip_rows or 0) + 1 }
   source.quote, source.skip_empty = given.quote, given.skip_empty
   return source
 end

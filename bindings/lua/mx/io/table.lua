@@ -10,7 +10,7 @@ local tables = require "mx.internal.tables"
 local text = require "mx.io.text"
 
 ---A table never changes: its methods give new ones. `#t` is its number of rows, which count from 1. A column is
----named in any case, or by its position.
+---named in any case, with spaces or underscores, or by its position.
 ---@class mx.Table: mx.Object
 ---@field names string[]
 ---@field types table<string, mx.ColumnType> By name.
@@ -83,16 +83,18 @@ function Table:__tostring() return require "mx.io.table.show".text(self) end
 ---@return table<string, string> forms By media type.
 function Table:__display() return { ["text/html"] = require "mx.io.table.show".html(self) } end
 
+local function fold(name) return (text.fold(name):gsub("_", " ")) end
+
 ---@param name string
 ---@return integer? position Of the column with that name, or else of the only one that has it in another case.
 function Table:_find(name)
   if self._positions[name] then return self._positions[name] end
   if not rawget(self, "_folded") then
     local folded = {}
-    for position, own in ipairs(self._names) do folded[text.fold(own)] = folded[text.fold(own)] == nil and position end
+    for position, own in ipairs(self._names) do folded[fold(own)] = folded[fold(own)] == nil and position end
     self._folded = folded
   end
-  return self._folded[text.fold(name)] or nil
+  return self._folded[fold(name)] or nil
 end
 
 ---@param who string
@@ -246,11 +248,12 @@ local SPLIT = {
 function Table:split(...)
   Table:_expect_self(self, "split")
   local options = arguments.read("split", SPLIT, ...)
-  local strata = options.stratify and self._columns[self:_expect("split", options.stratify)].values
+  local strata = options.stratify and self._columns[self:_expect("split", options.stratify)]
+  if strata and strata.type == "text" then strata = Column.of(self:column(options.stratify), "split") end -- Each once.
   if #self == 0 then return self, self end
   local order, is_second, parts = nd.arange(0, #self, INT64), {}, { {}, {} }
   core.with_seed(options.seed or core.draw_seed(), function() order = nd.shuffle(order) end)
-  if strata then order = nd.take(order, nd.take(strata, order):argsort(INT64)) end
+  if strata then order = nd.take(order, nd.take(strata.values, order):argsort(INT64)) end
   for i, index in ipairs(order:totable() --[[@as integer[] ]]) do -- Spreads the second's rows evenly.
     is_second[index] = math.floor(i * options.fraction + 0.5) > math.floor((i - 1) * options.fraction + 0.5)
   end

@@ -42,13 +42,13 @@ function text.trim(line)
   return first and line:match(".*%S", first) or ""
 end
 
----A name or a category without the differences that do not count: case, spacing, and how accents are stored.
+---A name or a category without the differences that do not count: case, spacing, and Unicode's variant forms.
 ---@param name string
 ---@return string
 function text.fold(name)
-  name = text.trim(name):gsub("%s+", " ")
-  if not (name:find "[\128-\255]" and utf8.len(name)) then return name:lower() end
-  return core.normalize_unicode(core.lowercase(name), false, true)
+  local is_wide = name:find "[\128-\255]" and utf8.len(name)
+  name = is_wide and core.lowercase(core.normalize_unicode(name, true, true)) or name:lower()
+  return (text.trim(name):gsub("%s+", " "))
 end
 
 ---@param path string

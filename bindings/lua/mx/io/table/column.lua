@@ -5,6 +5,7 @@ local dates = require "mx.io.table.dates"
 local errors = require "mx.internal.errors"
 local json = require "mx.json"
 local nd = require "mx.nd"
+local tables = require "mx.internal.tables"
 
 local NAN, MOST_EXACT = 0 / 0, 1 << 53
 local FIRST_SECOND, LAST_SECOND = -62167219200, 253402300799 -- Of the years 0 to 9999.
@@ -23,7 +24,7 @@ function Column:init(type, values, dictionary) self.type, self.values, self._dic
 
 function Column:__len() return #self.values end
 
----@return string[] levels Of text. Some may be in no row.
+---@return string[] levels Of text. Some may be in no row, and among very many, one may be listed again.
 function Column:levels()
   local dictionary = self._dictionary --[[@as table]]
   if not dictionary.levels then
@@ -46,10 +47,17 @@ function Column:take(rows)
   return taken
 end
 
+---@return boolean has_time Whether it is of dates, and any is not a midnight.
+function Column:has_time()
+  return self.type == "date" and #self > 0 and (self.values % dates.DAY):gt(0):max():item() ~= 0
+end
+
+---@param has_time? boolean Whether dates are to show a time; by default, if any has one.
 ---@return any[] cells Numbers, booleans and strings, with nil in the gaps. A date is its text.
-function Column:cells()
+function Column:cells(has_time)
   local cells, kind = self:stored(), self.type
-  local levels, has_time = kind == "text" and self:levels(), kind == "date" and dates.have_times(cells)
+  local levels, days = kind == "text" and self:levels(), {}
+  has_time = has_time or self:has_time()
   for row = 1, #self do
     local value = cells[row]
     if levels then
@@ -57,7 +65,8 @@ function Column:cells()
     elseif value ~= value then
       cells[row] = nil
     elseif kind == "date" then
-      cells[row] = dates.format(value, has_time)
+      cells[row] = days[value] or dates.format(value, has_time)
+      if not has_time then days[value] = cells[row] end
     elseif kind ~= "number" then
       cells[row] = math.tointeger(value)
       if kind == "boolean" then cells[row] = value ~= 0 end
@@ -66,12 +75,29 @@ function Column:cells()
   return cells
 end
 
+---A bucket sort, as a column may have a million values, but has few different counts.
+---@param values any[]
+---@param counts table<any, integer>
+---@return any[] values The commonest first, and otherwise in the same order.
+function Column.commonest_first(values, counts)
+  local buckets, sorted = {}, {}
+  for _, value in ipairs(values) do
+    local key = -counts[value]
+    buckets[key] = buckets[key] or {}
+    table.insert(buckets[key], value)
+  end
+  for _, key in ipairs(tables.sorted_keys(buckets)) do
+    table.move(buckets[key], 1, #buckets[key], #sorted + 1, sorted)
+  end
+  return sorted
+end
+
 ---The values that occur, commonest first, and those as common in the order of their rows.
 ---@return any[] distinct As `cells` gives them.
 ---@return table<any, integer> counts
 ---@return integer gaps
 function Column:tally()
-  local cells, distinct, counts, first_rows, gaps = self:cells(), {}, {}, {}, 0
+  local cells, distinct, counts, gaps = self:cells(), {}, {}, 0
   for row = 1, #self do
     local cell = cells[row]
     if cell == nil then
@@ -79,13 +105,10 @@ function Column:tally()
     elseif counts[cell] then
       counts[cell] = counts[cell] + 1
     else
-      distinct[#distinct + 1], counts[cell], first_rows[cell] = cell, 1, row
+      distinct[#distinct + 1], counts[cell] = cell, 1
     end
   end
-  table.sort(distinct, function(a, b)
-    return counts[a] > counts[b] or counts[a] == counts[b] and first_rows[a] < first_rows[b]
-  end)
-  return distinct, counts, gaps
+  return Column.commonest_first(distinct, counts), counts, gaps
 end
 
 ---@return mx.NDArray? values Those that are not gaps, in order of size; nil if there are none. Not for text.

@@ -28,13 +28,4 @@ function dates.format(seconds, has_time)
   return ("%s %02d:%02d:%02d%s"):format(day, time // 3600, time // 60 % 60, time % 60, fraction)
 end
 
----@param values number[] With NaN for a gap.
----@return boolean has_time Whether any is not a midnight.
-function dates.have_times(values)
-  for _, seconds in ipairs(values) do
-    if seconds % dates.DAY > 0 then return true end
-  end
-  return false
-end
-
 return dates

@@ -7,6 +7,7 @@ local find_layout = require "mx.io.csv_layout"
 local nd = require "mx.nd"
 local sources = require "mx.io.csv_source"
 local tables = require "mx.internal.tables"
+local text = require "mx.io.text"
 local typing = require "mx.io.table.typing"
 
 ---@class mx.io.TableOptions: mx.io.LayoutOptions
@@ -37,9 +38,9 @@ local EXPECTED = {
 }
 
 local function is_json(source)
-  local name = source.path:lower():gsub("%.gz$", "")
+  local name, start = source.path:lower():gsub("%.gz$", ""), source.text:sub(1, 1024)
   if name:find "%.[ct]sv$" then return false end
-  return name:find "%.jsonl?$" or name:find "%.ndjson$" or source.text:find '^%s*{%s*"' or source.text:find "^%s*%[%s*{"
+  return name:find "%.jsonl?$" or name:find "%.ndjson$" or start:find '^%s*{%s*"' or start:find "^%s*%[%s*{"
 end
 
 ---@param source mx.io.CsvSource
@@ -84,8 +85,8 @@ local function names_of(source)
   local names, is_taken, repeats = {}, {}, {}
   local is_given = tables.set(source.names or {})
   for position = 1, source.width do
-    local written = source.names and source.names[position] or ""
-    if not source.is_json then written = written:gsub("^'('*[=+@-])", "%1") end
+    local written = text.trim(source.names and source.names[position] or "")
+    if not source.is_json then written = written:gsub("^'('*[=+@\t\n-])", "%1") end
     local stem = written ~= "" and written or "column" .. position
     local name = stem
     while is_taken[name] or name ~= written and is_given[name] do
@@ -98,19 +99,21 @@ local function names_of(source)
 end
 
 ---Quotes mark a column as text only in a file that does not put them everywhere. In CSV they must be on its name too,
----and be needless; in JSON, dates and amounts have to be strings.
+---and be needless. In JSON they mark only digits, as dates and exact amounts have to be strings.
 ---@param source mx.io.CsvSource
 ---@param header mx.io.CsvRow?
 ---@param plans mx.io.ColumnPlan[]
 local function mark_text(source, header, plans)
   local is_selective, is_quoted = false, header and header.is_quoted or {}
   for position, plan in ipairs(plans) do
-    is_selective = is_selective or source.is_json and plan.found.bare or header and not is_quoted[position]
+    local has_literals = source.is_json and plan.found.bare and plan.found.number
+    is_selective = is_selective or has_literals or header and not is_quoted[position]
   end
   for position, plan in ipairs(is_selective and plans or {}) do
     local found = plan.found
     plan.is_verbatim = is_quoted[position] and not found.bare and found.overquoted ~= nil
-    if source.is_json and found.number and not (found.bare or found.formatted) then plan.type = "text" end
+    local are_digits = found.digits and found.digits.count == found.number.count
+    if source.is_json and are_digits and not found.bare then plan.type = "text" end
   end
 end
 
@@ -161,7 +164,7 @@ local function read_columns(source, given, header)
   for position, plan in ipairs(plans) do
     if not is_chosen[position] then plan.type = "unused" end
   end
-  typing.decide({ path = source.path, rows = source.rows, separator = source.separator, given = given }, plans)
+  typing.decide(source, given, plans)
   check_size(source, #chosen)
   core.fill_columns(source, plans)
 
@@ -179,7 +182,8 @@ end
 ---@return mx.io.Column[] columns
 function read.file(path, given)
   given = sources.check("read_table", given, EXPECTED)
-  local source = sources.read(path, given)
+  local contents <close> = core.hold_utf8(path, given.encoding)
+  local source = sources.new(path, contents, given)
   return read_columns(source, given, open(source, given))
 end
 
@@ -194,9 +198,9 @@ function read.lines(lines, type)
   return is_read, is_read and columns[1] or problem
 end
 
----@param text string
+---@param cell string
 ---@return string
-function read.quoted(text) return '"' .. text:gsub('"', '""') .. '"' end
+function read.quoted(cell) return '"' .. cell:gsub('"', '""') .. '"' end
 
 ---Reads the levels of a column of text as another type.
 ---@param column mx.io.Column

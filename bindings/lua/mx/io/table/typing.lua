@@ -45,9 +45,7 @@ local EXPECTED = { number = "a number", date = "a date", boolean = "true or fals
 local function count(sighting) return sighting and sighting.count or 0 end
 
 ---@class mx.io.TypingContext
----@field path string
----@field rows integer
----@field separator string?
+---@field source mx.io.CsvSource
 ---@field given mx.io.TableOptions
 
 ---@param context mx.io.TypingContext
@@ -58,7 +56,7 @@ local function refuse(context, plan, sighting, problem)
   local key = plan.name:find "^[%a_][%w_]*$" and plan.name or ("[%q]"):format(plan.name)
   problem = problem:gsub("TYPE('%a+')", function(type) return ("types = {%s = %s}"):format(key, type) end)
   local shown = errors.show(sighting.text)
-  errors.raise("cannot load '%s': line %d, %s: %s %s", context.path, sighting.line, plan.place, shown, problem)
+  errors.raise("cannot load '%s': line %d, %s: %s %s", context.source.path, sighting.line, plan.place, shown, problem)
 end
 
 ---A few strays among values of one kind are a mistake, or a word for a gap. Many different ones show that the column
@@ -79,9 +77,10 @@ local function check_strays(context, plan, kind)
   end
   local are_few = typed > strays and (different <= FEW_WORDS or strays * RARE <= typed)
   if strays > 0 and (are_few or different == 1 and typed >= MANY_CELLS) then
-    local form = "is not %s, as %d of the column's cells are; list it in the option missing if it stands for a gap, "
-        .. "or give TYPE'text'"
-    refuse(context, plan, first, form:format(EXPECTED[kind], typed))
+    local form = "is not %s, unlike %d other cells; list it in the option missing if it is a gap, or give TYPE'text'%s"
+    local is_on_top = first.line == context.source.first_line and not context.source.is_json
+    local advice = is_on_top and "; for a line of names or units, see skip_rows and header_rows" or ""
+    refuse(context, plan, first, form:format(EXPECTED[kind], typed, advice))
   end
   return strays > 0
 end
@@ -150,7 +149,7 @@ end
 local function choose_precision(context, plan)
   local found = plan.found
   local has_fractions = found[plan.decimal == "," and "comma_fraction" or "point_fraction"]
-  local has_gaps = count(found.number) + count(found.boolean) < context.rows
+  local has_gaps = count(found.number) + count(found.boolean) < context.source.rows
   if not (plan.is_asked or has_fractions) then plan.type = "integer" end
   plan.is_whole = plan.type == "integer" and not has_gaps
   if not found.wide or plan.is_whole or plan.is_asked and plan.type == "number" then return end
@@ -169,7 +168,7 @@ local function settle_numbers(context, plans)
     local point, comma = count(plan.found.point), count(plan.found.comma)
     plan.decimal = context.given.decimal or point + comma > 0 and (point >= comma and "." or ",") or nil
   end
-  local shared, presumed = shared_choice(plans, "decimal"), context.separator == ";" and "," or "."
+  local shared, presumed = shared_choice(plans, "decimal"), context.source.separator == ";" and "," or "."
   for _, plan in ipairs(plans) do
     local doubtful = plan.found[presumed == "." and "either_comma" or "either_point"]
     if doubtful and not (plan.decimal or shared or plan.found.currency) then
@@ -245,15 +244,16 @@ local function gaps_among_text(context, plan)
 end
 
 ---Completes the plans.
----@param context mx.io.TypingContext
+---@param source mx.io.CsvSource That has been surveyed.
+---@param given mx.io.TableOptions
 ---@param plans mx.io.ColumnPlan[]
-function typing.decide(context, plans)
-  local numbers, dates = {}, {}
+function typing.decide(source, given, plans)
+  local context, numbers, dates = { source = source, given = given }, {}, {}
   for _, plan in ipairs(plans) do
     plan.type = plan.type or plan.is_verbatim and "text" or choose_type(context, plan)
     if plan.type == "number" or plan.type == "integer" then numbers[#numbers + 1] = plan end
     if plan.type == "date" then dates[#dates + 1] = plan end
-    plan.is_whole = plan.type == "boolean" and count(plan.found.boolean) + count(plan.found.number) == context.rows
+    plan.is_whole = plan.type == "boolean" and count(plan.found.boolean) + count(plan.found.number) == source.rows
   end
   settle_numbers(context, numbers)
   settle_dates(context, dates)

@@ -1,7 +1,10 @@
 -- A table as CSV that reads back the same, here and in a spreadsheet.
 local Column = require "mx.io.table.column"
 local core = require "mx.core"
+local nd = require "mx.nd"
 local read = require "mx.io.table.read"
+
+local ROWS_AT_ONCE = 4096
 
 ---A spreadsheet would run a text that starts like a formula. read_table takes the apostrophe off again.
 ---@param text string
@@ -12,29 +15,44 @@ local function field(text, is_quoted)
   return (is_quoted or text:find '[",;|\t\r\n]' or text:find "^[ #]" or text:find " $") and read.quoted(text) or text
 end
 
----Whether the bare cells of a column of text would come back as something else, as "12" and "NA" would.
----@param fields table<integer, string> By row.
----@return boolean
-local function would_be_misread(fields)
-  local lines = {}
-  for _, text in pairs(fields) do lines[#lines + 1] = text end
-  if not lines[1] then return false end
-  local is_read, column = read.lines(lines)
-  return not is_read or column.type ~= "text" or column.values:min():item() == 0
+---@param column mx.io.Column
+---@param style {is_quoted: boolean?, quotes_spaces: boolean?, has_time: boolean?}
+---@return table<integer, string> fields By row, with nil in the gaps.
+local function fields_of(column, style)
+  local fields = column:cells(style.has_time)
+  for row, cell in pairs(fields) do
+    local is_quoted = style.is_quoted or style.quotes_spaces and column.type == "text" and cell:find " " ~= nil
+    fields[row] = column.type == "text" and field(cell, is_quoted) or Column.spell(cell)
+  end
+  return fields
 end
 
+---Whether the bare cells of a column of text would come back as something else, as "12" and "NA" would.
 ---@param column mx.io.Column
----@param is_alone boolean Whether a space could be taken for the separator.
----@return table<integer, string> fields By row, with nil in the gaps.
----@return boolean is_marked Whether its quotes say that it is text.
-local function fields_of(column, is_alone)
-  local cells, fields = column:cells(), {}
-  for row, cell in pairs(cells) do
-    fields[row] = column.type == "text" and field(cell, is_alone and cell:find " " ~= nil) or Column.spell(cell)
+---@return boolean
+local function would_be_misread(column)
+  local lines = {}
+  for _, text in pairs(column.type == "text" and fields_of(column, {}) or {}) do lines[#lines + 1] = text end
+  if not lines[1] then return false end
+  local is_read, copy = read.lines(lines)
+  return not is_read or copy.type ~= "text" or copy.values:min():item() == 0
+end
+
+---@param columns mx.io.Column[]
+---@param styles table[]
+---@param rows mx.NDArray
+---@param separator string
+---@param ending string
+---@return string
+local function lines_of(columns, styles, rows, separator, ending)
+  local fields, lines, own = {}, {}, {}
+  for i, column in ipairs(columns) do fields[i] = fields_of(column:take(rows), styles[i]) end
+  for row = 1, #rows do
+    for i = 1, #columns do own[i] = fields[i][row] or "" end
+    local line = table.concat(own, separator)
+    lines[row] = #line < #columns and "N/A" .. line or line -- A row of nothing would be passed over.
   end
-  if column.type ~= "text" or not would_be_misread(fields) then return fields, false end
-  for row, cell in pairs(cells) do fields[row] = field(cell, true) end
-  return fields, true
+  return table.concat(lines, ending) .. ending
 end
 
 ---@param path string
@@ -42,22 +60,19 @@ end
 ---@param columns mx.io.Column[]
 return function(path, names, columns)
   local separator = path:lower():gsub("%.gz$", ""):find "%.tsv$" and "\t" or ","
-  local header, fields, has_marks, has_bare_name = {}, {}, false, false
+  local header, styles, has_marks, has_bare_name = {}, {}, false, false
   for i, column in ipairs(columns) do
-    local is_marked
-    fields[i], is_marked = fields_of(column, #columns == 1)
-    header[i] = field(names[i], is_marked)
-    has_marks, has_bare_name = has_marks or is_marked, has_bare_name or not header[i]:find '^"'
+    -- In a lone column, a space could be taken for the separator.
+    styles[i] = { is_quoted = would_be_misread(column), quotes_spaces = #columns == 1, has_time = column:has_time() }
+    header[i] = field(names[i], styles[i].is_quoted)
+    has_marks, has_bare_name = has_marks or styles[i].is_quoted, has_bare_name or not header[i]:find '^"'
   end
   -- Quotes are a mark only beside a bare name, which that of an empty last column is.
-  if has_marks and not has_bare_name then header[#header + 1], fields[#fields + 1] = "", {} end
-
-  local lines, row_fields = { table.concat(header, separator) }, {}
-  for row = 1, columns[1] and #columns[1] or 0 do
-    for i, own in ipairs(fields) do row_fields[i] = own[row] or "" end
-    local line = table.concat(row_fields, separator)
-    lines[row + 1] = #line < #fields and "N/A" .. line or line -- A row of nothing would be passed over.
+  local ending = has_marks and not has_bare_name and separator .. "\n" or "\n"
+  local parts, length = { table.concat(header, separator) .. ending }, columns[1] and #columns[1] or 0
+  for first = 0, length - 1, ROWS_AT_ONCE do
+    local rows = nd.arange(first, math.min(first + ROWS_AT_ONCE, length), { dtype = "int64" })
+    parts[#parts + 1] = lines_of(columns, styles, rows, separator, ending)
   end
-  lines[#lines + 1] = ""
-  core.save_text(path, table.concat(lines, "\n"), ".csv .tsv .txt .gz")
+  core.save_text(path, table.concat(parts), ".csv .tsv .txt .gz")
 end
