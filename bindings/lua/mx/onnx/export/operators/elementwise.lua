@@ -194,6 +194,11 @@ function converters._npi_arctan2(g, _, y, x)
   return converters._npi_copysign(g, nil, g:Where(is_negative(g, x), math.pi - angle, angle), y)
 end
 
+function converters._npi_logaddexp(g, _, x, y)
+  x, y = g:real(x), g:real(y)
+  return g:Max(x, y) + log1p(g, g:Exp(g:Where(g:Equal(x, y), 0, g:Neg(g:Abs(x - y)))))
+end
+
 function converters._contrib_round_even(g, _, x) return is_integer(x) and x or g:Round(x) end
 
 -- The casts are among these, since every result is cast to its dtype.

@@ -106,7 +106,9 @@ local function non_negative(g, x) return g:assert(x, g:And(g:GreaterOrEqual(x, 0
 
 -- Each takes its parameters in float64 and in the shape of the result. Then come their names as attributes.
 local DISTRIBUTIONS = {
-  uniform = { function(g, low, high) return g:RandomUniformLike(low) * non_negative(g, high - low) + low end },
+  uniform = {
+    function(g, low, high) return g:RandomUniformLike(low) * g:assert(high - low, finite(g, high - low)) + low end,
+  },
   normal = { function(g, mean, deviation) return g:RandomNormalLike(mean) * non_negative(g, deviation) + mean end },
   exponential = { function(g, rate) return g:Neg(g:Log(1 - g:RandomUniformLike(rate))) / positive(g, rate) end, "lam" },
   gamma = { function(g, shape, scale) return gamma(g, positive(g, shape)) * positive(g, scale) end, "alpha", "beta" },
