@@ -21,7 +21,8 @@ print(nd.histogram(a, 2)[1])                                     -- several outp
 ```
 
 In the tables, the inputs come before the semicolon, and an attribute with no default is required. Tuning hints that are
-accepted and have no effect are left out, as are the `_sparse_` and `_np` aliases.
+accepted and have no effect are left out, as are the `_sparse_` and `_np` aliases. The `_np` operators are those of
+graphs from [MXNet's NumPy mode](mxnet.md#numpy-mode-and-mxnet-20).
 
 | Mark | Meaning |
 |---|---|

@@ -197,7 +197,7 @@ static uint32_t magic_for(const mx_array_list *list) {
         const mx_ndarray *array = list->entries[i].array;
         if (array && (array->shape.rank == 0 || mx_ndarray_size(array) == 0)) return v3_magic;
     }
-    return v2_magic;
+    return list->is_for_numpy_mode ? v3_magic : v2_magic;
 }
 
 static void write_shape(mx_writer *writer, const mx_shape *shape) {

@@ -100,23 +100,17 @@ mx_value mx_part_cast(const mx_parts *p, mx_value value, mx_dtype dtype) {
     return mx_part_dtype(p, value) == dtype ? value : mx_part(p, &value, 1, "Cast dtype=%s", mx_dtype_name(dtype));
 }
 
-/* Casts the results to their dtypes. One that is an input becomes a view of it, so that each is made by a part. */
-static void finish_results(const mx_parts *p) {
-    expansion *e = p->expansion;
-    const int count = p->num_in + p->num_out;
-    mx_dtype *dtypes = mx_alloc_zeroed((size_t)count, sizeof *dtypes), *wanted = dtypes + p->num_in;
-    if (!mx_parts_check(p, dtypes ? MX_OK : MX_ERR_MEMORY) || !dtypes) {
-        mx_free(dtypes);
-        return;
-    }
-    for (int i = 0; i < count; i++) dtypes[i] = i < p->num_in ? mx_part_dtype(p, p->in[i]) : MX_DTYPE_UNKNOWN;
-    if (e->infers == INFERS_ALL)
-        mx_parts_check(p, mx_op_infer_dtype(&(mx_types){p->op, p->attrs, p->num_in, p->num_out, dtypes, wanted}));
-    for (int i = 0; i < p->num_out && mx_parts_check(p, MX_OK); i++) {
-        if (wanted[i] != MX_DTYPE_UNKNOWN) p->out[i] = mx_part_cast(p, p->out[i], wanted[i]);
-        if (p->out[i].id <= p->num_in) p->out[i] = mx_part(p, (mx_value[]){p->out[i], p->out[i]}, 2, "reshape_like");
-    }
-    mx_free(dtypes);
+/* Casts the results to what the operator's dtype hook says. */
+static mx_status cast_results(const mx_parts *p) {
+    mx_dtype *in = mx_alloc_zeroed((size_t)p->num_in + p->num_out, sizeof *in);
+    if (!in) return MX_ERR_MEMORY;
+    mx_dtype *out = in + p->num_in;
+    for (int i = 0; i < p->num_in + p->num_out; i++) in[i] = i < p->num_in ? mx_part_dtype(p, p->in[i]) : MX_DTYPE_UNKNOWN;
+    const mx_status status = mx_op_infer_dtype(&(mx_types){p->op, p->attrs, p->num_in, p->num_out, in, out});
+    for (int i = 0; i < p->num_out && status == MX_OK; i++)
+        if (out[i] != MX_DTYPE_UNKNOWN) p->out[i] = mx_part_cast(p, p->out[i], out[i]);
+    mx_free(in);
+    return status;
 }
 
 /* The builder is one that mx_recipe_open has just opened. The expansion is then the caller's to free. */
@@ -128,7 +122,9 @@ static void expand(expansion *e, const mx_decomposition *d, mx_value *out) {
         e->dtypes[id] = id && e->infers == INFERS_ALL ? d->dtypes[id - 1] : MX_FLOAT32;
     }
     ((const mx_composite *)d->op->variant)->rule(&p);
-    finish_results(&p);
+    if (e->infers == INFERS_ALL && mx_parts_check(&p, MX_OK)) mx_parts_check(&p, cast_results(&p));
+    for (int i = 0; i < d->num_out; i++) /* A result that is an input becomes a view, so that a part makes it. */
+        if (out[i].id <= d->num_in) out[i] = mx_part(&p, (mx_value[]){out[i], out[i]}, 2, "reshape_like");
 }
 
 static void free_expansion(expansion *e) {

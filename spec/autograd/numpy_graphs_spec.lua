@@ -113,3 +113,88 @@ for _, release in ipairs(numpy_graphs.RELEASES) do
     end
   end)
 end
+
+describe("a composite operator", function()
+  local x = nd.array { { 1, -2, 3 }, { -4, 5, 6 } }
+
+  it("writes or adds to `out`, and checks it", function()
+    local out = nd.ones { 2 }
+    nd._np_max(x, { axis = 1, out = out, req = "add" })
+    assert.same({ 4, 7 }, out:totable())
+    assert.fails_with(function() nd._np_max(x, { out = nd.zeros { 5 } }) end, "_np_max", "(5)")
+  end)
+
+  it("names itself in an error, in a call and in a graph", function()
+    assert.fails_with(function() nd._np_max(x, { axis = 2 }) end, "_np_max", "axis 2")
+    local graph = sym.var "x":_np_moveaxis { source = 0, destination = 5, name = "moved" }
+    assert.fails_with(function() graph:infer_shape { x = { 2, 3 } } end, "node 'moved' (_np_moveaxis)")
+    assert.fails_with(function() nd._npx_constraint_check(x:gt(0)) end, "a constraint of the graph does not hold")
+  end)
+
+  it("survives attributes at their limits", function()
+    local extremes = { 0, -1, 9, 1 << 40, math.maxinteger, math.mininteger + 1 }
+    for _, name in ipairs(mx.ops.list()) do
+      local info = mx.ops.info(name)
+      for _, attribute in ipairs(info.composite and info.inputs[1] and info.attributes or {}) do
+        for _, value in ipairs(attribute.type:find "integer" and extremes or {}) do
+          local settings = {}
+          for _, other in ipairs(info.attributes) do settings[other.name] = not other.default and 1 or nil end
+          settings[attribute.name] = value
+          for _, input in ipairs { x, nd._npi_zeros(), nd.zeros { 0, 3 } } do
+            local succeeded, problem = pcall(nd[name], input, settings)
+            assert(succeeded or problem:find(name, 1, true), problem)
+          end
+        end
+      end
+    end
+  end)
+
+  it("keeps its name in a file, beside parameters that MXNet's NumPy mode reads", function()
+    local scratch <close> = shell.scratch()
+    local net = nn.SymbolBlock(sym.var "x":_npi_multiply(sym.var "w"):_npi_argmax(), "x", { w = nd.ones { 3 } })
+    net(x)
+    net:export(scratch "net")
+    assert.matches('"op": "_npi_argmax"', shell.read(scratch "net-symbol.json"), 1, true)
+    assert.equal(0xF993FACA, (("<I4"):unpack(shell.read(scratch "net-0000.params"), 25)))
+  end)
+end)
+
+describe("a graph from another release or build", function()
+  ---Loads one node, whose inputs are variables.
+  local function load(version, op, attrs, ...)
+    local nodes, inputs = {}, {}
+    for i, name in ipairs { ... } do
+      nodes[i], inputs[i] = ('{"op": "null", "name": "%s", "inputs": []},'):format(name), ("[%d, 0, 0]"):format(i - 1)
+    end
+    return sym.load_json(([[{"nodes": [%s {"op": "%s", "name": "n", "attrs": %s, "inputs": [%s]}], "heads": [ [%d, 0, 0] ],
+      "attrs": {"mxnet_version": ["int", %d], "is_np_shape": ["int", 1]}}]])
+      :format(table.concat(nodes), op, mx.json.encode(attrs), table.concat(inputs, ","), #inputs, version))
+  end
+
+  it("may have attributes that only tune a back end, or are unset", function()
+    local tuning = { num_hidden = "2", cublas_algo_fwd_prec = "float32", cudnn_tensor_core = "1", act_type = "None" }
+    assert.same({ "x", "w", "b" }, load(10600, "FullyConnected", tuning, "x", "w", "b"):list_inputs())
+    local embedding = { input_dim = "3", output_dim = "2", deterministic = "True" }
+    assert.same({ "x", "w" }, load(10100, "_contrib_SparseEmbedding", embedding, "x", "w"):list_inputs())
+    tuning.act_type = "relu"
+    assert.fails_with(function() load(10600, "FullyConnected", tuning, "x", "w", "b") end, "unknown attribute 'act_type'")
+  end)
+
+  it("has the spellings of 1.6, and the adaptive pooling of 2.0", function()
+    local x = nd.arange(4):reshape { 1, 1, 2, 2 }
+    assert.same({ 1, 2, 2, 2 }, { table.unpack(load(10600, "_npi_concatenate", { dim = "1" }, "a", "b")
+      :eval { a = x, b = x }[1].shape) })
+    local pooling = { kernel = "[1,1]", output_size = "[1,1]", pool_type = "max", stride = "[1,1]", layout = "None" }
+    assert.equal(1.5, load(20000, "_contrib_AdaptiveAvgPooling2D", pooling, "x"):eval { x = x }[1]:item())
+  end)
+
+  it("infers the -1 in the shape of a first state", function()
+    local state = load(10901, "_npi_zeros", { shape = "(1, -1, 3)" })
+    local net = sym.RNN(sym.var "x", sym.var "w", state, { mode = "gru", state_size = 3, num_layers = 1 })
+    assert.same({ { 5, 2, 3 } }, (select(2, net:infer_shape { x = { 5, 2, 4 } })))
+  end)
+
+  it("is refused for an empty tuple of axes, which we could not tell from all", function()
+    assert.fails_with(function() load(10901, "_np_sum", { axis = "()" }, "x") end, "empty tuple of axes")
+  end)
+end)

@@ -264,6 +264,14 @@ describe("mx.onnx.export_model", function()
     assert.is_nil(lfs.attributes(path))
   end)
 
+  it("lists a block's inputs in the order of its arguments", function()
+    local Swapped = nn.Block:extend "Swapped"
+    function Swapped:forward(a, b) return b - a end
+
+    local model = export(Swapped(), nil, { data0 = { 1 }, data1 = { 2 } })
+    assert.same({ "data0 1 (1)", "data1 1 (2)" }, model.inputs)
+  end)
+
   it("has a converter or a decomposition for every core operator of inference", function()
     local converters = require "mx.onnx.export.converters"
     for name in shell.read "spec/fixtures/core_operators.txt":gmatch "%S+" do

@@ -85,6 +85,32 @@ TEST(predicts_on_several_threads_over_one_set_of_weights) {
     MXNDListFree(list);
 }
 
+TEST(predicts_with_a_graph_and_an_archive_from_mxnet_2) {
+    read_file(FIXTURES "/numpy_graphs/2.0/cnn-symbol.json", &json);
+    read_file(FIXTURES "/numpy_graphs/2.0/cnn-0000.params", &params);
+    read_file(FIXTURES "/numpy_graphs/2.0/cnn.npz", &recorded);
+    NDListHandle list;
+    uint32_t length, rank;
+    const uint32_t *dims;
+    SUCCEEDS(MXNDListCreate(recorded.bytes, recorded.size, &list, &length));
+    for (uint32_t i = 0; i < length; i++) {
+        const char *name;
+        const float *values;
+        SUCCEEDS(MXNDListGet(list, i, &name, &values, &dims, &rank));
+        if (strcmp(name, "data") == 0) data = values;
+        if (strcmp(name, "output0") == 0) expected = values;
+    }
+    PredictorHandle predictor;
+    float output[2 * 3];
+    SUCCEEDS(MXPredCreate(MODEL, 1, (const char *[]){"data"}, (uint32_t[]){0, 4}, (uint32_t[]){2, 3, 8, 8}, &predictor));
+    SUCCEEDS(MXPredSetInput(predictor, "data", data, 2 * 3 * 8 * 8));
+    SUCCEEDS(MXPredForward(predictor));
+    SUCCEEDS(MXPredGetOutput(predictor, 0, output, MX_COUNT(output)));
+    for (int i = 0; i < MX_COUNT(output); i++) CHECK_NEAR(output[i], expected[i], 1e-5);
+    MXPredFree(predictor);
+    MXNDListFree(list);
+}
+
 #define VARIABLE(name) "{\"op\": \"null\", \"name\": \"" name "\", \"inputs\": []},"
 
 static const char sum_of_two[] = "{\"nodes\": [" VARIABLE("a")

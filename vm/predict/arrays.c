@@ -18,7 +18,7 @@ mx_status refuse(const char *format, ...) {
 
 mx_status load_params(const void *bytes, int size, mx_array_list **out) {
     return size < 0 ? refuse("expected a size in bytes, got %d", size)
-                    : mx_params_load_memory(bytes, (size_t)size, out);
+                    : mx_arrays_load_memory(bytes, (size_t)size, out);
 }
 
 mx_status narrow_shape(const mx_ndarray *array, uint32_t dims[MOST_DIMS]) {

@@ -156,11 +156,11 @@ static void set_formats(lua_State *L, int table, mx_array_list *list) {
     }
 }
 
-/* stage_arrays(path, array | list | table by name, metadata, encoded metadata, formats): a writer that holds them. The
- * last three may be nil, and the last two are for GGUF. */
+/* stage_arrays(path, array | list | table by name, metadata, encoded metadata, formats, is_for_numpy_mode): a writer
+ * that holds them. The last four may be nil. Encoded metadata and formats are for GGUF. */
 static int l_stage_arrays(lua_State *L) {
     const char *path = mxlua_check_path(L, 1, "save", MXLUA_WRITE);
-    lua_settop(L, 5);
+    lua_settop(L, 6);
     if (!lua_isnil(L, 5) && !mx_has_extension(path, ".gguf"))
         mxlua_raise(L, "save: expected a .gguf file, got '%s'", path);
     mx_array_list **slot = new_list_slot(L);
@@ -172,6 +172,7 @@ static int l_stage_arrays(lua_State *L) {
     if (!lua_isnil(L, 3)) append_metadata(L, 3, *slot);
     if (!lua_isnil(L, 4)) append_encoded(L, 4, *slot);
     if (!lua_isnil(L, 5)) set_formats(L, 5, *slot);
+    (*slot)->is_for_numpy_mode = lua_toboolean(L, 6);
     mx_array_list_sort(*slot);
 
     mx_writer **writer = mxlua_new_writer(L);

@@ -44,11 +44,10 @@ function model.save_checkpoint(prefix, epoch, symbol, arg_params, aux_params)
     end
     return model_file.save(prefix, symbol --[[@as mx.Symbol]], weights.by_name(who, arrays))
   end
-  local files = { { path, arrays } }
-  if symbol then
-    table.insert(files, 1, { prefix .. "-symbol.json", symbol:tojson() })
-  end
-  save_together(files)
+  if not symbol then return save_together { { path, arrays } } end
+  local graph = symbol:tojson()
+  local is_numpy_mode = graph:find('"is_np_shape": [', 1, true) ~= nil
+  save_together { { prefix .. "-symbol.json", graph }, { path, arrays, _is_for_numpy_mode = is_numpy_mode } }
 end
 
 ---@param path string

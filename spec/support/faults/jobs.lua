@@ -387,6 +387,15 @@ function jobs.mxlua_file()
   return imported(counting(2, 32))
 end
 
+function jobs.composites()
+  local x = counting(2, 3)
+  x:attach_grad()
+  local y = autograd.record(function() return nd._npi_vstack(x, nd._npi_greater_scalar(x, { scalar = 0 })) end)
+  y:backward()
+  local saved = sym.var "x":sqrt():_npi_argmax():tojson():gsub('"sqrt"', '"_npi_sqrt"'):gsub("10901", "20000")
+  return y, x.grad, sym.load_json(saved):eval { x = x }, nd.sparse.csr_matrix({ { 1, 2 }, { 1, 0 }, { 0, 2 } }, { 1, 2 })
+end
+
 function jobs.onnx()
   local net = sym.var "data":FullyConnected { num_hidden = 2, name = "fc" }
   mx.onnx.export_model(net, { fc_weight = counting(2, 3), fc_bias = counting(2) }, { data = { 1, 3 } }, "net.onnx")
