@@ -3,7 +3,7 @@
 
 #include "autograd/formats/loader.h"
 
-enum { VERSION_2_0 = 20000 };
+enum { VERSION_1_7 = 10700, VERSION_2_0 = 20000 };
 
 /* Whether `word` is among some that are separated by spaces. */
 static bool is_among(const char *word, const char *words) {
@@ -49,6 +49,10 @@ const char *mx_attr_meant(const mx_op *op, const char *key) {
     for (int i = 0; i < MX_COUNT(respelt); i++)
         if (strcmp(key, respelt[i].key) == 0 && is_among(op->name, respelt[i].names)) return respelt[i].meant;
     return key;
+}
+
+const char *mx_flag_implied(const mx_loader *l, const mx_op *op) {
+    return l->version < VERSION_1_7 && is_among(op->name, "_npi_argmax _npi_argmin") ? "keeps_dtype" : NULL;
 }
 
 bool mx_attr_says_nothing(const mx_op *op, const char *key, const char *value) {

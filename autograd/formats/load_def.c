@@ -96,6 +96,7 @@ static mx_status read_attrs(const mx_loader *l, const json_t *node, int num_in, 
     if (op) mx_op_default_attrs(op, &d->attrs);
     for (const mx_attr *attr = op ? op->schema : NULL; attr && attr->name; attr++)
         if (mx_attr_is_extension_flag(attr)) MX_TRY(mx_attr_set_text(attr, &d->attrs, "False"));
+    if (op && mx_flag_implied(l, op)) MX_TRY(read_attr(l, d, num_in, mx_flag_implied(l, op), "True", false));
     for (int i = 0; i < MX_COUNT(mx_attr_dictionaries); i++) {
         json_t *dictionary = json_object_get(node, mx_attr_dictionaries[i]), *value;
         if (dictionary && !json_is_object(dictionary))

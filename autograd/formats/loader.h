@@ -41,6 +41,7 @@ mx_status mx_load_def(mx_loader *l, const json_t *node, const mx_op *op, int *nu
 /* In dialects.c. */
 const mx_op *mx_operator_meant(const mx_loader *l, const json_t *node, const mx_op *op);
 const char *mx_attr_meant(const mx_op *op, const char *key);
+const char *mx_flag_implied(const mx_loader *l, const mx_op *op); /* An attribute that is true unsaid, or NULL. */
 
 /* Of an attribute that the operator lacks: whether it is unset, or only tunes a back end. */
 bool mx_attr_says_nothing(const mx_op *op, const char *key, const char *value);

@@ -23,7 +23,7 @@ struct mx_array_list {
     size_t count, capacity;
     mx_metadata *metadata;
     size_t metadata_count, metadata_capacity;
-    bool is_one_array; /* It came from a format that holds an array, and not a list. */
+    bool is_one_array;      /* It came from a format that holds an array, and not a list. */
     bool is_for_numpy_mode; /* It goes with a graph of MXNet's NumPy mode, which reads only version 3 of .params. */
 };
 

@@ -105,7 +105,8 @@ static mx_status cast_results(const mx_parts *p) {
     mx_dtype *in = mx_alloc_zeroed((size_t)p->num_in + p->num_out, sizeof *in);
     if (!in) return MX_ERR_MEMORY;
     mx_dtype *out = in + p->num_in;
-    for (int i = 0; i < p->num_in + p->num_out; i++) in[i] = i < p->num_in ? mx_part_dtype(p, p->in[i]) : MX_DTYPE_UNKNOWN;
+    for (int i = 0; i < p->num_in + p->num_out; i++)
+        in[i] = i < p->num_in ? mx_part_dtype(p, p->in[i]) : MX_DTYPE_UNKNOWN;
     const mx_status status = mx_op_infer_dtype(&(mx_types){p->op, p->attrs, p->num_in, p->num_out, in, out});
     for (int i = 0; i < p->num_out && status == MX_OK; i++)
         if (out[i] != MX_DTYPE_UNKNOWN) p->out[i] = mx_part_cast(p, p->out[i], out[i]);

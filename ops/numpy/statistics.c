@@ -7,7 +7,7 @@ typedef enum interpolation { LINEAR, LOWER, HIGHER, MIDPOINT, NEAREST } interpol
 typedef struct statistic_attrs {
     mx_ints axis;
     mx_dtype dtype;
-    bool keepdims, returned, weighted;
+    bool keepdims, returned, weighted, keeps_dtype;
     int64_t ddof, one_axis;
     double initial, q_scalar;
     interpolation interpolation;
@@ -74,8 +74,14 @@ static const mx_attr position_schema[] = {
      .preset = "None",
      .doc = "The axis to search; by default all elements in a row."},
     KEEPDIMS,
+    {MX_FIELD(statistic_attrs, keeps_dtype, BOOL), .preset = "False", .extension = true,
+     .doc = "Gives the input's dtype, as MXNet 1.6 does, and not int64."},
     {0},
 };
+
+static mx_status position_dtype(const mx_types *t) {
+    return mx_np_give_dtype(t, ((const statistic_attrs *)t->attrs)->keeps_dtype ? t->in[0] : MX_INT64);
+}
 
 static void find_extreme(const mx_parts *p) {
     const statistic_attrs *a = p->attrs;
@@ -88,9 +94,9 @@ static void find_extreme(const mx_parts *p) {
 }
 
 NUMPY(argmax, "_npi_argmax", "The position of the greatest element.", REDUCES(position_schema),
-      MX_COMPOSITE(find_extreme, "argmax"), .infer_dtype = mx_np_int64_dtype);
+      MX_COMPOSITE(find_extreme, "argmax"), .infer_dtype = position_dtype);
 NUMPY(argmin, "_npi_argmin", "The position of the least element.", REDUCES(position_schema),
-      MX_COMPOSITE(find_extreme, "argmin"), .infer_dtype = mx_np_int64_dtype);
+      MX_COMPOSITE(find_extreme, "argmin"), .infer_dtype = position_dtype);
 
 static const mx_attr spread_schema[] = {
     AXIS,

@@ -37,8 +37,10 @@ local function differences(block, case, position)
   local function loss(element, step)
     inputs[position] = origin + nd.arange(origin.size):eq(element - 1):astype "float64":reshape_like(origin) * step
     local total = 0
-    for _, y in ipairs { block(table.unpack(inputs)) } do total = total +
-      (y * numpy_graphs.head_gradient(y)):sum():item() end
+    for _, y in ipairs { block(table.unpack(inputs)) } do
+      total = total +
+          (y * numpy_graphs.head_gradient(y)):sum():item()
+    end
     return total
   end
   for element = 1, origin.size do slopes[element] = (loss(element, STEP) - loss(element, -STEP)) / (2 * STEP) end
@@ -180,10 +182,12 @@ describe("a graph from another release or build", function()
     assert.fails_with(function() load(10600, "FullyConnected", tuning, "x", "w", "b") end, "unknown attribute 'act_type'")
   end)
 
-  it("has the spellings of 1.6, and the adaptive pooling of 2.0", function()
+  it("has the spellings and the argmax of 1.6, and the adaptive pooling of 2.0", function()
     local x = nd.arange(4):reshape { 1, 1, 2, 2 }
     assert.same({ 1, 2, 2, 2 }, { table.unpack(load(10600, "_npi_concatenate", { dim = "1" }, "a", "b")
       :eval { a = x, b = x }[1].shape) })
+    assert.equal("float32",
+      sym.load_json(load(10600, "_npi_argmax", { axis = "0" }, "x"):tojson()):eval { x = x }[1].dtype)
     local pooling = { kernel = "[1,1]", output_size = "[1,1]", pool_type = "max", stride = "[1,1]", layout = "None" }
     assert.equal(1.5, load(20000, "_contrib_AdaptiveAvgPooling2D", pooling, "x"):eval { x = x }[1]:item())
   end)

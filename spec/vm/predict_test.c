@@ -25,6 +25,7 @@ static void read_file(const char *path, struct file *file) {
     FILE *stream = fopen(path, "rb");
     CHECK(stream);
     file->size = (int)fread(file->bytes, 1, MOST_BYTES - 1, stream);
+    file->bytes[file->size] = '\0';
     fclose(stream);
 }
 
@@ -102,7 +103,8 @@ TEST(predicts_with_a_graph_and_an_archive_from_mxnet_2) {
     }
     PredictorHandle predictor;
     float output[2 * 3];
-    SUCCEEDS(MXPredCreate(MODEL, 1, (const char *[]){"data"}, (uint32_t[]){0, 4}, (uint32_t[]){2, 3, 8, 8}, &predictor));
+    SUCCEEDS(
+        MXPredCreate(MODEL, 1, (const char *[]){"data"}, (uint32_t[]){0, 4}, (uint32_t[]){2, 3, 8, 8}, &predictor));
     SUCCEEDS(MXPredSetInput(predictor, "data", data, 2 * 3 * 8 * 8));
     SUCCEEDS(MXPredForward(predictor));
     SUCCEEDS(MXPredGetOutput(predictor, 0, output, MX_COUNT(output)));

@@ -61,7 +61,7 @@ local WINDOWS = "AveragePool Conv ConvTranspose GlobalAveragePool GlobalMaxPool 
 local FOR_BYTES = tables.set(WINDOWS)
 local FOR_INTEGERS = tables.set(WINDOWS .. "DepthToSpace MaxPool Resize SpaceToDepth")
 local LACKING = {
-  float64 = tables.set(WINDOWS .. [[Acos Acosh Asin Asinh Atan Atanh Cosh Elu Erf GRU HardSigmoid
+  float64 = tables.set(WINDOWS .. [[Acos Acosh Asin Asinh Atan Atanh Cosh Det Elu Erf GRU HardSigmoid
     InstanceNormalization LRN LSTM LeakyRelu PRelu RNN Resize Selu Sinh Softplus Softsign Tan]]),
   int8 = FOR_BYTES,
   uint8 = FOR_BYTES,

@@ -56,6 +56,18 @@ function converters._contrib_index_array(g, a, x)
   return g:concat(planes, -1)
 end
 
+---The first length may be -1, for any.
+function converters._unravel_index(g, a, x)
+  local size, planes = 1, {}
+  for _, length in ipairs(a.shape) do size = size * length end
+  local rest = g:bounded(x, 0, size < 0 and math.maxinteger or size - 1)
+  for axis = #a.shape, 2, -1 do
+    planes[axis], rest = g:Unsqueeze(g:Mod(rest, a.shape[axis]), { 0 }), rest / a.shape[axis]
+  end
+  planes[1] = g:Unsqueeze(rest, { 0 })
+  return g:concat(planes, 0)
+end
+
 ---A binary search for all the values at once. NaN comes after every number.
 function converters._contrib_searchsorted(g, a, sorted, values)
   local length, found = g:fixed(sorted.shape[1]), g:full(0, g.shape)

@@ -159,6 +159,8 @@ converters.batch_dot, converters._linalg_gemm2 = multiply, multiply
 
 function converters._linalg_gemm(g, a, x, y, z) return multiply(g, a, x, y) + z * a.beta end
 
+function converters._linalg_det(g, _, x) return g:reshape(g:Det(g:real(x)), g.shape) end
+
 function converters.cumsum(g, a, x)
   local operand = as_result(g, a.axis and x or g:Reshape(x, { -1 }))
   return g:CumSum(operand, g:literal(a.axis or 0, "int64"))
