@@ -48,7 +48,7 @@ static void learn(mxlua_vm *vm, const mxlua_value *picked) {
     double longest = 0;
     for (mxlua_value is_done = {0}; !is_done.integer; frames++) {
         const double start = milliseconds();
-        const mx_status status = mxlua_call_values(vm, "learn", NULL, 0, &is_done, 1);
+        const mx_status status = mxlua_call_values(vm, "learn_a_little", NULL, 0, &is_done, 1);
         if (status != MX_ERR_TIMEOUT) check(status);
         if (milliseconds() - start > longest) longest = milliseconds() - start;
     }

@@ -34,7 +34,7 @@ end
 
 ---One step over every pick so far. The update is a single operator, so a frame's time limit never leaves half of one.
 ---@return boolean is_done
-function _G.learn()
+function _G.learn_a_little()
   local losses = mx.autograd.record(function()
     local scores = SHARPNESS * nd.dot(nd.concat(queries, { dim = 0 }), vectors, { transpose_b = true })
     return -scores:log_softmax():pick(nd.array(picks))

@@ -104,7 +104,7 @@ class Tutorial(unittest.TestCase):
         with tempfile.TemporaryDirectory() as folder:
             shutil.copytree(SCRIPTS / "data", Path(folder) / "data")
             nbclient.execute(notebook, cwd=folder, timeout=600)
-            with open(Path(folder) / "predictions.csv", newline="", encoding="utf-8-sig") as file:
+            with open(Path(folder) / "predictions/predictions.csv", newline="", encoding="utf-8-sig") as file:
                 self.assertGreater(len(list(csv.DictReader(file))), 0)
         nbformat.validate(notebook)
         shown = {kind for cell in notebook.cells for out in cell.get("outputs", []) for kind in out.get("data", {})}

@@ -102,6 +102,18 @@ describe("the Jupyter kernel", function()
     end
   end)
 
+  it("runs the tutorial notebook", function()
+    local tutorial = Client.start()
+    finally(function() tutorial:stop() end)
+    shell.run { "cp", "-r", "scripts/data", tutorial.scratch.path }
+    for _, cell in ipairs(mx.json.decode(shell.read "scripts/predict_from_table.ipynb").cells) do
+      if cell.cell_type == "code" then assert.is_nil(tutorial:run(table.concat(cell.source)).evalue) end
+    end
+    local predicted = mx.io.read_table(tutorial.scratch "predictions/predictions.csv")
+    assert.same({ #mx.io.read_table "scripts/data/new_customers.csv", "text" },
+      { #predicted, predicted.types.prediction })
+  end)
+
   it("listens only at its connection file's address", function()
     local sockets, port = shell.read "/proc/net/tcp", client.connection.shell_port
     assert.same({ "0100007F" }, { sockets:match((" (%%x+):%04X 00000000:0000 0A"):format(port)) })

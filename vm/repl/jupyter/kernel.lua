@@ -42,7 +42,8 @@ end
 
 local function run_relay(...)
   local succeeded, problem = pcall(require "vm.repl.jupyter.relay", ...)
-  if not succeeded then io.stderr:write(("mxlua -m kernel: %s\n"):format(problem:gsub("^[%w/_]+%.lua:%d+: ", ""))) end
+  local message = tostring(problem):gsub("^[%w/_]+%.lua:%d+: ", "")
+  if not succeeded then io.stderr:write("mxlua -m kernel: ", message, "\n") end
   host.zeromq.finish()
   os.exit(succeeded) -- Without finalizers: what they would close is the session's.
 end

@@ -75,7 +75,7 @@ function Bars:__tostring()
   local cells = Cells(room, 1, #self._series > 1 and not terminal.has_colour())
   for i, name in ipairs(self._names) do
     for series, heights in ipairs(self._series) do
-      local height = values.is_finite(heights[i] or 0 / 0) and heights[i]
+      local height = heights[i] ~= nil and values.is_finite(heights[i]) and heights[i]
       local first, last = column(math.min(height or 0, 0)), column(math.max(height or 0, 0))
       local bar = (" "):rep(first) .. cells:stroke(series, "█", last - first)
       rows[#rows + 1] = { series == 1 and terminal.shortened(name, width // 3) or "", values.label(height), "│" .. bar }

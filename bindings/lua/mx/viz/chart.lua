@@ -51,6 +51,7 @@ local Chart = Figure:extend "Chart"
 ---@field log_y? boolean A logarithmic scale, which leaves out values of 0 or less.
 
 local INK, GRID, LINE_HEIGHT, CHARACTER_WIDTH, MARGIN = 0x333333, 0xE3E3E3, 26, 11, 16
+local NOTEBOOK_SCALE = 0.75
 local LONGEST_TEXT, SHORTEST_NAME = 400, 6 -- In columns. A name on an axis is cut no further.
 Chart.INK, Chart.CHARACTER_WIDTH = INK, CHARACTER_WIDTH
 
@@ -157,6 +158,11 @@ Chart._formats = {
   [".svg"] = function(chart) return chart:_paint(Svg(chart.width, chart.height)) end,
   [".png"] = function(chart) return chart:_paint(Raster(chart.width, chart.height)) end,
 }
+
+---A notebook's text is smaller than a file's labels, so the chart is shrunk to match.
+function Chart:__display()
+  return { ["image/svg+xml"] = self:_paint(Svg(self.width, self.height, NOTEBOOK_SCALE)) }
+end
 
 local function centred(text, margin, columns)
   return (" "):rep(margin + math.max((columns - terminal.length(text)) // 2, 0)) .. text

@@ -71,16 +71,16 @@ function Heatmap:_colour(x)
   return share < 1 and Picture.blend(colours[1], colours[2], share) or Picture.blend(colours[2], colours[3], share - 1)
 end
 
----@return number[][] rows At most that many each way, by taking the nearest.
+---@return any[][] rows At most that many each way, by taking the nearest.
 function Heatmap:_sampled(height, width)
   local shape = self._matrix.shape
-  return values.resized(self._matrix, math.min(height, shape[1]), math.min(width, shape[2])):totable()
+  return values.resized(self._matrix, math.min(height, shape[1]), math.min(width, shape[2])):totable() --[[@as any]]
 end
 
 ---@return string[][]? labels Nil unless each fits in so many columns.
 function Heatmap:_labels(columns)
   if not self.annotate or columns < 1 then return nil end
-  local labels = self._matrix:totable()
+  local labels = self._matrix:totable() --[[@as any]]
   for _, row in ipairs(labels) do
     for k, x in ipairs(row) do
       row[k] = values.label(x)

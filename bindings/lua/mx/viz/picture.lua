@@ -5,7 +5,8 @@ local nd = require "mx.nd"
 
 ---@class mx.Picture: mx.Object, mx.Canvas
 ---@field box fun(self: mx.Picture, left: number, top: number, right: number, bottom: number, rgb: integer)
-local Picture = Object:extend("Picture", { STEP = 2, FONT_SIZE = 17, DOT_RADIUS = 3, DOT_OPACITY = 0.8 })
+local Picture = Object:extend "Picture"
+Picture.STEP, Picture.FONT_SIZE, Picture.DOT_RADIUS, Picture.DOT_OPACITY = 2, 17, 3, 0.8
 
 -- Okabe and Ito's and then some of Paul Tol's, which colour-blind readers can tell apart.
 local COLOURS = {

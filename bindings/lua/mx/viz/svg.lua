@@ -3,7 +3,7 @@ local Picture = require "mx.viz.picture"
 
 ---@class mx.Svg: mx.Picture
 ---@field parts string[]
----@overload fun(width: integer, height: integer): mx.Svg
+---@overload fun(width: integer, height: integer, scale: number?): mx.Svg
 local Svg = Picture:extend "Svg"
 
 local MOST_BOXES = 1024
@@ -14,10 +14,11 @@ local function decimal(x) return (("%.1f"):format(x):gsub("[^%d-]+", "."):gsub("
 
 function Svg:_add(format, ...) self.parts[#self.parts + 1] = format:format(...) end
 
-function Svg:init(width, height)
-  self.parts = {}
+function Svg:init(width, height, scale)
+  self.parts, scale = {}, scale or 1
   self:_add('<svg xmlns="http://www.w3.org/2000/svg" xmlns:xlink="http://www.w3.org/1999/xlink" width="%d" height="%d" '
-    .. 'viewBox="0 0 %d %d" font-family="sans-serif" font-size="%d">', width, height, width, height, self.FONT_SIZE)
+    .. 'viewBox="0 0 %d %d" font-family="sans-serif" font-size="%d">',
+    math.ceil(scale * width), math.ceil(scale * height), width, height, self.FONT_SIZE)
   self:box(0, 0, width, height, 0xFFFFFF)
 end
 

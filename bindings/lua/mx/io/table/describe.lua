@@ -3,7 +3,7 @@ local Column = require "mx.io.table.column"
 local dates = require "mx.io.table.dates"
 
 local FIELDS = { "name", "type", "missing", "distinct", "mean", "std", "min", "median", "max", "values" }
-local COMMONEST = 3
+local COMMONEST, LONGEST = 3, 40 -- A longer cell would print with a count cut short.
 
 ---@param column mx.io.Column
 ---@return table<string, any>
@@ -11,6 +11,7 @@ local function of_categories(column)
   local distinct, counts, gaps = column:tally()
   local commonest = {}
   for i = 1, math.min(#distinct, COMMONEST) do commonest[i] = ("%s (%d)"):format(distinct[i], counts[distinct[i]]) end
+  while commonest[2] and #table.concat(commonest, ", ") > LONGEST do table.remove(commonest) end
   return { missing = gaps, distinct = #distinct, values = table.concat(commonest, ", ") }
 end
 

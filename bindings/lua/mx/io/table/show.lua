@@ -5,7 +5,7 @@ local terminal = require "mx.internal.terminal"
 local show = {}
 
 local MOST_ROWS, EDGE_ROWS, MOST_COLUMNS, EDGE_COLUMNS, WIDEST_CELL = 20, 5, 24, 8, 40
-local ELLIPSIS, DIGITS, MOST_DECIMALS = "\u{2026}", 6, 6
+local ELLIPSIS, DIGITS, DIGITS_OF_SMALL, MOST_DECIMALS = "\u{2026}", 6, 3, 6
 local ESCAPES = { ["\n"] = "\\n", ["\r"] = "\\r", ["\t"] = "\\t" }
 
 ---One line, with nothing for a terminal to act on, and no marks that would reverse the cells beside it.
@@ -23,19 +23,22 @@ end
 
 local function is_moderate(x) return x == 0 or math.abs(x) >= 1e-4 and math.abs(x) < 1e15 end
 
----The decimals that show a number to six digits, or to the cent.
-local function decimals_of(x)
+---The decimals that show a number to so many digits, or to the cent.
+local function decimals_of(x, digits)
   local whole_digits = x == 0 and 1 or math.floor(math.log(math.abs(x), 10)) + 1
-  local most = math.min(math.max(DIGITS - whole_digits, 2), MOST_DECIMALS)
+  local most = math.min(math.max(digits - whole_digits, 2), MOST_DECIMALS)
   return math.max(most - #("%." .. most .. "f"):format(x):match "0*$", 1)
 end
 
 ---@param column mx.io.Column
 ---@return string[] texts Numbers get the same decimals, so that their points line up.
 local function texts_of(column)
-  local cells, texts, decimals = column:cells(), {}, 1
-  for _, cell in pairs(column.type == "number" and cells or {}) do
-    if is_moderate(cell) then decimals = math.max(decimals, decimals_of(cell)) end
+  local cells, texts, decimals, largest = column:cells(), {}, 1, 0
+  local numbers = column.type == "number" and cells or {}
+  for _, x in pairs(numbers) do largest = math.max(largest, is_moderate(x) and math.abs(x) or 0) end
+  for _, x in pairs(numbers) do
+    local digits = math.abs(x) > largest / 10 and DIGITS or DIGITS_OF_SMALL
+    if is_moderate(x) then decimals = math.max(decimals, decimals_of(x, digits)) end
   end
   for row = 1, #column do
     local cell = cells[row]

@@ -2,6 +2,8 @@
 -- into a program if that suits. The build fills in the declarations from the C headers.
 local ffi = require "ffi"
 
+local unpack = rawget(_G, "unpack") -- The type checker knows only Lua 5.4, which has moved it.
+
 ffi.cdef [==[@MX_DECLARATIONS@]==]
 
 -- The library that was installed with this file, or else the system's.
@@ -310,9 +312,9 @@ function Model:save(path) check(C.mx_model_save(path, self._symbol, new_list(sel
 ---@type table<string, fun(output: luajit.Array, label: luajit.Array): luajit.Array>
 local LOSSES = {}
 
-function LOSSES.softmax(scores, label) return -mx.nd.mean(mx.nd.pick(mx.nd.log_softmax(scores), label)) end
+function LOSSES.softmax(scores, label) return mx.nd.mean(-mx.nd.pick(mx.nd.log_softmax(scores), label)) end
 
-function LOSSES.l2(output, label) return mx.nd.mean((output - mx.nd.reshape_like(label, output)) ^ 2) / 2 end
+function LOSSES.l2(output, label) return mx.nd.mean((output - mx.nd.reshape_like(label, output)) ^ 2 / 2) end
 
 function LOSSES.sigmoid(logit, label)
   return mx.nd.mean(mx.nd.Activation(logit, { act_type = "softrelu" }) - logit * mx.nd.reshape_like(label, logit))
