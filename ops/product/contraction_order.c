@@ -137,7 +137,7 @@ mx_status mx_contraction_order(const mx_contraction *c, mx_pairing *pairings) {
 }
 
 double mx_contraction_flops(const mx_contraction *c) {
-    mx_pairing pairings[MX_MAX_FACTORS];
+    mx_pairing pairings[MX_MAX_FACTORS] = {0};
     const planner p = {c, pairings, 0};
     double flops = 0;
     if (mx_contraction_order(c, pairings) != MX_OK) return 0;

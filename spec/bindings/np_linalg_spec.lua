@@ -126,9 +126,8 @@ describe("np.linalg", function()
     for _, bad in ipairs { 0 / 0, math.huge } do
       local a = np.array { { { 1, 0 }, { bad, 1 } }, { { 2, 1 }, { 1, 3 } } }
       assert.has_error(function() linalg.matrix_rank(a) end)
-      local function solve(x) return linalg.solve(x, { 1, 2 }) end
-      for _, fn in ipairs { solve, linalg.svd, linalg.svdvals, linalg.pinv, linalg.eigh, linalg.eigvalsh, linalg.eig } do
-        local result = fn(a)
+      for name in ("solve svd svdvals pinv eigh eigvalsh eig"):gmatch "%a+" do
+        local result = name == "solve" and linalg.solve(a, { 1, 2 }) or linalg[name](a)
         for _, x in ipairs(core.is_array(result) and { result } or result) do
           assert.same({ 1, 1 }, { np.all(np.isnan(x[1])):item(), np.all(np.isfinite(x[2])):item() })
         end

@@ -1,7 +1,7 @@
 -- np.fft: discrete Fourier transforms.
 --
--- An array of complex values has one more axis, the last, which holds the real and the imaginary part. `axis` and `axes`
--- do not count that one, so they mean what they do in NumPy.
+-- An array of complex values has one more axis, the last, which holds the real and the imaginary part. `axis` and
+-- `axes` do not count that one, so they mean what they do in NumPy.
 local np_axes = require "mx.np.axes"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
@@ -54,7 +54,7 @@ end
 ---@return mx.NDArray
 local function transform(x, form, inverse, n, axis, norm)
   if form ~= "to_half" and axis == x.ndim - 1 then
-    errors.raise("axis %d is out of range; a last axis of 2 holds complex values and is not counted, unless real = true",
+    errors.raise("axis %d is out of range; a last axis of 2 holds complex values, unless real = true",
       axis)
   end
   axis = np_axes.resolve(axis or -1, x.ndim - (form == "to_half" and 0 or 1))
@@ -62,7 +62,8 @@ local function transform(x, form, inverse, n, axis, norm)
   n = operands.integer(n or from_half and 2 * (length - 1) or length, "n", 1)
   norm = operands.choice(norm, "norm", "backward", "ortho", "forward")
   local scale = norm == "ortho" and n ^ -0.5 or (norm == "backward") == inverse and 1 / n or 1
-  return operators._contrib_dft(resized(x, axis, from_half and n // 2 + 1 or n), n, axis, form, inverse, scale, from_half)
+  x = resized(x, axis, from_half and n // 2 + 1 or n)
+  return operators._contrib_dft(x, n, axis, form, inverse, scale, from_half)
 end
 
 ---@param rank integer
@@ -73,7 +74,9 @@ end
 local function read_axes(rank, s, axes)
   local lengths, list = s and operands.integers(s, "s") or {}, axes and operands.integers(axes, "axes") or {}
   local count = axes and #list or s and #lengths or rank
-  if s and #lengths ~= count then errors.raise("expected a length in 's' for each of %d axes, got %d", count, #lengths) end
+  if s and #lengths ~= count then
+    errors.raise("expected a length in 's' for each of %d axes, got %d", count, #lengths)
+  end
   for i = 1, count do
     list[i] = np_axes.resolve(list[i] or i - 1 - count, rank)
     if lengths[i] == -1 then lengths[i] = nil end
@@ -234,7 +237,9 @@ function fft.irfft2(a, s, axes, norm, real) return fft.irfftn(a, s, axes or LAST
 ---@param dtype mx.Dtype?
 ---@return mx.NDArray
 local function frequencies(cycles, n, d, dtype)
-  if type(d or 1) ~= "number" or d == 0 then errors.raise("'d' expects a number other than 0, got %s", errors.show(d)) end
+  if type(d or 1) ~= "number" or d == 0 then
+    errors.raise("'d' expects a number other than 0, got %s", errors.show(d))
+  end
   return operands.array(cycles / (n * (d or 1.0)), dtype or "float32")
 end
 
@@ -268,7 +273,9 @@ local function shift(inverse, a, axes, real)
   for _, axis in ipairs((read_axes(x.ndim - (is_complex(x, real) and 1 or 0), nil, axes))) do
     local length = x.shape[axis + 1]
     local cut = (length + (inverse and 0 or 1)) // 2
-    if length > 1 then x = operators.Concat(np_axes.slice(x, axis, cut), np_axes.slice(x, axis, 0, cut), { dim = axis }) end
+    if length > 1 then
+      x = operators.Concat(np_axes.slice(x, axis, cut), np_axes.slice(x, axis, 0, cut), { dim = axis })
+    end
   end
   return operands.unshared(x, a)
 end

@@ -8,6 +8,7 @@ local norms = require "mx.np.norms"
 local operands = require "mx.np.operands"
 local products = require "mx.np.products"
 local reductions = require "mx.np.reductions"
+local tables = require "mx.internal.tables"
 local types = require "mx.np.types"
 
 local matmul, transposed, operators = products.matmul, products.matrix_transpose, core.operators
@@ -40,10 +41,7 @@ end
 ---@param shape integer[]
 ---@param ... integer
 ---@return integer[] # The shape of the stack, and then these lengths.
-local function stack_shape(shape, ...)
-  return table.move({ ... }, 1, select("#", ...), #shape - 1,
-    { table.unpack(shape, 1, #shape - 2) })
-end
+local function stack_shape(shape, ...) return tables.join({ table.unpack(shape, 1, #shape - 2) }, { ... }) end
 
 ---A float array to factorise. Large integers and 16-bit floats are widened.
 ---@param a np.ArrayLike

@@ -19,7 +19,9 @@ local function of_vectors(x, list, ord)
   if ord == 0 then return reductions.sum(operands.array(x:ne(0), x.dtype), list, nil, true) end
   if #list == 0 then return operators.abs(x) end
   if ord == -math.huge then return reductions.min(operators.abs(x), list, true) end
-  if ord == 1 or ord == 2 or ord > 0 and x.size == 0 then return operators.norm(x, ord == 1 and 1 or 2, list, nil, true) end
+  if ord == 1 or ord == 2 or ord > 0 and x.size == 0 then
+    return operators.norm(x, ord == 1 and 1 or 2, list, nil, true)
+  end
   if ord == math.huge then return reductions.max(operators.abs(x), list, true) end
   local total = reductions.sum(operators.abs(x) ^ ord, list, nil, true)
   if ord < 0 then return total ^ (1 / ord) end
@@ -68,8 +70,8 @@ function norms.vector_norm(x, axis, keepdims, ord) return norm_with(of_vectors, 
 ---The norm of each matrix.
 ---@param x np.ArrayLike
 ---@param keepdims? boolean
----@param ord? number|"fro"|"nuc" By default "fro". "nuc" sums the singular values, and 2 is the largest. 1 is the largest
----sum of magnitudes in a column, and infinity in a row. Their negatives take the least.
+---@param ord? number|"fro"|"nuc" By default "fro". "nuc" sums the singular values, and 2 is the largest. 1 is the
+---largest sum of magnitudes in a column, and infinity in a row. Their negatives take the least.
 ---@return mx.NDArray
 function norms.matrix_norm(x, keepdims, ord) return norm_with(of_matrices, x, { -2, -1 }, keepdims, ord or "fro") end
 

@@ -94,7 +94,9 @@ end
 ---@return mx.NDArray
 local function sample_counts(name, size, ctx, ...)
   local draws, arrays = draws_of(size, nil, ctx, ...), { ... }
-  for i, value in ipairs(arrays) do arrays[i] = axes.broadcast(operands.array(value, "float64", draws.ctx), draws.shape) end
+  for i, value in ipairs(arrays) do
+    arrays[i] = axes.broadcast(operands.array(value, "float64", draws.ctx), draws.shape)
+  end
   return operands.array(operators.BlockGrad(operators[name](arrays, { dtype = "float64" })), "int64")
 end
 
@@ -135,7 +137,9 @@ end
 function random.uniform(low, high, size, dtype, ctx)
   low, high = low or 0, high or 1
   local draws = draws_of(size, dtype, ctx, low, high)
-  if type(low) ~= "number" or type(high) ~= "number" then return sample("_npi_uniform", draws, "low", low, "high", high) end
+  if type(low) ~= "number" or type(high) ~= "number" then
+    return sample("_npi_uniform", draws, "low", low, "high", high)
+  end
   if math.abs(high - low) == math.huge then errors.raise("expected a finite range, got %s to %s", low, high) end
   return sample_fast("_random_uniform", draws, low, high)
 end
@@ -246,7 +250,7 @@ end
 ---@return mx.NDArray
 function random.permutation(x, axis, ctx)
   if type(x) == "number" then
-    return operators._shuffle(operators._arange { start = 0, stop = operands.integer(x, "x", 0), dtype = "int64", ctx = ctx })
+    return operators._shuffle(operators._arange { start = operands.integer(x, "x", 0), dtype = "int64", ctx = ctx })
   end
   x = operands.array(x, nil, ctx)
   axis = axes.resolve(axis or 0, x.ndim)
@@ -268,7 +272,7 @@ function random.shuffle(x, axis)
 end
 
 ---@param name string
----@return fun(loc?: np.ArrayLike, scale?: np.ArrayLike, size?: np.Shape, dtype?: mx.Dtype, ctx?: mx.Context): mx.NDArray
+---@return fun(loc?: np.ArrayLike, scale?: np.ArrayLike, size?: np.Shape, dtype?: mx.Dtype, ctx?: any): mx.NDArray
 local function with_location(name)
   return function(loc, scale, size, dtype, ctx)
     return sample(name, draws_of(size, dtype, ctx, loc or 0, scale or 1), "loc", loc or 0, "scale", scale or 1)
@@ -442,7 +446,9 @@ end
 ---@param dtype? mx.Dtype
 ---@param ctx? mx.Context
 ---@return mx.NDArray
-function random.lognormal(mean, sigma, size, dtype, ctx) return operators.exp(random.normal(mean, sigma, size, dtype, ctx)) end
+function random.lognormal(mean, sigma, size, dtype, ctx)
+  return operators.exp(random.normal(mean, sigma, size, dtype, ctx))
+end
 
 ---Vectors drawn from a normal distribution.
 ---@param mean np.ArrayLike A vector, or a stack of them.
@@ -494,7 +500,9 @@ function random.binomial(n, p, size, ctx) return sample_counts("_sample_binomial
 ---@param size? np.Shape
 ---@param ctx? mx.Context
 ---@return mx.NDArray
-function random.negative_binomial(n, p, size, ctx) return sample_counts("_sample_negative_binomial", size, ctx, n, p) end
+function random.negative_binomial(n, p, size, ctx)
+  return sample_counts("_sample_negative_binomial", size, ctx, n, p)
+end
 
 ---How many trials it takes for one to succeed.
 ---@param p np.ArrayLike The chance of success.

@@ -19,7 +19,9 @@ function converters._npi_einsum(g, a, ...)
     most = math.max(most, terms[#terms].hidden)
   end
   for i, term in ipairs(terms) do
-    for _ = term.hidden + 1, term.dots_at and most or 0 do operands[i] = g:Unsqueeze(operands[i], { term.dots_at - 1 }) end
+    for _ = term.hidden + 1, term.dots_at and most or 0 do
+      operands[i] = g:Unsqueeze(operands[i], { term.dots_at - 1 })
+    end
   end
   return einsum(g, equation, table.unpack(operands))
 end
