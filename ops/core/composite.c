@@ -120,7 +120,7 @@ static void expand(expansion *e, const mx_decomposition *d, mx_value *out) {
     if (!mx_parts_check(&p, reserve_types(e, 0))) return;
     for (int id = 0; id <= d->num_in; id++) {
         e->shapes[id] = id && e->infers >= INFERS_SHAPES ? d->shapes[id - 1] : mx_shape_of_rank(0);
-        e->dtypes[id] = id && e->infers == INFERS_ALL ? d->dtypes[id - 1] : MX_FLOAT32;
+        e->dtypes[id] = id && d->dtypes && e->infers == INFERS_ALL ? d->dtypes[id - 1] : MX_FLOAT32;
     }
     ((const mx_composite *)d->op->variant)->rule(&p);
     if (e->infers == INFERS_ALL && mx_parts_check(&p, MX_OK)) mx_parts_check(&p, cast_results(&p));

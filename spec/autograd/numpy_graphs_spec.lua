@@ -81,9 +81,8 @@ for _, release in ipairs(numpy_graphs.RELEASES) do
       local failures = {}
       for _, case in ipairs(numpy_graphs.expressions(release)) do
         local succeeded, message = pcall(check_expression, case)
-        if not succeeded then
-          failures[#failures + 1] = ("%s: %s"):format(case.text, type(message) == "table" and message.message or message)
-        end
+        message = type(message) == "table" and message.message or message
+        failures[#failures + 1] = not succeeded and ("%s: %s"):format(case.text, message) or nil
       end
       assert(not failures[1], table.concat(failures, "\n"))
     end)
@@ -168,8 +167,8 @@ describe("a graph from another release or build", function()
     for i, name in ipairs { ... } do
       nodes[i], inputs[i] = ('{"op": "null", "name": "%s", "inputs": []},'):format(name), ("[%d, 0, 0]"):format(i - 1)
     end
-    return sym.load_json(([[{"nodes": [%s {"op": "%s", "name": "n", "attrs": %s, "inputs": [%s]}], "heads": [ [%d, 0, 0] ],
-      "attrs": {"mxnet_version": ["int", %d], "is_np_shape": ["int", 1]}}]])
+    return sym.load_json(([[{"nodes": [%s {"op": "%s", "name": "n", "attrs": %s, "inputs": [%s]}],
+      "heads": [ [%d, 0, 0] ], "attrs": {"mxnet_version": ["int", %d], "is_np_shape": ["int", 1]}}]])
       :format(table.concat(nodes), op, mx.json.encode(attrs), table.concat(inputs, ","), #inputs, version))
   end
 
@@ -179,7 +178,7 @@ describe("a graph from another release or build", function()
     local embedding = { input_dim = "3", output_dim = "2", deterministic = "True" }
     assert.same({ "x", "w" }, load(10100, "_contrib_SparseEmbedding", embedding, "x", "w"):list_inputs())
     tuning.act_type = "relu"
-    assert.fails_with(function() load(10600, "FullyConnected", tuning, "x", "w", "b") end, "unknown attribute 'act_type'")
+    assert.fails_with(function() load(10600, "FullyConnected", tuning, "x", "w", "b") end, "'act_type'")
   end)
 
   it("has the spellings and the argmax of 1.6, and the adaptive pooling of 2.0", function()

@@ -10,8 +10,12 @@ local tables = require "mx.internal.tables"
 local unread = require "mx.io.unread"
 local words = require "vm.tools.support.words"
 
-local MAX_ERROR = { "max_error", require "mx.int8".MAX_ERROR,
-  "keep layers in float32 until the outputs' relative error is within this", min = 0 }
+local MAX_ERROR = {
+  "max_error",
+  require "mx.int8".MAX_ERROR,
+  "keep layers in float32 until the outputs' relative error is within this",
+  min = 0
+}
 local OF_SAMPLES = { samples.SIZE, samples.BGR, samples.SCALE, samples.MEAN, samples.STD }
 
 local flags = mx.flags.parse([[
@@ -66,8 +70,10 @@ write_model[".onnx"] = function(model)
     return mx.onnx.export_model(model.net, nil, given, target)
   end
   local shapes, is_guess = model:require_shapes(flags.shape, true)
-  local function attempt(given) return mx.onnx.export_model(model.saved, model.arrays, given, target,
-      { output_names = model.outputs }) end
+  local function attempt(given)
+    return mx.onnx.export_model(model.saved, model.arrays, given, target,
+      { output_names = model.outputs })
+  end
   for _, wider in ipairs(wider_shapes(model, shapes, is_guess)) do
     if pcall(attempt, wider) then
       local texts = {}

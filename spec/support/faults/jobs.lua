@@ -393,7 +393,8 @@ function jobs.composites()
   local y = autograd.record(function() return nd._npi_vstack(x, nd._npi_greater_scalar(x, { scalar = 0 })) end)
   y:backward()
   local saved = sym.var "x":sqrt():_npi_argmax():tojson():gsub('"sqrt"', '"_npi_sqrt"'):gsub("10901", "20000")
-  return y, x.grad, sym.load_json(saved):eval { x = x }, nd.sparse.csr_matrix({ { 1, 2 }, { 1, 0 }, { 0, 2 } }, { 1, 2 })
+  local unsorted = nd.sparse.csr_matrix({ { 1, 2 }, { 1, 0 }, { 0, 2 } }, { 1, 2 })
+  return y, x.grad, sym.load_json(saved):eval { x = x }, unsorted
 end
 
 function jobs.onnx()

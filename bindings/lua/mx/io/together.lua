@@ -18,7 +18,9 @@ local function stage(file, writers)
     errors.raise("%s: expected {path, contents} or a RecordIO file, got %s", WHO, errors.show(file))
   end
   local path, contents, settings = file[1], file[2], file[3]
-  if file._is_for_numpy_mode then return table.insert(writers, core.stage_arrays(path, contents, nil, nil, nil, true)) end
+  if file._is_for_numpy_mode then -- A checkpoint's parameters, in the version that MXNet then reads.
+    return table.insert(writers, core.stage_arrays(path, contents, nil, nil, nil, true))
+  end
   local is_text = type(contents) == "string" and not options.check(WHO, settings, { "metadata" }).metadata
   table.insert(writers, is_text and core.stage_text(path, contents) or arrays.stage(WHO, path, contents, settings))
 end

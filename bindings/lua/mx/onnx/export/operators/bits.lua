@@ -1,4 +1,4 @@
--- Converters for the bits and divisors of integers. Opset 17 has no bitwise operators, so these are arithmetic in int64.
+-- Converters for the bits and divisors of integers. Opset 17 has no bitwise operators, so these compute in int64.
 local converters = {} ---@type table<string, mx.onnx.Converter>
 
 local POWERS = {} -- Of 2, from the 0th to the 62nd.

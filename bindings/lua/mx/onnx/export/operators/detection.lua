@@ -85,7 +85,8 @@ end
 
 function converters._contrib_box_iou(g, a, left, right)
   local function corners(boxes, shape)
-    return g:Split(reformat(g, g:Reshape(g:cast(boxes, "float32"), shape), a.format, "corner"), { axis = 2, outputs = 2 })
+    boxes = reformat(g, g:Reshape(g:cast(boxes, "float32"), shape), a.format, "corner")
+    return g:Split(boxes, { axis = 2, outputs = 2 })
   end
   local function area(sides) return g:ReduceProd(sides, { axes = { 2 }, keepdims = false }) end
   local near, far = corners(left, { -1, 1, 4 })

@@ -32,13 +32,15 @@ function converters.batch_take(g, _, x, indices)
 end
 
 ---Ours run along the first axis, and ONNX's along the last.
-local function coordinates(g, indices) return g:move_axis(g:cast(indices, "int64"), #indices.shape, 0, #indices.shape - 1) end
+local function coordinates(g, indices)
+  return g:move_axis(g:cast(indices, "int64"), #indices.shape, 0, #indices.shape - 1)
+end
 
 function converters.gather_nd(g, _, x, indices) return g:reshape(g:GatherND(x, coordinates(g, indices)), g.shape) end
 
 function converters._contrib_index_add(g, _, x, indices, values)
-  return g:ScatterND(x.dtype == "float16" and g:real(x) or g:number(x), coordinates(g, indices),
-    x.dtype == "float16" and g:real(values) or g:number(values), { reduction = "add" })
+  local widen = x.dtype == "float16" and g.real or g.number
+  return g:ScatterND(widen(g, x), coordinates(g, indices), widen(g, values), { reduction = "add" })
 end
 
 function converters._scatter_set_nd(g, _, x, values, indices) return g:ScatterND(x, coordinates(g, indices), values) end

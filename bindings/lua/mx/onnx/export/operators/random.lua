@@ -129,9 +129,9 @@ local DISTRIBUTIONS = {
 
 for name, row in pairs(DISTRIBUTIONS) do
   converters["_sample_" .. name] = function(g, a, ...)
-    local parameters = { ... }
-    for i, x in ipairs(parameters) do parameters[i] = g:Expand(g:column(g:cast(x, "float64"), #a.shape), g.shape) end
-    return row[1](g, table.unpack(parameters))
+    local spread = { ... }
+    for i, x in ipairs(spread) do spread[i] = g:Expand(g:column(g:cast(x, "float64"), #a.shape), g.shape) end
+    return row[1](g, table.unpack(spread))
   end
   for _, suffix in ipairs(row[2] and { "", "_like" } or {}) do
     converters["_random_" .. name .. suffix] = function(g, a)
