@@ -133,6 +133,21 @@ describe("a block from mx.onnx.load", function()
     assert.close(vector, net:collect_params().gamma:data())
   end)
 
+  it("parts a vector that PyTorch's modules share only because its elements were equal", function()
+    local net = model.load {
+      inputs = { "x" },
+      outputs = { "y" },
+      initializers = { ["a.bias"] = nd.zeros { 4 }, ["a.gamma"] = normal(4) },
+      nodes = {
+        { "Add", { "x", "a.bias" }, { "p" }, name = "/a/node_1" },
+        { "Mul", { "p", "a.gamma" }, { "q" }, name = "/a/node_2" },
+        { "Add", { "q", "a.bias" }, { "r" }, name = "/b/node_3" },
+        { "Mul", { "r", "a.gamma" }, { "y" }, name = "/b/node_4" },
+      },
+    }
+    assert.same({ "a.bias", "a.gamma", "b.bias" }, names_of(net, "write"))
+  end)
+
   it("has the gradients of the same arithmetic, eagerly and compiled", function()
     local net = encoder()
     for _, array in ipairs { weight, table_of } do array:attach_grad() end

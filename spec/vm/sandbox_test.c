@@ -101,6 +101,8 @@ TEST(reaches_only_the_allowed_folders) {
         "  refused(mx.profiler.dump, path) refused(mx.nd.save, path, a) refused(function(to) x:save(to) end, path)\n"
         "end\n"
         "refused(mx.nd.save, 'in/b', a) refused(mx.nd.save, 'out/inward', a)\n"
+        "mx.onnx.export_model(mx.nn.Dense(300):initialize(), nil, {data = {1, 1}}, 'out/m.onnx')\n"
+        "mx.onnx.load 'out/m.onnx' refused(mx.onnx.load, 'outside/a')\n"
         "assert(not pcall(mx.data.MNIST, {root = 'outside'}))");
     CHECK(luaL_dostring(mxlua_state(vm), "refused(mx.nd.load, 'outside/a')") == LUA_OK);
     CHECK(access("outside/new", F_OK) != 0);

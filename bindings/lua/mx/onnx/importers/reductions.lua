@@ -25,6 +25,11 @@ local sum, mean = over(nd.sum), over(nd.mean)
 local max = over(nd.max, function(dtype) return common.RANGES[dtype][1] end)
 local min = over(nd.min, function(dtype) return common.RANGES[dtype][2] end)
 
+---Pooling reads an image in the layout that a convolution leaves it in.
+local function is_global_pooling(x, list)
+  return x.ndim == 4 and #list == 2 and math.min(list[1], list[2]) == 2 and x.dtype == "float32" and x.size > 0
+end
+
 local REDUCTIONS = {
   L1 = function(x, list) return sum(nd.abs(x), list) end,
   L2 = widened(function(x, list) return nd.sqrt(sum(nd.square(x), list)) end),
@@ -36,6 +41,7 @@ local REDUCTIONS = {
   end),
   Max = max,
   Mean = function(x, list)
+    if is_global_pooling(x, list) then return nd.Pooling(x, { global_pool = true, pool_type = "avg" }) end
     if common.is_float(x) or #list == 0 then return mean(x, list) end
     local total = sum(x, list)
     return nd.broadcast_div(total, common.full({}, x.size // math.max(total.size, 1), total))
