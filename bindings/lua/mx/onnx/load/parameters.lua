@@ -83,7 +83,7 @@ function parameters.may_learn(stored)
   local word, array = last_word(stored.name:sub(-80)), stored.array
   if not (stored.is_initializer and array and array.dtype:find "float" and array.size > 0) then return false end
   if array.size == 1 or WEIGHT_WORDS[word] then return WEIGHT_WORDS[word] ~= nil end
-  return not BUFFER_WORDS[word] and not (array:min():item() <= MASKED)
+  return not BUFFER_WORDS[word] and array:min():item() > MASKED
 end
 
 ---@param name string
