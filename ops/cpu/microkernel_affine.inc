@@ -43,6 +43,7 @@ MX_INLINE void TYPED(sum_tile)(const mx_block_args *p, const uint8_t *a, int64_t
                 UNROLLED for (int64_t k = 2 * (int64_t)MX_QUAD; k < 4 * (int64_t)MX_QUAD; k += MX_QUAD)
                     EACH_PRODUCT(dots, at + k, b + k * width, ADD_PAIRS(dots[r][v], PAIRS(terms, weights)));
             EACH_ROW EACH_VECTOR SUM_AT(r, v) += WIDEN(dots[r][v]);
+            __asm__("" : "+r"(sums)); /* Or the compiler keeps a second copy of them on the stack. */
         }
         EACH_ROW EACH_VECTOR dots[r][v] = SUM_AT(r, v);
     }

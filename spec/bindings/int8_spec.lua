@@ -1,5 +1,4 @@
--- Affine int8 models: quantizing them, and those that ONNX Runtime and MXNet made. spec/fixtures/make_int8_*.py recorded
--- the latter.
+-- Quantizing models to int8; and those that ONNX Runtime and MXNet quantized, which fixtures/make_int8_*.py recorded.
 local kernels = require "spec.support.kernels"
 local mx = require "mx"
 local shell = require "spec.support.shell"
@@ -131,6 +130,13 @@ describe("nn.quantize_int8", function()
     assert.matches("3 of 3 layers are in int8", tostring(report))
   end)
 
+  it("measures the error on samples that it has not calibrated on", function()
+    local net, samples = nn.Dense(4, { in_units = 4 }):initialize(), {}
+    for i = 1, 17 do samples[i] = nd.random.normal { shape = { 8, 4 } } * (i % 4 == 0 and 100 or 1) end
+    local _, report = nn.quantize_int8(net, samples, { max_error = 100 })
+    assert.same({ 4, true }, { report.samples, report.error > 0.5 })
+  end)
+
   it("leaves in float32 a layer that would suffer", function()
     local net = nn.Sequential { nn.Dense(16, { in_units = 4 }), nn.Dense(4, { in_units = 16 }) }:initialize "xavier"
     net[1].weight:data()[{ {}, 1 }] = 0
@@ -145,19 +151,21 @@ describe("nn.quantize_int8", function()
     local net = nn.Embedding(1024, 64):initialize()
     local ids = nd.array({ { 0, 5, 1023 } }, { dtype = "int64" })
     local quantized, bytes = nn.quantize_int8(net, { ids }), 0
-    for _, parameter in pairs(quantized:collect_params()) do bytes = bytes +
-      parameter:data().size * (parameter.dtype == "float32" and 4 or 1) end
+    for _, parameter in pairs(quantized:collect_params()) do
+      bytes = bytes +
+          parameter:data().size * (parameter.dtype == "float32" and 4 or 1)
+    end
     assert.equal(1024 * (64 + 4) + 1, bytes)
     assert_within(0.01, quantized(ids), net(ids))
   end)
 
   it("refuses what it cannot do", function()
-    local net = network()
+    local net, x = network(), images(1)[1]
     assert.fails_with(function() nn.quantize_int8(net, {}) end, "expected a list of samples")
-    assert.fails_with(function() nn.quantize_int8(net, { images(1)[1], "text" }) end, "expected sample 2 to be an array")
-    assert.fails_with(function() nn.quantize_int8(net, { images(1)[1] / 0 }) end, "sample 1 makes 'data' infinite or NaN")
-    assert.fails_with(function() nn.quantize_int8(net, images(1), { max_error = 1e-9 }) end, "no layer can be quantized")
-    assert.fails_with(function() nn.quantize_int8(nn.Flatten(), images(1)) end, "no convolution or dense layer")
+    assert.fails_with(function() nn.quantize_int8(net, { x, "text" }) end, "expected sample 2 to be an array")
+    assert.fails_with(function() nn.quantize_int8(net, { x / 0 }) end, "a sample makes 'data' infinite or NaN")
+    assert.fails_with(function() nn.quantize_int8(net, { x }, { max_error = 1e-9 }) end, "no layer can be quantized")
+    assert.fails_with(function() nn.quantize_int8(nn.Flatten(), { x }) end, "no convolution or dense layer")
   end)
 end)
 
@@ -169,7 +177,8 @@ describe("convert --quantize int8", function()
     local net, samples = network(), images(2)
     local expected = net(samples[1])
     net:export(scratch "float")
-    mx.onnx.export_model(net, nil, { data = { "batch", 3, 8, 8 } }, scratch "float.onnx", { output_names = { "scores" } })
+    local shapes = { data = { "batch", 3, 8, 8 } }
+    mx.onnx.export_model(net, nil, shapes, scratch "float.onnx", { output_names = { "scores" } })
     mx.io.make_folder(scratch "samples/class")
     nd.save(scratch "samples/a.npy", samples[1] * 255)
     nd.save(scratch "samples/class/b.npz", { any = samples[2] * 255 })

@@ -21,8 +21,8 @@ local OF_SAMPLES = { samples.SIZE, samples.BGR, samples.SCALE, samples.MEAN, sam
 local flags = mx.flags.parse([[
 Writes OUT in the format that its extension names. For .params, .safetensors, .gguf, .npy and .npz, IN is a file of
 arrays, a CSV file or a model. For .mxlua, .onnx and PREFIX-symbol.json, which comes with PREFIX-0000.params, it is a
-model: its prefix, a file of it or its folder. --quantize int8 runs the model on each file in --samples, read as `run` reads
-it, and reports the error that it has caused. A model with several inputs takes .npz files that name them.]], {
+model: its prefix, a file of it or its folder. --quantize int8 runs the model on the files in --samples, read as `run`
+reads them, and reports the error that it has caused. A model with several inputs takes .npz files that name them.]], {
   operands = "IN OUT",
   Model.EPOCH,
   { "array", "", "arrays: keep only the one of this name", value = "NAME" },
@@ -107,7 +107,8 @@ end
 
 if flags.quantize == "" then
   for _, flag in ipairs { { "samples", "" }, MAX_ERROR, table.unpack(OF_SAMPLES) } do
-    if flags[flag[1]] ~= flag[2] then words.refuse("--%s applies only with --quantize int8", (flag[1]:gsub("_", "-"))) end
+    local name = flag[1]:gsub("_", "-")
+    if flags[flag[1]] ~= flag[2] then words.refuse("--%s applies only with --quantize int8", name) end
   end
 elseif flags.quantize ~= "int8" then
   words.refuse("--quantize expects int8, got %s", errors.show(flags.quantize))

@@ -14,6 +14,7 @@ int8.MAX_ERROR = 0.1
 
 -- How many samples measure the whole model, and one layer.
 local JUDGES, PROBES = 32, 4
+local FEWEST_TO_SPLIT = 16
 
 ---@class mx.int8.OutputReport
 ---@field name string
@@ -34,13 +35,22 @@ function Report:__tostring()
   local rows = { { "Output", "Error", "Largest change", "Same top class" } }
   for i, output in ipairs(self.outputs) do
     rows[i + 1] = { terminal.printable(output.name), ("%.2f%%"):format(100 * output.error), ("%.3g"):format(output
-    .largest),
+      .largest),
       output.agreement and ("%.1f%%"):format(100 * output.agreement) or "" }
   end
   local text = ("%d of %d layers are in int8, with %.0f%% of the work. On %d sample%s:\n%s"):format(#self.quantized,
     #self.quantized + #self.kept, 100 * self.share, self.samples, self.samples == 1 and "" or "s",
     table.concat(terminal.columns(rows, "lrrr"), "\n"))
   return self.kept[1] and ("%s\nIn float32: %s"):format(text, terminal.printable(table.concat(self.kept, ", "))) or text
+end
+
+---With enough samples, every fourth is kept from calibration, so that the error is that of new data.
+---@return mx.int8.Samples for_ranges, mx.int8.Samples for_error
+local function hold_out(samples)
+  if samples.count < FEWEST_TO_SPLIT then return samples, samples end
+  local held = samples.count // 4
+  return { count = samples.count - held, get = function(i) return samples.get(i + (i - 1) // 3) end },
+      { count = held, get = function(i) return samples.get(4 * i) end }
 end
 
 ---Evenly spread over all the samples. Each comes with the outputs of the original graph.
@@ -117,14 +127,15 @@ function int8.quantize(symbol, arrays, samples, max_error)
   local survey = layers.survey(symbol, arrays)
   local all, weights = survey.layers, {}
   if not all[1] then errors.raise "quantize: the model has no convolution or dense layer with float32 weights" end
-  local found = calibrate.data(survey, samples)
+  local for_ranges, for_error = hold_out(samples)
+  local found = calibrate.data(survey, for_ranges)
   for _, layer in ipairs(all) do weights[layer] = calibrate.weight(layer, found.means[layer]) end
   local function graph_with(chosen) return rewrite(survey, chosen, found.forms, weights) end
 
-  local judges, chosen = pick(samples, JUDGES, symbol, arrays), all
+  local judges, chosen = pick(for_error, JUDGES, symbol, arrays), all
   local worst, outputs = measure(judges, graph_with(all))
   if worst > max_error then
-    local probes = pick(samples, PROBES, symbol, arrays)
+    local probes = pick(for_error, PROBES, symbol, arrays)
     local ranked = rank(all, found.work, function(one) return (measure(probes, graph_with(one))) end)
     local fits, too_many = 0, #ranked
     while too_many - fits > 1 do

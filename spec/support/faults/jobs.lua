@@ -164,9 +164,9 @@ end
 function jobs.int8()
   local range = { nd.array { -1 }, nd.array { 1 } }
   return mx.compile(function(x, weight)
-    local data = nd.contrib.quantize_v2(x, { min_calib_range = 0, max_calib_range = 1, out_type = "uint8" })
+    local input = nd.contrib.quantize_v2(x, { min_calib_range = 0, max_calib_range = 1, out_type = "uint8" })
     local options = { kernel = { 2, 2 }, num_filter = 2, no_bias = true }
-    local sums = nd.contrib.quantized_conv(data[1], weight, data[2], data[3], range[1], range[2], options)
+    local sums = nd.contrib.quantized_conv(input[1], weight, input[2], input[3], range[1], range[2], options)
     local bytes = nd.contrib.requantize(sums[1], sums[2], sums[3], { min_calib_range = -4, max_calib_range = 4 })
     return nd.contrib.quantized_act(bytes[1], bytes[2], bytes[3], { act_type = "relu" })[1]
   end)(counting(1, 2, 3, 3), (counting(2, 2, 2, 2) * 100):astype "int8")

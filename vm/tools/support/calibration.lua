@@ -32,9 +32,10 @@ local function read(slot, path, flags)
   if not names[2] then return { [names[1]] = samples.read(slot, path, flags) } end
   local arrays, sample = words.extension(path) == ".npz" and mx.nd.load(path) or {}, {}
   for _, name in ipairs(names) do
+    if not arrays[name] then
+      errors.raise("expected '%s' to be an .npz file with %s, but it lacks '%s'", path, Model.list(names), name)
+    end
     sample[name] = arrays[name]
-        or errors.raise("expected '%s' to be an .npz file with the inputs %s, but it lacks '%s'", path, Model.list(names),
-          name)
   end
   return sample
 end
@@ -62,7 +63,8 @@ return function(model, flags)
     local fits, problem = model:try(shapes_of(sample))
     return fits and sample or errors.raise("'%s' does not fit the model: %s", path, problem)
   end
-  local symbol, arrays, report = int8.quantize(model.symbol, model.arrays, { count = count, get = get }, flags.max_error)
+  local chosen = { count = count, get = get }
+  local symbol, arrays, report = int8.quantize(model.symbol, model.arrays, chosen, flags.max_error)
   local quantized = Model.new(model.graph_file, model.weights_file, symbol, arrays)
   quantized.outputs = outputs
   for i, output in ipairs(report.outputs) do output.name = outputs[i] end

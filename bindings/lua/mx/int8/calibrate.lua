@@ -84,11 +84,11 @@ function calibrate.data(survey, samples)
   if not seen[1] then return found end
   local watched = sym.Group(symbols)
 
-  calibrate.run(watched, survey.arrays, samples, function(outputs, number)
+  calibrate.run(watched, survey.arrays, samples, function(outputs)
     for i, x in ipairs(outputs) do
       local low, high = x:min():item(), x:max():item()
       if high - low ~= high - low or high - low == math.huge then
-        errors.raise("quantize: sample %d makes '%s' infinite or NaN", number, seen[i].value.name)
+        errors.raise("quantize: a sample makes '%s' infinite or NaN", seen[i].value.name)
       end
       seen[i].low, seen[i].high = math.min(seen[i].low, low), math.max(seen[i].high, high)
     end
@@ -148,7 +148,7 @@ local function mean_shift(layer, change, means)
       change:reshape { #change, -1, #means // groups }:sum { axis = 1 }
       or change:reshape { 0, 0, -1 }:sum { axis = 2 }
   return (by_channel:reshape { groups, -1, #means // groups } * means:reshape { groups, 1, -1 }):sum { axis = 2 }
-  :reshape { -1 }
+      :reshape { -1 }
 end
 
 ---@param layer mx.int8.Layer

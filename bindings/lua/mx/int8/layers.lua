@@ -26,8 +26,6 @@ local SMALLEST_TABLE = 1 << 16 -- Elements.
 ---@field arrays table<string, mx.NDArray>
 ---@field layers mx.int8.Layer[]
 
-local function is_set(text, default) return text == nil and default or text == "True" or text == "true" or text == "1" end
-
 ---@return fun(value: mx.Value): mx.NDArray? evaluate Gives a value that follows from the arrays alone, in float32.
 local function evaluator(survey)
   local is_constant = {}
@@ -56,14 +54,14 @@ local function fold_batch_norm(survey, layer, evaluate)
   local readers, node = survey.readers[layer.node.outputs[1]] or {}, layer.node
   local norm = #readers == 1 and survey.nodes[readers[1]]
   if not (norm and norm.op:find "BatchNorm" and not norm.op:find "ReLU" and facts.of(norm).batch_norm) then return end
-  if (norm.attrs.axis or "1") ~= "1" or is_channels_last(node) or not is_set(node.attrs.flatten, true) then return end
+  if (norm.attrs.axis or "1") ~= "1" or is_channels_last(node) or node.attrs.flatten == "False" then return end
   local arrays = {}
   for i = 2, 5 do
     arrays[i] = evaluate(norm.inputs[i])
     if not arrays[i] or survey.readers[norm.outputs[i] or false] then return end
   end
   local gain = nd.rsqrt(arrays[5] + spelling.read_number(norm.attrs.eps or "0.001"))
-  if not is_set(norm.attrs.fix_gamma, true) then gain = gain * arrays[2] end
+  if norm.attrs.fix_gamma == "False" then gain = gain * arrays[2] end
   layer.weight = (layer.weight:flatten() * gain:expand_dims(1)):reshape(layer.weight.shape)
   layer.bias, layer.last = ((layer.bias or 0) - arrays[4]) * gain + arrays[3], readers[1]
 end
@@ -81,7 +79,8 @@ local function layer_at(survey, number, evaluate)
   local node = survey.nodes[number]
   local is_table = picks_rows(survey, node)
   if not (is_table or IS_LAYER[node.op]) then return nil end
-  local layer = { name = node.name, node = node, last = number, position = is_table and node.op ~= "Embedding" and 1 or 2 }
+  local layer = { name = node.name, node = node, last = number }
+  layer.position = is_table and node.op ~= "Embedding" and 1 or 2
   layer.weight, layer.is_table = evaluate(node.inputs[layer.position]), is_table or nil
   layer.bias = node.inputs[3] and evaluate(node.inputs[3])
   if not layer.weight or node.inputs[3] and not layer.bias then return nil end

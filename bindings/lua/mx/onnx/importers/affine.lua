@@ -96,8 +96,9 @@ end
 ---@param bias mx.NDArray?
 ---@return mx.NDArray
 function affine.dense(x, weight, bias)
-  local options = { num_hidden = #weight, flatten = false, no_bias = not (bias and bias.ndim == 1 and #bias == #weight) }
-  if not options.no_bias then return nd.FullyConnected(x, weight, bias, options) end
+  local is_vector = bias and bias.ndim == 1 and #bias == #weight
+  local options = { num_hidden = #weight, flatten = false, no_bias = not is_vector }
+  if is_vector then return nd.FullyConnected(x, weight, bias, options) end
   local y = nd.FullyConnected(x, weight, options)
   return bias and y + bias or y
 end

@@ -1,5 +1,6 @@
 -- Brings the layers of a quantized model into the one form that plans run on the int8 kernels: a convolution or a dense
 -- layer whose data and weight are each dequantized just before it.
+local types = require "mx.onnx.load.types"
 
 -- Loaded only for a model that is quantized.
 local function affine() return require "mx.onnx.importers.affine" end
@@ -61,7 +62,7 @@ function rewrites.Conv(graph, node)
   if not (scale and scale.size == 1 and is_plain(source, { axis = false }) and #node.inputs > 1) then return end
   ---@cast source -nil
   local zero_point = graph.model.stored[source.inputs[3]]
-  if not (zero_point and zero_point.array and require "mx.onnx.load.types".dtype_of[zero_point.tensor.data_type]) then return end
+  if not (zero_point and zero_point.array and types.dtype_of[zero_point.tensor.data_type]) then return end
   local inputs = { source.inputs[1], node.inputs[2], node.inputs[3] or "", source.inputs[2], source.inputs[3] }
   graph:replace(node, { op = "Conv", inputs = inputs, attributes = node.attributes, importer = convolution_importer })
 end
@@ -71,8 +72,10 @@ end
 local function find_scaling(graph, node, columns)
   local cast = graph:sole_consumer(node.outputs[1], "Cast")
   local last = cast and is_plain(cast, { to = 1 }) and graph:sole_consumer(cast.outputs[1], "Mul")
-  local scales = last and graph:producer(last.inputs[last.inputs[1] == cast.outputs[1] and 2 or 1], "Mul")
-  for side = 1, scales and #scales.inputs == 2 and 2 or 0 do
+  if not (cast and last) then return nil end
+  local scales = graph:producer(last.inputs[last.inputs[1] == cast.outputs[1] and 2 or 1], "Mul")
+  if not scales or #scales.inputs ~= 2 then return nil end
+  for side = 1, 2 do
     local of_data, of_weight = scales.inputs[side], graph:tensor(scales.inputs[3 - side])
     local source, stored = graph:producer(of_data, "DynamicQuantizeLinear"), graph:tensor(of_data)
     local is_one = source and source.outputs[2] == of_data or stored and stored.size == 1 and stored.ndim <= 1
