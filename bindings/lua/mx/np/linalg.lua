@@ -287,10 +287,10 @@ function linalg.lstsq(a, b, rcond)
     errors.raise("'rcond' expects a number, got %s", errors.show_array(rcond))
   end
   local own = operands.result_type(a)
-  rcond = not rcond and rounding_of(x, operands.is_float(own) and own or "float64") or rcond
-  if rcond < 0 then rcond = types.finfo "float64".eps end
-  local solution, s = matmul(pseudo_inverse(x, rcond), y), operators._linalg_svdvals(x)
-  local rank, rows, columns = count_above(s, rcond, true), sides(x)
+  local cutoff = rcond or rounding_of(x, operands.is_float(own) and own or "float64")
+  if cutoff < 0 then cutoff = types.finfo "float64".eps end
+  local solution, s = matmul(pseudo_inverse(x, cutoff), y), operators._linalg_svdvals(x)
+  local rank, rows, columns = count_above(s, cutoff, true), sides(x)
   local residuals = axes.slice(s, 0, 0, 0)
   if rows > columns and rank:item() == columns then
     residuals = axes.flatten(reductions.sum(operators.square(matmul(x, solution) - y), 0))

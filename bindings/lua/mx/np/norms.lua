@@ -85,7 +85,7 @@ function norms.norm(x, ord, axis, keepdims)
   if ord == nil and axis == nil then return norms.vector_norm(x, nil, keepdims) end
   x = operands.array(x)
   local count = #axes.list(axis, x.ndim)
-  if count == 1 then return norms.vector_norm(x, axis, keepdims, ord) end
+  if count == 1 then return norm_with(of_vectors, x, axis, keepdims, ord or 2) end
   if count ~= 2 then errors.raise("expected one or two axes, got %d; vector_norm takes any number", count) end
   return norm_with(of_matrices, x, axis, keepdims, ord or "fro")
 end

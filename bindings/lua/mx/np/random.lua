@@ -265,7 +265,7 @@ function random.shuffle(x, axis)
     random.permutation(x, axis):copyto(x)
   elseif type(x) == "table" then
     local items = table.move(x, 1, #x, 1, {})
-    for i, position in ipairs(random.permutation(#items):totable()) do x[i] = items[position + 1] end
+    for i, position in ipairs(random.permutation(#items):totable() --[[@as integer[] ]]) do x[i] = items[position + 1] end
   else
     errors.raise("expected an array or a list, got %s", errors.show(x))
   end
