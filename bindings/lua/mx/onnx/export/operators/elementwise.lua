@@ -191,7 +191,7 @@ function converters._npi_arctan2(g, _, y, x)
   y, x = g:real(y), g:real(x)
   local rise, run = g:Abs(y), g:Abs(x)
   local angle = g:Atan(g:Where(g:Equal(rise, run), g:Sign(rise), rise / run))
-  return converters._npi_copysign(g, nil, g:Where(is_negative(g, x), math.pi - angle, angle), y)
+  return converters._npi_copysign(g, {}, g:Where(is_negative(g, x), math.pi - angle, angle), y)
 end
 
 function converters._npi_logaddexp(g, _, x, y)
