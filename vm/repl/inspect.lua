@@ -214,7 +214,7 @@ end
 local function annotated_options(doc)
   local list = {}
   for _, param in ipairs(doc and doc.params or {}) do
-    local class_name = param.type:match "mx%.%a+Options" or param.type:match "mx%.Placement"
+    local class_name = param.type:match "mx%.[%a.]+Options" or param.type:match "mx%.Placement"
     local class = class_name and annotations.class(class_name)
     while class do
       for _, field in ipairs(class.fields) do

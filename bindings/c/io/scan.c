@@ -152,7 +152,10 @@ typedef struct records {
 
 static void count_lines(records *r) {
     mxlua_scan *s = r->scan;
-    for (const char *at = s->csv.next; at < r->json.at; at++) s->line += *at == '\n' || (*at == '\r' && at[1] != '\n');
+    lua_Integer lines = 0;
+    for (const char *at = s->csv.next; at < r->json.at; at++)
+        lines += (*at == '\n') | ((*at == '\r') & (at[1] != '\n'));
+    s->line += lines;
     s->csv.next = r->json.at;
 }
 
@@ -164,9 +167,10 @@ static void check_json(records *r, mx_status status) {
 
 static bool is_json_value(const char *text) {
     const char *end = text;
+    if (!text[strspn(text, "0123456789.")] && mx_cell_is_number(mx_cell_read(text, '.'))) return true;
     if (*text == '[' || *text == '{' || !strcmp(text, "true") || !strcmp(text, "false")) return true;
     mx_cell_parse(text, &end);
-    return (end > text && !*end) || !strcmp(text, "null");
+    return end > text && !*end;
 }
 
 /* A string gives its text, and any other value its spelling. */
@@ -185,11 +189,13 @@ static mx_status read_json_cell(records *r) {
     csv->length = r->text->size;
     MX_TRY(mx_buffer_append(r->text, "", 1));
     csv->cell = (char *)r->text->data;
+    if (!csv->is_quoted && csv->length == strlen("null") && !strcmp(csv->cell, "null")) {
+        csv->length = 0;
+        return MX_OK;
+    }
+    if (r->scan->visit_cell) return MX_OK;
     if (strlen(csv->cell) < csv->length) return mx_json_expected(&r->json, "text with no zero character");
-    if (csv->is_quoted) return MX_OK;
-    if (!is_json_value(csv->cell)) return mx_json_expected(&r->json, "a JSON value");
-    if (!strcmp(csv->cell, "null")) csv->length = 0;
-    return MX_OK;
+    return csv->is_quoted || is_json_value(csv->cell) ? MX_OK : mx_json_expected(&r->json, "a JSON value");
 }
 
 /* Moves to the column that the cell names, which is usually the next one. A new name gets a new column. */

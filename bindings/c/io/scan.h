@@ -24,7 +24,8 @@ typedef struct mxlua_scan {
 void mxlua_scan_csv(mxlua_scan *s);
 
 /* The same for JSON objects, one after another or in a list. A string is a quoted cell, and null an empty one. Each new
- * name is added to the source's list `names`, and to `columns` with its position. `visit_cell` may be NULL. */
+ * name is added to the source's list `names`, and to `columns` with its position. A first pass has no `visit_cell`,
+ * and checks the values. */
 void mxlua_scan_json(mxlua_scan *s);
 
 /* The steps of mxlua_scan_csv. The second visits the cells of a row, and says whether any is filled. */

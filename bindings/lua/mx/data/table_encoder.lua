@@ -37,8 +37,8 @@ local FORMAT, VERSION, MOST_GUESSED_CLASSES = "mxlua table encoder", 1, 20
 local GAP, UNSEEN = -1, -2
 
 local TABLE = arguments.kind("a table from mx.io.read_table", function(x) return Table:has_instance(x) end)
-local COLUMN = arguments.either(arguments.string, arguments.count)
-local COLUMNS = arguments.either(arguments.list_of(COLUMN), COLUMN)
+local COLUMN = arguments.kind("a name or a position", arguments.either(arguments.string, arguments.count).accepts)
+local COLUMNS = arguments.kind("a list of columns", arguments.either(arguments.list_of(COLUMN), COLUMN).accepts)
 
 local SIGNATURE = {
   { "table", TABLE },
@@ -88,11 +88,10 @@ function TableEncoder:_assign(columns, label)
     table.move(names, 1, #names, #self.feature_names + 1, self.feature_names)
   end
   self.num_features = #self.feature_names
-  if not label then return self end
+  if not label then return end
   self.task = label.classes and "classification" or "regression"
   self.classes = label.classes and tables.join(label.classes)
   self.num_outputs = label.classes and #label.classes or 1
-  return self
 end
 
 function TableEncoder:init(...)
@@ -179,10 +178,11 @@ function TableEncoder:dataset(t)
   check_table(self, "dataset", t)
   local position = self._label and t:_find(self._label.name)
   local labels = position and encode_labels(self._label, t._columns[position]) or nil
-  local dataset = ArrayDataset(table.unpack { encode(self, "dataset", t), labels })
+  local inputs = encode(self, "dataset", t)
+  local dataset = labels and ArrayDataset(inputs, labels) or ArrayDataset(inputs)
   dataset._coding = {
     encoder = core.checksum(core.from_bytes(self:_text())),
-    checksum = core.checksum(dataset.arrays[1]) << 32 | (labels and core.checksum(labels) or 0),
+    checksum = core.checksum(inputs) << 32 | (labels and core.checksum(labels) or 0),
     task = self.task,
   }
   return dataset
@@ -194,7 +194,8 @@ local function check_outputs(self, who, outputs)
   if not self._label then errors.raise("%s: the encoder has no label", who) end
   local width = core.is_array(outputs) and (outputs.ndim == 1 and 1 or outputs.ndim == 2 and outputs.shape[2])
   if width ~= self.num_outputs and not (width == 1 and self.num_outputs == 2) then
-    errors.raise("%s: expected outputs of shape (rows, %d), got %s", who, self.num_outputs, errors.show_array(outputs))
+    errors.raise("%s: expected outputs of shape (rows, %d), as the encoder's task is %s, got %s", who, self.num_outputs,
+      self.task, errors.show_array(outputs))
   end
   outputs = outputs:detach():as_in_context(core.cpu()):astype "float64"
   if #outputs == 0 then return outputs end
@@ -277,9 +278,10 @@ function TableEncoder.load(path)
     errors.raise("cannot load '%s': it has version %s, but only %d can be read", path, errors.show(saved.version),
       VERSION)
   end
-  local encoder = SAVED.accepts(saved) and setmetatable({}, TableEncoder):_assign(saved.columns, saved.label)
-  if not encoder or encoder.num_features == 0 then errors.raise("cannot load '%s': the encoder is damaged", path) end
-  return encoder --[[@as mx.TableEncoder]]
+  local encoder = setmetatable({ num_features = 0 }, TableEncoder --[[@as table]]) --[[@as mx.TableEncoder]]
+  if SAVED.accepts(saved) then encoder:_assign(saved.columns, saved.label) end
+  if encoder.num_features == 0 then errors.raise("cannot load '%s': the encoder is damaged", path) end
+  return encoder
 end
 
 function TableEncoder:__tostring()

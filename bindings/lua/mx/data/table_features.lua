@@ -67,7 +67,7 @@ local function filled(values, value) return nd.where(values:eq(values), values, 
 
 ---@param values mx.NDArray With NaN in the gaps.
 ---@param who string
----@return {fill: number, mean: number, scale: number} statistics Of the values once the gaps are filled.
+---@return table statistics The `fill`, and the `mean` and `scale` of the values once the gaps are filled.
 ---@return number span
 function features.statistics(values, who)
   local sorted = Column("number", values):sorted()

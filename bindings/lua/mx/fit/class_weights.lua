@@ -11,7 +11,7 @@ local function outputs_of(loss)
     errors.raise("fit: 'class_weight' needs a loss of mx.loss whose labels are classes, or yes and no; got %s",
       loss and errors.show(loss) or "an objective")
   end
-  return outputs
+  return outputs --[[@as mx.loss.Outputs]]
 end
 
 ---As in scikit-learn: each class that occurs weighs as much in all, and the mean weight of a sample is 1.
@@ -40,11 +40,11 @@ end
 ---@return fun(preds: mx.NDArray, labels: mx.NDArray): mx.NDArray weights Of the samples.
 return function(settings)
   local outputs, given = outputs_of(settings.loss), settings.class_weight
-  local balanced = given == "balanced" and balance(settings.data, outputs, settings.batch_size)
+  local balanced = given == "balanced" and balance(settings.data, outputs, settings.batch_size) or {}
   return function(preds, labels)
     local classes = outputs.kind == "binary" and 2 or preds.shape[outputs.axis % preds.ndim + 1]
-    local list = balanced and {} or given
-    for class = 1, balanced and classes or 0 do list[class] = balanced[class - 1] or 1 end
+    local list = given == "balanced" and {} or given
+    for class = 1, given == "balanced" and classes or 0 do list[class] = balanced[class - 1] or 1 end
     if #list ~= classes then errors.raise("fit: 'class_weight' has %d weights, for %d classes", #list, classes) end
     local weights = nd.array(list, { dtype = preds.dtype == "float64" and "float64" or "float32", ctx = preds.ctx })
     return nd.take(weights, outputs.kind == "binary" and labels:gt(0.5) or labels)

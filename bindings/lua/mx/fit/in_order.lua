@@ -27,7 +27,7 @@ end
 ---@param who string
 ---@param data any An array, a data set, a loader or a list of batches.
 ---@param batch_size integer|false By default a loader's own, or 256.
----@return fun(): any[]? next_batch Gives its parts, packed.
+---@return fun(): table? next_batch Gives its parts, packed.
 ---@return nil, nil, table? closer
 return function(who, data, batch_size)
   if core.is_array(data) and data.ndim > 0 then return slices(data, batch_size or 256) end

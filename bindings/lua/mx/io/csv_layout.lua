@@ -173,7 +173,7 @@ end
 
 ---Sets the source's separator, names and extent, moves its first line to the data, and cuts off a footer.
 ---@param source mx.io.CsvSource
----@param options mx.io.CsvOptions
+---@param options mx.io.LayoutOptions
 ---@param request mx.io.CsvRequest
 ---@return integer width
 ---@return mx.io.CsvRow? header

@@ -41,7 +41,9 @@ end
 ---@param columns mx.io.Column[]
 ---@param who? string
 ---@return mx.Table
-function Table._of(names, columns, who) return assign(setmetatable({}, Table), who or "read_table", names, columns) end
+function Table._of(names, columns, who)
+  return assign(setmetatable({}, Table --[[@as table]]), who or "read_table", names, columns)
+end
 
 local NAME = arguments.kind("a column's name", function(x) return type(x) == "string" and x:find "^[^\0]+$" end)
 

@@ -106,7 +106,7 @@ function EvalMetric:get_name_value() return { { self:get() } } end
 function EvalMetric:__tostring()
   local parts = {}
   for i, pair in ipairs(self:get_name_value()) do
-    local name, value = pair[1], pair[2]
+    local name, value = pair[1], pair[2] --[[@as any]]
     local shown = core.is_array(value) and errors.shape(value.shape) or value == value and ("%.4f"):format(value)
     parts[i] = ("%s %s"):format(name, shown or "nan") -- C may give NaN a sign.
   end

@@ -47,7 +47,7 @@ end
 function Tally:state() return { tally = self:_total() or nd.zeros({ 0, 0 }, FLOAT64) } end
 
 function Tally:_merge(state)
-  local tally = type(state) == "table" and state.tally
+  local tally = type(state) == "table" and state.tally ---@type any
   local is_matrix = core.is_array(tally) and tally.stype == "default" and tally.dtype == "float64" and tally.ndim == 2
   if tally ~= nil and not (is_matrix and (tally.size == 0 or tally.shape[2] == (self._width or tally.shape[2]))) then
     errors.raise("load_state: expected the state of %s, got %s", self.__name, errors.show(state))
@@ -121,7 +121,8 @@ local function matrix_of(counts, shape)
     end
   end
   if not values[1] then return nil end
-  return nd.scatter_nd(nd.array(values, FLOAT64), nd.array({ rows, columns }, { dtype = "int64" }), { shape = shape })
+  local places = nd.array({ rows, columns } --[[@as table]], { dtype = "int64" })
+  return nd.scatter_nd(nd.array(values, FLOAT64), places, { shape = shape })
 end
 
 local function count_in(counts, row, column)

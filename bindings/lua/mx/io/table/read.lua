@@ -106,8 +106,8 @@ end
 local function mark_text(source, header, plans)
   local is_selective, is_quoted = false, header and header.is_quoted or {}
   for position, plan in ipairs(plans) do
-    local has_literals = source.is_json and plan.found.bare and plan.found.number
-    is_selective = is_selective or has_literals or header and not is_quoted[position]
+    local has_literals = source.is_json and plan.found.bare ~= nil and plan.found.number ~= nil
+    is_selective = is_selective or has_literals or header ~= nil and not is_quoted[position]
   end
   for position, plan in ipairs(is_selective and plans or {}) do
     local found = plan.found
