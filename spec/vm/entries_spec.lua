@@ -115,7 +115,7 @@ describe("help", function()
       local seen, queue = { [mx] = true }, { mx }
       for _, space in ipairs(queue) do
         for name, value in pairs(space) do
-          if not seen[value] and not tostring(name):find "^_" and space ~= mx.sym then
+          if value == value and not seen[value] and not tostring(name):find "^_" and space ~= mx.sym then
             seen[value], queue[#queue + 1] = true, space == mx and type(value) == "table" and value or nil
             help(value)
           end

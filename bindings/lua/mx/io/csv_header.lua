@@ -176,7 +176,8 @@ local function is_long_title(top, full, body, has_header)
   local rows = body.rows
   if body.is_asked_for(rows[top]) or body.is_asked_for(rows[full]) then return not body.is_asked_for(rows[top]) end
   local verdict, counts = judge(full, body), census(rows[top])
-  if spans(rows[top], body) and counts.filled <= math.max(body.last, census(rows[full]).filled) then
+  local widest = math.max(body.last, body.expects_header and rows[full].width or census(rows[full]).filled)
+  if spans(rows[top], body) and counts.filled <= widest then
     local is_note = counts.number > 0 and not (has_header or may_be_data(rows[top], body))
     return verdict == "names" and counts.name > 0 and (rows[full].follows_blank_line or is_note)
   elseif verdict ~= "names" then -- Among texts, only its length tells a title from a header with unnamed columns.
