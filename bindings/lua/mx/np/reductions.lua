@@ -255,7 +255,8 @@ local function spread(takes_root, skips_nan)
     local deviations = masked(x - averaged(x, axis, true, where, 0), where, 0)
     local variance = averaged(operators.square(deviations), axis, keepdims, where, ddof or 0)
     if skips_nan and operands.is_float(a.dtype) and ddof then
-      variance = logic.where(reductions.count_nonzero(flags_for(x, where), axis, keepdims):gt(ddof), variance, types.nan)
+      local count = reductions.count_nonzero(flags_for(x, where), axis, keepdims)
+      variance = logic.where(count:gt(ddof), variance, types.nan)
     end
     if not takes_root then return operands.array(variance, result) end
     local is_flat = variance:eq(0) -- The root's derivatives are infinite there, and are taken as 0.
