@@ -193,11 +193,11 @@ static const mx_attr concat_schema[] = {
     {0},
 };
 
-static int concat_inputs(const void *attrs) {
-    return (int)mx_min(3 * ((const concat_attrs *)attrs)->num_args, INT32_MAX);
-}
-
 static mx_status concat_dtype(const mx_types *t) {
+    const int64_t count = ((const concat_attrs *)t->attrs)->num_args;
+    if (t->num_in != 3 * count)
+        return mx_fail(MX_ERR_ARGUMENT, "expected %" PRId64 " tensors and their ranges, got %d inputs", count,
+                       t->num_in);
     return mx_ranged_dtypes(t, t->num_in / 3, common_byte(t->in, t->num_in / 3));
 }
 
@@ -218,7 +218,7 @@ static void concat(const mx_parts *p) {
 }
 
 RANGED(concat, "_contrib_quantized_concat", "Joins 8-bit tensors in a range that holds theirs, which follow them.",
-       MX_SCHEMA(concat_attrs, concat_schema), .inputs = {"data"}, .num_inputs = concat_inputs, RANGED_OUTPUTS,
+       MX_SCHEMA(concat_attrs, concat_schema), .inputs = {"data"}, .num_inputs = mx_any_count, RANGED_OUTPUTS,
        .infer_dtype = concat_dtype, MX_COMPOSITE(concat));
 
 /* Batch normalisation, alone or folded into a layer. */

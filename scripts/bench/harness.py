@@ -18,7 +18,7 @@ from processes import HERE
 
 TURN_SECONDS = 0.15
 TOLERANCE = 2e-3
-NARROW_TOLERANCE = 5e-2  # Two frameworks round in different places, and each step magnifies that.
+BFLOAT16_TOLERANCE = 5e-2  # Two frameworks round in different places, and each step magnifies that.
 
 
 def duration(seconds: float) -> str:
@@ -110,7 +110,7 @@ class Race:
         side = Worker(title, [*program, str(HERE / script), self.name, variant, self.folder], self.stack)
         first = self.expected = self.expected or side
         pairs = zip(first.results, side.results, strict=True)
-        tolerance = NARROW_TOLERANCE if "bfloat16" in variant or "int8" in variant else TOLERANCE
+        tolerance = BFLOAT16_TOLERANCE if "bfloat16" in variant else TOLERANCE
         if agrees and not all(math.isclose(a, b, rel_tol=tolerance) for a, b in pairs):
             sys.exit(f"{self.name}: {side.name} got {side.results}, but {first.name} got {first.results}")
         return side

@@ -17,8 +17,9 @@ def imported(title: str, model: str, dtype: str = "float32") -> Workload:
     def enter(race: Race) -> None:
         prepare(race, model, dtype)
         race.ours.append(race.lua("mxlua", "imported/ours.lua", dtype))
-        race.peers.append(race.python("ONNX Runtime", "exported/with_onnxruntime.py", dtype))
-        race.peers.append(race.python("OpenVINO", "exported/with_openvino.py", dtype))
+        agrees = dtype != "int8"  # Without VNNI, the peers' products of bytes saturate.
+        race.peers.append(race.python("ONNX Runtime", "exported/with_onnxruntime.py", dtype, agrees))
+        race.peers.append(race.python("OpenVINO", "exported/with_openvino.py", dtype, agrees))
 
     return Workload(f"Imported {title}, batch 1", enter)
 
