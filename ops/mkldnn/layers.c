@@ -114,12 +114,17 @@ static mx_status embedding_dtype(const mx_types *t) {
     return kept_dtype(t);
 }
 
+static mx_status embedding_shape(const mx_shapes *s) {
+    MX_TRY(mx_op_embedding.infer_shape(&(mx_shapes){&mx_op_embedding, s->attrs, 2, 1, s->in, s->out}));
+    return mx_infer_with_vectors(s, 2, 1);
+}
+
 static void embedding(const mx_parts *p) { give_with_range(p, main_part(p, p->in, 2)); }
 
 RANGED(embedding, "_contrib_quantized_embedding", "Embedding with an 8-bit table.",
        .aliases = {"_npx_quantized_embedding"}, MX_SCHEMA(mx_embedding_attrs, mx_embedding_schema),
        .inputs = {"data", "weight", "min_weight", "max_weight"}, RANGED_OUTPUTS, .infer_dtype = embedding_dtype,
-       MX_COMPOSITE(embedding, "Embedding"));
+       .infer_shape = embedding_shape, MX_COMPOSITE(embedding, "Embedding"));
 
 /* Sums, products and joins. */
 
@@ -270,11 +275,19 @@ static void batch_norm(const mx_parts *p) {
     mx_ranged_output(p, mx_ranged_of(p, y, mx_range_for(p, y, a->range), MX_INT8, MX_HALF_STEP_MORE));
 }
 
+static mx_status norm_shape(const mx_shapes *s) {
+    int axis;
+    if (!mx_shape_has_rank(s->in)) return MX_OK;
+    MX_TRY(mx_axis_resolve(((const norm_attrs *)s->attrs)->axis, s->in->rank, &axis));
+    for (int i = 1; i <= STATISTICS; i++) MX_TRY(mx_expect_input(s, i, MX_SHAPE(s->in->dims[axis])));
+    return mx_infer_with_vectors(s, 1 + STATISTICS, 1);
+}
+
 static mx_status norm_dtype(const mx_types *t) { return mx_ranged_dtypes(t, 1, MX_INT8); }
 
 #define BATCH_NORM                                                                                \
     MX_SCHEMA(norm_attrs, norm_schema), RANGED_OUTPUTS,                                           \
-        .infer_dtype = norm_dtype,                                                                \
+        .infer_shape = norm_shape, .infer_dtype = norm_dtype,                                     \
         .inputs = {"data", "gamma", "beta", "moving_mean", "moving_var", "min_data", "max_data"}, \
         .mutates = MX_AT(1 + MEAN) | MX_AT(1 + VARIANCE), .flags = MX_OP_MUTATES_IN_TRAINING
 
@@ -304,6 +317,12 @@ static bool is_statistic(const void *attrs, int position) {
     return ((const norm_attrs *)attrs)->has_norm && position >= parameters_inputs(attrs) - 2;
 }
 
+static mx_status parameters_shape(const mx_shapes *s) {
+    MX_TRY(mx_infer_same_shape_as_first(s));
+    MX_TRY(mx_expect_rank_from(s, 0, 2));
+    return mx_shape_has_rank(s->in) ? mx_infer_with_vectors(s, 1, s->in->dims[0]) : MX_OK;
+}
+
 static mx_status parameters_dtype(const mx_types *t) { return mx_ranged_dtypes(t, 0, MX_FLOAT32); }
 
 static void rounded_parameters(const mx_parts *p) {
@@ -327,4 +346,4 @@ RANGED(parameters, "_contrib_rounded_parameters",
        .extension = true, .flags = MX_OP_MUTATES_IN_TRAINING, MX_SCHEMA(norm_attrs, parameters_schema),
        .inputs = {"weight", "bias", "gamma", "beta", "moving_mean", "moving_var"}, .num_inputs = parameters_inputs,
        .outputs = {"weight", "bias"}, .num_outputs = parameters_outputs, .mutates_input = is_statistic,
-       .infer_dtype = parameters_dtype, MX_COMPOSITE(rounded_parameters));
+       .infer_shape = parameters_shape, .infer_dtype = parameters_dtype, MX_COMPOSITE(rounded_parameters));

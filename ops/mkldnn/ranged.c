@@ -52,6 +52,17 @@ mx_status mx_ranged_dtypes(const mx_types *t, int first_range, mx_dtype output) 
     return mx_expect_output_dtype(t, 0, output);
 }
 
+mx_status mx_infer_with_vectors(const mx_shapes *s, int first, int64_t length) {
+    for (int i = first; i < s->num_in; i++)
+        if (!mx_shape_is_known(&s->in[i])) MX_TRY(mx_expect_input(s, i, MX_SHAPE(length)));
+    return mx_infer_composite_shape(s);
+}
+
+static mx_status converted_shape(const mx_shapes *s) {
+    MX_TRY(mx_infer_same_shape_as_first(s));
+    return mx_infer_with_vectors(s, 1, 1);
+}
+
 typedef struct quantize_attrs {
     enum { AUTOMATIC, SIGNED, UNSIGNED, WIDE } out_type;
     mx_calibration range;
@@ -89,7 +100,7 @@ static void quantize(const mx_parts *p) {
 RANGED(quantize, "_contrib_quantize", "Rounds reals to integers within a given range.",
        .aliases = {"_npx_contrib_quantize"}, MX_SCHEMA(quantize_attrs, quantize_schema),
        .inputs = {"data", "min_range", "max_range"}, RANGED_OUTPUTS, .infer_dtype = quantize_dtype,
-       MX_COMPOSITE(quantize));
+       .infer_shape = converted_shape, MX_COMPOSITE(quantize));
 
 static mx_status quantize_v2_dtype(const mx_types *t) {
     if (t->in[0] == MX_DTYPE_UNKNOWN) return mx_ranged_dtypes(t, 1, MX_DTYPE_UNKNOWN);
@@ -113,7 +124,7 @@ static void quantize_v2(const mx_parts *p) {
 RANGED(quantize_v2, "_contrib_quantize_v2",
        "Rounds reals to integers within a calibrated range, or their own. Bytes pass.",
        .aliases = {"_npx_contrib_quantize_v2"}, MX_SCHEMA(quantize_attrs, calibrated_schema), .inputs = {"data"},
-       RANGED_OUTPUTS, .infer_dtype = quantize_v2_dtype, MX_COMPOSITE(quantize_v2));
+       RANGED_OUTPUTS, .infer_dtype = quantize_v2_dtype, .infer_shape = converted_shape, MX_COMPOSITE(quantize_v2));
 
 static void requantize(const mx_parts *p) {
     const mx_value reals = mx_ranged_reals(p, mx_ranged_input(p, 0, 1), MX_WHOLE_STEPS);
@@ -123,7 +134,7 @@ static void requantize(const mx_parts *p) {
 RANGED(requantize, "_contrib_requantize", "Rounds int32 to 8 bits, within a calibrated range or the data's own.",
        .aliases = {"_npx_requantize"}, MX_SCHEMA(quantize_attrs, calibrated_schema),
        .inputs = {"data", "min_range", "max_range"}, RANGED_OUTPUTS, .infer_dtype = quantize_dtype,
-       MX_COMPOSITE(requantize));
+       .infer_shape = converted_shape, MX_COMPOSITE(requantize));
 
 static const mx_attr dequantize_schema[] = {
     {MX_FIELD(quantize_attrs, out_type, CHOICE), MX_CHOICES("float32"), .preset = "float32",
@@ -138,4 +149,4 @@ static void dequantize(const mx_parts *p) {
 
 RANGED(dequantize, "_contrib_dequantize", "The reals that integers stand for, given their range.",
        MX_SCHEMA(quantize_attrs, dequantize_schema), .inputs = {"data", "min_range", "max_range"},
-       .infer_dtype = dequantize_dtype, MX_COMPOSITE(dequantize));
+       .infer_dtype = dequantize_dtype, .infer_shape = converted_shape, MX_COMPOSITE(dequantize));

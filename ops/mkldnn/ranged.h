@@ -53,6 +53,10 @@ mx_ranged mx_ranged_of(const mx_parts *p, mx_value reals, mx_ranged range, mx_dt
 /* Gives the inputs from `first_range` on the dtype float32, and likewise any outputs after the first. */
 mx_status mx_ranged_dtypes(const mx_types *t, int first_range, mx_dtype output);
 
+/* Fills in those inputs from `first` on that are unknown as vectors of this length, and then runs the rule. So a
+ * layer's data decides the shapes of its parameters, as in MXNet. */
+mx_status mx_infer_with_vectors(const mx_shapes *s, int first, int64_t length);
+
 #define RANGED(id, its_name, its_doc, ...) \
     MX_OP(ranged_##id) = {.name = (its_name), .family = "mkldnn", .doc = (its_doc), __VA_ARGS__}
 #define RANGED_OUTPUTS .outputs = {"output", "min_output", "max_output"}

@@ -57,6 +57,9 @@ describe("a graph that MXNet fused or quantized", function()
       local symbol, arguments, states = mx.model.load_checkpoint(FIXTURES .. name, 0)
       mx.model.save_checkpoint(scratch "model.mxlua", nil, symbol, arguments, states)
       arguments.data = recorded.data
+      for i, shape in ipairs((symbol:infer_shape { data = recorded.data.shape })) do
+        assert.same({ table.unpack(arguments[symbol:list_arguments()[i]].shape) }, { table.unpack(shape) })
+      end
       local executor <close> = symbol:bind(mx.cpu(), arguments, { aux_states = states, grad_req = "null" })
       local counts, outputs = kernels(executor.forward, executor)
       assert.equal(layers, counts._int8_layer or false)
@@ -87,6 +90,13 @@ describe("a graph that MXNet fused or quantized", function()
     assert.same({ { { -3, 4 } }, 2 }, { found[1]:totable(), found[3]:item() })
     assert.same({ 127, -32 },
       nd.contrib.quantize(nd.array { 2, -0.5 }, ends[1], ends[2], { out_type = "int8" })[1]:totable())
+  end)
+
+  it("is known to the tools, and is not quantized twice", function()
+    local model, samples = FIXTURES .. "mkldnn_int8", { nd.ones { 1, 3, 8, 8 } }
+    assert.matches("unsupported +none", shell.run { shell.mxlua, "-m", "inspect", model }.out)
+    local block = nn.SymbolBlock.imports(model .. "-symbol.json", "data", model .. "-0000.params")
+    assert.fails_with(function() nn.quantize_int8(block, samples) end, "no convolution or dense layer")
   end)
 
   it("is refused if a fused node does not fit its subgraph", function()

@@ -90,6 +90,7 @@ local function read_graph(path)
     found.format_version = version
     local stamp = not version and ((graph.attrs or {}).mxnet_version or {})[2] or nil
     found.version = stamp and ("%d.%d.%d"):format(stamp // 10000, stamp // 100 % 100, stamp % 100)
+    if next(lacking) and pcall(model_file.load, path) then lacking = {} end -- MXNet's fused nodes are read.
     found.unsupported = json.list(tables.sorted_keys(lacking))
     return found
   end)

@@ -1,6 +1,6 @@
 """prepare.py MODEL FOLDER [int8]: saves the published MiniLM, or PyTorch's export of one of torchvision's.
 
-An input is saved beside it. In int8, MiniLM is the published quantized file, and the others are ONNX Runtime's QDQ form.
+An input is saved beside it. In int8, MiniLM is the published quantized file, and ONNX Runtime quantizes the others.
 """
 
 from __future__ import annotations

@@ -40,7 +40,7 @@ local function read(slot, path, flags)
   return sample
 end
 
----@param model tools.Model
+---@param model tools.Model|tools.OnnxModel
 ---@param flags table
 ---@return tools.Model quantized
 ---@return mx.int8.Report report

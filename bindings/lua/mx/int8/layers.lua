@@ -7,6 +7,7 @@ local spelling = require "mx.internal.spelling"
 local tables = require "mx.internal.tables"
 
 local IS_LAYER = tables.set "Convolution Convolution_v1 FullyConnected"
+local IS_ROUNDED = tables.set "_contrib_dequantize _contrib_dequantize_linear _contrib_rounded_parameters"
 local SMALLEST_TABLE = 1 << 16 -- Elements.
 
 ---@class mx.int8.Layer
@@ -31,7 +32,7 @@ local function evaluator(survey)
   local is_constant = {}
   for number, node in ipairs(survey.nodes) do
     local is_fixed = node.op == "null" and survey.arrays[node.name] ~= nil
-        or node.op ~= "null" and node.op ~= "_contrib_dequantize_linear" and not facts.of(node).random
+        or node.op ~= "null" and not IS_ROUNDED[node.op] and not facts.of(node).random
     for _, input in ipairs(node.inputs) do is_fixed = is_fixed and is_constant[input.node] end
     is_constant[number] = is_fixed
   end

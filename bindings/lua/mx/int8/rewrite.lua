@@ -19,9 +19,13 @@ end
 ---@class mx.int8.Writer
 ---@field survey mx.int8.Survey
 ---@field forms table<mx.Value, mx.int8.Form>
----@field ends table<integer, mx.int8.Layer> The chosen layers, by their last node.
+---@field starts table<integer, mx.int8.Layer> The chosen layers, by their own node.
+---@field ends table<integer, mx.int8.Layer> The same, by their last node.
 ---@field made mx.Symbol[] For each node.
 ---@field rounded table<mx.Value, mx.Symbol>
+---@field is_exact table<mx.Value, true> Rounding does not change it, as it is pooled from rounded data.
+---@field is_taken table<string, true> The names of the old nodes.
+---@field zero mx.Symbol The zero point of all weights.
 ---@field variables table<mx.NDArray, mx.Symbol>
 ---@field arrays table<string, mx.NDArray>
 local Writer = {}
