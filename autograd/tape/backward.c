@@ -70,11 +70,14 @@ static mx_status gather(const pass *p, entry *e, mx_ndarray *grad) {
 
 static mx_status mark_targets(pass *p) {
     const mx_backward *request = p->request;
-    for (size_t i = 0; i < p->order.count && !request->num_variables; i++)
-        if (!p->order.nodes[i]->op) p->states[i].outputs[0].is_target = p->order.nodes[i]->carries_grad;
+    for (size_t i = 0; i < p->order.count && !request->num_variables; i++) {
+        const mx_tape_node *node = p->order.nodes[i];
+        if (node->grad || node->op == &mx_op_vmap_argument) p->states[i].outputs[0].is_target = node->carries_grad;
+    }
     for (int i = 0; i < request->num_variables; i++) {
         const mx_ndarray *variable = request->variables[i];
         const node_state *at = state_of(p, variable);
+        if (request->is_local && !at) continue;
         if (!mx_tape_needs_grad(variable))
             return mx_fail(MX_ERR_STATE, "variable %d is not marked: call attach_grad on it before recording", i + 1);
         if (!at) return mx_fail(MX_ERR_STATE, "variable %d is not reachable from the heads", i + 1);
@@ -91,8 +94,9 @@ static mx_status refuse_freed(const mx_tape_node *node) {
 }
 
 /* A freed node does no harm if no gradient would reach it, as behind stop_gradient or a comparison. */
-static mx_status check_freed(const mx_backward *request) {
-    mx_tape_order reached = {.follows_gradients = true};
+static mx_status check_freed(const pass *p) {
+    const mx_backward *request = p->request;
+    mx_tape_order reached = {.oldest = p->order.oldest, .follows_gradients = true};
     mx_status status = mx_tape_order_build(&reached, request->heads, request->num_heads);
     for (size_t i = 0; i < reached.count && status == MX_OK; i++)
         if (reached.nodes[i]->is_freed && reached.nodes[i]->carries_grad) status = refuse_freed(reached.nodes[i]);
@@ -100,13 +104,23 @@ static mx_status check_freed(const mx_backward *request) {
     return status;
 }
 
+static uint64_t oldest_variable(const mx_backward *request) {
+    uint64_t oldest = UINT64_MAX;
+    for (int i = 0; i < request->num_variables; i++) {
+        const mx_tape_node *node = mx_tape_node_of(request->variables[i]);
+        if (node && node->serial < oldest) oldest = node->serial;
+    }
+    return oldest;
+}
+
 static mx_status mark_and_count(pass *p) {
+    if (p->request->is_local) p->order.oldest = oldest_variable(p->request);
     for (int i = 0; i < p->request->num_heads; i++) {
         const mx_ndarray *head = p->request->heads[i];
         if (!head->history)
             return mx_fail(MX_ERR_STATE, "this array was not recorded: compute it inside autograd.record, from an "
                                          "array on which attach_grad was called");
-        if (!mx_tape_holds(head)) return refuse_freed(mx_tape_node_of(head));
+        if (!mx_tape_holds(head) && !p->request->is_local) return refuse_freed(mx_tape_node_of(head));
     }
     MX_TRY(mx_tape_order_build(&p->order, p->request->heads, p->request->num_heads));
     size_t num_entries = 0;
@@ -116,7 +130,7 @@ static mx_status mark_and_count(pass *p) {
         has_freed |= node->is_freed;
         num_entries += (size_t)node->num_out;
     }
-    if (has_freed) MX_TRY(check_freed(p->request));
+    if (has_freed) MX_TRY(check_freed(p));
     p->states = mx_alloc_zeroed(p->order.count, sizeof *p->states);
     p->entries = mx_alloc_zeroed(num_entries, sizeof *p->entries);
     if (!p->states || !p->entries) return MX_ERR_MEMORY;
@@ -279,6 +293,15 @@ static mx_status run_function(pass *p, const mx_tape_node *node, entry *outputs)
     return status;
 }
 
+static mx_status check_linear(const mx_tape_node *node, const mx_recipe *r) {
+    bool gives = false, reads = false;
+    for (int i = 0; i < node->num_in; i++) gives |= r->dx[i].id != 0;
+    for (int i = 0; i < node->num_out; i++) reads |= r->values[mx_recipe_dy_id(r, i)].use == MX_DATA_USED;
+    if (!gives || reads) return MX_OK;
+    return mx_fail(MX_ERR_ARGUMENT, "%s: its gradient is that of a loss, and not the derivative of its output",
+                   node->op->name);
+}
+
 static mx_status run_node(pass *p, mx_tape_node *node, entry *outputs) {
     mx_recipe *r = &p->recipe;
     const int n = node->num_in;
@@ -291,6 +314,7 @@ static mx_status run_node(pass *p, mx_tape_node *node, entry *outputs) {
     for (int i = 0; i < n; i++) p->flags[i] = wanted_entry(p, &node->saved[i].array) != NULL;
     MX_TRY(mx_recipe_build(r, node->op, node->attrs, n, node->num_out, p->flags, p->flags + n));
     MX_TRY(check_saved(node, r));
+    if (p->request->is_linear) MX_TRY(check_linear(node, r));
     for (int i = 0; i < node->num_out; i++) /* A gradient that did not arrive is zeros like its output. */
         if (!node->saved[n + i].array.ctx.type && r->values[mx_recipe_output_id(r, i)].use != MX_UNUSED)
             MX_TRY(mx_tape_infer_declined(node));
@@ -358,7 +382,8 @@ static mx_status hand_over(const pass *p) {
     for (int i = 0; i < request->num_variables; i++) request->grads[i] = NULL;
     for (int i = 0; i < request->num_variables; i++) {
         mx_ndarray *variable = request->variables[i];
-        mx_ndarray *grad = state_of(p, variable)->outputs[variable->history_output].grad.total;
+        const node_state *at = state_of(p, variable);
+        mx_ndarray *grad = at ? at->outputs[variable->history_output].grad.total : NULL;
         mx_status status = MX_OK;
         if (!grad)
             status = call_op(p, &mx_op_zeros_like, variable, &request->grads[i]);
@@ -389,6 +414,8 @@ static mx_status run_pass(pass *p) {
         for (int k = 0; k < node->num_out; k++)
             MX_TRY(mx_tape_sum_finish(&at->outputs[k].grad, node->saved[node->num_in + k].array.dtype,
                                       request->create_graph));
+        if (node->op == &mx_op_vmap_argument && !request->num_variables && at->outputs[0].grad.total)
+            return mx_fail(MX_ERR_STATE, "under vmap, it cannot reach the gradient of a mapped argument; use mx.grad");
         if (at->runs) MX_TRY(run_node(p, node, at->outputs));
         mx_recomputed_forget(&p->recomputed, i);
         if (!node->op && at->outputs[0].is_target && !request->num_variables)

@@ -5,6 +5,10 @@
 #include "ops/core/dynamic.h"
 #include "ops/core/registry.h"
 
+const mx_op mx_op_vmap_argument = {.name = "vmap"};
+
+static _Atomic uint64_t next_serial;
+
 /* Inputs whose last reference this was join the `to_free` list: a long tape must not become a deep recursion. */
 static void release_inputs(mx_tape_node *node, mx_tape_node **to_free) {
     if (node->function) node->function->release(node->function);
@@ -26,6 +30,7 @@ static void destroy_all(mx_tape_node *to_free) {
         mx_tape_node *node = to_free;
         to_free = node->next_doomed;
         release_inputs(node, &to_free);
+        for (int i = 0; i < node->num_out; i++) mx_ndarray_release(node->saved[node->num_in + i].batch);
         mx_ndarray_release(node->grad);
         mx_ndarray_release(node->reducer);
         mx_op_release(node->op);
@@ -49,6 +54,7 @@ mx_tape_node *mx_tape_node_new(const mx_op *op, const void *attrs, int num_in, i
     if (!node) return NULL;
     *node = (mx_tape_node){
         .history = {.references = 1, .destroy = destroy}, .op = mx_op_retain(op), .num_in = num_in, .num_out = num_out};
+    node->serial = atomic_fetch_add_explicit(&next_serial, 1, memory_order_relaxed);
     memset(node->saved, 0, saved_bytes);
     if (attrs_size) node->attrs = memcpy((char *)node->saved + saved_bytes, attrs, attrs_size);
     return node;

@@ -11,6 +11,9 @@ typedef struct mx_saved {
     mx_ndarray array;
     uint64_t version; /* From mx_array_stamp. */
     bool is_spare;    /* The gradient does not read it: it has storage for the sake of a checkpoint. */
+    /* For an output that is a member of this vmap: an array with no storage, whose history is its batch's. Owned. */
+    uint64_t vmap;
+    mx_ndarray *batch;
 } mx_saved;
 
 struct mx_tape_node;
@@ -31,6 +34,7 @@ typedef struct mx_tape_node {
     const mx_op *op; /* NULL for a marked array, which has no inputs and one output. */
     const void *attrs;
     int num_in, num_out;
+    uint64_t serial;            /* Greater than that of any node made before it. */
     mx_tape_function *function; /* Owned. If set, `op` is only a name. */
     bool is_train;
     bool carries_grad; /* A gradient that arrives here may reach a marked array. */
@@ -65,6 +69,9 @@ void mx_tape_link_output(mx_tape_node *node, int position, mx_ndarray *array, bo
 /* Gives their types to the outputs that were declined, and so never made. */
 mx_status mx_tape_infer_declined(mx_tape_node *node);
 
+/* The operator of a node with no inputs, which stands inside a vmap for an argument that was recorded outside it. */
+extern const mx_op mx_op_vmap_argument;
+
 /* False once the marked array has been freed or marked anew. */
 static inline bool mx_tape_variable_is_owned(const mx_history *variable) { return variable->disown != NULL; }
 
@@ -75,6 +82,7 @@ void mx_tape_node_free(mx_tape_node *node);
 typedef struct mx_tape_order {
     mx_tape_node **nodes;
     size_t count, room;
+    uint64_t oldest;              /* Set by the caller, to stop at nodes with a lower serial. */
     bool follows_gradients;       /* Set by the caller, to stop at nodes that carry none. */
     struct mx_tape_visit *visits; /* A hash table, so that walks never write to nodes, which threads may share. */
     size_t num_visits, visits_room;

@@ -35,7 +35,7 @@ typedef struct path {
 } path;
 
 static mx_status descend(mx_tape_order *order, path *p, mx_tape_node *node) {
-    if (!node) return MX_OK;
+    if (!node || (node->serial < order->oldest && !node->is_mirrored)) return MX_OK; /* That one may be run again. */
     MX_TRY(make_room_to_visit(order));
     visit *slot = slot_for(order->visits, order->visits_room, node);
     if (slot->node) return MX_OK;

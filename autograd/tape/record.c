@@ -65,6 +65,7 @@ static bool keeps(mx_tape_node *node, const mx_recipe *recipe, int operand) {
 static mx_status run_and_link(const mx_invocation *asked, mx_req *req, mx_tape_node *node, const mx_recipe *recipe) {
     mx_invocation adapted = *asked;
     adapted.req = req;
+    adapted.node = node;
     const mx_invocation *call = &adapted;
     const int n = call->num_in;
     for (int i = 0; i < call->num_out; i++)

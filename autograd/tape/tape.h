@@ -11,6 +11,9 @@ mx_status mx_tape_invoke(const mx_invocation *call, bool record);
 /* Makes `array` a leaf whose gradient goes to `grad`, and cuts off any history. `grad` may be NULL for MX_REQ_NULL. */
 mx_status mx_tape_mark(mx_ndarray *array, mx_ndarray *grad, mx_req req);
 
+/* Makes it a leaf that has no buffer: only a backward pass that names it as a variable finds its gradient. */
+mx_status mx_tape_watch(mx_ndarray *array);
+
 /* Borrowed; NULL unless the array is marked. After a backward with create_graph it has a history of its own. */
 mx_ndarray *mx_tape_grad(const mx_ndarray *array);
 
@@ -43,6 +46,10 @@ typedef struct mx_backward {
     mx_ndarray **grads;
     bool retain_graph, create_graph;
     mx_backward_mode mode;
+    /* For a transform, whose variables are its own. One that is not reached has a gradient of zeros, and nothing that
+     * was recorded before them is looked at. */
+    bool is_local;
+    bool is_linear; /* Refuses a gradient that ignores the head gradient, as that of a loss head does. */
 } mx_backward;
 
 mx_status mx_tape_backward(const mx_backward *request);

@@ -41,6 +41,12 @@ mx_status mx_tape_mark(mx_ndarray *array, mx_ndarray *grad, mx_req req) {
     return MX_OK;
 }
 
+mx_status mx_tape_watch(mx_ndarray *array) {
+    MX_TRY(mx_tape_mark(array, NULL, MX_REQ_NULL));
+    mx_tape_node_of(array)->carries_grad = true;
+    return MX_OK;
+}
+
 mx_ndarray *mx_tape_grad(const mx_ndarray *array) {
     const mx_tape_node *node = variable_of(array);
     return !node ? NULL : node->recorded_grad ? node->recorded_grad : node->grad;

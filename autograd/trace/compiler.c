@@ -122,9 +122,11 @@ static mx_status flush(mx_compiler *compiler, bool may_collect, bool is_last) {
     compiler->is_whole &= j->listing.num_calls == 0;
     compiler->audited_bytes = 0;
     mx_interceptor *self = mx_intercept(NULL);
+    mx_batcher *batcher = mx_swap_batcher(NULL); /* The listed calls have been through any vmap. */
     mx_journal_begin_run(j);
     const mx_status status =
         mx_journal_end_run(j, j->listing.num_calls ? run_journal(compiler, position, deserves_plan) : MX_OK);
+    mx_swap_batcher(batcher);
     mx_intercept(self);
     return status;
 }

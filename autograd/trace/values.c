@@ -155,7 +155,7 @@ static mx_status read_computed(mx_trace *t, mx_trace_buffer *buffer, const mx_nd
 mx_status mx_trace_read(mx_trace *t, mx_ndarray *array, mx_entry *entry) {
     if (!array->storage) return add_variable(t, array, (mx_port){.kind = MX_PORT_UNBOUND}, entry);
     mx_trace_buffer *buffer = find_buffer(t, array);
-    if (!buffer) MX_TRY(mx_array_check_real(array));
+    if (!buffer && mx_array_is_stand_in(array)) MX_TRY(mx_array_check_real(array));
     if (buffer && find_window(t, buffer, array, entry)) return MX_OK;
     if (buffer && buffer->whole) {
         MX_TRY(read_computed(t, buffer, array, entry));
@@ -185,7 +185,7 @@ static mx_status write_part(mx_trace *t, mx_trace_buffer *buffer, const mx_ndarr
 
 mx_status mx_trace_write(mx_trace *t, mx_ndarray *array, mx_entry value) {
     mx_trace_buffer *buffer = find_buffer(t, array);
-    if (!buffer) MX_TRY(mx_array_check_real(array));
+    if (!buffer && mx_array_is_stand_in(array)) MX_TRY(mx_array_check_real(array));
     if (mx_stype_of(mx_graph_type(t->graph, value)->layout) != mx_array_stype(array))
         MX_TRY(mx_trace_add_node(t, &mx_op_copy, NULL, &(mx_entry){value.node, value.output}, 1, array, &value));
     if (!buffer && spans_storage(array)) { /* Its old elements are never read, so it can be computed where it lives. */

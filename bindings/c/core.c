@@ -21,6 +21,7 @@ int mxlua_open_core(lua_State *L) {
     mxlua_open_arithmetic(L);
     mxlua_open_einsum(L);
     mxlua_open_autograd(L);
+    mxlua_open_vmap(L);
     mxlua_open_symbols(L);
     mxlua_open_graphs(L);
     mxlua_open_executors(L);

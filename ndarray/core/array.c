@@ -87,6 +87,11 @@ mx_dtype mx_ndarray_dtype(const mx_ndarray *array) { return array->dtype; }
 mx_context mx_ndarray_context(const mx_ndarray *array) { return array->ctx; }
 
 mx_status mx_array_check_real(const mx_ndarray *array) {
+    if (mx_array_is_batched(array))
+        return mx_fail(MX_ERR_STATE,
+                       "this array of shape %s has other values for each item of a vmap, so they cannot be read; "
+                       "compute with arrays, and choose with `where`",
+                       MX_SHAPE_TEXT(&array->shape));
     if (!mx_array_is_stand_in(array)) return MX_OK;
     return mx_fail(MX_ERR_STATE,
                    "this array of shape %s has no values: it was made by a compiled call that failed, or while a "

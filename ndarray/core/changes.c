@@ -41,11 +41,13 @@ void mx_array_expose(mx_ndarray *array) {
  * is exposed, and 1 once it is frozen. The state may have moved on by the time that the stamp is checked. */
 uint64_t mx_array_stamp(const mx_ndarray *array) {
     const mx_storage *storage = array->storage;
+    if (storage->batch) return storage->version + mx_array_stamp(storage->batch);
     return storage->version + (storage->is_frozen ? 1 : storage->is_exposed ? checksum_of_view(array) : 0);
 }
 
 bool mx_array_is_as_stamped(const mx_ndarray *array, uint64_t stamp) {
     const mx_storage *storage = array->storage;
+    if (storage->batch) return stamp == mx_array_stamp(array);
     const uint64_t added = stamp - storage->version, before = storage->checksum_when_exposed;
     if (added == 0) return !before || before == checksum(storage->data, storage->bytes);
     if (added == 1) return storage->is_frozen;

@@ -170,11 +170,11 @@ static int self_attention_inputs(const void *attrs) { return 1 + count_options(a
 
 static bool has_dropout(const void *attrs) { return ((const mx_attention_attrs *)attrs)->dropout > 0; }
 
-#define ANY_ATTENTION(pass, arrays)                                                                                    \
-    .family = "attention", MX_SCHEMA(mx_attention_attrs, attention_schema), .dtypes = MX_FLOATS,                       \
-    .workspace = mx_attention_workspace, .cpu = mx_attention_cpu, .gpu = mx_attention_gpu,                             \
-    .gpu_accepts = mx_attention_gpu_accepts, .gpu_workspace = mx_attention_gpu_workspace, .flops = mx_attention_flops, \
-    .variant = (&(const mx_attention_variant){pass, arrays})
+#define ANY_ATTENTION(pass, arrays)                                                                                \
+    .family = "attention", MX_SCHEMA(mx_attention_attrs, attention_schema), .dtypes = MX_FLOATS,                   \
+    .batch = mx_batch_attention, .workspace = mx_attention_workspace, .cpu = mx_attention_cpu,                     \
+    .gpu = mx_attention_gpu, .gpu_accepts = mx_attention_gpu_accepts, .gpu_workspace = mx_attention_gpu_workspace, \
+    .flops = mx_attention_flops, .variant = (&(const mx_attention_variant){pass, arrays})
 
 /* The mask and the bias, which start at this position. */
 #define OPTIONS(position) (MX_AT(position) | MX_AT((position) + 1))

@@ -110,6 +110,7 @@ mx_status mx_attention_cpu(const mx_call *call);
 bool mx_attention_gpu_accepts(const mx_call *call);
 size_t mx_attention_gpu_workspace(const mx_call *call);
 mx_status mx_attention_gpu(const mx_call *call);
+void mx_batch_attention(mx_builder *b, const struct mx_batching *v, mx_value *out);
 
 /* Of the forward operators. */
 mx_decompose_rule mx_decompose_attention;

@@ -4,6 +4,7 @@
 #include "ops/core/like.h"
 #include "ops/cpu/rows.h"
 #include "ops/gpu/task.h"
+#include "ops/shape/batch.h"
 #include "ops/shape/concat.h"
 
 typedef struct interleaved_attrs {
@@ -143,11 +144,26 @@ static double flops_of(const mx_call *call, const mx_tensor *scores, const mx_te
 static double scores_flops(const mx_call *call) { return flops_of(call, call->out, &call->in[call->num_in - 1]); }
 static double values_flops(const mx_call *call) { return flops_of(call, &call->in[1], &call->in[0]); }
 
+static mx_value join_batches(mx_builder *b, const mx_batching *v, int input) {
+    const int64_t *dims = v->shapes[input].dims;
+    return mx_b_members_inside(b, v, input, dims[0], MX_SHAPE(dims[0], v->size * dims[1], dims[2]));
+}
+
+static void scores_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    mx_b_call(b, v, v->attrs, (mx_value[]){join_batches(b, v, 0), join_batches(b, v, v->num_in - 1)}, out);
+}
+
+static void values_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    const mx_value weights = mx_b_input(b, v, 1, mx_folded(v, &v->shapes[1]));
+    mx_b_call(b, v, v->attrs, (mx_value[]){join_batches(b, v, 0), weights}, out);
+    out[0] = mx_b_members_outside(b, v, out[0], 0, v->out_shapes[0].dims[0]);
+}
+
 #define INTERLEAVES(product, parts)                                                                          \
     .family = "attention", .autocast = MX_AUTOCAST_NARROW, MX_SCHEMA(interleaved_attrs, interleaved_schema), \
     .infer_shape = product##_shape, .infer_dtype = mx_infer_same_float, .cpu = product##_kernel,             \
     .gpu = product##_kernel, .gpu_dtypes = MX_FLOATS, .flops = product##_flops, .grad = product##_grad,      \
-    .variant = &(parts)
+    .batch = product##_batch, .variant = &(parts)
 
 MX_OP(interleaved_selfatt_qk) = {
     .name = "_contrib_interleaved_matmul_selfatt_qk",

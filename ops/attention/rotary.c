@@ -8,6 +8,7 @@
 #include "ndarray/base/tasks.h"
 #include "ops/attention/rotary_shared.h"
 #include "ops/attention/rules.h"
+#include "ops/core/batching.h"
 #include "ops/cpu/rows.h"
 #include "ops/cpu/vector_math.h"
 #include "ops/gpu/kernel.h"
@@ -203,6 +204,13 @@ static void decompose_rotary(mx_builder *builder, const mx_decomposition *d, mx_
     out[0] = widens ? CAST(y, dtype) : y;
 }
 
+/* What this does not suit goes through the decomposition. */
+static void rotary_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    for (int i = 0; i < v->num_in; i++)
+        v->as[i] = i == DATA || v->shapes[i].rank > 1 ? mx_folded(v, &v->shapes[i]) : v->shapes[i];
+    mx_b_call_as(b, v, v->op, v->attrs, out);
+}
+
 MX_OP(rotary) = {
     .name = "_contrib_rotary",
     .family = "attention",
@@ -222,4 +230,5 @@ MX_OP(rotary) = {
     .gpu = rotary_gpu,
     .decompose = decompose_rotary,
     .grad = rotary_grad,
+    .batch = rotary_batch,
 };

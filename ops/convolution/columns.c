@@ -3,6 +3,7 @@
 
 #include "ops/convolution/schema.h"
 #include "ops/core/axes.h"
+#include "ops/core/batching.h"
 #include "ops/cpu/kernel.h"
 
 extern const mx_op mx_op_im2col, mx_op_backward_im2col;
@@ -100,7 +101,8 @@ static void columns_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
                                    : MX_APPLY(builder, im2col, &window, g->dy[0]);
 }
 
-#define COLUMNS(table) .family = "nn", MX_SCHEMA(columns_attrs, table), .cpu = columns_cpu, .grad = columns_grad
+#define COLUMNS(table) \
+    .family = "nn", MX_SCHEMA(columns_attrs, table), .cpu = columns_cpu, .batch = mx_batch_rows, .grad = columns_grad
 
 MX_OP(im2col) = {
     .name = "im2col",

@@ -69,7 +69,7 @@ static void conv_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 #define SHARED(kind)                                                                                   \
     .family = "nn", MX_SCHEMA(mx_conv_attrs, kind##_schema), .variant = &kind##s, .cpu = conv_kernel,  \
     .gpu = conv_kernel, .gpu_workspace = conv_workspace, .gpu_dtypes = MX_FLOATS, .flops = conv_flops, \
-    .workspace = conv_workspace, .keeps_bfloat16 = conv_keeps_bfloat16,                                \
+    .workspace = conv_workspace, .keeps_bfloat16 = conv_keeps_bfloat16, .batch = mx_batch_convolution, \
     .wants_channels_last = mx_conv_wants_channels_last
 
 #define FORWARD(kind)                                                                                       \

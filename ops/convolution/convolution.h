@@ -47,6 +47,9 @@ typedef struct mx_conv_pack_attrs {
 
 extern const mx_op mx_op_fused_convolution, mx_op_pack_convolution_weight;
 
+/* The batching rule of all the operators with mx_conv_attrs. */
+void mx_batch_convolution(mx_builder *b, const struct mx_batching *v, mx_value *out);
+
 /* Infers (data, weight) and the output. `is_transposed` means a deconvolution. */
 mx_status mx_conv_infer(const mx_shapes *s, const mx_conv_attrs *attrs, bool is_transposed);
 

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ops/convolution/convolution.h"
+#include "ops/core/batching.h"
 #include "ops/core/like.h"
 #include "ops/reduce/engine.h"
 #include "ops/shape/window.h"
@@ -307,4 +308,5 @@ MX_OP(backward_upsampling) = {
     .gpu_workspace = gradient_gpu_workspace,
     .gpu = gradient_gpu,
     .grad = gradient_grad,
+    .batch = mx_batch_rows,
 };

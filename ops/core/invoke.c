@@ -51,6 +51,7 @@ mx_status mx_invoke_empty(const mx_shape *shape, mx_dtype dtype, mx_context ctx,
 }
 
 mx_status mx_settle(const mx_ndarray *array, bool will_write) {
+    if (array && mx_array_is_batched(array)) return mx_array_check_real(array);
     if (thread_interceptor && thread_interceptor->settle)
         MX_TRY(thread_interceptor->settle(thread_interceptor, array, will_write));
     else if (thread_interceptor && array)

@@ -1,3 +1,4 @@
+#include "ops/core/batching.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/gpu/map.h"
 
@@ -59,4 +60,5 @@ MX_OP(add_n) = {
     .cpu = add_n_cpu,
     .gpu = add_n_gpu,
     .grad = add_n_grad,
+    .batch = mx_batch_rows,
 };

@@ -1,4 +1,5 @@
 /* The casts that MXNet's mixed precision puts into graphs. They touch only float32 and the 16-bit floats. */
+#include "ops/core/batching.h"
 #include "ops/elementwise/elementwise.h"
 
 typedef struct multicast_attrs {
@@ -68,7 +69,7 @@ static void cast_each_back(mx_builder *builder, const mx_grad *g, mx_value *dx) 
 
 #define CASTS                                                                                                          \
     .family = "amp", .dtypes = MX_ALL_DTYPES, .layout_inputs = MX_EVERY, .layout_outputs = MX_EVERY, .cpu = cast_each, \
-    .gpu = cast_each, .grad = cast_each_back
+    .gpu = cast_each, .batch = mx_batch_rows, .grad = cast_each_back
 
 MX_OP(amp_cast) = {
     .name = "amp_cast",

@@ -4,6 +4,7 @@
 
 #include <string.h>
 
+#include "ops/core/batching.h"
 #include "ops/core/like.h"
 
 typedef struct job {
@@ -45,8 +46,14 @@ static void repeat_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = MX_APPLY(builder, sum_like, NULL, g->dy[0], g->in[0]);
 }
 
-#define REPEATS \
-    .family = "broadcast", .dtypes = MX_ALL_DTYPES, .cpu = repeat_cpu, .gpu = repeat_gpu, .grad = repeat_grad
+static void batch_repeat(mx_builder *b, const mx_batching *v, mx_value *out) {
+    const mx_value x = mx_b_input(b, v, 0, mx_stacked_to_rank(v, &v->shapes[0], v->out_shapes[0].rank));
+    out[0] = MX_APPLY(b, expand_like, NULL, x, mx_b_like(b, x, mx_stacked(v, &v->out_shapes[0])));
+}
+
+#define REPEATS                                                                                                  \
+    .family = "broadcast", .dtypes = MX_ALL_DTYPES, .cpu = repeat_cpu, .gpu = repeat_gpu, .batch = batch_repeat, \
+    .grad = repeat_grad
 
 static mx_status expect_repeated(const mx_shapes *s, mx_shape target) {
     const mx_shape *from = &s->in[0];

@@ -1,7 +1,8 @@
 /* Operators whose output is their input, in the same dtype or another. */
+#include "ops/core/batching.h"
 #include "ops/elementwise/elementwise.h"
 
-#define COPIES .family = "elementwise", MX_ELEMENTWISE, .dtypes = MX_ALL_DTYPES, MX_COPY_KERNELS
+#define COPIES .family = "elementwise", MX_ELEMENTWISE, .dtypes = MX_ALL_DTYPES, MX_COPY_KERNELS, .batch = mx_batch_rows
 
 static void copy_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) { dx[0] = g->dy[0]; }
 
@@ -49,7 +50,7 @@ static void cast_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 /* Neither cast runs in place: the two element sizes may differ. */
 #define CASTS                                                                                                \
     .family = "elementwise", .layout_inputs = MX_AT(0), .layout_outputs = MX_EVERY, .dtypes = MX_ALL_DTYPES, \
-    MX_COPY_KERNELS, .grad = cast_grad
+    MX_COPY_KERNELS, .batch = mx_batch_rows, .grad = cast_grad
 
 MX_OP(cast) = {
     .name = "Cast",
@@ -86,8 +87,9 @@ static void copyto_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = MX_APPLY(builder, copy_back, NULL, g->dy[0], g->in[0]);
 }
 
-#define CROSSES \
-    .family = "other", .infer_dtype = copyto_dtype, .dtypes = MX_ALL_DTYPES, MX_COPY_KERNELS, .grad = copyto_grad
+#define CROSSES                                                                               \
+    .family = "other", .infer_dtype = copyto_dtype, .dtypes = MX_ALL_DTYPES, MX_COPY_KERNELS, \
+    .batch = mx_batch_identity, .grad = copyto_grad
 
 MX_OP(copyto) = {
     .name = "_copyto",

@@ -1,4 +1,5 @@
 /* Operators whose gradient is chosen, and is not their derivative. */
+#include "ops/core/batching.h"
 #include "ops/elementwise/rules.h"
 
 static void pass_through(mx_builder *builder, const mx_grad *g, mx_value *dx) { dx[0] = g->dy[0]; }
@@ -31,4 +32,5 @@ MX_OP(gradient_multiplier) = {
     .dtypes = MX_ALL_DTYPES,
     MX_COPY_KERNELS,
     .grad = multiplier_grad,
+    .batch = mx_batch_rows,
 };

@@ -1,5 +1,6 @@
 #include <string.h>
 
+#include "ops/core/batching.h"
 #include "ops/core/like.h"
 #include "ops/elementwise/broadcast.h"
 #include "ops/elementwise/elementwise.h"
@@ -95,4 +96,5 @@ MX_OP(broadcast_where) = {
     .infer_shape = mx_infer_broadcast,
     .wants_channels_last = mx_broadcast_wants_channels_last,
     .grad = broadcast_where_grad,
+    .batch = mx_batch_elementwise,
 };

@@ -2,6 +2,7 @@
 #include "ops/core/axes.h"
 #include "ops/core/like.h"
 #include "ops/elementwise/elementwise.h"
+#include "ops/index/batch.h"
 #include "ops/index/gather.h"
 
 static mx_status gathered_shape(const mx_shape *source, const mx_shape *indices, mx_shape *gathered) {
@@ -46,7 +47,7 @@ static mx_status locate_points(const void *attrs, const mx_shape *source, const 
     return MX_OK;
 }
 
-MX_GATHER_PAIR(gather_nd, "_backward_gather_nd", 0, locate_points, .schema = NULL);
+MX_GATHER_PAIR(gather_nd, "_backward_gather_nd", 0, locate_points, .batch = mx_batch_points);
 
 MX_OP(gather_nd) = {
     .name = "gather_nd",
@@ -56,6 +57,7 @@ MX_OP(gather_nd) = {
     .inputs = {"data", "indices"},
     .infer_shape = gather_shape,
     MX_GATHERS(gather_nd, 1),
+    .batch = mx_batch_points,
 };
 
 static const mx_attr scatter_schema[] = {{.name = "shape", .kind = MX_ATTR_INTS, .doc = "The shape of the result."},
@@ -71,7 +73,7 @@ static mx_status scatter_shape(const mx_shapes *s) {
     return mx_expect_output(s, 0, target);
 }
 
-MX_LAST_WRITES(last_points, "_backward_scatter_nd", &gather_nd_gather);
+MX_LAST_WRITES(last_points, "_backward_scatter_nd", &gather_nd_gather, mx_batch_points);
 
 /* Of the values that were written at `indices`. */
 static mx_value written_grad(mx_builder *builder, mx_value dy, mx_value indices) {
@@ -95,6 +97,7 @@ MX_OP(scatter_nd) = {
     .cpu = mx_scatter_set_cpu,
     .grad = scatter_grad,
     .variant = &gather_nd_gather,
+    .batch = mx_batch_points,
 };
 
 static void set_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
@@ -114,6 +117,7 @@ MX_OP(scatter_set_nd) = {
     MX_OVERWRITES(2),
     .grad = set_grad,
     .variant = &gather_nd_gather,
+    .batch = mx_batch_points,
 };
 
 static mx_status add_shape(const mx_shapes *s) {
@@ -170,4 +174,5 @@ MX_OP(index_add) = {
     .cpu = add_kernel,
     .gpu = add_kernel,
     .grad = add_grad,
+    .batch = mx_batch_points,
 };

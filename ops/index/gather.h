@@ -85,7 +85,7 @@ static inline mx_row_rule mx_rule_along(int64_t picks, int64_t length, int64_t i
     .workspace = mx_scatter_workspace, .cpu = mx_scatter_set_cpu
 
 /* Defines the operator that takes overwritten rows out of a scatter's gradient. */
-#define MX_LAST_WRITES(id, op_name, gather)                                \
+#define MX_LAST_WRITES(id, op_name, gather, batch_rule)                    \
     MX_OP(id) = {.name = (op_name),                                        \
                  .family = "index",                                        \
                  .doc = "Zeroes the rows whose places a later row takes.", \
@@ -98,5 +98,6 @@ static inline mx_row_rule mx_rule_along(int64_t picks, int64_t length, int64_t i
                  .index_inputs = MX_AT(2),                                 \
                  .workspace = mx_last_writes_workspace,                    \
                  .cpu = mx_last_writes_cpu,                                \
+                 .batch = (batch_rule),                                    \
                  .grad = mx_last_writes_grad,                              \
                  .variant = (gather)}

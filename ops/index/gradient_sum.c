@@ -5,6 +5,7 @@
 #include "ops/elementwise/elementwise.h"
 #include "ops/index/gather.h"
 #include "ops/index/take.h"
+#include "ops/shape/batch.h"
 #include "ops/shape/region.h"
 
 static mx_status widen_dtype(const mx_types *t) { return mx_expect_output_dtype(t, 0, mx_widened(t->in[0])); }
@@ -24,6 +25,7 @@ MX_OP(widen) = {
     .layout_outputs = MX_EVERY,
     MX_COPY_KERNELS,
     .grad = widen_grad,
+    .batch = mx_batch_rows,
 };
 
 enum { SUM, GRAD, INDICES };
@@ -129,6 +131,30 @@ static void add_part_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[GRAD] = MX_APPLY(builder, cast_like, NULL, of_scatter[0], g->in[GRAD]);
 }
 
+/* A slice is still added in place. Rows are scattered by the scatter's own rule, and added whole. */
+static void add_part_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    const mx_add_part_attrs *a = v->attrs;
+    const mx_shape stacked = mx_stacked(v, &v->shapes[SUM]);
+    const mx_value sum = mx_b_input(b, v, SUM, stacked);
+    if (is_slice(a->scatter)) {
+        const mx_slice_attrs slice = mx_stacked_cut(a->scatter, a->attrs, &v->shapes[SUM], &v->shapes[GRAD]);
+        mx_add_part_attrs adding;
+        mx_scatters_part(&mx_op_backward_slice, &slice, &adding);
+        out[0] = MX_APPLY(b, add_part, &adding, sum, mx_b_input(b, v, GRAD, mx_stacked(v, &v->shapes[GRAD])));
+        return;
+    }
+    const int last = v->num_in - 1;
+    mx_batching scatter = *v;
+    scatter.op = a->scatter;
+    scatter.attrs = a->attrs;
+    scatter.in = (mx_value[]){MX_APPLY(b, cast_like, NULL, v->in[GRAD], sum), sum, v->in[last]};
+    scatter.is_batched = (bool[]){v->is_batched[GRAD], false, v->is_batched[last]};
+    scatter.shapes = (mx_shape[]){v->shapes[GRAD], v->shapes[SUM], v->shapes[last]};
+    scatter.dtypes = (mx_dtype[]){v->dtypes[SUM], v->dtypes[SUM], v->dtypes[last]};
+    mx_batch(b, &scatter, out);
+    if (out[0].id) out[0] = MX_APPLY(b, elemwise_add, NULL, sum, mx_b_shaped(b, out[0], stacked));
+}
+
 MX_OP(add_part) = {
     .name = "_add_part",
     .doc = "Adds the gradient of a slice, or of gathered rows, to a sum of gradients of the whole.",
@@ -147,4 +173,5 @@ MX_OP(add_part) = {
     .gpu_workspace = add_part_workspace,
     MX_ON_ANY_DEVICE(add_part_kernel),
     .grad = add_part_grad,
+    .batch = add_part_batch,
 };

@@ -1,4 +1,5 @@
 #include "ops/core/like.h"
+#include "ops/index/batch.h"
 #include "ops/index/take.h"
 
 static mx_status index_copy_shape(const mx_shapes *s) {
@@ -20,7 +21,10 @@ static mx_status locate_rows(const void *attrs, const mx_shape *source, const mx
 
 static const mx_gather by_rows = {.locate = locate_rows};
 
-MX_LAST_WRITES(last_rows, "_backward_index_copy", &by_rows);
+static void index_copy_batch(mx_builder *b, const mx_batching *v, mx_value *out) { mx_b_batch_by_rows(b, v, 0, out); }
+static void last_rows_batch(mx_builder *b, const mx_batching *v, mx_value *out) { mx_b_batch_by_rows(b, v, 1, out); }
+
+MX_LAST_WRITES(last_rows, "_backward_index_copy", &by_rows, last_rows_batch);
 
 static void index_copy_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     const mx_value zeros = MX_APPLY(builder, zeros_like, NULL, g->in[2]);
@@ -38,4 +42,5 @@ MX_OP(index_copy) = {
     MX_OVERWRITES(1),
     .grad = index_copy_grad,
     .variant = &by_rows,
+    .batch = index_copy_batch,
 };

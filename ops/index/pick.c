@@ -1,9 +1,11 @@
 #include "ops/index/take.h"
 
 #include "ops/core/axes.h"
+#include "ops/core/batching.h"
 
 static const mx_attr pick_schema[] = {
-    {MX_FIELD(mx_pick_attrs, axis, INT), .preset = "-1", .doc = "The axis that the indices count along."},
+    {MX_FIELD(mx_pick_attrs, axis, INT), .is_axis = true, .preset = "-1",
+     .doc = "The axis that the indices count along."},
     {MX_FIELD(mx_pick_attrs, keepdims, BOOL), .preset = "False", .doc = "Leaves that axis in, with length 1."},
     {MX_FIELD(mx_pick_attrs, mode, CHOICE), MX_CHOICES("clip", "wrap"), .preset = "clip",
      .doc = "What becomes of an index out of range."},
@@ -52,7 +54,7 @@ static mx_status locate_in_rows(const void *attrs, const mx_shape *source, const
     return mx_locate_along(mx_shape_split(source, 1), indices, MX_CLIP, rows);
 }
 
-MX_GATHER_PAIR(batch_take, "_backward_batch_take", 0, locate_in_rows, .schema = NULL);
+MX_GATHER_PAIR(batch_take, "_backward_batch_take", 0, locate_in_rows, .batch = mx_batch_rows);
 
 MX_OP(batch_take) = {
     .name = "batch_take",
@@ -61,10 +63,15 @@ MX_OP(batch_take) = {
     .inputs = {"a", "indices"},
     .infer_shape = batch_take_shape,
     MX_GATHERS(batch_take, 1),
+    .batch = mx_batch_rows,
 };
 
 static const mx_attr along_schema[] = {
-    {.name = "axis", .kind = MX_ATTR_INT, .preset = "None", .doc = "The axis; None reads the data as a vector."},
+    {.name = "axis",
+     .kind = MX_ATTR_INT,
+     .is_axis = true,
+     .preset = "None",
+     .doc = "The axis; None reads the data as a vector."},
     {0},
 };
 

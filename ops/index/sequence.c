@@ -2,6 +2,7 @@
 #include "ops/core/axes.h"
 #include "ops/gpu/map.h"
 #include "ops/index/gather.h"
+#include "ops/shape/batch.h"
 #include "ops/shape/window.h"
 
 typedef struct sequence_attrs {
@@ -19,7 +20,25 @@ static const mx_attr sequence_schema[] = {{LENGTHS_FIELD}, {AXIS_FIELD}, {0}};
 
 static int count_inputs(const void *attrs) { return 1 + ((const sequence_attrs *)attrs)->use_sequence_length; }
 
-#define SEQUENCES .family = "sequence", .inputs = {"data", "sequence_length"}, .num_inputs = count_inputs
+/* The members' sequences are joined. They are input 0, or the `like` of a backward operator. */
+static void sequence_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    if (((const sequence_attrs *)v->attrs)->axis == 1) {
+        mx_batch_rows(b, v, out);
+        return;
+    }
+    const int data = mx_mask_has(v->op->shape_inputs, 1);
+    mx_shape joined = v->shapes[data];
+    joined.dims[1] *= v->size;
+    mx_value in[MX_MAX_NAMES];
+    for (int i = 0; i < v->num_in; i++)
+        in[i] = i == data ? mx_b_members_inside(b, v, i, joined.dims[0], joined)
+                          : mx_b_input(b, v, i, mx_folded(v, &v->shapes[i]));
+    mx_b_call(b, v, v->attrs, in, out);
+    if (v->out_shapes[0].rank == joined.rank) out[0] = mx_b_members_outside(b, v, out[0], 0, joined.dims[0]);
+}
+
+#define SEQUENCES \
+    .family = "sequence", .batch = sequence_batch, .inputs = {"data", "sequence_length"}, .num_inputs = count_inputs
 
 static mx_status check_sequences(const mx_shapes *s) {
     const int64_t axis = ((const sequence_attrs *)s->attrs)->axis;
@@ -73,7 +92,8 @@ static mx_status locate_last(const void *attrs, const mx_shape *source, const mx
     return MX_OK;
 }
 
-MX_GATHER_PAIR(sequence_last, "_backward_SequenceLast", 0, locate_last, MX_SCHEMA(sequence_attrs, sequence_schema));
+MX_GATHER_PAIR(sequence_last, "_backward_SequenceLast", 0, locate_last, MX_SCHEMA(sequence_attrs, sequence_schema),
+               .batch = sequence_batch);
 
 MX_OP(sequence_last) = {
     .name = "SequenceLast",

@@ -1,6 +1,7 @@
 #include "ops/index/take.h"
 
 #include "ops/core/axes.h"
+#include "ops/index/batch.h"
 
 static const mx_attr take_schema[] = {
     {MX_FIELD(mx_take_attrs, axis, INT), .preset = "0", .doc = "The axis that the indices count along."},
@@ -36,7 +37,8 @@ static int leading_index_axes(const mx_call *call) {
     return mx_axes_before(call, ((const mx_take_attrs *)call->attrs)->axis) == 0 ? call->in[1].shape.rank : 0;
 }
 
-MX_GATHER_PAIR(take, "_backward_take", 0, locate_slices, MX_SCHEMA(mx_take_attrs, take_schema));
+MX_GATHER_PAIR(take, "_backward_take", 0, locate_slices, MX_SCHEMA(mx_take_attrs, take_schema),
+               .batch = mx_batch_backward_take);
 
 MX_OP(take) = {
     .name = "take",
@@ -48,6 +50,7 @@ MX_OP(take) = {
     MX_GATHERS(take, 1),
     .independent_axes = leading_index_axes,
     .whole_inputs = MX_AT(0),
+    .batch = mx_batch_take,
 };
 
 const mx_attr mx_embedding_schema[] = {
@@ -84,7 +87,7 @@ static mx_status locate_entries(const void *attrs, const mx_shape *source, const
 }
 
 MX_GATHER_PAIR(embedding, "_backward_Embedding", 1, locate_entries, MX_SCHEMA(mx_embedding_attrs, mx_embedding_schema),
-               .makes_sparse = true);
+               .makes_sparse = true, .batch = mx_batch_backward_take);
 
 MX_OP(embedding) = {
     .name = "Embedding",
@@ -96,6 +99,7 @@ MX_OP(embedding) = {
     .infer_shape = embedding_shape,
     .infer_dtype = embedding_dtype,
     MX_GATHERS(embedding, 0),
+    .batch = mx_batch_take,
 };
 
 static void sparse_embedding_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
@@ -121,6 +125,7 @@ MX_OP(sparse_embedding) = {
     .gpu = mx_gather_gpu,
     .grad = sparse_embedding_grad,
     .variant = &embedding_gather,
+    .batch = mx_batch_take,
 };
 
 bool mx_asks_for_sparse_grad(const mx_op *op, const void *attrs) {

@@ -1,6 +1,7 @@
 /* Evenly spaced values. They are computed in float64, or exactly when they are integers. */
 #include <math.h>
 
+#include "ops/core/registry.h"
 #include "ops/gpu/map.h"
 #include "ops/init/constant.h"
 
@@ -125,6 +126,16 @@ MX_OP(arange) = {
     RANGE,
     MX_ON_ANY_DEVICE(arange_kernel),
 };
+
+mx_value mx_b_arange(mx_builder *b, int64_t count, int64_t step) {
+    range_attrs a;
+    mx_op_default_attrs(&mx_op_arange, &a);
+    a.start = mx_number_of_integer(0);
+    a.stop = mx_number_of_integer(count * step);
+    a.step = mx_number_of_integer(step);
+    a.dtype = MX_INT64;
+    return mx_b_apply(b, &mx_op_arange, &a, NULL, 0);
+}
 
 static const mx_attr like_schema[] = {
     {START_FIELD, .preset = "0"},

@@ -1,6 +1,7 @@
 /* Kernels that work on one matrix of a stack at a time. */
 #pragma once
 
+#include "ops/core/batching.h"
 #include "ops/core/op.h"
 
 /* Row-major, of float32 or float64. An operand with a vector or a number for each matrix is one row. */
@@ -44,7 +45,7 @@ mx_status mx_matrix_cpu(const mx_call *call);
 #define MX_MATRIX_KERNEL(...)                                                                   \
     .infer_dtype = mx_infer_same_float, .workspace = mx_matrix_workspace, .cpu = mx_matrix_cpu, \
     .variant = (&(const mx_matrix_routine){__VA_ARGS__})
-#define MX_OF_EACH_MATRIX(...) .inputs = {"A"}, MX_MATRIX_KERNEL(__VA_ARGS__)
+#define MX_OF_EACH_MATRIX(...) .inputs = {"A"}, .batch = mx_batch_stacked, MX_MATRIX_KERNEL(__VA_ARGS__)
 
 static inline double mx_matrix_get(const mx_matrix *a, int64_t row, int64_t column) {
     const int64_t at = row * a->columns + column;

@@ -10,7 +10,7 @@
 #include "ops/reduce/reduce.h"
 
 static const mx_attr logits_schema[] = {
-    {MX_FIELD(mx_axis_attrs, axis, INT), .preset = "-1", .doc = "The axis of the classes."},
+    {MX_FIELD(mx_axis_attrs, axis, INT), .is_axis = true, .preset = "-1", .doc = "The axis of the classes."},
     {0},
 };
 

@@ -1,3 +1,4 @@
+#include "ops/core/batching.h"
 #include "ops/elementwise/elementwise.h"
 #include "ops/gpu/map.h"
 
@@ -29,4 +30,5 @@ MX_OP(div_sqrt_dim) = {
     MX_ON_ANY_DEVICE(div_sqrt_dim_kernel),
     .dtypes = MX_FLOATS,
     .grad = div_sqrt_dim_grad,
+    .batch = mx_batch_stacked,
 };

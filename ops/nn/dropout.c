@@ -4,10 +4,13 @@
 #include <string.h>
 
 #include "ndarray/base/number.h"
+#include "ops/core/like.h"
 #include "ops/cpu/kernel.h"
+#include "ops/elementwise/rules.h"
 #include "ops/gpu/teams.h"
 #include "ops/nn/dropout_shared.h"
 #include "ops/reduce/reduce.h"
+#include "ops/shape/batch.h"
 
 extern const char mx_cu_nn_dropout[];
 
@@ -146,9 +149,31 @@ static void dropout_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = MX_APPLY(builder, backward_dropout, g->attrs, g->dy[0], g->num_in == 1 ? g->out[1] : g->in[1]);
 }
 
+/* Each member's mask must start on a word. Unless it does so anyway, the operator is applied to whole words of ones,
+ * which gives the factors for the data. */
+static void dropout_batch(mx_builder *builder, const mx_batching *v, mx_value *out) {
+    const mx_dropout_attrs *a = v->attrs;
+    mx_shape decisions;
+    if (decisions_shape(a, &v->shapes[0], &decisions) != MX_OK) return;
+    const int64_t count = mx_shape_size(&decisions), words = mx_ceil_div(count, WORD_BITS);
+    if (!a->axes.count && count % WORD_BITS == 0) {
+        mx_batch_rows(builder, v, out);
+        return;
+    }
+    mx_dropout_attrs each;
+    memcpy(&each, a, sizeof each);
+    each.axes = (mx_ints){0};
+    mx_value in[2] = {OF(ones_like, mx_b_like(builder, v->in[0], MX_SHAPE(v->size, words * WORD_BITS)))};
+    if (v->num_in > 1) in[1] = mx_b_input(builder, v, 1, MX_SHAPE(v->size * words));
+    mx_b_call(builder, v, &each, in, out);
+    const mx_value factors = MX_APPLY(builder, slice_axis, (&(mx_slice_axis_attrs){1, 0, count}), out[0]);
+    out[0] = CHAIN(mx_b_shaped(builder, factors, mx_stacked(v, &decisions)), v->in[0]);
+}
+
 #define MASKS                                                                                                     \
     .family = "nn", MX_SCHEMA(mx_dropout_attrs, dropout_schema), .in_place = MX_AT(0), .layout_inputs = MX_AT(0), \
-    .layout_outputs = MX_AT(0), .gpu = dropout_gpu, .gpu_dtypes = MX_FLOATS, .grad = dropout_grad
+    .layout_outputs = MX_AT(0), .gpu = dropout_gpu, .gpu_dtypes = MX_FLOATS, .batch = dropout_batch,              \
+    .grad = dropout_grad
 
 MX_OP(dropout) = {
     .name = "Dropout",

@@ -1,4 +1,5 @@
 /* LeakyReLU: MXNet's home for every rectifier but the plain one. */
+#include "ops/core/batching.h"
 #include "ops/core/like.h"
 #include "ops/elementwise/broadcast.h"
 #include "ops/elementwise/rules.h"
@@ -122,6 +123,17 @@ static void leaky_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     }
 }
 
+/* For prelu and rrelu: the others are pointwise. */
+static void leaky_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    v->as[0] = mx_stacked(v, &v->shapes[0]);
+    if (v->num_in > 1) {
+        const mx_shape slopes = mx_shape_along_axis(&v->shapes[1], 1, v->shapes[0].rank);
+        v->as[1] = mx_stacked(v, &slopes);
+        if (!v->is_batched[1]) v->as[1].dims[0] = 1;
+    }
+    mx_b_call_as(b, v, v->op, v->attrs, out);
+}
+
 MX_OP(leaky_relu) = {
     .name = "LeakyReLU",
     .family = "nn",
@@ -146,4 +158,5 @@ MX_OP(leaky_relu) = {
     .cpu = leaky_cpu,
     .gpu = leaky_gpu,
     .grad = leaky_grad,
+    .batch = leaky_batch,
 };

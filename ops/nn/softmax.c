@@ -5,7 +5,8 @@
 #include "ops/reduce/reduce.h"
 
 static const mx_attr softmax_schema[] = {
-    {MX_FIELD(mx_softmax_attrs, axis, INT), .preset = "-1", .doc = "The axis along which probabilities sum to 1."},
+    {MX_FIELD(mx_softmax_attrs, axis, INT), .is_axis = true, .preset = "-1",
+     .doc = "The axis along which probabilities sum to 1."},
     {MX_FIELD(mx_softmax_attrs, temperature, REAL), .preset = "None", .doc = "Divides the scores; by default 1."},
     {MX_FIELD(mx_softmax_attrs, dtype, DTYPE), .preset = "None", .doc = "The result's dtype; by default the input's."},
     {MX_FIELD(mx_softmax_attrs, use_length, BOOL), .preset = "False", .optional = true,

@@ -1,3 +1,4 @@
+#include "ops/core/batching.h"
 #include "ops/nn/layers.h"
 #include "ops/nn/softmax_lines.h"
 
@@ -45,4 +46,5 @@ MX_OP(softmax_activation) = {
     MX_ON_ANY_DEVICE(activation_kernel),
     .gpu_dtypes = MX_FLOATS,
     .grad = activation_grad,
+    .batch = mx_batch_rows,
 };

@@ -1,4 +1,5 @@
 /* The fused backward operator of the layers in normalize.h, and its own gradient. */
+#include "ops/core/batching.h"
 #include "ops/core/like.h"
 #include "ops/elementwise/rules.h"
 #include "ops/nn/along_axis.h"
@@ -22,6 +23,10 @@ static mx_status is_training_kernel(const mx_call *call) {
     return mx_device_fill(&call->out[0], call->ctx, call->is_train);
 }
 
+static void is_training_batch(mx_builder *builder, const mx_batching *v, mx_value *out) {
+    out[0] = mx_b_repeated(builder, v, OF(is_training, v->in[0]), 1);
+}
+
 MX_OP(is_training) = {
     .name = "_is_training",
     .family = "nn",
@@ -32,6 +37,7 @@ MX_OP(is_training) = {
     .dtypes = MX_ALL_DTYPES,
     MX_ON_ANY_DEVICE(is_training_kernel),
     .grad = mx_zero_grad,
+    .batch = is_training_batch,
 };
 
 /* The forward call again, in operators that can be differentiated. Groups are made to look like channels. */
@@ -178,4 +184,5 @@ MX_OP(backward_norm) = {
     .cpu = mx_norm_backward_cpu,
     MX_NORMALISES_ON_GPU,
     .grad = backward_norm_grad,
+    .batch = mx_norm_batch,
 };

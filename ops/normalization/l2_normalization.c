@@ -1,3 +1,4 @@
+#include "ops/core/batching.h"
 #include "ops/elementwise/rules.h"
 #include "ops/gpu/map.h"
 #include "ops/reduce/reduce.h"
@@ -72,4 +73,5 @@ MX_OP(l2_normalization) = {
     .layout_outputs = MX_AT(0),
     MX_REDUCES_ON_ANY_DEVICE(l2_kernel),
     .grad = l2_grad,
+    .batch = mx_batch_rows,
 };

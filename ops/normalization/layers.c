@@ -71,8 +71,8 @@ static int norm_visible(const void *attrs) { return ((const mx_norm_attrs *)attr
     .family = "nn", MX_SCHEMA(mx_norm_attrs, table), .num_visible = norm_visible, .in_place = MX_AT(0),                \
     .infer_shape = mx_norm_shape, .infer_dtype = mx_norm_dtype, .layout_inputs = MX_AT(0), .layout_outputs = MX_AT(0), \
     .wants_channels_last = mx_norm_wants_channels_last, .dtypes = MX_REALS | MX_DTYPE_BIT(MX_BFLOAT16),                \
-    .workspace = mx_norm_workspace, .cpu = mx_norm_cpu, MX_NORMALISES_ON_GPU, .grad = mx_norm_grad,                    \
-    .variant = &(const mx_norm_kind) {                                                                                 \
+    .workspace = mx_norm_workspace, .cpu = mx_norm_cpu, MX_NORMALISES_ON_GPU, .batch = mx_norm_batch,                  \
+    .grad = mx_norm_grad, .variant = &(const mx_norm_kind) {                                                           \
         __VA_ARGS__, .unused = { 0 }                                                                                   \
     }
 #define WITH_RUNNING_STATISTICS(more_flags)                                                                 \

@@ -1,4 +1,5 @@
 /* Local response normalisation. */
+#include "ops/core/batching.h"
 #include "ops/elementwise/rules.h"
 #include "ops/gpu/map.h"
 #include "ops/nn/pooling.h"
@@ -77,6 +78,7 @@ MX_OP(average_neighbours) = {
     .infer_shape = lrn_shape,
     MX_ON_ANY_DEVICE(neighbours_kernel),
     .grad = neighbours_grad,
+    .batch = mx_batch_rows,
 };
 
 static void lrn_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
@@ -99,4 +101,5 @@ MX_OP(lrn) = {
     .cpu = lrn_cpu,
     .gpu = lrn_gpu,
     .grad = lrn_grad,
+    .batch = mx_batch_rows,
 };

@@ -43,6 +43,7 @@ bool mx_norm_wants_channels_last(const mx_call *call);
 size_t mx_norm_workspace(const mx_call *call);
 mx_status mx_norm_cpu(const mx_call *call);
 mx_grad_rule mx_norm_grad;
+void mx_norm_batch(mx_builder *builder, const struct mx_batching *v, mx_value *out); /* In both directions. */
 
 /* A GPU's kernel serves both directions. */
 bool mx_norm_gpu_accepts(const mx_call *call);

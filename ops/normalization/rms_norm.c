@@ -1,5 +1,7 @@
 /* RMSNorm (Zhang and Sennrich, 2019). Its kernels are LayerNorm's: see lines.h. */
+#include "ops/core/batching.h"
 #include "ops/core/derivative.h"
+#include "ops/core/like.h"
 #include "ops/elementwise/rules.h"
 #include "ops/normalization/lines.h"
 #include "ops/reduce/reduce.h"
@@ -52,9 +54,32 @@ static void decompose_rms(mx_builder *builder, const mx_decomposition *d, mx_val
     out[OUTPUT] = widens ? MX_APPLY(builder, cast, &(mx_cast_attrs){dtype}, y) : y;
 }
 
+/* The members' lines are joined. A gamma that they do not share is applied apart. */
+static void rms_batch(mx_builder *builder, const mx_batching *v, mx_value *out) {
+    const bool is_backward = v->op == &mx_op_backward_rms_norm;
+    const int data = is_backward ? BACKWARD_DATA : DATA, gamma = data + 1;
+    const mx_axis_split split = mx_shape_split(&v->shapes[data], -1);
+    const mx_shape lines = MX_SHAPE(v->size, split.outer, split.length);
+    const mx_value x = mx_b_input(builder, v, data, lines);
+    const mx_value ones = OF(ones_like, mx_b_like(builder, v->in[gamma], v->shapes[gamma]));
+    const mx_value own =
+        MX_APPLY(builder, cast_like, NULL, mx_b_input(builder, v, gamma, MX_SHAPE(v->size, 1, split.length)), x);
+    const bool is_shared = !v->is_batched[gamma];
+    const mx_value shared = is_shared ? v->in[gamma] : ones;
+    if (!is_backward) {
+        mx_b_call(builder, v, v->attrs, (mx_value[]){x, shared}, out);
+        if (!is_shared) out[OUTPUT] = MUL(out[OUTPUT], own);
+        return;
+    }
+    const mx_value dy = mx_b_input(builder, v, BACKWARD_GRAD, lines);
+    const mx_value spread = mx_b_input(builder, v, BACKWARD_SPREAD, MX_SHAPE(v->size, split.outer, 1));
+    mx_b_call(builder, v, v->attrs, (mx_value[]){is_shared ? dy : MUL(dy, own), x, shared, spread}, out);
+    out[GAMMA] = MX_APPLY(builder, sum, &MX_ALONG(1), MUL(dy, MX_APPLY(builder, rms_norm, v->attrs, x, ones)));
+}
+
 #define BY_LINE                                                                    \
     .family = "nn", MX_SCHEMA(mx_rms_norm_attrs, rms_schema), .dtypes = MX_FLOATS, \
-    .workspace = mx_norm_lines_workspace, .cpu = mx_norm_lines_cpu, MX_NORMALISES_ON_GPU
+    .workspace = mx_norm_lines_workspace, .cpu = mx_norm_lines_cpu, .batch = rms_batch, MX_NORMALISES_ON_GPU
 
 MX_OP(rms_norm) = {
     .name = "_contrib_rms_norm",

@@ -1,4 +1,5 @@
 /* Binary search in a sorted vector. NaN is the largest, as it is for sort. */
+#include "ops/core/batching.h"
 #include "ops/elementwise/rules.h"
 #include "ops/reduce/reduce.h"
 #include "ops/shape/reshape.h"
@@ -59,4 +60,6 @@ MX_OP(searchsorted) = {
     .cpu = search_cpu,
     .decompose = decompose_search,
     .grad = mx_zero_grad,
+    .whole_inputs = MX_AT(0),
+    .batch = mx_batch_rows,
 };

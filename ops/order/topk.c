@@ -145,8 +145,8 @@ static void order_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     .infer_dtype = order_dtype, .dtypes = MX_NUMBERS, .workspace = order_workspace, .cpu = order_cpu, \
     .gpu_workspace = order_gpu_workspace, .gpu = order_gpu, .independent_axes = axes_before_lines, .grad = order_grad
 
-#define AXIS_FIELD                                                      \
-    MX_FIELD(order_attrs, axis, INT), .preset = "-1", .optional = true, \
+#define AXIS_FIELD                                                                       \
+    MX_FIELD(order_attrs, axis, INT), .is_axis = true, .preset = "-1", .optional = true, \
                                       .doc = "The axis; None reads the data as a vector."
 #define ASCEND_FIELD(initial) \
     MX_FIELD(order_attrs, is_ascend, BOOL), .preset = (initial), .doc = "Puts the smallest first."

@@ -1,4 +1,5 @@
 /* Products of stacks of matrices. Their gradients are the same products with other transposes. */
+#include "ops/core/batching.h"
 #include "ops/cpu/rows.h"
 #include "ops/elementwise/rules.h"
 #include "ops/gpu/task.h"
@@ -11,8 +12,11 @@ typedef mx_linalg_gemm_attrs gemm_attrs;
         {MX_FIELD(gemm_attrs, transpose_b, BOOL), .preset = "False", .doc = "Uses the transpose of B."}, { \
         MX_FIELD(gemm_attrs, alpha, REAL), .preset = "1", .doc = "The factor of the product."              \
     }
-#define AXIS \
-    { MX_FIELD(gemm_attrs, axis, INT), .preset = "-2", .doc = "The axis of rows; columns are the last." }
+#define AXIS                                                                              \
+    {                                                                                     \
+        MX_FIELD(gemm_attrs, axis, INT), .is_axis = true, .preset = "-2",                 \
+                                         .doc = "The axis of rows; columns are the last." \
+    }
 
 static const mx_attr gemm2_schema[] = {TRANSPOSES_AND_ALPHA, AXIS, {0}};
 
@@ -120,9 +124,21 @@ static double stack_flops(const mx_call *call) {
     return 2 * (double)mx_tensor_size(&call->out[0]) * (double)a->dims[summed < 0 ? summed + a->rank : summed];
 }
 
-#define STACKS                                                                                                \
-    .infer_shape = stack_shape, .infer_dtype = mx_infer_same_float, .cpu = stack_kernel, .gpu = stack_kernel, \
-    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = mx_gemm_keeps_bfloat16, .flops = stack_flops, .grad = stack_grad
+static mx_gemm_args whole_product(const mx_call *call) { return stack_product(call, 0); }
+
+static void stack_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    const gemm_attrs attrs = attrs_of(v->op, v->attrs);
+    const mx_shape *y = &v->out_shapes[0];
+    if (v->num_in == 2 && v->is_batched[0] != v->is_batched[1] && row_axis(&attrs, y) == y->rank - 2)
+        out[0] = mx_b_batched_product(b, v, whole_product, mx_shape_span(y, 0, y->rank - 2));
+    else
+        mx_batch_stacked(b, v, out);
+}
+
+#define STACKS                                                                                                     \
+    .infer_shape = stack_shape, .infer_dtype = mx_infer_same_float, .cpu = stack_kernel, .gpu = stack_kernel,      \
+    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = mx_gemm_keeps_bfloat16, .flops = stack_flops, .batch = stack_batch, \
+    .grad = stack_grad
 
 MX_OP(batch_dot) = {
     .name = "batch_dot",

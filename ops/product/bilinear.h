@@ -15,6 +15,9 @@ typedef struct mx_bilinear {
     const mx_op *computes[3];
 } mx_bilinear;
 
+/* An operator outside the three, such as a fused one, computes y. */
+mx_bilinear_role mx_bilinear_role_of(const mx_op *op);
+
 /* The tensors of a call, by role. One of them is the output. */
 typedef struct mx_bilinear_call {
     mx_bilinear_role computes;

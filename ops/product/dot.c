@@ -85,11 +85,16 @@ static double dot_flops(const mx_call *call) {
     return 2 * (double)g.m * (double)g.n * (double)g.k;
 }
 
+static void dot_batch(mx_builder *b, const struct mx_batching *v, mx_value *out) {
+    out[0] = mx_b_batched_product(b, v, dot_product, 1);
+}
+
 static const mx_bilinear dots = {{&mx_op_dot, &mx_op_backward_dot_lhs, &mx_op_backward_dot_rhs}};
 
-#define DOTS                                                                                          \
-    .family = "matrix", MX_SCHEMA(mx_dot_attrs, mx_dot_schema), .cpu = dot_kernel, .gpu = dot_kernel, \
-    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = mx_gemm_keeps_bfloat16, .flops = dot_flops, .variant = &dots
+#define DOTS                                                                                                   \
+    .family = "matrix", MX_SCHEMA(mx_dot_attrs, mx_dot_schema), .cpu = dot_kernel, .gpu = dot_kernel,          \
+    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = mx_gemm_keeps_bfloat16, .flops = dot_flops, .batch = dot_batch, \
+    .variant = &dots
 
 MX_OP(dot) = {
     .name = "dot",

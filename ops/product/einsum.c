@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "ops/core/axes.h"
+#include "ops/core/batching.h"
 #include "ops/cpu/gemm.h"
 #include "ops/gpu/kernel.h"
 #include "ops/product/contraction.h"
@@ -198,6 +199,34 @@ static void backward_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[count] = mx_b_apply(builder, PRODUCTS[a.kind], &a.forward, operands, count);
 }
 
+static void prepend_label(mx_term *term, int label) {
+    memmove(term->labels + 1, term->labels, term->rank++);
+    term->labels[0] = (uint8_t)label;
+}
+
+/* The members are one more label, which an operand that they share lacks. */
+static void product_batch(mx_builder *builder, const mx_batching *v, mx_value *out) {
+    const bool is_backward = v->op == &mx_op_backward_product;
+    backward_attrs a;
+    memset(&a, 0, sizeof a);
+    a.operand = is_backward ? ((const backward_attrs *)v->attrs)->operand : 0;
+    mx_contraction c;
+    if (describe_forward(&c, v->op, v->attrs, v->shapes, v->num_in) != MX_OK) return;
+    mx_labels used = 0;
+    for (int i = 0; i < c.num_factors; i++) used |= mx_term_labels(&c.factors[i]);
+    if (__builtin_popcountll(used) >= MX_LETTERS || (c.num_factors + 1) * (MX_MAX_RANK + 2) > MX_MAX_TEXT) return;
+    const int label = __builtin_ctzll(~used);
+    for (int i = 0; i < v->num_in; i++) {
+        const int input = backward_input(i, (int)a.operand);
+        const bool is_dy = i == c.num_factors, has_members = v->is_batched[input] || (is_backward && (!input || is_dy));
+        v->as[input] = has_members ? mx_stacked(v, &v->shapes[input]) : v->shapes[input];
+        if (has_members && !is_dy) prepend_label(&c.factors[i], label);
+    }
+    prepend_label(&c.result, label);
+    mx_format_subscripts(c.factors, c.num_factors, &c.result, a.forward.subscripts);
+    mx_b_call_as(builder, v, is_backward ? v->op : &mx_op_einsum, &a, out);
+}
+
 #define SUBSCRIPTS MX_FIELD(mx_product_attrs, subscripts, TEXT), .doc = "Einstein's notation, such as 'bij,bjk->bik'."
 #define A_AXES MX_FIELD(mx_product_attrs, a_axes_summed, INTS), .doc = "The axes of a to sum over."
 #define B_AXES MX_FIELD(mx_product_attrs, b_axes_summed, INTS), .doc = "Those of b that they pair with."
@@ -221,7 +250,7 @@ static const mx_attr backward_schema[] = {
     .family = "matrix", .autocast = MX_AUTOCAST_NARROW, .infer_shape = product_shape, .dtypes = MX_NUMBERS,     \
     .keeps_bfloat16 = product_keeps_bfloat16, .workspace = product_workspace, MX_ON_ANY_DEVICE(product_kernel), \
     .gpu_dtypes = MX_FLOATS, .gpu_accepts = product_gpu_accepts, .gpu_workspace = product_workspace,            \
-    .flops = product_flops
+    .flops = product_flops, .batch = product_batch
 #define PRODUCT(kind) CONTRACTS, .grad = product_grad, .variant = (&(const product_kind){kind})
 
 MX_OP(einsum) = {

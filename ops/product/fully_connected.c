@@ -1,3 +1,4 @@
+#include "ops/core/batching.h"
 #include "ops/core/like.h"
 #include "ops/cpu/microkernel.h"
 #include "ops/gpu/task.h"
@@ -69,12 +70,24 @@ static void dense_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     mx_bilinear_grad_with(builder, g, &linear, dx);
 }
 
+/* With shared parameters it stays a dense layer, which graph passes know. */
+static void dense_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    if (v->op == &mx_op_fully_connected) {
+        const int axes = row_axes(v->attrs, &v->shapes[0]);
+        for (int i = 1; i < v->num_in; i++) v->as[i] = v->shapes[i];
+        v->as[0] = MX_SHAPE(v->size * mx_shape_span(&v->shapes[0], 0, axes), v->shapes[1].dims[1]);
+        if (mx_b_call_as(b, v, v->op, v->attrs, out)) return;
+    }
+    out[0] = mx_b_batched_product(b, v, dense_product, 1);
+}
+
 static const mx_bilinear dense = {
     {&mx_op_fully_connected, &mx_op_backward_fully_connected_data, &mx_op_backward_fully_connected_weight}};
 
-#define DENSE                                                                                             \
-    .family = "nn", MX_SCHEMA(mx_dense_attrs, mx_dense_schema), .cpu = dense_kernel, .gpu = dense_kernel, \
-    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = mx_gemm_keeps_bfloat16, .flops = dense_flops, .variant = &dense
+#define DENSE                                                                                                      \
+    .family = "nn", MX_SCHEMA(mx_dense_attrs, mx_dense_schema), .cpu = dense_kernel, .gpu = dense_kernel,          \
+    .gpu_dtypes = MX_FLOATS, .keeps_bfloat16 = mx_gemm_keeps_bfloat16, .flops = dense_flops, .batch = dense_batch, \
+    .variant = &dense
 
 MX_OP(fully_connected) = {
     .name = "FullyConnected",

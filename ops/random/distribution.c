@@ -1,6 +1,7 @@
 /* Arrays drawn from a distribution. An element depends only on the draw and its own position. */
 #include <string.h>
 
+#include "ops/core/batching.h"
 #include "ops/cpu/kernel.h"
 #include "ops/cpu/vector_math.h"
 #include "ops/random/draw.h"
@@ -52,6 +53,18 @@ mx_status mx_sampler_like_dtype(const mx_types *t) {
     MX_TRY(mx_expect_output_dtype(t, 0, t->in[0]));
     MX_TRY(mx_expect_input_dtype(t, 0, t->out[0]));
     return mx_infer_same_float(t);
+}
+
+void mx_sampler_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    if (v->num_in) {
+        mx_batch_rows(b, v, out);
+        return;
+    }
+    mx_sampler_attrs all;
+    memcpy(&all, v->attrs, sizeof all);
+    all.shape = (mx_ints){2, {v->size, mx_shape_size(&v->out_shapes[0])}};
+    all.dtype = v->out_dtypes[0];
+    mx_b_call(b, v, &all, NULL, out);
 }
 
 static mx_status randint_dtype(const mx_types *t) {

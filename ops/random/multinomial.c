@@ -1,6 +1,7 @@
 /* Outcomes drawn from rows of probabilities. */
 #include <math.h>
 
+#include "ops/core/batching.h"
 #include "ops/elementwise/rules.h"
 #include "ops/index/gather.h"
 #include "ops/random/draw.h"
@@ -185,4 +186,5 @@ MX_OP(sample_multinomial) = {
     .gpu_workspace = multinomial_workspace,
     .gpu = multinomial_gpu,
     .grad = multinomial_grad,
+    .batch = mx_batch_stacked,
 };

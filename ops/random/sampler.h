@@ -30,10 +30,13 @@ mx_status mx_sampler_shape(const mx_shapes *s);
 mx_status mx_sampler_dtype(const mx_types *t);
 mx_status mx_sampler_like_dtype(const mx_types *t);
 
+void mx_sampler_batch(mx_builder *b, const struct mx_batching *v, mx_value *out);
+
 /* A ceiling that stays below `high` when it is rounded to the dtype. */
 double mx_uniform_top(double low, double high, mx_dtype dtype);
 
-#define MX_SAMPLER(table) \
-    .family = "random", .autocast = MX_AUTOCAST_FLOAT32, .flags = MX_OP_RANDOM, MX_SCHEMA(mx_sampler_attrs, table)
+#define MX_SAMPLER(table)                                                                                  \
+    .family = "random", .autocast = MX_AUTOCAST_FLOAT32, .flags = MX_OP_RANDOM, .batch = mx_sampler_batch, \
+    MX_SCHEMA(mx_sampler_attrs, table)
 #define MX_SAMPLES_LIKE \
     .inputs = {"data"}, .shape_inputs = MX_AT(0), .infer_dtype = mx_sampler_like_dtype, .grad = mx_zero_grad

@@ -14,7 +14,8 @@ typedef struct arg_attrs {
 } arg_attrs;
 
 static const mx_attr arg_schema[] = {
-    {MX_FIELD(arg_attrs, axis, INT), .preset = "None", .doc = "The axis to search; by default the flattened array."},
+    {MX_FIELD(arg_attrs, axis, INT), .is_axis = true, .preset = "None",
+     .doc = "The axis to search; by default the flattened array."},
     {MX_FIELD(arg_attrs, keepdims, BOOL), .preset = "False", .doc = "Leaves the axis in, with length 1."},
     {MX_FIELD(arg_attrs, dtype, DTYPE), .preset = "None", .extension = true,
      .doc = "The dtype of the positions; by default the input's."},

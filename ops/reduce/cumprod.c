@@ -16,7 +16,8 @@ typedef struct recurrence_attrs {
     char padding[7];
 } recurrence_attrs;
 
-#define AXIS_FIELD MX_FIELD(recurrence_attrs, axis, INT), .preset = "0", .doc = "The axis to run along."
+#define AXIS_FIELD \
+    MX_FIELD(recurrence_attrs, axis, INT), .is_axis = true, .preset = "0", .doc = "The axis to run along."
 
 static const mx_attr cumprod_schema[] = {{AXIS_FIELD}, {0}};
 

@@ -2,7 +2,7 @@
 #include "ops/reduce/reduce.h"
 
 static const mx_attr cumsum_schema[] = {
-    {MX_FIELD(mx_cumsum_attrs, axis, INT), .preset = "None",
+    {MX_FIELD(mx_cumsum_attrs, axis, INT), .is_axis = true, .preset = "None",
      .doc = "The axis to sum along; by default the flattened array."},
     {MX_FIELD(mx_cumsum_attrs, dtype, DTYPE), .preset = "None",
      .doc = "The dtype that elements are cast to and summed in; by default the input's."},

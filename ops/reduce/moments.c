@@ -74,4 +74,5 @@ MX_OP(moments) = {
     .gpu_workspace = moments_workspace,
     MX_ON_ANY_DEVICE(moments_kernel),
     .grad = moments_grad,
+    .batch = mx_batch_reduction,
 };

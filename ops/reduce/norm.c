@@ -1,3 +1,6 @@
+#include <string.h>
+
+#include "ops/core/batching.h"
 #include "ops/elementwise/rules.h"
 #include "ops/reduce/reduce.h"
 
@@ -50,6 +53,15 @@ static void norm_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = MUL(slope, beside_input(builder, g, g->dy[0]));
 }
 
+static void norm_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    norm_attrs a;
+    memcpy(&a, v->attrs, sizeof a);
+    mx_reduce_attrs *reduction = REDUCTION_OF(&a);
+    v->as[0] = mx_batch_reduced_axes(v, &v->shapes[0], reduction);
+    a.axis = reduction->axis;
+    mx_b_call_as(b, v, v->op, &a, out);
+}
+
 MX_OP(norm) = {
     .name = "norm",
     .aliases = {"_sparse_norm"},
@@ -66,4 +78,5 @@ MX_OP(norm) = {
     MX_REDUCES_ON_ANY_DEVICE(norm_kernel),
     .gpu_dtypes = MX_FLOATS,
     .grad = norm_grad,
+    .batch = norm_batch,
 };

@@ -56,7 +56,7 @@ static void numpy_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 #define REDUCES                                                                                                 \
     .family = "reduce", .autocast = MX_AUTOCAST_FLOAT32, MX_SCHEMA(numpy_attrs, numpy_schema), .inputs = {"a"}, \
     .infer_shape = numpy_shape, MX_PROMOTES, .infer_dtype = numpy_dtype, .dtypes = MX_ALL_DTYPES,               \
-    .layout_inputs = MX_AT(0), MX_REDUCES_ON_ANY_DEVICE(numpy_kernel), .grad = numpy_grad
+    .layout_inputs = MX_AT(0), MX_REDUCES_ON_ANY_DEVICE(numpy_kernel), .batch = mx_batch_reduction, .grad = numpy_grad
 
 MX_OP(np_sum) = {
     .name = "_np_sum",

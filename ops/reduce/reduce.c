@@ -134,7 +134,7 @@ static void nanprod_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 
 #define REDUCES(...)                                                                                  \
     .family = "reduce", .autocast = MX_AUTOCAST_FLOAT32, .inputs = {"data"}, .dtypes = MX_ALL_DTYPES, \
-    .layout_inputs = MX_AT(0), MX_REDUCES_ON_ANY_DEVICE(reduce_kernel),                               \
+    .layout_inputs = MX_AT(0), MX_REDUCES_ON_ANY_DEVICE(reduce_kernel), .batch = mx_batch_reduction,  \
     .variant = (&(const mx_reduction){__VA_ARGS__})
 #define ACCUMULATES(dtype_hook) \
     MX_PROMOTES, MX_SCHEMA(mx_reduce_attrs, mx_reduce_schema), .infer_shape = reduce_shape, .infer_dtype = (dtype_hook)

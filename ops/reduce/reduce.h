@@ -50,5 +50,12 @@ mx_shape mx_reduced_shape(const mx_shape *shape, mx_axes axes, bool keepdims);
 mx_status mx_infer_reduced(const mx_shapes *s, const mx_reduce_attrs *attrs);
 mx_status mx_reduce_kernel(const mx_call *call, const mx_reduce_attrs *attrs, mx_reduction reduction, int output);
 
+/* The batching rules of a reduction whose attributes start with an mx_reduce_attrs, and of the way back from one. */
+void mx_batch_reduction(mx_builder *b, const struct mx_batching *v, mx_value *out);
+void mx_batch_spread(mx_builder *b, const struct mx_batching *v, mx_value *out);
+
+/* Gives the shape in which to reduce all the members at once, and changes the attributes to suit it. */
+mx_shape mx_batch_reduced_axes(const struct mx_batching *v, const mx_shape *shape, mx_reduce_attrs *attrs);
+
 /* For reductions with no result for no elements. */
 mx_status mx_check_not_empty(const mx_shape *shape, mx_axes axes);

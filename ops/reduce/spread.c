@@ -55,7 +55,7 @@ static void spread_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     .shape_inputs = MX_AT(1), .grad = spread_grad, .variant = &mx_op_##reduction
 #define REPEATS                                                                                \
     .flags = MX_OP_INTERNAL, .infer_shape = mx_infer_shape_of_last, .layout_inputs = MX_AT(1), \
-    .layout_outputs = MX_AT(0), .wants_channels_last = spread_wants_channels_last
+    .layout_outputs = MX_AT(0), .wants_channels_last = spread_wants_channels_last, .batch = mx_batch_spread
 
 MX_OP(keep_dims) = {
     .name = "_keep_dims",

@@ -1,5 +1,7 @@
 #include "ops/core/like.h"
 
+#include "ops/core/axes.h"
+#include "ops/core/batching.h"
 #include "ops/core/registry.h"
 #include "ops/elementwise/broadcast.h"
 #include "ops/reduce/engine.h"
@@ -33,6 +35,19 @@ static void sum_like_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = MX_APPLY(builder, expand_like, NULL, dy, g->in[0]);
 }
 
+/* Rows that are not summed together are joined, which keeps images channels-last. */
+static void sum_like_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    const mx_shape *data = &v->shapes[0], own = as_broadcast(v->attrs, &v->shapes[1]);
+    v->as[0] = mx_stacked(v, data);
+    v->as[1] = mx_stacked_to_rank(v, &own, data->rank);
+    if (data->rank && v->as[1].dims[1] == data->dims[0]) {
+        const mx_shape like = mx_shape_without(&v->as[1], 0);
+        v->as[0] = mx_folded(v, data);
+        v->as[1] = mx_folded(v, &like);
+    }
+    mx_b_call_as(b, v, v->op, &(bool){false}, out);
+}
+
 MX_OP(sum_like) = {
     .name = "_sum_like",
     .family = "reduce",
@@ -47,4 +62,5 @@ MX_OP(sum_like) = {
     MX_REDUCES_ON_ANY_DEVICE(sum_like_kernel),
     .gpu_dtypes = MX_FLOATS | MX_DTYPE_BIT(MX_INT64),
     .grad = sum_like_grad,
+    .batch = sum_like_batch,
 };

@@ -1,5 +1,6 @@
 /* Trading channels for blocks of pixels. The channels are ordered by row in the block, column, and then channel. */
 #include "ops/core/axes.h"
+#include "ops/core/batching.h"
 #include "ops/shape/window.h"
 
 extern const mx_op mx_op_space_to_depth;
@@ -50,7 +51,7 @@ static void inverse_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 
 #define BLOCKS                                                                                                 \
     MX_SCHEMA(int64_t, block_schema), .inputs = {"data"}, .infer_shape = blocks_shape, MX_MOVES_IN_ANY_LAYOUT, \
-                                      MX_ON_ANY_DEVICE(blocks_kernel), .grad = inverse_grad
+                                      MX_ON_ANY_DEVICE(blocks_kernel), .batch = mx_batch_rows, .grad = inverse_grad
 
 MX_OP(depth_to_space) = {
     .name = "depth_to_space",

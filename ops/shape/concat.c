@@ -44,7 +44,7 @@ typedef struct unjoin_attrs {
 } unjoin_attrs;
 
 static const mx_attr unjoin_schema[] = {
-    {MX_FIELD(unjoin_attrs, axis, INT), .doc = "The axis that was joined."},
+    {MX_FIELD(unjoin_attrs, axis, INT), .is_axis = true, .doc = "The axis that was joined."},
     {MX_FIELD(unjoin_attrs, count, INT), .bound = MX_POSITIVE, .doc = "The number of parts."},
     {MX_FIELD(unjoin_attrs, stacked, BOOL), .doc = "Whether the parts lack the axis."},
     {0},
@@ -95,7 +95,7 @@ static void join_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 }
 
 static const mx_attr concat_schema[] = {
-    {MX_FIELD(mx_concat_attrs, dim, INT), .preset = "1", .doc = "The axis along which to join."},
+    {MX_FIELD(mx_concat_attrs, dim, INT), .is_axis = true, .preset = "1", .doc = "The axis along which to join."},
     {MX_IGNORED(num_args)},
     {0},
 };
@@ -175,7 +175,11 @@ MX_OP(rnn_param_concat) = {
 };
 
 static const mx_attr stack_schema[] = {
-    {.name = "axis", .kind = MX_ATTR_INT, .preset = "0", .doc = "The new axis's position in the result."},
+    {.name = "axis",
+     .kind = MX_ATTR_INT,
+     .is_axis = true,
+     .preset = "0",
+     .doc = "The new axis's position in the result."},
     {MX_IGNORED(num_args)},
     {0},
 };

@@ -1,4 +1,5 @@
 #include "ops/core/axes.h"
+#include "ops/core/batching.h"
 #include "ops/shape/window.h"
 
 extern const mx_op mx_op_backward_diag;
@@ -61,7 +62,16 @@ static void diag_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = MX_APPLY(builder, backward_diag, g->attrs, g->dy[0], g->in[0]);
 }
 
-#define DIAGONAL MX_SCHEMA(diag_attrs, diag_schema), MX_MOVES, .cpu = diag_cpu, .grad = diag_grad
+/* The backward operator goes either way, as its `like` says. */
+static void diag_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    diag_attrs a = *(const diag_attrs *)v->attrs;
+    a.axis1 += a.axis1 >= 0;
+    a.axis2 += a.axis2 >= 0;
+    const mx_value x = mx_b_input(b, v, 0, mx_stacked(v, &v->shapes[0]));
+    out[0] = MX_APPLY(b, backward_diag, &a, x, mx_b_like(b, x, mx_stacked(v, &v->out_shapes[0])));
+}
+
+#define DIAGONAL MX_SCHEMA(diag_attrs, diag_schema), MX_MOVES, .cpu = diag_cpu, .batch = diag_batch, .grad = diag_grad
 
 MX_OP(diag) = {
     .name = "diag",

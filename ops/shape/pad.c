@@ -1,4 +1,5 @@
 #include "ops/core/axes.h"
+#include "ops/core/batching.h"
 #include "ops/gpu/kernel.h"
 #include "ops/shape/pad_shared.h"
 #include "ops/shape/slice.h"
@@ -98,6 +99,7 @@ MX_OP(pad) = {
     MX_MOVES_IN_ANY_LAYOUT,
     MX_ON_ANY_DEVICE(pad_kernel),
     .grad = pad_grad,
+    .batch = mx_batch_rows,
 };
 
 static int64_t source_of(const mx_folding *f, int axis, int64_t position) {
@@ -150,4 +152,5 @@ MX_OP(backward_pad) = {
     MX_ON_ANY_DEVICE(backward_kernel),
     .gpu_dtypes = MX_FLOATS,
     .grad = backward_grad,
+    .batch = mx_batch_rows,
 };

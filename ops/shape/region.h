@@ -1,6 +1,7 @@
 /* Operators that cut out a box of evenly spaced elements. Each says where the box is, and shares the rest. */
 #pragma once
 
+#include "ops/core/batching.h"
 #include "ops/shape/window.h"
 
 typedef struct mx_region {
@@ -21,6 +22,7 @@ mx_window mx_region_window(const mx_region *region, const mx_tensor *tensor);
 mx_status mx_cut_shape(const mx_shapes *s);
 mx_status mx_cut_kernel(const mx_call *call), mx_paste_kernel(const mx_call *call);
 mx_grad_rule mx_cut_grad, mx_paste_grad;
+mx_batch_rule mx_batch_cut, mx_batch_paste;
 
 /* Defines the variant, and the backward operator (gradient, like), which pastes the gradient into zeros. */
 #define MX_CUT_PAIR(id, backward_name, attrs_type, table, narrower)               \
@@ -36,10 +38,12 @@ mx_grad_rule mx_cut_grad, mx_paste_grad;
         .infer_shape = mx_infer_shape_of_last,                                    \
         MX_MOVES_IN_ANY_LAYOUT,                                                   \
         MX_ON_ANY_DEVICE(mx_paste_kernel),                                        \
+        .batch = mx_batch_paste,                                                  \
         .grad = mx_paste_grad,                                                    \
         .variant = &id##_cut,                                                     \
     }
 
-#define MX_CUTS(id)                                                                            \
-    MX_MOVES, .shape_inputs = MX_AT(1), .layout_inputs = MX_AT(0), .layout_outputs = MX_EVERY, \
-              .infer_shape = mx_cut_shape, MX_ON_ANY_DEVICE(mx_cut_kernel), .grad = mx_cut_grad, .variant = &id##_cut
+#define MX_CUTS(id)                                                                                \
+    MX_MOVES, .shape_inputs = MX_AT(1), .layout_inputs = MX_AT(0), .layout_outputs = MX_EVERY,     \
+              .infer_shape = mx_cut_shape, MX_ON_ANY_DEVICE(mx_cut_kernel), .batch = mx_batch_cut, \
+              .grad = mx_cut_grad, .variant = &id##_cut

@@ -1,5 +1,6 @@
 /* Repeating elements, and repeating whole arrays. */
 #include "ops/core/axes.h"
+#include "ops/core/batching.h"
 #include "ops/reduce/engine.h"
 #include "ops/shape/reshape.h"
 #include "ops/shape/window.h"
@@ -16,7 +17,8 @@ typedef struct repeat_attrs {
 
 static const mx_attr repeat_schema[] = {
     {REPEATS_FIELD, .bound = MX_NON_NEGATIVE},
-    {MX_FIELD(repeat_attrs, axis, INT), .preset = "None", .doc = "The axis; by default the input is made a vector."},
+    {MX_FIELD(repeat_attrs, axis, INT), .is_axis = true, .preset = "None",
+     .doc = "The axis; by default the input is made a vector."},
     {0},
 };
 
@@ -107,6 +109,11 @@ static void tile_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = MX_APPLY(builder, reshape_like, NULL, sum, g->in[0]);
 }
 
+static void tile_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    v->as[0] = mx_stacked_to_rank(v, &v->shapes[0], v->out_shapes[0].rank);
+    mx_b_call_as(b, v, v->op, v->attrs, out);
+}
+
 MX_OP(tile) = {
     .name = "tile",
     .aliases = {"_npi_tile"},
@@ -117,11 +124,12 @@ MX_OP(tile) = {
     MX_MOVES_IN_ANY_LAYOUT,
     MX_ON_ANY_DEVICE(tile_kernel),
     .grad = tile_grad,
+    .batch = tile_batch,
 };
 
 static const mx_attr backward_schema[] = {
     {REPEATS_FIELD, .bound = MX_POSITIVE},
-    {MX_FIELD(repeat_attrs, axis, INT), .doc = "The axis, counted from the end if it was tiled."},
+    {MX_FIELD(repeat_attrs, axis, INT), .is_axis = true, .doc = "The axis, counted from the end if it was tiled."},
     {MX_FIELD(repeat_attrs, tiled, BOOL), .doc = "Whether the whole axis was repeated."},
     {0},
 };

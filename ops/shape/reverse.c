@@ -1,7 +1,8 @@
 #include "ops/core/axes.h"
 #include "ops/shape/window.h"
 
-static const mx_attr reverse_schema[] = {{.name = "axis", .kind = MX_ATTR_INTS, .doc = "The axes to reverse."}, {0}};
+static const mx_attr reverse_schema[] = {
+    {.name = "axis", .kind = MX_ATTR_INTS, .is_axis = true, .doc = "The axes to reverse."}, {0}};
 
 static mx_status reverse_shape(const mx_shapes *s) {
     mx_mask reversed;

@@ -1,5 +1,7 @@
 #include "ops/shape/slice.h"
 
+#include <string.h>
+
 #include "ops/core/axes.h"
 
 /* clang-format off */
@@ -145,9 +147,25 @@ static void assign_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     if (g->num_in > 1) dx[1] = MX_APPLY(builder, slice, &erase.slice, g->dy[0]);
 }
 
-#define ASSIGNS                                                                                    \
-    .family = "index", .in_place = MX_AT(0), .infer_shape = assign_shape, .dtypes = MX_ALL_DTYPES, \
-    .layout_inputs = MX_AT(0), .layout_outputs = MX_EVERY, MX_ON_ANY_DEVICE(assign_kernel), .grad = assign_grad
+static void keep_first_axis(mx_ints *items) {
+    memmove(items->at + 1, items->at, (size_t)items->count++ * sizeof *items->at);
+    items->at[0] = MX_NONE;
+}
+
+static void assign_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    mx_slice_scalar_attrs a;
+    memcpy(&a, v->attrs, v->op->attrs_size);
+    keep_first_axis(&a.slice.begin);
+    keep_first_axis(&a.slice.end);
+    if (a.slice.step.count) keep_first_axis(&a.slice.step);
+    for (int i = 0; i < v->num_in; i++) v->as[i] = mx_stacked(v, &v->shapes[i]);
+    mx_b_call_as(b, v, v->op, &a, out);
+}
+
+#define ASSIGNS                                                                                                    \
+    .family = "index", .in_place = MX_AT(0), .infer_shape = assign_shape, .dtypes = MX_ALL_DTYPES,                 \
+    .layout_inputs = MX_AT(0), .layout_outputs = MX_EVERY, MX_ON_ANY_DEVICE(assign_kernel), .batch = assign_batch, \
+    .grad = assign_grad
 
 MX_OP(slice_assign) = {
     .name = "_slice_assign",

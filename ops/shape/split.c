@@ -5,7 +5,7 @@
 
 enum { MAX_PARTS = 1 << 16 };
 
-#define AXIS_FIELD MX_FIELD(mx_split_attrs, axis, INT), .preset = "1", .doc = "The axis to cut."
+#define AXIS_FIELD MX_FIELD(mx_split_attrs, axis, INT), .is_axis = true, .preset = "1", .doc = "The axis to cut."
 #define SQUEEZE_FIELD                                                \
     MX_FIELD(mx_split_attrs, squeeze_axis, BOOL), .preset = "False", \
                                                   .doc = "Drops the axis, which must be left with length 1."

@@ -1,6 +1,7 @@
 #include "ops/shape/reshape.h"
 
 #include "ops/core/axes.h"
+#include "ops/core/batching.h"
 #include "ops/shape/window.h"
 
 /* The variant: for each axis of the result, finds the input's axis. */
@@ -64,6 +65,15 @@ static void transpose_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) 
     dx[0] = MX_APPLY(builder, transpose, &inverse, g->dy[0]);
 }
 
+static void transpose_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    int order[MX_MAX_RANK];
+    mx_ints axes = {.count = 1 + v->shapes[0].rank};
+    if (transpose_order(v->attrs, v->shapes[0].rank, order) != MX_OK) return;
+    for (int axis = 1; axis < axes.count; axis++) axes.at[axis] = 1 + order[axis - 1];
+    v->as[0] = mx_stacked(v, &v->shapes[0]);
+    mx_b_call_as(b, v, v->op, &axes, out);
+}
+
 MX_OP(transpose) = {
     .name = "transpose",
     .aliases = {"_np_transpose", "_npi_transpose"},
@@ -72,11 +82,12 @@ MX_OP(transpose) = {
     .inputs = {"data"},
     PERMUTES(transpose_order),
     .grad = transpose_grad,
+    .batch = transpose_batch,
 };
 
 static const mx_attr swap_schema[] = {
-    {MX_FIELD(mx_swap_attrs, dim1, INT), .preset = "0", .doc = "One axis."},
-    {MX_FIELD(mx_swap_attrs, dim2, INT), .preset = "0", .doc = "The other."},
+    {MX_FIELD(mx_swap_attrs, dim1, INT), .is_axis = true, .preset = "0", .doc = "One axis."},
+    {MX_FIELD(mx_swap_attrs, dim2, INT), .is_axis = true, .preset = "0", .doc = "The other."},
     {0},
 };
 

@@ -1,6 +1,7 @@
 /* Arrays, contexts, dtypes and shapes on their way between C and Lua. */
 #include <string.h>
 
+#include "autograd/vmap/vmap.h"
 #include "bindings/c/base/glue.h"
 #include "ndarray/core/sparse.h"
 #include "ops/core/invoke.h"
@@ -103,6 +104,7 @@ mx_ndarray *mxlua_check_operand(lua_State *L, int index, const char *who) {
     mx_ndarray **slot = mxlua_array_slot(L, index);
     if (!slot) mxlua_raise(L, "%s: expected an array, got %s", who, mxlua_type_name(L, index));
     if (!*slot) mxlua_raise(L, "%s: this array has been freed", who);
+    if (mx_array_is_batched(*slot) && mx_vmap_check_open(*slot) != MX_OK) mxlua_raise_last_error(L, who);
     return *slot;
 }
 

@@ -3,6 +3,8 @@
 #include "bindings/c/base/callbacks.h"
 #include "bindings/c/calls/call.h"
 #include "ndarray/core/mapping.h"
+#include "ops/core/like.h"
+#include "ops/core/registry.h"
 
 enum { RECORDING = 1, TRAINING = 2 };
 
@@ -48,6 +50,23 @@ static int l_mark(lua_State *L) {
     return 0;
 }
 
+/* new_variable(array): a view that backward can tell from the array. While recording, it leads to the array's history.
+ */
+static int l_new_variable(lua_State *L) {
+    mx_ndarray **slot = mxlua_new_array(L);
+    mx_ndarray *array = mxlua_check_operand(L, 1, "grad");
+    if (mxlua_mode_of(L).is_recording && mx_tape_needs_grad(array)) {
+        mx_attrs attrs;
+        mx_op_default_attrs(&mx_op_reshape_like, &attrs);
+        const mx_invocation view = {&mx_op_reshape_like, &attrs, 2, 1, (mx_ndarray *[]){array, array}, .out = slot};
+        mxlua_check(L, mx_tape_invoke(&view, true));
+    } else {
+        mxlua_check(L, mx_array_view(array, 0, &array->shape, slot));
+        mxlua_check(L, mx_tape_watch(*slot));
+    }
+    return 1;
+}
+
 /* mapped_zeros_like(array, always?): zeros that take no memory until they are written, if the array is mapped from a
  * file; with `always`, for any array on the host. */
 static int l_mapped_zeros_like(lua_State *L) {
@@ -78,10 +97,14 @@ static int l_set_grad_fresh(lua_State *L) {
     return 0;
 }
 
-/* backward(heads, head_grads, variables, retain_graph, create_graph, train_mode): the variables' gradients. */
+/* backward(heads, head_grads, variables, retain_graph, create_graph, train_mode, kind): the variables' gradients. The
+ * kind is nil, or that of a transform's pass: see mx/transforms/recording.lua. */
 static int l_backward(lua_State *L) {
-    enum { HEADS = 1, HEAD_GRADS, VARIABLES, RETAIN_GRAPH, CREATE_GRAPH, TRAIN_MODE };
-    lua_settop(L, TRAIN_MODE);
+    enum { HEADS = 1, HEAD_GRADS, VARIABLES, RETAIN_GRAPH, CREATE_GRAPH, TRAIN_MODE, KIND };
+    enum { PLAIN, LAST, AGAIN, TRANSPOSE };
+    lua_settop(L, KIND);
+    const int kind =
+        luaL_checkoption(L, KIND, "plain", (const char *const[]){"plain", "last", "again", "transpose", NULL});
     luaL_checktype(L, HEAD_GRADS, LUA_TTABLE);
     const int num_heads = mxlua_check_length(L, HEADS), num_variables = mxlua_check_length(L, VARIABLES);
     mxlua_collect_ahead(L); /* The pass frees the graph behind it. */
@@ -106,10 +129,13 @@ static int l_backward(lua_State *L) {
         .mode = lua_isnil(L, TRAIN_MODE)       ? MX_AS_RECORDED
                 : lua_toboolean(L, TRAIN_MODE) ? MX_AS_TRAINING
                                                : MX_AS_INFERENCE,
+        .is_local = kind != PLAIN,
+        .is_linear = kind == AGAIN,
     };
     mxlua_hold(heads, 2 * num_heads + num_variables);
     const mx_status status = mx_tape_backward(&request);
     mxlua_let_go(heads, 2 * num_heads + num_variables);
+    if (kind == TRANSPOSE && status == MX_ERR_UNSUPPORTED) return 0;
     mxlua_check(L, status);
     mxlua_fill_array_slots(L, grads, num_variables);
     return 1;
@@ -125,17 +151,26 @@ static int l_checkpoint(lua_State *L) {
     return outcome == LUA_OK ? lua_gettop(L) - 1 : lua_error(L);
 }
 
+/* call_without_yielding(fn, ...) */
+static int l_call_without_yielding(lua_State *L) {
+    luaL_checkany(L, 1);
+    lua_call(L, lua_gettop(L) - 1, LUA_MULTRET);
+    return lua_gettop(L);
+}
+
 void mxlua_open_autograd(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"swap_mode", l_swap_mode},
         {"restore_mode", l_restore_mode},
         {"mark", l_mark},
+        {"new_variable", l_new_variable},
         {"mapped_zeros_like", l_mapped_zeros_like},
         {"is_on_tape", l_is_on_tape},
         {"grad_is_fresh", l_grad_is_fresh},
         {"set_grad_fresh", l_set_grad_fresh},
         {"backward", l_backward},
         {"checkpoint", l_checkpoint},
+        {"call_without_yielding", l_call_without_yielding},
         {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);

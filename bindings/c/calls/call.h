@@ -67,3 +67,4 @@ void mxlua_open_dispatch(lua_State *L);
 void mxlua_open_einsum(lua_State *L);
 void mxlua_open_operators(lua_State *L);
 void mxlua_open_symbols(lua_State *L);
+void mxlua_open_vmap(lua_State *L);

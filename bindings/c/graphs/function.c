@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "autograd/tape/node.h"
+#include "autograd/vmap/vmap.h"
 #include "bindings/c/base/callbacks.h"
 #include "bindings/c/graphs/graphs.h"
 #include "ops/core/like.h"
@@ -84,17 +85,20 @@ static mx_status record_backward(mx_tape_function *function, const mx_tape_node 
     backward_call w = {f, dy, dx, true, false};
     MX_TRY(mxlua_call_back(f->host, call_backward, &w));
     if (w.is_recorded) return MX_OK;
-    mx_tape_node *end = mx_tape_node_new(&f->gradient, NULL, node->num_in + node->num_out, node->num_in);
-    if (!end) return MX_ERR_MEMORY;
-    end->carries_grad = true;
-    for (int i = 0; i < end->num_in; i++) {
-        const mx_ndarray *source = i < node->num_in ? &node->saved[i].array : dy[i - node->num_in];
-        if (source) mx_tape_link_input(end, i, source, false);
+    const int count = node->num_in + node->num_out;
+    mx_ndarray **sources = mx_alloc_zeroed((size_t)count, sizeof(mx_ndarray *));
+    mx_tape_node *end = sources ? mx_tape_node_new(&f->gradient, NULL, count, node->num_in) : NULL;
+    for (int i = 0; end && i < count; i++) {
+        sources[i] = i < node->num_in ? (mx_ndarray *)&node->saved[i].array : dy[i - node->num_in];
+        if (sources[i]) mx_tape_link_input(end, i, sources[i], false);
     }
-    for (int i = 0; i < end->num_out; i++)
+    for (int i = 0; end && i < end->num_out; i++)
         if (dx[i]) mx_tape_link_output(end, i, dx[i], false);
-    mx_history_release(&end->history);
-    return MX_OK;
+    if (end) end->carries_grad = true;
+    const mx_status status = end ? mx_vmap_record_node(end, sources, dx) : MX_ERR_MEMORY;
+    if (end) mx_history_release(&end->history);
+    mx_free(sources);
+    return status;
 }
 
 static void release(mx_tape_function *function) { mxlua_forget(owner_of(function)->host, owner_of(function)); }
@@ -147,7 +151,9 @@ static int l_record_function(lua_State *L) {
         node->carries_grad |= mx_tape_needs_grad(in[i]);
     }
     for (int i = 0; i < num_out; i++) mx_tape_link_output(node, i, out[i], false);
+    const mx_status status = mx_vmap_record_node(node, in, out);
     mx_history_release(&node->history);
+    mxlua_check(L, status);
     return 1;
 }
 

@@ -19,8 +19,8 @@ static int l_new_trace(lua_State *L) {
     return 1;
 }
 
-/* under(trace or nil, fn, ...): calls fn with that trace current, or with its calls run at once. It cannot yield, so no
- * other coroutine is traced. */
+/* under(trace or nil, fn, ...): calls fn with that trace current, or with its calls run at once; and outside any vmap.
+ * It cannot yield, so no other coroutine is traced. */
 static int l_under(lua_State *L) {
     mx_trace *trace = lua_isnil(L, 1) ? NULL : mxlua_check_handle(L, 1, TRACE);
     luaL_checkany(L, 2);
@@ -28,7 +28,12 @@ static int l_under(lua_State *L) {
     mx_compiler *compiler = trace ? NULL : mx_compiler_current();
     const bool was_suspended = compiler && mx_compiler_suspend(compiler, true);
     mx_interceptor *previous = compiler ? mx_current_interceptor() : mx_intercept(trace ? &trace->interceptor : NULL);
+    mx_batcher *batcher = mx_swap_batcher(NULL);
+    const uint64_t scope = mx_storage_scope;
+    mx_storage_scope = 0;
     const int outcome = lua_pcall(L, lua_gettop(L) - 2, LUA_MULTRET, 0);
+    mx_storage_scope = scope;
+    mx_swap_batcher(batcher);
     mx_intercept(previous);
     if (compiler) mx_compiler_suspend(compiler, was_suspended);
     return outcome == LUA_OK ? lua_gettop(L) - 1 : lua_error(L);

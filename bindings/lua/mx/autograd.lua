@@ -188,6 +188,34 @@ function autograd.grad(heads, variables, head_grads, settings)
   return differentiate("grad", heads, variables, head_grads, settings)
 end
 
+---Forward mode: `fn(x)`, its derivative along `tangent`, and any other results of `fn`.
+---@param fn function|nn.Block It returns an array or a table of arrays.
+---@param x any An array, a table of arrays, or a block's parameters.
+---@param tangent any Like `x`.
+---@return any y, any derivative, any ...
+function autograd.jvp(fn, x, tangent) return require "mx.transforms.linear".jvp(fn, x, tangent) end
+
+---Reverse mode: `fn(x)`, the gradient for `cotangent`, and any other results of `fn`. Without a cotangent, the second
+---result is a function from one to the gradient.
+---@param fn function|nn.Block
+---@param x any
+---@param cotangent? any Like the result of `fn`.
+---@return any y, any gradient, any ...
+function autograd.vjp(fn, x, cotangent) return require "mx.transforms.linear".vjp(fn, x, cotangent) end
+
+---The derivative of each element of `fn(x)` by each element of `x`: an array with the axes of the one and then of the
+---other. Tables nest in the same order.
+---@param fn function|nn.Block
+---@param x any
+---@return any jacobian, any ...
+function autograd.jacobian(fn, x) return require "mx.transforms.linear".jacobian(fn, x) end
+
+---The second derivatives of a function that returns one element: an array with the axes of `x` twice.
+---@param fn function|nn.Block
+---@param x any
+---@return any hessian, any ...
+function autograd.hessian(fn, x) return require "mx.transforms.linear".hessian(fn, x) end
+
 ---What was recorded on the way to these arrays, with a variable var0, var1... for each array that it started from.
 ---@param heads mx.NDArray|mx.NDArray[]
 ---@return mx.Symbol

@@ -4,6 +4,7 @@ local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local options = require "mx.internal.options"
+local substitutes = require "mx.internal.substitutes"
 local trace = require "mx.internal.trace"
 
 ---@class mx.CompileOptions
@@ -93,7 +94,8 @@ function compile.cached(who, fn, settings)
   local static = o.static and require "mx.compile.static" (compiled)
   local function call(...)
     if core.is_intercepted() then return fn(...) end
-    if static then return static:call(...) end
+    -- A static plan takes no members of a vmap, and reads the parameters' own arrays.
+    if static and not core.is_in_vmap() and not substitutes.are_in_use() then return static:call(...) end
     return compiled:run(...)
   end
   compiled_by_function[call], compiled.static = compiled, static or nil

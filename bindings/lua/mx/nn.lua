@@ -102,6 +102,8 @@ local nn = {
   dequantize = quantize.dequantize,
   quantize = quantize.quantize,
 
+  functional_call = require "mx.nn.functional",
+
   lora = lora.lora,
   merge_lora = lora.merge,
 }

@@ -108,6 +108,32 @@ function mx.compile(fn, settings)
   return require("mx.compile").cached("compile", fn, settings)
 end
 
+---Gives a function that takes what `fn` does, and returns the gradient of its first result, and then its other results.
+---The argument may be an array, a table of arrays, or a block's parameters. No `.grad` changes.
+---@param fn function|nn.Block It returns an array of one element.
+---@param settings? mx.GradOptions
+---@return function
+function mx.grad(fn, settings)
+  return require "mx.transforms.grad" ("grad", fn, settings)
+end
+
+---Like `mx.grad`, but the function returns the value before the gradient.
+---@param fn function|nn.Block
+---@param settings? mx.GradOptions
+---@return function
+function mx.value_and_grad(fn, settings)
+  return require "mx.transforms.grad" ("value_and_grad", fn, settings)
+end
+
+---Gives a function that does what `fn` does for each item along an axis of its arguments, and stacks the results. `fn`
+---runs once, and its operators serve all the items together.
+---@param fn function|nn.Block
+---@param settings? mx.VmapOptions
+---@return function
+function mx.vmap(fn, settings)
+  return require "mx.transforms.vmap" (fn, settings)
+end
+
 ---Calls `fn` and passes on its results. By then every array that it made, and that nothing refers to, is freed.
 ---@param fn fun(...): ...
 ---@return any ...

@@ -413,6 +413,16 @@ function jobs.fit()
   return net.weight:data()
 end
 
+function jobs.transforms()
+  local function loss(w, x)
+    local own = nd.zeros { 3 }
+    own[{ { 1, 2 } }] = x[{ { 2, 3 } }]
+    return nd.khatri_rao(nd.dot(w, own):reshape { 2, 1 }, x:reshape { 3, 1 }):sum()
+  end
+  local per_sample = mx.vmap(mx.grad(loss), { in_axes = { false, 0 } })
+  return per_sample(counting(2, 3), counting(2, 3)), mx.autograd.jvp(mx.vmap(nd.square), counting(2), counting(2))
+end
+
 function jobs.kvstore()
   local store, out = mx.kv.create "local", nd.zeros { 2 }
   store:init("w", nd.ones { 2 })

@@ -13,6 +13,8 @@ local function is_branch(value)
   return metatable == nil or type(metatable) == "table" and metatable.__name == "mx.Shape"
 end
 
+tree.is_branch = is_branch
+
 ---Text that only an equal value has; for objects, only the same one.
 ---@param value any
 ---@return string
@@ -43,7 +45,7 @@ end
 function tree.map(value, leaf, mark, depth)
   if not is_branch(value) then return leaf(value) end
   if depth == MAX_DEPTH then
-    errors.raise("compile: arguments and results may nest tables %d deep, and not in a cycle", MAX_DEPTH)
+    errors.raise("arguments and results may nest tables %d deep, and not in a cycle", MAX_DEPTH)
   end
   local copy = {}
   for _, key in ipairs(tree.ordered_keys(value)) do

@@ -10,6 +10,7 @@ local init = require "mx.init"
 local nd = require "mx.nd"
 local quantized = require "mx.nn.quantized"
 local replicas = require "mx.nn.replicas"
+local substitutes = require "mx.internal.substitutes"
 local trace = require "mx.internal.trace"
 
 ---@class nn.Parameter: mx.Object
@@ -99,6 +100,7 @@ function Parameter:_adopt(array)
     if zeros then core.mark(array, zeros, self:_req()) else array:attach_grad(self:_req(), stype) end
   end
   self._data, self._grad, self._pending = array, array.grad, nil
+  if self._differentiable then substitutes.note(array) end
   self.shape, self.dtype, self.deferred = array.shape, array.dtype, false
   if self._copies then replicas.rebuild(self) end
   if self._ranks then self._ranks:note_change(self) end
@@ -278,7 +280,11 @@ function Parameter:data(ctx)
     return self:var() --[[@as mx.NDArray]]
   end
   local own = self._data
-  if own then return (ctx or self._copies) and replicas.on(self, ctx) or own end
+  if own then
+    local array = (ctx or self._copies) and replicas.on(self, ctx) or own
+    local substitute = substitutes.of(own)
+    return rawequal(substitute, own) and array or substitute:as_in_context(array.ctx)
+  end
   local advice = self._pending and "pass the network a batch" or "call initialize or load_parameters"
   return errors.raise("%s has no values yet: %s first", self:_label(), advice)
 end
@@ -328,6 +334,19 @@ end
 
 ---Where the values are, or have been asked to be.
 function Parameter:_context() return self._data and self._data.ctx or self._pending and self._pending.ctx end
+
+---Copies a gradient in, such as one from `mx.grad`, for a trainer's next step to use.
+---@param gradient mx.NDArray
+function Parameter:set_grad(gradient)
+  local own = self._grad or self:grad()
+  if not core.is_array(gradient) or gradient.shape ~= own.shape then
+    errors.raise("set_grad: expected an array of shape %s for %s, got %s", own.shape, self:_label(),
+      core.is_array(gradient) and gradient.shape or errors.show(gradient))
+  end
+  local _ <close> = autograd.pause()
+  gradient:copyto(own)
+  core.set_grad_fresh(self._data, true)
+end
 
 function Parameter:zero_grad()
   if not self._grad then return end

@@ -51,7 +51,8 @@ end
 ---@param order string[]
 ---@return nn.Parameters
 function parameters.new(by_name, order)
-  return setmetatable(by_name, { order = order, __index = methods, __pairs = ordered_pairs, __tostring = describe })
+  return setmetatable(by_name,
+    { order = order, __name = "nn.Parameters", __index = methods, __pairs = ordered_pairs, __tostring = describe })
 end
 
 ---Sets a field of every parameter, as in `params:setattr("grad_req", "null")`.
