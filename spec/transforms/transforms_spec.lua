@@ -162,6 +162,25 @@ describe("mx.vmap", function()
     refuses("use mx.grad", autograd.record, function() vmap(function(a) cube(a):backward() end)(marked) end)
   end)
 
+  it("calls a custom operator for each item, with a state of its own", function()
+    mx.ops.register {
+      name = "kept_square",
+      forward = function(self, _, req, in_data, out_data)
+        self.kept = in_data[1]:copy()
+        self:assign(out_data[1], req[1], in_data[1] * in_data[1])
+      end,
+      backward = function(self, req, out_grad, _, _, in_grad)
+        self:assign(in_grad[1], req[1], 2 * out_grad[1] * self.kept)
+      end,
+    }
+    local function total(a) return nd.kept_square(a):sum() end
+    assert.close(2 * x, vmap(grad(total))(x))
+    assert.close(2 * x, vmap(vmap(grad(total)))(x:reshape { 3, 2, 2 }):reshape { 3, 4 })
+    assert.close(2 * x, grad(function(a) return vmap(total)(a):sum() end)(x))
+    assert.close((2 * w):diag(), autograd.jacobian(nd.kept_square, w))
+    assert.close(2 * w * w, (select(2, autograd.jvp(nd.kept_square, w, w))))
+  end)
+
   it("carries an autograd.Function's own gradient in and out", function()
     local Steep = autograd.Function:extend "Steep"
     function Steep:forward(a, b)
@@ -296,13 +315,15 @@ describe("random compositions", function()
     local function across(distance) return fn(x + direction * distance) - fn(x - direction * distance) end
     return (8 * across(step) - across(2 * step)) / (12 * step)
   end
-  local function slopes(fn, x) return looped(function(unit) return slope(fn, x, unit) end)(nd.eye(3):astype "float64") end
+  local basis = nd.eye(3):astype "float64"
+  local function slopes(fn, x) return looped(function(unit) return slope(fn, x, unit) end)(basis) end
+  local function total(fn) return function(x) return fn(x):sum() end end
   local function spread(map, fn, x) return map(function(row) return fn(row * x) + x end)(m):mean(0) end
 
   -- Each turns a function from three numbers to three into another, beside the same by loops and differences.
   local STEPS = {
-    { function(f, x) return grad(function(a) return f(a):sum() end)(x) end, function(f, x) return slopes(f, x):sum(1) end },
-    { function(f, x) return (select(2, autograd.jvp(f, x, x:cos()))) end, function(f, x) return slope(f, x, x:cos()) end },
+    { function(f, x) return grad(total(f))(x) end, function(f, x) return slopes(f, x):sum(1) end },
+    { function(f, x) return (select(2, autograd.jvp(f, x, -x))) end, function(f, x) return slope(f, x, -x) end },
     { function(f, x) return (select(2, autograd.vjp(f, x, x))) end, function(f, x) return nd.dot(slopes(f, x), x) end },
     { function(f, x) return autograd.jacobian(f, x)[1] end, function(f, x) return slopes(f, x).T[1] end },
     { function(f, x) return spread(vmap, f, x) end, function(f, x) return spread(looped, f, x) end },

@@ -47,7 +47,7 @@ end
 ---@return mx.trace.Call|false call The one whose kernels are being put off, if any.
 function trace.call() return core.is_deferring() and latest end
 
----Runs `fn` with its kernels at once, and outside any plan, graph or vmap: for making parameters and states on first use.
+---Runs `fn` with its kernels at once, and outside any plan, graph or vmap: to make parameters and states on first use.
 ---@param fn fun()
 function trace.once(fn)
   if core.is_intercepted() or core.is_in_vmap() then core.under(nil, fn) else fn() end

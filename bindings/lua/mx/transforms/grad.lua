@@ -42,8 +42,9 @@ return function(who, fn, settings)
     local call = Recording.new(who, fn, given, argnums)
     local value = call.results[1]
     if not core.is_array(value) or value.size ~= 1 or not value.dtype:find "float" then
+      local got = core.is_array(value) and ("%s of shape %s"):format(value.dtype, value.shape) or type(value)
       errors.raise("%s: expected the function to return a floating-point array of one element, such as a sum or a " ..
-        "mean, got %s", who, core.is_array(value) and ("%s of shape %s"):format(value.dtype, value.shape) or type(value))
+        "mean, got %s", who, got)
     end
     local gradient = call:like_arguments(Recording.pull_back({ value }, {}, call.variables, "last"))
     if who ~= "value_and_grad" then return gradient, call:values(2) end

@@ -125,7 +125,9 @@ end
 ---@return any ...
 function Recording:values(first)
   local values = {}
-  local function leaf(x) return not self.is_nested and core.is_array(x) and core.is_on_tape(x) and core.detach(x) or x end
+  local function leaf(x)
+    return not self.is_nested and core.is_array(x) and core.is_on_tape(x) and core.detach(x) or x
+  end
   for i = first, self.results.n do values[i] = tree.map(self.results[i], leaf) end
   return table.unpack(values, first, self.results.n)
 end
