@@ -244,6 +244,9 @@ describe("mxlua -m", function()
     require "spec.support.onnx_model".write(scratch "odd.onnx",
       { inputs = { "x" }, outputs = { "y" }, nodes = { { "Odd", { "x" }, { "y" } } } })
     assert.same({ "Odd: this operator is not supported" }, json "inspect odd.onnx".unsupported)
+    require "spec.support.onnx_model".write(scratch "scalar.onnx",
+      { inputs = { { "x", "float32", {} } }, outputs = { "y" }, nodes = { { "Neg", { "x" }, { "y" } } } })
+    assert.equal(3, json "bench scalar.onnx --seconds 0".runs)
   end)
 
   it("bench counts runs and FLOPs", function()

@@ -33,7 +33,7 @@ end
 local executor = model:bind(shapes, flags.gpu and mx.gpu(0) or mx.cpu())
 local names = tables.sorted_keys(shapes)
 for _, name in ipairs(model.inputs) do executor.arg_dict[name][{}] = 0 end
-for _, name in ipairs(names) do mx.nd.random.uniform { shape = shapes[name] }:copyto(executor.arg_dict[name]) end
+for _, name in ipairs(names) do mx.np.random.uniform(0, 1, shapes[name]):copyto(executor.arg_dict[name]) end
 
 ---@return number[] seconds Of each run, in order of size.
 local function time_runs(least_runs, least_seconds)
