@@ -148,6 +148,90 @@ describe("a block from mx.onnx.load", function()
     assert.same({ "a.bias", "a.gamma", "b.bias" }, names_of(net, "write"))
   end)
 
+  describe("with the notes of PyTorch's newer exporter", function()
+    local fields = model.fields
+
+    local function signature(text)
+      return fields(16, fields(1, "pkg.torch.export.ExportedProgram.graph_signature", 2, text))
+    end
+
+    local function folded(name, sources)
+      return fields(13, fields(1, name, 4, fields(1, "pkg.onnxscript.optimizer.folded_from", 2, sources)))
+    end
+
+    local function within(module, node)
+      local scopes = ("['', '%s', 'op']"):format(module)
+      node.name, node.rest = "node_1", fields(9, fields(1, "pkg.torch.onnx.name_scopes", 2, scopes))
+      return node
+    end
+
+    it("learns what were parameters, also once it is exported again", function()
+      local net = model.load {
+        inputs = { "x" },
+        outputs = { "y" },
+        initializers = {
+          log_std = nd.array(2), shift = normal(4), val_1 = normal(4), val_2 = normal(4), val_3 = normal(4),
+          dft = normal(4, 4),
+        },
+        nodes = {
+          { "Sum", { "x", "log_std", "shift", "val_1", "val_2", "val_3" }, { "sum" } },
+          { "MatMul", { "sum", "dft" }, { "y" } },
+        },
+        rest = signature [[
+          p_log_std: PARAMETER target='log_std'
+          p_pos: PARAMETER target='pos'
+          b_shift: BUFFER target='shift' persistent=True
+          b_dft: BUFFER target='dft' persistent=True
+        ]] .. folded("val_1", "['pos', 'val_0']") .. folded("val_2", "['val_0', 'zeros']")
+            .. folded("val_3", "['conv.weight_bias']"),
+      }
+      assert.same({ "log_std", "val_1", "val_3" }, names_of(net, "write"))
+      net = mx.onnx.load(mx.onnx.export_model(net, nil, nil, scratch "a.onnx"))
+      assert.same({ "log_std", "val_1", "val_3" }, names_of(net, "write"))
+    end)
+
+    it("parts a new norm's parameters from the statistics and constants that equal them", function()
+      local net = model.load {
+        inputs = { "x" },
+        outputs = { "y" },
+        initializers = { ["b.weight"] = nd.ones { 5 }, ["b.bias"] = nd.zeros { 5 } },
+        nodes = {
+          within("i", { "InstanceNormalization", { "x", "b.weight", "b.bias" }, { "p" } }),
+          within("b", { "BatchNormalization", { "p", "b.weight", "b.bias", "b.bias", "b.weight" }, { "y" } }),
+        },
+        rest = signature "p_w: PARAMETER target='b.weight'\np_b: PARAMETER target='b.bias'",
+      }
+      assert.same({ "b.bias", "b.weight" }, names_of(net, "write"))
+      assert.same({ "b.running_mean", "b.running_var" }, names_of(net, "null"))
+    end)
+  end)
+
+  it("ties a head to the embedding that it is a copy of, and to no other", function()
+    local function language_model(head)
+      return model.load {
+        inputs = { "ids" },
+        outputs = { "y" },
+        initializers = { ["e.weight"] = weight, ["onnx::MatMul_3"] = head },
+        nodes = {
+          { "Gather", { "e.weight", "ids" }, { "h" } },
+          { "MatMul", { "h", "onnx::MatMul_3" }, { "y" }, name = "/head/MatMul" },
+        },
+      }
+    end
+    local net, ids, near = language_model(weight.T), ints { { 0, 3 } }, weight.T:copy()
+    near[{ 6, 4 }] = 9
+    assert.same({ "e.weight", "head.weight" }, names_of(language_model(near), "write"))
+    assert.same({ "e.weight" }, names_of(net, "write"))
+    assert.is_nil(kernels_of(net, ids).transpose)
+    weight:attach_grad()
+    autograd.record(function() return nd.dot(nd.take(weight, ids), weight.T):square() end):backward()
+    autograd.record(function() return net(ids):square() end):backward()
+    assert.close(weight.grad, net:collect_params()["e.weight"]:grad(), 1e-4)
+    net:collect_params()["e.weight"]:set_data(weight * 2)
+    net = mx.onnx.load(mx.onnx.export_model(net, nil, nil, scratch "a.onnx"))
+    assert.close(nd.dot(nd.take(weight, ids), weight.T) * 4, net(ids), 1e-4)
+  end)
+
   it("has the gradients of the same arithmetic, eagerly and compiled", function()
     local net = encoder()
     for _, array in ipairs { weight, table_of } do array:attach_grad() end
@@ -208,6 +292,26 @@ describe("a block from mx.onnx.load", function()
       assert.close(adapted, nn.merge_lora(net)(x))
       assert.close(adapted, mx.onnx.load(mx.onnx.export_model(net, nil, nil, scratch "a.onnx"))(x))
     end
+  end)
+
+  it("takes LoRA once it is cast, and whatever its initializers are called", function()
+    local net = product("output_layer", weight, { "MatMul", { "x", "output_layer" }, { "y" } })
+    assert.close(nd.dot(x, weight), nn.lora(net:cast "float16")(x), 5e-3)
+  end)
+
+  it("renames its inputs and outputs as it exports, even to names that it uses", function()
+    local net = model.load {
+      inputs = { "x" },
+      outputs = { "a", "b" },
+      nodes = { { "Neg", { "x" }, { "data" } }, { "Abs", { "data" }, { "a" } }, { "Add", { "data", "x" }, { "b" } } },
+    }
+    local function export(shapes, names)
+      return mx.onnx.load(mx.onnx.export_model(net, nil, shapes, scratch "a.onnx", { output_names = names }))
+    end
+    local swapped = export({ data = { 1 } }, { "b", "a" })
+    assert.same({ "b", "a" }, { swapped.outputs[1].name, swapped.outputs[2].name })
+    assert.same({ { 3 }, { 0 } }, nd.stack { swapped { data = nd.array { 3 } } }:totable())
+    assert.fails_with(function() export(nil, { "x" }) end, "'x' and 'a' cannot both be called 'x'")
   end)
 
   it("exports to ONNX as its own graph, with the shapes that it is given", function()

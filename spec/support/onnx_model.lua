@@ -79,10 +79,12 @@ local function attribute(name, value)
   return fields(1, name, 20, number, field, value)
 end
 
+local IS_FIELD = { name = true, overload = true, rest = true }
+
 local function attributes(by_name)
   local encoded = {}
   for _, name in ipairs(sorted_names(by_name)) do
-    if name ~= "name" and name ~= "overload" then table.insert(encoded, attribute(name, by_name[name])) end
+    if not IS_FIELD[name] then table.insert(encoded, attribute(name, by_name[name])) end
   end
   return encoded
 end
@@ -90,13 +92,15 @@ end
 local function node(given)
   local domain, op = given[1]:match "^(.-)%.?([^.]*)$"
   return fields(1, given[2], 2, given[3], 3, given.name, 4, op, 5, attributes(given), 7, domain, 8, given.overload)
+      .. (given.rest or "")
 end
 
+-- Its `rest` is more fields, already encoded.
 function model.graph(given)
   local stored = map(sorted_names(given.initializers),
     function(name) return model.tensor(given.initializers[name], name) end)
   return fields(1, map(given.nodes, node), 2, "graph", 5, stored, 11, map(given.inputs, port), 12,
-    map(given.outputs, port), 15, given.sparse)
+    map(given.outputs, port), 15, given.sparse) .. (given.rest or "")
 end
 
 -- A function is `{name, inputs, outputs, nodes, defaults, overload}`, in the domain "local".

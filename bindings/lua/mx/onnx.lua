@@ -113,7 +113,8 @@ function onnx.export_model(net, params, input_shapes, path, settings)
   if Block:has_instance(net) then
     if next(arrays) then errors.raise "export_model: a block brings its own parameters, so expected nil for them" end
     if is_imported then
-      save.model(path, require "mx.onnx.export.imported" (net --[[@as mx.onnx.Model]], inputs))
+      local message_of = require "mx.onnx.export.imported"
+      save.model(path, message_of(net --[[@as mx.onnx.Model]], inputs, settings.output_names))
       return path
     end
     source = source_of_block(net --[[@as nn.Block]], inputs)

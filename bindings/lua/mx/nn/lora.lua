@@ -41,7 +41,7 @@ end
 ---@param x mx.NDArray
 ---@return mx.NDArray
 local function update_of(layer, x)
-  local down, up, dtype = layer.lora_A, layer.lora_B, layer.weight.value_dtype
+  local down, up, dtype = layer.lora_A, layer.lora_B, layer._dtype or layer.weight.value_dtype
   local hidden = down:forward(down.dropout > 0 and nd.Dropout(x, { p = down.dropout }) or x, dtype, layer.flatten)
   return up:forward(up.scale == 1 and hidden or hidden * up.scale, dtype, false)
 end

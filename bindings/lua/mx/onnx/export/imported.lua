@@ -4,6 +4,8 @@ local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local lora = require "mx.nn.lora"
 local ports = require "mx.onnx.load.ports"
+local rename_ports = require "mx.onnx.export.renaming"
+local tensors = require "mx.onnx.load.tensors"
 
 local FIRST_IR_VERSION = 4 -- Before it, every initializer had to be an input.
 
@@ -21,6 +23,7 @@ local function copy_message(message, found_by_tensor)
     copy[key] = type(value) == "table" and copy_message(value, found_by_tensor) or value
   end
   if found_by_tensor[message] then copy.raw_data = values_of(found_by_tensor[message]) end
+  if copy.learns ~= nil then copy.doc_string = tensors.NOTES[copy.learns] end
   if copy.data_type and not copy.raw_data then
     errors.raise("export_model: the unused tensor %s has a type that is not supported", errors.show(copy.name))
   end
@@ -45,8 +48,10 @@ end
 
 ---An input may be called by its own name, or by that which any block's has.
 ---@param inputs mx.onnx.Inputs
+---@return table[] protos Of the inputs, in order.
+---@return table<table, string> names What each is to be called.
 local function apply_shapes(graph, own_ports, inputs)
-  local protos, is_used, names = {}, {}, {}
+  local protos, is_used, listed, names = {}, {}, {}, {}
   for _, proto in ipairs(graph.input) do protos[proto.name or ""] = proto end
   for i, port in ipairs(own_ports) do
     local usual = #own_ports == 1 and "data" or "data" .. i - 1
@@ -55,25 +60,28 @@ local function apply_shapes(graph, own_ports, inputs)
     if (inputs.dtypes[name] or port.dtype) ~= port.dtype then
       errors.raise("export_model: the model takes %s as '%s', got %s", port.dtype, port.name, inputs.dtypes[name])
     end
-    if name ~= port.name then
-      table.insert(graph.node, 1, { op_type = "Identity", input = { name }, output = { port.name } })
-    end
-    protos[port.name].name, is_used[name], names[i] = name, true, port.name
+    is_used[name], listed[i], names[protos[port.name]] = true, protos[port.name], name
   end
   for name in pairs(inputs.shapes) do
-    if not is_used[name] then errors.raise("export_model: there is no input '%s'%s", name, errors.hint(name, names)) end
+    if not is_used[name] then
+      errors.raise("export_model: there is no input '%s'%s", name, errors.hint(name, ports.names_of(own_ports)))
+    end
   end
+  return listed, names
 end
 
 ---@param block mx.onnx.Model
 ---@param inputs mx.onnx.Inputs Those that it leaves out keep their shapes.
+---@param output_names string[]?
 ---@return table model
-return function(block, inputs)
+return function(block, inputs, output_names)
   local found_by_tensor = {}
   for _, found in ipairs(block._found) do found_by_tensor[found.stored.tensor] = found end
   local model = copy_message(block._proto, found_by_tensor)
   model.ir_version = math.max(model.ir_version, FIRST_IR_VERSION)
   model.producer_name, model.producer_version = "mxlua", core.version
-  apply_shapes(model.graph, block.inputs, inputs)
+  local protos, names = apply_shapes(model.graph, block.inputs, inputs)
+  for i, port in ipairs(model.graph.output) do names[port] = (output_names or {})[i] end
+  rename_ports(model.graph, protos, names)
   return model
 end

@@ -59,7 +59,7 @@ local function add_parameter(self, found)
 end
 
 function Model:init(parts)
-  self._is_name = {}
+  self._is_name = { output_layer = 1 } -- A method that `nn.lora` and `mx.fit` call if a block has it.
   for key, value in pairs(parts) do rawset(self, key, value) end -- They are not members.
   rawset(self, "_input_names", ports.names_of(self.inputs))
   rawset(self, "_input_shapes", {})

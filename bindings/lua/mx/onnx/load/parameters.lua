@@ -1,7 +1,8 @@
 -- Which of a model's initializers are parameters, and what they are called.
 --
 -- A float initializer learns if a gradient can reach it, unless it is a lone number, such as an epsilon or a scale, or
--- is one of the buffers that exporters store beside the weights. The rest are constants.
+-- is one of the buffers that exporters store beside the weights. The rest are constants. Where the file says which
+-- tensors were parameters, that decides.
 local Parameter = require "mx.nn.parameter"
 local known = require "mx.onnx.load.known"
 local tables = require "mx.internal.tables"
@@ -37,9 +38,9 @@ local HAS_NO_GRADIENT = tables.set [[
   NonMaxSuppression NonZero Round Sign
 ]]
 
-local WEIGHT_WORDS = tables.set "alpha beta bias gamma kernel token weight"
+local WEIGHT_WORDS = tables.set "alpha beta bias gamma kernel temperature token weight"
 local BUFFER_WORDS = tables.set [[
-  anchor anchors cached cos eps epsilon freq freqs grid mask mean sin std strides var variance window
+  anchor anchors cached cos eps epsilon freq freqs grid mask mean pe sin std strides var variance window
 ]]
 
 local MASKED = -1e4 -- No weight is this low, and masks that are added to scores are.
@@ -82,6 +83,7 @@ local function last_word(name) return name:lower():match "(%a+)%A*$" end
 function parameters.may_learn(stored)
   local word, array = last_word(stored.name:sub(-80)), stored.array
   if not (stored.is_initializer and array and array.dtype:find "float" and array.size > 0) then return false end
+  if stored.tensor.learns ~= nil then return stored.tensor.learns end
   if array.size == 1 or WEIGHT_WORDS[word] then return WEIGHT_WORDS[word] ~= nil end
   return not BUFFER_WORDS[word] and array:min():item() > MASKED
 end
@@ -114,7 +116,8 @@ end
 local function make_parameter(stored, is_shared)
   local array, layer = stored.array, stored.layer
   array = layer and layer._is_turned and array:transpose() or is_shared and array:copy() or array:detach()
-  local parameter = Parameter { shape = array.shape, dtype = array.dtype, differentiable = not stored.is_statistic }
+  local learns = not stored.is_statistic and stored.tensor.learns ~= false
+  local parameter = Parameter { shape = array.shape, dtype = array.dtype, differentiable = learns }
   parameter._grad_is_lazy = true
   parameter:_adopt(array)
   parameter:_mark_pretrained()
@@ -127,7 +130,8 @@ local function name_as_parameter(model, value, is_reached)
   local array, layer = stored.array, stored.layer
   if stored.is_pinned or not (stored.is_initializer and array.dtype:find "float" and array.size > 0) then return end
   local role, node = role_of(model, value)
-  if not (layer or stored.is_statistic or is_reached and (role or parameters.may_learn(stored))) then return nil end
+  local is_weight = role and stored.tensor.learns ~= false or parameters.may_learn(stored)
+  if not (layer or stored.is_statistic or is_reached and is_weight) then return nil end
   if not (node and parameters.is_generated(stored.name)) then return stored.name end
   local module = layer and layer._name or parameters.module_of(node.name)
   return module and module .. "." .. role or stored.name

@@ -4,6 +4,7 @@ local core = require "mx.core"
 local decode = require "mx.onnx.load.protobuf"
 local errors = require "mx.internal.errors"
 local open_external = require "mx.onnx.load.external"
+local read_signature = require "mx.onnx.load.signature"
 local schema = require "mx.onnx.load.schema"
 local tensors = require "mx.onnx.load.tensors"
 
@@ -45,7 +46,7 @@ local function name_after_module(node)
   for _, entry in ipairs(node.metadata_props) do
     local scopes = entry.key == "pkg.torch.onnx.name_scopes" and entry.value or ""
     local module = scopes:sub(-1000):match "'([^']+)', '[^']*'%]$"
-    if module then node.name = ("/%s/%s"):format(module, node.name or "") end
+    if module then node.module, node.name = module, ("/%s/%s"):format(module, node.name or "") end
   end
   node.metadata_props = nil
 end
@@ -63,8 +64,9 @@ function read_graph(source, graph)
   for _, sparse in ipairs(graph.sparse_initializer) do
     table.insert(dense, read_tensor(tensors.read_sparse, source, sparse, (sparse.values or {}).name))
   end
-  graph.sparse_initializer = nil
   read_nodes(source, graph.node)
+  read_signature(graph)
+  graph.sparse_initializer, graph.value_info, graph.metadata_props = nil, nil, nil
 end
 
 local function with_message(path, root, finish)

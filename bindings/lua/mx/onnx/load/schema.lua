@@ -7,14 +7,15 @@ local MESSAGES = {
   Function = [[1 name string  4 input *string  5 output *string  7 node *Node  9 opset_import *Opset  10 domain string
     11 attribute_proto *Attribute  13 overload string]],
   Graph = [[1 node *Node  2 name string  5 initializer *Tensor  11 input *Port  12 output *Port
-    15 sparse_initializer *Sparse]],
+    13 value_info *Notes  15 sparse_initializer *Sparse  16 metadata_props *Entry]],
+  Notes = "1 name string  4 metadata_props *Entry",
   Node = [[1 input *string  2 output *string  3 name string  4 op_type string  5 attribute *Attribute  7 domain string
     8 overload string  9 metadata_props *Entry]],
   Attribute = [[1 name string  2 f float  3 i int  4 s string  5 t Tensor  6 g Graph  7 floats *float  8 ints *int
     9 strings *string  14 tp Type  20 type int  21 ref_attr_name string  22 sparse_tensor Sparse]],
   Tensor = [[1 dims *int  2 data_type int  3 segment Empty  4 float_data *range  5 int32_data *range
-    7 int64_data *range  8 name string  9 raw_data *range  10 double_data *range  13 external_data *Entry
-    14 data_location int]],
+    7 int64_data *range  8 name string  9 raw_data *range  10 double_data *range  12 doc_string string
+    13 external_data *Entry  14 data_location int]],
   Sparse = "1 values Tensor  2 indices Tensor  3 dims *int",
   Port = "1 name string  2 type Type",
   Type = [[1 tensor_type TensorType  4 sequence_type Container  5 map_type Empty  7 opaque_type Empty

@@ -10,8 +10,12 @@ local types = require "mx.onnx.load.types"
 ---@field dims integer[]
 ---@field data_type integer
 ---@field raw_data mx.NDArray? Nil if we cannot read the type; the packed bytes if we only widen it.
+---@field learns boolean? If the file says whether it is a parameter.
 
 local tensors = {}
+
+---How our exports keep `learns`, as a tensor's `doc_string`.
+tensors.NOTES = { [true] = "mxlua: a parameter", [false] = "mxlua: not a parameter" }
 
 local MOST_RANK, MOST_ELEMENTS = 8, 1 << 56
 local MOST_DENSIFIED = 1 << 28 -- Elements of all a model's sparse tensors.
@@ -74,6 +78,9 @@ function tensors.read(source, stored)
   local count = count_elements(stored.dims)
   local tensor = { name = stored.name, dims = stored.dims, data_type = stored.data_type or 0 }
   tensor.raw_data = types.bits_of[tensor.data_type] and read_elements(source, stored, count)
+  for learns, note in pairs(tensors.NOTES) do
+    if stored.doc_string == note then tensor.learns = learns end
+  end
   return tensor
 end
 

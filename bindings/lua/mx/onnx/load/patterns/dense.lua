@@ -13,7 +13,7 @@ local quantized = require "mx.nn.quantized"
 ---@field transposed boolean? Whether the weight is (inputs, outputs).
 ---@field _is_turned boolean Whether the file has it so, and the layer does not.
 ---@field _name string
----@field _dtype mx.Dtype The file's.
+---@field _dtype mx.Dtype The file's, in which the product is taken however the weight is stored.
 ---@overload fun(name: string, stored: mx.onnx.Stored, is_by_column: boolean): mx.onnx.Dense
 local Layer = Dense:extend "Dense"
 
@@ -92,6 +92,19 @@ local function rewrite(node, stored, is_by_column)
   last.owner:replace(last, { op = "Dense", name = node.name, inputs = inputs, importer = function() return run end })
 end
 
+---A head that is tied to an embedding is no layer, but its product need not transpose the table.
+local function read_in_place(product)
+  local graph, x = product.owner, product.inputs[1]
+  local transpose = #product.inputs == 2 and graph:producer(product.inputs[2], "Transpose")
+  local weight, order = transpose and graph:tensor(transpose.inputs[1]), transpose and transpose:peek "perm" or { 1 }
+  if not (transpose and weight and weight.ndim == 2 and weight.size > 0 and weight.dtype:find "float") then return end
+  if type(order) ~= "table" or order[1] ~= 1 then return end
+  local attributes = { num_hidden = #weight, flatten = false, no_bias = true }
+  match.fuse(product, "TiedDense", { x, transpose.inputs[1] }, function(data, rows)
+    return data.ndim > 1 and data.size > 0 and nd.FullyConnected(data, rows, attributes) or nil
+  end)
+end
+
 ---@param graph mx.onnx.ImportedGraph
 return function(graph)
   local model = graph.model
@@ -104,5 +117,8 @@ return function(graph)
       is_weight = is_weight and is_by_column ~= nil and orientation(node, name) == is_by_column and #node.outputs == 1
     end
     for _, node in ipairs(is_weight and readers or {}) do rewrite(node, stored, is_by_column) end
+  end
+  for _, node in ipairs(graph.nodes) do
+    if node.op == "MatMul" and not node.importer then read_in_place(node) end
   end
 end
