@@ -171,6 +171,22 @@ describe("mx.viz.bar", function()
     assert.is_true(first.y < second.y)
   end)
 
+  it("keeps each height with its own name and series", function()
+    local function text(...) return tostring(viz.bar(...)) end
+    assert.equal(text({ 0, 1, 10 }, { 5, 3, 4 }), text { [0] = 5, 3, [10] = 4 })
+    assert.equal(text({ 1, 2 }, { a = { 3, 1 }, b = { 4, 2 } }), text { a = { 3, 1 }, b = { 4, 2 } })
+    assert.equal(text({ 1, 2 }, { { 1, 0 / 0 }, { 2, 3 } }), text { { 1 }, { 2, 3 } })
+  end)
+
+  it("cuts text that does not fit, and counts the series that the legend leaves out", function()
+    local series = {}
+    for i = 1, 9 do series[i .. ("x"):rep(100)] = { i } end
+    local svg = saved(viz.bar({ "a" }, series, { title = ("t"):rep(200) }), "a.svg")
+    local _, named = svg:gsub(">%dx+…<", "")
+    assert.matches(">t+…<", svg)
+    assert.equal(9, named + svg:match ">and (%d) more<")
+  end)
+
   it("prints each bar with its value", function()
     assert.equal("a      1  │" .. (" "):rep(5) .. ("█"):rep(10) .. "\nb  -0.50  │" .. ("█"):rep(5),
       (tostring(viz.bar({ "a", "b" }, { 1, -0.5 }, { columns = 30 })):gsub("\27%[%d+m", "")))

@@ -20,11 +20,22 @@ local SIGNATURE = {
 }
 local GROUP_WIDTH = 0.8 -- Of a category's room.
 
+local function has_names(heights)
+  if type(heights) ~= "table" then return false end
+  for key in pairs(heights) do
+    if math.type(key) ~= "integer" or key < 1 or key > 1 and heights[key - 1] == nil then return true end
+  end
+  return false
+end
+
+---A table of single heights names its bars, even with keys that are numbers. One of lists names its series.
 ---@return any names
 ---@return any heights
 local function split_by_name(by_name)
-  if type(by_name) ~= "table" or type(next(by_name)) ~= "string" then return nil, by_name end
-  local names, heights = tables.sorted_keys(by_name), {}
+  if not has_names(by_name) or values.is_series(select(2, next(by_name))) then return nil, by_name end
+  local names, heights = {}, {}
+  for name in pairs(by_name) do names[#names + 1] = name end
+  table.sort(names, values.precedes)
   for i, name in ipairs(names) do heights[i] = by_name[name] end
   return names, heights
 end
@@ -36,7 +47,9 @@ function Bars:init(names, heights, options)
   self:_configure("bar", SIGNATURE, options)
   names = names and values.names("bar", names)
   self._series = self:_read_series("bar", heights, names)
-  self._names = names or values.counting(#(self._series[1] or {}))
+  local longest = 0
+  for _, series in ipairs(self._series) do longest = math.max(longest, #series) end
+  self._names = names or values.counting(longest)
   local low, high = math.min(self._extent.y_low, 0), math.max(self._extent.y_high, 0)
   if (options or {}).horizontal == nil then self.horizontal = not self:_names_fit(self._names) end
   if self.horizontal then

@@ -51,6 +51,7 @@ local Chart = Figure:extend "Chart"
 ---@field log_y? boolean A logarithmic scale, which leaves out values of 0 or less.
 
 local INK, GRID, LINE_HEIGHT, CHARACTER_WIDTH, MARGIN = 0x333333, 0xE3E3E3, 26, 11, 16
+local AVERAGE_WIDTH = 9 -- Of the characters in a sentence, which are narrower than digits.
 local NOTEBOOK_SCALE = 0.75
 local LONGEST_TEXT, SHORTEST_NAME = 400, 6 -- In columns. A name on an axis is cut no further.
 Chart.INK, Chart.CHARACTER_WIDTH = INK, CHARACTER_WIDTH
@@ -108,25 +109,39 @@ local function legend_rows(names, characters, padding)
   return rows
 end
 
+local function fitted(text, pixels) return terminal.shortened(text, math.max(pixels // AVERAGE_WIDTH, 1)) end
+
+---It takes at most a third of the height, and counts the series that have no room.
 ---@param canvas mx.Svg|mx.Raster
----@return string contents
-function Chart:_paint(canvas)
-  local width, height, cursor = self.width, self.height, MARGIN
-  local function next_line()
-    cursor = cursor + LINE_HEIGHT
-    return cursor - LINE_HEIGHT // 2
-  end
-  if self.title ~= "" then canvas:text(width / 2, next_line(), self.title, "middle", INK) end
-  for _, row in ipairs(legend_rows(self._legend, (width - 2 * MARGIN) // CHARACTER_WIDTH, 5)) do
-    if cursor > height / 3 then break end
-    local x, y = width - MARGIN, next_line()
+---@param top integer
+---@return integer bottom
+function Chart:_paint_legend(canvas, top)
+  local characters, names = (self.width - 2 * MARGIN) // CHARACTER_WIDTH, {}
+  for series, name in ipairs(self._legend) do names[series] = terminal.shortened(name, characters - 5) end
+  local rows = legend_rows(names, characters, 5)
+  for number, row in ipairs(rows) do
+    local x, y = self.width - MARGIN, top + LINE_HEIGHT // 2
+    top = top + LINE_HEIGHT
+    if top > self.height / 3 and rows[number + 1] then
+      canvas:text(x, y, ("and %d more"):format(#names - row[1] + 1), "end", INK)
+      break
+    end
     for i = #row, 1, -1 do
-      local name = self._legend[row[i]]
+      local name = names[row[i]]
       x = x - (terminal.length(name) + 5) * CHARACTER_WIDTH
       self:_draw_sample(canvas, x + CHARACTER_WIDTH, x + 3.3 * CHARACTER_WIDTH, y, row[i])
       canvas:text(x + 4 * CHARACTER_WIDTH, y, name, "start", INK)
     end
   end
+  return top
+end
+
+---@param canvas mx.Svg|mx.Raster
+---@return string contents
+function Chart:_paint(canvas)
+  local width, height = self.width, self.height
+  canvas:text(width / 2, MARGIN + LINE_HEIGHT // 2, fitted(self.title, width - 2 * MARGIN), "middle", INK)
+  local cursor = self:_paint_legend(canvas, MARGIN + (self.title == "" and 0 or LINE_HEIGHT))
   local top, bottom = cursor + MARGIN // 2, height - MARGIN - LINE_HEIGHT * (self.xlabel == "" and 1 or 2)
   local y_axis = self:_y_axis(math.max((bottom - top) // 50, 2), math.max((bottom - top) // 18, 1))
   local left = MARGIN + (self.ylabel == "" and 0 or LINE_HEIGHT) + (y_axis:widest_label() + 1) * CHARACTER_WIDTH
@@ -148,8 +163,9 @@ function Chart:_paint(canvas)
   end
   canvas:box(left, top, left + 1, bottom, INK)
   canvas:box(left, bottom, right + 1, bottom + 1, INK)
-  canvas:text((left + right) / 2, bottom + LINE_HEIGHT * 1.7, self.xlabel, "middle", INK)
-  canvas:text(MARGIN + LINE_HEIGHT / 3, (top + bottom) / 2, self.ylabel, "middle", INK, true)
+  canvas:text((left + right) / 2, bottom + LINE_HEIGHT * 1.7, fitted(self.xlabel, right - left), "middle", INK)
+  local ylabel = fitted(self.ylabel, bottom - top + 2 * MARGIN)
+  canvas:text(MARGIN + LINE_HEIGHT / 3, (top + bottom) / 2, ylabel, "middle", INK, true)
   self:_draw(canvas, across, up)
   return canvas:finish()
 end

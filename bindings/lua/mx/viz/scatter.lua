@@ -29,11 +29,8 @@ local function split_by_group(xs, ys, groups)
     table.insert(by_name[name].ys, ys[i])
   end
   if #names > MOST_GROUPS then errors.raise("scatter: expected at most %d groups, got %d", MOST_GROUPS, #names) end
-  table.sort(names, function(a, b)
-    local first, second = tonumber(a) or math.huge, tonumber(b) or math.huge
-    return first < second or first == second and a < b
-  end)
-  for i, name in ipairs(names) do clouds[i] = by_name[name] end
+  table.sort(names, values.precedes)
+  for i, name in ipairs(names) do clouds[i], names[i] = by_name[name], name == "" and "(none)" or name end
   return clouds, names
 end
 

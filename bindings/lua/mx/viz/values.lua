@@ -29,7 +29,9 @@ function values.list(who, given)
   return numbers
 end
 
-local function is_series(value)
+---@param value any
+---@return boolean
+function values.is_series(value)
   return type(value) == "table" or core.is_array(value) and value.ndim > 0 and value.size ~= 1
 end
 
@@ -56,7 +58,7 @@ function values.series(who, given)
     local flat, count = values.list(who, given), given.shape[2]
     for column = 1, count do series[column] = {} end
     for i, y in ipairs(flat) do series[(i - 1) % count + 1][(i - 1) // count + 1] = y end
-  elseif type(given) == "table" and is_series(given[1]) then
+  elseif type(given) == "table" and values.is_series(given[1]) then
     for i, numbers in ipairs(given) do series[i] = values.list(who, numbers) end
   elseif type(given) == "table" and given[1] == nil and type(next(given)) == "string" then
     local by_name = {}
@@ -92,6 +94,15 @@ function values.names(who, given)
     names[i] = terminal.printable(tostring(number or item))
   end
   return names
+end
+
+---The order of names: numbers by their values, and then text.
+---@param a any
+---@param b any
+---@return boolean
+function values.precedes(a, b)
+  local first, second = tonumber(a) or math.huge, tonumber(b) or math.huge
+  return first < second or first == second and tostring(a) < tostring(b)
 end
 
 ---@param count integer
