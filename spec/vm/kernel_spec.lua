@@ -42,6 +42,8 @@ describe("the Jupyter kernel", function()
     assert.matches("^<svg", outputs[1].data["image/svg+xml"])
     local code = "setmetatable({}, { __display = function() return { ['text/html'] = '<b>x</b>' } end })"
     assert.equal("<b>x</b>", result_of(code)["text/html"])
+    assert.equal(2, #select(2, client:run "local t = { 1 } display(t) t[2] = 2 return t"))
+    assert.matches("by media type", client:run "setmetatable({}, { __display = os.clock })".evalue)
   end)
 
   it("redraws a progress bar on one line", function()
@@ -78,6 +80,26 @@ describe("the Jupyter kernel", function()
     assert.same({ "ok", "hi!" }, { client:receive "shell".status, client:outputs(id)[1].data["text/plain"] })
   end)
 
+  it("asks for each value that io.read wants, and for the entries of mx.repl", function()
+    local code = "local x, y = io.read('n', 'n') local function f(z) mx.repl() return z end return f(x * y)"
+    local id = client:send("shell", "execute_request", { code = code, allow_stdin = true })
+    for _, line in ipairs { "6", "7", "z = z + 1", "exit" } do
+      client:receive "stdin"
+      client:send("stdin", "input_reply", { value = line })
+    end
+    assert.same({ "ok", "43" }, { client:receive "shell".status, client:outputs(id)[1].data["text/plain"] })
+    assert.matches("asks for a line or a number", client:run "io.read 'a'".evalue)
+  end)
+
+  it("stops a cell whose child was interrupted", function()
+    assert.equal("interrupted", client:run "os.execute 'kill -INT $$' return 1".ename)
+  end)
+
+  it("ends a shell command with its line", function()
+    local reply, outputs = client:run "!echo a\n\n!echo b\nerror 'no'"
+    assert.same({ "a\nb\n", ("input[%d]:4: no"):format(reply.execution_count) }, { text_of(outputs), reply.evalue })
+  end)
+
   it("completes and describes at a cursor that counts characters", function()
     local reply = client:ask("complete", { code = "-- é😀\nmx.nd.zeros_l(x)", cursor_pos = 19 })
     assert.same({ { "zeros_like" }, 12, 19 }, { reply.matches, reply.cursor_start, reply.cursor_end })
@@ -100,6 +122,7 @@ describe("the Jupyter kernel", function()
     for _, kind in ipairs { "execute", "complete", "inspect", "is_complete", "unheard_of" } do
       assert.equal("error", client:ask(kind, { code = 5 }).status)
     end
+    assert.equal("runs", client:ask("history", { hist_access_type = "tail", n = 1 }).history[1][3])
   end)
 
   it("runs the tutorial notebook", function()

@@ -1,6 +1,7 @@
 -- The session of a notebook: it answers Jupyter's requests with the prompt's own evaluation, completion and help.
 local Scope = require "vm.repl.scope"
 local Session = require "vm.repl.session"
+local arguments = require "mx.internal.arguments"
 local characters = require "mx.text.characters"
 local core = require "mx.core"
 local display = require "mx.internal.display"
@@ -14,7 +15,7 @@ local syntax = require "vm.repl.syntax"
 ---@field channel jupyter.Channel
 ---@field count integer Of the cells that have run.
 ---@field cell table The content of the request that is running.
----@field displayed any The value that this cell last drew.
+---@field shown any The figure that this cell last drew with `show`.
 local Notebook = setmetatable({}, { __index = Session })
 Notebook.__index = Notebook
 
@@ -44,25 +45,29 @@ local function forms_of(...)
   return forms
 end
 
-function Notebook:display(value)
-  self:publish("display_data", { data = forms_of(value), metadata = {} })
-  self.displayed = value
-end
+function Notebook:display(value) self:publish("display_data", { data = forms_of(value), metadata = {} }) end
 
 ---`figure:show()` gives its figure, which is not drawn again.
 function Notebook:present(...)
-  if type(...) == "table" and rawequal(..., self.displayed) then return end
+  if self.shown and select("#", ...) == 1 and rawequal(..., self.shown) then return end
   self:publish("execute_result", { execution_count = self.count, data = forms_of(...), metadata = {} })
 end
 
----Takes the place of `io.read` for lines of standard input, which the notebook asks its user for.
-function Notebook:read_line(format)
+---A command that takes no Lua ends with its line, and the rest of the cell follows it.
+function Notebook:run(text)
+  local before, command, rest = text:match "^(%s*)([%%!][^\n]*[^\\\n])(\n%s*%S.*)"
+  if not command or Session.code_in(command .. "\n") then return Session.run(self, text) end
+  Session.run(self, command)
+  self:run(before .. rest)
+end
+
+---@param prompt string
+---@return string? line Nil if the client has no user to ask.
+function Notebook:ask(prompt)
   if not self.cell.allow_stdin then return nil end
-  self.channel:send("input_request", json.encode { prompt = "", password = false })
+  self.channel:send("input_request", json.encode { prompt = valid(prompt), password = false })
   local _, reply = self.channel:receive()
-  if type(reply.value) ~= "string" then return nil end
-  return format == "n" and tonumber(reply.value) or format == "L" and reply.value .. "\n"
-      or format == "l" and reply.value or nil
+  return type(reply.value) == "string" and reply.value or nil
 end
 
 local function error_reply(captured)
@@ -77,7 +82,8 @@ end
 local ANSWERS = {}
 
 function ANSWERS.execute_request(notebook, request)
-  notebook.cell, notebook.displayed = request, nil
+  arguments.check("'code'", arguments.string, request.code)
+  notebook.cell, notebook.shown = request, nil
   if not request.silent and request.store_history ~= false then
     notebook.count = notebook.count + 1
     notebook.entries[notebook.count] = request.code
@@ -186,30 +192,12 @@ function Notebook:answer(kind, request)
   return json.encode(ANSWERS[kind](self, request))
 end
 
----Sends the notebook what would go to a terminal, or come from one.
-function Notebook:take_over()
-  function display.notebook(value) self:display(value) end
-
-  if rawget(_G, "display") == nil then
-    self.scope:declare("display", function(...)
-      for i = 1, select("#", ...) do self:display((select(i, ...))) end
-    end)
-  end
-  local read = io.read
-  rawset(io, "read", function(...)
-    local format = select("#", ...) <= 1 and tostring(... or "l"):match "^%*?([lLn])"
-    if format and io.input() == io.stdin then return self:read_line(format) end
-    return read(...)
-  end)
-  io.stdout:setvbuf "no"
-end
-
 ---Serves until Jupyter shuts the kernel down.
 ---@param channel jupyter.Channel
 return function(channel)
   local notebook = setmetatable(Session.new(), Notebook) --[[@as jupyter.Notebook]]
   notebook.channel, notebook.count, notebook.cell = channel, 0, {}
-  notebook:take_over()
+  require "vm.repl.jupyter.redirect" (notebook)
   while not notebook.is_over do
     local kind, request = channel:receive()
     if not kind or kind == "shutdown_request" then return end

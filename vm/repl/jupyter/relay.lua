@@ -13,6 +13,7 @@ local zeromq = host.zeromq
 local SOCKETS = { shell = "router", control = "router", stdin = "router", iopub = "pub", hb = "rep" }
 local GATHER_SECONDS = 0.05 -- Output waits this long for more, and so does a failed cell for those queued behind it.
 local MOST_GATHERED_BYTES, WATCH_SECONDS = 1 << 20, 1
+local STALE_SECONDS = 1 -- The longest that Jupyter keeps trying to deliver to a kernel that has gone.
 local KERNEL_INFO = {
   status = "ok",
   protocol_version = Wire.VERSION,
@@ -33,6 +34,7 @@ local KERNEL_INFO = {
 ---@field channel jupyter.Channel
 ---@field session_id integer The process that runs the cells.
 ---@field streams jupyter.Stream[]
+---@field started number
 ---@field gathered_bytes integer
 ---@field due? number When the gathered output is to be published.
 ---@field request? jupyter.Message What the session is working on.
@@ -130,7 +132,12 @@ function ANSWERS.interrupt_request(relay)
   return { status = "ok" }
 end
 
+---When Jupyter restarts a kernel that has died, its request to the old one may still be queued, and reach this one.
 function ANSWERS.shutdown_request(relay, content)
+  if content.restart == true and not relay.cell and core.time() < relay.started + STALE_SECONDS then
+    io.stderr:write "mxlua -m kernel: ignored a request to restart, having only just started\n"
+    return { status = "ok", restart = true }
+  end
   host.signal_session(relay.session_id)
   relay.queue, relay.is_ending = {}, true
   return { status = "ok", restart = content.restart == true }
@@ -215,6 +222,7 @@ return function(connection, session_id, channel, stdout, stderr)
       { name = "stdout", descriptor = stdout, pieces = {} },
       { name = "stderr", descriptor = stderr, pieces = {} },
     },
+    started = core.time(),
     gathered_bytes = 0,
     queue = {},
   }, Relay)

@@ -1,4 +1,6 @@
 -- Where values are shown: on standard output, or in a notebook, which takes richer forms than text.
+local errors = require "mx.internal.errors"
+
 local display = {}
 
 ---Set by the Jupyter kernel.
@@ -11,8 +13,11 @@ display.notebook = nil
 function display.forms(value)
   local metatable = getmetatable(value)
   local render = type(metatable) == "table" and rawget(metatable, "__display")
-  local forms = {}
-  for media_type, form in pairs(render and render(value) or {}) do forms[media_type] = form end
+  local given, forms = render and render(value) or {}, {}
+  if type(given) ~= "table" or given[1] ~= nil then
+    errors.raise("__display: expected a table by media type, got %s", errors.show(given))
+  end
+  for media_type, form in pairs(given) do forms[media_type] = form end
   return forms
 end
 
