@@ -20,6 +20,7 @@ typedef struct settings {
 typedef mx_status filler(mx_ndarray *zeros, const settings *s);
 
 static mx_status draw(mx_ndarray *array, bool is_gaussian, double scale) {
+    if (!isfinite(scale) || scale < 0) return mx_fail(MX_ERR_ARGUMENT, "expected a finite scale of 0 or more");
     const mx_number_name low = mx_number_format(-scale), high = mx_number_format(scale);
     const char *const normal[] = {"scale", high.text, NULL}, *const uniform[] = {"low", low.text, "high", high.text,
                                                                                  NULL};

@@ -5,6 +5,7 @@
 #include "autograd/graph/inputs.h"
 #include "autograd/graph/map.h"
 #include "autograd/graph/symbol.h"
+#include "ndarray/base/number.h"
 #include "ndarray/io/list.h"
 
 static mx_status load(mx_graph_source from, mx_symbol **symbol, mx_array_list **params) {
@@ -45,6 +46,17 @@ static mx_status pick_weights(const mx_signature *signature, const mx_array_list
     return MX_OK;
 }
 
+/* A graph that was built in C, or came from MXNet, does not yet say which variables are its inputs. */
+static mx_status list_inputs(const mx_signature *signature, const mx_map *given) {
+    int position = 0;
+    for (const struct mx_listed_value *p = signature->listed; p->info.kind != MX_VALUE_OUTPUT; p++) {
+        if (p->info.kind != MX_VALUE_INPUT || mx_map_get(given, p->name) >= 0) continue;
+        const mx_number_name place = mx_number_format(position++);
+        MX_TRY(mx_graph_amend(signature->graph, p->entry.node, NULL, &(mx_tag){MX_INPUT_TAG, place.text}, 1));
+    }
+    return MX_OK;
+}
+
 mx_status mx_model_save(const char *path, const mx_symbol *symbol, const mx_array_list *params) {
     mx_signature *signature = NULL;
     mx_array_list *weights = NULL;
@@ -52,6 +64,7 @@ mx_status mx_model_save(const char *path, const mx_symbol *symbol, const mx_arra
     mx_status status = mx_symbol_signature(symbol, NULL, 0, &signature);
     if (status == MX_OK) status = mx_array_list_create(&weights);
     if (status == MX_OK) status = pick_weights(signature, params, &given, weights);
+    if (status == MX_OK) status = list_inputs(signature, &given);
     if (status == MX_OK)
         status = mx_graph_save_with_weights(signature->graph, weights, path);
     else

@@ -4,7 +4,8 @@ local ffi = require "ffi"
 
 local unpack = rawget(_G, "unpack") -- The type checker knows only Lua 5.4, which has moved it.
 
-ffi.cdef [==[@MX_DECLARATIONS@]==]
+-- Declarations outlive a module that is reloaded, and may not be repeated.
+if not pcall(ffi.typeof, "mx_trainer *") then ffi.cdef [==[@MX_DECLARATIONS@]==] end
 
 -- The library that was installed with this file, or else the system's.
 local folder = debug.getinfo(1, "S").source:match "^@(.*/)" or "./"
@@ -224,7 +225,8 @@ function mx.record(fn, ...)
   local succeeded, result = pcall(fn, ...)
   C.mx_autograd_set_recording(was_recording)
   C.mx_autograd_set_training(was_training)
-  return succeeded and result or error(result, 0)
+  if not succeeded then error(result, 0) end
+  return result
 end
 
 ---@param seed integer
@@ -275,17 +277,34 @@ function mx.load(path, params_path)
   return model
 end
 
----Runs the executor for these inputs' shapes, which is bound the first time that they come.
+local function is_recording()
+  local was_recording = C.mx_autograd_set_recording(false)
+  C.mx_autograd_set_recording(was_recording)
+  return was_recording
+end
+
+local function are_same(a, b)
+  for name, array in pairs(a) do
+    if b[name] ~= array then return false end
+  end
+  return true
+end
+
+---Runs the executor for these inputs' shapes, which is bound when they first come, or a parameter has been replaced.
 function Model:_forward(is_train, ...)
   local given, key, count = {}, tostring(is_train), select("#", ...)
+  if is_recording() then refuse "no gradient passes through a model: call it outside mx.record, or use its trainer" end
   if count > #self.inputs then refuse("expected at most %d inputs, got %d", #self.inputs, count) end
   for i, value in ipairs { ... } do
     given[self.inputs[i].name] = is_array(value) and value or mx.array(value, self.inputs[i].dtype)
     key = key .. tostring(given[self.inputs[i].name])
   end
-  if not self._executors[key] then
+  if not (self._executors[key] and are_same(self.params, self._executors[key].params)) then
     if self._num_executors == MOST_EXECUTORS then self._executors, self._num_executors = {}, 0 end
-    local bound = { inputs = {} }
+    local bound = { inputs = {}, params = {} }
+    for name, array in pairs(self.params) do
+      bound.params[name] = is_array(array) and array or refuse("expected an array as '%s', got %s", name, type(array))
+    end
     for name, array in pairs(given) do bound.inputs[name] = empty(array.shape, array.dtype) end
     bound.exec = create("mx_exec", C.mx_exec_free, C.mx_exec_bind, self._symbol, CPU, new_list(bound.inputs),
       new_list(self.params), is_train and C.MX_EXEC_PARAM_GRADS or 0)
@@ -312,12 +331,19 @@ function Model:save(path) check(C.mx_model_save(path, self._symbol, new_list(sel
 ---@type table<string, fun(output: luajit.Array, label: luajit.Array): luajit.Array>
 local LOSSES = {}
 
-function LOSSES.softmax(scores, label) return mx.nd.mean(-mx.nd.pick(mx.nd.log_softmax(scores), label)) end
+function LOSSES.softmax(scores, label)
+  return mx.nd.mean(-mx.nd.pick(mx.nd.log_softmax(scores), label, { strict = true }))
+end
 
 function LOSSES.l2(output, label) return mx.nd.mean((output - mx.nd.reshape_like(label, output)) ^ 2 / 2) end
 
 function LOSSES.sigmoid(logit, label)
   return mx.nd.mean(mx.nd.Activation(logit, { act_type = "softrelu" }) - logit * mx.nd.reshape_like(label, logit))
+end
+
+---Losses are taken in float32 at least. In bfloat16, class 999 would become 1000.
+local function widened(array)
+  return array.dtype:find "float16" and mx.nd.Cast(array, { dtype = "float32" }) or array
 end
 
 ---@class luajit.Trainer
@@ -348,14 +374,17 @@ function Trainer:step(...)
   local label = table.remove(inputs)
   local exec, outputs = self._model:_forward(true, unpack(inputs))
   if C.mx_array_list_count(C.mx_exec_labels(exec)) > 0 then
-    refuse "step: this graph has a loss of its own; save the model without it, as mx.model.predictions gives it"
+    refuse "step: this graph has a loss of its own; save it only as far as its scores, or train it through mx.C"
   end
   local heads = ffi.new("mx_ndarray *[?]", #outputs)
   for i, output in ipairs(outputs) do
     outputs[-i] = i == 1 and output:attach_grad().grad or mx.nd.zeros_like(output)
     heads[i - 1] = outputs[-i].handle
   end
-  local loss = mx.record(self._loss_of, outputs[1], is_array(label) and label or mx.array(label, outputs[1].dtype))
+  local loss = mx.record(function()
+    local output = widened(outputs[1])
+    return self._loss_of(output, is_array(label) and widened(label) or mx.array(label, output.dtype))
+  end)
   if not (is_array(loss) and loss.size == 1) then refuse("step: expected one loss, got %s", tostring(loss)) end
   loss:backward()
   check(C.mx_exec_backward(exec, heads, #outputs))

@@ -10,7 +10,7 @@
 #include <string.h>
 #include <time.h>
 
-enum { SHOWN = 3, FRAME_MS = 16, SEARCH_MS = 2000, MOST_LINE = 512 };
+enum { SHOWN = 3, FRAME_MS = 16, MOST_FRAMES = 300, SEARCH_MS = 2000, MOST_LINE = 512 };
 
 static const char *const commands[] = {
     "Save the game",   "Load a saved game",  "Quit to the desktop", "Open the map",       "Drink a healing potion",
@@ -40,13 +40,14 @@ static void search(mxlua_vm *vm, const char *query, mxlua_value *found) {
     for (int i = 0; i < SHOWN; i++) printf("  %d. %s\n", i + 1, commands[found[i].integer - 1]);
 }
 
-/* A step that does not fit in its frame is cut off, and the next frame tries again. */
+/* A step that does not fit in its frame is cut off, and the next frame tries again, for five seconds at most. */
 static void learn(mxlua_vm *vm, const mxlua_value *picked) {
+    check(mxlua_set_limits(vm, SEARCH_MS, 0));
     check(mxlua_call_values(vm, "pick", picked, 1, NULL, 0));
     check(mxlua_set_limits(vm, FRAME_MS, 0));
     int frames = 0;
     double longest = 0;
-    for (mxlua_value is_done = {0}; !is_done.integer; frames++) {
+    for (mxlua_value is_done = {0}; !is_done.integer && frames < MOST_FRAMES; frames++) {
         const double start = milliseconds();
         const mx_status status = mxlua_call_values(vm, "learn_a_little", NULL, 0, &is_done, 1);
         if (status != MX_ERR_TIMEOUT) check(status);

@@ -117,6 +117,7 @@ TEST(lists_what_is_known_and_infers_the_rest) {
     const mx_value_info *output = mx_signature_find(j.signature, "loss_output");
     CHECK(output->rank == 2 && output->dims[0] == 4 && output->dims[1] == 300 && output->dtype == MX_FLOAT32);
     CHECK_OK(mx_array_list_create(&j.params));
+    CHECK_FAILS(mx_signature_init_params(j.signature, "xavier magnitude=-1", j.params), MX_ERR_ARGUMENT, "finite");
     CHECK_FAILS(mx_signature_init_params(j.signature, "xavir", j.params), MX_ERR_ARGUMENT, "'xavier'");
     CHECK_FAILS(mx_signature_init_params(j.signature, "normal sigm=1", j.params), MX_ERR_ARGUMENT, "'sigma'");
     CHECK_OK(mx_signature_init_params(j.signature, "[\"xavier\", {\"rnd_type\": \"gaussian\", \"magnitude\": 2}]",

@@ -1,5 +1,6 @@
 -- Run by luajit, with the installed module: luajit luajit_jobs.lua FOLDER OPTIMIZER...
--- FOLDER has net.mxlua. This trains a copy of it with each optimizer, and saves that as OPTIMIZER.mxlua.
+-- FOLDER has a network as net.mxlua, as MXNet's pair, and in bfloat16 as narrow.mxlua. This trains a copy of it with
+-- each optimizer, and saves that as OPTIMIZER.mxlua.
 local mx = require "mx"
 local nd, folder = mx.nd, arg[1]
 
@@ -27,6 +28,24 @@ fails("absent.mxlua", mx.load, "absent.mxlua")
 local large = mx.zeros { 1024, 1024 }
 for _ = 1, 100 do large = large + 1 end
 assert(mx.C.mx_memory_peak() < 64 * 2 ^ 20, "garbage arrays were kept")
+
+local net = mx.load(folder .. "/net.mxlua")
+fails("pick", function() net:trainer("softmax", "sgd"):step(x, { 1, 2 }) end)
+fails("no gradient passes", mx.record, net, x)
+assert(nd.norm(net(x)):item() > 0)
+for name, array in pairs(net.params) do net.params[name] = array * 0 end
+assert(nd.norm(net(x)):item() == 0)
+
+local narrow = mx.load(folder .. "/narrow.mxlua")
+narrow:trainer(function(output, label)
+  assert(label:item() == 999)
+  return nd.sum(output)
+end, "sgd"):step({ { 1, 2, 3 } }, { 999 })
+
+mx.load(folder .. "/net-symbol.json", folder .. "/net-0000.params"):save(folder .. "/pair.mxlua")
+
+package.loaded.mx = nil
+assert(require "mx".version == mx.version)
 
 for i = 2, #arg do
   local model = mx.load(folder .. "/net.mxlua")

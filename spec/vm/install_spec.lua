@@ -45,8 +45,14 @@ describe("the installed package", function()
         "sgd nag adam adamw rmsprop adagrad adadelta adamax ftrl ftml signum"
     net(x)
     net:export(scratch "net.mxlua")
+    net:export(scratch "net")
+    local scores = net(x)
+    net:cast "bfloat16"
+    net(x:astype "bfloat16")
+    net:export(scratch "narrow.mxlua")
     local printed = output_of(("LUA_PATH=$P/share/lua/5.1/?.lua luajit spec/support/luajit_jobs.lua %s %s")
       :format(shell.quote(scratch.path), names)):gmatch "%S+"
+    assert.close(scores, nn.SymbolBlock.imports(scratch "pair.mxlua")(x))
     for name in names:gmatch "%S+" do
       local copy, loss = nn.SymbolBlock.imports(scratch "net.mxlua"), mx.loss.SoftmaxCrossEntropyLoss()
       local trainer = mx.Trainer(copy:collect_params(), name, { wd = 0.01 })

@@ -16,7 +16,7 @@ MX_API void mx_trainer_free(mx_trainer *trainer); /* Accepts NULL. */
 MX_API mx_status mx_trainer_set(mx_trainer *trainer, const char *setting, double value);
 
 /* Updates the parameters of an executor that has just run backward, from their gradients divided by `batch_size`. A
- * failure changes no weight. So does a gradient that is not finite, which is MX_ERR_STATE. */
+ * failure changes no weight. A gradient that is not finite is one: MX_ERR_STATE. */
 MX_API mx_status mx_trainer_step(mx_trainer *trainer, mx_exec *exec, double batch_size);
 
 #endif
