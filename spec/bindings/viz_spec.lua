@@ -63,6 +63,18 @@ describe("mx.viz.plot", function()
     assert.is_not_nil(next(heights, (next(heights))))
   end)
 
+  it("puts ticks on round dates and times", function()
+    local function labels(first, last)
+      return tostring(viz.plot({ first, last }, { 0, 1 }, { dates = true, columns = 60 })):match "[^\n]*$":gsub("  +",
+        "|")
+    end
+    local new_year = 1704067200 -- Of 2024, a leap year.
+    assert.matches("2024%-01|2024%-02|2024%-03|2024%-04$", (labels(new_year, new_year + 91 * 86400)))
+    assert.matches("2024|2025|2026|2027|2028$", (labels(new_year - 1, new_year + 1461 * 86400)))
+    assert.matches("01%-01 00:00|01%-01 01:00|01%-01 02:00$", (labels(new_year, new_year + 7200)))
+    assert.error_matches(function() labels(0, 1e15) end, "seconds since 1970")
+  end)
+
   it("copes with any numbers", function()
     for _, y in ipairs { {}, { 5 }, { 0, 0 }, { 0 / 0 }, { -1.7e308, 1.7e308 }, { 0, 5e-324 }, { 1, 1 + 2 ^ -52 },
       { math.mininteger, math.maxinteger }, { 1e308, 1e308 }, { -1, 1 / 0 } } do

@@ -1,5 +1,6 @@
 -- A figure with two axes. It lays out the frame, and a subclass draws the data on one of three canvases.
 local Axis = require "mx.viz.axis"
+local Calendar = require "mx.viz.calendar"
 local Categories = require "mx.viz.categories"
 local Cells = require "mx.viz.cells"
 local Figure = require "mx.viz.figure"
@@ -48,6 +49,7 @@ local Chart = Figure:extend "Chart"
 
 ---@class mx.SeriesOptions: mx.ChartOptions
 ---@field labels? string[] The names of the series, for the legend.
+---@field dates? boolean The x values are seconds since 1970, as a table's dates are.
 ---@field log_y? boolean A logarithmic scale, which leaves out values of 0 or less.
 
 local INK, GRID, LINE_HEIGHT, CHARACTER_WIDTH, MARGIN = 0x333333, 0xE3E3E3, 26, 11, 16
@@ -84,7 +86,8 @@ function Chart:_x_axis(characters)
   end
   local axis
   repeat
-    axis = Axis(extent.x_low, extent.x_high, most_ticks, { is_whole = extent.whole_x })
+    axis = self.dates and Calendar(extent.x_low, extent.x_high, most_ticks)
+        or Axis(extent.x_low, extent.x_high, most_ticks, { is_whole = extent.whole_x })
     most_ticks = most_ticks - 1
   until #axis.ticks * (axis:widest_label() + 3) <= characters or most_ticks == 0
   return axis

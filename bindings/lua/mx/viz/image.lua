@@ -92,7 +92,8 @@ Image._formats = {
     local height, width = table.unpack(image._pixels.shape)
     local scale = image._options.scale or math.max(SVG_SIZE // math.max(height, width), 1)
     local canvas = Svg(scale * width, scale * height)
-    canvas:bitmap(image:_png(scale), 0, 0, scale * width, scale * height) -- Enlarged here, as some viewers would blur it.
+    -- Enlarged here, as some viewers would blur it.
+    canvas:bitmap(image:_png(scale), 0, 0, scale * width, scale * height)
     return canvas:finish()
   end,
 }

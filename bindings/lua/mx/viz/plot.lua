@@ -7,7 +7,11 @@ local values = require "mx.viz.values"
 ---@overload fun(x: any, y: any, settings: mx.SeriesOptions?): mx.Plot
 local Plot = Chart:extend "Plot"
 
-local SIGNATURE = { { "labels", arguments.list_of(arguments.string), false }, { "log_y", arguments.boolean, false } }
+local SIGNATURE = {
+  { "labels", arguments.list_of(arguments.string), false },
+  { "dates", arguments.boolean, false },
+  { "log_y", arguments.boolean, false },
+}
 
 function Plot:init(x, y, settings)
   if settings == nil and (y == nil or values.are_options(y)) then x, y, settings = nil, x, y end

@@ -15,6 +15,7 @@ local MOST_GROUPS = 40
 local SIGNATURE = {
   { "labels", arguments.list_of(arguments.string), false },
   { "groups", arguments.any, false },
+  { "dates", arguments.boolean, false },
   { "log_y", arguments.boolean, false },
 }
 
