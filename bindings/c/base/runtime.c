@@ -149,6 +149,52 @@ static int l_parameters(lua_State *L) {
     return 2;
 }
 
+/* Whether the value on top of the stack is a key of the table at `set`. */
+static bool is_among(lua_State *L, int set) {
+    lua_pushvalue(L, -1);
+    const bool is_key = lua_rawget(L, set) != LUA_TNIL;
+    lua_pop(L, 1);
+    return is_key;
+}
+
+/* The same, or whether it is a table with no metatable that holds such a key. It may leave more on the stack. */
+static bool leads_among(lua_State *L, int set) {
+    const int value = lua_gettop(L);
+    if (is_among(L, set)) return true;
+    if (!lua_istable(L, value) || lua_getmetatable(L, value)) return false;
+    for (lua_pushnil(L); lua_next(L, value); lua_pop(L, 1))
+        if (is_among(L, set)) return true;
+    return false;
+}
+
+/* find_upvalue(fn, set): the name of an upvalue that leads to a key of the set, in the function or in those among its
+ * upvalues. It gives away no value, so a sandbox may have it. */
+static int l_find_upvalue(lua_State *L) {
+    enum { FUNCTION = 1, SET, QUEUE /* Also has each function as a key. */, CURRENT, UPVALUE };
+    luaL_checktype(L, FUNCTION, LUA_TFUNCTION);
+    luaL_checktype(L, SET, LUA_TTABLE);
+    lua_settop(L, SET);
+    lua_newtable(L);
+    lua_pushvalue(L, FUNCTION);
+    lua_rawseti(L, QUEUE, 1);
+    for (lua_Integer next = 1, last = 1; next <= last; next++, lua_settop(L, QUEUE)) {
+        lua_rawgeti(L, QUEUE, next);
+        const char *name;
+        for (int i = 1; (name = lua_getupvalue(L, CURRENT, i)) != NULL; i++, lua_settop(L, CURRENT)) {
+            if (lua_isfunction(L, UPVALUE) && !is_among(L, QUEUE)) {
+                lua_pushvalue(L, UPVALUE);
+                lua_rawseti(L, QUEUE, ++last);
+                lua_pushboolean(L, true);
+                lua_rawset(L, QUEUE);
+            } else if (strcmp(name, "_ENV") != 0 && leads_among(L, SET)) {
+                lua_pushstring(L, name);
+                return 1;
+            }
+        }
+    }
+    return 0;
+}
+
 void mxlua_open_runtime(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"memory_stats", l_memory_stats},
@@ -166,6 +212,7 @@ void mxlua_open_runtime(lua_State *L) {
         {"terminal", l_terminal},
         {"features", l_features},
         {"parameters", l_parameters},
+        {"find_upvalue", l_find_upvalue},
         {NULL, NULL},
     };
     luaL_setfuncs(L, functions, 0);

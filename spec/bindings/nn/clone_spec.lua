@@ -71,5 +71,9 @@ describe("Block:clone", function()
     assert.equal(0, calls)
     local net = nn.Sequential { dense, function(x) return dense(x) end }
     assert.fails_with(function() net:clone() end, "clone", "'dense'", "upvalue")
+    local layers = { dense }
+    local function apply(x, times) return times == 0 and x or apply(layers[1](x), times - 1) end
+    net = nn.Sequential { dense, function(x) return apply(x, 2) end }
+    assert.fails_with(function() net:clone() end, "clone", "'layers'", "upvalue")
   end)
 end)

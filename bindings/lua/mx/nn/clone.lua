@@ -66,20 +66,13 @@ end
 ---@param functions table<function, string> With the field that holds each.
 ---@param copies table<any, any>
 local function check_upvalues(functions, copies)
-  local queue, field_of = {}, {}
-  for fn, field in pairs(debug and functions or {}) do queue[#queue + 1], field_of[fn] = fn, field end
-  for _, fn in ipairs(queue) do
-    for i = 1, debug.getinfo(fn, "u").nups do
-      local name, value = debug.getupvalue(fn, i)
-      local held = type(value) == "table" and not getmetatable(value) and name ~= "_ENV" and value or { value }
-      for _, item in next, held do
-        if copies[item] and is_member(item) then
-          errors.raise("clone: the function in the field '%s' uses the original's '%s' as an upvalue, so the copy "
-            .. "would too; have it reach that through self", field_of[fn], name)
-        end
-      end
-      local is_new = type(value) == "function" and not field_of[value]
-      if is_new then queue[#queue + 1], field_of[value] = value, field_of[fn] end
+  local members = {}
+  for original in pairs(copies) do members[original] = is_member(original) or nil end
+  for fn, field in pairs(functions) do
+    local name = core.find_upvalue(fn, members)
+    if name then
+      errors.raise("clone: the function in the field '%s' uses the original's '%s' as an upvalue, so the copy would "
+        .. "too; have it reach that through self", field, name)
     end
   end
 end
