@@ -178,11 +178,13 @@ static int skip_currency(const char **cursor) {
     return 0;
 }
 
-/* Copies an amount without its currency, and with a minus sign in place of an accountant's brackets. */
+/* Copies an amount without its currency, and with a minus sign in front in place of an accountant's brackets or
+ * one behind. */
 static bool copy_amount(const char *from, char *to, int *currency) {
     skip_spaces(&from);
     bool is_bracketed = SKIP(&from, "(");
-    int signs = SKIP(&from, "-", "\u2212");
+    const bool has_dash = SKIP(&from, "\u2013");
+    int signs = has_dash || SKIP(&from, "-", "\u2212");
     if (signs == 0) SKIP(&from, "+");
     *currency = skip_currency(&from);
     skip_spaces(&from);
@@ -190,20 +192,24 @@ static bool copy_amount(const char *from, char *to, int *currency) {
     signs += is_bracketed + SKIP(&from, "-", "\u2212");
     if (*currency && signs == 1 && !is_bracketed && !from[strspn(from, " ")]) from = "0"; /* "$ -" */
     if (signs > 1 || !*from || !strchr(DIGITS ".,", *from)) return false;
-    if (signs) *to++ = '-';
     const char *const start = from, *end = from;
     do {
         const size_t length = strspn(from, DIGITS ".,'");
         from += length;
         if (length > 0) end = from;
     } while (SKIP(&from, "\u2019", SPACES));
-    memcpy(to, start, (size_t)(end - start));
-    to[end - start] = '\0';
+    const size_t size = (size_t)(end - start);
+    const bool has_cents = size > 3 && strchr(".,", end[-3]) && strspn(end - 2, DIGITS) == 2;
+    const bool ends_in_minus = signs == 0 && has_cents && SKIP(&from, "-"); /* Without cents, "5-" may be a grade. */
+    if (signs || ends_in_minus) *to++ = '-';
+    memcpy(to, start, size);
+    to[size] = '\0';
+    skip_spaces(&from);
     if (!*currency) *currency = skip_currency(&from);
     skip_spaces(&from);
     if (is_bracketed && !SKIP(&from, ")")) return false;
     skip_spaces(&from);
-    return !*from && (*currency || is_bracketed);
+    return !*from && (*currency || is_bracketed || ends_in_minus || has_dash);
 }
 
 mx_cell mx_cell_read_amount(const char *text, char decimal, int *currency) {

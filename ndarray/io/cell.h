@@ -19,7 +19,7 @@ typedef struct mx_cell {
  * TRUE and FALSE, infinities, and the usual words for a missing value. */
 mx_cell mx_cell_read(const char *text, char decimal);
 
-/* The same, but also takes a currency on either side, and brackets for a minus sign. Equal currencies give the same
+/* The same, but also takes a currency on either side, and (5.00) or 5.00- for -5. Equal currencies give the same
  * number, and none gives 0. Up to MX_LAST_POINT_CURRENCY they are those whose countries write a decimal point. */
 mx_cell mx_cell_read_amount(const char *text, char decimal, int *currency);
 enum { MX_LAST_POINT_CURRENCY = 4 };

@@ -91,14 +91,21 @@ static int read_day(const char **at) {
     return day;
 }
 
-/* What follows the month in "Jan 31, 2024". */
+static bool read_time(const char **at, double *time);
+
+/* What follows the month in "Jan 31, 2024", or in "Jan 31 14:05:00 2024", as C's ctime has it. */
 static bool read_day_and_year(const char **at, int month, mx_date *date) {
     int year;
+    double time = 0;
     skip_punctuation(at);
     const int day = read_day(at);
     skip_punctuation(at);
+    if ((*at)[strspn(*at, "0123456789")] == ':' && !read_time(at, &time)) return false;
+    skip_spaces(at);
     const int digits = read_number(at, &year);
-    return settle(date, year, digits, month, day);
+    const bool is_read = settle(date, year, digits, month, day);
+    date->time = time;
+    return is_read;
 }
 
 /* What follows the first number of "31 Jan 2024" or "2024-Jan-31". */
@@ -106,6 +113,7 @@ static bool read_month_between(const char **at, int first, int first_digits, mx_
     int last;
     READ_WORD(at, "st", "nd", "rd", "th");
     skip_punctuation(at);
+    skip(at, "of ");
     const int month = read_month(at);
     skip_punctuation(at);
     const int last_digits = read_number(at, &last);
@@ -117,7 +125,9 @@ static bool read_month_between(const char **at, int first, int first_digits, mx_
 static bool read_numbers(const char **at, int first, int first_digits, mx_date *date) {
     const char mark = *(*at)++;
     int second, last;
-    const int second_digits = read_number(at, &second), last_digits = take(at, mark) ? read_number(at, &last) : 0;
+    const bool is_spaced = take(at, ' '); /* "31. 1. 2024" */
+    const int second_digits = read_number(at, &second);
+    const int last_digits = take(at, mark) && take(at, ' ') == is_spaced ? read_number(at, &last) : 0;
     if (second_digits > 2 || last_digits == 0) return false;
     if (first_digits == 4) return last_digits <= 2 && settle(date, first, 4, second, last);
     const bool is_padded = first_digits == 2 && second_digits == 2;
@@ -146,14 +156,19 @@ static bool read_calendar_day(const char **at, bool may_be_compact, mx_date *dat
     const int digits = read_number(at, &first);
     if (digits == 8 && may_be_compact) return settle(date, first / 10000, 4, first / 100 % 100, first % 100);
     if (digits == 0 || digits == 3 || digits > 4) return false;
-    if ((**at == '-' || **at == '/' || **at == '.') && is_digit((*at)[1])) return read_numbers(at, first, digits, date);
+    if ((**at == '-' || **at == '/' || **at == '.') && is_digit((*at)[1 + (**at == '.' && (*at)[1] == ' ')]))
+        return read_numbers(at, first, digits, date);
     if (digits == 4 && skip(at, "\u5e74")) return read_ideographs(at, first, date);
     return read_month_between(at, first, digits, date);
 }
 
-/* Takes the zone's offset off the time. */
+/* Takes the zone's offset off the time. Names that stand for several zones, such as CST and IST, are left out. */
 static bool read_zone(const char **at, double *time) {
-    READ_WORD(at, "z", "utc", "gmt");
+    static const int hours_ahead[] = {0, 1, 2, -5, -4, -7, -6, -8, -7};
+    const int zone = READ_WORD(at, "cet", "cest", "est", "edt", "mst", "mdt", "pst", "pdt");
+    *time -= hours_ahead[zone] * HOUR;
+    if (zone) return true;
+    const bool is_named = READ_WORD(at, "z", "utc", "gmt");
     const int sign = take(at, '+') ? 1 : take(at, '-') ? -1 : 0;
     if (!sign) return true;
     int hours, minutes = 0;
@@ -161,21 +176,24 @@ static bool read_zone(const char **at, double *time) {
     if (digits == 4) {
         minutes = hours % 100;
         hours /= 100;
-    } else if (digits != 2 || (take(at, ':') && read_number(at, &minutes) != 2)) {
+    } else if ((digits != 2 && !(digits == 1 && is_named)) || (take(at, ':') && read_number(at, &minutes) != 2)) {
         return false;
     }
     *time -= sign * (hours * HOUR + minutes * MINUTE);
+    skip(at, " UTC"); /* As Go writes it. */
     return hours < 24 && minutes < 60;
 }
 
 static bool read_time(const char **at, double *time) {
-    int hours, minutes, seconds = 0, fraction = 0, decimals = 0;
-    if (!read_number(at, &hours) || !take(at, ':') || read_number(at, &minutes) != 2) return false;
+    int hours, minutes = 0, seconds = 0, fraction = 0, decimals = 0;
+    if (!read_number(at, &hours)) return false;
+    const bool has_minutes = take(at, ':');
+    if (has_minutes && read_number(at, &minutes) != 2) return false;
     if (take(at, ':') && read_number(at, &seconds) != 2) return false;
     if ((take(at, '.') || take(at, ',')) && (decimals = read_number(at, &fraction)) == 0) return false;
     skip_spaces(at);
-    const int half = READ_WORD(at, "am", "pm");
-    if (hours > (half ? 12 : 23) || minutes > 59 || seconds > 60) return false;
+    const int half = skip(at, "a.m.") ? 1 : skip(at, "p.m.") ? 2 : READ_WORD(at, "am", "pm");
+    if (!(half || has_minutes) || hours > (half ? 12 : 23) || minutes > 59 || seconds > 60) return false;
     if (half) hours = hours % 12 + (half - 1) * 12;
     *time = hours * HOUR + minutes * MINUTE + seconds + (decimals ? fraction / pow(10, decimals) : 0);
     skip_spaces(at);
@@ -186,7 +204,8 @@ bool mx_date_read(const char *text, bool may_be_compact, mx_date *date) {
     if (!is_digit(*text)) skip_spaces(&text);
     if (!read_calendar_day(&text, may_be_compact, date) || !date->orders) return false;
     if (!*text) return true;
-    const bool has_mark = take(&text, 'T') || take(&text, 't') || take(&text, ',');
+    const bool has_mark =
+        take(&text, 'T') || take(&text, 't') || take(&text, ',') || take(&text, ':') || skip(&text, " at");
     if (!skip_spaces(&text) && !has_mark) return !*text;
     if ((*text || has_mark) && !read_time(&text, &date->time)) return false;
     skip_spaces(&text);
