@@ -94,6 +94,10 @@ describe("mx.io.read_table", function()
     gives({ "$1,200", "-$5", "$-6", "($7)", "$ (8)", " $ - ", "9" }, "integer", { 1200, -5, -6, -7, -8, 0, 9 })
     gives({ "1 234,5 EUR", "EUR 2,25" }, "number", { 1234.5, 2.25 })
     gives({ "\u{20b9}12,34,567", "\u{20b9}1,000" }, "integer", { 1234567, 1000 })
+    gives({ "1,200.50-", "6.00", "\u{2013}7", "$8.25-" }, "number", { -1200.5, 6, -7, -8.25 })
+    gives({ "2-", "3-" }, "text", { "2-", "3-" })
+    gives({ "\u{20ac}1,234" }, "integer", { 1234 })
+    refuses(file_of { "250 \u{20ac}", "1.999 \u{20ac}" }, nil, "line 3", "decimal = ")
     gives({ "12.3%", "0", "0.5" }, "number", { 0.123, 0, 0.5 })
     refuses(file_of { "$5", "\u{20ac}6" }, nil, "line 3", "another currency than '$5'")
     refuses(file_of { "5%", "7" }, nil, "line 3", "percent sign")
@@ -117,6 +121,10 @@ describe("mx.io.read_table", function()
       ["Thursday, February 29th, 2024"] = 0, ["Feb. 29 2024"] = 0, ["2024\u{5e74}2\u{6708}29\u{65e5}"] = 0,
       ["2024-02-29T14:05:59.25"] = 50759.25, ["2/29/2024 12:05 AM"] = 300, ["29 Feb 2024, 2:05:00 pm"] = 50700,
       ["2024-02-29 00:30+01:00"] = -1800, ["Thu, 29 Feb 2024 01:00:00 -0530"] = 23400, ["2024-02-29 01:00 UTC"] = 3600,
+      ["Thu Feb 29 01:00:00 2024"] = 3600, ["Thu Feb 29 01:00:00 +0100 2024"] = 0,
+      ["29/Feb/2024:01:00:00 +0000"] = 3600,
+      ["February 29, 2024 at 2 PM"] = 50400, ["29. 2. 2024"] = 0, ["29th of February 2024 1:00 a.m."] = 3600,
+      ["2024/02/29 1:00:00 AM GMT+1"] = 0, ["2024-02-29 01:00 PST"] = 32400, ["2024-02-29 01:00:00 +0000 UTC"] = 3600,
     } do
       assert.are.same({ cell, DAY + seconds }, { cell, read(file_of { cell }):column "x":item() })
     end
@@ -185,6 +193,38 @@ describe("mx.io.read_table", function()
     assert.are.same({ "column1", "a", "a_3", "a_2" }, read ",a,a,a_2\n0,1,2,3\n".names)
     assert.are.same({ { b = 2 } }, rows_of(read("a,b,c\n1,2,01/02/2024\n", { columns = { "B" } })))
     assert.are.same({ 0, { "a", "b" } }, { #read "a,b\n", read "a,b\n".names })
+  end)
+
+  it("takes years for names above other numbers", function()
+    assert.are.same({ "land", "2019", "2020" }, read "land,2019,2020\nUK,1.5,2\nFR,3,4\n".names)
+    assert.equal(2, #read "Ada,1990,2020\nBo,1985,2019\n")
+    refuses("land,2019\nUK,1.5\nFR,3\n", nil, "header = true or false")
+  end)
+
+  it("types the columns of an export that quotes every name", function()
+    for _, text in ipairs {
+      '"day";"n";\n"31.01.2024";"5";\n',
+      '"day","who","n",\n"2024-01-31","Ada","5",\n',
+      '"","day","n"\n"1","2024-01-31",5\n', -- R's write.csv.
+    } do
+      local types = read(text).types
+      assert.are.same({ "date", "integer" }, { types.day, types.n })
+    end
+  end)
+
+  it("takes no rule, note or total for a sample", function()
+    assert.are.same({ { a = 1, b = 2 } }, rows_of(read "a,b\n,-\n1,2\n"))
+    assert.are.same({ { a = "x", b = 2 }, { a = "y", b = 3 } }, rows_of(read "|a|b|\n|---|--:|\n|x|2|\n|y|3|\n"))
+    local top = "a,b,c\nx,1,5\ny,2,\nz,4,6\n"
+    for footer, lines in pairs {
+      [',,\n"By us, in May",,\nprovisional,,\n'] = 2, ["Source: ONS,,\n"] = 1, ["\nAs of May\n"] = 1,
+      ["Summe,,11\n"] = 1, [",7,\n"] = 1, ["Total,7,11\n,,\nBy us,,\n"] = 2,
+    } do
+      refuses(top .. footer, nil, "skip_footer")
+      assert.equal(3, #read(top .. footer, { skip_footer = lines }))
+    end
+    for _, last in ipairs { "w,7,1\n", "w,,\n", "Sum 41,1,1\n" } do assert.equal(4, #read(top .. last)) end
+    assert.equal(2, #read 'n,text\n1,a\n2,"b\n\nc"\n')
   end)
 
   it("refuses rows that do not fit, and asks about a blank line in a lone column", function()

@@ -424,8 +424,8 @@ static void open_column(lua_State *L, column *c, lua_Integer rows) {
     for (lua_Integer row = 0; c->dtype == MX_FLOAT64 && row < rows; row++) ((double *)c->values)[row] = NAN;
 }
 
-/* fill_columns({width, gaps, is_json, required, rows}, plans): gives each plan its `values`, and one of text its
- * `texts`, each followed by a zero byte. */
+/* fill_columns({width, gaps, is_json, required, rows}, plans): gives each plan its `values`, and one of text a
+ * buffer of its `texts`, each followed by a zero byte. */
 static int l_fill(lua_State *L) {
     fill self = {.pass.scan = {L, .visit_cell = fill_cell, .visit_row = fill_row}};
     luaL_checktype(L, 2, LUA_TTABLE);
@@ -446,12 +446,12 @@ static int l_fill(lua_State *L) {
     for (lua_Integer i = 0; i < width; i++, lua_settop(L, top)) {
         column *c = &self.columns->items[i];
         if (c->type != TEXT) continue;
-        const mx_buffer texts = c->dictionary.texts;
-        c->dictionary.texts = (mx_buffer){0};
-        mx_dictionary_free(&c->dictionary); /* All but the texts, before they are copied. */
-        c->dictionary.texts = texts;
         lua_rawgeti(L, 2, i + 1);
-        lua_pushlstring(L, texts.size ? (char *)texts.data + c->gap_bytes : "", texts.size - c->gap_bytes);
+        mx_buffer *texts = mxlua_new_buffer(L); /* It takes the bytes over, as a string would need a copy. */
+        *texts = c->dictionary.texts;
+        c->dictionary.texts = (mx_buffer){0};
+        texts->size -= c->gap_bytes;
+        if (texts->size > 0) memmove(texts->data, texts->data + c->gap_bytes, texts->size);
         lua_setfield(L, -2, "texts");
         mx_dictionary_free(&c->dictionary);
     }

@@ -1,6 +1,9 @@
-/* The passes of read_csv. Which rows and columns hold the table is decided in mx/io/csv_layout.lua. */
+/* The passes of read_csv, and the lines of Table:save. Which rows and columns hold the table is decided in
+ * mx/io/csv_layout.lua. */
 #include "bindings/c/io/scan.h"
 
+#include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "ndarray/base/number.h"
@@ -259,8 +262,49 @@ static int l_fill(lua_State *L) {
     return 1;
 }
 
+/* Pops a cell and spells it. A float keeps a point, so that it reads back as one. */
+static void add_field(lua_State *L, luaL_Buffer *out) {
+    const int type = lua_type(L, -1);
+    if (type == LUA_TSTRING) {
+        luaL_addvalue(out);
+        return;
+    }
+    const bool is_true = lua_toboolean(L, -1), is_integer = lua_isinteger(L, -1);
+    const double real = lua_tonumber(L, -1);
+    mx_number_name name = {0};
+    if (is_integer) (void)snprintf(name.text, sizeof name.text, LUA_INTEGER_FMT, lua_tointeger(L, -1));
+    if (type == LUA_TNUMBER && !is_integer) name = mx_number_format(real);
+    lua_pop(L, 1);
+    luaL_addstring(out, type != LUA_TBOOLEAN ? name.text : is_true ? "true" : "false");
+    if (type == LUA_TNUMBER && !is_integer && isfinite(real) && !strpbrk(name.text, ".e")) luaL_addstring(out, ".0");
+}
+
+/* csv_join(columns, rows, separator, ending): lines from a list for each column, of which any text is quoted already.
+ */
+static int l_join(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TTABLE);
+    const lua_Integer width = (lua_Integer)lua_rawlen(L, 1), rows = luaL_checkinteger(L, 2);
+    const char *separator = luaL_checkstring(L, 3), *ending = luaL_checkstring(L, 4);
+    luaL_Buffer out;
+    luaL_buffinit(L, &out);
+    for (lua_Integer row = 1; row <= rows; row++) {
+        bool is_filled = false;
+        for (lua_Integer column = 1; column <= width; column++) {
+            if (column > 1) luaL_addstring(&out, separator);
+            luaL_argcheck(L, lua_rawgeti(L, 1, column) == LUA_TTABLE, 1, "expected a list for each column");
+            is_filled |= lua_rawgeti(L, -1, row) != LUA_TNIL;
+            lua_remove(L, -2);
+            add_field(L, &out);
+        }
+        if (!is_filled) luaL_addstring(&out, "N/A"); /* A row of nothing would be passed over. */
+        luaL_addstring(&out, ending);
+    }
+    luaL_pushresult(&out);
+    return 1;
+}
+
 void mxlua_open_csv(lua_State *L) {
-    static const luaL_Reg functions[] = {
-        {"csv_sample", l_sample}, {"csv_kind", l_kind}, {"csv_survey", l_survey}, {"csv_fill", l_fill}, {NULL, NULL}};
+    static const luaL_Reg functions[] = {{"csv_sample", l_sample}, {"csv_kind", l_kind}, {"csv_survey", l_survey},
+                                         {"csv_fill", l_fill},     {"csv_join", l_join}, {NULL, NULL}};
     luaL_setfuncs(L, functions, 0);
 }

@@ -37,6 +37,36 @@ describe("mx.data.TableEncoder", function()
     assert.equal(1, #encoder:dataset(empty).arrays)
   end)
 
+  it("gives a row the same features whatever else its file holds", function()
+    local scratch <close> = shell.scratch()
+    local function read(cells, options)
+      return mx.io.read_table(shell.write(scratch "t.csv", "n,x\n1," .. table.concat(cells, "\n1,")), options)
+    end
+    for _, cells in ipairs {
+      { "NA", "US", "", "FR" }, { "007", "7", "07", "a", "b", "c", "d" }, { "true", "1", "a", "b", "c" },
+    } do
+      local own = TableEncoder(read(cells))
+      local all = own:features(read(cells)):totable()
+      for row, cell in ipairs(cells) do assert.are.same({ all[row] }, own:features(read { cell }):totable()) end
+    end
+    local codes = TableEncoder(read { "1.0", "2.0", "" }, { categories = "x" })
+    assert.are.same({ { 1, 0, 0 }, { 0, 0, 0 }, { 0, 0, 1 }, { 0, 0, 0 } },
+      codes:features(read { "1", "a", "None", "b" }):totable())
+    local versions = TableEncoder(read { "1.1", "1.10", "NA", "US", "b" })
+    assert.fails_with(function() versions:features(read { "1.10" }) end, "'1.1' or '1.10'", "types")
+    assert.fails_with(function() versions:features(read { "NA", "" }) end, "'NA'", "types")
+    TableEncoder(read({ "1", "-999", "3", "2" }, { missing = { "-999", "unknown" } })):save(scratch "e.json")
+    for _, cell in ipairs { "-999", "unknown" } do
+      assert.are.same({ { 0, 1 } }, TableEncoder.load(scratch "e.json"):features(read { cell }):totable())
+    end
+  end)
+
+  it("trains one logit for two classes", function()
+    local net = mx.nn.Sequential { mx.nn.Dense(1) }
+    mx.fit(net, encoder:dataset(train), { epochs = 10, learning_rate = 0.3, verbose = false })
+    assert.are.same({ "yes", "no", "no", "no" }, encoder:decode(mx.predict(net, encoder:dataset(train))))
+  end)
+
   it("names what it cannot encode", function()
     assert.fails_with(function() encoder:dataset(train:drop "city") end, "no column 'city'")
     assert.fails_with(function() encoder:features(train:with("age", { "1", "old", "", "" })) end, "'age'", "'old'")

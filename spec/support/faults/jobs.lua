@@ -111,6 +111,7 @@ end
 function jobs.table()
   write("mixed.csv", 'id,when,cost,city\n007,31/1/2024,"$1,200",Z\u{fc}rich\n8,,N/A,Cork\n')
   write("mixed.jsonl", '{"id": 7, "city": "Z\\u00fcrich"}\n{"tags": [1]}\n')
+  mx.io.read_table "mixed.csv":save "mixed.csv"
   return tostring(mx.io.read_table "mixed.csv"), mx.io.read_table "mixed.jsonl":column "city"
 end
 

@@ -9,6 +9,7 @@ local errors = require "mx.internal.errors"
 ---@field checksum? integer Of the samples, so that a checkpoint can tell other data of the same size.
 ---@field encoder? integer The checksum of the TableEncoder that made it.
 ---@field task? "classification"|"regression"
+---@field outputs? integer That a network needs for that task.
 ---@field advice? string For when the names or the width differ.
 
 local coding = {}

@@ -7,6 +7,7 @@ local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local features = require "mx.data.table_features"
+local find_places = require "mx.data.table_levels"
 local json = require "mx.json"
 local nd = require "mx.nd"
 local tables = require "mx.internal.tables"
@@ -15,6 +16,7 @@ local text = require "mx.io.text"
 
 ---@class mx.LabelCoding
 ---@field name string
+---@field missing? string[] As for any column.
 ---@field classes? any[] For classification. The next three are for regression.
 ---@field type? "number"|"date"
 ---@field mean? number
@@ -71,11 +73,11 @@ local function learn_label(name, column, task)
   if #levels < 2 then errors.raise("%s: a label needs at least two different values, got %d", who, #levels) end
   if task == "classification" or not task and has_classes(column, levels) then
     table.sort(levels, function(a, b) return sort_key(a) < sort_key(b) end)
-    return { name = name, classes = levels }
+    return { name = name, missing = column.origin.missing, classes = levels }
   end
   local type = column.type == "date" and "date" or "number"
   local statistics = features.statistics(features.quantities(column, type, who), who)
-  return { name = name, type = type, mean = statistics.mean, scale = statistics.scale }
+  return { name = name, missing = column.origin.missing, type = type, mean = statistics.mean, scale = statistics.scale }
 end
 
 ---@param columns mx.ColumnCoding[]
@@ -108,7 +110,7 @@ function TableEncoder:init(...)
   local columns = {}
   for position, name in ipairs(t._names) do
     local column = t._columns[position]
-    if not (is_dropped[position] or position == label or column.is_index) then
+    if not (is_dropped[position] or position == label or column.origin.is_index) then
       local max_levels = (column.type == "text" or is_category[position]) and o.max_levels or false
       columns[#columns + 1] = features.learn(name, column, max_levels, about("TableEncoder", name))
     end
@@ -151,9 +153,10 @@ local WITHOUT_LABELS = "; filter such rows out, or to predict, use encoder:featu
 local function encode_labels(coding, column)
   if #column == 0 then return nd.zeros({ 0 }, { dtype = coding.classes and "int32" or "float32" }) end
   local who = about("dataset", coding.name)
+  if coding.missing then column = column:without(coding.missing) end
   local labels, is_gap
   if coding.classes then
-    labels = features.places(column, coding.classes, GAP, UNSEEN)
+    labels = find_places(column, coding.classes, GAP, UNSEEN, who)
     local row = features.first_row(labels:eq(UNSEEN))
     if row then
       errors.raise("%s: row %d has the label %s, which training had not%s", who, row, errors.show(column:cells()[row]),
@@ -184,6 +187,7 @@ function TableEncoder:dataset(t)
     encoder = core.checksum(core.from_bytes(self:_text())),
     checksum = core.checksum(inputs) << 32 | (labels and core.checksum(labels) or 0),
     task = self.task,
+    outputs = self.num_outputs,
   }
   return dataset
 end
@@ -194,8 +198,10 @@ local function check_outputs(self, who, outputs)
   if not self._label then errors.raise("%s: the encoder has no label", who) end
   local width = core.is_array(outputs) and (outputs.ndim == 1 and 1 or outputs.ndim == 2 and outputs.shape[2])
   if width ~= self.num_outputs and not (width == 1 and self.num_outputs == 2) then
-    errors.raise("%s: expected outputs of shape (rows, %d), as the encoder's task is %s, got %s", who, self.num_outputs,
-      self.task, errors.show_array(outputs))
+    local may_be_quantity = width == 1 and type(self.classes[1]) == "number"
+    errors.raise("%s: expected outputs of shape (rows, %d), as the encoder's task is %s, got %s%s", who,
+      self.num_outputs, self.task, errors.show_array(outputs),
+      may_be_quantity and "; if the label is a quantity, give TableEncoder task = 'regression'" or "")
   end
   outputs = outputs:detach():as_in_context(core.cpu()):astype "float64"
   if #outputs == 0 then return outputs end
@@ -260,7 +266,7 @@ end
 
 local CLASS = arguments.either(arguments.string, arguments.either(features.FINITE, arguments.boolean))
 local LABEL = arguments.kind("a label", function(label)
-  if not arguments.table_of { name = arguments.string }.accepts(label) then return false end
+  if not arguments.table_of { name = arguments.string, missing = features.MISSING }.accepts(label) then return false end
   if label.classes ~= nil then return arguments.list_of(CLASS).accepts(label.classes) and #label.classes > 1 end
   local fields = { type = arguments.one_of("number", "date"), mean = features.FINITE, scale = features.FINITE }
   return arguments.table_of(fields).accepts(label) and label.scale > 0

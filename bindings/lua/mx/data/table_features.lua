@@ -3,8 +3,8 @@ local Column = require "mx.io.table.column"
 local arguments = require "mx.internal.arguments"
 local dates = require "mx.io.table.dates"
 local errors = require "mx.internal.errors"
+local find_places = require "mx.data.table_levels"
 local nd = require "mx.nd"
-local read = require "mx.io.table.read"
 local text = require "mx.io.text"
 
 local features = {}
@@ -13,6 +13,7 @@ local features = {}
 ---@field name string
 ---@field type "number"|"date"|"text"
 ---@field flags_gaps boolean Whether a last feature says that the value is missing.
+---@field missing? string[] More words for a gap, with which the training table was read.
 ---@field fill? number
 ---@field mean? number
 ---@field scale? number 0 if the values are all alike, and so no feature.
@@ -24,10 +25,11 @@ local PERIODS = { year = 365.2425 * dates.DAY, week = 7 * dates.DAY, day = dates
 local ROWS_THAT_SHOW_IDS, NO_FEATURE = 20, -1
 
 local FINITE = arguments.kind("a finite number", function(x) return type(x) == "number" and x - x == 0 end)
-features.FINITE = FINITE
+features.FINITE, features.MISSING = FINITE, arguments.optional(arguments.list_of(arguments.string))
 
 local function coding_with(type, fields)
   fields.name, fields.type, fields.flags_gaps = arguments.string, arguments.one_of(type), arguments.boolean
+  fields.missing = features.MISSING
   return arguments.table_of(fields)
 end
 
@@ -104,34 +106,6 @@ function features.levels(column)
   return Column.commonest_first(levels, counts), counts, gaps
 end
 
----Finds each cell among some levels. A file in which all of them look like numbers, say, has typed them so, and then
----the levels are read in that way too.
----@param column mx.io.Column
----@param levels any[]
----@param gap integer
----@param other integer
----@return mx.NDArray places From 0, or one of those two.
-function features.places(column, levels, gap, other)
-  local place_of, places = {}, {}
-  for place = #levels, 1, -1 do
-    local spelled = Column.spell(levels[place])
-    if column.type == "text" then
-      place_of[text.fold(spelled)] = place - 1
-    else
-      local is_read, typed = read.lines({ read.quoted(spelled) }, column.type)
-      local value = is_read and typed.values:item()
-      if value and value == value then place_of[value] = place - 1 end
-    end
-  end
-  if column.type ~= "text" then
-    for row, value in ipairs(column:stored()) do places[row] = value ~= value and gap or place_of[value] or other end
-    return nd.array(places, { dtype = "int32" })
-  end
-  places[1], place_of[""], place_of.na = gap, gap, place_of.na or gap
-  for code, level in ipairs(column:levels()) do places[code + 1] = place_of[text.fold(level)] or other end
-  return nd.take(nd.array(places, { dtype = "int32" }), column.values)
-end
-
 ---With too many levels, or nearly as many as rows, those that occur once say nothing of other rows. The levels are
 ---sorted, so that the features do not depend on the order of the rows.
 local function learn_levels(column, max_levels)
@@ -166,7 +140,7 @@ function features.learn(name, column, max_levels, who)
     local can_vary = span >= PERIODS[cycle] and (cycle ~= "day" or column:has_time())
     coding.cycles[#coding.cycles + 1] = can_vary and cycle or nil
   end
-  coding.name, coding.flags_gaps = name, gaps > 0 and gaps < #column
+  coding.name, coding.flags_gaps, coding.missing = name, gaps > 0 and gaps < #column, column.origin.missing
   return coding --[[@as mx.ColumnCoding]]
 end
 
@@ -185,13 +159,10 @@ function features.names(coding)
   return names
 end
 
----One file may have taken NA for a gap and another for a place, so where training saw only one, it stands for both.
-local function encode_levels(coding, column)
-  local count, own = #features.names(coding), #coding.levels
-  local gap = coding.flags_gaps and count - 1 or NO_FEATURE
-  for place, level in ipairs(coding.flags_gaps and {} or coding.levels) do gap = level == "NA" and place - 1 or gap end
-  local other = coding.has_other and own or NO_FEATURE
-  return nd.one_hot(features.places(column, coding.levels, gap, other), count)
+local function encode_levels(coding, column, who)
+  local count = #features.names(coding)
+  local gap, other = coding.flags_gaps and count - 1 or NO_FEATURE, coding.has_other and #coding.levels or NO_FEATURE
+  return nd.one_hot(find_places(column, coding.levels, gap, other, who), count)
 end
 
 ---@param coding mx.ColumnCoding
@@ -199,7 +170,8 @@ end
 ---@param who string
 ---@return mx.NDArray[] parts float32 matrices, with a column for each of `names`.
 function features.encode(coding, column, who)
-  if coding.type == "text" then return { encode_levels(coding, column) } end
+  if coding.missing then column = column:without(coding.missing) end
+  if coding.type == "text" then return { encode_levels(coding, column, who) } end
   local given = features.quantities(column, coding.type --[[@as "number"|"date"]], who)
   local values = filled(given, coding.fill)
   local parts = { coding.scale ~= 0 and (values - coding.mean) / coding.scale or nil }

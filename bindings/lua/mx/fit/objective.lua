@@ -1,5 +1,6 @@
 -- What mx.fit minimises unless it is given an objective: a loss of the network's outputs and of a batch's last part.
 local Dense = require("mx.nn.basic").Dense
+local Sequential = require("mx.nn.containers").Sequential
 local coding = require "mx.data.coding"
 local errors = require "mx.internal.errors"
 local losses = require "mx.loss"
@@ -9,11 +10,19 @@ local objective = {}
 ---Whether a network's outputs are `output_layer()` applied to `hidden_states(...)`, as a language model's are.
 local function has_output_layer(net) return net.output_layer and net.hidden_states and not rawget(net, "forward") end
 
+---@param net any
+local function ends_in_one_logit(net)
+  while getmetatable(net) == Sequential and #net > 0 do net = net[#net] end
+  return getmetatable(net) == Dense and net.units == 1 and not net.activation
+end
+
 ---@param net nn.Block
 ---@param data any
 ---@return mx.Loss
 function objective.default_loss(net, data)
-  if (coding.of(data) or {}).task == "regression" then return losses.L2Loss() end
+  local known = coding.of(data) or {}
+  if known.task == "regression" then return losses.L2Loss() end
+  if known.outputs == 2 and ends_in_one_logit(net) then return losses.SigmoidBCELoss() end
   return losses.SoftmaxCrossEntropyLoss { ignore_label = has_output_layer(net) and -100 or nil }
 end
 

@@ -133,6 +133,26 @@ local function stands_out(index, rows)
   return below ~= nil
 end
 
+local function is_year(text) return text ~= nil and (text:find "^19%d%d$" or text:find "^20%d%d$") ~= nil end
+
+---Counts the numbers of a row such as `country,2019,2020`, if all are years and most of those below them are not.
+---@param index integer
+---@param body mx.io.CsvBody
+---@return integer
+local function count_years(index, body)
+  local row, years = body.rows[index], 0
+  for column = 1, body.rows[index + 1] and row.width or 0 do
+    local kind, below = kind_of(row[column]), 0
+    if kind == "value" or kind == "number" and not is_year(row[column]) then return 0 end
+    for i = index + 1, kind == "number" and #body.rows or 0 do
+      below = below + (is_year(body.rows[i][column]) and 1 or 0)
+    end
+    if 2 * below >= #body.rows - index then return 0 end
+    years = years + (kind == "number" and 1 or 0)
+  end
+  return years
+end
+
 ---@param index integer
 ---@param body mx.io.CsvBody
 ---@return "names"|"data"|"either"|"words" verdict The last says that only the custom of a header speaks for names.
@@ -143,6 +163,9 @@ local function judge(index, body)
   if counts_up(row, 1) and stands_out(index, body.rows) then return "either" end
 
   local all, numeric = census(row), census(row, body.is_numeric)
+  local years = body.expects_header and spans(row, body) and count_years(index, body) or 0
+  if years > 1 and not recurs(index, body) then return "names" end
+  if years > 0 and all.name > 0 then return "either" end
   if numeric.name == 0 then
     local is_all_text = all.name > 0 and all.number == 0 and numeric.filled == 0 and spans(row, body)
     if not is_all_text then return "data" end

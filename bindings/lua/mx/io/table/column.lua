@@ -12,15 +12,23 @@ local FIRST_SECOND, LAST_SECOND = -62167219200, 253402300799 -- Of the years 0 t
 
 ---@alias mx.ColumnType "integer"|"number"|"boolean"|"date"|"text"
 
+---@class mx.io.ColumnOrigin What reading a file showed, beyond the values.
+---@field is_index? boolean Whether it came first in its file and had no name, as pandas's index does.
+---@field gap_word? string The first word that was taken for a gap.
+---@field has_blanks? boolean Whether any cell was empty.
+---@field missing? string[] The option of that name.
+
 ---@class mx.io.Column: mx.Object
 ---@field type mx.ColumnType
 ---@field values mx.NDArray float64 with NaN in the gaps, or int64. For text, int32 places among the levels, or 0.
----@field is_index? boolean Whether it came first in its file and had no name, as pandas's index does.
----@field _dictionary? {levels: string[]?, texts: string?} A file's texts stay in one string until they are needed.
+---@field origin mx.io.ColumnOrigin
+---@field _dictionary? {levels: string[]?, texts: string?} A file's texts stay in one buffer until they are needed.
 ---@overload fun(type: mx.ColumnType, values: mx.NDArray, dictionary?: table): mx.io.Column
 local Column = Object:extend "Column"
 
-function Column:init(type, values, dictionary) self.type, self.values, self._dictionary = type, values, dictionary end
+function Column:init(type, values, dictionary)
+  self.type, self.values, self._dictionary, self.origin = type, values, dictionary, {}
+end
 
 function Column:__len() return #self.values end
 
@@ -29,7 +37,7 @@ function Column:levels()
   local dictionary = self._dictionary --[[@as table]]
   if not dictionary.levels then
     local levels = {}
-    for level in dictionary.texts:gmatch "([^\0]*)\0" do levels[#levels + 1] = level end
+    for level in dictionary.texts:sub(1, #dictionary.texts):gmatch "([^\0]*)\0" do levels[#levels + 1] = level end
     dictionary.levels, dictionary.texts = levels, nil
   end
   return dictionary.levels
@@ -43,7 +51,7 @@ function Column:stored() return self.values:totable() --[[@as any[] ]] end
 function Column:take(rows)
   local values = #rows > 0 and nd.take(self.values, rows) or nd.zeros({ 0 }, { dtype = self.values.dtype })
   local taken = Column(self.type, values, self._dictionary)
-  taken.is_index = self.is_index
+  taken.origin = self.origin
   return taken
 end
 
@@ -53,11 +61,12 @@ function Column:has_time()
 end
 
 ---@param has_time? boolean Whether dates are to show a time; by default, if any has one.
+---@param days? table<number, string> The texts of dates with no time, kept from call to call.
 ---@return any[] cells Numbers, booleans and strings, with nil in the gaps. A date is its text.
-function Column:cells(has_time)
+function Column:cells(has_time, days)
   local cells, kind = self:stored(), self.type
-  local levels, days = kind == "text" and self:levels(), {}
-  has_time = has_time or self:has_time()
+  local levels = kind == "text" and self:levels()
+  has_time, days = has_time or self:has_time(), days or {}
   for row = 1, #self do
     local value = cells[row]
     if levels then
@@ -73,6 +82,27 @@ function Column:cells(has_time)
     end
   end
   return cells
+end
+
+---The same values, with gaps where a file had these words and was read without them as `missing`.
+---@param words string[]
+---@return mx.io.Column
+function Column:without(words)
+  local values = self.values
+  if self.type == "text" then
+    local is_listed, codes = tables.set(words), { 0 }
+    for code, level in ipairs(self:levels()) do codes[code + 1] = is_listed[level] and 0 or code end
+    values = nd.take(nd.array(codes, { dtype = "int32" }), values)
+  end
+  for _, word in ipairs((self.type == "integer" or self.type == "number") and words or {}) do
+    local is_listed = tonumber(word) and values:astype "float64":eq(tonumber(word))
+    if is_listed and is_listed:max():item() ~= 0 then
+      values = nd.where(is_listed, nd.full({ #self }, NAN, { dtype = "float64" }), values:astype "float64")
+    end
+  end
+  local column = Column(self.type, values, self._dictionary)
+  column.origin = self.origin
+  return column
 end
 
 ---A bucket sort, as a column may have a million values, but has few different counts.

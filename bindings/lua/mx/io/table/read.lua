@@ -4,6 +4,7 @@ local arguments = require "mx.internal.arguments"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local find_layout = require "mx.io.csv_layout"
+local margins = require "mx.io.table.margins"
 local nd = require "mx.nd"
 local sources = require "mx.io.csv_source"
 local tables = require "mx.internal.tables"
@@ -19,6 +20,7 @@ local typing = require "mx.io.table.typing"
 local read = { TYPE = arguments.one_of("integer", "number", "boolean", "date", "text") }
 
 local MOST_COLUMNS, CELLS_FOR_A_BYTE, FREE_CELLS = 1 << 17, 16, 1 << 24
+local KINDS = { "gap", "word", "number", "date", "boolean" }
 
 local function are_types(types)
   for _, name in pairs(type(types) == "table" and types or { false }) do
@@ -60,6 +62,8 @@ local function open(source, given)
   local width, header = find_layout(source, given, request)
   source.width = width
   if given.skip_empty == nil and source.width > 1 then source.skip_empty = true end
+  if header and not given.header_rows and source.skip_empty then margins.skip_rule(source) end
+  if not given.skip_footer then margins.check_no_notes(source) end
   return header
 end
 
@@ -98,16 +102,33 @@ local function names_of(source)
   return names
 end
 
+---Whether a CSV file quotes only some names. Where Table:save has to quote them all, it adds an unnamed last column. So
+---does many an export that quotes everything, but that also quotes columns of plain words, which need no mark.
+---@param source mx.io.CsvSource
+---@param is_quoted table<integer, true>
+---@param plans mx.io.ColumnPlan[]
+local function quotes_some_names(source, is_quoted, plans)
+  local has_plain_words = false
+  for position, plan in ipairs(plans) do
+    local found = plan.found
+    if source.names[position] ~= "" and not is_quoted[position] then return true end
+    local is_plain = found.word and not (found.gap or found.number or found.date or found.boolean or found.bare)
+    has_plain_words = has_plain_words or is_plain and found.overquoted ~= nil
+  end
+  local ends_empty = source.names[#plans] == "" and not has_cells(plans[#plans].found)
+  return ends_empty and source.separator ~= ";" and not has_plain_words
+end
+
 ---Quotes mark a column as text only in a file that does not put them everywhere. In CSV they must be on its name too,
 ---and be needless. In JSON they mark only digits, as dates and exact amounts have to be strings.
 ---@param source mx.io.CsvSource
 ---@param header mx.io.CsvRow?
 ---@param plans mx.io.ColumnPlan[]
 local function mark_text(source, header, plans)
-  local is_selective, is_quoted = false, header and header.is_quoted or {}
-  for position, plan in ipairs(plans) do
-    local has_literals = source.is_json and plan.found.bare ~= nil and plan.found.number ~= nil
-    is_selective = is_selective or has_literals or header ~= nil and not is_quoted[position]
+  local is_quoted = header and header.is_quoted or {}
+  local is_selective = header ~= nil and quotes_some_names(source, is_quoted, plans)
+  for _, plan in ipairs(source.is_json and plans or {}) do
+    is_selective = is_selective or plan.found.bare ~= nil and plan.found.number ~= nil
   end
   for position, plan in ipairs(is_selective and plans or {}) do
     local found = plan.found
@@ -120,10 +141,27 @@ end
 ---@param plan mx.io.ColumnPlan
 ---@return mx.io.Column
 local function column_of(plan)
-  if plan.texts == "" and not plan.is_asked then -- Nothing shows what it holds.
+  if plan.texts and #plan.texts == 0 and not plan.is_asked then -- Nothing shows what it holds.
     return Column("number", nd.full({ #plan.values }, 0 / 0, { dtype = "float64" }))
   end
   return Column(plan.type --[[@as mx.ColumnType]], plan.values, plan.texts and { texts = plan.texts })
+end
+
+---@param source mx.io.CsvSource
+---@param given mx.io.TableOptions
+---@param plan mx.io.ColumnPlan
+---@param position integer
+---@return mx.io.ColumnOrigin
+local function origin_of(source, given, plan, position)
+  local word, filled = plan.found.gap and plan.found.gap.text, 0
+  for _, kind in ipairs(KINDS) do filled = filled + (plan.found[kind] and plan.found[kind].count or 0) end
+  local name = source.names and source.names[position]
+  return {
+    is_index = position == 1 and (name == "" or name == "Unnamed: 0") and plan.type == "integer",
+    gap_word = word and (not plan.gaps or tables.set(plan.gaps)[word]) and word or nil,
+    has_blanks = filled < source.rows,
+    missing = given.missing and given.missing[1] and tables.join(given.missing),
+  }
 end
 
 ---Short rows of CSV are refused as they are met, and for that no room is needed.
@@ -171,7 +209,7 @@ local function read_columns(source, given, header)
   local chosen_names, columns = {}, {}
   for i, position in ipairs(chosen) do
     chosen_names[i], columns[i] = names[position], column_of(plans[position])
-    columns[i].is_index = position == 1 and source.names and source.names[1] == "" and columns[i].type == "integer"
+    columns[i].origin = origin_of(source, given, plans[position], position)
   end
   return chosen_names, columns
 end
@@ -184,7 +222,9 @@ function read.file(path, given)
   given = sources.check("read_table", given, EXPECTED)
   local contents <close> = core.hold_utf8(path, given.encoding)
   local source = sources.new(path, contents, given)
-  return read_columns(source, given, open(source, given))
+  local names, columns = read_columns(source, given, open(source, given))
+  if not (source.is_json or given.skip_footer) then margins.check_no_sums(source, columns) end
+  return names, columns
 end
 
 ---Reads lines of one cell each.

@@ -25,7 +25,7 @@ local tables = require "mx.internal.tables"
 ---@field first_year integer?
 ---@field gaps string[]? The texts that are gaps in a column of text.
 ---@field values mx.NDArray Once it is filled.
----@field texts string?
+---@field texts string? A buffer, which has a length and `sub` too.
 
 local typing = {}
 
@@ -159,8 +159,8 @@ local function choose_precision(context, plan)
   plan.type = "text"
 end
 
----A file with semicolons is presumed to have decimal commas, and any other decimal points. Money has no three decimals,
----so only there does the presumption also settle the other mark.
+---A file with semicolons is presumed to have decimal commas, and any other decimal points. Money seldom has three
+---decimals, so in an amount the other mark groups thousands, and a presumed point before three digits is in doubt.
 ---@param context mx.io.TypingContext
 ---@param plans mx.io.ColumnPlan[]
 local function settle_numbers(context, plans)
@@ -171,7 +171,8 @@ local function settle_numbers(context, plans)
   local shared, presumed = shared_choice(plans, "decimal"), context.source.separator == ";" and "," or "."
   for _, plan in ipairs(plans) do
     local doubtful = plan.found[presumed == "." and "either_comma" or "either_point"]
-    if doubtful and not (plan.decimal or shared or plan.found.currency) then
+    if plan.found.currency then doubtful = presumed == "." and plan.found.either_point or nil end
+    if doubtful and not (plan.decimal or shared) then
       refuse(context, plan, doubtful, "has two readings; give decimal = '.' or decimal = ','")
     end
     plan.decimal = plan.decimal or shared or presumed

@@ -1,5 +1,4 @@
 -- A table as CSV that reads back the same, here and in a spreadsheet.
-local Column = require "mx.io.table.column"
 local core = require "mx.core"
 local nd = require "mx.nd"
 local read = require "mx.io.table.read"
@@ -11,48 +10,55 @@ local ROWS_AT_ONCE = 4096
 ---@param is_quoted boolean?
 ---@return string
 local function field(text, is_quoted)
+  if not is_quoted and text:find "^%w[%w_.-]*$" then return text end
   if text:find "^'*[=+@\t\r\n-]" then text = "'" .. text end
   return (is_quoted or text:find '[",;|\t\r\n]' or text:find "^[ #]" or text:find " $") and read.quoted(text) or text
 end
 
+---@class mx.io.ColumnStyle
+---@field is_quoted boolean? Whether quotes mark it as text.
+---@field fields table<number, string> Those that are known so far, by a text's code or by a day.
+---@field has_time boolean?
+
+---Spells each text once. If bare cells would come back as something else, as "12" and "NA" would, all are quoted.
 ---@param column mx.io.Column
----@param style {is_quoted: boolean?, quotes_spaces: boolean?, has_time: boolean?}
----@return table<integer, string> fields By row, with nil in the gaps.
-local function fields_of(column, style)
-  local fields = column:cells(style.has_time)
-  for row, cell in pairs(fields) do
-    local is_quoted = style.is_quoted or style.quotes_spaces and column.type == "text" and cell:find " " ~= nil
-    fields[row] = column.type == "text" and field(cell, is_quoted) or Column.spell(cell)
+---@param is_alone boolean Whether it is the only column, in which a space could be taken for the separator.
+---@return mx.io.ColumnStyle
+local function style_of(column, is_alone)
+  if column.type ~= "text" then return { fields = {}, has_time = column:has_time() } end
+  local levels, fields, lines = column:levels(), {}, {}
+  for _, code in ipairs(column:stored()) do
+    local text = levels[code]
+    fields[code] = fields[code] or text and field(text, is_alone and text:find " " ~= nil)
+    lines[#lines + 1] = fields[code]
   end
+  if not lines[1] then return { fields = fields } end
+  local is_read, copy = read.lines(lines)
+  local is_quoted = not is_read or copy.type ~= "text" or copy.values:min():item() == 0
+  for code in pairs(is_quoted and fields or {}) do fields[code] = field(levels[code], true) end
+  return { is_quoted = is_quoted, fields = fields }
+end
+
+---@param column mx.io.Column
+---@param style mx.io.ColumnStyle
+---@return any[] fields By row, with nil in the gaps. Numbers and booleans are yet to be spelled.
+local function fields_of(column, style)
+  if column.type ~= "text" then return column:cells(style.has_time, style.fields) end
+  local fields, by_code = column:stored(), style.fields
+  for row = 1, #column do fields[row] = by_code[fields[row]] end
   return fields
 end
 
----Whether the bare cells of a column of text would come back as something else, as "12" and "NA" would.
----@param column mx.io.Column
----@return boolean
-local function would_be_misread(column)
-  local lines = {}
-  for _, text in pairs(column.type == "text" and fields_of(column, {}) or {}) do lines[#lines + 1] = text end
-  if not lines[1] then return false end
-  local is_read, copy = read.lines(lines)
-  return not is_read or copy.type ~= "text" or copy.values:min():item() == 0
-end
-
 ---@param columns mx.io.Column[]
----@param styles table[]
+---@param styles mx.io.ColumnStyle[]
 ---@param rows mx.NDArray
 ---@param separator string
 ---@param ending string
 ---@return string
 local function lines_of(columns, styles, rows, separator, ending)
-  local fields, lines, own = {}, {}, {}
+  local fields = {}
   for i, column in ipairs(columns) do fields[i] = fields_of(column:take(rows), styles[i]) end
-  for row = 1, #rows do
-    for i = 1, #columns do own[i] = fields[i][row] or "" end
-    local line = table.concat(own, separator)
-    lines[row] = #line < #columns and "N/A" .. line or line -- A row of nothing would be passed over.
-  end
-  return table.concat(lines, ending) .. ending
+  return core.csv_join(fields, #rows, separator, ending)
 end
 
 ---@param path string
@@ -62,8 +68,7 @@ return function(path, names, columns)
   local separator = path:lower():gsub("%.gz$", ""):find "%.tsv$" and "\t" or ","
   local header, styles, has_marks, has_bare_name = {}, {}, false, false
   for i, column in ipairs(columns) do
-    -- In a lone column, a space could be taken for the separator.
-    styles[i] = { is_quoted = would_be_misread(column), quotes_spaces = #columns == 1, has_time = column:has_time() }
+    styles[i] = style_of(column, #columns == 1)
     header[i] = field(names[i], styles[i].is_quoted)
     has_marks, has_bare_name = has_marks or styles[i].is_quoted, has_bare_name or not header[i]:find '^"'
   end
