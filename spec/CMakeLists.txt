@@ -27,7 +27,7 @@ target_link_libraries(autograd_openmp_test PRIVATE $<TARGET_NAME_IF_EXISTS:OpenM
 foreach(target autograd_model_test ndarray_files_test vm_predict_test)
   target_compile_definitions(${target} PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 endforeach()
-foreach(target vm_allocation_test vm_hostile_test)
+foreach(target vm_allocation_test vm_hostile_test vm_limits_test)
   target_compile_definitions(${target} PRIVATE SOURCE_ROOT="${PROJECT_SOURCE_DIR}")
 endforeach()
 

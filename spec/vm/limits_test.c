@@ -1,4 +1,5 @@
 /* Time limits, interrupts and memory limits. A script that outlasted one would hang its test. */
+#include <lualib.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
@@ -117,6 +118,63 @@ TEST(stops_at_the_time_limit_also_between_kernels) {
     mxlua_close(vm);
 }
 
+/* Each is one call into C, which would take from minutes to ages. */
+static const char *const stalls[] = {
+    "a:find(('a*'):rep(30) .. 'b')",
+    "string.match(a, ('.-'):rep(30) .. 'b')",
+    "for _ in a:gmatch(('a?'):rep(60) .. 'b') do end",
+    "a:gsub('(a*)%1b', '')",
+    "a:gsub('', ('%0'):rep(#a))",
+    "a:find '%bab'",
+    "a:match(a:sub(#a // 2) .. 'b')",
+    "a:find('[^' .. ('b'):rep(#a) .. ']*b')",
+    "a:find('%f[' .. a .. ']b')",
+    "while true do pcall(string.find, a, '.-.-b') outlasted = true end",
+    "coroutine.wrap(string.find)(a, '.-.-b')",
+    "table.move({}, 1, 1 << 62, 2)",
+    "table.insert(vast, 1, 0)",
+    "table.remove(vast, 1)",
+    "table.sort(copies)",
+};
+
+TEST(stops_inside_the_string_and_table_libraries) {
+    for (int sandbox = 0; sandbox < 2; sandbox++) {
+        mxlua_vm *vm = open_vm((mxlua_config){.sandbox = sandbox});
+        RUNS(vm, "a, vast, copies = ('a'):rep(1 << 20), setmetatable({}, {__len = function() return 1 << 62 end}), {}\n"
+                 "for i = 1, 1 << 18 do copies[i] = a end\n"
+                 "assert((''):rep(1 << 62) == '' and not a:rep(8):find(a .. 'b', 1, true))");
+        for (int i = 0; i < MX_COUNT(stalls); i++) {
+            CHECK_OK(mxlua_set_limits(vm, 10, 0));
+            REFUSES(vm, stalls[i], MX_ERR_TIMEOUT, "time limit of 10 ms");
+            CHECK_OK(mxlua_set_limits(vm, 0, 0));
+            RUNS(vm, "assert(not outlasted and a:find 'a$' == #a)");
+        }
+        mxlua_close(vm);
+    }
+}
+
+/* Loading the string library replaces the metatable of strings, which is then put back. */
+static int push_stock_libraries(lua_State *L) {
+    lua_pushliteral(L, "");
+    lua_getmetatable(L, 1);
+    lua_newtable(L);
+    luaopen_string(L);
+    lua_setfield(L, -2, "string");
+    luaopen_table(L);
+    lua_setfield(L, -2, "table");
+    lua_insert(L, 2);
+    lua_setmetatable(L, 1);
+    return 1;
+}
+
+TEST(gives_the_results_and_errors_of_the_stock_string_and_table_libraries) {
+    mxlua_vm *vm = open_vm((mxlua_config){0});
+    lua_register(vm->L, "stock_libraries", push_stock_libraries);
+    RUNS(vm, "local rounds = os.getenv 'MXLUA_FAULTS' == 'all' and 100000 or 4000\n"
+             "assert(loadfile [[" SOURCE_ROOT "/spec/support/stock_library.lua]])(stock_libraries(), rounds)");
+    mxlua_close(vm);
+}
+
 static mxlua_vm *signalled;
 static void on_alarm(int number) { mxlua_interrupt(signalled); } // NOLINT(bugprone-signal-handler,cert-sig30-c)
 
@@ -143,6 +201,7 @@ TEST(takes_interrupts_from_threads_and_signal_handlers) {
     signal(SIGALRM, on_alarm);
     setitimer(ITIMER_REAL, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
     REFUSES(vm, "spin()", MX_ERR_INTERRUPTED, "interrupted");
+    REFUSES(vm, "string.find(('a'):rep(99), ('a*'):rep(99) .. 'b')", MX_ERR_INTERRUPTED, "interrupted");
     signal(SIGALRM, SIG_IGN);
     mxlua_close(vm);
 }

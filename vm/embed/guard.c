@@ -32,29 +32,45 @@ static bool runs_script(lua_State *L) {
     return false;
 }
 
-/* The library gets a few steps before the first error and a few after it, to put back what its scopes have changed.
- * Operators already refuse to run. */
-static void hook(lua_State *L, lua_Debug *event) {
-    mxlua_vm *vm = mxlua_vm_of(L);
+static void hook(lua_State *L, lua_Debug *event);
+
+/* Polls the watch, and has the hook run as often as the answer needs. */
+static bool is_stopping(lua_State *L, mxlua_vm *vm) {
     if (vm->depth && vm->stop == MX_OK) {
         vm->stop = mx_watch_poll(&vm->watch);
         vm->grace = GRACE_STEPS;
     }
     const int period = vm->depth && vm->stop != MX_OK ? STOPPING_PERIOD : USUAL_PERIOD;
     if (lua_gethookcount(L) != period) lua_sethook(L, hook, EVENTS, period);
-    if (period == USUAL_PERIOD) {
-        if (vm->config.memory_limit) mxlua_tend_memory(L, vm);
-        return;
-    }
-    if (vm->grace > 0 && !runs_script(L)) {
-        vm->grace--;
-        return;
-    }
+    return period == STOPPING_PERIOD;
+}
+
+static void raise_stop(lua_State *L, mxlua_vm *vm) {
     if (!vm->has_raised) vm->grace = GRACE_STEPS;
     vm->has_raised = true;
     mxlua_describe_stop(vm);
     lua_pushstring(L, mx_last_error());
     lua_error(L);
+}
+
+/* The library gets a few steps before the first error and a few after it, to put back what its scopes have changed.
+ * Operators already refuse to run. */
+static void hook(lua_State *L, lua_Debug *event) {
+    mxlua_vm *vm = mxlua_vm_of(L);
+    if (!is_stopping(L, vm)) {
+        if (vm->config.memory_limit) mxlua_tend_memory(L, vm);
+    } else if (vm->grace > 0 && !runs_script(L)) {
+        vm->grace--;
+    } else {
+        raise_stop(L, vm);
+    }
+}
+
+void mxlua_poll(lua_State *L) {
+    mxlua_vm *vm = mxlua_vm_of(L);
+    const bool is_due =
+        vm->stop != MX_OK || mx_watch_poll(&vm->watch) != MX_OK; /* If not, a debugger keeps its hook. */
+    if (is_due && is_stopping(L, vm)) raise_stop(L, vm);
 }
 
 /* The replacements below have Lua's own function as their upvalue, and it has none. */

@@ -10,6 +10,8 @@ static int open_libraries(lua_State *L) {
     lua_gc(L, LUA_GCSTOP);
     luaL_openlibs(L);
     mxlua_open_guard(L);
+    mxlua_guard_strings(L);
+    mxlua_guard_tables(L);
     luaL_requiref(L, "mx", luaopen_mx, true);
     mxlua_open_output(L);
     if (vm->config.sandbox) mxlua_open_sandbox(L);

@@ -86,6 +86,21 @@ void mxlua_free_stack(mxlua_vm *vm);
 void mxlua_open_guard(lua_State *L);
 void mxlua_describe_stop(const mxlua_vm *vm); /* Sets the runtime's message. */
 
+/* For C functions that may run for long, where no hook does. It raises an error if the call has to end. */
+void mxlua_poll(lua_State *L);
+
+/* Adds to a count of work, in units of about one byte's worth, and polls after some tens of microseconds of it. */
+static inline void mxlua_spend(lua_State *L, size_t *work, size_t more) {
+    enum { WORK_PER_POLL = 1 << 14 };
+    if ((*work += more) < WORK_PER_POLL) return;
+    *work = 0;
+    mxlua_poll(L);
+}
+
+/* strings.c and tables.c */
+void mxlua_guard_strings(lua_State *L);
+void mxlua_guard_tables(lua_State *L);
+
 /* output.c */
 void mxlua_open_output(lua_State *L);
 void mxlua_close_output(mxlua_vm *vm); /* After the state is closed. */
