@@ -54,6 +54,13 @@ describe("FuseQuantized", function()
   runs("adds a residual after rounding", ONE, IMAGE, function(x)
     return bytes((reals(x, INPUT) + reals(bytes(conv(reals(x, INPUT)), WIDE), WIDE)):relu(), SIGNED)
   end)
+  it("does not take bytes that are read in another form for a layer's rounding", function()
+    local function fn(x)
+      return reals(x, WIDE) + reals(bytes(reals(bytes(conv(reals(x, INPUT)), WIDE), INPUT), INPUT), INPUT)
+    end
+    local compiled, x = mx.compile(fn), integers(IMAGE, "uint8")
+    for _ = 1, 2 do assert.same(fn(x):totable(), compiled(x):totable()) end
+  end)
   runs("adds a residual of floats", TWO, IMAGE, function(x) return conv(reals(x, INPUT)) + other(reals(x, INPUT)) end)
   runs("makes one table of a chain of functions", ONE, IMAGE, function(x)
     local y = reals(bytes(conv(reals(x, INPUT)), SIGNED), SIGNED)
@@ -84,8 +91,10 @@ describe("FuseQuantized", function()
   runs("convolves with the channels last", ONE, { 2, 6, 7, 5 }, function(x) return last(reals(x, INPUT)) end)
 
   local matrix, shift = integers({ 3, 8 }, "int8"), nd.array { 1, 2, 3 }
-  local function product(x) return nd.FullyConnected(x, reals(matrix, WEIGHT),
-      { num_hidden = 3, no_bias = true, flatten = false }) end
+  local function product(x)
+    return nd.FullyConnected(x, reals(matrix, WEIGHT),
+      { num_hidden = 3, no_bias = true, flatten = false })
+  end
   runs("takes an added vector as the bias", ONE, { 2, 4, 8 }, function(x) return shift + product(reals(x, INPUT)) end)
   runs("dequantizes a weight once for float data", { Cast = 1, _fused_FullyConnected = 1 }, { 6, 8 }, function(x)
     return product(x:astype "float32")

@@ -205,6 +205,8 @@ static bool find_summand(const pass *p, mx_entry term, int sum, layer *l) {
     if (note_of(p, term)->dequantizer != term.node || mx_sole_reader(p->f, term) != sum) return false;
     const mx_entry bytes = input(p, term.node, DATA);
     if (!undoes_quantizing(p, term.node) || !find_layer(p->r, p->f, bytes, term.node, l) || !is_open(l)) return false;
+    /* A quantizer that only passes on a layer's bytes need not have that layer's form. */
+    if (exists(note_of(p, input(p, bytes.node, DATA))->bytes)) return false;
     l->attrs.inputs &= ~(MX_AT(MX_INT8_OUT_SCALE) | MX_AT(MX_INT8_OUT_ZERO));
     give(l, MX_INT8_ROUNDED_SCALE, l->inputs[MX_INT8_OUT_SCALE]);
     give(l, MX_INT8_ROUNDED_ZERO, l->inputs[MX_INT8_OUT_ZERO]);
