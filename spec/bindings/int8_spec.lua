@@ -129,22 +129,49 @@ end
 
 describe("nn.quantize_int8", function()
   it("keeps the data in bytes, and reports the error that it causes", function()
-    local net, samples = network(), images(3)
-    local quantized, report = nn.quantize_int8(net, samples)
-    local all = nd.concat(samples, { dim = 0 })
+    local net, all = network(), nd.concat(images(3), { dim = 0 })
+    local quantized, report = nn.quantize_int8(net, { all })
     local counts, y = kernels(quantized:hybridize(), all)
     assert.same({ 3, 1, 1 }, { counts._int8_layer, counts._int8_max_pooling, counts._contrib_quantize_linear })
     assert.is_nil(counts._contrib_dequantize_linear)
     assert.near(relative_error(y, net(all)), report.error, 1e-4)
     assert.is_true(report.error < 0.05)
-    assert.matches("3 of 3 layers are in int8", tostring(report))
+    assert.matches("3 of 3 layers are in int8.*the only sample, which also set the ranges", tostring(report))
   end)
 
   it("measures the error on samples that it has not calibrated on", function()
     local net, samples = nn.Dense(4, { in_units = 4 }):initialize(), {}
-    for i = 1, 17 do samples[i] = nd.random.normal { shape = { 8, 4 } } * (i % 4 == 0 and 100 or 1) end
-    local _, report = nn.quantize_int8(net, samples, { max_error = 100 })
-    assert.same({ 4, true }, { report.samples, report.error > 0.5 })
+    for count, judges in pairs { [4] = 4, [17] = 17, [33] = 8 } do
+      for i = 1, count do samples[i] = nd.random.normal { shape = { 8, 4 } } * (i % 4 == 0 and 100 or 1) end
+      local _, report = nn.quantize_int8(net, { table.unpack(samples, 1, count) }, { max_error = 100 })
+      assert.same({ judges, true, true }, { report.samples, report.is_held_out, report.error > 0.5 })
+    end
+  end)
+
+  it("leaves room for new data when the samples are few", function()
+    local net, samples = nn.Sequential { nn.Dense(32, { activation = "relu" }), nn.Dense(3) }:initialize "xavier", {}
+    for i = 1, 4 do samples[i] = nd.random.normal { shape = { 1, 10 } } end
+    local x = nd.random.normal { shape = { 200, 10 } }
+    assert_within(0.04, nn.quantize_int8(net, samples, { max_error = 100 })(x), net(x))
+  end)
+
+  it("keeps a dead channel's bias within int32 steps, as other runtimes hold it", function()
+    local net = nn.Dense(2, { in_units = 4 }):initialize()
+    net.weight:data()[1], net.bias:data()[1] = 1e-20, 3
+    local steps = 3
+    for name, parameter in pairs(nn.quantize_int8(net, { nd.ones { 2, 4 } }):collect_params()) do
+      if name:find "_scale$" then steps = steps / parameter:data():min():item() end
+    end
+    assert.is_true(steps > 2 ^ 20 and steps < 2 ^ 31)
+  end)
+
+  it("keeps each pair of weights from saturating AVX2, also among an odd number", function()
+    local net = nn.Conv2D(1, 3, { in_channels = 3 }):initialize "ones"
+    local total = 0
+    for name, parameter in pairs(nn.quantize_int8(net, { nd.ones { 1, 3, 4, 4 } }):collect_params()) do
+      if name:find "int8_weight$" then total = parameter:data():astype "int32":sum():item() end
+    end
+    assert.is_true(total >= 27 * 63 and total <= 27 * 64)
   end)
 
   it("leaves in float32 a layer that would suffer", function()
@@ -204,6 +231,17 @@ describe("convert --quantize int8", function()
       assert.equal(3, counts._int8_layer)
       assert_within(0.05, y, expected)
     end
+  end)
+
+  it("exports for the samples' shape, where the weights do not give one", function()
+    local scratch <close> = shell.scratch()
+    local net, x = nn.Conv1D(2, 3):initialize(), nd.random.uniform { shape = { 1, 5, 9 } }
+    net(x)
+    net:export(scratch "float")
+    mx.io.make_folder(scratch "samples")
+    nd.save(scratch "samples/a.npy", x)
+    convert(scratch "float", scratch "int8.onnx", "--quantize=int8", "--samples", scratch "samples")
+    assert_within(0.05, mx.onnx.load(scratch "int8.onnx")(x), net(x))
   end)
 
   it("names a mistake before it does any work", function()

@@ -14,7 +14,7 @@ local MAX_ERROR = {
   "max_error",
   require "mx.int8".MAX_ERROR,
   "keep layers in float32 until the outputs' relative error is within this",
-  min = 0
+  min = 0,
 }
 local OF_SAMPLES = { samples.SIZE, samples.BGR, samples.SCALE, samples.MEAN, samples.STD }
 
@@ -122,6 +122,8 @@ local function quantize()
   local model = open_model()
   words.check_not_input(target, { model.graph_file }) -- The float32 weights would be lost.
   mx.io.check_writable(target)
+  -- The export would otherwise ask for these only after the calibration.
+  if kind == ".onnx" and not model.net and model.inputs[2] then model:require_shapes(flags.shape, true) end
   local quantized, report = require "vm.tools.support.calibration" (model, flags)
   write_model[kind](quantized)
   print(report)

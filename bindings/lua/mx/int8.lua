@@ -2,6 +2,9 @@
 --
 -- Every layer is tried first. If the outputs then stray too far, each is tried alone, and those that add the most error
 -- for the time that they save are left in float32: as few as will do, found by bisection.
+--
+-- Ranges always suit the samples that they came from, so the error is measured on others. Of many samples, a quarter is
+-- set aside for that. Few are cross-validated: each quarter judges a graph that was calibrated on the rest.
 local calibrate = require "mx.int8.calibrate"
 local errors = require "mx.internal.errors"
 local layers = require "mx.int8.layers"
@@ -14,7 +17,7 @@ int8.MAX_ERROR = 0.1
 
 -- How many samples measure the whole model, and one layer.
 local JUDGES, PROBES = 32, 4
-local FEWEST_TO_SPLIT = 16
+local FOLDS, FEWEST_TO_SET_ASIDE = 4, 32
 
 ---@class mx.int8.OutputReport
 ---@field name string
@@ -26,6 +29,7 @@ local FEWEST_TO_SPLIT = 16
 ---@field error number The worst of the outputs'.
 ---@field outputs mx.int8.OutputReport[]
 ---@field samples integer How many measured that.
+---@field is_held_out boolean False if there was only one, which then set the ranges too.
 ---@field quantized string[] The names of layers.
 ---@field kept string[] Those that stay in float32.
 ---@field share number Of the layers' work, how much is in int8.
@@ -34,23 +38,23 @@ local Report = {}
 function Report:__tostring()
   local rows = { { "Output", "Error", "Largest change", "Same top class" } }
   for i, output in ipairs(self.outputs) do
-    rows[i + 1] = { terminal.printable(output.name), ("%.2f%%"):format(100 * output.error), ("%.3g"):format(output
-      .largest),
-      output.agreement and ("%.1f%%"):format(100 * output.agreement) or "" }
+    local change, agreement = ("%.3g"):format(output.largest), output.agreement
+    rows[i + 1] = { terminal.printable(output.name), ("%.2f%%"):format(100 * output.error), change,
+      agreement and ("%.1f%%"):format(100 * agreement) or "" }
   end
-  local text = ("%d of %d layers are in int8, with %.0f%% of the work. On %d sample%s:\n%s"):format(#self.quantized,
-    #self.quantized + #self.kept, 100 * self.share, self.samples, self.samples == 1 and "" or "s",
-    table.concat(terminal.columns(rows, "lrrr"), "\n"))
+  local basis = self.is_held_out and ("On %d samples, each left out of the calibration"):format(self.samples)
+      or "On the only sample, which also set the ranges, so new inputs may do much worse"
+  local text = ("%d of %d layers are in int8, with %.0f%% of the work. %s:\n%s"):format(#self.quantized,
+    #self.quantized + #self.kept, 100 * self.share, basis, table.concat(terminal.columns(rows, "lrrr"), "\n"))
   return self.kept[1] and ("%s\nIn float32: %s"):format(text, terminal.printable(table.concat(self.kept, ", "))) or text
 end
 
----With enough samples, every fourth is kept from calibration, so that the error is that of new data.
----@return mx.int8.Samples for_ranges, mx.int8.Samples for_error
-local function hold_out(samples)
-  if samples.count < FEWEST_TO_SPLIT then return samples, samples end
-  local held = samples.count // 4
-  return { count = samples.count - held, get = function(i) return samples.get(i + (i - 1) // 3) end },
-      { count = held, get = function(i) return samples.get(4 * i) end }
+---@return mx.int8.Samples others, mx.int8.Samples own Every fourth, from the one numbered `fold`.
+local function split(samples, fold)
+  local others, own = {}, {}
+  for i = 1, samples.count do table.insert((i - fold) % FOLDS == 0 and own or others, i) end
+  local function only(numbers) return { count = #numbers, get = function(i) return samples.get(numbers[i]) end } end
+  return only(others), only(own)
 end
 
 ---Evenly spread over all the samples. Each comes with the outputs of the original graph.
@@ -77,22 +81,54 @@ local function add_difference(total, actual, expected)
   end
 end
 
+---@class mx.int8.Trial
+---@field graph_with fun(chosen: mx.int8.Layer[]): mx.Symbol, table<string, mx.NDArray>
+---@field work table<mx.int8.Layer, number>
+---@field judges table? As `pick` gives them.
+
+---@return mx.int8.Trial
+local function calibrated(survey, samples)
+  local found, weights = calibrate.data(survey, samples), {}
+  for _, layer in ipairs(survey.layers) do weights[layer] = calibrate.weight(layer, found) end
+  return { work = found.work, graph_with = function(chosen) return rewrite(survey, chosen, found.forms, weights) end }
+end
+
+---@return mx.int8.Trial[] trials Those that measure the error.
+---@return mx.int8.Trial final The one that makes the result.
+local function make_trials(survey, symbol, samples)
+  local function trial(for_ranges, for_error)
+    local made = calibrated(survey, for_ranges)
+    made.judges = pick(for_error, JUDGES, symbol, survey.arrays)
+    return made
+  end
+  if samples.count == 1 or samples.count >= FEWEST_TO_SET_ASIDE then
+    local only = samples.count == 1 and trial(samples, samples) or trial(split(samples, FOLDS))
+    return { only }, only
+  end
+  local trials = {}
+  for fold = 1, math.min(FOLDS, samples.count) do trials[fold] = trial(split(samples, fold)) end
+  return trials, calibrated(survey, samples)
+end
+
 ---@return number error, mx.int8.OutputReport[] outputs
-local function measure(picked, symbol, arrays)
-  local totals, outputs, worst = {}, {}, 0
-  for k in ipairs(picked.names) do
+local function measure(trials, chosen)
+  local names, totals, outputs, worst = trials[1].judges.names, {}, {}, 0
+  for k in ipairs(names) do
     totals[k] = { count = 0, sum = 0, squares = 0, changes = 0, largest = 0, rows = 0, same = 0 }
   end
-  calibrate.run(symbol, arrays, picked, function(actual, i)
-    for k, expected in ipairs(picked.expected[i]) do
-      if expected.size > 0 then add_difference(totals[k], actual[k], expected) end
-    end
-  end)
+  for _, trial in ipairs(trials) do
+    local symbol, arrays = trial.graph_with(chosen)
+    calibrate.run(symbol, arrays, trial.judges, function(actual, i)
+      for k, expected in ipairs(trial.judges.expected[i]) do
+        if expected.size > 0 then add_difference(totals[k], actual[k], expected) end
+      end
+    end)
+  end
   for k, total in ipairs(totals) do
     local spread = total.squares - total.sum ^ 2 / math.max(total.count, 1)
     local relative = total.changes == 0 and 0 or math.sqrt(total.changes / (spread > 0 and spread or total.squares))
     relative = relative == relative and relative or math.huge
-    outputs[k] = { name = picked.names[k], error = relative, largest = total.largest }
+    outputs[k] = { name = names[k], error = relative, largest = total.largest }
     outputs[k].agreement, worst = total.rows > 0 and total.same / total.rows or nil, math.max(worst, relative)
   end
   return worst, outputs
@@ -125,32 +161,29 @@ end
 ---@return mx.Symbol symbol, table<string, mx.NDArray> arrays, mx.int8.Report report
 function int8.quantize(symbol, arrays, samples, max_error)
   local survey = layers.survey(symbol, arrays)
-  local all, weights = survey.layers, {}
+  local all = survey.layers
   if not all[1] then errors.raise "quantize: the model has no convolution or dense layer with float32 weights" end
-  local for_ranges, for_error = hold_out(samples)
-  local found = calibrate.data(survey, for_ranges)
-  for _, layer in ipairs(all) do weights[layer] = calibrate.weight(layer, found.means[layer]) end
-  local function graph_with(chosen) return rewrite(survey, chosen, found.forms, weights) end
-
-  local judges, chosen = pick(for_error, JUDGES, symbol, arrays), all
-  local worst, outputs = measure(judges, graph_with(all))
+  local trials, final = make_trials(survey, symbol, samples)
+  local chosen = all
+  local worst, outputs = measure(trials, all)
   if worst > max_error then
-    local probes = pick(for_error, PROBES, symbol, arrays)
-    local ranked = rank(all, found.work, function(one) return (measure(probes, graph_with(one))) end)
+    local probe = { graph_with = trials[1].graph_with, judges = pick(trials[1].judges, PROBES, symbol, arrays) }
+    local ranked = rank(all, final.work, function(one) return (measure({ probe }, one)) end)
     local fits, too_many = 0, #ranked
     while too_many - fits > 1 do
       local count = (fits + too_many) // 2
       local tried = table.move(ranked, 1, count, 1, {})
-      local own, own_outputs = measure(judges, graph_with(tried))
+      local own, own_outputs = measure(trials, tried)
       if own <= max_error then fits, chosen, outputs = count, tried, own_outputs else too_many = count end
     end
     if fits == 0 then
       errors.raise("quantize: no layer can be quantized within an error of %g; all of them give %.3g", max_error, worst)
     end
   end
-  local report = describe(all, chosen, found.work, outputs)
-  report.samples = judges.count
-  local quantized, used = graph_with(chosen)
+  local report = describe(all, chosen, final.work, outputs)
+  report.samples, report.is_held_out = 0, samples.count > 1
+  for _, trial in ipairs(trials) do report.samples = report.samples + trial.judges.count end
+  local quantized, used = final.graph_with(chosen)
   return quantized, used, report
 end
 

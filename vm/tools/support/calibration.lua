@@ -66,7 +66,7 @@ return function(model, flags)
   local chosen = { count = count, get = get }
   local symbol, arrays, report = int8.quantize(model.symbol, model.arrays, chosen, flags.max_error)
   local quantized = Model.new(model.graph_file, model.weights_file, symbol, arrays)
-  quantized.outputs = outputs
+  quantized.outputs, quantized.sample_shape = outputs, first[model.inputs[1]]
   for i, output in ipairs(report.outputs) do output.name = outputs[i] end
   return quantized, report
 end

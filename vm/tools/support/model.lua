@@ -18,6 +18,7 @@ local words = require "vm.tools.support.words"
 ---@field listed mx.ListedInput[] Those of them that the graph describes, as an .mxlua file's does.
 ---@field outputs string[]
 ---@field missing string[] Those that are named like weights, and are not in it.
+---@field sample_shape integer[]? One that its only input is known to take.
 local Model = {}
 Model.__index = Model
 
@@ -157,7 +158,7 @@ end
 ---@return integer[]? shape Of one sample of the only input: what the graph says, or else what the weights fit.
 function Model:guess_shape()
   local name = self.inputs[1]
-  local shape = self:_saved_shape(name)
+  local shape = self.sample_shape or self:_saved_shape(name)
   if shape then return shape end
   if self.missing[1] then
     return self.symbol:tojson():find '"op": *"Convolution' and self:guess_image(name, {}) or nil

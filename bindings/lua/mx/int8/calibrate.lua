@@ -11,7 +11,8 @@ local tables = require "mx.internal.tables"
 local calibrate = {}
 
 local SHARES = { 1, 0.8, 0.64, 0.5, 0.35, 0.25 } -- Of the greatest magnitude, at which a range may be cut.
-local LEAST_SCALE = 1e-30
+local MARGINS = { 1.25, 1.5, 2, 3 } -- By which a range may be widened.
+local LEAST_SCALE, MOST_BIAS_STEPS = 1e-30, 1 << 30
 
 ---@alias mx.int8.Sample table<string, mx.NDArray> The inputs by name.
 
@@ -61,6 +62,22 @@ local function means_of(layer, x)
   return x:mean { axis = layers.is_channels_last(layer.node) and x.ndim - 1 or 1, exclude = true }
 end
 
+---The range with the least squared error on new data. Of as many new values as were seen, about one lies beyond them
+---all. `excess` is its expected square if the tail is exponential, and outweighs the rounding when the values are few.
+local function best_form(seen)
+  local count = seen.count + 2
+  local excess = 2 * (math.max(-seen.low, seen.high) / math.log(count)) ^ 2
+  local best, least = seen.forms[1], math.huge
+  for k, squares in ipairs(seen.errors) do
+    if squares + excess < least then best, least = seen.forms[k], squares + excess end
+  end
+  for _, margin in ipairs(MARGINS) do
+    local squares = seen.errors[1] * margin ^ 2 + excess * count ^ (1 - margin)
+    if squares < least then best, least = form_of(seen.low * margin, seen.high * margin), squares end
+  end
+  return best
+end
+
 ---@class mx.int8.Calibration
 ---@field forms table<mx.Value, mx.int8.Form> For the data of each layer.
 ---@field means table<mx.int8.Layer, mx.NDArray>
@@ -77,7 +94,7 @@ function calibrate.data(survey, samples)
     found.work[layer] = layer.weight.size
     if value and not position[value] then
       table.insert(symbols, survey.symbols[value.node]:get(value.output))
-      table.insert(seen, { value = value, low = 0, high = 0, errors = {}, forms = {} })
+      table.insert(seen, { value = value, low = 0, high = 0, count = 0, errors = {}, forms = {} })
       position[value] = #seen
     end
   end
@@ -91,6 +108,7 @@ function calibrate.data(survey, samples)
         errors.raise("quantize: a sample makes '%s' infinite or NaN", seen[i].value.name)
       end
       seen[i].low, seen[i].high = math.min(seen[i].low, low), math.max(seen[i].high, high)
+      seen[i].count = seen[i].count + x.size
     end
     for _, layer in ipairs(survey.layers) do
       local x = not layer.is_table and outputs[position[layer.node.inputs[1]]]
@@ -117,11 +135,7 @@ function calibrate.data(survey, samples)
       end
     end
   end)
-  for _, each in ipairs(seen) do
-    local best = 1
-    for k, squares in ipairs(each.errors) do best = squares < each.errors[best] and k or best end
-    found.forms[each.value] = each.forms[best]
-  end
+  for _, each in ipairs(seen) do found.forms[each.value] = best_form(each) end
   return found
 end
 
@@ -131,14 +145,18 @@ end
 ---@field bias mx.NDArray?
 
 ---The greatest sum of two weights that a kernel multiplies together. While that is within 127 steps, AVX2's product of
----bytes cannot saturate: ours then needs no outliers, and other runtimes are exact too.
+---bytes cannot saturate: ours then needs no outliers, and other runtimes are exact too. Depthwise kernels widen first.
 local function greatest_pairs(layer)
   local weight = layer.weight
-  if layer.is_table or weight.size // #weight % 2 == 1 then return 0 end
+  local groups = math.tointeger(layer.node.attrs.num_group or 1)
+  local is_depthwise = groups > 1 and groups == #weight and weight.shape[2] == 1
+  if layer.is_table or is_depthwise then return 0 end
   if weight.ndim > 2 and not layers.is_channels_last(layer.node) then
     weight = weight:reshape { 0, 0, -1 }:transpose { 0, 2, 1 }
   end
-  return weight:reshape { #weight, -1, 2 }:sum { axis = 2 }:abs():max { axis = 1 }
+  local paired = weight.size // #weight // 2 * 2
+  if paired == 0 then return 0 end
+  return weight:flatten()[{ {}, { 1, paired } }]:reshape { #weight, -1, 2 }:sum { axis = 2 }:abs():max { axis = 1 }
 end
 
 ---What rounding the weight adds to each output channel on average, which the bias can take away again.
@@ -152,13 +170,18 @@ local function mean_shift(layer, change, means)
 end
 
 ---@param layer mx.int8.Layer
----@param means mx.NDArray? Of its data.
+---@param found mx.int8.Calibration
 ---@return mx.int8.Weight
-function calibrate.weight(layer, means)
+function calibrate.weight(layer, found)
+  local means = found.means[layer]
   local weight, shape, zero = layer.weight, { #layer.weight }, nd.array(0, { dtype = "int8" })
   for axis = 2, weight.ndim do shape[axis] = 1 end
   local greatest = weight:flatten():abs():max { axis = 1 }:maximum(greatest_pairs(layer))
-  local scales = (greatest / 127):maximum(LEAST_SCALE):reshape(shape)
+  local scales = (greatest / 127):maximum(LEAST_SCALE)
+  -- Other runtimes hold the bias in int32, in steps of both scales, which a nearly dead channel's would overflow.
+  local step = layer.bias and found.forms[layer.node.inputs[1]].scale:item()
+  if step then scales = scales:maximum(layer.bias:abs() / (step * MOST_BIAS_STEPS)) end
+  scales = scales:reshape(shape)
   local rounded = { integers = nd.contrib.quantize_linear(weight, scales, zero), scales = scales }
   if means then
     local change = nd.contrib.dequantize_linear(rounded.integers, scales, zero) - weight
