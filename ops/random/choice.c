@@ -55,10 +55,24 @@ static int64_t num_outcomes(const mx_call *call) {
     return a->a == MX_NONE ? call->in[0].shape.dims[0] : a->a;
 }
 
+/* A slot in a hash table of the places whose outcome a shuffle has changed. An empty one has a place of -1. */
+typedef struct moved {
+    int64_t place, index;
+} moved;
+
+/* A draw fills at most one slot. With as many slots as places, each place has its own. */
+static int64_t num_slots(const mx_call *call) {
+    const int64_t count = num_outcomes(call), draws = mx_tensor_size(&call->out[0]);
+    return draws < count / 2 ? 2 * draws : count;
+}
+
 static size_t choice_workspace(const mx_call *call) {
     const choice_attrs *a = call->attrs;
     mx_carver carver = {0};
-    if (a->weighted || !a->replace) mx_carve(&carver, num_outcomes(call), sizeof(outcome));
+    if (a->weighted)
+        mx_carve(&carver, num_outcomes(call), sizeof(outcome));
+    else if (!a->replace)
+        mx_carve(&carver, num_slots(call), sizeof(moved));
     return carver.used;
 }
 
@@ -123,14 +137,25 @@ static mx_status choose_distinct_by_weight(const mx_call *call, const double *ch
     return MX_OK;
 }
 
-/* The first steps of Fisher and Yates's shuffle. */
-static void choose_distinct(const mx_call *call, outcome *outcomes) {
-    const int64_t count = num_outcomes(call);
-    for (int64_t i = 0; i < count; i++) outcomes[i].index = i;
+/* The slot that holds this place, or else the empty one where it belongs. */
+static moved *slot_for(moved *slots, int64_t size, int64_t place) {
+    int64_t at = place % size;
+    while (slots[at].place >= 0 && slots[at].place != place) at = (at + 1) % size;
+    return &slots[at];
+}
+
+/* The first steps of Fisher and Yates's shuffle. Only what has moved is stored, so a few draws from many are cheap. */
+static void choose_distinct(const mx_call *call) {
+    const int64_t count = num_outcomes(call), size = num_slots(call);
+    moved *slots = (moved *)call->workspace;
+    if (size == 0) return;
+    for (int64_t i = 0; i < size; i++) slots[i] = (moved){-1, 0};
     for (int64_t i = 0; i < mx_tensor_size(&call->out[0]); i++) {
-        outcome *taken = &outcomes[i + (int64_t)mx_random_below(call->draw, i, (uint64_t)(count - i))];
-        ((int64_t *)call->out[0].data)[i] = taken->index;
-        taken->index = outcomes[i].index;
+        const int64_t place = i + (int64_t)mx_random_below(call->draw, i, (uint64_t)(count - i));
+        moved *taken = slot_for(slots, size, place);
+        const moved *first = slot_for(slots, size, i);
+        ((int64_t *)call->out[0].data)[i] = taken->place < 0 ? place : taken->index;
+        *taken = (moved){place, first->place < 0 ? i : first->index};
     }
 }
 
@@ -149,7 +174,7 @@ static mx_status choice_cpu(const mx_call *call) {
     if (a->replace)
         mx_parallel_ranges(mx_tensor_size(&call->out[0]), MX_VARIATE_COST, 1, choose_range, call);
     else
-        choose_distinct(call, outcomes);
+        choose_distinct(call);
     return MX_OK;
 }
 

@@ -160,6 +160,17 @@ describe("np.random", function()
     assert.equal("(2, 4, 5)", tostring(random.choice(np.ones { 2, 3 }, { size = { 4, 5 }, axis = 1 }).shape))
   end)
 
+  it("draws without replacement in memory that follows the draws", function()
+    for _, case in ipairs { { 1 << 50, 5 }, { 1000, 499 }, { 1000, 500 }, { 1000, 1000 }, { 7, 0 } } do
+      local count, draws = table.unpack(case)
+      local x = random.choice(count, draws, false)
+      assert.same({ draws, draws }, { np.unique(x).size, np.sum(x:ge(0) & x:lt(count)):item() })
+    end
+    local pairs_drawn = {}
+    for i = 1, 1000 do pairs_drawn[i] = random.choice(6, 2, false) end
+    for outcome = 0, 5 do assert_share(1 / 6, np.stack(pairs_drawn)[{ {}, 2 }]:eq(outcome)) end
+  end)
+
   it("gives each permutation the same chance, and shuffles in place", function()
     local orders = {}
     for i = 1, 1200 do orders[i] = random.permutation(3) end
