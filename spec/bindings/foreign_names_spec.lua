@@ -15,6 +15,7 @@ describe("a foreign or misspelt name", function()
   end)
 
   for code, advice in pairs {
+    ["mx.np.float"] = "the float dtypes are",
     ["nn.Linear(2, 3)"] = "'Dense'",
     ["nn.Conv2d(2, 3)"] = "'Conv2D'",
     ["nn.Sequental()"] = "'Sequential'",
@@ -62,6 +63,6 @@ describe("a foreign or misspelt name", function()
   end
 
   it("is nil in a module if nothing like it exists, so that programs can test for a member", function()
-    assert.same({}, { nn.Kangaroo, mx.kangaroo, mx.shape, nn[1], mx.loss.__name })
+    assert.same({}, { nn.Kangaroo, mx.kangaroo, mx.context, mx.shape, nn[1], mx.loss.__name })
   end)
 end)

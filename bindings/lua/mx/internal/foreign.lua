@@ -133,7 +133,8 @@ local ADVICE = {
   },
   np = by_foreign_name {
     ["complex values are a last axis of 2: see np.fft"] = "complex64 complex128 angle",
-    ["the integer dtypes are int8, uint8, int32 and int64"] = "int16 uint16 uint32 uint64",
+    ["the integer dtypes are int8, uint8, int32 and int64"] = "int long int16 uint16 uint32 uint64",
+    ["the float dtypes are float16, bfloat16, float32 and float64"] = "float double half single float_",
     ["did you mean 'mx.vmap'?"] = "vectorize apply_along_axis",
   },
   mx = { gluon = "its modules are mx.nn, mx.loss, mx.data and mx.Trainer" },
@@ -172,9 +173,9 @@ end
 ---@param title string The namespace, or "array" for the fields and methods of arrays.
 ---@param name string
 ---@param known string[]
----@param ignores_slips? boolean
+---@param is_strict? boolean A slip counts only in a long name, and changes its length by two letters at most.
 ---@return string
-function foreign.hint(title, name, known, ignores_slips)
+function foreign.hint(title, name, known, is_strict)
   local advice = (ADVICE[title] or {})[name]
   if advice then return "; " .. advice end
   local names, prefixes = tables.join(known), {}
@@ -185,7 +186,10 @@ function foreign.hint(title, name, known, ignores_slips)
     end
   end
   local found = foreign.rename(name, known) or prefixes[name] and name or foreign.rename(name, names)
-      or not ignores_slips and core.suggest(name, title == "mx" and known or names)
+  if not found then
+    found = core.suggest(name, title == "mx" and known or names)
+    if found and is_strict and (#name < 5 or math.abs(#found - #name) > 2) then return "" end
+  end
   return found and ("; did you mean '%s%s'?"):format(prefixes[found], found) or ""
 end
 
@@ -198,7 +202,7 @@ local PROBES = tables.set "dtype ndim shape size"
 ---@param known string[]
 function foreign.refuse_if_meant(title, name, known)
   if type(name) ~= "string" or name:find "^_" or PROBES[name] then return end
-  local hint = foreign.hint(title, name, known, #name < 5)
+  local hint = foreign.hint(title, name, known, true)
   if hint ~= "" then core.raise(("there is no %s.%s%s"):format(title, name, hint)) end
 end
 
