@@ -72,6 +72,27 @@ describe("mx.np", function()
     assert.same({ { 0, 0, 0 }, { 0, 0, 0 } }, np.zeros(x.shape):totable())
   end)
 
+  it("reads one array before named arguments as itself, unless a list is expected", function()
+    assert.same({ 5, 7, 12 }, np.sum { x, axis = 0 }:totable())
+    assert.equal("(2, 1, 3)", tostring(np.stack { x, axis = 1 }.shape))
+    assert.same({ 0 }, np.diff { 1, 2, 3, n = 2 }:totable())
+    assert.same({ 1, 1 }, np.diff(table.pack(1, 2, 3)):totable())
+  end)
+
+  it("deletes by a mask, and never takes one for positions", function()
+    assert.same({ 1, 2 }, np.delete(x[1], x[1]:gt(2)):totable())
+    assert.same({ { 2 }, { 5 } }, np.delete(x, { true, false, true }, 1):totable())
+    assert.fails_with(function() np.delete(x, { true }, 1) end, "a mask of 3 elements")
+    assert.fails_with(function() np.delete(np.arange(3), np.arange(3):gt(1)) end, "a mask or positions")
+  end)
+
+  it("sums many weights into one bin without drift", function()
+    local places, weights = np.zeros(1 << 16, "int64"), np.full(1 << 16, 0.1)
+    local exact = { "float32", { weights[1]:item() * (1 << 16) } }
+    assert.same(exact, described(np.bincount(places, weights)))
+    assert.same(exact, described(np.histogram(places, 1, { weights = weights })[1]))
+  end)
+
   it("writes into 'out'", function()
     local out = np.zeros(3, "float64")
     assert.equal(out, np.sum(x, { axis = 0, out = out }))
@@ -86,6 +107,8 @@ describe("mx.np", function()
       ["np.sum: 'axis' is given twice"] = function() np.sum(x, 0, { axis = 1 }) end,
       ["np.mean: unknown option 'axsi'; did you mean 'axis'?"] = function() np.mean(x, { axsi = 0 }) end,
       ["np.mean: 'dtype' expects"] = function() np.mean(x, 0, true) end,
+      ["np.cov: 'rowvar' expects"] = function() np.cov(x, { rowvar = 0 }) end,
+      ["np.digitize: 'right' expects"] = function() np.digitize(x, { 1 }, 0) end,
       ["np.exp: expected at most 1 arguments"] = function() np.exp(x, x) end,
       ["np.add: expected an array, a number or a table of numbers, got nil"] = function() np.add(x) end,
       ["np.abs: expected an array, a number or a table of numbers, got 'a'"] = function() np.abs { 1, "a" } end,

@@ -6,6 +6,7 @@ local np_axes = require "mx.np.axes"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local operands = require "mx.np.operands"
+local shapes = require "mx.np.shapes"
 
 local operators = core.operators
 
@@ -54,8 +55,7 @@ end
 ---@return mx.NDArray
 local function transform(x, form, inverse, n, axis, norm)
   if form ~= "to_half" and axis == x.ndim - 1 then
-    errors.raise("axis %d is out of range; a last axis of 2 holds complex values, unless real = true",
-      axis)
+    errors.raise("axis %d is out of range; a last axis of 2 holds complex values, unless real = true", axis)
   end
   axis = np_axes.resolve(axis or -1, x.ndim - (form == "to_half" and 0 or 1))
   local length, from_half = x.shape[axis + 1], form == "from_half"
@@ -271,11 +271,7 @@ end
 local function shift(inverse, a, axes, real)
   local x = operands.array(a)
   for _, axis in ipairs((read_axes(x.ndim - (is_complex(x, real) and 1 or 0), nil, axes))) do
-    local length = x.shape[axis + 1]
-    local cut = (length + (inverse and 0 or 1)) // 2
-    if length > 1 then
-      x = operators.Concat(np_axes.slice(x, axis, cut), np_axes.slice(x, axis, 0, cut), { dim = axis })
-    end
+    x = shapes.roll(x, x.shape[axis + 1] // 2 * (inverse and -1 or 1), axis)
   end
   return operands.unshared(x, a)
 end

@@ -123,14 +123,35 @@ function joining.insert(arr, obj, values, axis)
   return operators.take(join({ values, arr }, axis), operators.argsort(keys, { dtype = "int64" }), axis)
 end
 
+---Whether an array that could be positions is a mask, as bools and the floats that comparisons give are.
+---@param obj any
+---@param length integer Of the axis.
+---@return boolean
+local function is_mask(obj, length)
+  local dtype = operands.result_type(obj)
+  if dtype == "bool" then return true end
+  if not core.is_array(obj) or obj.shape ~= { length } or length == 0 then return false end
+  if operands.is_float(dtype) then return true end
+  if length > 2 and obj:min():item() >= 0 and obj:max():item() <= 1 then -- As positions, some would be given twice.
+    errors.raise("%s of only 0 and 1 may be a mask or positions; give a mask as bool, or each position once", dtype)
+  end
+  return false
+end
+
 ---A copy without some positions.
 ---@param arr np.ArrayLike
----@param obj integer|integer[]|mx.NDArray
+---@param obj np.ArrayLike The positions, or a mask of them.
 ---@param axis? integer By default the array is flattened.
 ---@return mx.NDArray
 function joining.delete(arr, obj, axis)
   arr, axis = axes.or_flat(operands.array(arr), axis)
   local length, parts, first = arr.shape[axis + 1], {}, 0
+  if is_mask(obj, length) then
+    local mask = operands.array(obj, nil, arr.ctx):detach()
+    if mask.shape ~= { length } then errors.raise("expected a mask of %d elements, got %s", length, mask.shape) end
+    if mask.dtype ~= "bool" then mask = operators._contrib_checked(mask, "mask") end
+    return operators._contrib_boolean_mask(arr, operators.logical_not(mask), axis)
+  end
   local positions = read_positions(obj, length, length - 1)
   table.sort(positions)
   for _, position in ipairs(positions) do

@@ -23,27 +23,22 @@ local KINDS = {
   axis = AXES,
   axis1 = integer,
   axis2 = integer,
-  compute_uv = boolean,
-  copy = boolean,
   ctx = arguments.kind("a context", function(x) return type(x) == "userdata" and not core.is_array(x) end),
   ddof = arguments.number,
   decimals = integer,
-  density = boolean,
-  descending = boolean,
   dtype = arguments.one_of(table.unpack(spelling.DTYPES)),
-  endpoint = boolean,
-  equal_nan = boolean,
-  full_matrices = boolean,
-  hermitian = boolean,
-  include_initial = boolean,
-  inplace = boolean,
-  keepdims = boolean,
   offset = integer,
-  real = boolean,
-  replace = boolean,
-  stable = boolean,
-  upper = boolean,
 }
+
+-- Python's 0 is false and Lua's is true, so a flag takes only a boolean.
+for flag in pairs(tables.set [[assume_unique bias compute_uv copy density descending endpoint equal_nan full_matrices
+  hermitian include_initial inplace invert keepdims real replace retstep return_counts return_index return_inverse
+  returned rowvar stable upper]]) do
+  KINDS[flag] = boolean
+end
+
+-- The parameters that are lists of arrays.
+local LISTS = tables.set "arrays choicelist condlist keys multi_index tup"
 
 -- What the array API standard and PyTorch call the same parameters.
 local SYNONYMS = {
@@ -75,8 +70,9 @@ local function new_signature(names)
   return signature
 end
 
----Takes the named arguments out of the last one. As for operators, its list part is then one more argument. An empty
----table could be a shape or a list, so it counts as no options only where neither is expected.
+---Takes the named arguments out of the last one. As for operators, its list part is then one more argument, and
+---`np.sum { x, axis = 0 }` sums x itself. An empty table could be a shape or a list, so it counts as no options only
+---where neither is expected.
 ---@param signature np.Signature
 ---@param given table Packed.
 ---@return table<string, any>?
@@ -85,12 +81,14 @@ local function take_named(signature, given)
   if type(last) ~= "table" or getmetatable(last) then return nil end
   local named
   for key, value in next, last do
-    if type(key) == "string" and (key ~= "n" or last[1] == nil) then -- In a list, `n` is table.pack's.
+    if type(key) == "string" and not (key == "n" and last[1] ~= nil and value == #last) then -- That is table.pack's.
       named = named or {}
       named[key] = value
     end
   end
-  if last[1] ~= nil then
+  if named and #last == 1 and core.is_array(last[1]) and not LISTS[signature[given.n]] then
+    given[given.n] = last[1]
+  elseif last[1] ~= nil then
     given[given.n] = named and table.move(last, 1, #last, 1, {}) or last
   elseif named or next(last) == nil and (given.n > #signature or KINDS[signature[given.n]]) then
     given[given.n] = nil

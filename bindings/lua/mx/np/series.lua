@@ -160,19 +160,20 @@ function series.interp(x, xp, fp, left, right, period)
   return operands.array(y, dtype)
 end
 
----Slides the shorter vector along the longer, over every overlap of at least one element.
+---The dot product of the shorter vector with each stretch of the longer.
 ---@param long mx.NDArray
 ---@param short mx.NDArray
+---@param margin integer How many zeros the longer has at each end.
 ---@return mx.NDArray
-local function sliding_products(long, short)
-  local count = short.size
+local function sliding_products(long, short, margin)
   if operands.is_float(long.dtype) then
-    local settings = { kernel = { count }, pad = { count - 1 }, num_filter = 1, no_bias = true }
+    local settings = { kernel = { short.size }, pad = { margin }, num_filter = 1, no_bias = true }
     return axes.flatten(operators.Convolution(axes.surround(long, 2), axes.surround(short, 2), settings))
   end
-  local padded, sum = padding.pad(long, count - 1), nil -- The operator takes only floats, which would round integers.
-  for i = 0, count - 1 do
-    local term = elementwise.multiply(slice(padded, 0, i, i + long.size + count - 1), slice(short, 0, i, i + 1))
+  local padded, sum = padding.pad(long, margin), nil -- The operator takes only floats, which would round integers.
+  for i = 0, short.size - 1 do
+    local stretch = slice(padded, 0, i, i + padded.size - short.size + 1)
+    local term = elementwise.multiply(stretch, slice(short, 0, i, i + 1))
     sum = sum and elementwise.add(sum, term) or term
   end
   return sum
@@ -192,11 +193,10 @@ local function slide(a, v, mode, flips)
   end
   local is_swapped = v.size > a.size
   if is_swapped then a, v = v, a end
-  local full, lost = sliding_products(a, flips and shapes.flip(v) or v), v.size - 1
-  if mode ~= "full" and lost > 0 then
-    full = mode == "valid" and slice(full, 0, lost, -lost) or slice(full, 0, lost // 2, lost // 2 - lost)
-  end
-  return is_swapped and not flips and shapes.flip(full) or full
+  local margin = mode == "full" and v.size - 1 or mode == "same" and v.size // 2 or 0
+  local sums = sliding_products(a, flips and shapes.flip(v) or v, margin)
+  if mode == "same" and v.size % 2 == 0 then sums = slice(sums, 0, 0, -1) end
+  return is_swapped and not flips and shapes.flip(sums) or sums
 end
 
 ---The convolution of two vectors.

@@ -100,11 +100,6 @@ function shapes.swapaxes(a, axis1, axis2)
   return axes.transpose(a, order)
 end
 
----Exchanges the last two axes.
----@param x np.ArrayLike
----@return mx.NDArray
-function shapes.matrix_transpose(x) return shapes.swapaxes(x, -2, -1) end
-
 ---Moves axes to new places, and keeps the others in order.
 ---@param a np.ArrayLike
 ---@param source np.Axes

@@ -104,10 +104,12 @@ end
 ---@param places mx.NDArray A vector of int64.
 ---@param weights mx.NDArray As many.
 ---@param count integer
----@return mx.NDArray sums
+---@return mx.NDArray sums In the dtype of the weights.
 local function sums_at(places, weights, count)
-  local zeros = creation.zeros(count, weights.dtype, weights.ctx)
-  return operators._contrib_index_add(zeros, axes.surround(places, 1), weights)
+  -- A bin's sum grows one element at a time, which in float32 loses 1% over a million of them.
+  local wide = operands.array(weights, operands.is_float(weights.dtype) and "float64" or nil)
+  local sums = operators._contrib_index_add(creation.zeros(count, wide.dtype, wide.ctx), axes.surround(places, 1), wide)
+  return operands.array(sums, weights.dtype)
 end
 
 ---@param weights np.ArrayLike
@@ -193,6 +195,7 @@ end
 ---@param right? boolean A bin includes its upper edge instead.
 ---@return mx.NDArray
 function statistics.digitize(x, bins, right)
+  if type(right or false) ~= "boolean" then errors.raise("'right' expects a boolean, got %s", errors.show(right)) end
   x, bins = operands.comparable(x, bins)
   if bins.ndim ~= 1 then errors.raise("expected a vector for 'bins', got shape %s", bins.shape) end
   local side = right and "left" or "right"
