@@ -264,8 +264,8 @@ function random.shuffle(x, axis)
   if core.is_array(x) then
     random.permutation(x, axis):copyto(x)
   elseif type(x) == "table" then
-    local items = table.move(x, 1, #x, 1, {})
-    for i, position in ipairs(random.permutation(#items):totable() --[[@as integer[] ]]) do x[i] = items[position + 1] end
+    local items, order = table.move(x, 1, #x, 1, {}), random.permutation(#x):totable()
+    for i, position in ipairs(order --[[@as integer[] ]]) do x[i] = items[position + 1] end
   else
     errors.raise("expected an array or a list, got %s", errors.show(x))
   end
