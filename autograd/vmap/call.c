@@ -52,13 +52,27 @@ static mx_status named(const mx_invocation *call, mx_status status) {
     return status;
 }
 
+/* A shape may depend on a mask that the members share. A compiler has to compute that first, and then step aside. */
+static mx_status prepare_to_measure(const mx_invocation *call) {
+    for (int i = 1; i < call->num_in; i++)
+        if (mx_array_is_batched(call->in[i]))
+            return mx_fail(MX_ERR_UNSUPPORTED,
+                           "its shape depends on the data, so it cannot run under vmap; use `where`");
+    mx_interceptor *interceptor = mx_current_interceptor();
+    bool is_taken = true;
+    if (interceptor && interceptor->admit) MX_TRY(interceptor->admit(interceptor, call, &is_taken));
+    if (!is_taken) mx_intercept(NULL);
+    return MX_OK;
+}
+
 static mx_status infer(mx_batched_call *c) {
     const mx_invocation *call = c->call;
-    if (call->op->measure)
-        return mx_fail(MX_ERR_UNSUPPORTED, "its shape depends on the data, so it cannot run under vmap; use `where`");
+    mx_interceptor *interceptor = mx_current_interceptor();
+    if (call->op->measure) MX_TRY(prepare_to_measure(call));
     mx_swap_batcher(&c->vmap->batcher);
     const mx_status status = mx_op_infer(call, c->shapes, c->dtypes, &c->ctx);
     mx_swap_batcher(c->vmap->outer);
+    mx_intercept(interceptor);
     MX_TRY(status);
     for (int i = 0; i < call->num_out; i++) {
         c->is_wanted[i] = mx_invocation_req(call, i) != MX_REQ_NULL;

@@ -173,8 +173,9 @@ static mx_status run_decomposition(run *r, bool *is_done) {
 mx_status mx_batch_by_decomposition(mx_batched_call *c, bool *is_done) {
     const mx_op *op = c->call->op;
     *is_done = false;
-    /* The parts of these would draw otherwise, have another gradient, or be the same operator again. */
-    if (!op->decompose || op->dynamic || mx_op_draws(op, c->call->attrs) ||
+    /* The parts of these would draw otherwise, have another gradient, or be the same operator again. Those of a lookup
+     * in a whole input compare every value with all of it, which takes quadratic memory. */
+    if (!op->decompose || op->dynamic || op->whole_inputs || mx_op_draws(op, c->call->attrs) ||
         (op->flags & (MX_OP_LOSS_HEAD | MX_OP_PROMOTES)))
         return MX_OK;
     c->may_overwrite = false;

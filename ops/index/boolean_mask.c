@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "ndarray/core/array.h"
+#include "ops/core/batching.h"
 #include "ops/shape/reshape.h"
 
 extern const mx_op mx_op_boolean_mask, mx_op_backward_boolean_mask;
@@ -75,9 +76,19 @@ static void mask_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
                 : MX_APPLY(builder, boolean_mask, g->attrs, g->dy[0], g->in[1]);
 }
 
+/* For members that share the mask. Inference cannot tell the result's shape, so mx_batch_stacked would decline. */
+static void mask_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    if (v->is_batched[1]) return;
+    const int64_t axis = axis_of(v->attrs);
+    mx_value inputs[3];
+    for (int i = 0; i < v->num_in; i++)
+        inputs[i] = i == 1 ? v->in[1] : mx_b_input(b, v, i, mx_stacked(v, &v->shapes[i]));
+    mx_b_call(b, v, &(mx_axis_attrs){axis + (axis >= 0)}, inputs, out);
+}
+
 #define MASKS                                                                                                  \
     .family = "index", MX_SCHEMA(mx_axis_attrs, mask_schema), .dtypes = MX_ALL_DTYPES, .raw_inputs = MX_AT(1), \
-    .workspace = mask_workspace, .cpu = mask_cpu, .grad = mask_grad
+    .workspace = mask_workspace, .cpu = mask_cpu, .batch = mask_batch, .grad = mask_grad
 
 MX_OP(boolean_mask) = {
     .name = "_contrib_boolean_mask",

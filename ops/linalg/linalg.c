@@ -3,6 +3,7 @@
 #include "ops/linalg/matrix.h"
 #include "ops/product/product.h"
 #include "ops/reduce/reduce.h"
+#include "ops/shape/batch.h"
 #include "ops/shape/reshape.h"
 
 static const mx_reduce_attrs OVER_MATRIX = {.axis = {2, {-2, -1}}};
@@ -97,4 +98,20 @@ MX_OP(triangle) = {
 
 mx_value mx_b_triangle(mx_builder *builder, mx_value a, bool lower, double diagonal) {
     return MX_APPLY(builder, triangle, (&(mx_linalg_attrs){.lower = lower, .alpha = diagonal}), a);
+}
+
+/* Members that share the matrices become more columns, or rows, so that no matrix is copied or factorised twice. */
+void mx_batch_applied(mx_builder *b, const mx_batching *v, bool is_by_rows, mx_value *out) {
+    const int64_t count = mx_shape_size(&v->shapes[1]);
+    if (v->is_batched[0] || !v->is_batched[1] || !count) {
+        mx_batch_stacked(b, v, out);
+        return;
+    }
+    mx_shape joined = v->shapes[0];
+    const int axis = joined.rank - (is_by_rows ? 2 : 1);
+    joined.dims[axis] = 1;
+    joined.dims[axis] = v->size * (count / mx_shape_size(&joined));
+    const int64_t outer = mx_shape_split(&joined, axis).outer;
+    mx_b_call(b, v, v->attrs, (mx_value[]){v->in[0], mx_b_members_inside(b, v, 1, outer, joined)}, out);
+    out[0] = mx_b_members_outside(b, v, out[0], 0, outer);
 }

@@ -28,6 +28,9 @@ mx_status mx_infer_square_to_number(const mx_shapes *s);
 /* Input 0 is square, and output 0 has its shape. */
 mx_status mx_infer_square_to_square(const mx_shapes *s);
 
+/* The batching rule of an operator that applies the matrices of input 0 to the columns of input 1, or to its rows. */
+void mx_batch_applied(mx_builder *b, const struct mx_batching *v, bool is_by_rows, mx_value *out);
+
 /* The words of gradient rules. */
 mx_value mx_b_product(mx_builder *builder, mx_value a, bool transpose_a, mx_value b, bool transpose_b, double alpha);
 #define DOT(a, b) mx_b_product(builder, a, false, b, false, 1)

@@ -101,6 +101,7 @@ static void move_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
                           .infer_shape = (unpacks) ? unpack_shape : pack_shape, \
                           .dtypes = MX_ALL_DTYPES,                              \
                           .cpu = move_cpu,                                      \
+                          .batch = mx_batch_stacked,                            \
                           .grad = move_grad,                                    \
                           .variant = &(const packing){is_triangle, unpacks, &mx_op_linalg_##adjoint}}
 

@@ -62,11 +62,14 @@ static void solve_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[0] = mx_b_product(builder, db, false, MX_APPLY(builder, as_columns, NULL, g->out[0], g->in[0]), true, -1);
 }
 
+static void solve_batch(mx_builder *b, const mx_batching *v, mx_value *out) { mx_batch_applied(b, v, false, out); }
+
 MX_OP(solve) = {
     MX_NUMPY_LINALG(solve),
     .doc = "Solves A * X = B, where B holds vectors if it has fewer axes than A. A singular A is an error.",
     .inputs = {"A", "B"},
     .infer_shape = solve_shape,
     MX_MATRIX_KERNEL(.run = solve, .room = solve_room),
+    .batch = solve_batch,
     .grad = solve_grad,
 };

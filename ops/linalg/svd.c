@@ -170,8 +170,8 @@ static void pinv_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
 }
 
 /* In float32, rounding would leave singular values of 0 far above the usual cutoff. */
-#define PSEUDO_INVERTS                                                                \
-    .infer_shape = pinv_shape, .dtypes = MX_DTYPE_BIT(MX_FLOAT64), .grad = pinv_grad, \
+#define PSEUDO_INVERTS                                                                                           \
+    .infer_shape = pinv_shape, .dtypes = MX_DTYPE_BIT(MX_FLOAT64), .batch = mx_batch_stacked, .grad = pinv_grad, \
     MX_MATRIX_KERNEL(.run = find_pseudo_inverse, .room = vectors_room)
 
 MX_OP(pinv_scalar_rcond) = {

@@ -83,9 +83,13 @@ static void trsm_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     dx[1] = TIMES(solved, a->alpha);
 }
 
-#define TRIANGULAR                                                                             \
-    MX_SCHEMA(mx_linalg_attrs, triangular_schema), .inputs = {"A", "B"}, .in_place = MX_AT(1), \
-                                                   .infer_shape = triangular_shape
+static void triangular_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    mx_batch_applied(b, v, ((const mx_linalg_attrs *)v->attrs)->rightside, out);
+}
+
+#define TRIANGULAR                                                                                          \
+    .inputs = {"A", "B"}, .in_place = MX_AT(1), .infer_shape = triangular_shape, .batch = triangular_batch, \
+    MX_SCHEMA(mx_linalg_attrs, triangular_schema)
 
 MX_OP(linalg_trmm) = {
     MX_LINALG(trmm),

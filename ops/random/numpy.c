@@ -7,6 +7,7 @@
 
 #include "ndarray/base/number.h"
 #include "ops/core/axes.h"
+#include "ops/core/batching.h"
 #include "ops/core/recipe.h"
 #include "ops/elementwise/broadcast.h"
 #include "ops/elementwise/rules.h"
@@ -200,6 +201,18 @@ static void numpy_grad(mx_builder *builder, const mx_grad *g, mx_value *dx) {
     }
 }
 
+/* The size gains an axis of members, against which the parameters broadcast. */
+static void numpy_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    if (((const sampler *)v->op->variant)->size_is_prefix && v->num_in) return;
+    const mx_shape size = mx_stacked(v, &v->out_shapes[0]);
+    numpy_attrs all = *(const numpy_attrs *)v->attrs;
+    all.size.count = size.rank;
+    for (int axis = 0; axis < size.rank; axis++) all.size.at[axis] = size.dims[axis];
+    for (int i = 0; i < v->num_in; i++)
+        v->as[i] = v->is_batched[i] ? mx_stacked_to_rank(v, &v->shapes[i], size.rank - 1) : v->shapes[i];
+    mx_b_call_as(b, v, v->op, &all, out);
+}
+
 #define PARAMETER(position, id, usual, description)                                                                  \
     {                                                                                                                \
         .name = #id, .offset = offsetof(numpy_attrs, parameters[position]), .kind = MX_ATTR_REAL, .preset = (usual), \
@@ -238,6 +251,7 @@ SCHEMA(chance, PARAMETER(0, prob, "None", "The chance of a 1."), PARAMETER(1, lo
                       .infer_dtype = numpy_dtype,                                      \
                       .dtypes = MX_DTYPE_BIT(MX_FLOAT64),                              \
                       .cpu = numpy_cpu,                                                \
+                      .batch = numpy_batch,                                            \
                       .grad = numpy_grad,                                              \
                       .variant = &(const sampler){.num_parameters = (count), __VA_ARGS__}}
 

@@ -121,6 +121,17 @@ local function check_compiled(record)
   for _ = 1, 2 do check_result(record.out, compiled(table.unpack((prepare(record)))), slack_of(record)) end
 end
 
+--- And under vmap, for each of two items, unless it has to read their values.
+local function check_mapped(record)
+  local arrays, run = prepare(record)
+  if not arrays[1] then return end
+  for i, array in ipairs(arrays) do arrays[i] = mx.np.stack { array, array } end
+  local ok, result = pcall(mx.vmap(run), table.unpack(arrays))
+  if not ok then return assert(result:find "cannot be read" or result:find "depends on the data", result) end
+  local second = map(result, core.is_array, function(both) return mx.np.take(both, 1, 0) end)
+  check_result(record.out, second, slack_of(record))
+end
+
 local function is_float(array) return array.dtype:find "float" ~= nil end
 
 local function noise_like(array, seed)
@@ -214,6 +225,7 @@ function numpy.replay(lines)
     check_values(record)
     compiled = compiled + 1
     if compiled <= MOST_SLOW_CHECKS then check_compiled(record) end
+    if compiled == 1 then check_mapped(record) end
     if differentiated < MOST_SLOW_CHECKS and check_gradients(record) then differentiated = differentiated + 1 end
   end
   for i = #lines, 1, -1 do

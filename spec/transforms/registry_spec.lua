@@ -13,12 +13,13 @@ local MOST_CASES = 3 -- Of one operator, spread over all that it has.
 
 -- These families must be batched for real, with the backward operators that they call.
 local IS_BATCHED = {}
-for family in ([[attention broadcast elementwise index matrix nn order reduce scalar sequence shape]]):gmatch "%S+" do
+for family in ([[attention broadcast elementwise index linalg matrix nn order reduce scalar sequence
+  shape]]):gmatch "%S+" do
   IS_BATCHED[family] = true
 end
 local MAY_LOOP = {}
 for name in ([[_contrib_allclose _contrib_cache_append _histogram _ravel_multi_index _unravel_index
-  IdentityAttachKLSparseReg khatri_rao]]):gmatch "%S+" do
+  _contrib_searchsorted IdentityAttachKLSparseReg khatri_rao]]):gmatch "%S+" do
   MAY_LOOP[name] = true
 end
 

@@ -41,6 +41,11 @@ describe("mx.grad", function()
     assert.close({ 0, 0 }, grad(function() return b:sum() end)(a))
   end)
 
+  it("takes Lua numbers", function()
+    assert.near(12, grad(grad(cube))(2):item(), 1e-6)
+    assert.near(6, select(2, autograd.jvp(cube, 2, 0.5)):item(), 1e-6)
+  end)
+
   it("passes on the value and other results, off the tape", function()
     local value, gradient, extra = mx.value_and_grad(function(x) return cube(x), { twice = x * 2 } end)(array { 1, 2 })
     assert.close({ 9 }, value)
@@ -73,7 +78,7 @@ describe("mx.grad", function()
     refuses("floating-point arrays", grad(cube), nd.array({ 1 }, { dtype = "int32" }))
     refuses("counted from 1", grad, cube, { argnums = 0 })
     refuses("argument 2 of 1", grad(cube, { argnums = 2 }), array { 1 })
-    refuses("arrays or parameters", grad(cube), 3)
+    refuses("arrays or parameters", grad(cube), "3")
   end)
 end)
 
@@ -145,6 +150,36 @@ describe("mx.vmap", function()
       assert.close(outputs, gradients)
       assert.are_not.same(outputs[1]:totable(), outputs[2]:totable())
     end
+  end)
+
+  it("draws from NumPy's distributions in one call, with each item's parameters", function()
+    core.take_looped()
+    local gradients, draws = vmap(grad(function(scale)
+      local y = mx.np.random.exponential(scale, { size = { 2, 4 } })
+      return y:sum(), y
+    end))(x:abs())
+    assert.is_nil(core.take_looped())
+    assert.close(draws:sum(1) / x:abs(), gradients)
+    assert.are_not.equal(gradients[{ 1, 1 }]:item(), gradients[{ 2, 1 }]:item())
+  end)
+
+  it("searches each item's own vector without comparing every pair", function()
+    local sorted = nd.stack(nd.arange(1e5), nd.arange(1e5) - 1)
+    assert.is_true(mx.np.array_equal(nd.stack(sorted[1], sorted[1]), vmap(mx.np.searchsorted)(sorted, sorted)))
+  end)
+
+  it("selects with a mask that the items share", function()
+    local function fn(a) return a[w:gt(0)] end
+    assert.close(looped(fn)(x), vmap(fn)(x))
+    for _, static in ipairs { false, true } do
+      local compiled = mx.compile(function(batch, signs)
+        return vmap(function(a) return (2 * a)[signs:gt(0)] end)(batch) / 2
+      end, { static = static })
+      for _, signs in ipairs { w, w, -w, w:abs() } do assert.close(x[{ {}, signs:gt(0) }], compiled(x, signs)) end
+    end
+    assert.close(looped(looped(fn))(nd.stack(x, -x)), vmap(vmap(fn))(nd.stack(x, -x)))
+    assert.close({ { 6, 0 }, { 0, 0 } }, autograd.hessian(function(a) return cube(a[a:gt(0)]) end, array { 1, -1 }))
+    refuses("depends on the data", vmap(function(a) return vmap(function(b) return b[a:gt(0)] end)(x) end), x)
   end)
 
   it("takes the tape inside and around", function()
@@ -273,6 +308,15 @@ describe("per-sample gradients of a block", function()
     assert.close(expected, vmap(fn)(weights))
     assert.close(expected, looped(fn)(weights))
     assert.close(before, net(x))
+  end)
+
+  it("pass through functional_call, given parameters or tied values", function()
+    local net = nn.Sequential { nn.Dense(1, { in_units = 1, use_bias = false }), nn.Dense(1, { use_bias = false }) }
+    net[2].weight = net[1].weight
+    net:initialize(mx.init.Constant(3))
+    local function fn(values) return nn.functional_call(net, values, nd.ones { 1, 1 }) end
+    assert.close({ { 6 } }, grad(fn)(net:collect_params())["1.weight"])
+    assert.close({ { 4 } }, fn { ["0.weight"] = nd.array { { 2 } }, ["1.weight"] = nd.array { { 5 } } })
   end)
 end)
 

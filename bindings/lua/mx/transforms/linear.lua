@@ -61,6 +61,7 @@ local function list_like(who, what, given, slots, arrays, list)
     return list
   end
   local like = arrays[slots]
+  if type(given) == "number" and like.size == 1 then given = operators.ones_like(like) * given end
   if not core.is_array(given) or given.shape ~= like.shape then
     errors.raise("%s: expected a %s of shape %s, got %s", who, what, like.shape,
       core.is_array(given) and given.shape or type(given))

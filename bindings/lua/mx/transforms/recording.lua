@@ -7,6 +7,7 @@ local arguments = require "mx.internal.arguments"
 local compile = require "mx.compile"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
+local nd = require "mx.nd"
 local substitutes = require "mx.internal.substitutes"
 local tree = require "mx.internal.tree"
 
@@ -74,7 +75,8 @@ function Recording:add_parameters(value)
     return slots
   end
   if metatable and value.grad_req then return self:add_parameter(value) end
-  return errors.raise("%s: expected arrays or parameters to differentiate by, got %s", self.who, errors.show(value))
+  return errors.raise("%s: expected numbers, arrays or parameters to differentiate by, got %s", self.who,
+    errors.show(value))
 end
 
 ---@param argument any
@@ -83,6 +85,7 @@ end
 function Recording:add_argument(argument)
   local slots, count = {}, 0
   local given = tree.map(argument, function(leaf)
+    if type(leaf) == "number" then leaf = nd.full({}, leaf) end
     local replacement = core.is_array(leaf) and self:add_variable(leaf)
     slots[#slots + 1] = replacement and #self.variables or self:add_parameters(leaf)
     return replacement or leaf
