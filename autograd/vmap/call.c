@@ -113,7 +113,6 @@ static mx_status compute(mx_batched_call *c) {
     MX_TRY(make_mutated_members(c, &has_changed));
     if (has_changed) MX_TRY(take_inputs(c));
     if (has_changed || !c->call->op->batch) MX_TRY(mx_batch_by_rule(c, &is_done));
-    if (!is_done) MX_TRY(mx_batch_by_decomposition(c, &is_done));
     return is_done ? MX_OK : mx_batch_by_loop(c);
 }
 

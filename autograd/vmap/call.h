@@ -1,4 +1,5 @@
-/* One call on members, and the three ways to make it: by the operator's rule, by its decomposition, or in a loop. */
+/* One call on members, and the two ways to make it: by the operator's rule, or in a loop. A decomposition is not one,
+ * as it may leave out checks, round otherwise, or take far more memory. */
 #pragma once
 
 #include "autograd/graph/scratch.h"
@@ -28,7 +29,6 @@ typedef struct mx_batched_call {
     mx_scratch scratch;
 } mx_batched_call;
 
-/* These fill `out`. The first two leave it empty if they do not serve the call. */
+/* These fill `out`. The first leaves it empty if it does not serve the call. */
 mx_status mx_batch_by_rule(mx_batched_call *c, bool *is_done);
-mx_status mx_batch_by_decomposition(mx_batched_call *c, bool *is_done);
 mx_status mx_batch_by_loop(mx_batched_call *c);

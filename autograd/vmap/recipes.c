@@ -1,4 +1,4 @@
-/* Runs what a batching rule or a decomposition describes. */
+/* Runs what a batching rule describes. */
 #include "autograd/vmap/call.h"
 #include "ops/core/batching.h"
 #include "ops/core/recipe.h"
@@ -144,44 +144,6 @@ mx_status mx_batch_by_rule(mx_batched_call *c, bool *is_done) {
     run r;
     mx_status status = open_run(&r, c);
     if (status == MX_OK) status = run_rule(&r, is_done);
-    close_run(&r);
-    return status;
-}
-
-/* The parts are calls on members, which come back to this vmap. */
-static mx_status run_decomposition(run *r, bool *is_done) {
-    mx_batched_call *c = r->c;
-    const mx_invocation *call = c->call;
-    const int num_visible = mx_op_num_visible(call->op, call->attrs);
-    call->op->decompose(
-        &r->recipe,
-        &(mx_decomposition){call->op, call->attrs, call->num_in, num_visible, r->in, c->shapes, c->dtypes, NULL},
-        r->out);
-    MX_TRY(finish_recipe(r, is_done));
-    if (!*is_done) return MX_OK;
-    for (int i = 0; i < call->num_in; i++)
-        r->values[r->in[i].id] = (value){mx_ndarray_retain(call->in[i]), c->shapes[i]};
-    mx_swap_batcher(&c->vmap->batcher);
-    const mx_status status = run_steps(r);
-    mx_swap_batcher(c->vmap->outer);
-    MX_TRY(status);
-    for (int i = 0; i < num_visible; i++)
-        if (r->out[i].id) MX_TRY(mx_batch_of(c->vmap, r->values[r->out[i].id].array, c->records, &c->out[i]));
-    return MX_OK;
-}
-
-mx_status mx_batch_by_decomposition(mx_batched_call *c, bool *is_done) {
-    const mx_op *op = c->call->op;
-    *is_done = false;
-    /* The parts of these would draw otherwise, have another gradient, or be the same operator again. Those of a lookup
-     * in a whole input compare every value with all of it, which takes quadratic memory. */
-    if (!op->decompose || op->dynamic || op->whole_inputs || mx_op_draws(op, c->call->attrs) ||
-        (op->flags & (MX_OP_LOSS_HEAD | MX_OP_PROMOTES)))
-        return MX_OK;
-    c->may_overwrite = false;
-    run r;
-    mx_status status = open_run(&r, c);
-    if (status == MX_OK) status = run_decomposition(&r, is_done);
     close_run(&r);
     return status;
 }

@@ -9,6 +9,7 @@
 #include "ops/attention/rotary_shared.h"
 #include "ops/attention/rules.h"
 #include "ops/core/batching.h"
+#include "ops/core/like.h"
 #include "ops/cpu/rows.h"
 #include "ops/cpu/vector_math.h"
 #include "ops/gpu/kernel.h"
@@ -204,11 +205,20 @@ static void decompose_rotary(mx_builder *builder, const mx_decomposition *d, mx_
     out[0] = widens ? CAST(y, dtype) : y;
 }
 
-/* What this does not suit goes through the decomposition. */
+/* The members' samples are joined. Unless they all have the same positions, each sample is given a row of those. */
 static void rotary_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
-    for (int i = 0; i < v->num_in; i++)
-        v->as[i] = i == DATA || v->shapes[i].rank > 1 ? mx_folded(v, &v->shapes[i]) : v->shapes[i];
-    mx_b_call_as(b, v, v->op, v->attrs, out);
+    if (v->num_in > FACTORS && v->is_batched[FACTORS]) return;
+    const int64_t samples = v->shapes[DATA].dims[0], time = v->shapes[DATA].dims[1];
+    const int64_t rows = v->shapes[POSITIONS].rank == 2 ? v->shapes[POSITIONS].dims[0] : 1;
+    mx_value inputs[] = {mx_b_input(b, v, DATA, mx_folded(v, &v->shapes[DATA])), v->in[POSITIONS], {0}};
+    if (v->num_in > FACTORS) inputs[FACTORS] = v->in[FACTORS];
+    if (v->is_batched[POSITIONS] || rows != 1) {
+        mx_value each = mx_b_input(b, v, POSITIONS, MX_SHAPE(v->size, rows, time));
+        if (rows != samples)
+            each = MX_APPLY(b, expand_like, NULL, each, mx_b_like(b, each, MX_SHAPE(v->size, samples, time)));
+        inputs[POSITIONS] = mx_b_shaped(b, each, MX_SHAPE(v->size * samples, time));
+    }
+    mx_b_call(b, v, v->attrs, inputs, out);
 }
 
 MX_OP(rotary) = {

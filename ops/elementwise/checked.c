@@ -3,6 +3,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "ops/core/batching.h"
 #include "ops/elementwise/elementwise.h"
 
 extern const char mx_cu_elementwise_checked[];
@@ -103,6 +104,7 @@ MX_OP(checked) = {
     .dtypes = MX_ALL_DTYPES,
     .cpu = checked_cpu,
     .gpu = checked_gpu,
+    .batch = mx_batch_rows,
     .decompose = leave_out,
     .grad = checked_grad,
 };

@@ -1,4 +1,5 @@
 #include "ops/loss/linear_loss.h"
+#include "ops/core/batching.h"
 
 #include "ndarray/base/number.h"
 #include "ops/core/derivative.h"
@@ -142,6 +143,8 @@ MX_OP(linear_loss) = {
     .raw_inputs = MX_AT(MX_LOSS_LABEL),
     .infer_shape = loss_shape,
     .infer_dtype = loss_dtype,
+    .whole_inputs = MX_AT(MX_LOSS_WEIGHT) | MX_AT(MX_LOSS_BIAS),
+    .batch = mx_batch_rows,
     .decompose = decompose_loss,
     .grad = loss_grad,
 };
@@ -191,6 +194,8 @@ MX_OP(backward_linear_loss_data) = {
     GOES_BACK("slopes"),
     .in_place = MX_AT(MX_LOSS_MEMO),
     MX_ON_ANY_DEVICE(scale_slopes),
+    .whole_inputs = MX_AT(MX_LOSS_INPUTS + MX_LOSS_WEIGHT) | MX_AT(MX_LOSS_INPUTS + MX_LOSS_BIAS),
+    .batch = mx_batch_rows,
 };
 
 MX_OP(backward_linear_loss_parameters) = {

@@ -1,5 +1,6 @@
 /* Reading quantized weights as floats: all of them, or the rows that ids name. */
 #include "ops/core/axes.h"
+#include "ops/core/batching.h"
 #include "ops/cpu/rows.h"
 #include "ops/index/take.h"
 #include "ops/quantized/quantized.h"
@@ -151,5 +152,7 @@ MX_OP(quantized_lookup) = {
     .raw_inputs = MX_AT(TABLE),
     .infer_shape = lookup_shape,
     MX_ON_ANY_DEVICE(lookup_kernel),
+    .whole_inputs = MX_AT(TABLE),
+    .batch = mx_batch_rows,
     .decompose = decompose_lookup,
 };

@@ -2,6 +2,7 @@
  *
  * On the CPU the layer runs on the int8 kernels, which round the data too. The gradient, float64 and a GPU multiply in
  * floating point instead, by one slab of the weight's rows at a time, which is decoded into the workspace. */
+#include "ops/core/batching.h"
 #include "ops/core/like.h"
 #include "ops/cpu/microkernel.h"
 #include "ops/cpu/rows.h"
@@ -173,6 +174,18 @@ static void decompose_dense(mx_builder *builder, const mx_decomposition *d, mx_v
     .family = "quantized", MX_SCHEMA(dense_attrs, dense_schema), .raw_inputs = MX_AT(WEIGHT), \
     .infer_dtype = dense_dtype, .flops = dense_flops
 
+/* In either direction, members that share the parameters join their rows. */
+static void dense_batch(mx_builder *b, const mx_batching *v, mx_value *out) {
+    const int input = v->op == &mx_op_quantized_dense ? DATA : 2;
+    const mx_shape *data = &v->shapes[input];
+    const int axes = ((const dense_attrs *)v->attrs)->flatten ? 1 : data->rank - 1;
+    const int64_t rows = v->size * mx_shape_span(data, 0, axes);
+    for (int i = 1; i < v->num_in; i++) v->as[i] = v->shapes[i];
+    v->as[0] = MX_SHAPE(rows, v->shapes[WEIGHT].dims[0]); /* The output's gradient, unless it is the data. */
+    v->as[input] = MX_SHAPE(rows, mx_shape_span(data, axes, data->rank));
+    mx_b_call_as(b, v, v->op, v->attrs, out);
+}
+
 MX_OP(quantized_dense) = {
     .name = "_contrib_quantized_dense",
     .doc = "FullyConnected with a quantized weight, which has no gradient.",
@@ -188,6 +201,7 @@ MX_OP(quantized_dense) = {
     .gpu_dtypes = MX_FLOATS,
     .gpu_workspace = dense_gpu_workspace,
     .gpu = dense_gpu,
+    .batch = dense_batch,
     .decompose = decompose_dense,
     .grad = dense_grad,
 };
@@ -223,5 +237,6 @@ MX_OP(backward_quantized_dense) = {
     .workspace = slab_workspace,
     .gpu_workspace = slab_workspace,
     MX_ON_ANY_DEVICE(multiply_by_slabs),
+    .batch = dense_batch,
     .grad = backward_grad,
 };

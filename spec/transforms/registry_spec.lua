@@ -26,7 +26,8 @@ end
 local function may_loop(call, info)
   local drops_weights = call.train and tonumber(call.attributes.dropout or 0) > 0
   local is_bilinear = call.attributes.sample_type == "bilinear"
-  return not IS_BATCHED[info.family] or MAY_LOOP[info.name] or drops_weights or is_bilinear
+  local has_factors = call.attributes.scaling == "factors"
+  return not IS_BATCHED[info.family] or MAY_LOOP[info.name] or drops_weights or is_bilinear or has_factors
 end
 
 local function expect_close(what, expected, actual, tolerance)

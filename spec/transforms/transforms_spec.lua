@@ -137,6 +137,14 @@ describe("mx.vmap", function()
     refuses("outside its function", nd.exp, kept)
   end)
 
+  it("keeps the checks and the rounding of each item's own call", function()
+    refuses("a mask, of 0 and 1", vmap(function(mask) nd.ones { 2 }[mask] = 0 end), nd.array { { 2, 0 } })
+    local weight = nd.contrib.quantize_weight(noise({ 3, 32 }, 3):astype "float32", "q8_0")
+    local function fn(a) return nd.contrib.quantized_dense(a, weight, { format = "q8_0", no_bias = true }) end
+    local batch = noise({ 2, 2, 32 }, 4):astype "float32"
+    assert.close(looped(fn)(batch), vmap(fn)(batch))
+  end)
+
   it("draws apart for each item, and sends gradients through each one's own mask", function()
     local draws = vmap(function() return nd.random.normal { shape = { 2 } } end)(x):totable()
     assert.are_not.equal(draws[1][1], draws[2][1])
