@@ -177,7 +177,7 @@ static mx_status settle(mx_interceptor *self, const mx_ndarray *array, bool will
 mx_status mx_compiler_create(const mx_program_options *options, int max_plans, mx_compiler **out) {
     mx_compiler *compiler = mx_alloc(sizeof *compiler);
     if (!compiler) return MX_ERR_MEMORY;
-    *compiler = (mx_compiler){.interceptor = {take, empty, admit, settle},
+    *compiler = (mx_compiler){.interceptor = {.take = take, .empty = empty, .admit = admit, .settle = settle},
                               .options = *options,
                               .max_plans = (size_t)max_plans,
                               .next_rest = FIRST_REST,

@@ -9,15 +9,16 @@
 #include "ndarray/base/error.h"
 #include "ndarray/base/library.h"
 
-#define FONTCONFIG_FUNCTIONS(X)                                                                                      \
-    X(FcInitLoadConfigAndFonts)                                                                                      \
-    X(FcConfigDestroy) X(FcNameParse) X(FcConfigSubstitute) X(FcDefaultSubstitute) X(FcFontSort) X(FcFontSetDestroy) \
-        X(FcPatternDestroy) X(FcPatternGetCharSet) X(FcPatternGetString) X(FcPatternGetInteger) X(FcPatternGetBool)  \
-            X(FcCharSetHasChar)
+// clang-format off
+#define FONTCONFIG_FUNCTIONS(X) \
+    X(FcInitLoadConfigAndFonts) X(FcConfigDestroy) X(FcNameParse) X(FcConfigSubstitute) X(FcDefaultSubstitute) \
+    X(FcFontSort) X(FcFontSetDestroy) X(FcPatternDestroy) X(FcPatternGetCharSet) X(FcPatternGetString) \
+    X(FcPatternGetInteger) X(FcPatternGetBool) X(FcCharSetHasChar)
 #define FREETYPE_FUNCTIONS(X) \
     X(FT_Init_FreeType) X(FT_Done_FreeType) X(FT_New_Face) X(FT_Set_Pixel_Sizes) X(FT_Load_Glyph)
 #define RAQM_FUNCTIONS(X) \
     X(raqm_create) X(raqm_destroy) X(raqm_set_text) X(raqm_set_freetype_face_range) X(raqm_layout) X(raqm_get_glyphs)
+// clang-format on
 
 #define X(name) __typeof__(name) *name;
 static struct { FONTCONFIG_FUNCTIONS(X) FREETYPE_FUNCTIONS(X) RAQM_FUNCTIONS(X) } call;

@@ -6,10 +6,11 @@
 #include "ndarray/base/library.h"
 #include "vm/repl/jupyter/jupyter.h"
 
-#define FUNCTIONS(X)                                                                                         \
-    X(ctx_new)                                                                                               \
-    X(ctx_term) X(socket) X(close) X(setsockopt) X(bind) X(poll) X(send) X(msg_init) X(msg_recv) X(msg_data) \
-        X(msg_size) X(msg_more) X(strerror)
+// clang-format off
+#define FUNCTIONS(X) \
+    X(ctx_new) X(ctx_term) X(socket) X(close) X(setsockopt) X(bind) X(poll) X(send) X(msg_init) X(msg_recv) \
+    X(msg_data) X(msg_size) X(msg_more) X(strerror)
+// clang-format on
 
 #define X(name) __typeof__(zmq_##name) *name;
 static struct { FUNCTIONS(X) } zmq;

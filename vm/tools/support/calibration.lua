@@ -55,7 +55,7 @@ return function(model, flags)
   end
   local first = shapes_of(read(slot, paths[1], flags))
   local outputs = model.outputs
-  if model.net then model = model:traced(first, true) end
+  if model.net then model = (model --[[@as tools.OnnxModel]]):traced(first, true) end
   slot.model = model
   local function get(i)
     local path = paths[(i - 1) * #paths // count + 1]

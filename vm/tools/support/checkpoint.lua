@@ -19,7 +19,8 @@ function checkpoint.kind_of(path)
   if not file then return nil end
   local head, problem = file:read(64)
   if problem then return "folder" end
-  if (head or ""):find "^\x89MXLUA" or words.extension(path) == ".mxlua" or checkpoint.is_onnx(path) then return "model" end
+  local is_ours = (head or ""):find "^\x89MXLUA" or words.extension(path) == ".mxlua"
+  if is_ours or checkpoint.is_onnx(path) then return "model" end
   local is_json = (head or ""):gsub("^\xEF\xBB\xBF", ""):find '^%s*{%s*"' or words.extension(path) == ".json"
   return is_json and "graph" or "file"
 end
