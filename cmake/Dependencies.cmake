@@ -7,7 +7,6 @@ set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 # Otherwise CMake pads the run path with an empty entry, which has the loader search the working folder.
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 pkg_check_modules(SLEEF REQUIRED IMPORTED_TARGET sleef)
-pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson)
 # These are loaded on first use, by the names that links to them would have recorded.
 pkg_check_modules(LIBZIP REQUIRED libzip>=1.7)
 pkg_check_modules(LIBEXIF REQUIRED libexif)

@@ -1,5 +1,5 @@
 mx_add_layer(ndarray ROOMS base core gpu cluster io image text
-             USES Threads::Threads ZLIB::ZLIB PkgConfig::JANSSON ${CMAKE_DL_LIBS} m)
+             USES Threads::Threads ZLIB::ZLIB ${CMAKE_DL_LIBS} m)
 target_link_libraries(mx_ndarray PUBLIC PkgConfig::JPEG PkgConfig::PNG)
 target_include_directories(mx_ndarray SYSTEM PUBLIC ${RANDOM123_INCLUDE_DIR} ${DLPACK_INCLUDE_DIR} ${LIBZIP_INCLUDE_DIRS})
 set_source_files_properties(image/orientation.c PROPERTIES COMPILE_DEFINITIONS MX_LIBEXIF="${LIBEXIF_SONAME}"

@@ -13,12 +13,12 @@ static bool is_among(const char *word, const char *words) {
     return false;
 }
 
-static bool says(const json_t *node, const char *key, const char *value) {
-    const char *text = json_string_value(json_object_get(json_object_get(node, "attrs"), key));
+static bool says(const mx_json *node, const char *key, const char *value) {
+    const char *text = mx_json_text(mx_json_get(mx_json_get(node, "attrs"), key));
     return text && strcmp(text, value) == 0;
 }
 
-const mx_op *mx_operator_meant(const mx_loader *l, const json_t *node, const mx_op *op) {
+const mx_op *mx_operator_meant(const mx_loader *l, const mx_json *node, const mx_op *op) {
     static const struct {
         const char *name, *key, *value, *meant;
     } since_2_0[] = {
@@ -72,10 +72,9 @@ static const char float_functions[] =
     "_npi_degrees _npi_exp _npi_expm1 _npi_fix _npi_floor _npi_log _npi_log10 _npi_log1p _npi_log2 _npi_radians "
     "_npi_rint _npi_sin _npi_sinh _npi_sqrt _npi_tan _npi_tanh _npi_trunc";
 
-mx_status mx_promote_first_input(mx_loader *l, const json_t *node) {
-    if (l->version < VERSION_2_0 || !is_among(json_string_value(json_object_get(node, "op")), float_functions))
-        return MX_OK;
-    char *name = mx_join_names(json_string_value(json_object_get(node, "name")), "floats");
+mx_status mx_promote_first_input(mx_loader *l, const mx_json *node) {
+    if (l->version < VERSION_2_0 || !is_among(mx_json_text(mx_json_get(node, "op")), float_functions)) return MX_OK;
+    char *name = mx_join_names(mx_json_text(mx_json_get(node, "name")), "floats");
     const mx_entry input = l->inputs[0];
     const mx_op *divide_by_one = mx_op_lookup("_npi_true_divide_scalar");
     const mx_status status =

@@ -91,21 +91,19 @@ static mx_status read_attr(const mx_loader *l, draft *d, int num_in, const char 
     return mx_op_find_attr(op, key, &attr);
 }
 
-static mx_status read_attrs(const mx_loader *l, const json_t *node, int num_in, draft *d) {
+static mx_status read_attrs(const mx_loader *l, const mx_json *node, int num_in, draft *d) {
     const mx_op *op = d->def.op;
     if (op) mx_op_default_attrs(op, &d->attrs);
     for (const mx_attr *attr = op ? op->schema : NULL; attr && attr->name; attr++)
         if (mx_attr_is_extension_flag(attr)) MX_TRY(mx_attr_set_text(attr, &d->attrs, "False"));
     if (op && mx_flag_implied(l, op)) MX_TRY(read_attr(l, d, num_in, mx_flag_implied(l, op), "True", false));
     for (int i = 0; i < MX_COUNT(mx_attr_dictionaries); i++) {
-        json_t *dictionary = json_object_get(node, mx_attr_dictionaries[i]), *value;
-        if (dictionary && !json_is_object(dictionary))
+        const mx_json *dictionary = mx_json_get(node, mx_attr_dictionaries[i]);
+        if (dictionary && !mx_json_is(dictionary, MX_JSON_OBJECT))
             return mx_fail(MX_ERR_FORMAT, "expected \"%s\" to be an object", mx_attr_dictionaries[i]);
-        const bool is_users = i > 0 && json_object_get(node, "param");
-        const char *key;
-        json_object_foreach(dictionary, key, value) {
-            MX_TRY(read_attr(l, d, num_in, key, json_string_value(value), is_users));
-        }
+        const bool is_users = i > 0 && mx_json_get(node, "param");
+        for (size_t n = 0; n < mx_json_count_members(dictionary); n++)
+            MX_TRY(read_attr(l, d, num_in, dictionary->items[n].key, mx_json_text(&dictionary->items[n]), is_users));
     }
     mx_ints *shape = op ? mx_source_shape(op, &d->attrs) : NULL;
     if (shape && !l->is_np_shape) mark_unknowns(shape);
@@ -130,8 +128,8 @@ static mx_status upgrade_inputs(mx_loader *l, const mx_def *def, int *num_in) {
     return mx_op_check_num_inputs(def->op, def->attrs, *num_in);
 }
 
-mx_status mx_load_def(mx_loader *l, const json_t *node, const mx_op *op, int *num_in, mx_def **out) {
-    const char *name = json_string_value(json_object_get(node, "name"));
+mx_status mx_load_def(mx_loader *l, const mx_json *node, const mx_op *op, int *num_in, mx_def **out) {
+    const char *name = mx_json_text(mx_json_get(node, "name"));
     draft d;
     d.def = (mx_def){.op = op, .attrs = &d.attrs, .name = name, .tags = d.tags};
     if (!op && *num_in) return mx_fail(MX_ERR_FORMAT, "a variable takes no inputs, got %d", *num_in);

@@ -1,4 +1,5 @@
 /* The structure of a graph file: its operators, nodes, edges, subgraphs and heads. */
+#include <inttypes.h>
 #include <string.h>
 
 #include "autograd/control/control.h"
@@ -14,14 +15,12 @@ enum { SPARE_OUTPUTS = 1 << 18 };
 
 enum { UNSTAMPED_VERSION = 800 };
 
-static const char *text_at(const json_t *object, const char *key) {
-    return json_string_value(json_object_get(object, key));
-}
+static const char *text_at(const mx_json *object, const char *key) { return mx_json_text(mx_json_get(object, key)); }
 
-static const char *custom_type(const json_t *node) {
+static const char *custom_type(const mx_json *node) {
     const char *type = NULL;
     for (int i = 0; !type && i < MX_COUNT(mx_attr_dictionaries); i++)
-        type = text_at(json_object_get(node, mx_attr_dictionaries[i]), "op_type");
+        type = text_at(mx_json_get(node, mx_attr_dictionaries[i]), "op_type");
     return type;
 }
 
@@ -33,29 +32,29 @@ static const mx_op *find_operator(const mx_loader *l, const char *name) {
 enum { MOST_PAIRS = 2 * MX_MAX_TAGS };
 
 /* The attributes of a node whose descriptor is made from them, less its tags: names and values in turn, and NULL. */
-static mx_status list_attributes(const json_t *node, const char **pairs) {
+static mx_status list_attributes(const mx_json *node, const char **pairs) {
     int count = 0;
     for (int i = 0; i < MX_COUNT(mx_attr_dictionaries); i++) {
-        const char *key;
-        json_t *value;
-        json_object_foreach(json_object_get(node, mx_attr_dictionaries[i]), key, value) {
-            if (mx_is_hidden_key(mx_tag_key(key)) || !json_is_string(value)) continue;
+        const mx_json *dictionary = mx_json_get(node, mx_attr_dictionaries[i]);
+        for (size_t n = 0; n < mx_json_count_members(dictionary); n++) {
+            const mx_json *member = &dictionary->items[n];
+            if (mx_is_hidden_key(mx_tag_key(member->key)) || !mx_json_text(member)) continue;
             if (count == MOST_PAIRS) return mx_fail(MX_ERR_FORMAT, "it has over %d attributes", MX_MAX_TAGS);
-            pairs[count++] = key;
-            pairs[count++] = json_string_value(value);
+            pairs[count++] = member->key;
+            pairs[count++] = member->text;
         }
     }
     pairs[count] = NULL;
     return MX_OK;
 }
 
-static mx_status blame(const json_t *node, int n, mx_status status) {
+static mx_status blame(const mx_json *node, int n, mx_status status) {
     if (status != MX_OK) mx_error_prepend("node %d, '%.200s' (%.80s): ", n, text_at(node, "name"), text_at(node, "op"));
     return status;
 }
 
 /* Leaves *op NULL if nobody has registered that type. */
-static mx_status create_custom(const mx_loader *l, const json_t *node, const char *type, const mx_op **op) {
+static mx_status create_custom(const mx_loader *l, const mx_json *node, const char *type, const mx_op **op) {
     const char *pairs[MOST_PAIRS + 1];
     MX_TRY(list_attributes(node, pairs));
     if (l->source) MX_TRY(l->source->create(l->source->context, type, pairs, op));
@@ -65,10 +64,10 @@ static mx_status create_custom(const mx_loader *l, const json_t *node, const cha
 /* `seen` gives the first node with each name, so that each is looked up and reported once. It is two maps: for
  * operators, and for the types of Custom nodes. */
 static mx_status find_operators(mx_loader *l, mx_map *seen) {
-    for (int n = 0; n < (int)json_array_size(l->nodes); n++) {
-        const json_t *node = json_array_get(l->nodes, (size_t)n);
+    for (int n = 0; n < (int)mx_json_length(l->nodes); n++) {
+        const mx_json *node = mx_json_at(l->nodes, (size_t)n);
         const char *name = text_at(node, "op");
-        if (!name || !text_at(node, "name") || !json_is_array(json_object_get(node, "inputs")))
+        if (!name || !text_at(node, "name") || !mx_json_is(mx_json_get(node, "inputs"), MX_JSON_LIST))
             return mx_fail(MX_ERR_FORMAT, "expected node %d to have an \"op\", a \"name\" and \"inputs\"", n);
         if (strcmp(name, "null") == 0 || mx_is_fused_node(node)) continue;
         const char *custom = strcmp(name, "Custom") == 0 ? custom_type(node) : NULL;
@@ -85,8 +84,8 @@ static mx_status find_operators(mx_loader *l, mx_map *seen) {
 
 static mx_status refuse_missing(const mx_loader *l) {
     int num_missing = 0;
-    for (int n = 0; n < (int)json_array_size(l->nodes); n++) {
-        const json_t *node = json_array_get(l->nodes, (size_t)n);
+    for (int n = 0; n < (int)mx_json_length(l->nodes); n++) {
+        const mx_json *node = mx_json_at(l->nodes, (size_t)n);
         if (!l->file_nodes[n].is_first_missing) continue;
         if (!num_missing++) mx_error_set("it uses operators that this runtime does not have:");
         mx_error_append("%s %.80s", num_missing > 1 ? "," : "", text_at(node, "op"));
@@ -97,54 +96,57 @@ static mx_status refuse_missing(const mx_loader *l) {
 }
 
 /* Only nodes below `limit` have been read. */
-static mx_status read_node_number(const mx_loader *l, const json_t *item, int limit, int *node) {
-    const json_int_t number = json_integer_value(item), count = (json_int_t)json_array_size(l->nodes);
-    if (!json_is_integer(item)) return mx_fail(MX_ERR_FORMAT, "expected an entry such as [3, 0] of whole numbers");
+static mx_status read_node_number(const mx_loader *l, const mx_json *item, int limit, int *node) {
+    const int64_t number = mx_json_integer(item), count = (int64_t)mx_json_length(l->nodes);
+    if (!mx_json_is(item, MX_JSON_INTEGER))
+        return mx_fail(MX_ERR_FORMAT, "expected an entry such as [3, 0] of whole numbers");
     if (number < 0 || number >= count)
-        return mx_fail(MX_ERR_FORMAT, "node number %lld is out of range: the graph has %lld nodes", number, count);
+        return mx_fail(MX_ERR_FORMAT, "node number %" PRId64 " is out of range: the graph has %" PRId64 " nodes",
+                       number, count);
     if (number >= limit)
         return mx_fail(MX_ERR_FORMAT,
-                       "it depends on node %lld, which is not before it: the graph has a cycle or is "
+                       "it depends on node %" PRId64 ", which is not before it: the graph has a cycle or is "
                        "out of order",
                        number);
     *node = l->file_nodes[number].number;
     return MX_OK;
 }
 
-static mx_status read_entry(const mx_loader *l, const json_t *item, int limit, mx_entry *entry) {
-    MX_TRY(read_node_number(l, json_array_get(item, 0), limit, &entry->node));
+static mx_status read_entry(const mx_loader *l, const mx_json *item, int limit, mx_entry *entry) {
+    MX_TRY(read_node_number(l, mx_json_at(item, 0), limit, &entry->node));
     const mx_node *source = &l->graph->nodes[entry->node];
-    const json_t *output = json_array_get(item, 1);
-    if (!json_is_integer(output) || json_integer_value(output) < 0 || json_integer_value(output) >= source->num_out)
+    const mx_json *output = mx_json_at(item, 1);
+    if (!mx_json_is(output, MX_JSON_INTEGER) || mx_json_integer(output) < 0 ||
+        mx_json_integer(output) >= source->num_out)
         return mx_fail(MX_ERR_FORMAT, "an output number is out of range: node '%.200s' has %d", source->def->name,
                        source->num_out);
-    entry->output = (int)json_integer_value(output);
+    entry->output = (int)mx_json_integer(output);
     return MX_OK;
 }
 
-static mx_status read_edges(const mx_loader *l, const json_t *node, int n) {
-    const json_t *inputs = json_object_get(node, "inputs"), *after = json_object_get(node, "control_deps");
-    for (int i = 0; i < (int)json_array_size(inputs); i++) {
-        const json_t *stamp = json_array_get(json_array_get(inputs, (size_t)i), 2);
-        const json_int_t version = json_integer_value(stamp);
+static mx_status read_edges(const mx_loader *l, const mx_json *node, int n) {
+    const mx_json *inputs = mx_json_get(node, "inputs"), *after = mx_json_get(node, "control_deps");
+    for (int i = 0; i < (int)mx_json_length(inputs); i++) {
+        const mx_json *stamp = mx_json_at(mx_json_at(inputs, (size_t)i), 2);
+        const int64_t version = mx_json_integer(stamp);
         if (stamp && version >= 0 && version < MX_MAX_GRAPH_ITEMS) mx_graph_set_version(l->graph, i, (int)version);
     }
-    for (size_t i = 0; l->file_nodes[n].op && i < json_array_size(after); i++) {
+    for (size_t i = 0; l->file_nodes[n].op && i < mx_json_length(after); i++) {
         int earlier;
-        MX_TRY(read_node_number(l, json_array_get(after, i), n, &earlier));
+        MX_TRY(read_node_number(l, mx_json_at(after, i), n, &earlier));
         MX_TRY(mx_graph_add_after(l->graph, earlier));
     }
     return MX_OK;
 }
 
-static mx_status read_graph(mx_loader *l, const json_t *root, mx_graph **out);
+static mx_status read_graph(mx_loader *l, const mx_json *root, mx_graph **out);
 
 /* Replaces the kind in *op with the node's own descriptor. */
-static mx_status create_control(const mx_loader *l, const json_t *node, int num_in, const mx_op **op) {
-    const json_t *subgraphs = json_object_get(node, "subgraphs");
+static mx_status create_control(const mx_loader *l, const mx_json *node, int num_in, const mx_op **op) {
+    const mx_json *subgraphs = mx_json_get(node, "subgraphs");
     const int count = mx_count_subgraphs(*op);
-    if (json_array_size(subgraphs) != (size_t)count)
-        return mx_fail(MX_ERR_FORMAT, "expected %d subgraphs, got %zu", count, json_array_size(subgraphs));
+    if (mx_json_length(subgraphs) != (size_t)count)
+        return mx_fail(MX_ERR_FORMAT, "expected %d subgraphs, got %zu", count, mx_json_length(subgraphs));
     if (l->depth == MX_MAX_SUBGRAPH_DEPTH)
         return mx_fail(MX_ERR_FORMAT, "subgraphs nest at most %d deep", MX_MAX_SUBGRAPH_DEPTH);
     const char *pairs[MOST_PAIRS + 1];
@@ -157,19 +159,19 @@ static mx_status create_control(const mx_loader *l, const json_t *node, int num_
                            .version = l->version,
                            .is_np_shape = l->is_np_shape,
                            .is_mxlua = l->is_mxlua};
-        status = read_graph(&inner, json_array_get(subgraphs, (size_t)i), &graphs[i]);
+        status = read_graph(&inner, mx_json_at(subgraphs, (size_t)i), &graphs[i]);
     }
     if (status == MX_OK) status = mx_control_create(*op, pairs, (const mx_graph *const *)graphs, count, num_in, op);
     for (int i = 0; i < count; i++) mx_graph_free(graphs[i]);
     return status;
 }
 
-static mx_status read_node(mx_loader *l, const json_t *node, int n) {
-    const json_t *inputs = json_object_get(node, "inputs");
-    int num_in = (int)json_array_size(inputs);
+static mx_status read_node(mx_loader *l, const mx_json *node, int n) {
+    const mx_json *inputs = mx_json_get(node, "inputs");
+    int num_in = (int)mx_json_length(inputs);
     if (!mx_reserve(&l->inputs, &l->inputs_room, (size_t)num_in + MX_MAX_NAMES, sizeof *l->inputs))
         return MX_ERR_MEMORY;
-    for (int i = 0; i < num_in; i++) MX_TRY(read_entry(l, json_array_get(inputs, (size_t)i), n, &l->inputs[i]));
+    for (int i = 0; i < num_in; i++) MX_TRY(read_entry(l, mx_json_at(inputs, (size_t)i), n, &l->inputs[i]));
 
     if (mx_is_fused_node(node)) {
         MX_TRY(mx_load_fused(l, node, num_in));
@@ -187,16 +189,16 @@ static mx_status read_node(mx_loader *l, const json_t *node, int n) {
     return status == MX_OK ? read_edges(l, node, n) : status;
 }
 
-static json_int_t graph_attr(const json_t *root, const char *key, json_int_t preset) {
-    const json_t *value = json_array_get(json_object_get(json_object_get(root, "attrs"), key), 1);
-    return json_is_integer(value) ? json_integer_value(value) : preset;
+static int64_t graph_attr(const mx_json *root, const char *key, int64_t preset) {
+    const mx_json *value = mx_json_at(mx_json_get(mx_json_get(root, "attrs"), key), 1);
+    return mx_json_is(value, MX_JSON_INTEGER) ? mx_json_integer(value) : preset;
 }
 
-static mx_status read_nodes_and_heads(mx_loader *l, const json_t *root) {
-    const json_t *heads = json_object_get(root, "heads");
-    l->nodes = json_object_get(root, "nodes");
-    const int count = (int)json_array_size(l->nodes);
-    if (!count || !json_array_size(heads))
+static mx_status read_nodes_and_heads(mx_loader *l, const mx_json *root) {
+    const mx_json *heads = mx_json_get(root, "heads");
+    l->nodes = mx_json_get(root, "nodes");
+    const int count = (int)mx_json_length(l->nodes);
+    if (!count || !mx_json_length(heads))
         return mx_fail(MX_ERR_FORMAT, "expected an MXNet graph, got JSON with no list of \"%s\"",
                        count ? "heads" : "nodes");
     if (!(l->file_nodes = mx_alloc_zeroed((size_t)count, sizeof *l->file_nodes))) return MX_ERR_MEMORY;
@@ -208,12 +210,12 @@ static mx_status read_nodes_and_heads(mx_loader *l, const json_t *root) {
     MX_TRY(refuse_missing(l));
 
     for (int n = 0; n < count; n++) {
-        const json_t *node = json_array_get(l->nodes, (size_t)n);
+        const mx_json *node = mx_json_at(l->nodes, (size_t)n);
         MX_TRY(blame(node, n, read_node(l, node, n)));
     }
-    for (size_t i = 0; i < json_array_size(heads); i++) {
+    for (size_t i = 0; i < mx_json_length(heads); i++) {
         mx_head head = {.req = MX_REQ_WRITE};
-        if ((status = read_entry(l, json_array_get(heads, i), count, &head.entry)) != MX_OK) {
+        if ((status = read_entry(l, mx_json_at(heads, i), count, &head.entry)) != MX_OK) {
             mx_error_prepend("head %zu: ", i);
             return status;
         }
@@ -222,10 +224,10 @@ static mx_status read_nodes_and_heads(mx_loader *l, const json_t *root) {
     return MX_OK;
 }
 
-static mx_status read_graph(mx_loader *l, const json_t *root, mx_graph **out) {
+static mx_status read_graph(mx_loader *l, const mx_json *root, mx_graph **out) {
     MX_TRY(mx_graph_create(&l->graph));
     const mx_status status = read_nodes_and_heads(l, root);
-    for (size_t n = 0; l->file_nodes && n < json_array_size(l->nodes); n++) mx_op_release(l->file_nodes[n].op);
+    for (size_t n = 0; l->file_nodes && n < mx_json_length(l->nodes); n++) mx_op_release(l->file_nodes[n].op);
     mx_free(l->file_nodes);
     mx_free(l->inputs);
     if (status == MX_OK)
@@ -241,18 +243,16 @@ typedef struct request {
     mx_array_list *weights; /* NULL unless it is an .mxlua file. */
 } request;
 
-static mx_status parse_text(request *r, const mx_buffer *text) {
-    json_t *root;
+static mx_status parse_text(request *r, const mx_buffer *text, mx_json_document *document) {
     MX_TRY(mx_graph_check_text_size(text->size));
-    MX_TRY(mx_json_parse((const char *)text->data, text->size, 0, &root));
+    MX_TRY(mx_json_parse((const char *)text->data, text->size, 0, document));
+    const mx_json *root = mx_json_root(document);
     mx_loader l = {.source = r->from.customs,
                    .outputs_left = &(int64_t){(int64_t)text->size + SPARE_OUTPUTS},
                    .version = graph_attr(root, "mxnet_version", UNSTAMPED_VERSION),
                    .is_np_shape = graph_attr(root, "is_np_shape", 0) != 0,
                    .is_mxlua = r->weights != NULL};
-    const mx_status status = read_graph(&l, root, &r->graph);
-    json_decref(root);
-    return status;
+    return read_graph(&l, root, &r->graph);
 }
 
 static mx_status read_text(mx_reader *reader, request *r, mx_buffer *text) {
@@ -270,8 +270,10 @@ static mx_status read_text(mx_reader *reader, request *r, mx_buffer *text) {
 
 static mx_status parse(mx_reader *reader, void *context) {
     mx_buffer text = {0};
+    mx_json_document document = {0};
     mx_status status = read_text(reader, context, &text);
-    if (status == MX_OK) status = parse_text(context, &text);
+    if (status == MX_OK) status = parse_text(context, &text, &document);
+    mx_json_free(&document);
     mx_buffer_free(&text);
     return status;
 }

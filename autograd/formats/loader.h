@@ -19,8 +19,8 @@ typedef struct mx_loader {
     const mx_custom_source *source;
     int depth;             /* Of subgraphs. */
     int64_t *outputs_left; /* For the whole file. */
-    const json_t *nodes;
-    json_int_t version;
+    const mx_json *nodes;
+    int64_t version;
     bool is_np_shape; /* If not, a 0 in a shape means unknown. */
     bool is_mxlua;
     struct file_node {
@@ -36,10 +36,10 @@ typedef struct mx_loader {
 extern const char *const mx_attr_dictionaries[3];
 
 /* Defines a node whose inputs are the first `*num_in` of l->inputs. Those that an old file leaves out are added. */
-mx_status mx_load_def(mx_loader *l, const json_t *node, const mx_op *op, int *num_in, mx_def **out);
+mx_status mx_load_def(mx_loader *l, const mx_json *node, const mx_op *op, int *num_in, mx_def **out);
 
 /* In dialects.c. */
-const mx_op *mx_operator_meant(const mx_loader *l, const json_t *node, const mx_op *op);
+const mx_op *mx_operator_meant(const mx_loader *l, const mx_json *node, const mx_op *op);
 const char *mx_attr_meant(const mx_op *op, const char *key);
 const char *mx_flag_implied(const mx_loader *l, const mx_op *op); /* An attribute that is true unsaid, or NULL. */
 
@@ -47,8 +47,8 @@ const char *mx_flag_implied(const mx_loader *l, const mx_op *op); /* An attribut
 bool mx_attr_says_nothing(const mx_op *op, const char *key, const char *value);
 
 /* Where the file's release would make floats of a node's integers, adds a node that does. */
-mx_status mx_promote_first_input(mx_loader *l, const json_t *node);
+mx_status mx_promote_first_input(mx_loader *l, const mx_json *node);
 
 /* In load_fused.c. A fused node becomes several, from the first `num_in` of l->inputs. The last has its outputs. */
-bool mx_is_fused_node(const json_t *node);
-mx_status mx_load_fused(mx_loader *l, const json_t *node, int num_in);
+bool mx_is_fused_node(const mx_json *node);
+mx_status mx_load_fused(mx_loader *l, const mx_json *node, int num_in);

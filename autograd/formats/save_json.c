@@ -1,4 +1,3 @@
-#include <jansson.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -12,19 +11,11 @@
 #include "ndarray/io/mxlua.h"
 #include "ndarray/io/writer.h"
 
-/* jansson's setters take NULL for either side, fail, and free the value, so failures are just gathered. */
 typedef struct saver {
     const mx_graph *graph;
     bool is_np_shape, is_mxlua;
-    int failures;
-    mx_status status; /* Of lowering subgraphs. */
+    mx_json_document *json; /* Its status also takes the failures of lowering. */
 } saver;
-
-static void set(saver *s, json_t *object, const char *key, json_t *value) {
-    s->failures += json_object_set_new(object, key, value) != 0;
-}
-
-static void append(saver *s, json_t *array, json_t *value) { s->failures += json_array_append_new(array, value) != 0; }
 
 static bool has_empty_axis(const int64_t *dims, int64_t rank) {
     bool is_empty = false;
@@ -50,106 +41,135 @@ static bool graph_needs_np_shape(const mx_graph *graph) {
     return false;
 }
 
-static json_t *shape_json(const saver *s, mx_ints dims) {
+static void set_shape(saver *s, const char *key, mx_ints dims) {
     for (int i = 0; i < dims.count && !s->is_np_shape; i++) dims.at[i] = mx_max(dims.at[i], 0);
-    return json_string(mx_attr_format(&(mx_attr){.kind = MX_ATTR_INTS}, &dims).text);
+    mx_json_add_text(s->json, key, mx_attr_format(&(mx_attr){.kind = MX_ATTR_INTS}, &dims).text);
 }
 
-static void set_hidden(saver *s, json_t *attrs, const char *key, const char *value) {
-    json_t *hidden = json_sprintf("__%s__", key);
-    set(s, attrs, json_string_value(hidden), json_string(value));
-    json_decref(hidden);
+static void set_hidden(saver *s, const char *key, const char *value) {
+    const size_t room = strlen(key) + sizeof "____";
+    char *hidden = mx_alloc(room);
+    if (hidden) {
+        snprintf(hidden, room, "__%s__", key);
+        mx_json_add_text(s->json, hidden, value);
+    } else {
+        s->json->status = MX_ERR_MEMORY;
+    }
+    mx_free(hidden);
 }
 
-static void set_flag(saver *s, json_t *attrs, const mx_attr *flag, const void *values) {
-    if (*(const bool *)((const char *)values + flag->offset)) set_hidden(s, attrs, flag->name, "True");
+static void set_count(saver *s, const char *key, int count) {
+    char digits[sizeof "-2147483648"];
+    snprintf(digits, sizeof digits, "%d", count);
+    mx_json_add_text(s->json, key, digits);
 }
 
-static void set_operator_attrs(saver *s, json_t *attrs, const mx_node *node) {
+static void set_flag(saver *s, const mx_attr *flag, const void *values) {
+    if (*(const bool *)((const char *)values + flag->offset)) set_hidden(s, flag->name, "True");
+}
+
+static void set_operator_attrs(saver *s, const mx_node *node) {
     const mx_ints *shape = mx_source_shape(node->op, (void *)node->attrs);
     const mx_dynamic *made = mx_op_description(node->op);
     for (const char *const *pair = made ? made->attributes : NULL; pair && *pair; pair += 2)
-        set(s, attrs, pair[0], json_string(pair[1]));
+        mx_json_add_text(s->json, pair[0], pair[1]);
     for (const mx_attr *attr = node->op->schema; attr && attr->name; attr++) {
         mx_attr_text text;
         if (strcmp(attr->name, "num_args") == 0 && attr->kind == MX_ATTR_IGNORED)
-            set(s, attrs, attr->name, json_sprintf("%d", node->num_in));
+            set_count(s, attr->name, node->num_in);
         else if (strcmp(attr->name, "key") == 0 && attr->kind == MX_ATTR_IGNORED) /* SyncBatchNorm requires one. */
-            set(s, attrs, attr->name, json_string(node->def->name));
+            mx_json_add_text(s->json, attr->name, node->def->name);
         else if (mx_attr_is_extension_flag(attr))
-            set_flag(s, attrs, attr, node->attrs);
+            set_flag(s, attr, node->attrs);
         else if (!strcmp(node->op->name, "_npi_flip") && !((const mx_ints *)node->attrs)->count) /* It requires it. */
-            set(s, attrs, attr->name, json_string("None"));
+            mx_json_add_text(s->json, attr->name, "None");
         else if (!mx_def_attr_text(node->def, attr, &text))
             continue;
         else if (attr->extension)
-            set_hidden(s, attrs, attr->name, text.text);
+            set_hidden(s, attr->name, text.text);
         else if (shape && shape->count && strcmp(attr->name, "shape") == 0)
-            set(s, attrs, attr->name, shape_json(s, *shape));
+            set_shape(s, attr->name, *shape);
         else
-            set(s, attrs, attr->name, json_string(text.text));
+            mx_json_add_text(s->json, attr->name, text.text);
     }
 }
 
-static void set_attrs(saver *s, json_t *object, const mx_node *node) {
-    json_t *attrs = json_object();
-    if (node->op) set_operator_attrs(s, attrs, node);
+static void set_attrs(saver *s, const mx_node *node) {
+    mx_json_open(s->json, "attrs", MX_JSON_OBJECT);
+    if (node->op) set_operator_attrs(s, node);
     for (const mx_tag *tag = node->def->tags; tag < node->def->tags + node->def->num_tags; tag++) {
         mx_ints dims;
         if (strcmp(tag->key, MX_SHAPE_TAG) == 0 &&
             mx_attr_set_text(&(mx_attr){.name = tag->key, .kind = MX_ATTR_INTS}, &dims, tag->value) == MX_OK)
-            set(s, attrs, tag->key, shape_json(s, dims));
+            set_shape(s, tag->key, dims);
         else if (node->op && !mx_is_hidden_key(tag->key))
-            set_hidden(s, attrs, tag->key, tag->value);
+            set_hidden(s, tag->key, tag->value);
         else
-            set(s, attrs, tag->key, json_string(tag->value));
+            mx_json_add_text(s->json, tag->key, tag->value);
     }
-    if (json_object_size(attrs))
-        set(s, object, "attrs", attrs);
-    else
-        json_decref(attrs);
+    mx_json_close_or_omit(s->json);
 }
 
-static json_t *entry_json(mx_edge edge) { return json_pack("[iii]", edge.from.node, edge.from.output, edge.version); }
+static void add_entry(saver *s, mx_edge edge) {
+    mx_json_open(s->json, NULL, MX_JSON_LIST);
+    mx_json_add_integer(s->json, NULL, edge.from.node);
+    mx_json_add_integer(s->json, NULL, edge.from.output);
+    mx_json_add_integer(s->json, NULL, edge.version);
+    mx_json_close(s->json);
+}
 
-static json_t *lowered_json(saver *s, const mx_graph *graph);
+static void set_lowered(saver *s, const mx_graph *graph);
 
-static json_t *subgraphs_json(saver *s, const mx_node *node) {
-    json_t *subgraphs = json_array();
-    for (int i = 0; i < mx_control_of(node->op)->num_parts && s->status == MX_OK; i++) {
+static void set_subgraphs(saver *s, const mx_node *node) {
+    mx_json_open(s->json, "subgraphs", MX_JSON_LIST);
+    for (int i = 0; i < mx_control_of(node->op)->num_parts && s->json->status == MX_OK; i++) {
         mx_graph *part = NULL;
-        s->status = mx_copy_typed_subgraph(s->graph, (int)(node - s->graph->nodes), i, &part);
-        append(s, subgraphs, lowered_json(s, part));
+        s->json->status = mx_copy_typed_subgraph(s->graph, (int)(node - s->graph->nodes), i, &part);
+        mx_json_open(s->json, NULL, MX_JSON_OBJECT);
+        set_lowered(s, part);
+        mx_json_close(s->json);
         mx_graph_free(part);
     }
-    return subgraphs;
+    mx_json_close(s->json);
 }
 
-static json_t *node_json(saver *s, const mx_node *node) {
-    json_t *object = json_pack("{ssss}", "op", node->op ? mx_op_kind(node->op)->name : "null", "name", node->def->name);
-    json_t *inputs = json_array(), *after = node->num_after ? json_array() : NULL;
+static void add_node(saver *s, const mx_node *node) {
     const mx_edge *edges = s->graph->edges;
-    for (int i = 0; i < node->num_in; i++) append(s, inputs, entry_json(edges[node->first_edge + i]));
+    mx_json_open(s->json, NULL, MX_JSON_OBJECT);
+    mx_json_add_text(s->json, "op", node->op ? mx_op_kind(node->op)->name : "null");
+    mx_json_add_text(s->json, "name", node->def->name);
+    set_attrs(s, node);
+    mx_json_open(s->json, "inputs", MX_JSON_LIST);
+    for (int i = 0; i < node->num_in; i++) add_entry(s, edges[node->first_edge + i]);
+    mx_json_close(s->json);
+    mx_json_open(s->json, "control_deps", MX_JSON_LIST);
     for (int i = 0; i < node->num_after; i++)
-        append(s, after, json_integer(edges[node->first_edge + node->num_in + i].from.node));
-    set_attrs(s, object, node);
-    set(s, object, "inputs", inputs);
-    if (node->num_after) set(s, object, "control_deps", after);
-    if (mx_control_of(node->op)) set(s, object, "subgraphs", subgraphs_json(s, node));
-    return object;
+        mx_json_add_integer(s->json, NULL, edges[node->first_edge + node->num_in + i].from.node);
+    mx_json_close_or_omit(s->json);
+    if (mx_control_of(node->op)) set_subgraphs(s, node);
+    mx_json_close(s->json);
 }
 
-static json_t *graph_json(saver *s) {
+/* Gives the open object the members of a graph. */
+static void set_graph(saver *s) {
     const mx_graph *graph = s->graph;
-    json_t *nodes = json_array(), *arguments = json_array(), *rows = json_array(), *heads = json_array();
-    for (int n = 0; n < graph->num_nodes; n++) {
-        append(s, nodes, node_json(s, &graph->nodes[n]));
-        append(s, rows, json_integer(graph->nodes[n].first_value));
-        if (!graph->nodes[n].op) append(s, arguments, json_integer(n));
-    }
-    append(s, rows, json_integer(graph->num_values));
-    for (int i = 0; i < graph->num_heads; i++) append(s, heads, entry_json((mx_edge){graph->heads[i].entry, 0}));
-    return json_pack("{sosososo}", "nodes", nodes, "arg_nodes", arguments, "node_row_ptr", rows, "heads", heads);
+    mx_json_open(s->json, "nodes", MX_JSON_LIST);
+    for (int n = 0; n < graph->num_nodes && s->json->status == MX_OK; n++) add_node(s, &graph->nodes[n]);
+    mx_json_close(s->json);
+
+    mx_json_open(s->json, "arg_nodes", MX_JSON_LIST);
+    for (int n = 0; n < graph->num_nodes; n++)
+        if (!graph->nodes[n].op) mx_json_add_integer(s->json, NULL, n);
+    mx_json_close(s->json);
+
+    mx_json_open(s->json, "node_row_ptr", MX_JSON_LIST);
+    for (int n = 0; n < graph->num_nodes; n++) mx_json_add_integer(s->json, NULL, graph->nodes[n].first_value);
+    mx_json_add_integer(s->json, NULL, graph->num_values);
+    mx_json_close(s->json);
+
+    mx_json_open(s->json, "heads", MX_JSON_LIST);
+    for (int i = 0; i < graph->num_heads; i++) add_entry(s, (mx_edge){graph->heads[i].entry, 0});
+    mx_json_close(s->json);
 }
 
 static mx_status refuse_internal(const mx_graph *graph) {
@@ -162,49 +182,49 @@ static mx_status refuse_internal(const mx_graph *graph) {
     return MX_OK;
 }
 
-static json_t *lowered_json(saver *s, const mx_graph *graph) {
+static void set_lowered(saver *s, const mx_graph *graph) {
     const mx_graph *outer = s->graph;
     mx_graph *lowered = NULL;
-    if (s->status == MX_OK) s->status = mx_check_interrupt();
-    if (s->status == MX_OK) s->status = mx_graph_copy(graph, &lowered);
-    if (s->status == MX_OK) s->status = s->is_mxlua ? refuse_internal(lowered) : mx_lower_for_mxnet(&lowered);
+    mx_status *status = &s->json->status;
+    if (*status == MX_OK) *status = mx_check_interrupt();
+    if (*status == MX_OK) *status = mx_graph_copy(graph, &lowered);
+    if (*status == MX_OK) *status = s->is_mxlua ? refuse_internal(lowered) : mx_lower_for_mxnet(&lowered);
     s->graph = lowered;
-    json_t *json = s->status == MX_OK ? graph_json(s) : NULL;
+    if (*status == MX_OK) set_graph(s);
     s->graph = outer;
     mx_graph_free(lowered);
-    return json;
 }
 
-typedef struct output {
-    mx_buffer bytes;
-    bool has_failed; /* jansson overlooks a failure to write a key. */
-} output;
+static void set_graph_attr(saver *s, const char *key, int value) {
+    mx_json_open(s->json, key, MX_JSON_LIST);
+    mx_json_add_text(s->json, NULL, "int");
+    mx_json_add_integer(s->json, NULL, value);
+    mx_json_close(s->json);
+}
 
-static int collect(const char *text, size_t size, void *context) {
-    output *o = context;
-    o->has_failed = o->has_failed || mx_buffer_append(&o->bytes, text, size) != MX_OK;
-    return o->has_failed ? -1 : 0;
+static mx_status format_file(saver *s, const mx_graph *graph, mx_buffer *text) {
+    mx_json_open(s->json, NULL, MX_JSON_OBJECT);
+    set_lowered(s, graph);
+    mx_json_open(s->json, "attrs", MX_JSON_OBJECT);
+    set_graph_attr(s, "mxnet_version", MX_SAVED_VERSION);
+    if (s->is_np_shape) set_graph_attr(s, "is_np_shape", 1);
+    mx_json_close(s->json);
+    mx_json_close(s->json);
+    MX_TRY(s->json->status);
+    const mx_status status = mx_json_format(mx_json_root(s->json), s->is_mxlua ? 0 : 2, text);
+    if (status == MX_ERR_ARGUMENT) mx_error_set("a name or an attribute is not UTF-8 text");
+    return status == MX_OK ? mx_buffer_append(text, "\n", sizeof "\n") : status;
 }
 
 static mx_status make_text(saver s, const mx_graph *graph, char **out) {
-    errno = 0;
-    json_t *root = lowered_json(&s, graph), *attrs = json_pack("{s[si]}", "mxnet_version", "int", MX_SAVED_VERSION);
-    if (s.is_np_shape) set(&s, attrs, "is_np_shape", json_pack("[si]", "int", 1));
-    set(&s, root, "attrs", attrs);
-    output o = {0};
-    mx_status status = MX_OK;
-    if (s.status != MX_OK)
-        status = s.status;
-    else if (s.failures)
-        status = mx_library_failure(MX_ERR_ARGUMENT, "a name or an attribute is not UTF-8 text");
-    else if (json_dump_callback(root, collect, &o, s.is_mxlua ? JSON_COMPACT : JSON_INDENT(2)) != 0 ||
-             collect("\n", sizeof "\n", &o) != 0)
-        status = mx_fail(MX_ERR_MEMORY, "out of memory");
-    json_decref(root);
+    mx_buffer text = {0};
+    s.json = &(mx_json_document){0};
+    const mx_status status = format_file(&s, graph, &text);
+    mx_json_free(s.json);
     if (status == MX_OK)
-        *out = (char *)o.bytes.data;
+        *out = (char *)text.data;
     else
-        mx_buffer_free(&o.bytes);
+        mx_buffer_free(&text);
     return status;
 }
 

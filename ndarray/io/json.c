@@ -1,103 +1,149 @@
+/* Documents. The items of a container gather on a stack, and when it closes they move together into a block, where they
+ * stay until the document is freed. A large object's members are followed there by a hash table of their keys. */
 #include "ndarray/io/json.h"
 
-#include <errno.h>
-#include <stdbool.h>
-#include <string.h>
+enum { FIRST_BLOCK_BYTES = 1 << 10, LARGE_BLOCK_BYTES = 1 << 18, MOST_UNHASHED = 8 };
 
-#include "ndarray/base/error.h"
+typedef struct mx_json_block {
+    struct mx_json_block *older;
+    size_t used, capacity;
+    _Alignas(mx_json) char bytes[];
+} block;
 
-enum { MOST_DEPTH = 256 };
-
-/* If jansson cannot enlarge the buffer that holds a token, it drops the token's end and then reads past it. So the text
- * reaches it as the second item of a list. The first is a string of blanks, long enough that the buffer never grows
- * again, and the input ends there if memory ran out. */
-typedef struct feed {
-    const char *text;
-    size_t size, blanks, given;
-} feed;
-
-static const char opening[] = "[\"", middle[] = "\",", closing[] = "]";
-
-static size_t text_start(const feed *f) { return strlen(opening) + f->blanks + strlen(middle); }
-
-/* The buffer doubles at powers of two, which this keeps away from the string's end. */
-static size_t count_blanks(const char *text, size_t size) {
-    enum { LOOKAHEAD = 8 };
-    size_t blanks = 32, start = 0;
-    bool is_quoted = false;
-    for (size_t i = 0; i < size; i++) {
-        if (is_quoted && text[i] == '\\')
-            i++;
-        else if (text[i] == '"')
-            is_quoted = !is_quoted;
-        else if (!is_quoted && text[i] == ',')
-            start = i;
-        if (i - start + LOOKAHEAD > blanks) blanks *= 2;
+static void *allocate(mx_json_document *d, size_t bytes) {
+    bytes = (bytes + _Alignof(mx_json) - 1) & ~(_Alignof(mx_json) - 1);
+    if (!d->block || bytes > d->block->capacity - d->block->used) {
+        size_t capacity = d->block ? 2 * d->block->capacity : FIRST_BLOCK_BYTES;
+        if (capacity > LARGE_BLOCK_BYTES) capacity = LARGE_BLOCK_BYTES;
+        if (capacity < bytes) capacity = bytes;
+        block *added = mx_alloc(sizeof *added + capacity);
+        if (!added) {
+            d->status = MX_ERR_MEMORY;
+            return NULL;
+        }
+        *added = (block){.older = d->block, .capacity = capacity};
+        d->block = added;
     }
-    return blanks;
+    d->block->used += bytes;
+    return d->block->bytes + d->block->used - bytes;
 }
 
-/* jansson recurses, and its own limit of 2,048 levels would overflow a small thread's stack. */
-static bool is_too_deep(const char *text, size_t size) {
-    int64_t depth = 0;
-    bool is_quoted = false;
-    for (size_t i = 0; i < size && depth <= MOST_DEPTH; i++) {
-        if (is_quoted && text[i] == '\\')
-            i++;
-        else if (text[i] == '"')
-            is_quoted = !is_quoted;
-        else if (!is_quoted)
-            depth += (text[i] == '[' || text[i] == '{') - (text[i] == ']' || text[i] == '}');
+void mx_json_free(mx_json_document *document) {
+    for (block *b = document->block, *older; b; b = older) {
+        older = b->older;
+        mx_free(b);
     }
-    return depth > MOST_DEPTH;
+    mx_free(document->stack);
+    *document = (mx_json_document){0};
 }
 
-static size_t give(void *to, size_t room, void *context) {
-    feed *f = context;
-    const struct {
-        const char *bytes;
-        size_t size;
-    } parts[] = {{opening, strlen(opening)},
-                 {NULL, f->blanks},
-                 {middle, strlen(middle)},
-                 {f->text, f->size},
-                 {closing, strlen(closing)}};
-    size_t at = f->given;
-    int part = 0;
-    while (part < MX_COUNT(parts) && at >= parts[part].size) at -= parts[part++].size;
-    if (part == MX_COUNT(parts) || errno == ENOMEM) return 0;
-    const size_t count = parts[part].size - at < room ? parts[part].size - at : room;
-    parts[part].bytes ? memcpy(to, parts[part].bytes + at, count) : memset(to, ' ', count);
-    f->given += count;
-    return count;
+/* Keys. */
+
+/* A table probes linearly, and is at most half full. A slot holds the number of a member, from 1, or else 0. */
+static size_t count_slots(size_t num_members) {
+    return num_members <= MOST_UNHASHED ? 0 : (size_t)4 << (63 - __builtin_clzll(num_members - 1));
 }
 
-mx_status mx_json_parse(const char *text, size_t size, size_t flags, json_t **out) {
-    *out = NULL;
-    if (is_too_deep(text, size))
-        return mx_fail(MX_ERR_FORMAT, "it is not valid JSON: it nests past the maximum parsing depth of %d",
-                       MOST_DEPTH);
-    const size_t start = size >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    feed f = {text + start, size - start, count_blanks(text, size), 0};
-    json_error_t error;
-    errno = 0;
-    json_t *list = json_load_callback(give, &f, flags, &error);
-    const bool is_out_of_memory = !list && errno == ENOMEM, is_parsed = list;
-    *out = json_array_size(list) == 2 ? json_incref(json_array_get(list, 1)) : NULL;
-    json_decref(list);
-    if (*out) return MX_OK;
-    if (is_out_of_memory) return mx_fail(MX_ERR_MEMORY, "out of memory");
-    if (is_parsed || json_error_code(&error) == json_error_end_of_input_expected)
-        return mx_fail(MX_ERR_FORMAT, "it is not valid JSON: there is more after its one value");
-    if ((size_t)error.position > text_start(&f) + f.size)
-        return mx_fail(MX_ERR_FORMAT, "it is cut short: the JSON ends early, at line %d", error.line);
-    return mx_fail(MX_ERR_FORMAT, "it is not valid JSON: line %d: %s", error.line, error.text);
+/* The table's address seeds the hash, so that no file can be written to make its keys collide. */
+static size_t find_slot(const mx_json *members, const uint32_t *slots, size_t num_slots, const char *key) {
+    uint64_t hash = (uintptr_t)slots;
+    for (const char *letter = key; *letter; letter++) {
+        hash = (hash ^ (uint8_t)*letter) * 0x9E3779B97F4A7C15;
+        hash ^= hash >> 32;
+    }
+    while (slots[hash &= num_slots - 1] && strcmp(members[slots[hash] - 1].key, key) != 0) hash++;
+    return hash;
 }
 
-mx_status mx_json_read(mx_reader *reader, size_t size, size_t flags, json_t **out) {
-    char *text = mx_alloc(size);
-    mx_status status = text ? mx_reader_read(reader, text, size) : MX_ERR_MEMORY;
-    if (status == MX_OK) status = mx_json_parse(text, size, flags, out);
-    mx_free(text);
-    return status;
+/* `count` if the key is absent. */
+static size_t find_in_order(const mx_json *members, size_t count, const char *key) {
+    size_t index = 0;
+    while (index < count && (*members[index].key != *key || strcmp(members[index].key, key) != 0)) index++;
+    return index;
+}
+
+const mx_json *mx_json_get(const mx_json *object, const char *key) {
+    const size_t count = mx_json_count_members(object), num_slots = count_slots(count);
+    if (!count) return NULL;
+    const uint32_t *slots = (const uint32_t *)(object->items + count);
+    const size_t index = num_slots ? (size_t)slots[find_slot(object->items, slots, num_slots, key)] - 1
+                                   : find_in_order(object->items, count, key);
+    return index < count ? &object->items[index] : NULL;
+}
+
+/* Merges the members that have the same key, and gives how many are left. If that is all of them, their table is made.
+ */
+static size_t index_members(mx_json_document *d, mx_json *members, size_t count) {
+    const size_t num_slots = count_slots(count);
+    uint32_t *slots = memset(members + count, 0, num_slots * sizeof *slots);
+    size_t kept = 0;
+    for (const mx_json *member = members; member < members + count; member++) {
+        uint32_t *slot = num_slots ? &slots[find_slot(members, slots, num_slots, member->key)] : NULL;
+        if (slot && !*slot) *slot = (uint32_t)kept + 1;
+        const size_t index = slot ? *slot - 1 : find_in_order(members, kept, member->key);
+        if (index < kept && d->has_unique_keys)
+            d->status = mx_fail(MX_ERR_FORMAT, "an object has the duplicate key '%.200s'", member->key);
+        members[index] = *member;
+        kept += index == kept;
+    }
+    return kept;
+}
+
+/* Building. */
+
+static const char *copy_text(mx_json_document *d, const char *text, size_t size) {
+    char *copy = d->status == MX_OK ? allocate(d, size + 1) : NULL;
+    if (!copy) return NULL;
+    if (size) memcpy(copy, text, size);
+    copy[size] = '\0';
+    return copy;
+}
+
+void mx_json_add(mx_json_document *document, const char *key, mx_json value) {
+    value.key = key ? copy_text(document, key, strlen(key)) : NULL;
+    if (value.kind == MX_JSON_STRING) value.text = copy_text(document, value.text, value.size);
+    if (document->status != MX_OK) return;
+    if (mx_reserve(&document->stack, &document->stack_capacity, document->stack_size + 1, sizeof value))
+        document->stack[document->stack_size++] = value;
+    else
+        document->status = MX_ERR_MEMORY;
+}
+
+void mx_json_add_text(mx_json_document *document, const char *key, const char *text) {
+    const size_t size = strlen(text);
+    if (size > UINT32_MAX) document->status = mx_fail(MX_ERR_FORMAT, "a text of %zu bytes is too long for JSON", size);
+    mx_json_add(document, key, (mx_json){MX_JSON_STRING, (uint32_t)size, .text = text});
+}
+
+void mx_json_add_integer(mx_json_document *document, const char *key, int64_t integer) {
+    mx_json_add(document, key, (mx_json){MX_JSON_INTEGER, .integer = integer});
+}
+
+/* While a container is open, its `integer` keeps the `first_item` of the one around it. */
+void mx_json_open(mx_json_document *document, const char *key, mx_json_kind kind) {
+    mx_json_add(document, key, (mx_json){kind, .integer = (int64_t)document->first_item});
+    document->first_item = document->stack_size;
+}
+
+void mx_json_close(mx_json_document *document) {
+    if (document->status != MX_OK) return;
+    mx_json *container = &document->stack[document->first_item - 1];
+    const bool is_object = container->kind == MX_JSON_OBJECT;
+    size_t count = document->stack_size - document->first_item;
+    mx_json *items =
+        allocate(document, count * sizeof *items + (is_object ? count_slots(count) * sizeof(uint32_t) : 0));
+    if (!items) return;
+    memcpy(items, container + 1, count * sizeof *items);
+    const size_t kept = is_object ? index_members(document, items, count) : count;
+    if (kept < count) count = index_members(document, items, kept);
+    document->stack_size = document->first_item;
+    document->first_item = (size_t)container->integer;
+    container->items = items;
+    container->size = (uint32_t)count;
+}
+
+void mx_json_close_or_omit(mx_json_document *document) {
+    const bool is_empty = document->stack_size == document->first_item;
+    mx_json_close(document);
+    document->stack_size -= is_empty && document->status == MX_OK;
 }

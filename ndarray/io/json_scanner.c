@@ -71,3 +71,20 @@ mx_status mx_json_read_string(mx_json_scanner *s, mx_buffer *out) {
     s->at++;
     return MX_OK;
 }
+
+bool mx_is_utf8(const char *text, size_t size) {
+    static const uint32_t least_codes[] = {0, 0x80, 0x800, 0x10000};
+    for (size_t at = 0; at < size;) {
+        const uint8_t lead = (uint8_t)text[at++];
+        if (lead < 0x80) continue;
+        const size_t more = 1U + (lead >= 0xE0) + (lead >= 0xF0);
+        if (lead < 0xC0 || lead >= 0xF8 || more > size - at) return false;
+        uint32_t code = lead & (0x3FU >> more);
+        for (const size_t end = at + more; at < end; at++) {
+            if ((text[at] & 0xC0) != 0x80) return false;
+            code = code << 6 | (text[at] & 0x3F);
+        }
+        if (code < least_codes[more] || code > 0x10FFFF || (code >= 0xD800 && code <= 0xDFFF)) return false;
+    }
+    return true;
+}

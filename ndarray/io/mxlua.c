@@ -42,7 +42,8 @@ static mx_status read_graph(mx_reader *reader, mx_buffer *graph) {
     MX_TRY(mx_reader_expect(reader, length, 1));
     if (!graph) return mx_reader_skip(reader, length);
     MX_TRY(mx_buffer_extend(graph, length + 1));
-    return mx_reader_read(reader, graph->data, --graph->size);
+    graph->data[--graph->size] = '\0';
+    return mx_reader_read(reader, graph->data, length);
 }
 
 static mx_status read_sections(mx_reader *reader, mx_buffer *graph, mx_array_list *list) {

@@ -38,49 +38,52 @@ typedef struct description {
     const char *name, *dtype;
     const struct element_type *type; /* NULL for a dtype that we lack, whose shape is not read. */
     mx_shape shape;
-    json_int_t begin, end; /* In bytes from the end of the header. */
+    int64_t begin, end; /* In bytes from the end of the header. */
 } description;
 
-static mx_status read_shape(const json_t *list, mx_shape *shape) {
+static mx_status read_shape(const mx_json *list, mx_shape *shape) {
     int64_t dims[MX_MAX_RANK];
-    const size_t rank = json_array_size(list);
-    bool is_valid = json_is_array(list);
+    const size_t rank = mx_json_length(list);
+    bool is_valid = mx_json_is(list, MX_JSON_LIST);
     for (size_t axis = 0; axis < rank && axis < MX_MAX_RANK; axis++) {
-        is_valid = is_valid && json_is_integer(json_array_get(list, axis));
-        dims[axis] = json_integer_value(json_array_get(list, axis));
+        is_valid = is_valid && mx_json_is(mx_json_at(list, axis), MX_JSON_INTEGER);
+        dims[axis] = mx_json_integer(mx_json_at(list, axis));
     }
     if (!is_valid) return mx_fail(MX_ERR_FORMAT, "expected a list of integers as its shape");
     return mx_shape_make(dims, (int64_t)rank, shape) == MX_OK ? MX_OK : MX_ERR_FORMAT;
 }
 
-static mx_status read_description(json_t *entry, description *d) {
-    json_t *shape;
-    json_error_t error;
-    if (json_unpack_ex(entry, &error, 0, "{ss so s[II!]}", "dtype", &d->dtype, "shape", &shape, "data_offsets",
-                       &d->begin, &d->end) != 0)
-        return json_error_code(&error) == json_error_out_of_memory
-                   ? mx_fail(MX_ERR_MEMORY, "out of memory")
-                   : mx_fail(MX_ERR_FORMAT, "expected a dtype, a shape and two data_offsets: %s", error.text);
+static mx_status read_description(const mx_json *entry, description *d) {
+    const mx_json *shape = mx_json_get(entry, "shape"), *offsets = mx_json_get(entry, "data_offsets");
+    const mx_json *begin = mx_json_at(offsets, 0), *end = mx_json_at(offsets, 1);
+    *d = (description){.name = entry->key,
+                       .dtype = mx_json_text(mx_json_get(entry, "dtype")),
+                       .begin = mx_json_integer(begin),
+                       .end = mx_json_integer(end)};
+    if (!d->dtype || !shape || mx_json_length(offsets) != 2 || !mx_json_is(begin, MX_JSON_INTEGER) ||
+        !mx_json_is(end, MX_JSON_INTEGER))
+        return mx_fail(MX_ERR_FORMAT, "expected a dtype, a shape and two data_offsets");
     for (int i = 0; i < MX_COUNT(element_types); i++)
         if (strcmp(d->dtype, element_types[i].name) == 0) d->type = &element_types[i];
     const bool is_in_order = d->begin >= 0 && d->end >= d->begin;
     if (!d->type)
-        return is_in_order ? MX_OK : mx_fail(MX_ERR_FORMAT, "its offsets are %lld and %lld", d->begin, d->end);
+        return is_in_order ? MX_OK
+                           : mx_fail(MX_ERR_FORMAT, "its offsets are %" PRId64 " and %" PRId64, d->begin, d->end);
     MX_TRY(read_shape(shape, &d->shape));
     const int64_t bytes = mx_shape_size(&d->shape) * (int64_t)d->type->stored.size;
     if (is_in_order && d->end - d->begin == bytes) return MX_OK;
-    return mx_fail(MX_ERR_FORMAT, "%s of shape %s takes %" PRId64 " bytes, but its offsets are %lld and %lld", d->dtype,
+    return mx_fail(MX_ERR_FORMAT,
+                   "%s of shape %s takes %" PRId64 " bytes, but its offsets are %" PRId64 " and %" PRId64, d->dtype,
                    MX_SHAPE_TEXT(&d->shape), bytes, d->begin, d->end);
 }
 
-static mx_status read_metadata(json_t *metadata, mx_array_list *list) {
-    if (!json_is_object(metadata) && !json_is_null(metadata))
+static mx_status read_metadata(const mx_json *metadata, mx_array_list *list) {
+    if (!mx_json_is(metadata, MX_JSON_OBJECT) && !mx_json_is(metadata, MX_JSON_NULL))
         return mx_fail(MX_ERR_FORMAT, "expected an object as its metadata");
-    const char *key;
-    json_t *value;
-    json_object_foreach(metadata, key, value) {
-        if (!json_is_string(value)) return mx_fail(MX_ERR_FORMAT, "expected text as its metadata '%.200s'", key);
-        MX_TRY(mx_array_list_add_metadata(list, key, json_string_value(value)));
+    for (size_t i = 0; i < mx_json_count_members(metadata); i++) {
+        const mx_json *member = &metadata->items[i];
+        if (!mx_json_text(member)) return mx_fail(MX_ERR_FORMAT, "expected text as its metadata '%.200s'", member->key);
+        MX_TRY(mx_array_list_add_metadata(list, member->key, member->text));
     }
     return MX_OK;
 }
@@ -91,21 +94,20 @@ static int compare_places(const void *left, const void *right) {
     return a->end != b->end ? (a->end < b->end ? -1 : 1) : strcmp(a->name, b->name);
 }
 
-static json_int_t round_up(json_int_t offset, int alignment) {
-    return (offset + alignment - 1) / alignment * alignment;
-}
+static int64_t round_up(int64_t offset, int alignment) { return (offset + alignment - 1) / alignment * alignment; }
 
-static mx_status read_array(mx_reader *reader, int alignment, const description *d, json_int_t previous_end,
+static mx_status read_array(mx_reader *reader, int alignment, const description *d, int64_t previous_end,
                             mx_ndarray **out) {
-    const json_int_t begin = round_up(previous_end, alignment);
+    const int64_t begin = round_up(previous_end, alignment);
     if (d->begin != begin)
-        return mx_fail(MX_ERR_FORMAT, "expected it at offset %lld, after the one before, got %lld", begin, d->begin);
+        return mx_fail(MX_ERR_FORMAT, "expected it at offset %" PRId64 ", after the one before, got %" PRId64, begin,
+                       d->begin);
     MX_TRY(mx_reader_skip(reader, (uint64_t)(begin - previous_end)));
     if (!d->type) return mx_fail(MX_ERR_UNSUPPORTED, "the dtype %.20s is not supported", d->dtype);
     return mx_map_elements(reader, &d->shape, d->type->stored, out);
 }
 
-static mx_status read_member(mx_reader *reader, int alignment, const description *d, json_int_t previous_end,
+static mx_status read_member(mx_reader *reader, int alignment, const description *d, int64_t previous_end,
                              mx_array_list *list) {
     const uint64_t end = reader->position + (uint64_t)(d->end - previous_end);
     mx_ndarray *array = NULL;
@@ -119,18 +121,15 @@ static mx_status read_member(mx_reader *reader, int alignment, const description
     return status;
 }
 
-static mx_status read_arrays(mx_reader *reader, int alignment, json_t *header, description *descriptions,
+static mx_status read_arrays(mx_reader *reader, int alignment, const mx_json *header, description *descriptions,
                              mx_array_list *list) {
     size_t count = 0;
-    const char *name;
-    json_t *entry;
-    json_object_foreach(header, name, entry) {
-        if (strcmp(name, metadata_key) == 0) {
+    for (size_t i = 0; i < mx_json_count_members(header); i++) {
+        const mx_json *entry = &header->items[i];
+        if (strcmp(entry->key, metadata_key) == 0)
             MX_TRY(read_metadata(entry, list));
-        } else {
-            descriptions[count].name = name;
-            MX_TRY(mx_blame_array(read_description(entry, &descriptions[count++]), name));
-        }
+        else
+            MX_TRY(mx_blame_array(read_description(entry, &descriptions[count++]), entry->key));
     }
     qsort(descriptions, count, sizeof *descriptions, compare_places);
     if (count) MX_TRY(mx_reader_expect(reader, (uint64_t)descriptions[count - 1].end, 1));
@@ -139,7 +138,7 @@ static mx_status read_arrays(mx_reader *reader, int alignment, json_t *header, d
     return MX_OK;
 }
 
-static mx_status read_header(mx_reader *reader, int alignment, json_t **header) {
+static mx_status read_header(mx_reader *reader, int alignment, mx_json_document *header) {
     uint64_t length;
     MX_TRY(mx_reader_read(reader, &length, sizeof length));
     MX_TRY(mx_reader_expect(reader, length, 1));
@@ -147,16 +146,20 @@ static mx_status read_header(mx_reader *reader, int alignment, json_t **header) 
         return mx_fail(MX_ERR_FORMAT, "a header takes at most %d bytes, got %" PRIu64, MAX_HEADER_BYTES, length);
     if ((reader->position + length) % (uint64_t)alignment)
         return mx_fail(MX_ERR_FORMAT, "expected its arrays to start at a multiple of %d bytes", alignment);
-    return mx_json_read(reader, length, JSON_REJECT_DUPLICATES, header);
+    return mx_json_read(reader, length, MX_JSON_UNIQUE_KEYS, header);
 }
 
 mx_status mx_safetensors_read_section(mx_reader *reader, int alignment, mx_array_list *list) {
-    json_t *header;
-    MX_TRY(read_header(reader, alignment, &header));
-    description *descriptions = mx_alloc_zeroed(json_object_size(header), sizeof *descriptions);
-    const mx_status status = descriptions ? read_arrays(reader, alignment, header, descriptions, list) : MX_ERR_MEMORY;
+    mx_json_document header = {0};
+    description *descriptions = NULL;
+    mx_status status = read_header(reader, alignment, &header);
+    if (status == MX_OK) {
+        descriptions = mx_alloc_zeroed(mx_json_count_members(mx_json_root(&header)), sizeof *descriptions);
+        status =
+            descriptions ? read_arrays(reader, alignment, mx_json_root(&header), descriptions, list) : MX_ERR_MEMORY;
+    }
     mx_free(descriptions);
-    json_decref(header);
+    mx_json_free(&header);
     return status;
 }
 
@@ -168,56 +171,58 @@ static bool is_written_as(const mx_ndarray *array, const struct element_type *ty
     return type->stored.dtype == array->dtype && mx_stored_type_is_ours(type->stored);
 }
 
-/* Takes over `value`, which may be NULL. */
-static mx_status set(json_t *object, const char *key, json_t *value) {
-    if (json_object_set_new(object, key, value) == 0) return MX_OK;
-    return mx_library_failure(MX_ERR_ARGUMENT, "a name or some metadata is not UTF-8 text");
-}
-
-static mx_status describe_array(json_t *header, const mx_array_entry *entry, const char *dtype, json_int_t *offset) {
+static mx_status describe_array(mx_json_document *header, const mx_array_entry *entry, const char *dtype,
+                                int64_t *offset) {
     if (strcmp(entry->name, metadata_key) == 0)
         return mx_fail(MX_ERR_ARGUMENT, "the format keeps the name %s for itself", metadata_key);
-    const json_int_t begin = *offset;
-    *offset += (json_int_t)mx_array_bytes(entry->array);
-    json_t *shape = json_array();
-    MX_TRY(set(header, entry->name,
-               json_pack("{ss so s[II]}", "dtype", dtype, "shape", shape, "data_offsets", begin, *offset)));
-    for (int axis = 0; axis < entry->array->shape.rank; axis++)
-        if (json_array_append_new(shape, json_integer(entry->array->shape.dims[axis])) != 0)
-            return mx_fail(MX_ERR_MEMORY, "out of memory");
-    return MX_OK;
+    const mx_shape *shape = &entry->array->shape;
+    mx_json_open(header, entry->name, MX_JSON_OBJECT);
+    mx_json_add_text(header, "dtype", dtype);
+    mx_json_open(header, "shape", MX_JSON_LIST);
+    for (int axis = 0; axis < shape->rank; axis++) mx_json_add_integer(header, NULL, shape->dims[axis]);
+    mx_json_close(header);
+    mx_json_open(header, "data_offsets", MX_JSON_LIST);
+    mx_json_add_integer(header, NULL, *offset);
+    *offset += (int64_t)mx_array_bytes(entry->array);
+    mx_json_add_integer(header, NULL, *offset);
+    mx_json_close(header);
+    mx_json_close(header);
+    return header->status;
 }
 
-static mx_status describe(json_t *header, int alignment, const mx_array_list *list) {
-    if (list->metadata_count) MX_TRY(set(header, metadata_key, json_object()));
+static mx_status describe(mx_json_document *header, int alignment, const mx_array_list *list) {
+    mx_json_open(header, NULL, MX_JSON_OBJECT);
+    mx_json_open(header, metadata_key, MX_JSON_OBJECT);
     for (const mx_metadata *m = list->metadata; m != list->metadata + list->metadata_count; m++) {
         if (m->encoded_bytes) return mx_fail(MX_ERR_ARGUMENT, "the metadata '%.200s' is not text", m->key);
-        MX_TRY(set(json_object_get(header, metadata_key), m->key, json_string(m->value)));
+        mx_json_add_text(header, m->key, m->value);
     }
-    json_int_t offset = 0;
+    mx_json_close_or_omit(header);
+    int64_t offset = 0;
     for (const struct element_type *type = element_types; type < element_types + MX_COUNT(element_types); type++)
         for (size_t i = 0; i < list->count; i++) {
             if (!is_written_as(list->entries[i].array, type)) continue;
             offset = round_up(offset, alignment);
             MX_TRY(describe_array(header, &list->entries[i], type->name, &offset));
         }
-    return MX_OK;
+    mx_json_close(header);
+    return header->status;
 }
 
-static mx_status write_header(mx_writer *writer, int alignment, const json_t *header) {
-    const size_t size = json_dumpb(header, NULL, 0, JSON_COMPACT);
-    const json_int_t start = mx_writer_tell(writer) + (json_int_t)sizeof(uint64_t);
+static mx_status write_header(mx_writer *writer, int alignment, const mx_json *header, mx_buffer *text) {
+    const mx_status status = mx_json_format(header, 0, text);
+    if (status == MX_ERR_ARGUMENT) mx_error_set("a name or some metadata is not UTF-8 text");
+    MX_TRY(status);
+    const int64_t start = mx_writer_tell(writer) + (int64_t)sizeof(uint64_t);
     const uint64_t length =
-        (uint64_t)(round_up(start + (json_int_t)size, (int)mx_max(alignment, HEADER_ALIGNMENT)) - start);
+        (uint64_t)(round_up(start + (int64_t)text->size, (int)mx_max(alignment, HEADER_ALIGNMENT)) - start);
     if (length > MAX_HEADER_BYTES)
-        return mx_fail(MX_ERR_ARGUMENT, "names and metadata take at most %d bytes, got %zu", MAX_HEADER_BYTES, size);
-    char *text = mx_alloc(length);
-    if (!text) return MX_ERR_MEMORY;
-    const bool is_whole = size && json_dumpb(header, memset(text, ' ', length), length, JSON_COMPACT) == size;
+        return mx_fail(MX_ERR_ARGUMENT, "names and metadata take at most %d bytes, got %zu", MAX_HEADER_BYTES,
+                       text->size);
+    while (text->size < length) MX_TRY(mx_buffer_append(text, " ", 1));
     mx_writer_bytes(writer, &length, sizeof length);
-    mx_writer_bytes(writer, text, length);
-    mx_free(text);
-    return is_whole ? MX_OK : mx_fail(MX_ERR_MEMORY, "out of memory");
+    mx_writer_bytes(writer, text->data, length);
+    return MX_OK;
 }
 
 static void write_array(mx_writer *writer, int alignment, const mx_ndarray *array) {
@@ -226,11 +231,12 @@ static void write_array(mx_writer *writer, int alignment, const mx_ndarray *arra
 }
 
 mx_status mx_safetensors_write_section(mx_writer *writer, int alignment, const mx_array_list *list) {
-    errno = 0;
-    json_t *header = json_object();
-    mx_status status = describe(header, alignment, list);
-    if (status == MX_OK) status = write_header(writer, alignment, header);
-    json_decref(header);
+    mx_json_document header = {0};
+    mx_buffer text = {0};
+    mx_status status = describe(&header, alignment, list);
+    if (status == MX_OK) status = write_header(writer, alignment, mx_json_root(&header), &text);
+    mx_buffer_free(&text);
+    mx_json_free(&header);
     MX_TRY(status);
     for (const struct element_type *type = element_types; type < element_types + MX_COUNT(element_types); type++)
         for (size_t i = 0; i < list->count; i++)

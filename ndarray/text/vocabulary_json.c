@@ -23,12 +23,10 @@ static bool is_named(mx_text name, const char *quoted) {
     return name.size == strlen(quoted) && memcmp(name.data, quoted, name.size) == 0;
 }
 
-static void skip_byte_order_mark(mx_json_scanner *s) { s->at += strncmp(s->at, "\xEF\xBB\xBF", 3) == 0 ? 3 : 0; }
-
 void mx_tokenizer_json_locate(mx_text json, mx_text *vocab, mx_text *merges) {
     *vocab = *merges = (mx_text){json.data, 0};
     mx_json_scanner s = {.at = json.data};
-    skip_byte_order_mark(&s);
+    mx_json_skip_byte_order_mark(&s);
     mx_text name = next_member(&s, '{');
     for (; name.size && !is_named(name, "\"model\""); name = next_member(&s, ',')) mx_json_skip_value(&s);
     if (!name.size) return;
@@ -148,7 +146,7 @@ static mx_status read_items(reader *r, const char brackets[2], mx_status (*read_
 
 mx_status mx_vocabulary_read(mx_vocabulary *vocabulary, mx_text json) {
     reader r = {.json = {json.data, json.data, "vocab"}, .vocabulary = vocabulary};
-    skip_byte_order_mark(&r.json);
+    mx_json_skip_byte_order_mark(&r.json);
     return mx_json_peek(&r.json) == '[' ? read_items(&r, "[]", read_scored_token)
                                         : read_items(&r, "{}", read_numbered_token);
 }

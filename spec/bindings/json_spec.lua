@@ -41,6 +41,34 @@ describe("mx.json", function()
     assert.fails_with(function() json.decode(("9"):rep(400)) end, "400 digits")
   end)
 
+  it("keeps the last value of a repeated key, in objects of any size", function()
+    for _, count in ipairs { 1, 7, 8, 9, 16, 17, 20000 } do
+      local members, expected = {}, {}
+      for i = 1, 2 * count do members[i], expected["k" .. i % count] = ('"k%d":%d'):format(i % count, i), i end
+      assert.are.same(expected, json.decode("{" .. table.concat(members, ",") .. "}"))
+    end
+  end)
+
+  it("rounds to the nearest float", function()
+    assert.are.same({ 0x1p53, 0x1.0000000000001p53, 0x1p-1074, 0.0, 0x0.fffffffffffffp-1022, 0x1.fffffffffffffp1023 },
+      json.decode [[ [9007199254740993.0, 9007199254740993.0000000000000000000001, 2.4703282292062328e-324, 1e-999,
+        2.2250738585072011e-308, 1.7976931348623158E+308] ]])
+  end)
+
+  it("refuses what RFC 8259 does, and text that is not Unicode", function()
+    for _, text in ipairs { "01", "-", "+1", ".5", "1.", "1.e1", "1e", "1e+", "0x1", "1e999", "tru", "True", "1,", ",",
+      "'a'", "{a:1}", '{"a"}', '{"a":1,}', '{"a\\u0000":1}', "/**/1", "\f1", "1\0", '"\t"', '"\0"', '"\\x"', '"\\u12"',
+      '"\\ud800"', '"\\udc00\\ud800"', '"\x80"', '"\xc0\xaf"', '"\xe2\x82"', '"\xe0\x9f\xbf"', '"\xed\xa0\x80"',
+      '"\xf4\x90\x80\x80"', '"\xf8\x88\x80\x80"' } do
+      assert.fails_with(function() json.decode("[\n\n" .. text .. "]") end, "not valid JSON: line 3")
+    end
+  end)
+
+  it("says that a text is cut short, wherever it is cut", function()
+    local text = '{"a": [true, null, -1.5e+3, NaN, -Infinity], "\\ud83d\\ude00\\n€": {}}'
+    for size = 0, #text - 1 do assert.fails_with(function() json.decode(text:sub(1, size)) end, "cut short") end
+  end)
+
   it("says what is wrong", function()
     local loop = {}
     loop[1] = loop

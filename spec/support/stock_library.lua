@@ -53,9 +53,10 @@ end
 
 local LETTERS = { "a", "a", "a", "b", "b", "ab", "A", "1", " ", "(", ")", "]", "-", "^", "%", "$", "\0", "\n", "\xe9" }
 local ITEMS = { "a", "b", ".", "a*", "b+", ".-", ".*", "a?", ".?", "%a+", "%W", "[ab]*", "[^a]-", "(a*)", "(.)", "(.-)",
-  "()", "((.)b?)", "%1", "%2", "%b()", "%baa", "%bab", "%f[%w]", "%f[^a]", "%f[%z]", "$", "^", "[a-c]", "[]-a]", "[%]-]" }
-local SCRAPS = { "a", "b", "f", "z", "0", "1", "%", "%", "[", "[", "]", "]", "^", "$", "(", ")", "*", "+", "-", "?", ".",
-  "\0", "\xe9" }
+  "()", "((.)b?)", "%1", "%2", "%b()", "%baa", "%bab", "%f[%w]", "%f[^a]", "%f[%z]", "$", "^", "[a-c]",
+  "[]-a]", "[%]-]" }
+local SCRAPS = { "a", "b", "f", "z", "0", "1", "%", "%", "[", "[", "]", "]", "^", "$", "(", ")", "*", "+", "-", "?",
+  ".", "\0", "\xe9" }
 local PLACES = table.pack(nil, nil, nil, nil, nil, nil, 0, 1, 2, 3, 9, -1, -3, -20, math.maxinteger, math.mininteger)
 local ODD = table.pack(nil, true, 11, 1.5, "2", "a", {}, type)
 local TEMPLATE = { "x", "%0", "%1", "%1", "%2", "%%", "%", "\0" }
@@ -112,8 +113,8 @@ for _ = 1, rounds // 10 do
     compare("table", pick { "insert", "remove", "move", "sort" }, call, table.unpack(odd, 1, random(0, 5)))
   end
 end
-for _, range in ipairs { { 0, most, 1 }, { least, -1, 1 }, { 1, 3, most - 1 }, { 1, 3, most - 2 }, { most - 1, most, 1 },
-  { least, least + 1, least + 1 } } do
+for _, range in ipairs { { 0, most, 1 }, { least, -1, 1 }, { 1, 3, most - 1 }, { 1, 3, most - 2 },
+  { most - 1, most, 1 }, { least, least + 1, least + 1 } } do
   compare("table", "move", on_list, 0, table.unpack(range))
 end
 compare("table", "insert", on_list, most, 1)

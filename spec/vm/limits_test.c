@@ -242,6 +242,16 @@ TEST(recovers_from_every_way_of_filling_the_vm) {
     CHECK_EQUAL(mx_memory_live(), 0);
 }
 
+/* Nothing is left of the list once it is parsed, so only the parser's own memory can meet the limit. */
+TEST(counts_what_parsing_json_takes) {
+    mxlua_vm *vm = open_vm((mxlua_config){.sandbox = true, .memory_limit = 8 * (size_t)MB});
+    RUNS(vm, "function text(count) return '{\"a\": [' .. ('0,'):rep(count) .. '0], \"a\": 1}' end");
+    REFUSES(vm, "mx.json.decode(text(1 << 19))", MX_ERR_MEMORY, "out of memory");
+    REFUSES(vm, "mx.sym.load_json(text(1 << 19))", MX_ERR_MEMORY, "out of memory");
+    RUNS(vm, "assert(mx.json.decode(text(1 << 15)).a == 1)");
+    mxlua_close(vm);
+}
+
 TEST(works_or_runs_out_cleanly_under_any_limit) {
     const char *script =
         "local x = mx.nd.ones{500} x:attach_grad()\n"
