@@ -99,11 +99,72 @@ describe("the installed package", function()
       int main() {
           mxlua_vm *vm;
           if (mxlua_open(nullptr, &vm) != MX_OK || mxlua_run_string(vm, "print(1)") != MX_OK) return 1;
+          if (luaL_dostring(mxlua_state(vm), "assert(require 'lfs'.currentdir())")) return 2;
           const int top = lua_gettop(mxlua_state(vm));
           mxlua_close(vm);
           return top + MXPredFree(nullptr);
       }
     ]]))
+  end)
+
+  it("turns a C++ exception in a host function into the script's error", function()
+    assert.are.equal("fail: no luck\n1\n", run_host("c++ -std=c++11 -x c++", "mxlua", [[
+      #include <mxlua.h>
+      #include <stdexcept>
+      mx_status fail(void *, mx_ndarray *const *, int count, mx_ndarray **) {
+          if (count) throw count;
+          throw std::runtime_error("no luck");
+      }
+      int main() {
+          mxlua_vm *vm;
+          if (mxlua_open(nullptr, &vm) || mxlua_register(vm, "fail", fail, nullptr)) return 1;
+          if (mxlua_run_string(vm, "print(select(2, pcall(fail)):match '%a+: no.*')")) return 2;
+          if (mxlua_run_string(vm, "fail(1)") != MX_ERR_SCRIPT || mxlua_run_string(vm, "print(1)")) return 3;
+          mxlua_close(vm);
+      }
+    ]]))
+  end)
+
+  local GUEST = [[print(_VERSION, mx.nd.ones{3}:sum():item() // 1 | 0, coroutine.wrap(string.upper) 'a',
+    select(2, pcall(require, 'lfs')):match 'the other Lua')]]
+
+  it("opens a VM in a host that has linked LuaJIT first, and leaves the host its LuaJIT", function()
+    local compiler = "cc -Wl,--no-as-needed -l:libluajit-5.1.so.2 -x c"
+    assert.are.equal("Lua 5.4\t3\tA\tthe other Lua\nLua 5.1\n", run_host(compiler, "mxlua", ([[
+      #include <mxlua.h>
+      struct lua_State *luaL_newstate(void);
+      void luaL_openlibs(struct lua_State *), lua_close(struct lua_State *);
+      int luaL_loadstring(struct lua_State *, const char *), lua_pcall(struct lua_State *, int, int, int);
+      int main(void) {
+          struct lua_State *L = luaL_newstate();
+          mxlua_vm *vm;
+          if (mxlua_open(0, &vm) || mxlua_run_string(vm, "%s")) return 1;
+          mxlua_close(vm);
+          luaL_openlibs(L);
+          if (luaL_loadstring(L, "print(_VERSION)") || lua_pcall(L, 0, 0, 0)) return 2;
+          lua_close(L);
+      }
+    ]]):format(GUEST:gsub("\n", ""))))
+  end)
+
+  it("opens a VM under luajit, through the FFI", function()
+    if flags:find "sanitize" then return pending "luajit cannot load a library that is built with ASan" end
+    assert.are.equal("Lua 5.4\t3\tA\tthe other Lua\nLua 5.1\n", output_of("luajit - $P/lib/libmxlua.so.0", ([[
+      local ffi = require "ffi"
+      ffi.cdef "int mxlua_open(void *, void **); int mxlua_run_string(void *, const char *); void mxlua_close(void *);"
+      local C, vm = ffi.load(arg[1]), ffi.new "void *[1]"
+      assert(C.mxlua_open(nil, vm) == 0 and C.mxlua_run_string(vm[0], %q) == 0)
+      C.mxlua_close(vm[0])
+      print(_VERSION)
+    ]]):format(GUEST)))
+  end)
+
+  it("exports only our own names from every library", function()
+    local exported = output_of "nm --dynamic --defined-only --format=just-symbols $(find $P/lib -type f -name '*.so*')"
+    assert.matches("MXPredCreate", exported)
+    for name in exported:gmatch "%S+" do
+      assert(name:find "^mx_" or name:find "^mxlua_" or name:find "^MX%u" or name == "luaopen_mx", name)
+    end
   end)
 
   it("has headers that each compile alone, as C and as C++", function()

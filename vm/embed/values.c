@@ -156,6 +156,7 @@ typedef struct host_function {
     const char *name; /* Valid only while it is being registered. */
     mxlua_function *function;
     void *context;
+    mxlua_caller *caller; /* Or NULL. */
 } host_function;
 
 enum { HOST_FUNCTION = 1, NAME }; /* Upvalues. */
@@ -170,7 +171,9 @@ static mx_status run_host_function(lua_State *L, mx_ndarray **inputs, int count,
         if (status != MX_OK) mx_error_prepend("argument %d: ", i + 1);
     }
     mx_interceptor *interceptor = mx_intercept(NULL);
-    if (status == MX_OK) status = host->function(host->context, inputs, count, &output);
+    if (status == MX_OK)
+        status = host->caller ? host->caller(host->function, host->context, inputs, count, &output)
+                              : host->function(host->context, inputs, count, &output);
     mx_intercept(interceptor);
     if (status == MX_OK && output) status = share(output, slot);
     mx_ndarray_release(output);
@@ -196,7 +199,12 @@ static int register_function(lua_State *L) {
     return 0;
 }
 
-mx_status mxlua_register(mxlua_vm *vm, const char *name, mxlua_function *function, void *context) {
+mx_status mxlua_register_with_caller(mxlua_vm *vm, const char *name, mxlua_function *function, void *context,
+                                     mxlua_caller *caller) {
     if (!name || !function) return mx_fail(MX_ERR_ARGUMENT, "mxlua_register: expected a name and a function, got NULL");
-    return mxlua_visit_with(vm, register_function, &(host_function){name, function, context});
+    return mxlua_visit_with(vm, register_function, &(host_function){name, function, context, caller});
+}
+
+mx_status mxlua_register(mxlua_vm *vm, const char *name, mxlua_function *function, void *context) {
+    return mxlua_register_with_caller(vm, name, function, context, NULL);
 }

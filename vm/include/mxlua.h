@@ -12,7 +12,7 @@
 struct lua_State;
 typedef struct mxlua_vm mxlua_vm;
 
-/* Receives text in pieces, with its newlines and with no zero at the end. */
+/* Receives text in pieces, with its newlines and with no zero at the end. It must not throw. */
 typedef void mxlua_writer(void *context, const char *text, size_t size);
 
 /* Start from zeros, which mean the defaults. mxlua_open copies what it needs. */
@@ -78,6 +78,32 @@ typedef mx_status mxlua_function(void *context, mx_ndarray *const *inputs, int n
 
 /* Makes a global function of it. */
 MX_API mx_status mxlua_register(mxlua_vm *vm, const char *name, mxlua_function *function, void *context);
+
+/* The same, with each call made through `caller`. Nothing may unwind through the VM, so this is where a language with
+ * exceptions catches them. */
+typedef mx_status mxlua_caller(mxlua_function *function, void *context, mx_ndarray *const *inputs, int num_inputs,
+                               mx_ndarray **output);
+MX_API mx_status mxlua_register_with_caller(mxlua_vm *vm, const char *name, mxlua_function *function, void *context,
+                                            mxlua_caller *caller);
+
+/* In C++, mxlua_register turns an exception into an error in the script. */
+#ifdef __cpp_exceptions
+extern "C++" {
+#include <exception>
+
+inline mx_status mxlua_call_and_catch(mxlua_function *function, void *context, mx_ndarray *const *inputs,
+                                      int num_inputs, mx_ndarray **output) {
+    try {
+        return function(context, inputs, num_inputs, output);
+    } catch (const std::exception &error) {
+        return mx_set_last_error(MX_ERR_SCRIPT, error.what());
+    } catch (...) {
+        return mx_set_last_error(MX_ERR_SCRIPT, "it threw a C++ exception");
+    }
+}
+}
+#define mxlua_register(...) mxlua_register_with_caller(__VA_ARGS__, mxlua_call_and_catch)
+#endif
 
 /* Makes the call in progress, if there is one, end with MX_ERR_INTERRUPTED. Safe in any thread or signal handler, until
  * the VM is closed. */
