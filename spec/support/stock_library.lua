@@ -101,13 +101,14 @@ local function on_list(f, length, ...)
   return show(f(proxy, ...)) .. log
 end
 
+local ORDERS = table.pack(nil, nil, math.ult, function(a, b) return a > b end)
 local most, least = math.maxinteger, math.mininteger
 for _ = 1, rounds // 10 do
   local length, first, last, to = random(-1, 6), random(-2, 7), random(-2, 7), random(-2, 7)
   compare("table", "insert", on_list, length, table.unpack({ first, last, to }, 1, random(0, 3)))
   compare("table", "remove", on_list, length, random(4) > 1 and first or nil)
   compare("table", "move", on_list, length, first, last, to, random(4) == 1 and {} or nil)
-  compare("table", "sort", on_list, length, random(4) == 1 and function(a, b) return a > b end or nil)
+  compare("table", "sort", on_list, length, pick(ORDERS))
   local odd = { pick(ODD), pick(ODD), pick(ODD), pick(ODD), pick(ODD) }
   if type(odd[1]) ~= "table" then
     compare("table", pick { "insert", "remove", "move", "sort" }, call, table.unpack(odd, 1, random(0, 5)))

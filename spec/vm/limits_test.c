@@ -142,12 +142,12 @@ TEST(stops_inside_the_string_and_table_libraries) {
         mxlua_vm *vm = open_vm((mxlua_config){.sandbox = sandbox});
         RUNS(vm, "a, vast, copies = ('a'):rep(1 << 20), setmetatable({}, {__len = function() return 1 << 62 end}), {}\n"
                  "for i = 1, 1 << 18 do copies[i] = a end\n"
-                 "assert((''):rep(1 << 62) == '' and not a:rep(8):find(a .. 'b', 1, true))");
+                 "assert((''):rep(1 << 62) == '' and not a:rep(3):find(a .. 'b', 1, true))");
         for (int i = 0; i < MX_COUNT(stalls); i++) {
             CHECK_OK(mxlua_set_limits(vm, 10, 0));
             REFUSES(vm, stalls[i], MX_ERR_TIMEOUT, "time limit of 10 ms");
             CHECK_OK(mxlua_set_limits(vm, 0, 0));
-            RUNS(vm, "assert(not outlasted and a:find 'a$' == #a)");
+            RUNS(vm, "assert(not outlasted and a:find '^a+()' == 1)");
         }
         mxlua_close(vm);
     }

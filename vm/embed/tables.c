@@ -72,16 +72,28 @@ static int l_move(lua_State *L) {
     return 1;
 }
 
-static int is_less(lua_State *L) {
-    lua_pushboolean(L, lua_compare(L, 1, 2, LUA_OPLT));
+static size_t bytes_at(lua_State *L, int index) { return lua_type(L, index) == LUA_TSTRING ? lua_rawlen(L, index) : 0; }
+
+/* Orders two items by the upvalue, or if that is nil by `<`. The hook lets some thousands of calls from C to C go by
+ * before it raises a stop, which is too many if each reads a long string. */
+static int precedes(lua_State *L) {
+    mxlua_spend(L, &(size_t){0}, bytes_at(L, 1) + bytes_at(L, 2));
+    if (lua_isnil(L, lua_upvalueindex(1))) {
+        lua_pushboolean(L, lua_compare(L, 1, 2, LUA_OPLT));
+    } else {
+        lua_pushvalue(L, lua_upvalueindex(1));
+        lua_insert(L, 1);
+        lua_call(L, 2, 1);
+    }
     return 1;
 }
 
 /* Lua's own sort, the upvalue, is always given a function, because the hook polls at each call. */
 static int l_sort(lua_State *L) {
-    if (lua_gettop(L) >= LIST && lua_isnoneornil(L, 2)) {
-        lua_settop(L, LIST);
-        lua_pushcfunction(L, is_less);
+    enum { ORDER = 2 };
+    if (lua_gettop(L) >= LIST && (lua_isnoneornil(L, ORDER) || lua_iscfunction(L, ORDER))) {
+        lua_settop(L, ORDER);
+        lua_pushcclosure(L, precedes, 1);
     }
     return lua_tocfunction(L, lua_upvalueindex(1))(L);
 }

@@ -84,7 +84,7 @@ end
 
 for _, format in ipairs { "params", "safetensors", "npz" } do
   jobs[format] = function()
-    local options = format == "safetensors" and { metadata = { note = "longer than the parser's first buffer" } } or nil
+    local options = format == "safetensors" and { metadata = { note = "a \"quoted\" word" } } or nil
     nd.save("arrays." .. format, { weight = counting(2, 3), bias = nd.ones(2, { dtype = "int64" }) }, options)
     return nd.load("arrays." .. format)
   end
