@@ -162,7 +162,7 @@ describe("the installed package", function()
   it("exports only our own names from every library", function()
     local exported = output_of "nm --dynamic --defined-only --format=just-symbols $(find $P/lib -type f -name '*.so*')"
     assert.matches("MXPredCreate", exported)
-    for name in exported:gmatch "%S+" do
+    for name in exported:gsub("__odr_asan%.", ""):gmatch "%S+" do -- ASan adds such a twin to each variable.
       assert(name:find "^mx_" or name:find "^mxlua_" or name:find "^MX%u" or name == "luaopen_mx", name)
     end
   end)
