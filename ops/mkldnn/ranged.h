@@ -1,8 +1,8 @@
 /* The operators of graphs that MXNet quantized, as composites over ops/quantized/affine.h.
  *
- * Their tensors are *ranged*: integers, with a least and a greatest real in arrays of their own. The greater magnitude
- * of the two is a whole range of the dtype away from 0, and there is no zero point. The rules follow MXNet's MKLDNN
- * build, which alone runs them all. */
+ * Their tensors are *ranged*: integers, with the minimum and maximum of the reals in two arrays of their own. The
+ * quantization is symmetric, with no zero point: the scale is max(|min|, |max|) over the dtype's largest integer. The
+ * rules follow MXNet's MKLDNN build, which alone runs them all. */
 #pragma once
 
 #include "ops/numpy/numpy.h"
@@ -11,7 +11,7 @@ typedef struct mx_ranged {
     mx_value integers, min, max;
 } mx_ranged;
 
-/* MXNet counts the steps in a range of 8 bits in two ways: as 127 or 255, or as half a step more. */
+/* Some of MXNet's operators divide by 127 or 255 to get the scale, and others by 127.5 or 255.5. */
 typedef enum mx_steps { MX_WHOLE_STEPS, MX_HALF_STEP_MORE } mx_steps;
 
 /* The range that calibration found, or NaN. */
@@ -38,17 +38,20 @@ static inline void mx_ranged_output(const mx_parts *p, mx_ranged x) {
     p->out[0] = x.integers, p->out[1] = x.min, p->out[2] = x.max;
 }
 
-mx_value mx_ranged_magnitude(const mx_parts *p, mx_ranged x);
+mx_value mx_ranged_magnitude(const mx_parts *p, mx_ranged x); /* max(|min|, |max|). */
 mx_value mx_ranged_scale(const mx_parts *p, mx_ranged x, mx_dtype dtype, mx_steps steps);
-mx_value mx_ranged_reals(const mx_parts *p, mx_ranged x, mx_steps steps);
+mx_value mx_ranged_reals(const mx_parts *p, mx_ranged x, mx_steps steps); /* Dequantizes. */
 mx_value mx_ranged_zero(const mx_parts *p, mx_dtype dtype);
 
 /* Ranges, with no integers yet: from -magnitude to magnitude; and as calibrated, or else that of the reals. */
 mx_ranged mx_range_around_zero(const mx_parts *p, mx_value magnitude);
 mx_ranged mx_range_for(const mx_parts *p, mx_value reals, mx_calibration range);
 
-/* Fills in the integers of a range. */
+/* Quantizes reals into a range. */
 mx_ranged mx_ranged_of(const mx_parts *p, mx_value reals, mx_ranged range, mx_dtype dtype, mx_steps steps);
+
+/* Outputs the product of a and b, given as reals, in int32 whose scale is the product of their scales. */
+void mx_ranged_output_product(const mx_parts *p, mx_value reals, mx_ranged a, mx_ranged b);
 
 /* Gives the inputs from `first_range` on the dtype float32, and likewise any outputs after the first. */
 mx_status mx_ranged_dtypes(const mx_types *t, int first_range, mx_dtype output);

@@ -1,4 +1,4 @@
-/* Tests of each element, rounding, and choosing by a condition. */
+/* Elementwise functions of one array: predicates, rounding, choosing by a condition, and polynomials. */
 #include <float.h>
 
 #include "ops/numpy/numpy.h"

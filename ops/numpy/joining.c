@@ -137,6 +137,7 @@ static const mx_attr insert_schema[] = {
     {0},
 };
 
+/* The array to insert into or delete from, which is flattened if no axis is given. */
 static mx_value edited(const mx_parts *p, int *axis) {
     const int64_t given = ((const edit_attrs *)p->attrs)->axis;
     *axis = given == MX_NONE ? 0 : mx_np_axis(p, given, RANK(p->in[0]));
@@ -151,7 +152,7 @@ static int64_t position_in(const mx_parts *p, int64_t length, int64_t most) {
     return 0;
 }
 
-/* The kept positions sort before the others, and stay in order. */
+/* Marks the deleted positions with 1. A stable argsort of the marks then lists the kept ones first, in order. */
 static void delete_slices(const mx_parts *p) {
     const edit_attrs *a = p->attrs;
     int axis;

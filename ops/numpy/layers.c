@@ -1,5 +1,5 @@
-/* The layers and functions that MXNet 2.0 added or changed. Their rules need no types, so they can be saved for 1.9.1.
- */
+/* The layers and functions that MXNet 2.0 added or changed. Their rules read no shapes or dtypes, so any graph of them
+ * can be saved for 1.9.1. */
 #include "ops/numpy/numpy.h"
 
 #define UNTYPED(...) SINCE_2_0, MX_COMPOSITE(__VA_ARGS__, .is_untyped = true)

@@ -1,4 +1,4 @@
-/* The norms, factorisations and equations of NumPy mode that have no kernel of their own. */
+/* The norms, determinants, factorisations and equations of NumPy mode that have no kernel of their own. */
 #include "ops/numpy/numpy.h"
 
 /* MXNet's codes for the orders that are not numbers. With any other, `ord` decides. */
@@ -67,6 +67,29 @@ static void norm(const mx_parts *p) {
 
 NUMPY(norm, "_npi_norm", "The norm of vectors or matrices.", .inputs = {"data"}, MX_SCHEMA(norm_attrs, norm_schema),
       .infer_dtype = mx_infer_same_float, MX_COMPOSITE(norm));
+
+/* In NumPy mode, the determinant of a single matrix has no axes. */
+static void determinant(const mx_parts *p) {
+    const mx_value first = PART1(p->in[0], "%s", mx_main_part(p));
+    for (int i = 0; i < p->num_out; i++)
+        p->out[i] = RANK(p->in[0]) == 2 ? PART1(mx_b_output(first, i), "_np_squeeze") : mx_b_output(first, i);
+}
+
+NUMPY(det, "_npi_det", "The determinant.", .inputs = {"A"}, MX_COMPOSITE(determinant, "_linalg_det"));
+NUMPY(slogdet, "_npi_slogdet", "The determinant's sign, and the logarithm of its size.", .inputs = {"A"},
+      .outputs = {"output0", "output1"}, MX_COMPOSITE(determinant, "_linalg_slogdet"));
+
+static const mx_attr cholesky_schema[] = {
+    {.name = "lower", .kind = MX_ATTR_BOOL, .preset = "True", .doc = "If false, the upper triangle is read and given."},
+    {0},
+};
+
+static void cholesky(const mx_parts *p) {
+    p->out[0] = PART1(p->in[0], "_linalg_potrf lower=%d", *(const bool *)p->attrs);
+}
+
+NUMPY(cholesky, "_npi_cholesky", "The Cholesky factor.", .inputs = {"A"}, MX_SCHEMA(bool, cholesky_schema),
+      MX_COMPOSITE(cholesky));
 
 #define TRANSPOSED(x) PART1(x, "SwapAxis dim1=-2 dim2=-1")
 

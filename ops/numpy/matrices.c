@@ -1,4 +1,4 @@
-/* Diagonals and triangles, and the products that sum nothing. */
+/* Diagonals and triangles, and the Kronecker and cross products. */
 #include "ops/numpy/numpy.h"
 
 typedef struct diagonal_attrs {
@@ -47,7 +47,7 @@ OF_DIAGONAL(diagflat, "The matrix that has all the elements on a diagonal.", k_s
 OF_DIAGONAL(diagonal, "A diagonal of two axes, as the last axis.", plane_schema);
 OF_DIAGONAL(trace, "The sum along a diagonal of two axes.", plane_schema);
 
-/* The positions along an axis, which 16-bit floats and small integers could not hold. */
+/* The positions along an axis, in a dtype that holds them exactly, as that of x may not. */
 static mx_value positions(const mx_parts *p, mx_value x, int axis) {
     return PART1(CAST(x, DTYPE(x) == MX_FLOAT64 ? MX_FLOAT64 : MX_FLOAT32), "_contrib_arange_like axis=%d", axis);
 }
@@ -77,29 +77,6 @@ static void diagonal_indices(const mx_parts *p) {
 
 NUMPY(diag_indices_from, "_npi_diag_indices_from", "The coordinates of the main diagonal.", .inputs = {"data"},
       MX_COMPOSITE(diagonal_indices), .infer_dtype = mx_np_int64_dtype);
-
-/* In NumPy mode, that of one matrix has no axes. */
-static void determinant(const mx_parts *p) {
-    const mx_value first = PART1(p->in[0], "%s", mx_main_part(p));
-    for (int i = 0; i < p->num_out; i++)
-        p->out[i] = RANK(p->in[0]) == 2 ? PART1(mx_b_output(first, i), "_np_squeeze") : mx_b_output(first, i);
-}
-
-NUMPY(det, "_npi_det", "The determinant.", .inputs = {"A"}, MX_COMPOSITE(determinant, "_linalg_det"));
-NUMPY(slogdet, "_npi_slogdet", "The determinant's sign, and the logarithm of its size.", .inputs = {"A"},
-      .outputs = {"output0", "output1"}, MX_COMPOSITE(determinant, "_linalg_slogdet"));
-
-static const mx_attr cholesky_schema[] = {
-    {.name = "lower", .kind = MX_ATTR_BOOL, .preset = "True", .doc = "If false, the upper triangle is read and given."},
-    {0},
-};
-
-static void cholesky(const mx_parts *p) {
-    p->out[0] = PART1(p->in[0], "_linalg_potrf lower=%d", *(const bool *)p->attrs);
-}
-
-NUMPY(cholesky, "_npi_cholesky", "The Cholesky factor.", .inputs = {"A"}, MX_SCHEMA(bool, cholesky_schema),
-      MX_COMPOSITE(cholesky));
 
 /* Each axis of a is followed by that of b, and the pairs are merged. */
 static void kron(const mx_parts *p) {

@@ -1,12 +1,12 @@
 #include "ops/numpy/numpy.h"
 
-mx_attr_text mx_np_tuple(mx_ints ints) {
-    mx_attr_text tuple = mx_attr_format(&(mx_attr){.kind = MX_ATTR_INTS}, &ints);
-    char *kept = tuple.text;
-    for (const char *c = tuple.text; *c; c++)
+mx_attr_text mx_np_format(const mx_attr *attr, const void *attrs) {
+    mx_attr_text value = mx_attr_format(attr, attrs);
+    char *kept = value.text;
+    for (const char *c = value.text; *c; c++)
         if (*c != ' ') *kept++ = *c;
     *kept = '\0';
-    return tuple;
+    return value;
 }
 
 mx_ints mx_np_dims(mx_shape shape) {

@@ -1,7 +1,7 @@
 /* The operators of graphs that MXNet saved in its NumPy mode, as composites: see ops/core/composite.h. Each has its
  * name in MXNet 1.9.1, and its names in other releases as aliases. Those that only 2.0 has are marked as extensions.
  *
- * These are the words that their rules share. The macros expect the call as `p`. No part may itself be a composite. */
+ * This header has what their rules share. The macros expect the call as `p`. No part may itself be a composite. */
 #pragma once
 
 #include <math.h>
@@ -21,11 +21,11 @@
 #define LENGTH(value, axis) (mx_part_shape(p, value).dims[axis])
 #define REFUSE(...) ((void)(mx_parts_check(p, MX_OK) && mx_parts_check(p, mx_fail(MX_ERR_ARGUMENT, __VA_ARGS__))))
 
-/* An attribute's text, which lasts to the end of the calling statement. */
-#define NUMBER(number) (mx_attr_format(&(mx_attr){.kind = MX_ATTR_NUMBER}, (mx_number[]){number}).text)
-#define TUPLE(ints) (mx_np_tuple(ints).text)
-#define DIMS(shape) (mx_np_tuple(mx_np_dims(shape)).text)
-mx_attr_text mx_np_tuple(mx_ints ints);
+/* An attribute's text for mx_part, so with no spaces. It lasts to the end of the calling statement. */
+#define NUMBER(number) (mx_np_format(&(mx_attr){.kind = MX_ATTR_NUMBER}, (mx_number[]){number}).text)
+#define TUPLE(ints) (mx_np_format(&(mx_attr){.kind = MX_ATTR_INTS}, (mx_ints[]){ints}).text)
+#define DIMS(shape) TUPLE(mx_np_dims(shape))
+mx_attr_text mx_np_format(const mx_attr *attr, const void *attrs);
 mx_ints mx_np_dims(mx_shape shape);
 
 /* NUMPY(id, name, doc, fields...) defines a descriptor. */
@@ -47,7 +47,7 @@ mx_mask mx_np_axes(const mx_parts *p, mx_ints axes, int rank); /* None means all
 mx_value mx_np_constant(const mx_parts *p, mx_number number, mx_dtype dtype); /* Of rank 0. */
 mx_value mx_np_vector(const mx_parts *p, mx_value x);                         /* All its elements. */
 mx_value mx_np_expand(const mx_parts *p, mx_value x, int rank);               /* Adds leading axes, up to that rank. */
-mx_value mx_np_slice(const mx_parts *p, mx_value x, int axis, int64_t begin, int64_t end); /* Python's, or MX_NONE. */
+mx_value mx_np_slice(const mx_parts *p, mx_value x, int axis, int64_t begin, int64_t end); /* MX_NONE is open. */
 mx_value mx_np_move_axis(const mx_parts *p, mx_value x, int from, int to);
 
 /* With one of the named reductions, such as "max". The axes are dropped, unless `keeps`. */

@@ -55,7 +55,7 @@ NUMPY(min, "_np_min", "The least element over some axes.", .aliases = {"_npi_min
 NUMPY(prod, "_np_prod", "The product over some axes.", .aliases = {"_npi_prod"}, REDUCES(product_schema),
       MX_COMPOSITE(fold, "prod"), .infer_dtype = product_dtype);
 
-/* These count, since an empty axis has a sum but no extreme. */
+/* These two count the true or the false elements, since an empty axis has a sum but no extreme. */
 static void any(const mx_parts *p) { p->out[0] = reduce(p, "sum", CAST(p->in[0], MX_BOOL)); }
 
 static void all(const mx_parts *p) {

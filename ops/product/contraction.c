@@ -4,8 +4,8 @@
  * first summed over the labels that only it has, and then factors are multiplied in pairs. In a pair, the labels fall
  * into the rows, columns and depth of a matrix product, and its batch. The depth has to be one loop, and each matrix
  * needs a stride of 1 on one side. Rows and columns that do not merge with the rest join the batch. Where that is
- * impossible, or leaves the matrices too small, the cheapest set of the three arrays is rearranged first. Integers, and
- * products that are hardly of matrices at all, run as plain loops.
+ * impossible, or leaves the matrices too small, the cheapest set of the three arrays is copied to a new layout first.
+ * Integers, and products too small or thin for mx_gemm, run as plain loops.
  *
  * The same code measures the workspace, by going through the steps without running them. */
 #include "ops/product/contraction.h"
@@ -19,6 +19,8 @@
 /* Costs are in reads of one element by a matrix product. */
 enum { MATRIX_COST = 1024, COPY_COST = 4, PRODUCTS_PER_READ = 16, TILE_ROWS = 4, TILE_COLUMNS = 16 };
 enum { FEWEST_PRODUCTS = 64, FEWEST_WITH_A_VECTOR = 2048 }; /* For which mx_gemm is faster than plain loops. */
+
+/* Views. */
 
 /* An array, less its axes of length 1. Labels are distinct, and the largest stride is first. */
 typedef struct view {
@@ -77,14 +79,14 @@ static void append_axes(const runner *r, view *v, const mx_term *order, mx_label
     }
 }
 
-static void give_room(runner *r, view *v) {
+static void allocate(runner *r, view *v) {
     v->data = mx_carve(&r->carver, size_of(r->lengths, v->labels), mx_dtype_size(r->dtype));
 }
 
 static view temporary(runner *r, const mx_term *order, mx_labels labels) {
     view v = {0};
     append_axes(r, &v, order, labels);
-    give_room(r, &v);
+    allocate(r, &v);
     return v;
 }
 
@@ -127,6 +129,8 @@ static mx_status sum_out(runner *r, view *v, mx_labels needed) {
     return r->only_measures ? MX_OK : mx_reduce_on(r->call, sum, &out, &in, NULL);
 }
 
+/* Multiplying a pair. */
+
 /* The labels of a pair, by the part that they play in c = a * b. */
 typedef struct roles {
     mx_labels batch, rows, columns, depth;
@@ -142,19 +146,21 @@ static bool suits_gemm(const int64_t *lengths, roles is) {
            results >= (is.rows && is.columns ? FEWEST_PRODUCTS : FEWEST_WITH_A_VECTOR) / depth;
 }
 
-/* Adds a loop for each of the labels, in the order of one of the arrays, and merges those that run on. */
+/* Adds a loop for each of the labels, in the order of one of the arrays, and merges those that are contiguous in
+ * all three. */
 static void add_loops(const runner *r, mx_strided_loops *loops, const view *views, int leader, mx_labels labels) {
     const mx_term *order = &views[leader].term;
     for (int axis = 0; axis < order->rank; axis++) {
         const int label = order->labels[axis];
         if (!(labels & MX_LABEL(label))) continue;
         mx_strided_loop loop = {.length = r->lengths[label]};
-        bool runs_on = loops->count > 0;
+        bool is_contiguous = loops->count > 0;
         for (int side = 0; side < MX_SIDES; side++) {
             loop.strides[side] = stride_of(&views[side], label);
-            runs_on = runs_on && loops->at[loops->count - 1].strides[side] == loop.strides[side] * loop.length;
+            is_contiguous =
+                is_contiguous && loops->at[loops->count - 1].strides[side] == loop.strides[side] * loop.length;
         }
-        if (runs_on) loop.length *= loops->at[--loops->count].length;
+        if (is_contiguous) loop.length *= loops->at[--loops->count].length;
         loops->at[loops->count++] = loop;
     }
 }
@@ -218,7 +224,8 @@ static void rearrange(const runner *r, layout *l, const view *given, roles is) {
     }
 }
 
-/* The cost is infinite if moving those arrays is not enough. */
+/* Estimates the cost of copying the `moved` arrays and then multiplying. It is infinite if they are still no matrices.
+ */
 static layout try_layout(const runner *r, const view *given, roles is, unsigned moved) {
     layout l = {.moved = moved};
     rearrange(r, &l, given, is);
@@ -235,9 +242,9 @@ static layout try_layout(const runner *r, const view *given, roles is, unsigned 
     const bool fits = summed.count == 0 && as_matrix(l.views, MX_FACTOR_A, rows, depth, &l.matrices[MX_FACTOR_A]) &&
                       as_matrix(l.views, MX_FACTOR_B, depth, columns, &l.matrices[MX_FACTOR_B]) &&
                       as_matrix(l.views, MX_PRODUCT, rows, columns, &l.matrices[MX_PRODUCT]);
-    const bool is_turned = l.matrices[MX_PRODUCT].transposed;
-    const double tiles = (double)mx_round_up(is_turned ? l.n : l.m, TILE_ROWS) *
-                         (double)mx_round_up(is_turned ? l.m : l.n, TILE_COLUMNS);
+    const bool is_transposed = l.matrices[MX_PRODUCT].transposed;
+    const double tiles = (double)mx_round_up(is_transposed ? l.n : l.m, TILE_ROWS) *
+                         (double)mx_round_up(is_transposed ? l.m : l.n, TILE_COLUMNS);
     const double each = MATRIX_COST + (double)l.k * ((double)(l.m + l.n) + tiles / PRODUCTS_PER_READ) + tiles;
     l.cost += fits ? each * (double)size_of(r->lengths, l.batch) : INFINITY;
     return l;
@@ -254,17 +261,17 @@ static layout best_layout(const runner *r, const view *given, roles is) {
 }
 
 static mx_status run_layout(const runner *r, layout *l) {
-    const bool is_turned = l->matrices[MX_PRODUCT].transposed; /* Then c' = b' a' is computed. */
-    const int first = is_turned ? MX_FACTOR_B : MX_FACTOR_A, second = is_turned ? MX_FACTOR_A : MX_FACTOR_B;
+    const bool is_transposed = l->matrices[MX_PRODUCT].transposed; /* Then c' = b' a' is computed. */
+    const int first = is_transposed ? MX_FACTOR_B : MX_FACTOR_A, second = is_transposed ? MX_FACTOR_A : MX_FACTOR_B;
     const view views[MX_SIDES] = {l->views[first], l->views[second], l->views[MX_PRODUCT]};
     for (int side = MX_FACTOR_A; side <= MX_FACTOR_B; side++) {
         l->matrices[side].data = l->views[side].data;
         l->matrices[side].dtype = r->dtype;
-        l->matrices[side].transposed ^= is_turned;
+        l->matrices[side].transposed ^= is_transposed;
     }
     const mx_gemm_args matrices = {.dtype = r->dtype,
-                                   .m = is_turned ? l->n : l->m,
-                                   .n = is_turned ? l->m : l->n,
+                                   .m = is_transposed ? l->n : l->m,
+                                   .n = is_transposed ? l->m : l->n,
                                    .k = l->k,
                                    .a = l->matrices[first],
                                    .b = l->matrices[second],
@@ -280,7 +287,7 @@ static mx_status multiply_matrices(runner *r, const view *given, roles is) {
     layout l = best_layout(r, given, is);
     for (int side = 0; side < MX_SIDES; side++) {
         if (!(l.moved >> side & 1)) continue;
-        give_room(r, &l.views[side]);
+        allocate(r, &l.views[side]);
         if (side != MX_PRODUCT) MX_TRY(copy(r, &l.views[side], &given[side]));
     }
     if (!r->only_measures) MX_TRY(run_layout(r, &l));
@@ -303,6 +310,8 @@ static mx_status multiply(runner *r, const view *a, const view *b, const view *c
                         &summed);
     return MX_OK;
 }
+
+/* The whole contraction. */
 
 /* Leaves the product of everything in `last`, which is the result itself unless that has to be repeated. */
 static mx_status multiply_all(runner *r, const mx_contraction *c, const mx_tensor *factors, view *last) {

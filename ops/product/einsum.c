@@ -26,6 +26,8 @@ typedef struct backward_attrs {
 
 extern const mx_op mx_op_backward_product;
 
+/* Labelling the axes. */
+
 static void add_label(mx_term *term, int label) { term->labels[term->rank++] = (uint8_t)label; }
 
 static mx_status label_matmul(mx_contraction *c, const mx_shape *shapes) {
@@ -95,6 +97,8 @@ static mx_status describe(mx_contraction *c, product_kind kind, const mx_product
     return mx_contraction_measure(c, shapes);
 }
 
+/* Shapes and kernels, for the forward and the backward operators alike. */
+
 static product_kind kind_of(const mx_op *op) { return *(const product_kind *)op->variant; }
 
 static mx_shape result_shape(const mx_contraction *c) {
@@ -103,7 +107,7 @@ static mx_shape result_shape(const mx_contraction *c) {
     return shape;
 }
 
-/* Where the backward operator for one operand has another. The last operand is dy. */
+/* The position of `operand` among the inputs of the backward operator for `own`. The last operand is dy. */
 static int backward_input(int operand, int own) { return operand == own ? 0 : operand + (operand < own); }
 
 /* The forward call, from the shapes of either operator's inputs. */
@@ -128,7 +132,7 @@ static mx_status product_shape(const mx_shapes *s) {
     return mx_expect_output(s, 0, s->in[0]);
 }
 
-/* Gives the factors. Inference has passed, so it cannot fail. */
+/* Fills in the contraction that a call computes, and gives its factors. Inference has passed, so it cannot fail. */
 static const mx_tensor *describe_call(mx_contraction *c, const mx_call *call) {
     mx_shape shapes[MX_MAX_FACTORS + 1];
     for (int i = 0; i < call->num_in; i++) shapes[i] = call->in[i].shape;
@@ -164,6 +168,8 @@ static double product_flops(const mx_call *call) {
     describe_call(&c, call);
     return mx_contraction_flops(&c);
 }
+
+/* Gradients and batching. */
 
 /* `operands` ends with dy. */
 static mx_value gradient_of(mx_builder *builder, backward_attrs *a, const mx_value *operands, int count, int own) {
@@ -204,7 +210,7 @@ static void prepend_label(mx_term *term, int label) {
     term->labels[0] = (uint8_t)label;
 }
 
-/* The members are one more label, which an operand that they share lacks. */
+/* vmap's batch axis is one more label, which the operands that are not mapped lack. */
 static void product_batch(mx_builder *builder, const mx_batching *v, mx_value *out) {
     const bool is_backward = v->op == &mx_op_backward_product;
     backward_attrs a;

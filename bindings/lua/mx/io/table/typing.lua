@@ -8,7 +8,7 @@ local tables = require "mx.internal.tables"
 ---@field line integer Of the first.
 ---@field text string
 
----@class mx.io.Findings By the traits that bindings/c/io/columns.c lists. One that no cell has is absent.
+---@class mx.io.Findings By the traits that bindings/c/io/survey.c lists. One that no cell has is absent.
 ---@field different_words integer Up to 4.
 ---@field [string] mx.io.Sighting
 
