@@ -196,6 +196,7 @@ static mx_value margin(const mx_parts *p, mx_value x, int axis, int64_t width, b
                      "reverse axis=%d", axis);
     }
     mx_value line = is_after ? mx_np_slice(p, x, axis, -1, MX_NONE) : mx_np_slice(p, x, axis, 0, 1);
+    if (a->mode == CONSTANT && LENGTH(x, axis) == 0) line = mx_np_reduce(p, "sum", x, MX_AT(axis), true);
     if (a->mode == CONSTANT)
         line = PART1(PART1(line, "zeros_like"), "_plus_scalar scalar=%s", NUMBER(a->constant_value));
     if (a->mode >= MAXIMUM) line = mx_np_reduce(p, a->mode == MAXIMUM ? "max" : "min", x, MX_AT(axis), true);

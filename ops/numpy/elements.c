@@ -33,6 +33,7 @@ TEST(isfinite, "Whether x is neither infinite nor NaN.", test_magnitude, "_lesse
 
 static void invert(const mx_parts *p) {
     const mx_dtype dtype = DTYPE(p->in[0]);
+    if (mx_dtype_is_float(dtype)) REFUSE("expected integers or bools, got %s", mx_dtype_name(dtype));
     p->out[0] = dtype == MX_BOOL ? PART1(p->in[0], "logical_not")
                                  : PART1(p->in[0], "_rminus_scalar scalar=%d", dtype == MX_UINT8 ? UINT8_MAX : -1);
 }

@@ -195,6 +195,15 @@ static mx_value sorted_samples(const mx_parts *p, mx_value x) {
     return PART1(PART1(x, "_np_reshape newshape=%s", TUPLE(merged)), "sort axis=0");
 }
 
+/* Reads sorted samples at fractional places. */
+static mx_value interpolated(const mx_parts *p, mx_value samples, mx_value place) {
+    const mx_value floor = PART1(place, "floor");
+    const mx_value low = PART2(samples, floor, "take"), high = PART2(samples, PART1(place, "ceil"), "take");
+    mx_value fraction = CAST(PART2(place, floor, "elemwise_sub"), DTYPE(samples));
+    for (int axis = 1; axis < RANK(samples); axis++) fraction = PART1(fraction, "expand_dims axis=-1");
+    return PART2(low, PART2(PART2(high, low, "elemwise_sub"), fraction, "broadcast_mul"), "elemwise_add");
+}
+
 static void percentile(const mx_parts *p) {
     const statistic_attrs *a = p->attrs;
     const mx_value samples = sorted_samples(p, widened(p, p->in[0]));
@@ -203,18 +212,14 @@ static void percentile(const mx_parts *p) {
     const mx_value share = PART1(mx_np_vector(p, q), "_div_scalar scalar=100");
     mx_value place =
         PART1(PART1(share, "_contrib_checked expect=quantiles"), "_mul_scalar scalar=%" PRId64, LENGTH(samples, 0) - 1);
-    const mx_value below = PART1(place, "floor"), above = PART1(place, "ceil");
-    if (a->interpolation == LOWER) place = below;
-    if (a->interpolation == HIGHER) place = above;
-    if (a->interpolation == NEAREST) place = PART1(place, "_contrib_round_even");
-    if (a->interpolation == MIDPOINT) place = PART1(PART2(below, above, "elemwise_add"), "_div_scalar scalar=2");
-
-    const mx_value floor = PART1(place, "floor");
-    const mx_value low = PART2(samples, floor, "take"), high = PART2(samples, PART1(place, "ceil"), "take");
-    mx_value fraction = CAST(PART2(place, floor, "elemwise_sub"), DTYPE(samples));
-    for (int axis = 1; axis < RANK(samples); axis++) fraction = PART1(fraction, "expand_dims axis=-1");
-    const mx_value y = PART2(low, PART2(PART2(high, low, "elemwise_sub"), fraction, "broadcast_mul"), "elemwise_add");
     if (RANK(q) > 1) REFUSE("expected one percentage or a vector of them, got %d axes", RANK(q));
+    if (a->interpolation == MIDPOINT)
+        place = PART1(PART2(PART1(place, "floor"), PART1(place, "ceil"), "elemwise_add"), "_div_scalar scalar=2");
+    /* An element that is picked passes through no arithmetic, which would make NaN of an infinity. */
+    static const char *const rounding[] = {[LOWER] = "floor", [HIGHER] = "ceil", [NEAREST] = "_contrib_round_even"};
+    const mx_value y = rounding[a->interpolation]
+                           ? PART2(samples, PART1(place, "%s", rounding[a->interpolation]), "take")
+                           : interpolated(p, samples, place);
     p->out[0] = RANK(q) ? y : PART1(y, "_np_squeeze axis=0");
 }
 

@@ -150,6 +150,15 @@ describe("a composite operator", function()
     end
   end)
 
+  it("picks an infinite percentile, pads an empty axis, and inverts no floats", function()
+    for _, how in ipairs { "lower", "higher", "nearest" } do
+      local top = nd._npi_percentile(nd.array { 1, math.huge }, { q_scalar = 100, interpolation = how })
+      assert.equal(math.huge, top:item())
+    end
+    assert.same({ 7, 7, 7 }, nd._npi_pad(nd.zeros { 0 }, { pad_width = "((1, 2))", constant_value = 7 }):totable())
+    assert.fails_with(function() nd._npi_bitwise_not(nd.array { 1.5 }) end, "expected integers or bools, got float32")
+  end)
+
   it("keeps its name in a file, beside parameters that MXNet's NumPy mode reads", function()
     local scratch <close> = shell.scratch()
     local net = nn.SymbolBlock(sym.var "x":_npi_multiply(sym.var "w"):_npi_argmax(), "x", { w = nd.ones { 3 } })
