@@ -1,17 +1,16 @@
 -- The loop of mx.fit. With several ranks, every decision to stop or to save is taken by all together.
 local Average = require "mx.fit.average"
 local Bar = require("mx.progress").Bar
+local Figures = require "mx.fit.figures"
 local Guard = require "mx.fit.guard"
 local Learner = require "mx.fit.learner"
 local Object = require "mx.internal.class"
 local Saver = require "mx.fit.saver"
 local Source = require "mx.fit.source"
-local Terms = require "mx.fit.terms"
 local checkpoint = require "mx.checkpoint"
 local coding = require "mx.data.coding"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
-local metric = require "mx.metric"
 local new_progress = require("mx.fit.progress").new
 local parameters = require "mx.nn.parameters"
 local pretrained = require "mx.checkpoint.pretrained"
@@ -22,7 +21,6 @@ local workers = require "mx.fit.workers"
 
 local SECONDS_BETWEEN_SAVES, POINTS_ON_CURVE = 300, 400
 local EXTENSIONS = { log = ".csv .txt .log .gz", plot = ".svg .png", checkpoint = ".params .safetensors .npz" }
-local COUNTERS = { "epoch", "step", "seconds", "learning_rate" }
 
 -- The files hold the whole history, so past each multiple of this they are written one epoch less often.
 local EPOCHS_BEFORE_THINNING = 1000
@@ -39,61 +37,10 @@ function Run:init(settings, given)
   coding.check("fit: 'data' and 'validation'", settings.data, settings.validation)
   self.is_chief = settings.kvstore.rank == 0
   self.is_shown = settings.verbose and self.is_chief
-  self.loss, self.metrics = metric.Loss(), metric.CompositeEvalMetric()
-  if settings.metrics then self.metrics:add(settings.metrics) end
-  self.metrics:reset()
-  self.terms, self.average = Terms(), settings.average and Average(self.learner.params, settings.average)
-  self:choose_figures()
+  self.figures = Figures(settings)
+  self.average = settings.average and Average(self.learner.params, settings.average)
   self.progress, self.guard = new_progress(), Guard(self.learner, settings.kvstore)
   self.saver = settings.checkpoint and Saver(self)
-end
-
--- Names the figures of an epoch, and finds the one that says which epoch is best.
-function Run:choose_figures()
-  local names, rises, settings = {}, {}, self.settings
-  for _, prefix in ipairs { "", self.validation and "val_" or nil } do
-    for _, each in ipairs { self.loss, table.unpack(self.metrics.metrics) } do
-      local name = prefix .. each.name
-      if rises[name] ~= nil then errors.raise("fit: two figures are named '%s'; give the metric a name", name) end
-      rises[name] = each.higher_is_better or false
-      names[#names + 1] = each._is_figure and name or nil
-    end
-  end
-  self.figures, self.monitor = names, settings.monitor or self.validation and "val_loss" or "loss"
-  if not settings.objective then self:check_monitor(names) end -- That may name terms.
-  self.sign = (settings.mode == "max" or not settings.mode and rises[self.monitor]) and -1 or 1
-  self.rule = (self.sign > 0 and "min " or "max ") .. self.monitor
-end
-
----@param names string[]
-function Run:check_monitor(names)
-  if tables.set(names)[self.monitor] then return end
-  errors.raise("fit: cannot monitor '%s'%s", self.monitor, errors.hint(self.monitor, names))
-end
-
----@return string[] names Of the figures, with the objective's terms after each loss.
-function Run:columns()
-  local names = {}
-  for _, figure in ipairs(self.figures) do
-    names[#names + 1] = figure
-    local prefix = figure == "loss" and "" or figure == "val_loss" and "val_"
-    for _, term in ipairs(prefix and self.progress.terms or {}) do names[#names + 1] = prefix .. term end
-  end
-  return names
-end
-
----@param terms table<string, any>
-function Run:note_terms(terms)
-  local known = self.progress.terms
-  local is_known = tables.set(known)
-  for _, name in ipairs(tables.sorted_keys(terms)) do
-    if not is_known[name] then
-      local is_taken = tables.set(tables.join(COUNTERS, self.figures))[name] or name:find "^val_"
-      if is_taken then errors.raise("fit: the objective's term '%s' has the name of another figure", name) end
-      known[#known + 1] = name
-    end
-  end
-  table.sort(known)
 end
 
 function Run:say(format, ...)
@@ -121,9 +68,9 @@ function Run:resume()
   if steps[1] ~= -steps[2] then errors.raise("fit: '%s' is not the same file on every rank", path) end
   if progress.step == 0 and #progress.history == 0 then return end
 
-  local best = progress.best
-  if best and (best.rule or self.rule) ~= self.rule then
-    edit, progress.best = edit or ("the best epoch has the %s there, and the %s here"):format(best.rule, self.rule), nil
+  local best, rule = progress.best, self.figures.rule
+  if best and (best.rule or rule) ~= rule then
+    edit, progress.best = edit or ("the best epoch has the %s there, and the %s here"):format(best.rule, rule), nil
   end
   local max_steps = settings.max_steps or math.huge
   if self:has_steps_left() then
@@ -140,10 +87,10 @@ function Run:resume()
   self:say("%s has finished this run, at step %d; to start again, pass resume = false", path, progress.step)
 end
 
----Takes over what has befallen any rank: a signal, a callback that ends the run, or the time for a save.
+---Makes all ranks agree on whether any has had a signal, a callback that ends the run, or the time for a save.
 ---@param is_busy? boolean
 ---@return boolean is_any_busy
-function Run:confer(is_busy)
+function Run:synchronize(is_busy)
   local is_late = core.time() - self.saved_at > SECONDS_BETWEEN_SAVES
   local signal, halted, late, busy = table.unpack(workers.max(self.settings.kvstore, {
     self.signals and core.deferred_signal() or 0, self.is_halted and 1 or 0, is_late and 1 or 0, is_busy and 1 or 0,
@@ -168,37 +115,11 @@ end
 
 function Run:has_steps_left() return not (self:is_over() or self:is_out_of_steps()) end
 
--- Better now than after an epoch. A run that has finished only reads its checkpoint.
+-- An unwritable path fails now, and not after an epoch. A run that has finished only reads its checkpoint.
 function Run:check_paths()
   for _, name in ipairs(self.is_chief and { "log", "plot", self:has_steps_left() and "checkpoint" or nil } or {}) do
     if self.settings[name] then core.check_writable(self.settings[name], EXTENSIONS[name]) end
   end
-end
-
----@param outcome mx.fit.Outcome
-function Run:measure(outcome)
-  self.loss:_merge { sum_metric = outcome.total, num_inst = outcome.count }
-  if outcome.terms then
-    self:note_terms(outcome.terms)
-    self.terms:add(outcome.terms)
-  end
-  if not self.has_measured then self:check_monitor(self:columns()) end
-  self.has_measured = true
-  if outcome.preds and outcome.count > 0 then self.metrics:update(outcome.labels, outcome.preds, outcome.loss) end
-end
-
----Moves what has been measured into a row, which is the same on all ranks, so that they all stop together.
-function Run:collect(row, prefix)
-  local kv = self.settings.kvstore
-  for _, each in ipairs { self.loss, table.unpack(self.metrics.metrics) } do
-    if kv.num_workers > 1 then each:allreduce(kv) end
-    row[prefix .. each.name] = select(2, each:get())
-    each:reset()
-  end
-  local means = self.settings.objective and self.terms:take_means(kv) or {}
-  self:note_terms(means)
-  for name, mean in pairs(means) do row[prefix .. name] = mean end
-  return row
 end
 
 function Run:close_point()
@@ -249,8 +170,8 @@ function Run:step(bar)
     self.guard:note_batch(parts)
     local outcome = self.learner:learn(parts)
     total, count, has_learnt = total + outcome.total, count + outcome.count, true
-    if total - total == 0 then self:measure(outcome) end
-    if bar then bar:advance(1, self.loss) end
+    if total - total == 0 then self.figures:measure(outcome, self.progress.terms) end
+    if bar then bar:advance(1, self.figures.loss) end
   end
   if has_learnt then self:finish_step(total, count) end
   return parts ~= nil
@@ -264,7 +185,7 @@ function Run:train(bar)
   while not (is_within() and (self.is_signalled or self:is_out_of_steps())) do
     local before = progress.step
     local has_more = self:step(bar)
-    self:confer()
+    self:synchronize()
     if not has_more then return true end
     local is_due = self.is_late or every and progress.step > before and progress.step % every == 0
     if is_due and is_within() then self:save() end
@@ -286,25 +207,26 @@ end
 ---Always draws the same random numbers, and leaves training's alone.
 ---@return boolean is_whole
 function Run:validate(row)
-  local source, is_whole = self.validation, false
+  local source, figures, terms, is_whole = self.validation, self.figures, self.progress.terms, false
   core.with_seed(0, function()
     local _ <close> = self.average and self.average:lend()
     local _ <close> = source:open()
     local has_more = true -- Ranks may differ in their numbers of batches.
     while not (is_whole or self.is_signalled) do
       local parts = has_more and source:next()
-      if parts then self:measure(self.learner:judge(parts)) else has_more = false end
-      is_whole = not self:confer(has_more)
+      if parts then figures:measure(self.learner:judge(parts), terms) else has_more = false end
+      is_whole = not self:synchronize(has_more)
     end
   end)
-  if is_whole then self:collect(row, "val_") end
+  if is_whole then figures:collect(row, "val_", terms) end
   return is_whole
 end
 
 function Run:note_best(row)
-  local best, value, settings = self.progress.best, row[self.monitor], self.settings
-  if not value or value ~= value or best and self.sign * (best.value - value) <= settings.min_delta then return end
-  best = { epoch = row.epoch, value = value, rule = self.rule, weights = settings.keep_best and {} or nil }
+  local figures, settings = self.figures, self.settings
+  local best, value = self.progress.best, row[figures.monitor]
+  if not value or value ~= value or best and figures.sign * (best.value - value) <= settings.min_delta then return end
+  best = { epoch = row.epoch, value = value, rule = figures.rule, weights = settings.keep_best and {} or nil }
   self:copy_into(best.weights)
   self.progress.best = best
 end
@@ -325,7 +247,7 @@ end
 function Run:write_files()
   local settings, progress = self.settings, self.progress
   if settings.log and self.is_chief then
-    report.save_log(settings.log, tables.join(COUNTERS, self:columns()), progress.history)
+    report.save_log(settings.log, tables.join(Figures.COUNTERS, self.figures:columns(progress.terms)), progress.history)
   end
   if settings.plot and self.is_chief and progress.curve.steps[1] and progress.history[1] then
     report.save_plot(settings.plot, progress.curve, progress.history)
@@ -338,11 +260,11 @@ function Run:finish_epoch(row, bar)
   row.seconds, progress.seconds, progress.row = progress.seconds, 0, nil
   progress.history[row.epoch] = row
   self:note_best(row)
-  local line = report.line(self:columns(), row, progress.skipped)
+  local line = report.line(self.figures:columns(progress.terms), row, progress.skipped)
   progress.skipped = 0
   if bar then bar:finish(line) else self:say("epoch %d/%d  %s", row.epoch, settings.epochs, line) end
   if settings.on_epoch and settings.on_epoch(row, self.learner.trainer) == true then self.is_halted = true end
-  self:confer()
+  self:synchronize()
 end
 
 ---Makes the epoch's row from its training figures.
@@ -352,7 +274,7 @@ function Run:finish_training(number, is_whole)
   self.guard:check_weights(progress.step)
   workers.average(settings.kvstore, self.learner.statistics) -- So that all ranks validate the network that is saved.
   if number <= POINTS_ON_CURVE then self:close_point() end
-  progress.row = self:collect({ epoch = number, step = progress.step }, "")
+  progress.row = self.figures:collect({ epoch = number, step = progress.step }, "", progress.terms)
   progress.row.learning_rate = self.learner.trainer.learning_rate
 end
 
@@ -376,9 +298,7 @@ function Run:epoch()
   if not self.validation or self:validate(progress.row) then
     self:finish_epoch(progress.row, bar)
   else -- The next run validates from the start.
-    self.loss:reset()
-    self.metrics:reset()
-    self.terms = Terms()
+    self.figures:reset()
   end
   local goes_on = is_whole and not self.is_signalled and not self:is_over()
   if not goes_on or self.is_late or number % (number // EPOCHS_BEFORE_THINNING + 1) == 0 then
@@ -408,7 +328,7 @@ function Run:carry_out()
     self:say("saved %s at step %d; run again to go on", settings.checkpoint, self.progress.step)
   elseif settings.keep_best and best and best.weights then
     parameters.take(self.learner.params, best.weights)
-    self:say("keeping the weights of epoch %d, with %s %.4f", best.epoch, self.monitor, best.value)
+    self:say("keeping the weights of epoch %d, with %s %.4f", best.epoch, self.figures.monitor, best.value)
   elseif self.average then
     self.average:apply()
   end

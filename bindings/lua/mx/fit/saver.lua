@@ -67,14 +67,14 @@ end
 
 -- What differs between ranks.
 function Saver:_own_state()
-  local run, statistics = self._run, {}
+  local run, figures, statistics = self._run, self._run.figures, {}
   for i, parameter in ipairs(run.learner.statistics) do statistics[i] = parameter._data or false end
   return {
     random = { core.random_position() },
     data = run.data:state(),
-    loss = run.loss:state(),
-    metrics = run.metrics:state(),
-    terms = run.terms.sums,
+    loss = figures.loss:state(),
+    metrics = figures.metrics:state(),
+    terms = figures.terms.sums,
     statistics = statistics,
   }
 end
@@ -89,7 +89,7 @@ function Saver:save()
   entries.run = {
     network = self._network,
     recipe = self._recipe,
-    figures = table.concat(run.figures, " "),
+    figures = table.concat(run.figures.names, " "),
     asked = self._hyperparameters.asked,
     changes = self._hyperparameters:list_changes(),
     other_parameters = parameters.arrays(run.learner.others),
@@ -125,7 +125,7 @@ function Saver:_default_run()
   return {
     network = self._network,
     recipe = self._recipe,
-    figures = table.concat(self._run.figures, " "),
+    figures = table.concat(self._run.figures.names, " "),
     asked = {},
     other_parameters = {},
     other_ranks = {},
@@ -135,7 +135,7 @@ end
 function Saver:_check(data)
   local run, path = self._run, self._path
   if not (data.fit and data.loss and data.metrics) then errors.raise("fit: '%s' was not saved by mx.fit", path) end
-  data.fit = progress.unpack(data.fit, run.figures, run.learner.params)
+  data.fit = progress.unpack(data.fit, run.figures.names, run.learner.params)
   if not data.fit or data.run and not RUN.accepts(data.run) then
     errors.raise("fit: '%s' is damaged, is of a later version, or stopped within an epoch of other metrics", path)
   end
@@ -153,7 +153,7 @@ end
 
 ---A rank takes back its own state. With another number of ranks, the first takes what all had measured.
 function Saver:_restore_rank(data, own)
-  local run, others = self._run, data.run.other_ranks
+  local run, figures, others = self._run, self._run.figures, data.run.other_ranks
   if own then
     core.random_position(own.random[1], own.random[2])
     for i, parameter in ipairs(run.learner.statistics) do
@@ -162,13 +162,13 @@ function Saver:_restore_rank(data, own)
   end
   local measured = own or run.is_chief and data
   if not measured or run.data.done == 0 then return end
-  run.loss:load_state(measured.loss)
-  run.metrics:load_state(measured.metrics)
-  run.terms:add((own or data.run).terms or {})
+  figures.loss:load_state(measured.loss)
+  figures.metrics:load_state(measured.metrics)
+  figures.terms:add((own or data.run).terms or {})
   for _, other in ipairs(#others + 1 ~= self._kv.num_workers and others or {}) do
-    run.loss:_merge(other.loss)
-    run.metrics:_merge(other.metrics)
-    run.terms:add(other.terms or {})
+    figures.loss:_merge(other.loss)
+    figures.metrics:_merge(other.metrics)
+    figures.terms:add(other.terms or {})
   end
 end
 
@@ -186,7 +186,7 @@ function Saver:resume()
     self:_check(data)
     local others = data.run.other_ranks
     own = #others + 1 == self._kv.num_workers and others[self._kv.rank] or nil
-    is_same_figures = data.run.figures:gsub(" val_.*", "") == table.concat(run.figures, " "):gsub(" val_.*", "")
+    is_same_figures = data.run.figures:gsub(" val_.*", "") == table.concat(run.figures.names, " "):gsub(" val_.*", "")
   end)
   run.progress = data.fit
   parameters.take(run.learner.others, data.run.other_parameters)
