@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from protocol import serve
 from torch.nn import functional
+from torch_step import descending
 from torchvision import models
 
 
@@ -26,16 +27,7 @@ def training_step(workload: str, variant: str, folder: Path) -> Callable[[], tor
     def loss_of_batch() -> torch.Tensor:
         return functional.cross_entropy(net(x), y.long())
 
-    forward = torch.compile(loss_of_batch) if "compile" in variant else loss_of_batch
-
-    def step() -> torch.Tensor:
-        optimizer.zero_grad()
-        loss = forward()
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    return step
+    return descending(torch.compile(loss_of_batch) if "compile" in variant else loss_of_batch, optimizer)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from collections.abc import Callable
 import torch
 from protocol import serve
 from torch import Tensor
+from torch_step import descending
 
 ROWS, COLUMNS, PER_ROW, WIDTH = 10000, 20000, 50, 64
 
@@ -35,15 +36,7 @@ def sparse_embedding() -> Callable[[], Tensor]:
     layer = torch.nn.Embedding.from_pretrained(torch.ones(rows, WIDTH), freeze=False, sparse=True)
     optimizer = torch.optim.SparseAdam(layer.parameters())
     batches = itertools.cycle((torch.arange(1000 * 1000) * 7919 % rows).split(1000))
-
-    def run() -> Tensor:
-        optimizer.zero_grad()
-        loss = layer(next(batches)).square().mean()
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    return run
+    return descending(lambda: layer(next(batches)).square().mean(), optimizer)
 
 
 WORKLOADS: dict[str, Callable[[], Callable[[], Tensor]]] = {

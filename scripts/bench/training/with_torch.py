@@ -14,6 +14,7 @@ import torch
 from protocol import serve
 from torch import Tensor, nn
 from torch.nn import functional
+from torch_step import descending
 
 
 def load_params(path: Path) -> dict[str, Tensor]:
@@ -222,16 +223,7 @@ def training_step(workload: str, variant: str, folder: Path) -> Callable[[], Ten
             return functional.cross_entropy(net(x).flatten(0, -2), y)
 
     mode = "reduce-overhead" if device == "cuda" else None  # Which uses CUDA graphs.
-    forward = torch.compile(loss_of_batch, mode=mode) if "compile" in variant else loss_of_batch
-
-    def step() -> Tensor:
-        optimizer.zero_grad()
-        loss = forward()
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    return step
+    return descending(torch.compile(loss_of_batch, mode=mode) if "compile" in variant else loss_of_batch, optimizer)
 
 
 if __name__ == "__main__":
