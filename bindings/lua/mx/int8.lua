@@ -1,22 +1,23 @@
 -- Quantizes a graph to int8 after training, and measures what that costs.
 --
--- Every layer is tried first. If the outputs then stray too far, each is tried alone, and those that add the most error
--- for the time that they save are left in float32: as few as will do, found by bisection.
+-- Every layer is tried first. If the outputs then change too much, each is tried alone, and those that add the most
+-- error for the time that they save are left in float32: as few as will do, found by bisection.
 --
 -- Ranges always suit the samples that they came from, so the error is measured on others. Of many samples, a quarter is
--- set aside for that. Few are cross-validated: each quarter judges a graph that was calibrated on the rest.
+-- set aside for that. Few are cross-validated: each quarter tests a graph that was calibrated on the rest.
 local calibrate = require "mx.int8.calibrate"
 local errors = require "mx.internal.errors"
 local layers = require "mx.int8.layers"
 local rewrite = require "mx.int8.rewrite"
+local tables = require "mx.internal.tables"
 local terminal = require "mx.internal.terminal"
 
 local int8 = {}
 
 int8.MAX_ERROR = 0.1
 
--- How many samples measure the whole model, and one layer.
-local JUDGES, PROBES = 32, 4
+-- How many samples measure the whole model's error, and one layer's.
+local MOST_FOR_MODEL, MOST_FOR_LAYER = 32, 4
 local FOLDS, FEWEST_TO_SET_ASIDE = 4, 32
 
 ---@class mx.int8.OutputReport
@@ -57,8 +58,8 @@ local function split(samples, fold)
   return only(others), only(own)
 end
 
----Evenly spread over all the samples. Each comes with the outputs of the original graph.
-local function pick(samples, most, symbol, arrays)
+---Picks evenly spread samples, and keeps the outputs that the original graph gives for each.
+local function references_of(samples, most, symbol, arrays)
   local picked = { count = math.min(samples.count, most), expected = {}, names = symbol:list_outputs() }
   function picked.get(i) return samples.get((i - 1) * samples.count // picked.count + 1) end
 
@@ -84,13 +85,13 @@ end
 ---@class mx.int8.Trial
 ---@field graph_with fun(chosen: mx.int8.Layer[]): mx.Symbol, table<string, mx.NDArray>
 ---@field work table<mx.int8.Layer, number>
----@field judges table? As `pick` gives them.
+---@field references table? As `references_of` gives them.
 
 ---@return mx.int8.Trial
 local function calibrated(survey, samples)
   local found, weights = calibrate.data(survey, samples), {}
   for _, layer in ipairs(survey.layers) do weights[layer] = calibrate.weight(layer, found) end
-  return { work = found.work, graph_with = function(chosen) return rewrite(survey, chosen, found.forms, weights) end }
+  return { work = found.work, graph_with = function(chosen) return rewrite(survey, chosen, found.qparams, weights) end }
 end
 
 ---@return mx.int8.Trial[] trials Those that measure the error.
@@ -98,7 +99,7 @@ end
 local function make_trials(survey, symbol, samples)
   local function trial(for_ranges, for_error)
     local made = calibrated(survey, for_ranges)
-    made.judges = pick(for_error, JUDGES, symbol, survey.arrays)
+    made.references = references_of(for_error, MOST_FOR_MODEL, symbol, survey.arrays)
     return made
   end
   if samples.count == 1 or samples.count >= FEWEST_TO_SET_ASIDE then
@@ -112,14 +113,14 @@ end
 
 ---@return number error, mx.int8.OutputReport[] outputs
 local function measure(trials, chosen)
-  local names, totals, outputs, worst = trials[1].judges.names, {}, {}, 0
+  local names, totals, outputs, worst = trials[1].references.names, {}, {}, 0
   for k in ipairs(names) do
     totals[k] = { count = 0, sum = 0, squares = 0, changes = 0, largest = 0, rows = 0, same = 0 }
   end
   for _, trial in ipairs(trials) do
     local symbol, arrays = trial.graph_with(chosen)
-    calibrate.run(symbol, arrays, trial.judges, function(actual, i)
-      for k, expected in ipairs(trial.judges.expected[i]) do
+    calibrate.run(symbol, arrays, trial.references, function(actual, i)
+      for k, expected in ipairs(trial.references.expected[i]) do
         if expected.size > 0 then add_difference(totals[k], actual[k], expected) end
       end
     end)
@@ -136,7 +137,7 @@ end
 
 ---@return mx.int8.Layer[] layers The most worth quantizing first.
 local function rank(all, work, error_of)
-  local ranked, cost = table.move(all, 1, #all, 1, {}), {}
+  local ranked, cost = tables.join(all), {}
   for _, layer in ipairs(all) do cost[layer] = error_of { layer } ^ 2 / work[layer] end
   table.sort(ranked, function(a, b) return cost[a] < cost[b] or cost[a] == cost[b] and a.last < b.last end)
   return ranked
@@ -167,7 +168,8 @@ function int8.quantize(symbol, arrays, samples, max_error)
   local chosen = all
   local worst, outputs = measure(trials, all)
   if worst > max_error then
-    local probe = { graph_with = trials[1].graph_with, judges = pick(trials[1].judges, PROBES, symbol, arrays) }
+    local few = references_of(trials[1].references, MOST_FOR_LAYER, symbol, arrays)
+    local probe = { graph_with = trials[1].graph_with, references = few }
     local ranked = rank(all, final.work, function(one) return (measure({ probe }, one)) end)
     local fits, too_many = 0, #ranked
     while too_many - fits > 1 do
@@ -182,7 +184,7 @@ function int8.quantize(symbol, arrays, samples, max_error)
   end
   local report = describe(all, chosen, final.work, outputs)
   report.samples, report.is_held_out = 0, samples.count > 1
-  for _, trial in ipairs(trials) do report.samples = report.samples + trial.judges.count end
+  for _, trial in ipairs(trials) do report.samples = report.samples + trial.references.count end
   local quantized, used = final.graph_with(chosen)
   return quantized, used, report
 end

@@ -7,20 +7,12 @@ local autograd = require "mx.autograd"
 local core = require "mx.core"
 local errors = require "mx.internal.errors"
 local features = require "mx.data.table_features"
-local find_places = require "mx.data.table_levels"
 local json = require "mx.json"
+local labels = require "mx.data.table_labels"
 local nd = require "mx.nd"
 local tables = require "mx.internal.tables"
 local terminal = require "mx.internal.terminal"
 local text = require "mx.io.text"
-
----@class mx.LabelCoding
----@field name string
----@field missing? string[] As for any column.
----@field classes? any[] For classification. The next three are for regression.
----@field type? "number"|"date"
----@field mean? number
----@field scale? number
 
 ---Learns levels, fill values and scales from a training table, and applies them to any table with those columns.
 ---Numbers and dates are standardised, with the median in their gaps, and text gives a feature for each level.
@@ -35,8 +27,7 @@ local text = require "mx.io.text"
 ---@overload fun(table: mx.Table, options?: table): mx.TableEncoder
 local TableEncoder = Object:extend "TableEncoder"
 
-local FORMAT, VERSION, MOST_GUESSED_CLASSES = "mxlua table encoder", 1, 20
-local GAP, UNSEEN = -1, -2
+local FORMAT, VERSION = "mxlua table encoder", 1
 
 local TABLE = arguments.kind("a table from mx.io.read_table", function(x) return Table:has_instance(x) end)
 local COLUMN = arguments.kind("a name or a position", arguments.either(arguments.string, arguments.count).accepts)
@@ -53,33 +44,6 @@ local SIGNATURE = {
 
 local function about(who, name) return ("%s: column %s"):format(who, errors.show(name)) end
 
----Text and booleans are classes, and so are two whole numbers, or a few that recur.
----@param column mx.io.Column
----@param levels any[]
-local function has_classes(column, levels)
-  if column.type == "text" or column.type == "boolean" then return true end
-  local are_few = #levels == 2 or #levels <= math.min(MOST_GUESSED_CLASSES, #column / 2)
-  return are_few and column.type ~= "date" and arguments.list_of(arguments.integer).accepts(levels)
-end
-
-local function sort_key(class)
-  return type(class) == "string" and text.fold(class) or type(class) == "number" and class or class and 1 or 0
-end
-
----@return mx.LabelCoding
-local function learn_label(name, column, task)
-  local who = about("TableEncoder", name)
-  local levels = features.levels(column)
-  if #levels < 2 then errors.raise("%s: a label needs at least two different values, got %d", who, #levels) end
-  if task == "classification" or not task and has_classes(column, levels) then
-    table.sort(levels, function(a, b) return sort_key(a) < sort_key(b) end)
-    return { name = name, missing = column.origin.missing, classes = levels }
-  end
-  local type = column.type == "date" and "date" or "number"
-  local statistics = features.statistics(features.quantities(column, type, who), who)
-  return { name = name, missing = column.origin.missing, type = type, mean = statistics.mean, scale = statistics.scale }
-end
-
 ---@param columns mx.ColumnCoding[]
 ---@param label? mx.LabelCoding
 function TableEncoder:_assign(columns, label)
@@ -91,9 +55,8 @@ function TableEncoder:_assign(columns, label)
   end
   self.num_features = #self.feature_names
   if not label then return end
-  self.task = label.classes and "classification" or "regression"
+  self.task, self.num_outputs = labels.task(label)
   self.classes = label.classes and tables.join(label.classes)
-  self.num_outputs = label.classes and #label.classes or 1
 end
 
 function TableEncoder:init(...)
@@ -116,7 +79,8 @@ function TableEncoder:init(...)
     end
   end
   local task = o.task or is_category[label] and "classification"
-  self:_assign(columns, label and learn_label(t._names[label], t._columns[label], task))
+  local name = t._names[label]
+  self:_assign(columns, label and labels.learn(name, t._columns[label], task, about("TableEncoder", name)))
   if self.num_features == 0 then
     errors.raise "TableEncoder: no column gives a feature, as each is dropped, constant or a text that never recurs"
   end
@@ -145,108 +109,45 @@ function TableEncoder:features(t)
   return encode(self, "features", t)
 end
 
-local WITHOUT_LABELS = "; filter such rows out, or to predict, use encoder:features(table)"
-
----@param coding mx.LabelCoding
----@param column mx.io.Column
----@return mx.NDArray? labels Nil if the column is all gaps.
-local function encode_labels(coding, column)
-  if #column == 0 then return nd.zeros({ 0 }, { dtype = coding.classes and "int32" or "float32" }) end
-  local who = about("dataset", coding.name)
-  if coding.missing then column = column:without(coding.missing) end
-  local labels, is_gap
-  if coding.classes then
-    labels = find_places(column, coding.classes, GAP, UNSEEN, who)
-    local row = features.first_row(labels:eq(UNSEEN))
-    if row then
-      errors.raise("%s: row %d has the label %s, which training had not%s", who, row, errors.show(column:cells()[row]),
-        WITHOUT_LABELS)
-    end
-    is_gap = labels:eq(GAP)
-  else
-    labels = ((features.quantities(column, coding.type, who) - coding.mean) / coding.scale):astype "float32"
-    is_gap = labels:ne(labels)
-  end
-  if is_gap:min():item() ~= 0 then return nil end
-  local row = features.first_row(is_gap)
-  if row then errors.raise("%s: row %d has no label%s", who, row, WITHOUT_LABELS) end
-  return labels
-end
-
 ---A sample is a row's features and then its label: the number of its class from 0, or its standardised value. If the
 ---table lacks the label's column, or that is empty, a sample is the features alone.
 ---@param t mx.Table
 ---@return mx.ArrayDataset
 function TableEncoder:dataset(t)
   check_table(self, "dataset", t)
-  local position = self._label and t:_find(self._label.name)
-  local labels = position and encode_labels(self._label, t._columns[position]) or nil
+  local label = self._label
+  local position = label and t:_find(label.name)
+  local targets = label and position and labels.encode(label, t._columns[position], about("dataset", label.name))
   local inputs = encode(self, "dataset", t)
-  local dataset = labels and ArrayDataset(inputs, labels) or ArrayDataset(inputs)
+  local dataset = targets and ArrayDataset(inputs, targets) or ArrayDataset(inputs)
   dataset._coding = {
     encoder = core.checksum(core.from_bytes(self:_text())),
-    checksum = core.checksum(inputs) << 32 | (labels and core.checksum(labels) or 0),
+    checksum = core.checksum(inputs) << 32 | (targets and core.checksum(targets) or 0),
     task = self.task,
     outputs = self.num_outputs,
   }
   return dataset
 end
 
----@return mx.NDArray outputs float64 on the host, of shape (rows, outputs).
-local function check_outputs(self, who, outputs)
+---@return mx.LabelCoding
+local function label_of(self, who)
   TableEncoder:_expect_self(self, who)
-  if not self._label then errors.raise("%s: the encoder has no label", who) end
-  local width = core.is_array(outputs) and (outputs.ndim == 1 and 1 or outputs.ndim == 2 and outputs.shape[2])
-  if width ~= self.num_outputs and not (width == 1 and self.num_outputs == 2) then
-    local may_be_quantity = width == 1 and type(self.classes[1]) == "number"
-    errors.raise("%s: expected outputs of shape (rows, %d), as the encoder's task is %s, got %s%s", who,
-      self.num_outputs, self.task, errors.show_array(outputs),
-      may_be_quantity and "; if the label is a quantity, give TableEncoder task = 'regression'" or "")
-  end
-  outputs = outputs:detach():as_in_context(core.cpu()):astype "float64"
-  if #outputs == 0 then return outputs end
-  outputs = outputs:reshape { -1, width }
-  local row = features.first_row(outputs:ne(outputs):max { axis = 1 })
-  if row then errors.raise("%s: the outputs of row %d hold NaN", who, row) end
-  return outputs
-end
-
-local function logits_of(self, who, outputs)
-  outputs = check_outputs(self, who, outputs)
-  if not self.classes then errors.raise("%s: the label is a quantity, and has no classes", who) end
-  return #outputs > 0 and outputs.shape[2] == 1 and nd.concat(nd.zeros_like(outputs), outputs, { dim = 1 }) or outputs
+  return self._label or errors.raise("%s: the encoder has no label", who)
 end
 
 ---@param outputs mx.NDArray A network's logits: one for each class, or of two classes, that of the second.
 ---@return mx.NDArray probabilities float64, with a column for each of `classes`.
 function TableEncoder:probabilities(outputs)
   local _ <close> = autograd.pause()
-  local logits = logits_of(self, "probabilities", outputs)
+  local logits = labels.logits(label_of(self, "probabilities"), outputs, "probabilities")
   return #logits > 0 and logits:softmax { axis = 1 } or nd.zeros({ 0, self.num_outputs }, { dtype = "float64" })
-end
-
-local function are_classes(self, outputs)
-  if not (self.classes and core.is_array(outputs) and outputs.ndim == 1) then return false end
-  return arguments.list_of(arguments.between(0, #self.classes - 1)).accepts(outputs:totable())
 end
 
 ---@param outputs mx.NDArray A network's, or a vector of labels as `dataset` gives them.
 ---@return any[] labels The likeliest class of each row, or its value in the label's own units.
 function TableEncoder:decode(outputs)
   local _ <close> = autograd.pause()
-  TableEncoder:_expect_self(self, "decode")
-  if not self.classes then
-    outputs = check_outputs(self, "decode", outputs)
-    return #outputs > 0 and (outputs:reshape { -1 } * self._label.scale + self._label.mean):totable() or {}
-  end
-  if not are_classes(self, outputs) then
-    outputs = logits_of(self, "decode", outputs)
-    if #outputs == 0 then return {} end
-    outputs = outputs:argmax { axis = 1 }
-  end
-  local labels = outputs:totable() --[[@as any[] ]]
-  for row, class in ipairs(labels) do labels[row] = self._label.classes[class + 1] end
-  return labels
+  return labels.decode(label_of(self, "decode"), outputs, "decode")
 end
 
 function TableEncoder:_text()
@@ -264,14 +165,10 @@ function TableEncoder:save(path)
   core.save_text(path, self:_text(), ".json .txt .gz")
 end
 
-local CLASS = arguments.either(arguments.string, arguments.either(features.FINITE, arguments.boolean))
-local LABEL = arguments.kind("a label", function(label)
-  if not arguments.table_of { name = arguments.string, missing = features.MISSING }.accepts(label) then return false end
-  if label.classes ~= nil then return arguments.list_of(CLASS).accepts(label.classes) and #label.classes > 1 end
-  local fields = { type = arguments.one_of("number", "date"), mean = features.FINITE, scale = features.FINITE }
-  return arguments.table_of(fields).accepts(label) and label.scale > 0
-end)
-local SAVED = arguments.table_of { columns = arguments.list_of(features.CODING), label = arguments.optional(LABEL) }
+local SAVED = arguments.table_of {
+  columns = arguments.list_of(features.CODING),
+  label = arguments.optional(labels.CODING),
+}
 
 ---@param path string
 ---@return mx.TableEncoder

@@ -24,8 +24,8 @@ local features = {}
 local PERIODS = { year = 365.2425 * dates.DAY, week = 7 * dates.DAY, day = dates.DAY }
 local ROWS_THAT_SHOW_IDS, NO_FEATURE = 20, -1
 
-local FINITE = arguments.kind("a finite number", function(x) return type(x) == "number" and x - x == 0 end)
-features.FINITE, features.MISSING = FINITE, arguments.optional(arguments.list_of(arguments.string))
+local FINITE = arguments.finite
+features.MISSING = arguments.optional(arguments.list_of(arguments.string))
 
 local function coding_with(type, fields)
   fields.name, fields.type, fields.flags_gaps = arguments.string, arguments.one_of(type), arguments.boolean

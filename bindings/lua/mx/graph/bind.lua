@@ -145,14 +145,6 @@ end
 
 ---@param shape integer[]
 ---@return integer
-local function size_of(shape)
-  local size = 1
-  for _, dim in ipairs(shape) do
-    size = size * dim
-  end
-  return size
-end
-
 ---@param variable mx.Variable
 ---@param array mx.NDArray? From the shared executor.
 ---@return mx.NDArray?
@@ -174,7 +166,7 @@ end
 ---@return mx.NDArray?
 local function from_buffer(buffer, key, value)
   local held = buffer[key]
-  if held and held.size < size_of(value.shape) then
+  if held and held.size < tables.product(value.shape) then
     warn(("simple_bind: shared_buffer['%s'] is too small, and is replaced; bind the largest bucket first"):format(key))
   elseif held then
     for _, field in ipairs { "dtype", "stype" } do
@@ -203,7 +195,7 @@ local function borrow(flat, ctx, settings, given)
   local function lend(list, position, key, value)
     if not buffer then return end
     list[position] = from_buffer(buffer, key, value)
-    if not buffer[key] or buffer[key].size < size_of(value.shape) then
+    if not buffer[key] or buffer[key].size < tables.product(value.shape) then
       gaps[key] = { list = list, position = position }
     end
   end
@@ -256,7 +248,7 @@ local function resize(array, variable, allows_growth)
     return array
   elseif array.stype ~= "default" then
     return nd.zeros(variable.shape, { dtype = array.dtype, ctx = array.ctx, stype = array.stype })
-  elseif size_of(variable.shape) <= array.size then
+  elseif tables.product(variable.shape) <= array.size then
     return core.view(array, 0, variable.shape)
   elseif not allows_growth then
     local refusal = "reshape: '%s' would grow from %s to %s; pass allow_up_sizing, or bind the largest shape first"

@@ -1,4 +1,5 @@
 -- Runs a graph on samples, to choose the integers that stand for its weights and for the data of its layers.
+local arguments = require "mx.internal.arguments"
 local bind = require "mx.graph.bind"
 local checked_cast = require "mx.internal.checked_cast"
 local core = require "mx.core"
@@ -10,7 +11,7 @@ local tables = require "mx.internal.tables"
 
 local calibrate = {}
 
-local SHARES = { 1, 0.8, 0.64, 0.5, 0.35, 0.25 } -- Of the greatest magnitude, at which a range may be cut.
+local SHARES = { 1, 0.8, 0.64, 0.5, 0.35, 0.25 } -- Of the greatest magnitude, at which to try clipping.
 local MARGINS = { 1.25, 1.5, 2, 3 } -- By which a range may be widened.
 local LEAST_SCALE, MOST_BIAS_STEPS = 1e-30, 1 << 30
 
@@ -46,11 +47,11 @@ function calibrate.run(symbol, arrays, samples, visit)
   executor:free()
 end
 
----@class mx.int8.Form How the data of a layer is quantized, to uint8.
+---@class mx.int8.QParams How the data of a layer is quantized, to uint8.
 ---@field scale mx.NDArray
 ---@field zero_point mx.NDArray
 
-local function form_of(low, high)
+local function qparams_for(low, high)
   local scale = math.max((high - low) / 255, LEAST_SCALE)
   local zero_point = math.floor(-low / scale + 0.5)
   return { scale = nd.array(scale, { dtype = "float32" }), zero_point = nd.array(zero_point, { dtype = "uint8" }) }
@@ -62,39 +63,40 @@ local function means_of(layer, x)
   return x:mean { axis = layers.is_channels_last(layer.node) and x.ndim - 1 or 1, exclude = true }
 end
 
----The range with the least squared error on new data. Of as many new values as were seen, about one lies beyond them
----all. `excess` is its expected square if the tail is exponential, and outweighs the rounding when the values are few.
-local function best_form(seen)
+---Picks the range that should have the least squared error on new data. Among as many new values as were seen, about
+---one lies beyond the range of the old, and is clipped. `excess` is its expected squared error if the tail is
+---exponential. When the values are few, that outweighs the error of rounding, and a wider range wins.
+local function best_qparams(seen)
   local count = seen.count + 2
   local excess = 2 * (math.max(-seen.low, seen.high) / math.log(count)) ^ 2
-  local best, least = seen.forms[1], math.huge
+  local best, least = seen.qparams[1], math.huge
   for k, squares in ipairs(seen.errors) do
-    if squares + excess < least then best, least = seen.forms[k], squares + excess end
+    if squares + excess < least then best, least = seen.qparams[k], squares + excess end
   end
   for _, margin in ipairs(MARGINS) do
     local squares = seen.errors[1] * margin ^ 2 + excess * count ^ (1 - margin)
-    if squares < least then best, least = form_of(seen.low * margin, seen.high * margin), squares end
+    if squares < least then best, least = qparams_for(seen.low * margin, seen.high * margin), squares end
   end
   return best
 end
 
 ---@class mx.int8.Calibration
----@field forms table<mx.Value, mx.int8.Form> For the data of each layer.
+---@field qparams table<mx.Value, mx.int8.QParams> For the data of each layer.
 ---@field means table<mx.int8.Layer, mx.NDArray>
 ---@field work table<mx.int8.Layer, number> About how much time each layer takes.
 
----A range is cut where that gives the least squared error, since a few large values would coarsen all the others.
+---A range is clipped where that gives the least squared error, since a few large values would coarsen all the others.
 ---@param survey mx.int8.Survey
 ---@param samples mx.int8.Samples
 ---@return mx.int8.Calibration
 function calibrate.data(survey, samples)
-  local found, seen, position, symbols = { forms = {}, means = {}, work = {} }, {}, {}, {}
+  local found, seen, position, symbols = { qparams = {}, means = {}, work = {} }, {}, {}, {}
   for _, layer in ipairs(survey.layers) do
     local value = not layer.is_table and layer.node.inputs[1]
     found.work[layer] = layer.weight.size
     if value and not position[value] then
       table.insert(symbols, survey.symbols[value.node]:get(value.output))
-      table.insert(seen, { value = value, low = 0, high = 0, count = 0, errors = {}, forms = {} })
+      table.insert(seen, { value = value, low = 0, high = 0, count = 0, errors = {}, qparams = {} })
       position[value] = #seen
     end
   end
@@ -104,7 +106,7 @@ function calibrate.data(survey, samples)
   calibrate.run(watched, survey.arrays, samples, function(outputs)
     for i, x in ipairs(outputs) do
       local low, high = x:min():item(), x:max():item()
-      if high - low ~= high - low or high - low == math.huge then
+      if not arguments.finite.accepts(high - low) then
         errors.raise("quantize: a sample makes '%s' infinite or NaN", seen[i].value.name)
       end
       seen[i].low, seen[i].high = math.min(seen[i].low, low), math.max(seen[i].high, high)
@@ -123,19 +125,19 @@ function calibrate.data(survey, samples)
   for _, each in ipairs(seen) do
     for k, share in ipairs(SHARES) do
       local limit = share * math.max(-each.low, each.high)
-      each.forms[k], each.errors[k] = form_of(math.max(each.low, -limit), math.min(each.high, limit)), 0
+      each.qparams[k], each.errors[k] = qparams_for(math.max(each.low, -limit), math.min(each.high, limit)), 0
     end
   end
   calibrate.run(watched, survey.arrays, samples, function(outputs)
     for i, x in ipairs(outputs) do
-      for k, form in ipairs(seen[i].forms) do
-        local integers <close> = nd.contrib.quantize_linear(x, form.scale, form.zero_point)
-        local reals <close> = nd.contrib.dequantize_linear(integers, form.scale, form.zero_point)
+      for k, q in ipairs(seen[i].qparams) do
+        local integers <close> = nd.contrib.quantize_linear(x, q.scale, q.zero_point)
+        local reals <close> = nd.contrib.dequantize_linear(integers, q.scale, q.zero_point)
         seen[i].errors[k] = seen[i].errors[k] + (reals - x):norm():item() ^ 2
       end
     end
   end)
-  for _, each in ipairs(seen) do found.forms[each.value] = best_form(each) end
+  for _, each in ipairs(seen) do found.qparams[each.value] = best_qparams(each) end
   return found
 end
 
@@ -159,7 +161,7 @@ local function greatest_pairs(layer)
   return weight:flatten()[{ {}, { 1, paired } }]:reshape { #weight, -1, 2 }:sum { axis = 2 }:abs():max { axis = 1 }
 end
 
----What rounding the weight adds to each output channel on average, which the bias can take away again.
+---Bias correction: what rounding the weight adds to each output channel on average, for the bias to take away.
 local function mean_shift(layer, change, means)
   local groups = math.tointeger(layer.node.attrs.num_group or 1)
   local by_channel = layers.is_channels_last(layer.node) and
@@ -179,7 +181,7 @@ function calibrate.weight(layer, found)
   local greatest = weight:flatten():abs():max { axis = 1 }:maximum(greatest_pairs(layer))
   local scales = (greatest / 127):maximum(LEAST_SCALE)
   -- Other runtimes hold the bias in int32, in steps of both scales, which a nearly dead channel's would overflow.
-  local step = layer.bias and found.forms[layer.node.inputs[1]].scale:item()
+  local step = layer.bias and found.qparams[layer.node.inputs[1]].scale:item()
   if step then scales = scales:maximum(layer.bias:abs() / (step * MOST_BIAS_STEPS)) end
   scales = scales:reshape(shape)
   local rounded = { integers = nd.contrib.quantize_linear(weight, scales, zero), scales = scales }

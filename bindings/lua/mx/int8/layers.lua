@@ -67,8 +67,6 @@ local function fold_batch_norm(survey, layer, evaluate)
   layer.bias, layer.last = ((layer.bias or 0) - arrays[4]) * gain + arrays[3], readers[1]
 end
 
-local function is_finite(array) return (array - array):sum():item() == 0 end
-
 local function picks_rows(survey, node)
   local index = node.op == "gather_nd" and survey.nodes[node.inputs[2].node]
   if index then return index.op == "expand_dims" and index.attrs.axis == "0" end
@@ -91,7 +89,7 @@ local function layer_at(survey, number, evaluate)
   else
     fold_batch_norm(survey, layer, evaluate)
   end
-  return is_finite(layer.weight) and layer or nil
+  return nd.all_finite(layer.weight):item() == 1 and layer or nil
 end
 
 local layers = { is_channels_last = is_channels_last }

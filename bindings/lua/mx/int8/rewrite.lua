@@ -1,4 +1,4 @@
--- Writes a graph again with some of its layers between quantizing and dequantizing.
+-- Rewrites a graph in QDQ form: the data and the weight of each chosen layer are dequantized integers.
 local core = require "mx.core"
 local facts = require "mx.symbol.facts"
 local nd = require "mx.nd"
@@ -18,7 +18,7 @@ end
 
 ---@class mx.int8.Writer
 ---@field survey mx.int8.Survey
----@field forms table<mx.Value, mx.int8.Form>
+---@field qparams table<mx.Value, mx.int8.QParams>
 ---@field starts table<integer, mx.int8.Layer> The chosen layers, by their own node.
 ---@field ends table<integer, mx.int8.Layer> The same, by their last node.
 ---@field made mx.Symbol[] For each node.
@@ -42,9 +42,9 @@ end
 
 function Writer:symbol(value) return self.made[value.node]:get(value.output) end
 
-function Writer:round(x, form, name)
-  local scale, zero_point = self:constant(form.scale, name .. "_scale"),
-      self:constant(form.zero_point, name .. "_zero_point")
+function Writer:round(x, q, name)
+  local scale, zero_point = self:constant(q.scale, name .. "_scale"),
+      self:constant(q.zero_point, name .. "_zero_point")
   local integers = sym.contrib.quantize_linear(x, scale, zero_point, { name = name .. "_quantize" })
   return sym.contrib.dequantize_linear(integers, scale, zero_point, { name = name .. "_dequantize" })
 end
@@ -59,12 +59,12 @@ end
 
 ---The data of a max pooling is rounded as its result will be, which changes nothing, and lets it pool bytes.
 function Writer:round_before_pooling(node, inputs)
-  local form = node.op == "Pooling" and (node.attrs.pool_type or "max") == "max" and self.forms[node.outputs[1]]
-  for _, reader in ipairs(form and self.survey.readers[node.outputs[1]] or {}) do
+  local q = node.op == "Pooling" and (node.attrs.pool_type or "max") == "max" and self.qparams[node.outputs[1]]
+  for _, reader in ipairs(q and self.survey.readers[node.outputs[1]] or {}) do
     if not (self.starts[reader] or IS_SUM[(self.survey.nodes[reader] or {}).op or ""]) then return end
   end
-  if not form or self.forms[node.inputs[1]] then return end
-  inputs[1], self.is_exact[node.outputs[1]] = self:round(inputs[1], form, node.inputs[1].name), true
+  if not q or self.qparams[node.inputs[1]] then return end
+  inputs[1], self.is_exact[node.outputs[1]] = self:round(inputs[1], q, node.inputs[1].name), true
 end
 
 ---@param layer mx.int8.Layer
@@ -107,25 +107,26 @@ function Writer:add_node(number, node, weights)
     self.made[number] = core.symbols.compose(self.survey.graph.flat, number, inputs, self.made)
   end
   for _, value in ipairs(node.outputs) do
-    if self.forms[value] then self.rounded[value] = self:round(self:symbol(value), self.forms[value], value.name) end
+    local q = self.qparams[value]
+    if q then self.rounded[value] = self:round(self:symbol(value), q, value.name) end
   end
 end
 
 ---@param survey mx.int8.Survey
 ---@param chosen mx.int8.Layer[]
----@param forms table<mx.Value, mx.int8.Form>
+---@param qparams table<mx.Value, mx.int8.QParams>
 ---@param weights table<mx.int8.Layer, mx.int8.Weight>
 ---@return mx.Symbol symbol
 ---@return table<string, mx.NDArray> arrays Those that it uses.
-return function(survey, chosen, forms, weights)
-  local self = setmetatable({ survey = survey, forms = {}, starts = {}, ends = {}, made = {}, rounded = {} }, Writer)
+return function(survey, chosen, qparams, weights)
+  local self = setmetatable({ survey = survey, qparams = {}, starts = {}, ends = {}, made = {}, rounded = {} }, Writer)
   self.variables, self.arrays, self.is_taken, self.is_exact = {}, {}, {}, {}
   for _, node in ipairs(survey.nodes) do self.is_taken[node.name] = true end
   self.zero = self:constant(nd.array(0, { dtype = "int8" }), "weight_zero_point")
   for _, layer in ipairs(chosen) do
     local data = layer.node.inputs[1]
     self.starts[layer.node.outputs[1].node], self.ends[layer.last] = layer, layer
-    if not layer.is_table then self.forms[data] = forms[data] end
+    if not layer.is_table then self.qparams[data] = qparams[data] end
   end
   for number, node in ipairs(survey.nodes) do self:add_node(number, node, weights) end
   local heads, arrays = {}, {}

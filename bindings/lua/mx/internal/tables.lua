@@ -35,6 +35,14 @@ function tables.join(...)
   return joined
 end
 
+---@param numbers number[] Such as a shape.
+---@return number
+function tables.product(numbers)
+  local product = 1
+  for _, number in ipairs(numbers) do product = product * number end
+  return product
+end
+
 ---@param value any
 ---@return any[] list The value itself if it is a table.
 function tables.as_list(value) return type(value) == "table" and value or { value } end

@@ -38,6 +38,12 @@ function terminal.printable(text)
   end))
 end
 
+local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;", ["'"] = "&#39;" }
+
+---@param text string Printable.
+---@return string escaped For HTML or SVG.
+function terminal.markup(text) return (text:gsub("[&<>\"']", ENTITIES)) end
+
 ---@param text string Printable.
 ---@param columns integer
 ---@return string text It ends in "…" if it was wider than that.

@@ -1,5 +1,6 @@
 -- A canvas that is an SVG document.
 local Picture = require "mx.viz.picture"
+local terminal = require "mx.internal.terminal"
 
 ---@class mx.Svg: mx.Picture
 ---@field parts string[]
@@ -7,7 +8,6 @@ local Picture = require "mx.viz.picture"
 local Svg = Picture:extend "Svg"
 
 local MOST_BOXES = 1024
-local ESCAPES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;" }
 
 ---To a tenth, with a point in any locale.
 local function decimal(x) return (("%.1f"):format(x):gsub("[^%d-]+", "."):gsub("%.0$", "")) end
@@ -58,7 +58,7 @@ end
 function Svg:text(x, y, text, anchor, rgb, runs_up)
   if text == "" then return end
   self:_add('<text transform="translate(%s %s)%s" y="6" text-anchor="%s" fill="#%06x">%s</text>',
-    decimal(x), decimal(y), runs_up and " rotate(-90)" or "", anchor, rgb, (text:gsub("[&<>]", ESCAPES)))
+    decimal(x), decimal(y), runs_up and " rotate(-90)" or "", anchor, rgb, terminal.markup(text))
 end
 
 ---@param png string Is stretched over the box.

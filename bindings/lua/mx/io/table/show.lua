@@ -125,9 +125,8 @@ function show.text(t)
   return ("%s%s<Table of %s>"):format(table.concat(blocks, "\n\n"), blocks[1] and "\n" or "", size_of(t))
 end
 
--- A notebook would take a pair of dollar signs for mathematics, but for the classes on the table.
+-- These classes keep a notebook from taking a pair of dollar signs for mathematics.
 local TABLE = '<table class="dataframe tex2jax_ignore mathjax_ignore">'
-local ENTITIES = { ["&"] = "&amp;", ["<"] = "&lt;", [">"] = "&gt;", ['"'] = "&quot;", ["'"] = "&#39;" }
 
 ---@param t mx.Table
 ---@return string
@@ -139,7 +138,7 @@ function show.html(t)
       local tag = (line == 1 or i == 1) and "th" or "td"
       local style = column.is_right and "right" or "left"
       if line == 2 and header_lines == 2 then style = style .. ";opacity:0.6" end
-      cells[i] = ('<%s style="text-align:%s">%s</%s>'):format(tag, style, column[line]:gsub("[&<>\"']", ENTITIES), tag)
+      cells[i] = ('<%s style="text-align:%s">%s</%s>'):format(tag, style, terminal.markup(column[line]), tag)
     end
     lines[#lines + 1] = ("<tr>%s</tr>%s"):format(table.concat(cells), line == header_lines and "</thead><tbody>" or "")
   end

@@ -72,9 +72,9 @@ end
 local function sample_of(x, i) return axes.drop(axes.slice(x, 0, i - 1, i), { 0 }) end
 
 local function reversed(list)
-  local turned = {}
-  for i, value in ipairs(list) do turned[#list + 1 - i] = value end
-  return turned
+  local backwards = {}
+  for i, value in ipairs(list) do backwards[#list + 1 - i] = value end
+  return backwards
 end
 
 ---Splits once, as the gradient of each slice of its own would be as large as the whole.

@@ -1,9 +1,10 @@
 -- Keeps an imported model's lengths free while it is traced for export.
 --
--- A trace would freeze every number that the model has read from a shape. So this follows which axis of which array
--- each such number is, by running the nodes that only move numbers on tags too. A Reshape, Expand or Slice by them is
--- then written with operators that take lengths from arrays. Any other use makes the traces at two lengths differ, or
--- is reported as a decision, and either keeps the exporter from calling that length free.
+-- A trace would freeze every number that the model has read from a shape. So each element of a Shape node's result gets
+-- a tag, which stands for one axis of one array, and nodes that only move elements are run on the tags as well. A
+-- Reshape, Expand or Slice by tagged numbers is then restated with operators that take their lengths from arrays. Any
+-- other use makes the traces at two lengths differ, or is reported as a decision. Either way, the exporter will not
+-- call that length free.
 local core = require "mx.core"
 local decisions = require "mx.internal.decisions"
 local known = require "mx.onnx.load.known"
@@ -34,6 +35,7 @@ local MOVED = {
   Where = { false, true, true },
 }
 
+-- These make no decision: a length that reaches their results shows there, where the traces can be compared.
 local IS_SMOOTH = tables.set "Add ConstantOfShape Expand Mul Neg Range Sub Transpose"
 local INT64 = 7
 local ENDLESS = (1 << 31) - 1 -- Exporters end a slice here, or later, to mean that it has no end.
@@ -97,10 +99,11 @@ local function sources_of(self, x)
   return sources
 end
 
-local FREELY = {}
+-- Each gives `y` again from the node's inputs, by operators that name no length, or else nil.
+local RESTATE = {}
 
 ---With MXNet's codes: 0 for the leading lengths that stay, and -1 for the first that does not.
-function FREELY.Reshape(self, y, x, shape)
+function RESTATE.Reshape(self, y, x, shape)
   if y.ndim == 0 or y.size == 0 or known.has(x) then return nil end
   local given, sources, codes, kept = known.list(shape), sources_of(self, shape), { table.unpack(y.shape) }, 0
   for axis = 1, y.ndim do
@@ -113,12 +116,12 @@ function FREELY.Reshape(self, y, x, shape)
   return nd.reshape(x, { shape = codes })
 end
 
-function FREELY.Flatten(_, y, x)
+function RESTATE.Flatten(_, y, x)
   if x.ndim == 0 or y.size == 0 or known.has(x) then return nil end
   return nd.reshape(x, { shape = #y == #x and { 0, -1 } or { -1, y.shape[2] } })
 end
 
-function FREELY.Expand(self, y, x, shape)
+function RESTATE.Expand(self, y, x, shape)
   local sources, offset, fixed = sources_of(self, shape), y.ndim - shape.size, {}
   if not next(sources) or y.size == 0 or known.has(x) and y.ndim < 2 then return nil end
   for _ = x.ndim + 1, y.ndim do x = x:expand_dims(0) end
@@ -131,7 +134,7 @@ function FREELY.Expand(self, y, x, shape)
 end
 
 ---A table of positions, cut to the length of a sequence.
-function FREELY.Slice(self, y, x, starts, ends, axes, steps)
+function RESTATE.Slice(self, y, x, starts, ends, axes, steps)
   local source = ends and ends.size == 1 and sources_of(self, ends)[1]
   if not (source and axes and x.ndim > 1) then return nil end
   if known.number(starts) ~= 0 or (known.number(steps) or 1) ~= 1 then return nil end
@@ -155,8 +158,8 @@ end
 ---@return mx.NDArray? result The same values from operators that name no length, if there are such.
 function Lengths:restate(node, inputs, result, ctx)
   if node.op == "Slice" and self.tags[inputs[3] or false] == nil then note_clamping(node, inputs, result) end
-  local freely = not node.importer and FREELY[node.op]
-  return freely and freely(self, result, known.on(inputs[1], ctx), table.unpack(inputs, 2, #node.inputs)) or nil
+  local restate = not node.importer and RESTATE[node.op]
+  return restate and restate(self, result, known.on(inputs[1], ctx), table.unpack(inputs, 2, #node.inputs)) or nil
 end
 
 return Lengths

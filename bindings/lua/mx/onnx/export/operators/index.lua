@@ -1,4 +1,6 @@
 -- Converters for operators that take indices, which in MXNet may be floats and may be out of range.
+local tables = require "mx.internal.tables"
+
 local converters = {} ---@type table<string, mx.onnx.Converter>
 
 ---@param mode "clip"|"wrap"|"raise"
@@ -60,8 +62,7 @@ end
 
 ---The first length may be -1, for any.
 function converters._unravel_index(g, a, x)
-  local size, planes = 1, {}
-  for _, length in ipairs(a.shape) do size = size * length end
+  local size, planes = tables.product(a.shape), {}
   local rest = g:bounded(x, 0, size < 0 and math.maxinteger or size - 1)
   for axis = #a.shape, 2, -1 do
     planes[axis], rest = g:Unsqueeze(g:Mod(rest, a.shape[axis]), { 0 }), rest / a.shape[axis]

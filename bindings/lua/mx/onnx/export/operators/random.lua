@@ -1,4 +1,6 @@
 -- Converters for operators that draw. The distributions are ours, and the numbers are the runtime's own.
+local tables = require "mx.internal.tables"
+
 local converters = {} ---@type table<string, mx.onnx.Converter>
 
 local function drawn_dtype(g) return g.dtype == "float32" and "float32" or "float64" end
@@ -42,9 +44,8 @@ function converters._sample_multinomial(g, a, chances)
   local rows = g:Flatten(g:cast(chances, "float32"), { axis = -1 })
   local totals = g:ReduceSum(rows, { 1 })
   local is_valid = g:And(g:GreaterOrEqual(rows, 0), g:And(g:Greater(totals, 0), g:Less(totals, math.huge)))
-  local logs, count = g:Log(g:assert(rows, is_valid)), 1
-  for _, length in ipairs(a.shape) do count = count * length end
-  local drawn = g:Multinomial(logs, { sample_size = count })
+  local logs = g:Log(g:assert(rows, is_valid))
+  local drawn = g:Multinomial(logs, { sample_size = tables.product(a.shape) })
   drawn.dtype = "int32"
   return g:reshape(drawn, g.shape), g:reshape(g:GatherElements(logs, drawn, { axis = 1 }), g.shape)
 end
