@@ -224,8 +224,7 @@ static void rearrange(const runner *r, layout *l, const view *given, roles is) {
     }
 }
 
-/* Estimates the cost of copying the `moved` arrays and then multiplying. It is infinite if they are still no matrices.
- */
+/* Estimates the cost of copying the `moved` arrays and multiplying. It is infinite if those copies are not enough. */
 static layout try_layout(const runner *r, const view *given, roles is, unsigned moved) {
     layout l = {.moved = moved};
     rearrange(r, &l, given, is);
