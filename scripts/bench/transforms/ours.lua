@@ -22,7 +22,7 @@ local function work(data, labels)
   return per_sample(parameters, data, labels)
 end
 local run = variant == "eager" and work or mx.compile(work)
-local first = pairs(parameters)()
+local first = pairs(parameters)(parameters)
 serve(function()
   local result = run(x, y)
   return is_jacobian and result or result[first]

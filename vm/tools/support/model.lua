@@ -18,6 +18,7 @@ local words = require "vm.tools.support.words"
 ---@field listed mx.ListedInput[] Those of them that the graph describes, as an .mxlua file's does.
 ---@field outputs string[]
 ---@field missing string[] Those that are named like weights, and are not in it.
+---@field net mx.onnx.Model? Only an ONNX model has one.
 ---@field sample_shape integer[]? One that its only input is known to take.
 local Model = {}
 Model.__index = Model

@@ -143,8 +143,6 @@ function binding.bind_model(symbol, ctx, shapes, params)
   return create("bind", symbol, flat, ctx, {}, given)
 end
 
----@param shape integer[]
----@return integer
 ---@param variable mx.Variable
 ---@param array mx.NDArray? From the shared executor.
 ---@return mx.NDArray?

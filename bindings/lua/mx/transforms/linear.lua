@@ -135,7 +135,7 @@ end
 
 function linear.jvp(fn, x, tangent)
   local call, outputs, slots = record("jvp", fn, x)
-  local tangents = list_like("jvp", "tangent", tangent, call.slots, call.variables)
+  local tangents = list_like("jvp", "tangent", tangent, call.slots, call.variables) ---@type (mx.NDArray|false)[]
   local is_seen = {} -- A parameter with two names is one variable.
   for i, variable in ipairs(call.variables) do
     tangents[i], is_seen[variable] = not is_seen[variable] and tangents[i], true

@@ -21,8 +21,10 @@ local tree = require "mx.internal.tree"
 ---@return any
 local function map_with_axes(what, value, axes, visit)
   if type(axes) ~= "table" then
-    local axis = axes ~= false and (type(axes) == "number" and math.tointeger(axes) or nil)
-    if axis == nil then errors.raise("vmap: expected an axis or false in '%s', got %s", what, errors.show(axes)) end
+    local axis = type(axes) == "number" and math.tointeger(axes) or false
+    if not axis and axes ~= false then
+      errors.raise("vmap: expected an axis or false in '%s', got %s", what, errors.show(axes))
+    end
     if not axis and what == "in_axes" then return value end
     return (tree.map(value, function(leaf) return visit(leaf, axis) end))
   end
@@ -54,8 +56,8 @@ local function map_packed(what, values, axes, visit)
   end
   local mapped = { n = values.n }
   for i = 1, values.n do
-    local own = axes
-    if is_listed then own = axes[i] end
+    local own = axes ---@type any
+    if is_listed then own = own[i] end
     mapped[i] = map_with_axes(what, values[i], own, visit)
   end
   return mapped
@@ -119,7 +121,8 @@ local function find_results(results, out_axes)
     if not core.is_array(leaf) then return leaf end
     if not axis then
       if not core.is_member(leaf) then return leaf end
-      errors.raise("vmap: 'out_axes' is false for a result of shape %s, which depends on the mapped axis", leaf.shape)
+      return errors.raise("vmap: 'out_axes' is false for a result of shape %s, which depends on the mapped axis",
+        leaf.shape)
     end
     members[#members + 1] = leaf
     return setmetatable({ #members, resolve("out_axes", axis, leaf.ndim + 1) }, Slot)
