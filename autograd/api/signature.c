@@ -10,7 +10,8 @@
 
 char *mx_entry_name(const mx_graph *graph, mx_entry entry) {
     const mx_def *def = graph->nodes[entry.node].def;
-    if (!def->op) return mx_strdup(def->name);
+    const char *own = mx_own_output_name(def, entry.output);
+    if (own) return mx_strdup(own);
     return mx_join_names(def->name, mx_op_output_name(def->op, def->attrs, entry.output).text);
 }
 

@@ -27,7 +27,7 @@ typedef bool mx_signature_test(const mx_signature *signature, int index);
 mx_status mx_signature_make_zeros(const mx_signature *signature, mx_signature_test *is_wanted, mx_context ctx,
                                   mx_array_list **out);
 
-/* "fc_output", or a variable's own name. The caller frees it; NULL if memory ran out. */
+/* "fc_output", or what mx_own_output_name gives. The caller frees it; NULL if memory ran out. */
 char *mx_entry_name(const mx_graph *graph, mx_entry entry);
 
 /* The name that a file's "arg:weight" or "aux:mean" has in its graph. */

@@ -4,6 +4,7 @@
 
 #include "autograd/custom/custom.h"
 #include "autograd/formats/json.h"
+#include "autograd/graph/inputs.h"
 
 mx_status mx_symbol_copy(const mx_symbol *symbol, mx_symbol **out) {
     return mx_symbol_create(symbol->outputs, symbol->num_outputs, out);
@@ -63,6 +64,8 @@ mx_status mx_symbol_apply(const char *op, const char *name, mx_symbol *const *in
 
 static bool is_named(mx_symbol_entry entry, const char *name) {
     const mx_def *def = entry.node->def;
+    const char *own = mx_own_output_name(def, entry.output);
+    if (own && strcmp(name, own) == 0) return true;
     const size_t length = strlen(def->name);
     if (strncmp(name, def->name, length) != 0) return false;
     if (!name[length]) return entry.output == 0;

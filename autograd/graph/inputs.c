@@ -2,6 +2,11 @@
 
 enum { MOST_FREE_LENGTHS = 64 };
 
+const char *mx_own_output_name(const mx_def *def, int output) {
+    if (!def->op) return def->name;
+    return output == 0 ? mx_def_tag(def, MX_OUTPUT_TAG) : NULL;
+}
+
 /* The first input that was seen to have a free length. */
 typedef struct witness {
     const mx_def *input;

@@ -226,6 +226,8 @@ describe("convert --quantize int8", function()
     end
     local imported = mx.onnx.load(scratch "int8.onnx")
     assert.equal("scores", imported.outputs[1].name)
+    convert(scratch "float.onnx", scratch "named.mxlua", "--quantize=int8", "--samples", scratch "samples")
+    assert.same({ "scores" }, mx.sym.load(scratch "named.mxlua"):list_outputs())
     for _, quantized in ipairs { imported, nn.SymbolBlock.imports(scratch "int8.mxlua"):hybridize() } do
       local counts, y = kernels(quantized, samples[1])
       assert.equal(3, counts._int8_layer)

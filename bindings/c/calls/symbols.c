@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "autograd/graph/inputs.h"
 #include "bindings/c/calls/call.h"
 #include "ops/core/dynamic.h"
 
@@ -152,10 +153,11 @@ static int l_output(lua_State *L) {
 }
 
 void mxlua_push_output_name(lua_State *L, const mx_def *def, int output) {
-    if (def->op)
-        lua_pushfstring(L, "%s_%s", def->name, mx_op_output_name(def->op, def->attrs, output).text);
+    const char *own = mx_own_output_name(def, output);
+    if (own)
+        lua_pushstring(L, own);
     else
-        lua_pushstring(L, def->name);
+        lua_pushfstring(L, "%s_%s", def->name, mx_op_output_name(def->op, def->attrs, output).text);
 }
 
 static int l_list_outputs(lua_State *L) {

@@ -94,6 +94,20 @@ function model_file.with_inputs(symbol, inputs)
   return flat:symbol()
 end
 
+---@param symbol mx.Symbol
+---@param names string[] For its outputs in order. One that a variable or an earlier output has is passed over.
+---@return mx.Symbol symbol The same, with these names.
+function model_file.with_output_names(symbol, names)
+  local flat <close>, is_taken = core.symbols.flatten(symbol), tables.set(symbol:list_inputs())
+  for i, head in ipairs(flat:heads()) do
+    if names[i] and head.output == 1 and not is_taken[names[i]] then
+      flat:tag(head.node, "__output__", names[i])
+      is_taken[names[i]] = true
+    end
+  end
+  return flat:symbol()
+end
+
 ---@param path string
 ---@param symbol mx.Symbol
 ---@param arrays table<string, mx.NDArray> By plain name.

@@ -145,7 +145,8 @@ function export.trace(block, inputs, options)
     variables[port.name] = sym.var(name, { dtype = options.is_for_mxlua and dtype or nil })
     arguments[i] = { name = name, argument = port.argument, dtype = dtype }
   end
-  return traced(variables), arrays, arguments
+  local symbol, output_names = traced(variables), options.is_for_mxlua and block._output_names
+  return output_names and model_file.with_output_names(symbol, output_names) or symbol, arrays, arguments
 end
 
 ---Tracing runs `forward`, which may leave stand-ins in the fields of blocks, or in plain tables there.

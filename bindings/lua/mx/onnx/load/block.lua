@@ -58,10 +58,21 @@ local function add_parameter(self, found)
   add_member(self, parameter.name, parameter)
 end
 
+---@return string[] names Of the outputs before any that may be several arrays, or none.
+local function names_of_arrays(outputs)
+  local names = {}
+  for i, port in ipairs(outputs) do
+    if port.is_sequence or port.is_optional then break end
+    names[i] = port.name
+  end
+  return names
+end
+
 function Model:init(parts)
   self._is_name = { output_layer = 1 } -- A method that `nn.lora` and `mx.fit` call if a block has it.
   for key, value in pairs(parts) do rawset(self, key, value) end -- They are not members.
   rawset(self, "_input_names", ports.names_of(self.inputs))
+  rawset(self, "_output_names", names_of_arrays(self.outputs))
   rawset(self, "_input_shapes", {})
   for i, port in ipairs(self.inputs) do self._input_shapes[i] = port.shape end
   for _, found in ipairs(self._found) do add_parameter(self, found) end
