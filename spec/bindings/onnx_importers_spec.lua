@@ -163,6 +163,48 @@ describe("ONNX's importers", function()
     assert.close({ 0, 2 }, y)
   end)
 
+  it("leave no exact zeros in the spectrum of a constant signal, as its phase may be divided out", function()
+    local window = (nd.sin(nd.arange(0, 20, { dtype = "float64" }) * (math.pi / 20)) ^ 2):astype "float32"
+    local spectrum = load("STFT", 17, { ints(5), window, ints(20) })(nd.full({ 1, 20, 1 }, 0.0856))[1][1]
+    for bin = 0, 10 do
+      local real = 0
+      for i, weight in ipairs(window:totable()) do real = real + weight * math.cos(math.pi * bin * (i - 1) / 10) end
+      assert.near(0.0856 * real, spectrum[bin + 1][1]:item(), 1e-4 * math.abs(0.0856 * real))
+    end
+  end)
+
+  it("multiply by bitsandbytes' codes as ONNX Runtime does", function()
+    local bytes, x = {}, nd.arange(1, 8):reshape { 1, 7 }
+    for i = 0, 10 do bytes[i + 1] = (37 * i + 5) % 256 end
+    local stored = { nd.array(bytes, { dtype = "uint8" }), nd.array { 2, 0.5 } }
+    for kind, expected in pairs { [0] = { 4.5, 2.947917, 4.125 }, { 5.234953, 14.119947, -3.381207 } } do
+      local net = load("com.microsoft.MatMulBnb4", 17, stored, { K = 7, N = 3, block_size = 16, quant_type = kind })
+      assert.close({ expected }, net(x))
+    end
+  end)
+
+  it("gather rows of packed bits, and zeros for an index out of range", function()
+    local bytes = nd.array({ { 0x10, 0xf8 }, { 0x32, 0x54 } }, { dtype = "uint8" })
+    local function gather(zero_points)
+      local node = { "com.microsoft.GatherBlockQuantized", { "b", "x", "s", zero_points and "z" }, { "y" } }
+      local stored = { b = bytes, s = nd.array { { 0.5 }, { 2 } }, z = zero_points }
+      return model.load { inputs = { "x" }, outputs = { "y" }, initializers = stored, nodes = { node } }
+    end
+    assert.close({ { -12, -10, -8, -6 }, { -4, -3.5, 0, 3.5 }, { 0, 0, 0, 0 } }, gather()(ints { -1, 0, 2 }))
+    assert.close({ -2, 0, 2, 4 }, gather(nd.array({ { 1 }, { 3 } }, { dtype = "uint8" }))(ints(1)))
+  end)
+
+  it("keep the names of the outputs in a file", function()
+    local scratch <close> = require "spec.support.shell".scratch()
+    local nodes = { { "Relu", { "x" }, { "rectified" } }, { "Neg", { "x" }, { "/head/negated" } } }
+    local net = model.load { inputs = { "x" }, outputs = { "/head/negated", "rectified" }, nodes = nodes }
+    net(nd.ones { 2 })
+    net:export(scratch "net.mxlua")
+    local symbol = mx.sym.load(scratch "net.mxlua")
+    assert.same({ "/head/negated", "rectified" }, symbol:list_outputs())
+    assert.close({ 0, 3 }, symbol:get "rectified":bind(mx.cpu(), { x = nd.array { -1, 3 } }):forward()[1])
+  end)
+
   local function random(...) return nd.random.uniform(-1, 1, { shape = { ... }, dtype = "float64" }) end
 
   -- Those that are made of many operators: an operator, the shape of its input, the other inputs, and attributes.

@@ -8,7 +8,7 @@ local FAMILIES = {
     activations attention convolution detection elementwise indexing losses normalization pooling products random
     quantized recurrent reductions resize sampling sequences shapes signal
   ]],
-  ["com.microsoft."] = "fused fused_attention fused_quantized",
+  ["com.microsoft."] = "fused fused_attention fused_quantized packed",
   ["ai.onnx.ml."] = "ml",
 }
 

@@ -1,9 +1,6 @@
 -- ONNX Runtime's operators on quantized tensors, which its quantizers and its optimizer write.
 local affine = require "mx.onnx.importers.affine"
-local axes = require "mx.np.axes"
 local common = require "mx.onnx.importers.common"
-local errors = require "mx.internal.errors"
-local known = require "mx.onnx.load.known"
 local nd = require "mx.nd"
 local np = require "mx.np"
 local standard = require "mx.onnx.importers.quantized"
@@ -105,51 +102,6 @@ function importers.DynamicQuantizeMatMul(node)
   affine.keep(node, 2, 4)
   return function(a, b, b_scale, b_zero, bias)
     return affine.multiply(reals { affine.quantize_dynamically(a) }, { b, b_scale, b_zero }, bias)
-  end
-end
-
----@param bytes mx.NDArray
----@param rows integer
----@param bits integer
----@return mx.NDArray fields (rows, -1), with those of each byte from its lowest bits up.
-local function unpack_fields(bytes, rows, bits)
-  local matrix, fields = nd.reshape(bytes, { rows, -1 }), {}
-  if bits == 8 then return matrix end
-  for i = 1, 8 // bits do fields[i] = np.bitwise_and(np.right_shift(matrix, (i - 1) * bits), (1 << bits) - 1) end
-  return nd.reshape(nd.stack(fields, { axis = 2 }), { rows, -1 })
-end
-
----The data is not rounded, so every `accuracy_level` is met.
-function importers.MatMulNBits(node)
-  local depth, units, size = node:int "K", node:int "N", node:int "block_size"
-  local bits = node:choice("bits", 4, { [2] = 2, [4] = 4, [8] = 8 })
-  if math.min(depth, units) < 1 or size < 8 or size & size - 1 ~= 0 then
-    node:refuse("expected positive K and N and a power of 2 as 'block_size', got %d, %d and %d", depth, units, size)
-  end
-  if node:has(5) then node:refuse "'g_idx' is not supported" end
-  node:ignore "accuracy_level"
-  affine.keep(node, 2, 4)
-  local blocks = (depth + size - 1) // size
-  local function unpack(b, zero_points)
-    if b.size ~= units * blocks * size * bits // 8 then
-      errors.raise("expected 'B' of shape (%d, %d, %d), got %s", units, blocks, size * bits // 8, b.shape)
-    end
-    local is_packed = zero_points and zero_points.dtype == "uint8"
-    zero_points = is_packed and axes.slice(unpack_fields(zero_points, units, bits), 1, 0, blocks) or zero_points
-    return nd.reshape(unpack_fields(b, units, bits), { units, blocks, size }),
-        zero_points and nd.reshape(zero_points, { units, blocks, 1 }) or common.full({}, 1 << bits - 1, b)
-  end
-  local kept = {}
-  return function(x, b, scales, zero_points, _, bias)
-    local is_known = known.has(b) and (not zero_points or known.has(zero_points))
-    if is_known and not (rawequal(kept.b, b) and rawequal(kept.zero_points, zero_points)) then
-      kept = { b = b, zero_points = zero_points, known.at_once(unpack, b, zero_points) }
-    end
-    local integers, zeros = table.unpack(is_known and kept or { unpack(b, zero_points) })
-    scales = nd.reshape(scales, { units, blocks, 1 })
-    local weight = common.is_float(zeros) and (integers:astype(scales.dtype) - zeros) * scales
-        or nd.contrib.dequantize_linear(integers, scales, zeros)
-    return affine.dense(x, axes.slice(nd.reshape(weight, { units, -1 }), 1, 0, depth), bias)
   end
 end
 

@@ -9,7 +9,9 @@ local np = require "mx.np"
 
 local importers = {} ---@type table<string, mx.onnx.Importer>
 
-local transform = common.widened(function(x, axis, length, is_inverse, is_onesided)
+---Its callers give it float64. In float32, the rounding errors of large bins would swamp the small ones, and could
+---leave exact zeros there, whose phase a vocoder computes as 0 / 0.
+local function transform(x, axis, length, is_inverse, is_onesided)
   local last = x.ndim - 1
   local parts = x.shape[last + 1]
   if axis == last or parts ~= 1 and parts ~= 2 then
@@ -26,14 +28,13 @@ local transform = common.widened(function(x, axis, length, is_inverse, is_onesid
   end
   options.real = is_real
   return (is_inverse and np.fft.ifft or np.fft.fft)(x, options)
-end)
+end
 
 function importers.DFT(node)
   local preset = node.opset < 20 and node:int("axis", 1) or -2
   local is_inverse, is_onesided = node:flag "inverse", node:flag "onesided"
   return function(x, length, given)
     local axis = axes.resolve(known.number(given) or preset, x.ndim)
-    -- In float32, the rounding errors of large bins would swamp the small ones.
     local y = transform(common.cast(x, "float64"), axis, known.number(length), is_inverse, is_onesided)
     return common.cast(y, x.dtype)
   end
@@ -51,8 +52,9 @@ function importers.STFT(node)
       errors.raise("cannot cut %d samples into windows of %d every %d", total, window and window.size or length, step)
     end
     local starts = common.steps((total - length) // step + 1, signal) * step
-    local frames = nd.take(signal, nd.expand_dims(starts, 1) + common.steps(length, signal), 1)
-    return transform(window and frames * common.along(window, 0, 2) or frames, 2, length, false, is_onesided)
+    local frames = nd.take(common.cast(signal, "float64"), nd.expand_dims(starts, 1) + common.steps(length, signal), 1)
+    if window then frames = frames * common.along(common.cast(window, "float64"), 0, 2) end
+    return common.cast(transform(frames, 2, length, false, is_onesided), signal.dtype)
   end
 end
 
