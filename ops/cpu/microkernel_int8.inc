@@ -59,10 +59,10 @@ MX_INLINE void TYPED(sum_tiles)(const mx_block_args *p, int64_t first, int64_t r
 
 /* Words are only for weights of 8 bits. */
 static void TYPED(sum)(const mx_block_args *p, int64_t first, int64_t rows, float *sums, mx_prefetcher *f) {
-    const scaling how = scaling_of(p->b_format);
-    if (FORM != MX_INT8_WORDS && how == TWICE_A_STEP)
+    const scaling how = FORM == MX_INT8_WORDS ? EVERY_STEP : scaling_of(p->b_format);
+    if (how == TWICE_A_STEP)
         TYPED(sum_tiles)(p, first, rows, sums, f, TWICE_A_STEP);
-    else if (FORM != MX_INT8_WORDS && how == WITH_MINIMUMS)
+    else if (how == WITH_MINIMUMS)
         TYPED(sum_tiles)(p, first, rows, sums, f, WITH_MINIMUMS);
     else
         TYPED(sum_tiles)(p, first, rows, sums, f, EVERY_STEP);
