@@ -39,8 +39,9 @@ mx_status mxlua_toarray(lua_State *L, int index, mx_ndarray **out) {
 
 typedef struct request {
     const char *name;
-    mx_ndarray *const *inputs; /* Either these, */
-    const mxlua_value *values; /* or these. */
+    bool has_values; /* The inputs and outputs are of mxlua_value, and otherwise of mx_ndarray *. */
+    const void *inputs;
+    void *outputs;
     int num_inputs, num_outputs;
 } request;
 
@@ -88,9 +89,28 @@ void mxlua_value_release(mxlua_value *result) {
     *result = (mxlua_value){0};
 }
 
+static void push_input(lua_State *L, const request *r, int position) {
+    if (r->has_values)
+        push_value(L, (const mxlua_value *)r->inputs + position);
+    else
+        mxlua_pusharray(L, ((mx_ndarray *const *)r->inputs)[position]);
+}
+
+static mx_status take_output(lua_State *L, int index, const request *r, int position) {
+    if (r->has_values) return to_value(L, index, (mxlua_value *)r->outputs + position);
+    return mxlua_toarray(L, index, (mx_ndarray **)r->outputs + position);
+}
+
+static void release_output(const request *r, int position) {
+    if (r->has_values)
+        mxlua_value_release((mxlua_value *)r->outputs + position);
+    else
+        mx_ndarray_release(((mx_ndarray **)r->outputs)[position]);
+}
+
 static int set_global(lua_State *L) {
     const request *r = lua_touserdata(L, 1);
-    mxlua_pusharray(L, r->inputs[0]);
+    push_input(L, r, 0);
     lua_setglobal(L, r->name);
     return 0;
 }
@@ -104,26 +124,24 @@ static int call_global(lua_State *L) {
     const request *r = lua_touserdata(L, 1);
     if (lua_getglobal(L, r->name) == LUA_TNIL) return luaL_error(L, "there is no global function '%s'", r->name);
     luaL_checkstack(L, r->num_inputs + r->num_outputs + LUA_MINSTACK, "too many inputs");
-    for (int i = 0; i < r->num_inputs; i++) r->values ? push_value(L, &r->values[i]) : mxlua_pusharray(L, r->inputs[i]);
+    for (int i = 0; i < r->num_inputs; i++) push_input(L, r, i);
     lua_call(L, r->num_inputs, r->num_outputs);
     return r->num_outputs;
 }
 
-/* Hands the results of `body` to the host, as arrays or as values. */
-static mx_status fetch(mxlua_vm *vm, lua_CFunction body, const request *r, mx_ndarray **outputs, mxlua_value *results) {
+/* Hands the results of `body` to the host. */
+static mx_status fetch(mxlua_vm *vm, lua_CFunction body, const request *r) {
     if (r->num_inputs < 0 || r->num_inputs > INT16_MAX)
         return mx_fail(MX_ERR_ARGUMENT, "expected at most %d inputs, got %d", INT16_MAX, r->num_inputs);
     mxlua_visit visit;
     MX_TRY(mxlua_enter(vm, &visit));
     mx_status status = mxlua_protect(vm, body, r, r->num_outputs);
     for (int i = 0; status == MX_OK && i < r->num_outputs; i++) {
-        const int index = visit.top + 1 + i;
-        status = results ? to_value(vm->L, index, &results[i]) : mxlua_toarray(vm->L, index, &outputs[i]);
+        status = take_output(vm->L, visit.top + 1 + i, r, i);
         if (status == MX_OK) continue;
         if (body == call_global) mx_error_prepend("result %d: ", i + 1);
         mx_error_prepend("%.200s: ", r->name);
-        for (int taken = 0; taken < i; taken++)
-            results ? mxlua_value_release(&results[taken]) : mx_ndarray_release(outputs[taken]);
+        for (int taken = 0; taken < i; taken++) release_output(r, taken);
     }
     return mxlua_leave(vm, &visit, status);
 }
@@ -133,13 +151,13 @@ mx_status mxlua_set_array(mxlua_vm *vm, const char *name, mx_ndarray *array) {
 }
 
 mx_status mxlua_get_array(mxlua_vm *vm, const char *name, mx_ndarray **out) {
-    return fetch(vm, get_global, &(request){.name = name, .num_outputs = 1}, out, NULL);
+    return fetch(vm, get_global, &(request){.name = name, .outputs = out, .num_outputs = 1});
 }
 
 mx_status mxlua_call(mxlua_vm *vm, const char *function, mx_ndarray *const *inputs, int num_inputs,
                      mx_ndarray **outputs, int num_outputs) {
     const mx_status status =
-        fetch(vm, call_global, &(request){function, inputs, NULL, num_inputs, num_outputs}, outputs, NULL);
+        fetch(vm, call_global, &(request){function, false, inputs, outputs, num_inputs, num_outputs});
     for (int i = 0; status != MX_OK && i < num_outputs; i++) outputs[i] = NULL;
     return status;
 }
@@ -147,7 +165,7 @@ mx_status mxlua_call(mxlua_vm *vm, const char *function, mx_ndarray *const *inpu
 mx_status mxlua_call_values(mxlua_vm *vm, const char *function, const mxlua_value *arguments, int num_arguments,
                             mxlua_value *results, int num_results) {
     const mx_status status =
-        fetch(vm, call_global, &(request){function, NULL, arguments, num_arguments, num_results}, NULL, results);
+        fetch(vm, call_global, &(request){function, true, arguments, results, num_arguments, num_results});
     for (int i = 0; status != MX_OK && i < num_results; i++) results[i] = (mxlua_value){0};
     return status;
 }

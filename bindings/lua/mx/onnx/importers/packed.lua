@@ -114,7 +114,7 @@ function importers.GatherBlockQuantized(node)
   node:choice("quantize_axis", 1, { [1] = true, [-1] = true })
   local data, is_widened = node:constant(1), node:stored_type(1)
   if not (data and data.ndim == 2 and data.size > 0) or common.is_float(data) then
-    node:refuse "only a stored matrix of integers is supported"
+    return node:refuse "only a stored matrix of integers is supported"
   end
   node:stored_type(4)
   node:constant(3)
