@@ -1,6 +1,8 @@
 /* Counter-based random bits (Philox 4x32-10): any element of a draw can be computed on any thread, at any time. */
 #pragma once
 
+/* Its SSE types are not used, and would have every operator parse all of the intrinsics. */
+#define R123_USE_SSE 0
 #include <Random123/philox.h>
 #include <stdbool.h>
 
