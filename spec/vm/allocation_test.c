@@ -20,9 +20,9 @@
 void *REAL(malloc)(size_t), *REAL(calloc)(size_t, size_t), *REAL(realloc)(void *, size_t);
 void *REAL(memalign)(size_t, size_t);
 
-/* libzip 1.7 loses the state of its own layers when it cannot stack them. */
+/* libzip 1.7 loses the state of its own layers when it cannot stack them, and dlopen a list of dependencies. */
 REPLACEMENT const char *__lsan_default_suppressions(void);
-const char *__lsan_default_suppressions(void) { return "leak:libzip.so"; }
+const char *__lsan_default_suppressions(void) { return "leak:libzip.so\nleak:ld-linux"; }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 enum { SAMPLES = 8, FEW = 64 /* A job with so few allocations is never sampled. */ };
