@@ -39,13 +39,16 @@ static void check(int status) {
     abort();
 }
 
+/* Before the search for leaks, which would miss a live pointer to a block of no bytes. */
+static void close_state(void) { lua_close(state); }
+
 int LLVMFuzzerInitialize(int *argc, char ***argv) {
     state = luaL_newstate();
     luaL_openlibs(state);
     luaL_requiref(state, "mx", luaopen_mx, 1);
     lua_settop(state, 0);
     check(luaL_dostring(state, setup));
-    return 0;
+    return atexit(close_state);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
