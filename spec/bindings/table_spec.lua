@@ -108,6 +108,7 @@ describe("a table", function()
       Table { ["=name"] = texts, n = { 1, 2, 3, 4, 5, 6, 7, 8, 9, NAN } },
       Table { { "zip", { "12345", "54321" } }, { "flag", { "true", "NA" } }, { "x", { 0.1 + 0.2, -math.huge } } },
       Table { zip = { "12345", "" } },
+      Table { ["town, county"] = { "Cork, Munster" }, ["tag; note"] = { "new; large" } },
       Table { n = nd.arange(5000, { dtype = "int32" }) },
       Table { words = { "1 2", "3 4 x" } },
       Table { { "at", { 0.25, 86400 }, "date" }, { "id", { math.maxinteger, 1 } }, { "x", { 1.234, 2.0 } } },

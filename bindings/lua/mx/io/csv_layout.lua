@@ -70,6 +70,16 @@ local function count_numbers(row)
   return cells, bytes
 end
 
+---Whether a cell has a quote beside a separator, as one does when its row was cut at the wrong places.
+---@param row mx.io.CsvRow
+---@return boolean
+local function is_cut_inside_quotes(row)
+  for _, text in ipairs(row) do
+    if text:find '"[,;|\t]' or text:find '[,;|\t]"' then return true end
+  end
+  return false
+end
+
 ---The separator that cuts the most rows into the same number of cells, and of those, the most text into numbers. Text
 ---has spaces, so they separate only rows of numbers that nothing else does.
 ---@param source mx.io.CsvSource
@@ -85,6 +95,7 @@ local function find_separator(source, decimal)
         regular, bytes = regular + (row.width == width and 1 or 0), bytes + select(2, count_numbers(row))
       end
     end
+    if regular > 0 and is_cut_inside_quotes(rows[1]) then regular = regular - 0.5 end -- It loses a tie.
     if regular > most_rows or regular == most_rows and bytes > most_bytes then
       best, most_rows, most_bytes = separator, regular, bytes
     end
