@@ -166,7 +166,8 @@ function targets.table(bytes, folder)
   t:save(folder .. "/copy.csv")
   local copy = attempt(mx.io.read_table, folder .. "/copy.csv", { header = true }) -- It may ask, but never misreads.
       or mx.io.read_table(folder .. "/copy.csv", { header = true, separator = ",", skip_rows = 0, skip_footer = 0 })
-  assert(cells_of(copy) == cells_of(t) or cells_of(t):find "\\r", cells_of(t) .. " came back as " .. cells_of(copy))
+  local may_change = cells_of(t):find "\\r" or t.names[1] and t.names[1]:find "^\u{FEFF}" -- That reads as a mark.
+  assert(cells_of(copy) == cells_of(t) or may_change, cells_of(t) .. " came back as " .. cells_of(copy))
 end
 
 function targets.table_encoder(bytes, folder)
