@@ -6,6 +6,7 @@ local tables = require "mx.internal.tables"
 local trim = require("mx.io.text").trim
 
 local SAMPLED_ROWS = 64
+local SAMPLED_BYTES = 1 << 16
 local SEPARATORS = { "\t", ";", "|", "," } -- On a tie the rarer wins, since it is seldom there by chance.
 local IS_FILLER, IS_TOTAL = tables.set { ("\r\n \t,;|"):byte(1, -1) }, tables.set { "total", "totals", "grand total" }
 
@@ -70,16 +71,6 @@ local function count_numbers(row)
   return cells, bytes
 end
 
----Whether a cell has a quote beside a separator, as one does when its row was cut at the wrong places.
----@param row mx.io.CsvRow
----@return boolean
-local function is_cut_inside_quotes(row)
-  for _, text in ipairs(row) do
-    if text:find '"[,;|\t]' or text:find '[,;|\t]"' then return true end
-  end
-  return false
-end
-
 ---The separator that cuts the most rows into the same number of cells, and of those, the most text into numbers. Text
 ---has spaces, so they separate only rows of numbers that nothing else does.
 ---@param source mx.io.CsvSource
@@ -87,6 +78,7 @@ end
 ---@return string
 local function find_separator(source, decimal)
   local best, most_rows, most_bytes = nil, 0, 0
+  local unquoted = source.text:sub(1, SAMPLED_BYTES):gsub('"[^"]*"', "")
   for _, separator in ipairs(SEPARATORS) do
     local rows, regular, bytes = sample_with(source, separator), 0, 0
     local width = usual_width(rows)
@@ -95,7 +87,7 @@ local function find_separator(source, decimal)
         regular, bytes = regular + (row.width == width and 1 or 0), bytes + select(2, count_numbers(row))
       end
     end
-    if regular > 0 and is_cut_inside_quotes(rows[1]) then regular = regular - 0.5 end -- It loses a tie.
+    if not unquoted:find(separator, 1, true) then regular = regular - 0.5 end -- Only ever quoted, it loses a tie.
     if regular > most_rows or regular == most_rows and bytes > most_bytes then
       best, most_rows, most_bytes = separator, regular, bytes
     end
